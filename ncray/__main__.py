@@ -1,0 +1,3 @@
+from ncray.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""Errors that are explained to the user in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Bad input, found before any training. The message names the cause."""
+
+
+class TrialError(RuntimeError):
+    """A trial cannot go on, and would fail in the same way if it were retried."""
+
+
+class EngineError(RuntimeError):
+    """Ray stopped before its trials had ended."""
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> str:
+    """The message for a misspelt name: the nearest valid ones, or all of them when none is near."""
+    names = sorted(valid)
+    near = difflib.get_close_matches(str(given).lower(), names, n=3)
+    if near:
+        return f"unknown {what} {given!r}. Did you mean {' or '.join(near)}?"
+    return f"unknown {what} {given!r}. Valid: {', '.join(names) or 'none'}."

@@ -1,0 +1,80 @@
+"""The two ways that Tune runs the one loop. Either way Ray gets only metrics, never checkpoints.
+
+Imports wait until they are needed: Ray loads this module in processes that have no use for torch.
+"""
+
+import gc
+import os
+from collections.abc import Callable
+from typing import Any
+
+from ray import tune
+
+from ncray.engine.jobs import Job
+from ncray.store.history import Epoch
+from ncray.store.trial_folder import TrialFolder
+
+RETRIES = 2
+
+
+def in_actor(config: dict[str, Any]) -> None:
+    """One worker, in a Tune actor that the next trial reuses. Ray Train takes half a minute to start."""
+    import torch
+
+    job = Job.model_validate_json(config["job"])
+    _train(job, "cuda" if job.needs.gpus_per_worker else "cpu", tune.report)
+    if job.needs.gpus_per_worker:
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def under_ray_train(config: dict[str, Any]) -> None:
+    """Ray Train starts the workers and joins them, by NCCL on GPUs and by gloo on CPUs."""
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # Train takes one report a check
+    from ray import train
+    from ray.train.torch import TorchTrainer
+    from ray.tune.integration.ray_train import TuneReportCallback
+
+    job = Job.model_validate_json(config["job"])
+    needs = job.needs
+    TorchTrainer(
+        _train_worker,
+        train_loop_config=config,
+        scaling_config=train.ScalingConfig(
+            num_workers=needs.workers,
+            use_gpu=needs.gpus_per_worker > 0,
+            resources_per_worker={"CPU": needs.cpus_per_worker, "GPU": needs.gpus_per_worker},
+        ),
+        run_config=train.RunConfig(
+            name=job.key,
+            storage_path=config["storage"],
+            callbacks=[TuneReportCallback()],  # type: ignore[list-item]
+            failure_config=train.FailureConfig(max_failures=RETRIES),
+        ),
+    ).fit()
+
+
+def _train_worker(config: dict[str, Any]) -> None:
+    from ray import train
+    from ray.train.torch import get_device
+
+    job = Job.model_validate_json(config["job"])
+    _train(job, get_device() if job.needs.gpus_per_worker else "cpu", train.report)
+
+
+def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> None:
+    import torch
+
+    from ncray._team import Team
+    from ncray.training.loop import run_trial
+    from ncray.training.settings import Settings
+
+    def report_epoch(record: Epoch) -> None:
+        defined = {name: value for name, value in record["metrics"].items() if value is not None}
+        report(defined | {"epoch": record["epoch"]})
+
+    torch.set_num_threads(max(1, int(job.needs.cpus_per_worker)))
+    device = torch.device(device)
+    team = Team.of_process_group(device) if job.needs.ray_train else Team(device)
+    settings = Settings.model_validate(job.settings)
+    run_trial(settings, job.seed, TrialFolder(job.folder), job.locations, team, report_epoch)

@@ -1,0 +1,67 @@
+"""ETF-Debias: Wang et al., Navigate Beyond Shortcuts, CVPR 2024 (arXiv 2405.05587).
+
+The head reads the image's feature z beside a fixed "prime" m_b that stands for the bias label:
+F(z, m) = W_z z + W_m m. The primes take over the shortcut in training and are zero at test time.
+
+    L = mean CE(F(z, m_b), y) + alpha · mean CE(F(z, m_b) − F(z, 0), b)
+
+Departure from the authors' code: the difference is W_m m_b whatever the image, so the encoder runs
+once a step and not twice. Only batch norm's running statistics can tell.
+"""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ncray import _options
+from ncray._errors import TrialError
+from ncray.data.batches import Batch
+from ncray.methods.method import Method
+from ncray.methods.setup import Setup
+
+
+def simplex_primes(count: int, width: int, generator: torch.Generator) -> Tensor:
+    """`count` unit rows, each pair with cosine −1/(count − 1): a simplex equiangular tight frame."""
+    if width < count:
+        raise TrialError(f"etf_debias needs at least {count} features, and the model has {width}")
+    basis_dk, _ = torch.linalg.qr(torch.rand(width, count, generator=generator))
+    return math.sqrt(count / (count - 1)) * (torch.eye(count) - 1 / count) @ basis_dk.T
+
+
+class EtfDebias(Method):
+    """ETF-Debias (Wang et al., CVPR 2024): fixed primes absorb the shortcut."""
+
+    name = "etf_debias"
+    bias_labels = ("train",)
+
+    class Options(_options.Options):
+        alpha: float = Field(0.8, ge=0)
+
+    primes: Tensor
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.encoder = setup.encoder()
+        width = self.encoder.width
+        self.classifier = setup.head(2 * width, bias=False)
+        self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
+        self.optimiser = setup.optimiser(self.encoder, self.classifier)
+
+    def step(self, batch: Batch) -> Tensor:
+        image_weight, prime_weight = self.classifier.weight.chunk(2, dim=1)
+        prime_logits = self.primes[batch.groups] @ prime_weight.T
+        logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
+        # The bias label serves as a class here, so group k must be the one tied to class k.
+        reinforcement = cross_entropy(prime_logits, batch.groups)
+        return self.optimiser.minimise(
+            cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
+        )
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
+
+    def head(self) -> tuple[Tensor, None]:
+        return self.classifier.weight[:, : self.encoder.width], None

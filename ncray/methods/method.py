@@ -1,0 +1,61 @@
+"""What every method provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ncray._options import Part
+from ncray.data.batches import Batch
+from ncray.methods.setup import Setup
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    epochs: int
+    has_model: bool = True
+    """False while the network that will predict is yet to be trained: nothing is measured then."""
+
+
+class Method(Part, nn.Module, ABC):
+    """A method owns its networks and optimisers, and is written as if for one worker.
+
+    Make all of them in `__init__`, through `setup`. Whatever else shapes a later step, such as a
+    per-sample table, must be a buffer: parameters, buffers and optimisers are what a checkpoint holds.
+    """
+
+    bias_labels: ClassVar[tuple[str, ...]] = ()
+    """The splits whose bias labels it trains on."""
+    phase: Phase
+    """Set by the loop."""
+
+    def __init__(self, options: Any, setup: Setup) -> None:
+        super().__init__()
+        self.options, self.setup = options, setup
+
+    @classmethod
+    def phases(cls, options: Any, epochs: int) -> list[Phase]:
+        """Patience and selection start in the last one."""
+        return [Phase("main", epochs)]
+
+    def begin_phase(self) -> None:
+        """Called once, before the first epoch of `self.phase`."""
+
+    def order(self, generator: torch.Generator) -> Tensor:
+        """The training rows of one epoch, which the loop cuts into batches."""
+        return torch.randperm(len(self.setup.train), generator=generator)
+
+    @abstractmethod
+    def step(self, batch: Batch) -> Tensor:
+        """Train on one global batch and return the loss. Reads nothing back to the host."""
+
+    @abstractmethod
+    def features(self, images: Tensor) -> Tensor:
+        """The input of the test-time head."""
+
+    @abstractmethod
+    def head(self) -> tuple[Tensor, Tensor | None]:
+        """The test-time head's K×d weight, and its bias. Predictions and NC both come from these two."""

@@ -1,0 +1,9 @@
+"""Private. Encoders: images in, features out. Heads belong to the methods."""
+
+from ncray._options import Registry
+from ncray.models.encoder import Encoder
+from ncray.models.mlp import Mlp
+from ncray.models.resnet import ResNet18, ResNet34, ResNet50
+from ncray.models.resnet20 import ResNet20
+
+MODELS = Registry[Encoder]("model", ResNet34, ResNet18, ResNet50, ResNet20, Mlp)

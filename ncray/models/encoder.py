@@ -1,0 +1,15 @@
+"""What every encoder provides."""
+
+from typing import ClassVar
+
+from torch import nn
+
+from ncray._options import Part
+
+
+class Encoder(Part, nn.Module):
+    """Built as `Encoder(options, image_size)`. Maps n × 3 × size × size images to n × `width` features."""
+
+    width: int
+    batch_norm: ClassVar[bool] = True
+    """Each worker normalises its own share of a batch, so the number of workers changes the results."""

@@ -1,0 +1,1 @@
+"""Private. From trial folders to frames, tables and progress."""

@@ -1,0 +1,55 @@
+"""Which cell stands where in a table: dataset, model and ratio down, methods across."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ncray.store.plan import Cell, Plan, percent, varying
+
+Row = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    title: str
+    headings: list[str]
+    """Of the columns that name a row."""
+    columns: list[str]
+    rows: dict[Row, dict[str, int]]
+    """Each row's cells by column, as places in the plan. No two cells share a spot."""
+    unequal: list[str]
+    """Settings that differ within a row, and that no column's name shows."""
+
+
+def layouts(plan: Plan) -> list[Layout]:
+    tables: dict[str, dict[int, Cell]] = defaultdict(dict)
+    for number, cell in enumerate(plan.cells):
+        for name in cell.tables:
+            tables[name][number] = cell
+    return [_layout(name or plan.name, cells) for name, cells in tables.items()]
+
+
+def _layout(title: str, cells: dict[int, Cell]) -> Layout:
+    options = [name for name in varying(list(cells.values())) if name.startswith("method.")]
+    spots: dict[tuple[Row, str], list[int]] = defaultdict(list)
+    for number, cell in cells.items():
+        shown = [
+            f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
+        ]
+        spots[(cell.dataset, cell.model, percent(cell.bias_ratio)), " ".join([cell.method, *shown])].append(
+            number
+        )
+
+    def varying_within(groups: Iterable[Iterable[int]]) -> list[str]:
+        names = (name for group in groups for name in varying([cells[number] for number in group]))
+        return [name for name in dict.fromkeys(names) if not name.startswith("method.")]
+
+    splitting = varying_within(spots.values())
+    rows: dict[Row, dict[str, int]] = defaultdict(dict)
+    for (row, column), numbers in spots.items():
+        for number in numbers:
+            values = (cells[number].details.get(name) for name in splitting)
+            rows[*row, *("–" if value is None else str(value) for value in values)][column] = number
+    columns = list(dict.fromkeys(column for _, column in spots))
+    unequal = varying_within(row.values() for row in rows.values())
+    return Layout(title, ["dataset", "model", "ratio", *splitting], columns, dict(rows), unequal)

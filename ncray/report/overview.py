@@ -1,0 +1,26 @@
+"""The plan as a table, for `--dry-run`."""
+
+from ncray.report import terminal
+from ncray.report.layout import layouts
+from ncray.store.plan import Plan
+
+
+def print_plan(plan: Plan) -> None:
+    screen = terminal.console()
+    for layout in layouts(plan):
+        table = terminal.table([*layout.headings, "method", "seeds", "epochs", "workers", "select"])
+        for row, numbers in layout.rows.items():
+            for method, number in numbers.items():
+                cell = plan.cells[number]
+                seeds = (
+                    ", ".join(map(str, cell.trials))
+                    if len(cell.trials) <= 10
+                    else f"{len(cell.trials)} seeds"
+                )
+                run = ("skipped",) if cell.skipped else (str(cell.epochs), str(cell.workers), cell.select)
+                table.add_row(*row, method, seeds, *run)
+        screen.print(f"\n{layout.title}", style="bold")
+        screen.print(table)
+    screen.print()
+    for dataset, meaning in {cell.dataset: cell.ratio_means for cell in plan.cells}.items():
+        screen.print(f"{dataset}: the ratio is {meaning}.", soft_wrap=True)

@@ -1,0 +1,95 @@
+"""How far a sweep has come, read from its folders. The live display and `ncray status` share it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan, Trial
+from ncray.store.trial_state import Status, TrialState
+
+
+@dataclass(frozen=True)
+class Standing:
+    status: Status = "pending"
+    reason: str | None = None
+    running: bool = False
+    epochs: int = 0
+    seconds: float = 0.0
+
+
+class Progress:
+    def __init__(self, plan: Plan, folder: OutputFolder) -> None:
+        self._folder = folder
+        self.trials = {trial.key: trial for trial in plan.trials()}
+        self.standings = {
+            key: Standing("skipped" if trial.cell.skipped else "pending")
+            for key, trial in self.trials.items()
+        }
+        self.refresh()
+
+    def refresh(self) -> list[Trial]:
+        """Read the trials that have started and not ended, and return those that have changed."""
+        changed = []
+        for key in sorted(self._folder.started_keys() & self.trials.keys()):
+            if self.standings[key].status == "pending":
+                standing = self._read(self.trials[key])
+                if standing != self.standings[key]:
+                    self.standings[key] = standing
+                    changed.append(self.trials[key])
+        return changed
+
+    def counts(self) -> Counter[str]:
+        return Counter("running" if now.running else now.status for now in self.standings.values())
+
+    def failures(self) -> list[str]:
+        return [self.describe(key) for key, now in self.standings.items() if now.status == "failed"]
+
+    def running(self) -> list[str]:
+        return [self.describe(key) for key, now in self.standings.items() if now.running]
+
+    def describe(self, key: str) -> str:
+        trial, now = self.trials[key], self.standings[key]
+        if now.status == "failed":
+            return f"{trial} failed: {now.reason} ({self._folder.trial(key).error})"
+        if now.status == "done":
+            return f"{trial}: done after {now.epochs} epochs"
+        return f"{trial}: epoch {now.epochs}/{trial.cell.epochs}"
+
+    def summary(self, with_time: bool = True) -> str:
+        counts = self.counts()
+        parts = [f"{counts['done']}/{len(self.trials)} done"]
+        parts += [
+            f"{counts[kind]} {kind}" for kind in ("running", "pending", "failed", "skipped") if counts[kind]
+        ]
+        if with_time and counts["running"] + counts["pending"]:
+            parts.append(self._time_left(max(counts["running"], 1)))
+        return ", ".join(parts)
+
+    def _time_left(self, at_once: int) -> str:
+        """Epochs left at the pace of like trials. Start-up and early stopping are not foreseen."""
+        seconds: dict[object, float] = defaultdict(float)
+        ran, left = Counter[object](), Counter[object]()
+        for key, now in self.standings.items():
+            cell = self.trials[key].cell
+            kind = (cell.dataset, cell.model, cell.details["train.image_size"], cell.workers)
+            seconds[kind] += now.seconds
+            ran[kind] += now.epochs
+            if now.status == "pending":
+                left[kind] += cell.epochs - now.epochs
+        paced = [kind for kind in left if ran[kind]]
+        if not paced:
+            return "time left not known yet"
+        estimate = sum(left[kind] * seconds[kind] / ran[kind] for kind in paced) / at_once
+        return f"{'about' if len(paced) == len(left) else 'over'} {timedelta(seconds=round(estimate))} left"
+
+    def _read(self, trial: Trial) -> Standing:
+        claimed = self._folder.trial(trial.key).is_claimed()
+        state = TrialState.read(trial, self._folder)
+        times = (
+            record["metrics"][name] or 0
+            for record in state.history
+            for name in ("time/train_s", "time/eval_s")
+        )
+        running = claimed and state.status == "pending"
+        return Standing(state.status, state.reason, running, len(state.history), sum(times))

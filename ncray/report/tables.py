@@ -1,0 +1,104 @@
+"""The seed-averaged tables that end a run."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.table import Table
+
+from ncray.report import terminal
+from ncray.report.layout import Layout, layouts
+from ncray.report.results import Results, cell_statistics
+from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
+from ncray.store.plan import Cell, Plan
+
+_COLLAPSE = {"NC1": "nc1", "NC2": "nc2", "NC2 (ETF)": "nc2_etf_means", "NC3": "nc3", "NC4": "nc4"}
+
+
+def print_tables(plan: Plan, results: Results) -> None:
+    screen, scores = terminal.console(), _Scores(plan, results)
+    for layout in layouts(plan):
+        cells = [plan.cells[number] for row in layout.rows.values() for number in row.values()]
+        headlines = " or ".join(dict.fromkeys(f"test/{cell.headline}" for cell in cells))
+        screen.print(f"\n{layout.title}: {headlines} (%)", style="bold")
+        screen.print(_accuracy_table(layout, scores))
+        screen.print(
+            f"\n{layout.title}: Neural Collapse on the training split (lower is more collapsed)", style="bold"
+        )
+        screen.print(_collapse_table(layout, scores))
+        screen.print("\n" + "\n".join(dict.fromkeys(_caption(layout, cells))), style="dim", soft_wrap=True)
+    if plan.notes:
+        screen.print("\n" + "\n".join(f"Note: {note}" for note in plan.notes), soft_wrap=True)
+
+
+class _Scores:
+    def __init__(self, plan: Plan, results: Results) -> None:
+        self.cells = plan.cells
+        self._statistics = cell_statistics(plan, results.results).to_dict("index")
+        self._status = dict(zip(results.results["trial"], results.results["status"], strict=True))
+
+    def mean(self, number: int, metric: str) -> float:
+        return self._statistics.get((number, metric), {}).get("mean", math.nan)
+
+    def text(self, number: int, metric: str, scale: float, form: str) -> str:
+        """Mean ± std and n, with what became of every seed that n leaves out."""
+        cell = self.cells[number]
+        if cell.skipped:
+            return "skipped"
+        found = self._statistics.get((number, metric), {"n": 0})
+        absent = Counter(self._status[key] for key in cell.trials.values())
+        absent["no value"] = absent.pop("done", 0) - found["n"]
+        counts = ", ".join([f"n={found['n']}", *(f"{count} {why}" for why, count in absent.items() if count)])
+        shown = [format(scale * found[name], form) for name in ("mean", "std")[: found["n"]]]
+        return f"{' ± '.join(shown) or '–'} ({counts})"
+
+
+def _accuracy_table(layout: Layout, scores: _Scores) -> Table:
+    table = terminal.table(layout.headings, layout.columns)
+    for row, numbers in layout.rows.items():
+        texts = {
+            column: scores.text(number, f"test/{scores.cells[number].headline}", 100, ".1f")
+            for column, number in numbers.items()
+        }
+        table.add_row(*row, *(texts.get(column, "") for column in layout.columns))
+    return table
+
+
+def _collapse_table(layout: Layout, scores: _Scores) -> Table:
+    table = terminal.table([*layout.headings, "metric"], layout.columns)
+    for row, numbers in layout.rows.items():
+        # Two centred means always form an ETF.
+        binary = all(scores.mean(number, "train/nc_classes") == 2 for number in numbers.values())
+        for line, (label, metric) in enumerate(_COLLAPSE.items()):
+            if binary and metric == "nc2_etf_means":
+                continue
+            texts = {
+                column: scores.text(number, f"train/{metric}", 1, ".3g") for column, number in numbers.items()
+            }
+            names = row if line == 0 else [""] * len(row)
+            table.add_row(*names, label, *(texts.get(column, "") for column in layout.columns))
+    return table
+
+
+def describe_selection(cell: Cell) -> str:
+    if cell.select == LAST:
+        return "the last epoch"
+    if cell.select == EARLY_STOP:
+        return "the epoch at which early stopping was triggered, or else the last"
+    best = "highest" if HIGHER_IS_BETTER[cell.select] else "lowest"
+    validation = f" ({cell.validation} validation data)" if cell.select.startswith("val/") else ""
+    return f"the epoch with the {best} {cell.select}{validation}"
+
+
+def _caption(layout: Layout, cells: list[Cell]) -> Iterator[str]:
+    yield "Mean ± sample standard deviation over n seeds."
+    for cell in cells:
+        yield f"{cell.dataset}: the ratio is {cell.ratio_means}."
+        yield f"{cell.dataset}: shown at {describe_selection(cell)}."
+    if labelled := dict.fromkeys(cell.method for cell in cells if cell.bias_labels):
+        yield f"Trained with bias labels: {', '.join(labelled)}."
+    for cell in cells:
+        if cell.skipped:
+            yield f"Skipped {cell.method} on {cell.dataset}: {cell.skipped}."
+    if layout.unequal:
+        yield f"Within a row, methods differ in {', '.join(layout.unequal)}. See summary.csv."

@@ -1,0 +1,28 @@
+"""Printing to a terminal or a pipe. The user's text is never read as markup."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def console(stderr: bool = False) -> Console:
+    screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not screen.is_terminal:
+        screen.width = 10_000  # a pipe has no edge to fold at
+    if not screen.encoding.startswith("utf") and hasattr(screen.file, "reconfigure"):
+        screen.file.reconfigure(errors="replace")
+    return screen
+
+
+def say(message: str) -> None:
+    console(stderr=True).print(message, soft_wrap=True)
+
+
+def table(left: list[str], right: list[str] | None = None) -> Table:
+    """Narrow terminals fold a cell. Cutting one short could turn it into another number."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in left:
+        grid.add_column(heading, overflow="fold")
+    for heading in right or []:
+        grid.add_column(heading, overflow="fold", justify="right")
+    return grid

@@ -1,0 +1,1 @@
+"""Private. What lies on disk, above all the output folder. Nothing here imports torch or pandas."""

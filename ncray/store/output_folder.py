@@ -1,0 +1,86 @@
+"""A sweep's folder, OUT."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import filelock
+
+from ncray._errors import InputError
+from ncray.store import files
+from ncray.store.plan import FORMAT, Plan
+from ncray.store.trial_folder import TrialFolder
+
+TABLES = ("results", "history", "summary")
+
+
+class OutputFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.ray_log = self.path / "ray.log"
+        self._plan = self.path / "sweep.json"
+        self._trials = self.path / "trials"
+        self._lock = self.path / ".lock"
+
+    def trial(self, key: str) -> TrialFolder:
+        return TrialFolder(self._trials / key)
+
+    def started_keys(self) -> set[str]:
+        return {path.name for path in self._trials.iterdir()} if self._trials.is_dir() else set()
+
+    def table(self, name: str) -> Path:
+        return self.path / f"{name}.csv"
+
+    def saved_plan(self) -> Plan | None:
+        saved = files.read_json(self._plan)
+        if saved is None:
+            return None
+        if isinstance(saved, dict) and isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {saved['format']}, newer than this ncray's {FORMAT}. Upgrade ncray."
+            )
+        try:
+            return Plan.model_validate(saved)
+        except ValueError:
+            raise InputError(f"{self._plan} is damaged, or was not written by ncray") from None
+
+    def plan(self) -> Plan:
+        plan = self.saved_plan()
+        if plan is None:
+            raise InputError(f"{self.path} is not a sweep's output folder: it has no sweep.json")
+        return plan
+
+    def write_plan(self, plan: Plan) -> None:
+        files.write_json(self._plan, plan.model_dump(mode="json"))
+
+    def has_driver(self) -> bool:
+        return files.is_locked(self._lock)
+
+    @contextmanager
+    def driving(self) -> Iterator[None]:
+        """Create the folder, and be its only driver. The lock ends with the process, however that ends."""
+        with ExitStack() as stack:
+            try:
+                self._refuse_to_overwrite()
+                self._trials.mkdir(parents=True, exist_ok=True)
+                for folder in (self.path, self._trials):
+                    tempfile.TemporaryFile(dir=folder).close()
+                # A short wait, since `ncray status` takes the lock for an instant to see if it is free.
+                stack.enter_context(filelock.FileLock(self._lock, timeout=1))
+            except filelock.Timeout:
+                raise InputError(
+                    f"another ncray is running in {self.path}. Wait for it to end, or choose another --out."
+                ) from None
+            except OSError as error:
+                raise InputError(f"cannot write to the output folder {self.path}: {error.strerror}") from None
+            yield
+
+    def _refuse_to_overwrite(self) -> None:
+        if self.saved_plan() is None and not self._trials.is_dir():
+            for path in map(self.table, TABLES):
+                if path.exists():
+                    raise InputError(
+                        f"{path} is not ncray's, and would be overwritten. Choose another --out."
+                    )

@@ -1,0 +1,116 @@
+"""The resolved plan, as `sweep.json` holds it: enough to read a sweep without its code or data."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, Field
+
+FORMAT = 1
+
+
+class Cell(BaseModel):
+    """Everything but the seed."""
+
+    settings: dict[str, Any]
+    """Resolved, in the sweep file's own layout."""
+    identity: dict[str, Any]
+    """Those of the settings that change the numbers."""
+    trials: dict[int, str]
+    """Each seed's key."""
+    tables: list[str]
+    """The named blocks that hold it, and "" for the sweep's own table."""
+    epochs: int
+    """The most that a trial runs, over all of its method's phases."""
+    headline: str
+    validation: str
+    ratio_means: str
+    bias_labels: list[str] = []
+    """The splits whose bias labels the method trains on."""
+    skipped: str | None = None
+    """Why the method cannot apply to the dataset."""
+
+    @property
+    def dataset(self) -> str:
+        return self.settings["dataset"]["name"]
+
+    @property
+    def model(self) -> str:
+        return self.settings["train"]["model"]["name"]
+
+    @property
+    def bias_ratio(self) -> float:
+        return self.settings["bias_ratio"]
+
+    @property
+    def method(self) -> str:
+        return self.settings["method"]["name"]
+
+    @property
+    def select(self) -> str:
+        return self.settings["select"]
+
+    @property
+    def workers(self) -> int:
+        return self.settings["resources"]["workers"]
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        """What else tells cells apart, under dotted names such as `train.lr`."""
+        shown = ("dataset", "train.model", "bias_ratio", "method")
+        flat = flatten(self.identity | {"select": self.select})
+        return {name: value for name, value in flat.items() if name not in shown}
+
+
+class Trial(NamedTuple):
+    key: str
+    seed: int
+    cell: Cell
+
+    def __str__(self) -> str:
+        cell = self.cell
+        return f"{cell.dataset} {cell.model} {percent(cell.bias_ratio)} {cell.method} seed {self.seed}"
+
+
+class Plan(BaseModel):
+    format: int = FORMAT
+    id: str = Field(pattern=r"^[0-9a-f]+$")
+    """Made when the folder is first used. MLflow knows the sweep by it."""
+    name: str
+    cells: list[Cell]
+    notes: list[str] = []
+    fingerprints: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    git_commit: str | None = None
+
+    def trials(self) -> Iterator[Trial]:
+        return (Trial(key, seed, cell) for cell in self.cells for seed, key in cell.trials.items())
+
+
+def percent(ratio: float) -> str:
+    return f"{100 * ratio:.10g}%"
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Dotted names. A part's name stands under the part itself: `train.model`."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}".removesuffix(".name")] = str(value) if isinstance(value, list) else value
+    return flat
+
+
+def varying(cells: Sequence[Cell]) -> list[str]:
+    """The details that differ among these cells. A method's option counts only within that method."""
+    values: dict[tuple[str, str], set[Any]] = defaultdict(set)
+    names = dict.fromkeys(name for cell in cells for name in cell.details)
+    for cell in cells:
+        owners = {"method.": cell.method, "dataset.": cell.dataset, "train.model.": cell.model}
+        owners["workers"] = cell.model
+        for name in names:
+            owner = next((owner for prefix, owner in owners.items() if name.startswith(prefix)), "")
+            values[name, owner].add(cell.details.get(name))
+    return list(dict.fromkeys(name for (name, _), seen in values.items() if len(seen) > 1))

@@ -1,0 +1,117 @@
+"""One trial's files. `docs/output.md` describes them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+from pydantic import BaseModel
+
+from ncray._errors import InputError
+from ncray.store import files
+from ncray.store.history import Epoch
+
+
+class Result(BaseModel):
+    """How a trial ended."""
+
+    status: Literal["done", "failed"]
+    reason: str | None = None
+    """Why it failed, in one line."""
+    stop_reason: Literal["epochs", "early_stopping"] | None = None
+    stop_epoch: int | None = None
+    workers: int | None = None
+    device: str | None = None
+    versions: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class TrialFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.pt"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def _history(self) -> Path:
+        return self.path / "history.jsonl"
+
+    @property
+    def _result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def _lock(self) -> Path:
+        return self.path / ".lock"
+
+    def claim(self) -> filelock.BaseFileLock:
+        """Held while training. It makes a new run wait for a worker that has outlived its driver."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(self._lock)
+
+    def is_claimed(self) -> bool:
+        return files.is_locked(self._lock)
+
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        files.write_json(self.path / "settings.json", settings)
+
+    def history(self) -> list[Epoch]:
+        try:
+            *lines, _unfinished = self._history.read_bytes().split(b"\n")
+        except FileNotFoundError:
+            return []
+        history = []
+        for line in lines:
+            try:
+                history.append(json.loads(line))
+            except ValueError:  # torn by a crash; the resumed trial writes it again
+                break
+        return history
+
+    def append(self, record: Epoch) -> None:
+        with self._history.open("a", encoding="utf-8") as file:
+            file.write(_line(record))
+
+    def write_history(self, history: Sequence[Epoch]) -> None:
+        files.write_text(self._history, "".join(map(_line, history)))
+
+    def result(self) -> Result | None:
+        saved = files.read_json(self._result)
+        try:
+            return None if saved is None else Result.model_validate(saved)
+        except ValueError:
+            raise InputError(f"{self._result} is damaged. Remove it to train that trial again.") from None
+
+    def is_done(self) -> bool:
+        result = self.result()
+        return result is not None and result.status == "done"
+
+    def finish(self, result: Result) -> None:
+        files.write_json(self._result, result.model_dump())
+        for leftover in (self.checkpoint, self.error, *self.path.glob(f"*{files.PARTIAL}")):
+            leftover.unlink(missing_ok=True)
+
+    def fail(self, reason: str, details: str) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        files.write_text(self.error, details.rstrip() + "\n")
+        files.write_json(self._result, Result(status="failed", reason=reason).model_dump())
+
+    def reopen(self) -> None:
+        """Make a failed trial pending again. Its checkpoint stays."""
+        if not self.is_done():
+            self._result.unlink(missing_ok=True)
+
+
+def _line(record: Epoch) -> str:
+    return json.dumps(record, allow_nan=False) + "\n"

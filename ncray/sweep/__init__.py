@@ -1,0 +1,1 @@
+"""Private. From a sweep file to a checked plan of trials."""

@@ -1,0 +1,81 @@
+"""A list in place of a value is an axis.
+
+`mark_axes` leaves a tree in which every list is an axis: a value that is a list by nature becomes a tuple.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args, get_origin
+
+from ncray._errors import InputError
+from ncray._options import Options, Registry
+from ncray.models import MODELS
+from ncray.sweep.sweep_file import as_list
+from ncray.training.schedules import SCHEDULES
+
+_CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.schedule": SCHEDULES}
+
+
+def mark_axes(value: Any, kind: Any, where: str) -> Any:
+    """`kind` is the type that the setting has once it is resolved."""
+    if where in _CHOSEN_BY_NAME and value is not None:
+        return mark_entries(value, _CHOSEN_BY_NAME[where], where)
+    if isinstance(value, dict):
+        schema = next(
+            (t for t in (kind, *get_args(kind)) if isinstance(t, type) and issubclass(t, Options)), None
+        )
+        kinds = {key: field.annotation for key, field in schema.model_fields.items()} if schema else {}
+        return {
+            key: mark_axes(item, kinds.get(key), f"{where}.{key}".lstrip(".")) for key, item in value.items()
+        }
+    if not isinstance(value, list):
+        return value
+    is_list_by_nature = any(get_origin(t) in (tuple, list) for t in (kind, *get_args(kind)))
+    if is_list_by_nature and not any(isinstance(item, list) for item in value):
+        return tuple(value)
+    refuse_repeats(as_list(value, where), where)
+    return [mark_axes(item, kind, where) for item in value]
+
+
+def mark_entries(value: Any, registry: Registry[Any], where: str) -> list[Any]:
+    """An axis of parts, each written as a name or as `{name: ..., option: ...}`."""
+    entries: list[Any] = []
+    for item in as_list(value, where):
+        if item is None and registry is SCHEDULES:
+            entries.append(item)
+            continue
+        options = dict(item) if isinstance(item, dict) else {"name": item}
+        if "name" not in options:
+            first = next(iter(registry)).name
+            raise InputError(f"{where}: {item!r} has no name. Write it as {{name: {first}, ...}}.")
+        for name in as_list(options.pop("name"), f"{where}: a name"):
+            part = registry[name]
+            entries.append({"name": part.name} | mark_axes(options, part.Options, f"{where}.{part.name}"))
+    refuse_repeats([entry["name"] if entry and len(entry) == 1 else entry for entry in entries], where)
+    return entries
+
+
+def refuse_repeats(values: Iterable[Any], where: str) -> None:
+    seen = set()
+    for value in map(str, values):
+        if value in seen:
+            raise InputError(f"{where}: {value} is repeated")
+        seen.add(value)
+
+
+def count(tree: Any) -> int:
+    if isinstance(tree, list):
+        return sum(map(count, tree))
+    return math.prod(map(count, tree.values())) if isinstance(tree, dict) else 1
+
+
+def expand(tree: Any) -> Iterator[Any]:
+    if isinstance(tree, list):
+        for item in tree:
+            yield from expand(item)
+    elif isinstance(tree, dict):
+        for values in itertools.product(*map(expand, tree.values())):
+            yield dict(zip(tree, values, strict=True))
+    else:
+        yield tree

@@ -1,0 +1,96 @@
+"""The grid: datasets × bias ratios × methods × any listed value, each with its seeds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ncray._errors import InputError, unknown
+from ncray._options import canonical
+from ncray.data import DATASETS
+from ncray.methods import METHODS
+from ncray.store.plan import percent
+from ncray.sweep import axes
+from ncray.sweep.ratios import parse_ratio
+from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
+from ncray.training.settings import Settings
+
+MOST_TRIALS = 100_000
+
+
+@dataclass(frozen=True)
+class Subgrid:
+    """One dataset variant of one block."""
+
+    table: str
+    tree: dict[str, Any]
+    """Laid out like `Settings`, over the dataset's recipe, with a list for each axis."""
+    seeds: list[int]
+    stated: dict[str, Any]
+    """The block as the user wrote it, without the recipe."""
+
+
+def subgrids(sweep: Sweep) -> list[Subgrid]:
+    """Counted before anything is expanded, so that a runaway grid is refused at once."""
+    found, trials = [], 0
+    for table, block in sweep.blocks():
+        for subgrid in _of_block(table, block):
+            trials += axes.count(subgrid.tree) * len(subgrid.seeds)
+            if trials > MOST_TRIALS:
+                raise InputError(f"the sweep expands to more than {MOST_TRIALS:,} trials, which is the limit")
+            found.append(subgrid)
+    return found
+
+
+def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
+    for required in ("datasets", "methods"):
+        if block.get(required) is None:
+            raise InputError(f"the sweep names no {required}. `ncray list` shows them.")
+    if isinstance(block.get("select"), list):
+        raise InputError("select takes one rule. It changes no training, so it is not an axis.")
+    seeds = _seeds(block.get("seeds", 0))
+    methods = axes.mark_entries(block["methods"], METHODS, "methods")
+    shared = {key: block[key] for key in PER_DATASET if key in block}
+    sections = {key: block[key] for key in SECTIONS if key in block}
+
+    for entry in axes.mark_entries(block["datasets"], DATASETS, "datasets"):
+        entry = axes.mark_axes(shared, None, "") | entry
+        ratios = _ratios(entry.pop("bias_ratios")) if "bias_ratios" in entry else None
+        for recipe_name in as_list(entry.pop("recipe", "default"), "recipe"):
+            recipe = _recipe(entry["name"], recipe_name)
+            recipe_ratios = recipe.pop("bias_ratios")
+            dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | entry
+            tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
+            tree |= axes.mark_axes(_over_recipe(recipe, sections), Settings, "")
+            yield Subgrid(table, tree, seeds, block)
+
+
+def _over_recipe(recipe: Any, stated: Any) -> Any:
+    """`merge`, but each value of an axis is laid over the recipe in turn."""
+    if isinstance(stated, list):
+        return [_over_recipe(recipe, item) for item in stated]
+    if isinstance(stated, dict) and isinstance(recipe, dict) and "name" not in stated:
+        return recipe | {key: _over_recipe(recipe.get(key), value) for key, value in stated.items()}
+    return merge(recipe, stated)
+
+
+def _recipe(dataset: str, name: Any) -> dict[str, Any]:
+    recipes = DATASETS[dataset].recipes
+    if canonical(name) not in recipes:
+        raise InputError(f"dataset {dataset}: {unknown('recipe', name, recipes)}")
+    return dict(recipes[canonical(name)])
+
+
+def _ratios(given: Any) -> list[float]:
+    ratios = [parse_ratio(ratio) for ratio in as_list(given, "bias_ratios")]
+    axes.refuse_repeats(map(percent, ratios), "bias_ratios")
+    return ratios
+
+
+def _seeds(given: Any) -> list[int]:
+    seeds = as_list(given, "seeds")
+    for seed in seeds:
+        if not (str(seed).isascii() and str(seed).isdigit() and int(seed) < 2**63):
+            raise InputError(f"seeds: {seed!r} is no seed. List whole numbers from 0, such as [0, 1, 2].")
+    seeds = [int(seed) for seed in seeds]
+    axes.refuse_repeats(seeds, "seeds")
+    return seeds

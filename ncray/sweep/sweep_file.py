@@ -1,0 +1,147 @@
+"""Reading a sweep, and laying its blocks and `--set` over its top level."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ncray._errors import InputError, unknown
+from ncray.sweep import yaml_text
+from ncray.sweep.shipped import shipped_sweeps
+from ncray.training.settings import Train
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
+PER_DATASET = ("bias_ratios", "recipe", "validation")
+"""These may stand at the top level, or in a dataset's entry."""
+_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", *PER_DATASET, *SECTIONS)
+_LARGEST_FILE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    _top: dict[str, Any]
+    _blocks: list[dict[str, Any]]
+    _overrides: list[dict[str, Any]]
+
+    def blocks(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each block's name, and all of its settings. `--set` has the last word."""
+        for own in self._blocks:
+            block = merge(self._top, own)
+            for override in self._overrides:
+                block = merge(block, override)
+                block["datasets"] = _without(block.get("datasets"), override.keys() & set(PER_DATASET))
+            yield str(block.pop("name", None) or ""), block
+
+
+def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
+    if isinstance(source, Mapping):
+        top, name = _plain(source), "sweep"
+    else:
+        path = _locate(Path(source).expanduser())
+        top, name = _read_file(path), path.stem
+    top = _checked(top, (*_BLOCK_KEYS, "blocks"), "the sweep")
+    overrides = [_assignment(text) for text in assignments]
+    own = {"name": top.pop("name", None), "blocks": top.pop("blocks", None)}
+    for override in overrides:
+        own |= {key: override.pop(key) for key in own if key in override}
+
+    if own["name"] is not None:
+        name = str(own["name"])
+    if (
+        isinstance(own["name"], list | dict)
+        or not re.fullmatch(r"[^/\\\x00-\x1f]{1,100}", name)
+        or name in ".."
+    ):
+        raise InputError(f"name: {name!r} cannot be a folder's name")
+    blocks = [{}] if own["blocks"] is None else as_list(own["blocks"], "blocks")
+    blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
+    return Sweep(name, top, blocks, overrides)
+
+
+def merge(base: Any, over: Any) -> Any:
+    """Mappings merge by key, and anything else is replaced."""
+    if not isinstance(over, dict):
+        return over
+    if isinstance(base, str):
+        base = {"name": base}  # so that `model: resnet34` can be given an option
+    if not isinstance(base, dict):
+        return over
+    if base.get("name") != over.get("name", base.get("name")) and "name" in base:
+        return over  # another model or schedule, whose options differ
+    return base | {key: merge(base.get(key), value) for key, value in over.items()}
+
+
+def as_list(value: Any, where: str) -> list[Any]:
+    if value is None or value == []:
+        raise InputError(f"{where} is empty. Give it at least one value.")
+    return value if isinstance(value, list) else [value]
+
+
+def _locate(path: Path) -> Path:
+    shipped = shipped_sweeps()
+    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
+        return path
+    name = str(path).removesuffix(".yaml")
+    if name in shipped:
+        return shipped[name]
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"there is no sweep file {path}")
+    raise InputError(f"there is no file {path}, and it is an {unknown('shipped sweep', name, shipped)}")
+
+
+def _read_file(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > _LARGEST_FILE:
+        raise InputError(f"{path} is over 1 MB, which is too large for a sweep file")
+    return yaml_text.parse(content, str(path))
+
+
+def _checked(settings: Any, keys: Sequence[str], where: str) -> dict[str, Any]:
+    if not isinstance(settings, dict):
+        found = "it is empty" if settings is None else f"found {str(settings)[:40]!r}"
+        raise InputError(f"{where} should hold settings such as `methods: [vanilla]`, but {found}")
+    for key in settings:
+        if key in Train.model_fields:
+            raise InputError(f"{where}: unknown key {key!r}. Did you mean train.{key}?")
+        if key not in keys:
+            raise InputError(f"{where}: {unknown('key', key, keys)}")
+    # A section whose lines are all commented out says nothing.
+    empty = [key for key in ("train", "metrics", "resources") if settings.get(key) is None]
+    return {key: value for key, value in settings.items() if key not in empty}
+
+
+def _assignment(text: str) -> dict[str, Any]:
+    path, equals, written = text.partition("=")
+    keys = path.strip().split(".")
+    if not equals or not all(keys) or not written.strip():
+        raise InputError(f"--set takes KEY=VALUE, such as train.lr=1e-3, got {text!r}")
+    value = yaml_text.parse(written, f"--set {path}")
+    for key in reversed(keys):
+        value = {key: value}
+    return _checked(value, (*_BLOCK_KEYS, "blocks"), f"--set {path}")
+
+
+def _without(entries: Any, keys: set[str]) -> Any:
+    if isinstance(entries, list):
+        return [_without(entry, keys) for entry in entries]
+    if isinstance(entries, dict):
+        return {key: value for key, value in entries.items() if key not in keys}
+    return entries
+
+
+def _plain(value: Any) -> Any:
+    """A sweep given in Python, in the types that YAML would give."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,1 @@
+"""Private. MLflow, which nothing else imports. It mirrors the trial folders, and can be rebuilt from them."""

@@ -1,0 +1,75 @@
+"""Which MLflow store a sweep uses, and opening it quietly."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import psutil
+
+from ncray.store import files
+from ncray.store.locations import cache_folder
+from ncray.store.output_folder import OutputFolder
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # a download of model prices
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+}
+_DEFAULTS = {
+    # With MLflow's own, one call to a server that is down blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    # A pooled connection would go on writing to a database that has been deleted and made anew.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+}
+_NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "fuse.")
+
+
+def own_server() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def database_path(folder: OutputFolder, sweep_id: str) -> Path:
+    """In OUT, unless that is on a network mount, where SQLite's locks cannot be trusted."""
+    mounts = [
+        mount for mount in psutil.disk_partitions(all=True) if folder.path.is_relative_to(mount.mountpoint)
+    ]
+    innermost = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
+    if innermost and innermost.fstype.startswith(_NETWORK_FILESYSTEMS):
+        return cache_folder() / "mlflow" / sweep_id / "mlflow.db"
+    return folder.path / "mlflow.db"
+
+
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
+def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
+    os.environ.update(_DEFAULTS | dict(os.environ) | QUIET)
+    from mlflow import MlflowClient  # reads some of those settings as it loads
+
+    for talkative in ("mlflow", "alembic"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
+    if server := own_server():
+        return MlflowClient(server)
+    path = database_path(folder, sweep_id)
+    if not path.exists():
+        # Under another name, since MLflow cannot open a database whose creation was cut short.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in path.parent.glob(f"{path.name}.*{files.PARTIAL}*"):
+            leftover.unlink()
+        partial = files.partial_beside(path)
+        MlflowClient(sqlite_uri(partial)).search_experiments()
+        partial.replace(path)
+    return MlflowClient(sqlite_uri(path))

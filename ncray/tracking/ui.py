@@ -1,0 +1,47 @@
+"""MLflow's own interface, on loopback."""
+
+import os
+import socket
+import sys
+
+from ncray._errors import InputError
+from ncray.store.output_folder import OutputFolder
+from ncray.tracking import database
+from ncray.tracking.tracker import sync
+
+_HOST, _USUAL_PORT = "127.0.0.1", 5000
+
+
+def show(folder: OutputFolder, port: int | None) -> None:
+    """This process becomes the server, so that signals reach it."""
+    plan, server = folder.plan(), database.own_server()
+    if server and server.startswith(("http://", "https://")):
+        print(
+            f"MLFLOW_TRACKING_URI names a server, so the runs are there: {database.without_password(server)}"
+        )
+        return
+    port = _free_port(port)
+    path = database.database_path(folder, plan.id)
+    if not folder.has_driver():
+        sync(folder)
+    elif not server and not path.exists():
+        raise InputError(f"the sweep in {folder.path} has only just started. Try again in a moment.")
+
+    print(f"In a few seconds, open http://{_HOST}:{port} and choose {plan.name}. Ctrl-C ends it.", flush=True)
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
+    command += ["--workers", "1", "--artifacts-destination", str(folder.path / "mlartifacts")]
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": server or database.sqlite_uri(path),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    os.execve(sys.executable, command, os.environ | database.QUIET | settings)
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [_USUAL_PORT, 0] if wanted is None else [wanted]:
+        try:
+            with socket.create_server((_HOST, port)) as probe:
+                return probe.getsockname()[1]
+        except OSError:
+            continue
+    raise InputError(f"port {wanted} is not free. Choose another with --port.")

@@ -1,0 +1,18 @@
+"""Passing a whole split through a network: each sample once, unaugmented, in full precision."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ncray.data.batches import BatchSource
+
+
+@torch.no_grad()
+def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:
+    """The outputs for this worker's share of the split. The caller sets evaluation mode."""
+    share = source.team.share(len(source))
+    step = max(batch_size // source.team.size, 1)
+    starts = range(share.start, share.stop, step) or [share.start]  # an empty share still has a width
+    batches = (slice(start, min(start + step, share.stop)) for start in starts)
+    return torch.cat([network(source.clean_images(rows)) for rows in batches])

@@ -1,0 +1,169 @@
+"""A trial from its first epoch, or its checkpoint, to its result."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ncray._errors import TrialError
+from ncray._seeds import derive_seed
+from ncray._team import Team
+from ncray._versions import versions
+from ncray.data import DATASETS
+from ncray.data.batches import BatchSource
+from ncray.data.dataset import Data
+from ncray.methods import METHODS
+from ncray.methods.method import Phase
+from ncray.methods.setup import Setup
+from ncray.metrics._collapse import Scores
+from ncray.store.history import Epoch, selected_epoch, stop_epoch
+from ncray.store.locations import Locations
+from ncray.store.trial_folder import Result, TrialFolder
+from ncray.training import checkpoints
+from ncray.training.epoch import train_epoch
+from ncray.training.evaluation import evaluate
+from ncray.training.settings import Settings
+
+Report = Callable[[Epoch], None]
+
+
+def run_trial(
+    settings: Settings, seed: int, folder: TrialFolder, locations: Locations, team: Team, report: Report
+) -> None:
+    """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
+    with folder.claim() if team.leads else contextlib.nullcontext():
+        if team.agree(folder.is_done()):
+            return
+        try:
+            data = DATASETS.build(settings.dataset, locations).load(settings.bias_ratio, seed)
+            Loop(settings, seed, data, folder, team).run(report)
+        except TrialError as error:
+            if team.leads:
+                folder.fail(str(error), details=str(error))
+
+
+class Loop:
+    """All workers hold the same state after every epoch. The leader alone writes it."""
+
+    def __init__(self, settings: Settings, seed: int, data: Data, folder: TrialFolder, team: Team) -> None:
+        self.settings, self.seed, self.folder, self.team = settings, seed, folder, team
+        if team.device.type == "cuda":
+            torch.backends.cudnn.allow_tf32 = False  # on by default, and less precise than float32
+        torch.manual_seed(derive_seed(seed, "build"))
+        self.sources = {name: BatchSource(split, settings.train, team) for name, split in data.splits.items()}
+        setup = Setup(settings.train, seed, data, self.sources["train"], self.sources.get("val"))
+        self.method = METHODS.build(settings.method, setup).to(team.device)
+        self.phases = self.method.phases(self.method.options, settings.train.epochs)
+        self.history: list[Epoch] = []
+        self.selected: dict[str, Any] | None = None
+        """The epoch selected so far, and its weights."""
+
+    def run(self, report: Report) -> None:
+        saves = checkpoints.Checkpoints(self.folder.checkpoint)
+        self._restore(saves.load())
+        epochs = [(phase, offset == 0) for phase in self.phases for offset in range(phase.epochs)]
+        while len(self.history) < len(epochs) and not self._has_stopped():
+            record = self._run_epoch(*epochs[len(self.history)])
+            if self.team.leads:
+                self.folder.append(record)
+                if saves.is_due():
+                    saves.save(self._state())
+            report(record)
+        self._finish(stopped_early=len(self.history) < len(epochs))
+
+    def _run_epoch(self, phase: Phase, is_first: bool) -> Epoch:
+        epoch, start = len(self.history) + 1, time.perf_counter()
+        self.method.phase = phase
+        if is_first:
+            self.method.begin_phase()
+        metrics = train_epoch(self.method, epoch)
+        trained = time.perf_counter()
+        if phase.has_model:
+            for split in self.sources:
+                if split != "train" or epoch % self.settings.metrics.every == 0:
+                    metrics |= self._evaluate(split, epoch)
+        metrics |= {"time/train_s": trained - start, "time/eval_s": time.perf_counter() - trained}
+
+        last_phase = phase is self.phases[-1]
+        record = Epoch(
+            epoch=epoch, phase=phase.name, last_phase=last_phase, timestamp=time.time(), metrics=metrics
+        )
+        self.history.append(self.team.agree(record))
+        if epoch == self._stop_epoch():
+            self._measure_collapse(epoch)
+        if last_phase and epoch == self._selected_epoch():
+            self.selected = self._weights()
+        return self.history[-1]
+
+    def _finish(self, stopped_early: bool) -> None:
+        self.method.phase = self.phases[-1]
+        self._measure_collapse(len(self.history))
+        kept = self._weights()
+        if self.selected is not None:
+            self.method.load_state_dict(self.selected["weights"])
+            self._measure_collapse(self.selected["epoch"])
+            if self.settings.keep == "selected":
+                kept = self.selected
+        if not self.team.leads:
+            return
+        self.folder.write_history(self.history)
+        if self.settings.keep != "none":
+            checkpoints.save(self.folder.weights, kept)
+        device = self.team.device
+        result = Result(
+            status="done",
+            stop_reason="early_stopping" if stopped_early else "epochs",
+            stop_epoch=self._stop_epoch(),
+            workers=self.team.size,
+            device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            versions=versions(),
+        )
+        self.folder.finish(result)
+
+    def _evaluate(self, split: str, epoch: int) -> Scores:
+        return evaluate(self.method, split, self.sources[split], epoch)
+
+    def _measure_collapse(self, epoch: int) -> None:
+        """Fill in an epoch that `metrics.every` passed over. The method must hold that epoch's weights."""
+        metrics = self.history[epoch - 1]["metrics"]
+        if "train/nc1" not in metrics:
+            start = time.perf_counter()
+            metrics |= self._evaluate("train", epoch)
+            metrics["time/eval_s"] = (metrics["time/eval_s"] or 0) + time.perf_counter() - start
+
+    def _stop_epoch(self) -> int | None:
+        rule = self.settings.early_stopping
+        return stop_epoch(self.history, rule.monitor, rule.patience) if rule else None
+
+    def _has_stopped(self) -> bool:
+        rule = self.settings.early_stopping
+        return rule is not None and not rule.train_on and self._stop_epoch() is not None
+
+    def _selected_epoch(self) -> int | None:
+        return selected_epoch(self.history, self.settings.select, self._stop_epoch())
+
+    def _weights(self) -> dict[str, Any]:
+        weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.method.state_dict().items()}
+        return {"epoch": len(self.history), "weights": weights}
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "method": self.method.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self.method.setup.optimisers],
+            "history": self.history,
+            "selected": self.selected,
+        }
+
+    def _restore(self, state: dict[str, Any] | None) -> None:
+        if state is not None:
+            self.method.load_state_dict(state["method"])
+            for optimiser, saved in zip(self.method.setup.optimisers, state["optimisers"], strict=True):
+                optimiser.load_state_dict(saved)
+            self.history, self.selected = state["history"], state["selected"]
+        if self.team.agree(len(self.history)) != len(self.history):
+            raise RuntimeError(f"workers see different checkpoints in {self.folder.path}. Is it shared?")
+        if self.team.leads:
+            self.folder.write_settings(self.settings.model_dump(mode="json") | {"seed": self.seed})
+            self.folder.write_history(self.history)  # epochs past the checkpoint run again

@@ -1,0 +1,53 @@
+"""An optimiser with its schedule, kept in step over a trial's workers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ncray._team import Team
+from ncray.training.schedules import SCHEDULES
+from ncray.training.settings import Train
+
+
+class Optimiser:
+    def __init__(self, parameters: Iterable[Tensor], train: Train, team: Team) -> None:
+        self._parameters, self._team = list(parameters), team
+        shared: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
+        self._optimizer: torch.optim.Optimizer
+        if train.optimizer == "adam":
+            self._optimizer = torch.optim.Adam(self._parameters, betas=train.betas, **shared)
+        else:
+            self._optimizer = torch.optim.SGD(self._parameters, momentum=train.momentum, **shared)
+        self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
+        self.used_this_epoch = False
+
+    @property
+    def lr(self) -> float:
+        return self._optimizer.param_groups[0]["lr"]
+
+    def minimise(self, loss: Tensor) -> Tensor:
+        """Take one step down `loss`, which is the global batch's, and return its value."""
+        self._optimizer.zero_grad()
+        loss.backward()
+        # Not DistributedDataParallel, which wants one module and one forward pass for each step.
+        self._team.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
+        self._optimizer.step()
+        self.used_this_epoch = True
+        return loss.detach()
+
+    def end_epoch(self, objective: float) -> None:
+        """Move the schedule on. That of a later phase's optimiser waits for its first step."""
+        if self._schedule and self.used_this_epoch:
+            self._schedule.end_epoch(objective)
+        self.used_this_epoch = False
+
+    def state_dict(self) -> dict[str, Any]:
+        schedule = self._schedule.scheduler.state_dict() if self._schedule else None
+        return {"optimizer": self._optimizer.state_dict(), "schedule": schedule}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        if self._schedule:
+            self._schedule.scheduler.load_state_dict(state["schedule"])

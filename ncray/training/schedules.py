@@ -1,0 +1,63 @@
+"""Learning-rate schedules, which move once an epoch."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from pydantic import Field
+from torch.optim import Optimizer, lr_scheduler
+
+from ncray import _options
+from ncray._options import Part, Registry
+
+
+class Schedule(Part, ABC):
+    """Built as `Schedule(options, optimizer)`."""
+
+    scheduler: Any
+
+    @abstractmethod
+    def end_epoch(self, objective: float) -> None: ...
+
+
+class Step(Schedule):
+    """Multiply the rate by `factor` after every `every` epochs."""
+
+    name = "step"
+
+    class Options(_options.Options):
+        every: int = Field(30, ge=1)
+        factor: float = Field(0.1, gt=0)
+
+    def __init__(self, options: Options, optimizer: Optimizer) -> None:
+        self.scheduler = lr_scheduler.StepLR(optimizer, options.every, options.factor)
+
+    def end_epoch(self, objective: float) -> None:
+        self.scheduler.step()
+
+
+class Plateau(Schedule):
+    """Multiply the rate by `factor` after `patience` epochs without a lower `train/objective`."""
+
+    name = "plateau"
+
+    class Options(_options.Options):
+        patience: int = Field(20, ge=1)
+        factor: float = Field(0.1, gt=0, lt=1)
+        min_lr: float = Field(0.0, ge=0)
+
+    def __init__(self, options: Options, optimizer: Optimizer) -> None:
+        # torch cuts one epoch after its patience is spent, and by default ignores small gains and cuts.
+        self.scheduler = lr_scheduler.ReduceLROnPlateau(
+            optimizer,
+            factor=options.factor,
+            patience=options.patience - 1,
+            min_lr=options.min_lr,
+            threshold=0,
+            eps=0,
+        )
+
+    def end_epoch(self, objective: float) -> None:
+        self.scheduler.step(objective)
+
+
+SCHEDULES = Registry[Schedule]("schedule", Step, Plateau)

@@ -1,0 +1,82 @@
+"""One trial's settings, resolved. The sections are those of the sweep file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ncray._errors import unknown
+from ncray._options import Entry, Options, canonical
+from ncray.data.batches import InputSettings
+from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _steering_rule(*stages: str) -> AfterValidator:
+    def check(given: str) -> str:
+        rule = canonical(given)
+        if rule.startswith("test/"):
+            raise ValueError(f"{given} would let test data steer the result. Use a val/ metric.")
+        if rule not in (*HIGHER_IS_BETTER, *stages):
+            raise ValueError(unknown("rule" if stages else "metric", given, (*HIGHER_IS_BETTER, *stages)))
+        return rule
+
+    return AfterValidator(check)
+
+
+def _gpu_share(given: Any) -> Any:
+    if given == "auto":
+        return given
+    if not isinstance(given, int | float) or not (0 <= given <= 1):
+        raise ValueError(f"should be auto, 0, 1 or a fraction of one GPU, got {given!r}")
+    return given
+
+
+class Train(InputSettings):
+    model: Entry = Field(default={"name": "resnet34"})
+    epochs: int = Field(100, ge=1)
+    batch_size: int = Field(256, ge=1)
+    """Over all workers."""
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    momentum: Beta = 0.9
+    schedule: Entry | None = None
+
+    @property
+    def unused(self) -> str:
+        """The other optimiser's setting."""
+        return "momentum" if self.optimizer == "adam" else "betas"
+
+
+class EarlyStopping(Options):
+    monitor: Annotated[str, _steering_rule()] = "val/loss"
+    patience: int = Field(10, ge=1)
+    train_on: bool = False
+
+
+class Metrics(Options):
+    every: int = Field(1, ge=1)
+    """Epochs between passes over the training split."""
+
+
+class Resources(Options):
+    workers: int = Field(1, ge=1)
+    gpus_per_worker: Annotated[float | Literal["auto"], BeforeValidator(_gpu_share)] = "auto"
+    cpus_per_worker: float = Field(1.0, ge=0.01)
+    executor: Literal["auto", "train"] = "auto"
+
+
+class Settings(Options):
+    """Everything but the seed."""
+
+    dataset: Entry
+    bias_ratio: float
+    method: Entry
+    train: Train = Train()
+    early_stopping: EarlyStopping | None = None
+    select: Annotated[str, _steering_rule(LAST, EARLY_STOP)] = LAST
+    metrics: Metrics = Metrics()
+    resources: Resources = Resources()
+    keep: Literal["selected", "last", "none"] = "selected"

@@ -1,0 +1,18 @@
+# A few minutes on two cores, with no download: vanilla training against ETF-Debias.
+name: quickstart
+datasets: [colored_digits]
+bias_ratios: [2%, 5%]
+methods: [vanilla, etf_debias]
+seeds: [0, 1, 2]
+
+blocks:
+  - {}  # the grid above, with the dataset's default recipe: an MLP
+
+  # Far too short to learn much. It takes ResNet-34 through Ray Train.
+  - bias_ratios: [5%]
+    seeds: [0]
+    train:
+      model: {name: resnet34, zero_init_residual: true}
+      batch_size: 128
+      epochs: 4
+    resources: {workers: 2}
