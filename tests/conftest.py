@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+# Before any test imports MLflow.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """No test may reach the user's cache, data or MLflow server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NCRAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("no_proxy", "127.0.0.1")
+        patch.delenv("NCRAY_DATA", raising=False)
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    root = Path(os.environ.get("NCRAY_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+    if not (root / "mnist").is_dir():
+        pytest.skip("needs real MNIST: set NCRAY_TEST_DATA to a folder that holds mnist/")
+    return root
+
+
+@pytest.fixture
+def command(capsys):
+    """Run `ncray` in this process. Gives its exit status, standard output and standard error."""
+    from ncray.cli import main
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capsys.readouterr()
+
+    return run

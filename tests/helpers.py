@@ -1,0 +1,128 @@
+"""Running the product's parts without Ray."""
+
+import contextlib
+import os
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+from ncray._team import Team
+from ncray.data import DATASETS
+from ncray.store.locations import Locations
+from ncray.store.output_folder import OutputFolder
+from ncray.store.trial_folder import TrialFolder
+from ncray.sweep import cells, sweep_file
+from ncray.sweep.planning import make_plan
+from ncray.tracking import database
+from ncray.training.loop import Loop, run_trial
+from ncray.training.settings import Settings
+
+ALONE = Team(torch.device("cpu"))
+SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}
+
+
+def small(**changes):
+    return sweep_file.merge(SMALL, changes)
+
+
+def resolve(sweep, *assignments):
+    return cells.resolve(sweep_file.read(sweep, assignments), Locations.choose())[0]
+
+
+def settings(**changes):
+    (cell,) = resolve(small(**changes))
+    return Settings.model_validate(cell.settings)
+
+
+def plan(sweep, out="unused"):
+    locations, read = Locations.choose(), sweep_file.read(sweep)
+    return make_plan(read.name, *cells.resolve(read, locations), OutputFolder(out), locations, fetch=False)
+
+
+def digits(ratio=0.05, seed=0, **options):
+    return DATASETS.build({"name": "colored_digits", **options}, Locations.choose()).load(ratio, seed)
+
+
+def loop(path=None, data=None, seed=0, **changes):
+    chosen = settings(**changes)
+    if path:
+        path.mkdir(exist_ok=True)
+    return Loop(chosen, seed, data or digits(chosen.bias_ratio, seed), TrialFolder(path), ALONE)
+
+
+def train(path, team=ALONE, report=lambda record: None, seed=0, **changes):
+    folder = TrialFolder(path)
+    run_trial(settings(**changes), seed, folder, Locations.choose(), team, report)
+    return folder
+
+
+def fill(out, sweep, only=lambda trial: True):
+    """An output folder as a run leaves it, but for MLflow and the CSV files."""
+    folder, planned = OutputFolder(out), plan(sweep, out)
+    with folder.driving():
+        folder.write_plan(planned)
+    for trial in filter(only, planned.trials()):
+        chosen = Settings.model_validate(trial.cell.settings)
+        run_trial(chosen, trial.seed, folder.trial(trial.key), Locations.choose(), ALONE, lambda record: None)
+    return folder
+
+
+def numbers(folder):
+    """Each epoch's metrics, but for its timings."""
+    rows = (record["metrics"] for record in folder.history())
+    return [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows]
+
+
+def weights(folder):
+    return torch.load(folder.weights, weights_only=True)["weights"]
+
+
+class Interrupted(Exception):
+    pass
+
+
+def train_until(epoch, path, **changes):
+    def report(record):
+        if record["epoch"] == epoch:
+            raise Interrupted
+
+    with contextlib.suppress(Interrupted):
+        train(path, report=report, **changes)
+        raise AssertionError(f"the trial ended before epoch {epoch}")
+    return TrialFolder(path)
+
+
+@contextlib.contextmanager
+def float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def on_workers(size, function, scratch):
+    """Call `function(team, scratch)` in `size` processes joined by gloo."""
+    mp.spawn(_worker, (size, function, scratch), nprocs=size)
+
+
+def _worker(rank, size, function, scratch):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
+    torch.set_num_threads(1)
+    meeting = (scratch / "meeting").as_uri()
+    dist.init_process_group("gloo", meeting, timedelta(minutes=2), world_size=size, rank=rank)
+    function(Team.of_process_group(torch.device("cpu")), scratch)
+    dist.destroy_process_group()
+
+
+def mlflow_runs(folder):
+    sweep_id = folder.plan().id
+    client = database.connect(folder, sweep_id)
+    experiments = client.search_experiments(filter_string=f"tags.`ncray.sweep` = '{sweep_id}'")
+    return client, client.search_runs([experiment.experiment_id for experiment in experiments])
+
+
+def curve(client, run, name):
+    return sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, name))

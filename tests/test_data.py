@@ -1,0 +1,179 @@
+import functools
+import gzip
+import hashlib
+import http.server
+import threading
+
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms.v2 import functional as reference
+
+from ncray import InputError
+from ncray.data import DATASETS, mnist, shortcut
+from ncray.data.batches import BatchSource, InputSettings
+from ncray.data.colored import COLOURS, ColoredMnist
+from ncray.data.dataset import Split
+from ncray.store.locations import Locations
+from tests.helpers import ALONE, digits
+
+
+def conflicting(split):
+    return int((split.labels != split.groups).sum())
+
+
+@pytest.mark.parametrize(
+    ("ratio", "total", "zeros"),
+    [
+        (0.005, 300, [5893, 4, 3, 3, 4, 3, 3, 3, 4, 3]),
+        (0.01, 598, [5864, 6, 7, 7, 6, 7, 6, 7, 6, 7]),
+        (0.02, 1199, [5805, 13, 13, 13, 13, 13, 14, 13, 13, 13]),
+        (0.05, 3000, [5627, 33, 33, 33, 32, 33, 33, 33, 33, 33]),
+    ],
+)
+def test_counts_are_those_of_the_published_colored_mnist(ratio, total, zeros):
+    sizes = shortcut.cell_sizes(ColoredMnist.class_sizes, ratio)
+    assert (sizes.sum(), sizes.sum() - sizes.trace(), sizes[0].tolist()) == (60_000, total, zeros)
+
+
+def test_real_mnist(real_data):
+    dataset = DATASETS.build({"name": "colored_mnist"}, Locations.choose(real_data))
+    assert dataset.missing() is None
+    assert np.bincount(dataset.source()[0].labels).tolist() == list(dataset.class_sizes)
+    splits = dataset.load(0.01, seed=0).splits
+    assert {name: len(split) for name, split in splits.items()} == {
+        "train": 55_000,
+        "val": 5_000,
+        "test": 10_000,
+    }
+    assert conflicting(splits["train"]) / 55_000 == pytest.approx(dataset.achieved_ratio(0.01))
+    assert [conflicting(splits[name]) for name in ("val", "test")] == [4_500, 9_000]
+
+
+@pytest.mark.parametrize(
+    ("validation", "sizes", "conflicts"),
+    [
+        ("unbiased", [1100, 300, 397], [220, 270]),
+        ("biased", [1100, 300, 397], [220, 60]),
+        ("none", [1400, 397], [280]),
+    ],
+)
+def test_validation_alternatives(validation, sizes, conflicts):
+    *held, test = digits(0.2, validation=validation).splits.values()
+    assert [len(split) for split in (*held, test)] == sizes
+    assert [conflicting(split) for split in held] == conflicts
+    assert torch.equal(test.images, digits(0.05).splits["test"].images)
+
+
+def test_no_image_is_in_two_splits():
+    dataset = DATASETS.build({"name": "colored_digits"}, Locations.choose())
+    train, test = dataset.source()
+    parts = [{image.tobytes() for image in part.grey} for part in (*train.hold_out(30), test)]
+    assert len(set.union(*parts)) == sum(map(len, parts)) == 1797
+
+
+def test_the_seed_fixes_the_colours_and_not_the_split():
+    first, again, other = (digits(seed=seed).splits["train"] for seed in (0, 0, 1))
+    assert torch.equal(first.images, again.images)
+    assert not torch.equal(first.groups, other.groups)
+    assert torch.equal(first.labels, other.labels)
+
+
+def test_strokes_have_their_groups_colour():
+    split = digits(0.2, jitter=0).splits["train"]
+    brightest = split.images.flatten(1, 2).amax(1).numpy()
+    assert (
+        np.linalg.norm(brightest[:, None] / 255 - COLOURS, axis=2).argmin(1) == split.groups.numpy()
+    ).all()
+    assert not torch.equal(split.images, digits(0.2).splits["train"].images)
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A loopback server with a twenty-image MNIST, whose checksums stand in for the real ones."""
+    served = tmp_path / "served"
+    served.mkdir()
+    for name in mnist.MD5:
+        array = (np.arange(20) % 10 if "labels" in name else np.ones((20, 28, 28))).astype(np.uint8)
+        content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+        (served / f"{name}.gz").write_bytes(gzip.compress(content))
+        monkeypatch.setitem(mnist.MD5, name, hashlib.md5(content).hexdigest())
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setattr(mnist, "MIRROR", f"http://127.0.0.1:{server.server_port}/")
+        yield served
+        server.shutdown()
+
+
+def colored_mnist(root, cache):
+    return DATASETS.build({"name": "colored_mnist"}, Locations(root, cache))
+
+
+def test_absent_mnist_is_downloaded_once(mirror, tmp_path):
+    dataset = colored_mnist(None, tmp_path / "cache")
+    assert "train-images" in dataset.missing()
+    fingerprint = dataset.prepare()
+    for path in mirror.iterdir():
+        path.unlink()
+    assert (dataset.missing(), dataset.prepare()) == (None, fingerprint)
+
+
+def test_torchvisions_layout_needs_no_download(mirror, tmp_path):
+    raw = tmp_path / "MNIST" / "raw"
+    raw.mkdir(parents=True)
+    for path in mirror.iterdir():
+        (raw / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    colored_mnist(tmp_path, tmp_path / "cache").prepare()
+    assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(b"other", "checksum differs"), (b"\x1f\x8b\x08cut", "damaged")]
+)
+@pytest.mark.parametrize("downloaded", [True, False])
+def test_wrong_bytes_are_refused_and_never_cached(mirror, tmp_path, content, cause, downloaded):
+    (mirror / "train-images-idx3-ubyte.gz").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        colored_mnist(None if downloaded else mirror, tmp_path / "cache").prepare()
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_failed_download_says_where_it_looked(mirror, tmp_path, command):
+    (mirror / "train-images-idx3-ubyte.gz").unlink()
+    arguments = ("--set", "datasets=colored_mnist", "--data-root", tmp_path, "--out", tmp_path / "out")
+    status, _, error = command("run", *arguments)
+    assert status == 2
+    assert "MNIST is missing" in error
+    assert str(tmp_path / "MNIST" / "raw") in error
+
+
+def source(images, **settings):
+    zeros = torch.zeros(len(images), dtype=torch.long)
+    return BatchSource(Split(images, zeros, zeros), InputSettings(**settings), ALONE)
+
+
+def test_inputs_match_torchvision_and_leave_the_data_alone():
+    images = digits().splits["val"].images
+    kept = images.clone()
+    got = source(images, image_size=20, normalize="imagenet", input_scale=0.5).clean_images(slice(0, 9))
+    scaled = reference.resize(images[:9].permute(0, 3, 1, 2) / 255, [20, 20]) * 0.5
+    torch.testing.assert_close(got, reference.normalize(scaled, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
+    assert got.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(images, kept)
+
+
+@pytest.mark.parametrize(("pad", "flip"), [(1, True), (2, False), (0, True)])
+def test_augmentation_gives_every_crop_and_flip_and_nothing_else(pad, flip):
+    image = torch.arange(1, 49, dtype=torch.uint8).view(1, 4, 4, 3)
+    batches = source(image, image_size=4, input_scale=255, augment={"pad": pad, "flip": flip})
+    got = batches.training_batch(
+        torch.zeros(500, dtype=torch.long), torch.Generator().manual_seed(0)
+    ).own_images
+    padded = reference.pad(image[0].permute(2, 0, 1), [pad]).float()
+    crops = [
+        reference.crop(padded, top, left, 4, 4) for top in range(2 * pad + 1) for left in range(2 * pad + 1)
+    ]
+    wanted = crops + [reference.horizontal_flip(crop) for crop in crops if flip]
+    assert torch.equal(got.unique(dim=0), torch.stack(wanted).unique(dim=0))
+    assert torch.equal(batches.clean_images(slice(0, 1)), image.permute(0, 3, 1, 2).float())

@@ -1,0 +1,174 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics as sklearn_metrics
+
+import ncray
+from ncray.metrics._accuracy import accuracy
+from ncray.metrics._collapse import NAMES, collapse_over_workers, two_sided
+from tests import helpers
+
+CASES = json.loads((Path(__file__).parent / "data" / "nc_golden.json").read_text())["cases"]
+ACCURACIES = ("acc", "acc_balanced", "acc_unbiased", "acc_aligned", "acc_conflicting", "acc_worst_group")
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+
+
+def tensors(case):
+    dtype = getattr(torch, case["dtype"])
+    weight = torch.tensor(case["W"], dtype=dtype).double()
+    bias = torch.tensor(case["bias"] or [0] * len(weight), dtype=dtype).double()
+    return torch.tensor(case["features"], dtype=dtype), torch.tensor(case["labels"]), *two_sided(weight, bias)
+
+
+def assert_golden(case, got, names):
+    for name in names:
+        wanted = case["expected"][name]
+        if wanted is None:
+            assert got[name] is None, name
+        else:
+            assert got[name] == pytest.approx(wanted, rel=case["rtol"], abs=case["atol"]), name
+
+
+def golden_accuracy(case, logits):
+    aligned = case["aligned_group"] and torch.tensor(case["aligned_group"])
+    return accuracy(logits, torch.tensor(case["labels"]), torch.tensor(case["groups"]), aligned)
+
+
+@each_case
+def test_golden_collapse(case):
+    got = ncray.metrics.collapse(
+        np.array(case["features"], case["dtype"]), case["labels"], case["W"], case["bias"]
+    )
+    assert set(got) == {name for name in case["expected"] if name.startswith("nc")}
+    assert_golden(case, got, NAMES)
+
+
+@each_case
+def test_golden_accuracy(case):
+    features, _, weight, bias = tensors(case)
+    assert_golden(case, golden_accuracy(case, features.double() @ weight.T + bias), ACCURACIES)
+
+
+@each_case
+@pytest.mark.parametrize("batch", [1, 2, 7, 33])
+def test_golden_collapse_in_any_batches_and_order(case, batch):
+    features, labels, weight, bias = tensors(case)
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(batch))
+    got = collapse_over_workers(features[order], labels[order], weight, bias, lambda sums: sums, batch)
+    assert_golden(case, got, NAMES)
+
+
+def check_golden_on_a_worker(team, scratch):
+    for case in CASES:
+        features, labels, weight, bias = tensors(case)
+        rows = len(labels)
+        owners = {
+            "at random": torch.randint(team.size, (rows,), generator=torch.Generator().manual_seed(0)),
+            "by class": labels % team.size,
+            "all on one": torch.ones_like(labels),
+        }
+        for owner in owners.values():
+            own = owner == team.rank
+            assert_golden(
+                case, collapse_over_workers(features[own], labels[own], weight, bias, team.total, 5), NAMES
+            )
+        logits = team.gather(features[team.share(rows)].double() @ weight.T + bias, rows)
+        assert_golden(case, golden_accuracy(case, logits), ACCURACIES)
+
+
+def test_golden_values_over_three_workers(tmp_path):
+    helpers.on_workers(3, check_golden_on_a_worker, tmp_path)
+
+
+def draw(seed):
+    random = np.random.default_rng(seed)
+    classes = random.integers(2, 7)
+    width = random.integers(classes, 20)
+    labels = np.concatenate([np.arange(classes), random.integers(classes, size=80)])
+    features = 2 * random.normal(size=(classes, width))[labels] + random.normal(size=(len(labels), width))
+    return features, labels, random.normal(size=(classes, width)), random.normal(size=classes)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_collapse_ignores_rotation_scale_and_the_numbering_of_classes(seed):
+    features, labels, weight, bias = draw(seed)
+    random = np.random.default_rng(seed)
+    rotation, _ = np.linalg.qr(random.normal(size=(features.shape[1],) * 2))
+    renamed = random.permutation(len(weight))
+    before = ncray.metrics.collapse(features, labels, weight, bias)
+    after = ncray.metrics.collapse(
+        8 * features @ rotation, np.argsort(renamed)[labels], weight[renamed] @ rotation / 8, bias[renamed]
+    )
+    assert after == pytest.approx(before | {"nc1_dist": 8 * before["nc1_dist"]}, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_nc1_is_the_textbook_trace(seed):
+    features, labels, weight, _ = draw(seed)
+    means = np.stack([features[labels == label].mean(0) for label in range(len(weight))])
+    within = np.cov((features - means[labels]).T, bias=True)
+    between = np.cov(means.T, bias=True)
+    wanted = np.trace(within @ np.linalg.pinv(between, rcond=1e-10)) / len(means)
+    assert ncray.metrics.collapse(features, labels, weight)["nc1"] == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_accuracy_agrees_with_scikit_learn(seed):
+    features, labels, weight, _ = draw(seed)
+    logits = features @ weight.T
+    got = accuracy(torch.tensor(logits), torch.tensor(labels), torch.arange(len(labels)) % 3, None)
+    assert got["acc"] == pytest.approx(sklearn_metrics.accuracy_score(labels, logits.argmax(1)))
+    assert got["acc_balanced"] == pytest.approx(
+        sklearn_metrics.balanced_accuracy_score(labels, logits.argmax(1))
+    )
+    assert got["acc_worst_group"] <= got["acc_unbiased"]
+
+
+def test_worst_group_comes_with_its_size():
+    logits = torch.tensor([[1.0, 0]] * 5)
+    got = accuracy(logits, torch.tensor([0, 0, 0, 1, 1]), torch.tensor([0, 0, 0, 0, 0]), torch.tensor([0, 1]))
+    assert (got["acc_worst_group"], got["worst_group_size"], got["acc_aligned"]) == (0, 2, 1)
+
+
+@pytest.mark.parametrize("rows", [0, 4])
+def test_fewer_than_two_classes_have_no_collapse(rows):
+    got = ncray.metrics.collapse(np.ones((rows, 3)), np.zeros(rows, int), np.eye(3))
+    assert got == dict.fromkeys(NAMES) | {"nc_classes": min(rows, 1)}
+
+
+def test_constant_features_are_not_called_collapsed():
+    got = ncray.metrics.collapse(np.full((10, 4), 0.1), [0] * 3 + [1] * 7, np.eye(2, 4))
+    assert [got[name] for name in ("nc1", "nc2", "nc3", "nc1_trace_ratio", "nc1_cdnv")] == [None] * 5
+    assert got["nc_rank"] == 0
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_features_that_are_not_finite_null_everything_and_say_why(bad):
+    features, labels, weight, _ = draw(0)
+    features[3, 1] = bad
+    with pytest.warns(UserWarning, match="not finite"):
+        assert ncray.metrics.collapse(features, labels, weight) == dict.fromkeys(NAMES)
+
+
+def test_a_live_layer_and_half_precision_features_are_accepted():
+    layer, features = torch.nn.Linear(4, 2), torch.eye(4, dtype=torch.bfloat16)
+    assert ncray.metrics.collapse(features, [0, 0, 1, 1], layer.weight, layer.bias)["nc2"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "weight", "bias", "cause"),
+    [
+        ([0, 1], np.eye(3), None, "3 labels"),
+        ([0, 1, 3], np.eye(3), None, "from 0 to 2"),
+        ([0, 1, -1], np.eye(3), None, "from 0 to 2"),
+        ([0, 1, 0.5], np.eye(3), None, "whole numbers"),
+        ([0, 1, 1], np.eye(3, 2), None, "weight K×d"),
+        ([0, 1, 1], np.eye(3), [0, 0], "bias for each"),
+    ],
+)
+def test_mismatched_arguments_are_named(labels, weight, bias, cause):
+    with pytest.raises(ValueError, match=cause):
+        ncray.metrics.collapse(np.eye(3), labels, weight, bias)
