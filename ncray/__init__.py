@@ -1,6 +1,6 @@
 """Sweeps of debiasing methods, with Neural Collapse metrics.
 
-Public: the names in `__all__` here and in `ncray.metrics`. Every other module is private.
+Public: the names in `__all__` here, in `ncray.metrics` and in `ncray.plugin`. Every other module is private.
 """
 
 import importlib

@@ -16,6 +16,7 @@ from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan
 from ncray.sweep import cells, sweep_file
 from ncray.sweep.planning import Work, make_plan, remaining_work
+from ncray.sweep.plugins import plugged_in
 from ncray.tracking.tracker import Tracker
 
 Place = str | os.PathLike[str] | None
@@ -40,7 +41,8 @@ class Launch:
     ) -> None:
         self._sweep = sweep_file.read(source, assignments)
         self._locations = Locations.choose(data_root)
-        self._cells, self._notes = cells.resolve(self._sweep, self._locations)
+        with plugged_in(self._sweep.plugins):
+            self._cells, self._notes = cells.resolve(self._sweep, self._locations)
         self._machine = Machine.here()
         self.folder = OutputFolder(out or Path("runs", self._sweep.name))
 
@@ -63,6 +65,8 @@ class Launch:
             work = remaining_work(plan, self.folder)
             order = make_order(work.todo, self._machine, self.folder, self._locations)
             self._announce(plan, work)
+            for code in self._sweep.plugins:
+                code.copy_into(self.folder.path)
             self.folder.write_plan(plan)
             for trial in work.todo:
                 self.folder.trial(trial.key).reopen()
@@ -90,7 +94,8 @@ class Launch:
             raise EngineError(f"Ray ended with trials unfinished. See {self.folder.ray_log}.")
 
     def _plan(self, fetch: bool) -> Plan:
-        return make_plan(self._sweep.name, self._cells, self._notes, self.folder, self._locations, fetch)
+        with plugged_in(self._sweep.plugins):
+            return make_plan(self._sweep.name, self._cells, self._notes, self.folder, self._locations, fetch)
 
     def _announce(self, plan: Plan, work: Work) -> None:
         total = sum(len(cell.trials) for cell in plan.cells)

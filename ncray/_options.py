@@ -12,6 +12,11 @@ Entry = dict[str, Any]
 """A part as a sweep chooses it: its `name` and its options."""
 
 
+def names_a_model(option: str) -> bool:
+    """A method's option that ends so holds a model's entry, and is treated as `train.model` is."""
+    return option.endswith("_model")
+
+
 def canonical(name: object) -> str:
     """`ETF-Debias` and `etf debias` both mean `etf_debias`."""
     return re.sub(r"[-+\s]+", "_", str(name).strip().lower())
@@ -62,6 +67,13 @@ class Part:
     revision: ClassVar[int] = 1
     """Raise this with any fix that changes results: finished trials then count as stale."""
     Options: ClassVar[type[Options]] = Options
+    plugins: ClassVar[tuple[str, ...]] = ()
+    """The plug-in code that it comes from, as places in OUT. Set when that is loaded."""
+
+    @classmethod
+    def total_revision(cls) -> int:
+        """Rises with a fix to the part or to any that it is built on."""
+        return sum(vars(base).get("revision", 0) for base in cls.__mro__)
 
 
 P = TypeVar("P", bound=Part)

@@ -156,7 +156,7 @@ def source(images, **settings):
 def test_inputs_match_torchvision_and_leave_the_data_alone():
     images = digits().splits["val"].images
     kept = images.clone()
-    got = source(images, image_size=20, normalize="imagenet", input_scale=0.5).clean_images(slice(0, 9))
+    got = source(images, image_size=20, normalize="imagenet", input_scale=0.5).images(slice(0, 9))
     scaled = reference.resize(images[:9].permute(0, 3, 1, 2) / 255, [20, 20]) * 0.5
     torch.testing.assert_close(got, reference.normalize(scaled, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     assert got.is_contiguous(memory_format=torch.channels_last)
@@ -176,4 +176,4 @@ def test_augmentation_gives_every_crop_and_flip_and_nothing_else(pad, flip):
     ]
     wanted = crops + [reference.horizontal_flip(crop) for crop in crops if flip]
     assert torch.equal(got.unique(dim=0), torch.stack(wanted).unique(dim=0))
-    assert torch.equal(batches.clean_images(slice(0, 1)), image.permute(0, 3, 1, 2).float())
+    assert torch.equal(batches.images(slice(0, 1)), image.permute(0, 3, 1, 2).float())

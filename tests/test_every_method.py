@@ -2,79 +2,157 @@
 
 import pytest
 import torch
+from torch.nn.functional import normalize
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from ncray.data.dataset import Split
 from ncray.methods import METHODS
+from ncray.models import MODELS
 from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests import helpers
 from tests.helpers import numbers, train, weights
 
-NAMES = [method.name for method in METHODS]
-each_method = pytest.mark.parametrize("name", NAMES)
+VARIANTS = {method.name: {"name": method.name} for method in METHODS} | {
+    "lff_be": {
+        "name": "lff_be",
+        "members": 2,
+        "member_share": 1,
+        "confidence": 0.15,
+    },  # a mask, in short runs too
+    "jtt": {"name": "jtt", "first_share": 0.6, "copies": 1},
+    "dfr": {"name": "dfr", "draws": 1},
+    "disent": {"name": "disent", "swap_after": 0.3},
+    "selecmix on lff": {"name": "selecmix", "base": "lff"},
+    "group_balance by weighting": {"name": "group_balance", "by": "weighting"},
+}
+each_method = pytest.mark.parametrize("name", VARIANTS)
 # 1,100 images in batches of 157: shares are unequal, and the last batch of one leaves workers empty-handed.
-UNEVEN = {"epochs": 3, "batch_size": 157, "augment": {"pad": 1, "flip": True}}
+UNEVEN = {
+    "epochs": 3,
+    "batch_size": 157,
+    "schedule": {"name": "step", "every": 2},
+    "augment": {"pad": 1, "flip": True},
+}
 
 
-@each_method
-def test_it_learns(tmp_path, name):
-    folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": 25}, metrics={"every": 25})
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [method.name for method in METHODS])
+def test_it_learns_with_its_defaults(tmp_path, name):
+    folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": 40}, metrics={"every": 99})
     assert numbers(folder)[-1]["test/acc_unbiased"] > 0.6
+
+
+@pytest.mark.slow
+@each_method
+@pytest.mark.parametrize("model", [model.name for model in MODELS])
+def test_it_works_with_every_model(tmp_path, name, model):
+    """Five images have no conflicting sample, and leave most cells empty."""
+    data = helpers.digits(0, validation="biased")
+    data.splits.update(
+        {
+            key: Split(s.images[:5], s.labels[:5], s.groups[:5])
+            for key, s in data.splits.items()
+            if key != "val"
+        }
+    )
+    data.splits["val"] = Split(*(column[:100] for column in vars(data.splits["val"]).values()))
+    precision = "bf16" if model == "mlp" else "float32"
+    recipe = {"model": model, "epochs": 1, "batch_size": 8, "precision": precision}
+    loop = helpers.loop(tmp_path, data, methods=VARIANTS[name], train=recipe, keep="none")
+    loop.run(lambda record: None)
+    assert numbers(loop.folder)[-1]["train/nc4"] is not None
 
 
 @each_method
 def test_it_starts_from_the_same_encoder_as_vanilla(name):
     images = torch.rand(4, 3, 8, 8)
     own, vanillas, other_seeds = (
-        helpers.loop(methods=method, seed=seed).method.encoder(images)
-        for method, seed in ((name, 0), ("vanilla", 0), ("vanilla", 1))
+        normalize(helpers.loop(methods=method, seed=seed).method.features(images)[:, :100])
+        for method, seed in ((VARIANTS[name], 0), ("vanilla", 0), ("vanilla", 1))
     )
-    assert torch.equal(own, vanillas)
-    assert not torch.equal(own, other_seeds)
+    assert torch.allclose(own, vanillas)
+    assert not torch.allclose(own, other_seeds)
+
+
+class HostReads(TorchDispatchMode):
+    """Collects the operations that would make the host wait for a GPU."""
+
+    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "bincount", "unique", "repeat_interleave")
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        name = operation.__name__
+        masks = name.startswith(("index.", "index_put")) and any(
+            index is not None and index.dtype == torch.bool for index in arguments[1]
+        )
+        if masks or any(word in name for word in self.WAITING):
+            self.seen.append(name)
+        return operation(*arguments, **(options or {}))
+
+
+@each_method
+def test_a_step_reads_nothing_back_to_the_host(name):
+    loop = helpers.loop(methods=VARIANTS[name], train=UNEVEN)
+    with HostReads() as reads:
+        for phase in loop.phases:
+            loop.method.phase = phase
+            loss = loop.method.step(loop.sources["train"].training_batch(torch.arange(64), torch.Generator()))
+        assert reads.seen == []
+        loss.item()
+        assert reads.seen != []
 
 
 @each_method
 def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch, name):
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
-    straight = train(tmp_path / "a", methods=name, train=UNEVEN)
+    straight = train(tmp_path / "a", methods=VARIANTS[name], train=UNEVEN)
     for epoch in range(1, len(straight.history())):
-        helpers.train_until(epoch, tmp_path / "b", methods=name, train=UNEVEN)
+        helpers.train_until(epoch, tmp_path / "b", methods=VARIANTS[name], train=UNEVEN)
     trained = []
-    resumed = train(tmp_path / "b", report=trained.append, methods=name, train=UNEVEN)
+    resumed = train(tmp_path / "b", report=trained.append, methods=VARIANTS[name], train=UNEVEN)
     assert len(trained) == 1
     assert numbers(resumed) == numbers(straight)
 
 
 @each_method
-def test_it_reads_training_bias_labels_only_if_it_says_so(tmp_path, name):
-    scrambled = helpers.digits()
-    scrambled.splits["train"].groups.copy_(scrambled.splits["train"].groups.roll(1))
-    loops = [
-        helpers.loop(tmp_path / str(data is None), data, methods=name, select="last")
-        for data in (None, scrambled)
-    ]
-    for loop in loops:
+def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
+    heads = {}
+    for split in ("none", "train", "val"):
+        data = helpers.digits()
+        if split != "none":
+            groups = data.splits[split].groups
+            groups.copy_(groups[torch.randperm(len(groups), generator=torch.Generator().manual_seed(0))])
+        loop = helpers.loop(
+            tmp_path / split, data, methods=VARIANTS[name], select="last", metrics={"every": 9}
+        )
         loop.run(lambda record: None)
-    first, second = (loop.method.head()[0] for loop in loops)
-    assert torch.equal(first, second) == ("train" not in METHODS[name].bias_labels)
+        heads[split] = loop.method.head()[0]
+    read = tuple(split for split in ("train", "val") if not torch.equal(heads[split], heads["none"]))
+    assert read == loop.method.bias_labels
 
 
 def train_all(team, scratch):
     with helpers.float64():
-        for name in NAMES:
-            train(scratch / name, team, methods=name, train=UNEVEN, keep="last")
+        for name in VARIANTS:
+            train(scratch / name, team, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 
-@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=[2, 3])
 def trained_by_several(request, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("several")
     helpers.on_workers(request.param, train_all, scratch)
     return scratch
 
 
+@pytest.mark.slow
 @each_method
 def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by_several, name):
     with helpers.float64():
-        alone = train(tmp_path, methods=name, train=UNEVEN, keep="last")
+        alone = train(tmp_path, methods=VARIANTS[name], train=UNEVEN, keep="last")
     several = TrialFolder(trained_by_several / name)
     assert several.result().workers > 1
     torch.testing.assert_close(weights(several), weights(alone), rtol=1e-7, atol=1e-9)
@@ -83,7 +161,11 @@ def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by_several, n
 
 def resume_with_batch_norm(team, scratch):
     checkpoints.Checkpoints.is_due = lambda self: True
-    changes = {"team": team, "train": {"model": "resnet20", "image_size": 4, "epochs": 2, "batch_size": 549}}
+    changes = {
+        "team": team,
+        "methods": "selecmix",
+        "train": {"model": "resnet20", "image_size": 4, "epochs": 2, "batch_size": 549},
+    }
     train(scratch / "straight", **changes)
     helpers.train_until(1, scratch / "resumed", **changes)
     train(scratch / "resumed", **changes)

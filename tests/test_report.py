@@ -63,7 +63,7 @@ def test_tables_show_every_seed_that_is_missing(by_hand, command):
         r"colored_digits +mlp +5% +70.0 ± 26.5 \(n=3\) +80.0 \(n=1, 1 failed, 1 pending\)", output
     )
     assert re.search(r"NC2 +– \(n=0, 3 no value\)", output)
-    assert "highest val/acc_unbiased (unbiased validation data)" in output
+    assert "highest val/acc_unbiased (unbiased validation data, with its bias labels)" in output
 
 
 def test_a_moved_folder_gives_the_same_files(by_hand, command, tmp_path):
@@ -103,7 +103,7 @@ def test_variants_are_never_pooled(tmp_path):
         tmp_path, small(methods=methods, train={"lr": [0.1, 0.2]}, blocks=blocks), lambda _: False
     )
     main, named = layouts(folder.plan())
-    assert main.columns == ["vanilla", "etf_debias alpha=0.4", "etf_debias alpha=0.8"]
+    assert main.columns == ["vanilla", "etf_debias† alpha=0.4", "etf_debias† alpha=0.8"]
     assert (main.headings[-1], [row[-1] for row in main.rows]) == ("train.lr", ["0.1", "0.2"])
     assert (named.title, len(named.rows)) == ("50% [b]", 1)
     summary = ncray.load(tmp_path).summary

@@ -1,9 +1,6 @@
 import pytest
 import torch
 
-from ncray.methods import METHODS
-from ncray.methods.method import Phase
-from ncray.methods.vanilla import Vanilla
 from ncray.store.history import selected_epoch, stop_epoch
 from ncray.training import checkpoints
 from ncray.training.optimiser import Optimiser
@@ -69,7 +66,7 @@ def test_every_training_setting_changes_the_outcome(tmp_path, change):
 
 def rates(objectives, **train):
     parameter = torch.zeros(1, requires_grad=True)
-    optimiser = Optimiser([parameter], helpers.settings(train={"lr": 1, **train}).train, helpers.ALONE)
+    optimiser = Optimiser(helpers.settings(train={"lr": 1, **train}).train, helpers.ALONE, parameter)
     for objective in objectives:
         yield optimiser.lr
         optimiser.minimise(parameter.sum())
@@ -105,7 +102,7 @@ def test_the_fast_path_steps_as_plain_torch_does(settings, plain):
     """Fused optimisers on channels-last weights, against the defaults."""
     with helpers.float64():
         method = helpers.loop(train={"model": "resnet20", "lr": 0.01, "weight_decay": 0.1, **settings}).method
-        twin = torch.nn.Sequential(method.setup.encoder(), method.setup.head(64))
+        twin = torch.nn.Sequential(method.setup.encoder(), method.setup.linear(64, 10))
         optimizer = plain(twin.to(memory_format=torch.contiguous_format).parameters())
         for start in (0, 16, 32):
             batch = method.setup.train.training_batch(torch.arange(start, start + 16), torch.Generator())
@@ -212,46 +209,3 @@ def test_test_labels_steer_nothing(tmp_path):
         loop.run(lambda record: None)
     torch.testing.assert_close(*(weights(loop.folder) for loop in loops), rtol=0, atol=0)
     assert numbers(loops[0].folder)[-1]["test/acc"] != numbers(loops[1].folder)[-1]["test/acc"]
-
-
-class TwoStages(Vanilla):
-    """A scout network fills a per-sample table, and the real one then trains on the hard half."""
-
-    name = "two_stages"
-
-    def __init__(self, options, setup):
-        super().__init__(options, setup)
-        self.scout, self.scout_head = setup.encoder("scout"), setup.head(100, "scout")
-        self.scout_optimiser = setup.optimiser(self.scout, self.scout_head)
-        self.register_buffer("losses", torch.zeros(len(setup.train)))
-        self.register_buffer("hard", torch.ones(len(setup.train), dtype=torch.bool))
-
-    @classmethod
-    def phases(cls, options, epochs):
-        return [Phase("scout", 2, has_model=False), Phase("main", epochs)]
-
-    def begin_phase(self):
-        self.hard.copy_(self.losses >= self.losses.median())
-
-    def order(self, generator):
-        rows = super().order(generator)
-        return rows[self.hard[rows]]
-
-    def step(self, batch):
-        if self.phase.name == "main":
-            return super().step(batch)
-        logits = self.scout_head(batch.encode(self.scout))
-        losses = torch.nn.functional.cross_entropy(logits, batch.labels, reduction="none")
-        self.losses[batch.index] += losses.detach()
-        return self.scout_optimiser.minimise(losses.mean())
-
-
-def test_phases_tables_and_several_optimisers_resume_exactly(tmp_path, monkeypatch, save_every_epoch):
-    monkeypatch.setitem(METHODS.parts, TwoStages.name, TwoStages)
-    changes = {"methods": TwoStages.name, "train": {"lr": 0.01, "schedule": {"name": "step", "every": 1}}}
-    straight = train(tmp_path / "a", **changes)
-    assert ["test/acc" in row for row in numbers(straight)] == [False, False, True, True, True]
-    assert [row["train/lr"] for row in numbers(straight)] == pytest.approx([1e-2, 1e-3, 1e-2, 1e-3, 1e-4])
-    for epoch in (1, 2, 3):
-        train_until(epoch, tmp_path / "b", **changes)
-    assert numbers(train(tmp_path / "b", **changes)) == numbers(straight)

@@ -1,6 +1,6 @@
 """From resident uint8 images to a network's input, a whole batch at a time."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -33,24 +33,40 @@ class InputSettings(Options):
     precision: Literal["float32", "bf16"] = "float32"
 
 
-@dataclass(frozen=True)
 class Batch:
     """One global batch. Workers split the images alone, so a method is written as if for one worker."""
 
-    index: Tensor
-    """Each sample's row in its split, the same in every epoch."""
-    labels: Tensor
-    groups: Tensor
-    own_images: Tensor
-    """This worker's share, n × 3 × height × width."""
-    team: Team
-    bf16: bool = False
+    def __init__(self, source: "BatchSource", rows: Tensor, draws_n3: Tensor | None) -> None:
+        self._source, self._rows, self._draws_n3 = source, rows, draws_n3
+        self.index = rows.to(source.team.device, non_blocking=True)
+        """Each sample's row in its split, the same in every epoch."""
+        self.labels, self.groups = source.labels[self.index], source.groups[self.index]
 
-    def encode(self, encoder: nn.Module) -> Tensor:
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, places: slice | Tensor) -> "Batch":
+        """Some of its samples, augmented as they are here."""
+        rows = self._rows[places] if isinstance(places, slice) else self.index[places]
+        return Batch(self._source, rows, None if self._draws_n3 is None else self._draws_n3[places])
+
+    @property
+    def share(self) -> slice:
+        """The samples whose images this worker handles."""
+        return self._source.team.share(len(self))
+
+    @cached_property
+    def own_images(self) -> Tensor:
+        draws_n3 = None if self._draws_n3 is None else self._draws_n3[self.share]
+        return self._source.images(self._rows[self.share], draws_n3)
+
+    def encode(self, encoder: nn.Module, own_images: Tensor | None = None) -> Tensor:
         """The features of the whole batch, in full precision."""
-        with torch.autocast(self.team.device.type, torch.bfloat16, enabled=self.bf16):
-            features = encoder(self.own_images)
-        return self.team.gather(features.to(self.own_images.dtype), len(self.index))
+        images = self.own_images if own_images is None else own_images
+        bf16 = self._source.settings.precision == "bf16"
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=bf16):
+            features = encoder(images)
+        return self._source.team.gather(features.to(images.dtype), len(self))
 
 
 class BatchSource:
@@ -73,20 +89,21 @@ class BatchSource:
     def storage_device(self) -> torch.device:
         return self._images.device
 
-    def training_batch(self, index: Tensor, generator: torch.Generator) -> Batch:
-        share = self.team.share(len(index))
-        images_nhwc = self._pixels(index[share])
-        augment = self.settings.augment
-        if augment.pad or augment.flip:
-            # Drawn for the global batch, so that the number of workers changes nothing.
-            draws_n3 = torch.rand(len(index), 3, generator=generator, device=generator.device)[share]
-            images_nhwc = _crop_and_flip(images_nhwc, augment, draws_n3)
-        index = index.to(self.team.device, non_blocking=True)
-        bf16 = self.settings.precision == "bf16"
-        return Batch(index, self.labels[index], self.groups[index], self._input(images_nhwc), self.team, bf16)
+    def training_batch(self, rows: Tensor, generator: torch.Generator) -> Batch:
+        if not (self.settings.augment.pad or self.settings.augment.flip):
+            return Batch(self, rows, None)
+        # Drawn for the global batch, so that the number of workers changes nothing.
+        return Batch(self, rows, torch.rand(len(rows), 3, generator=generator, device=generator.device))
 
-    def clean_images(self, rows: slice) -> Tensor:
-        return self._input(self._pixels(rows))
+    def images(self, rows: Tensor | slice, draws_n3: Tensor | None = None) -> Tensor:
+        """A network's input, n × 3 × size × size. Without draws it is not augmented."""
+        images_nhwc = self._pixels(rows)
+        if draws_n3 is not None:
+            images_nhwc = _crop_and_flip(images_nhwc, self.settings.augment, draws_n3)
+        images_nhwc.mul_(self.settings.input_scale / 255)
+        if self._statistics is not None:
+            images_nhwc.sub_(self._statistics[0]).div_(self._statistics[1])
+        return images_nhwc.permute(0, 3, 1, 2)  # a view, which leaves the memory channels-last
 
     def _pixels(self, rows: Tensor | slice) -> Tensor:
         if isinstance(rows, slice):
@@ -101,12 +118,6 @@ class BatchSource:
             images_nhwc.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
         )
         return images_nchw.permute(0, 2, 3, 1)
-
-    def _input(self, images_nhwc: Tensor) -> Tensor:
-        images_nhwc.mul_(self.settings.input_scale / 255)
-        if self._statistics is not None:
-            images_nhwc.sub_(self._statistics[0]).div_(self._statistics[1])
-        return images_nhwc.permute(0, 3, 1, 2)  # a view, which leaves the memory channels-last
 
 
 def _crop_and_flip(images_nhwc: Tensor, augment: Augment, draws_n3: Tensor) -> Tensor:

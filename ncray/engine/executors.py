@@ -12,7 +12,6 @@ from ray import tune
 
 from ncray.engine.jobs import Job
 from ncray.store.history import Epoch
-from ncray.store.trial_folder import TrialFolder
 
 RETRIES = 2
 
@@ -66,6 +65,8 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
     import torch
 
     from ncray._team import Team
+    from ncray.sweep.plugin_code import PluginCode
+    from ncray.sweep.plugins import plugged_in
     from ncray.training.loop import run_trial
     from ncray.training.settings import Settings
 
@@ -77,4 +78,5 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
     device = torch.device(device)
     team = Team.of_process_group(device) if job.needs.ray_train else Team(device)
     settings = Settings.model_validate(job.settings)
-    run_trial(settings, job.seed, TrialFolder(job.folder), job.locations, team, report_epoch)
+    with plugged_in([PluginCode.from_copy(job.out, place) for place in job.plugins]):
+        run_trial(settings, job.seed, job.folder, job.locations, team, report_epoch)

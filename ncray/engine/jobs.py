@@ -11,6 +11,7 @@ from ncray._errors import InputError
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Trial
+from ncray.store.trial_folder import TrialFolder
 
 
 class Machine(NamedTuple):
@@ -63,9 +64,14 @@ class Job(BaseModel):
     key: str
     settings: dict[str, Any]
     seed: int
-    folder: Path
+    out: Path
+    plugins: list[str]
     locations: Locations
     needs: Needs
+
+    @property
+    def folder(self) -> TrialFolder:
+        return OutputFolder(self.out).trial(self.key)
 
 
 def group_by_needs(trials: Sequence[Trial], machine: Machine) -> dict[Needs, list[Trial]]:
@@ -96,8 +102,15 @@ def make_order(
 ) -> Order:
     def job(trial: Trial, needs: Needs) -> Job:
         key, seed, cell = trial
-        path = folder.trial(key).path
-        return Job(key=key, settings=cell.settings, seed=seed, folder=path, locations=locations, needs=needs)
+        return Job(
+            key=key,
+            settings=cell.settings,
+            seed=seed,
+            out=folder.path,
+            plugins=cell.plugins,
+            locations=locations,
+            needs=needs,
+        )
 
     groups = [
         [job(trial, needs) for trial in group] for needs, group in group_by_needs(trials, machine).items()

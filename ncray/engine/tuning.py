@@ -13,7 +13,6 @@ from ray.tune.experiment import Trial
 
 from ncray.engine import executors
 from ncray.engine.jobs import Job
-from ncray.store.trial_folder import TrialFolder
 
 TRIAL_SLOT = "trial_slot"
 """What a Ray Train trial's driver reserves. A CPU would be one that its workers need."""
@@ -59,7 +58,7 @@ class _RecordFailures(tune.Callback):
     """Records the trials whose retries are spent. A killed worker cannot do that itself."""
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        folder = TrialFolder(_job(trial).folder)
+        folder = _job(trial).folder
         error = trial.get_pickled_error()
         details = str(trial.get_error() or error or "Ray gave no cause")
         try:

@@ -46,7 +46,7 @@ class EtfDebias(Method):
         super().__init__(options, setup)
         self.encoder = setup.encoder()
         width = self.encoder.width
-        self.classifier = setup.head(2 * width, bias=False)
+        self.classifier = setup.linear(2 * width, setup.classes, bias=False)
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
 

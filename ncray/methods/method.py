@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ncray._options import Part
 from ncray.data.batches import Batch
+from ncray.data.dataset import Dataset
 from ncray.methods.setup import Setup
 
 
@@ -28,7 +29,9 @@ class Method(Part, nn.Module, ABC):
     """
 
     bias_labels: ClassVar[tuple[str, ...]] = ()
-    """The splits whose bias labels it trains on."""
+    """The splits whose bias labels it trains on: `train`, `val`, both or neither."""
+    batches_per_step: ClassVar[int] = 1
+    """`step` gets this many batches as one."""
     phase: Phase
     """Set by the loop."""
 
@@ -37,12 +40,19 @@ class Method(Part, nn.Module, ABC):
         self.options, self.setup = options, setup
 
     @classmethod
+    def obstacle(cls, dataset: Dataset, ratio: float) -> str | None:
+        """Why the method cannot apply, in which case its trials are skipped."""
+        if "val" in cls.bias_labels and dataset.validation(ratio) == "none":
+            return "it trains on the validation split, and there is none"
+        return None
+
+    @classmethod
     def phases(cls, options: Any, epochs: int) -> list[Phase]:
         """Patience and selection start in the last one."""
         return [Phase("main", epochs)]
 
-    def begin_phase(self) -> None:
-        """Called once, before the first epoch of `self.phase`."""
+    def begin_epoch(self, epochs_done: int) -> None:
+        """`epochs_done` counts within `self.phase`, so it is 0 when a phase begins."""
 
     def order(self, generator: torch.Generator) -> Tensor:
         """The training rows of one epoch, which the loop cuts into batches."""
@@ -59,3 +69,15 @@ class Method(Part, nn.Module, ABC):
     @abstractmethod
     def head(self) -> tuple[Tensor, Tensor | None]:
         """The test-time head's K×d weight, and its bias. Predictions and NC both come from these two."""
+
+    def feature_parts(self) -> dict[str, slice]:
+        """Columns of the features that get NC1 to NC4 of their own."""
+        return {}
+
+    def diagnostics(self) -> dict[str, float]:
+        """Numbers to record after each epoch, as `train/<name>`."""
+        return {}
+
+    def caveat(self) -> str | None:
+        """What went amiss in this trial, for the tables to say."""
+        return None

@@ -4,15 +4,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ncray._options import Entry
 from ncray._seeds import derive_seed
-from ncray.data.batches import BatchSource
+from ncray.data.batches import Batch, BatchSource
 from ncray.data.dataset import Data
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
+from ncray.training.inference import outputs
 from ncray.training.optimiser import Optimiser
 from ncray.training.settings import Train
+
+
+class Network(nn.Module):
+    """An encoder and a linear head."""
+
+    def __init__(self, encoder: Encoder, classifier: nn.Linear) -> None:
+        super().__init__()
+        self.encoder, self.classifier = encoder, classifier
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits of the whole batch."""
+        return self.classifier(batch.encode(self.encoder))
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.classifier(self.encoder(images))
 
 
 class Setup:
@@ -33,21 +50,37 @@ class Setup:
         """A new CPU generator that depends on the seed and the purpose alone."""
         return torch.Generator().manual_seed(derive_seed(self.seed, *purpose))
 
-    def encoder(self, role: str = "main") -> Encoder:
-        """The recipe's encoder. For one seed and role it starts from the same weights in every method."""
+    def encoder(self, role: str = "main", model: Entry | None = None) -> Encoder:
+        """By default the recipe's. For one seed and role it starts from the same weights in every method."""
         with self._initialising("encoder", role):
-            encoder = MODELS.build(self.settings.model, self.settings.image_size)
+            encoder = MODELS.build(model or self.settings.model, self.settings.image_size)
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def head(self, width: int, role: str = "main", bias: bool = True) -> nn.Linear:
+    def linear(self, inputs: int, outputs: int, role: str = "main", bias: bool = True) -> nn.Linear:
         with self._initialising("head", role):
-            return nn.Linear(width, self.classes, bias).to(self.device)
+            return nn.Linear(inputs, outputs, bias).to(self.device)
 
-    def optimiser(self, *modules: nn.Module) -> Optimiser:
-        """The recipe's optimiser and schedule."""
-        parameters = (parameter for module in modules for parameter in module.parameters())
-        self.optimisers.append(Optimiser(parameters, self.settings, self.team))
+    def network(self, role: str = "main") -> Network:
+        encoder = self.encoder(role)
+        return Network(encoder, self.linear(encoder.width, self.classes, role))
+
+    def optimiser(self, *parts: nn.Module | Tensor, **changes: float) -> Optimiser:
+        """The recipe's optimiser and schedule, but for `changes` such as `lr`."""
+        self.optimisers.append(Optimiser(self.settings.model_copy(update=changes), self.team, *parts))
         return self.optimisers[-1]
+
+    def probabilities(self, network: Network) -> Tensor:
+        """A network's softmax on every training image, unaugmented and in evaluation mode."""
+        return outputs(network.eval().predict, self.train, self.settings.batch_size).softmax(dim=1)
+
+    def cells(self, samples: Batch | BatchSource) -> Tensor:
+        """Each sample's (label, group) pair as one number."""
+        return samples.labels * self.groups + samples.groups
+
+    def cell_sizes(self) -> Tensor:
+        """Training samples by label and group."""
+        sizes = torch.bincount(self.cells(self.train), minlength=self.classes * self.groups)
+        return sizes.view(self.classes, self.groups)
 
     @contextmanager
     def _initialising(self, *purpose: str) -> Iterator[None]:

@@ -11,22 +11,26 @@ from ncray.methods.setup import Setup
 
 
 class Vanilla(Method):
-    """Plain cross-entropy training."""
+    """Plain cross-entropy training.
+
+    Also the base of every method in which one ordinary network predicts.
+    """
 
     name = "vanilla"
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__(options, setup)
-        self.encoder = setup.encoder()
-        self.classifier = setup.head(self.encoder.width)
-        self.optimiser = setup.optimiser(self.encoder, self.classifier)
+        self.network = setup.network()
+        self.optimiser = setup.optimiser(self.network)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return cross_entropy(self.network(batch), batch.labels)
 
     def step(self, batch: Batch) -> Tensor:
-        logits = self.classifier(batch.encode(self.encoder))
-        return self.optimiser.minimise(cross_entropy(logits, batch.labels))
+        return self.optimiser.minimise(self.loss(batch))
 
     def features(self, images: Tensor) -> Tensor:
-        return self.encoder(images)
+        return self.network.encoder(images)
 
     def head(self) -> tuple[Tensor, Tensor | None]:
-        return self.classifier.weight, self.classifier.bias
+        return self.network.classifier.weight, self.network.classifier.bias

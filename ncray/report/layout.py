@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from ncray.store.plan import Cell, Plan, percent, varying
 
 Row = tuple[str, ...]
+MARKS = {"train": "†", "val": "‡"}
+"""After the name of a method that trains on that split's bias labels."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,20 @@ class Layout:
     """Each row's cells by column, as places in the plan. No two cells share a spot."""
     unequal: list[str]
     """Settings that differ within a row, and that no column's name shows."""
+
+
+def marks(cell: Cell) -> str:
+    return "".join(mark for split, mark in MARKS.items() if split in cell.bias_labels)
+
+
+def legend(cells: Iterable[Cell]) -> list[str]:
+    used = {split for cell in cells for split in cell.bias_labels}
+    names = {"train": "training", "val": "validation"}
+    return [
+        f"{mark} Trains on the {names[split]} split's bias labels."
+        for split, mark in MARKS.items()
+        if split in used
+    ]
 
 
 def layouts(plan: Plan) -> list[Layout]:
@@ -36,9 +52,10 @@ def _layout(title: str, cells: dict[int, Cell]) -> Layout:
         shown = [
             f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
         ]
-        spots[(cell.dataset, cell.model, percent(cell.bias_ratio)), " ".join([cell.method, *shown])].append(
-            number
-        )
+        spots[
+            (cell.dataset, cell.model, percent(cell.bias_ratio)),
+            " ".join([cell.method + marks(cell), *shown]),
+        ].append(number)
 
     def varying_within(groups: Iterable[Iterable[int]]) -> list[str]:
         names = (name for group in groups for name in varying([cells[number] for number in group]))

@@ -1,7 +1,7 @@
 """The plan as a table, for `--dry-run`."""
 
 from ncray.report import terminal
-from ncray.report.layout import layouts
+from ncray.report.layout import layouts, legend
 from ncray.store.plan import Plan
 
 
@@ -22,5 +22,7 @@ def print_plan(plan: Plan) -> None:
         screen.print(f"\n{layout.title}", style="bold")
         screen.print(table)
     screen.print()
+    for line in legend(plan.cells):
+        screen.print(line)
     for dataset, meaning in {cell.dataset: cell.ratio_means for cell in plan.cells}.items():
         screen.print(f"{dataset}: the ratio is {meaning}.", soft_wrap=True)

@@ -87,6 +87,7 @@ def _outcome(state: TrialState, epoch: int | None) -> dict[str, Any]:
         "stop_reason": state.reason or (state.result and state.result.stop_reason),
         "stop_epoch": state.result and state.result.stop_epoch,
         "select": state.trial.cell.select,
+        "caveat": state.result and state.result.caveat,
     }
 
 

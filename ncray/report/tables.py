@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from rich.table import Table
 
 from ncray.report import terminal
-from ncray.report.layout import Layout, layouts
+from ncray.report.layout import Layout, layouts, legend
 from ncray.report.results import Results, cell_statistics
-from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
+from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST, NEED_BIAS_LABELS
 from ncray.store.plan import Cell, Plan
 
 _COLLAPSE = {"NC1": "nc1", "NC2": "nc2", "NC2 (ETF)": "nc2_etf_means", "NC3": "nc3", "NC4": "nc4"}
@@ -27,8 +27,14 @@ def print_tables(plan: Plan, results: Results) -> None:
         )
         screen.print(_collapse_table(layout, scores))
         screen.print("\n" + "\n".join(dict.fromkeys(_caption(layout, cells))), style="dim", soft_wrap=True)
-    if plan.notes:
-        screen.print("\n" + "\n".join(f"Note: {note}" for note in plan.notes), soft_wrap=True)
+    if notes := [*plan.notes, *_caveats(results)]:
+        screen.print("\n" + "\n".join(f"Note: {note}" for note in notes), soft_wrap=True)
+
+
+def _caveats(results: Results) -> Iterator[str]:
+    rows = results.results[["dataset", "method", "caveat"]].dropna().itertuples(index=False)
+    for (dataset, method, caveat), count in Counter(rows).items():
+        yield f"{method} on {dataset}, in {count} trial{'s' * (count != 1)}: {caveat}"
 
 
 class _Scores:
@@ -85,8 +91,9 @@ def describe_selection(cell: Cell) -> str:
         return "the last epoch"
     if cell.select == EARLY_STOP:
         return "the epoch at which early stopping was triggered, or else the last"
+    labels = ", with its bias labels" if cell.select in NEED_BIAS_LABELS else ""
     best = "highest" if HIGHER_IS_BETTER[cell.select] else "lowest"
-    validation = f" ({cell.validation} validation data)" if cell.select.startswith("val/") else ""
+    validation = f" ({cell.validation} validation data{labels})" if cell.select.startswith("val/") else ""
     return f"the epoch with the {best} {cell.select}{validation}"
 
 
@@ -95,10 +102,6 @@ def _caption(layout: Layout, cells: list[Cell]) -> Iterator[str]:
     for cell in cells:
         yield f"{cell.dataset}: the ratio is {cell.ratio_means}."
         yield f"{cell.dataset}: shown at {describe_selection(cell)}."
-    if labelled := dict.fromkeys(cell.method for cell in cells if cell.bias_labels):
-        yield f"Trained with bias labels: {', '.join(labelled)}."
-    for cell in cells:
-        if cell.skipped:
-            yield f"Skipped {cell.method} on {cell.dataset}: {cell.skipped}."
+    yield from legend(cells)
     if layout.unequal:
         yield f"Within a row, methods differ in {', '.join(layout.unequal)}. See summary.csv."

@@ -15,6 +15,8 @@ HIGHER_IS_BETTER = {
 }
 """The metrics that may stop a trial or select its epoch."""
 
+NEED_CONFLICTING = ("val/acc_unbiased", "val/acc_conflicting", "val/acc_worst_group")
+NEED_BIAS_LABELS = (*NEED_CONFLICTING, "val/acc_aligned")
 LAST, EARLY_STOP = "last", "early_stop"
 
 

@@ -28,6 +28,8 @@ class Cell(BaseModel):
     ratio_means: str
     bias_labels: list[str] = []
     """The splits whose bias labels the method trains on."""
+    plugins: list[str] = []
+    """Where in OUT the plug-in code that it uses lies."""
     skipped: str | None = None
     """Why the method cannot apply to the dataset."""
 

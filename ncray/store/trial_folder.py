@@ -22,6 +22,8 @@ class Result(BaseModel):
     """Why it failed, in one line."""
     stop_reason: Literal["epochs", "early_stopping"] | None = None
     stop_epoch: int | None = None
+    caveat: str | None = None
+    """What the method has to say about a trial that is done."""
     workers: int | None = None
     device: str | None = None
     versions: dict[str, str] = {}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, get_args, get_origin
 
 from ncray._errors import InputError
-from ncray._options import Options, Registry
+from ncray._options import Options, Registry, names_a_model
 from ncray.models import MODELS
 from ncray.sweep.sweep_file import as_list
 from ncray.training.schedules import SCHEDULES
@@ -19,8 +19,9 @@ _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.sched
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
     """`kind` is the type that the setting has once it is resolved."""
-    if where in _CHOSEN_BY_NAME and value is not None:
-        return mark_entries(value, _CHOSEN_BY_NAME[where], where)
+    registry = MODELS if names_a_model(where) else _CHOSEN_BY_NAME.get(where)
+    if registry and value is not None:
+        return mark_entries(value, registry, where, optional=where != "train.model")
     if isinstance(value, dict):
         schema = next(
             (t for t in (kind, *get_args(kind)) if isinstance(t, type) and issubclass(t, Options)), None
@@ -38,11 +39,11 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
     return [mark_axes(item, kind, where) for item in value]
 
 
-def mark_entries(value: Any, registry: Registry[Any], where: str) -> list[Any]:
+def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool = False) -> list[Any]:
     """An axis of parts, each written as a name or as `{name: ..., option: ...}`."""
     entries: list[Any] = []
     for item in as_list(value, where):
-        if item is None and registry is SCHEDULES:
+        if item is None and optional:
             entries.append(item)
             continue
         options = dict(item) if isinstance(item, dict) else {"name": item}

@@ -3,11 +3,12 @@
 from typing import Any
 
 from ncray._errors import InputError
+from ncray._options import names_a_model
 from ncray.data import DATASETS
 from ncray.data.dataset import Dataset
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.store.history import EARLY_STOP, LAST
+from ncray.store.history import EARLY_STOP, LAST, NEED_CONFLICTING
 from ncray.store.locations import Locations
 from ncray.store.plan import Cell, percent
 from ncray.sweep import axes, keys
@@ -15,8 +16,6 @@ from ncray.sweep.grid import Subgrid, subgrids
 from ncray.sweep.sweep_file import Sweep
 from ncray.training.schedules import SCHEDULES
 from ncray.training.settings import Settings
-
-_NEED_CONFLICTING = ("val/acc_unbiased", "val/acc_conflicting", "val/acc_worst_group")
 
 
 def resolve(sweep: Sweep, locations: Locations) -> tuple[list[Cell], list[str]]:
@@ -34,6 +33,8 @@ def resolve(sweep: Sweep, locations: Locations) -> tuple[list[Cell], list[str]]:
             for name in {"momentum", "betas"} & _stated_train_keys(subgrid):
                 unused[name] = unused.get(name, True) and name == settings.train.unused
             cell = _cell(settings, dataset, subgrid)
+            if cell.skipped:
+                notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
             _join(cells.setdefault(keys.digest(cell.identity), cell), cell, notes)
     for name in (name for name, is_unused in unused.items() if is_unused):
         raise InputError(f"train.{name} would be ignored: it belongs to the other train.optimizer")
@@ -47,10 +48,12 @@ def _settings(point: dict[str, Any]) -> Settings:
         "model": MODELS.resolve(train.model),
         "schedule": train.schedule and SCHEDULES.resolve(train.schedule),
     }
+    method = METHODS.resolve(settings.method)
+    method |= {key: MODELS.resolve(entry) for key, entry in method.items() if names_a_model(key) and entry}
     return settings.model_copy(
         update={
             "dataset": DATASETS.resolve(settings.dataset),
-            "method": METHODS.resolve(settings.method),
+            "method": method,
             "train": train.model_copy(update=parts),
         }
     )
@@ -64,7 +67,10 @@ def _stated_train_keys(subgrid: Subgrid) -> set[str]:
 def _check(settings: Settings, dataset: Dataset) -> None:
     """Refuse settings that are each valid, but impossible together."""
     resources, train, stopping = settings.resources, settings.train, settings.early_stopping
-    least = resources.workers * (2 if MODELS[train.model["name"]].batch_norm else 1)
+    batch_norm = any(
+        model.batch_norm for model in keys.models({"method": settings.method, "train": dict(train)})
+    )
+    least = resources.workers * (2 if batch_norm else 1)
     if train.batch_size < least:
         raise InputError(
             f"train.batch_size is {train.batch_size} over all workers, and {train.model['name']} "
@@ -85,7 +91,7 @@ def _lack(metric: str, dataset: Dataset, ratio: float) -> str | None:
     validation = dataset.validation(ratio)
     if validation == "none" and metric.startswith("val/"):
         return f"{dataset.name} has no validation split here"
-    if validation == "aligned only" and metric in _NEED_CONFLICTING:
+    if validation == "aligned only" and metric in NEED_CONFLICTING:
         return f"{dataset.name} at {percent(ratio)} has no conflicting validation sample"
     return None
 
@@ -110,9 +116,10 @@ def _note_achieved_ratio(settings: Settings, dataset: Dataset, notes: list[str])
 def _cell(settings: Settings, dataset: Dataset, subgrid: Subgrid) -> Cell:
     method = METHODS[settings.method["name"]]
     phases = method.phases(METHODS.options(settings.method), settings.train.epochs)
+    identity = keys.identity(settings)
     return Cell(
         settings=settings.model_dump(mode="json"),
-        identity=keys.identity(settings),
+        identity=identity,
         trials=dict.fromkeys(subgrid.seeds, ""),
         tables=[subgrid.table],
         epochs=sum(phase.epochs for phase in phases),
@@ -120,6 +127,8 @@ def _cell(settings: Settings, dataset: Dataset, subgrid: Subgrid) -> Cell:
         validation=dataset.validation(settings.bias_ratio),
         ratio_means=dataset.ratio_means,
         bias_labels=list(method.bias_labels),
+        plugins=keys.plugins(identity),
+        skipped=method.obstacle(dataset, settings.bias_ratio),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from ncray._errors import InputError, unknown
 from ncray.sweep import yaml_text
+from ncray.sweep.plugin_code import PluginCode
 from ncray.sweep.shipped import shipped_sweeps
 from ncray.training.settings import Train
 
@@ -18,12 +19,16 @@ SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")
 """These may stand at the top level, or in a dataset's entry."""
 _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", *PER_DATASET, *SECTIONS)
+_OWN_KEYS = ("name", "blocks", "plugins")
+"""These belong to the sweep as a whole."""
+_TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS)))
 _LARGEST_FILE = 1_000_000
 
 
 @dataclass(frozen=True)
 class Sweep:
     name: str
+    plugins: list[PluginCode]
     _top: dict[str, Any]
     _blocks: list[dict[str, Any]]
     _overrides: list[dict[str, Any]]
@@ -40,14 +45,16 @@ class Sweep:
 
 def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
     if isinstance(source, Mapping):
-        top, name = _plain(source), "sweep"
+        top, name, base = _plain(source), "sweep", Path()
     else:
         path = _locate(Path(source).expanduser())
-        top, name = _read_file(path), path.stem
-    top = _checked(top, (*_BLOCK_KEYS, "blocks"), "the sweep")
+        top, name, base = _read_file(path), path.stem, path.parent
+    top = _checked(top, _TOP_KEYS, "the sweep")
     overrides = [_assignment(text) for text in assignments]
-    own = {"name": top.pop("name", None), "blocks": top.pop("blocks", None)}
+    own = {key: top.pop(key, None) for key in _OWN_KEYS}
     for override in overrides:
+        if "plugins" in override:
+            base = Path()  # a path on the command line starts where the command runs
         own |= {key: override.pop(key) for key in own if key in override}
 
     if own["name"] is not None:
@@ -60,7 +67,8 @@ def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
         raise InputError(f"name: {name!r} cannot be a folder's name")
     blocks = [{}] if own["blocks"] is None else as_list(own["blocks"], "blocks")
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
-    return Sweep(name, top, blocks, overrides)
+    listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
+    return Sweep(name, [PluginCode.find(str(entry), base) for entry in listed], top, blocks, overrides)
 
 
 def merge(base: Any, over: Any) -> Any:
@@ -127,7 +135,7 @@ def _assignment(text: str) -> dict[str, Any]:
     value = yaml_text.parse(written, f"--set {path}")
     for key in reversed(keys):
         value = {key: value}
-    return _checked(value, (*_BLOCK_KEYS, "blocks"), f"--set {path}")
+    return _checked(value, _TOP_KEYS, f"--set {path}")
 
 
 def _without(entries: Any, keys: set[str]) -> Any:

@@ -26,23 +26,24 @@ def train_epoch(method: Method, epoch: int) -> Scores:
     norms = [module for module in method.modules() if isinstance(module, _BatchNorm)]
     method.train()
     total = torch.zeros((), dtype=torch.float64, device=team.device)
-    for index in _batches(order, setup.settings.batch_size, least=2 * team.size if norms else 1):
-        total += method.step(source.training_batch(index, augmentation)) * len(index)
+    size = setup.settings.batch_size
+    for rows in _steps(order, size, method.batches_per_step, least=2 * team.size if norms else 1):
+        total += method.step(source.training_batch(rows, augmentation)) * len(rows)
     # Each worker has tracked its own share. From here on they evaluate and save one model.
     team.average([buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()])
 
     objective = team.agree(total.item() / len(order))
     if not math.isfinite(objective):
         raise TrialError(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
-    rate = next((optimiser.lr for optimiser in setup.optimisers if optimiser.used_this_epoch), None)
+    rate = setup.optimisers[0].lr
     for optimiser in setup.optimisers:
         optimiser.end_epoch(objective)
     return {"train/objective": objective, "train/lr": rate}
 
 
-def _batches(order: Tensor, size: int, least: int) -> list[Tensor]:
-    """No sample is dropped or repeated. A last batch too small for batch norm joins the one before."""
-    batches = list(order.split(size))
-    if len(batches[-1]) < least:
-        batches[-2:] = [torch.cat(batches[-2:])]
-    return batches
+def _steps(order: Tensor, batch_size: int, batches_per_step: int, least: int) -> list[Tensor]:
+    """No sample is dropped or repeated. A last step too small for batch norm joins the one before."""
+    steps = list(order.split(batch_size * batches_per_step))
+    if len(steps[-1]) < least:
+        steps[-2:] = [torch.cat(steps[-2:])]
+    return steps

@@ -27,4 +27,9 @@ def evaluate(method: Method, split: str, source: BatchSource, epoch: int) -> Sco
     if split == "train":
         own_labels_n = source.labels[team.share(len(source))]
         scores |= collapse_over_workers(features_nd, own_labels_n, weight_kd, bias_k, team.total)
+        for part, columns in method.feature_parts().items():
+            of_part = collapse_over_workers(
+                features_nd[:, columns], own_labels_n, weight_kd[:, columns], bias_k, team.total
+            )
+            scores |= {f"{name}_{part}": of_part[name] for name in ("nc1", "nc2", "nc3", "nc4")}
     return {f"{split}/{name}": value for name, value in scores.items()}

@@ -15,4 +15,9 @@ def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_
     step = max(batch_size // source.team.size, 1)
     starts = range(share.start, share.stop, step) or [share.start]  # an empty share still has a width
     batches = (slice(start, min(start + step, share.stop)) for start in starts)
-    return torch.cat([network(source.clean_images(rows)) for rows in batches])
+    return torch.cat([network(source.images(rows)) for rows in batches])
+
+
+def outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:
+    """The outputs for the whole split, on every worker."""
+    return source.team.gather(own_outputs(network, source, batch_size), len(source))

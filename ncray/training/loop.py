@@ -63,7 +63,7 @@ class Loop:
     def run(self, report: Report) -> None:
         saves = checkpoints.Checkpoints(self.folder.checkpoint)
         self._restore(saves.load())
-        epochs = [(phase, offset == 0) for phase in self.phases for offset in range(phase.epochs)]
+        epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
         while len(self.history) < len(epochs) and not self._has_stopped():
             record = self._run_epoch(*epochs[len(self.history)])
             if self.team.leads:
@@ -73,12 +73,12 @@ class Loop:
             report(record)
         self._finish(stopped_early=len(self.history) < len(epochs))
 
-    def _run_epoch(self, phase: Phase, is_first: bool) -> Epoch:
+    def _run_epoch(self, phase: Phase, epochs_done: int) -> Epoch:
         epoch, start = len(self.history) + 1, time.perf_counter()
         self.method.phase = phase
-        if is_first:
-            self.method.begin_phase()
+        self.method.begin_epoch(epochs_done)
         metrics = train_epoch(self.method, epoch)
+        metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}
         trained = time.perf_counter()
         if phase.has_model:
             for split in self.sources:
@@ -116,6 +116,7 @@ class Loop:
             status="done",
             stop_reason="early_stopping" if stopped_early else "epochs",
             stop_epoch=self._stop_epoch(),
+            caveat=self.method.caveat(),
             workers=self.team.size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             versions=versions(),

@@ -1,10 +1,9 @@
 """An optimiser with its schedule, kept in step over a trial's workers."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ncray._team import Team
 from ncray.training.schedules import SCHEDULES
@@ -12,8 +11,20 @@ from ncray.training.settings import Train
 
 
 class Optimiser:
-    def __init__(self, parameters: Iterable[Tensor], train: Train, team: Team) -> None:
-        self._parameters, self._team = list(parameters), team
+    def __init__(self, train: Train, team: Team, *parts: nn.Module | Tensor) -> None:
+        self._train, self._team = train, team
+        self._parameters: list[Tensor] = []
+        self.include(*parts)
+
+    def include(self, *parts: nn.Module | Tensor) -> None:
+        """Train these too. Call it before the first step."""
+        for part in parts:
+            self._parameters += part.parameters() if isinstance(part, nn.Module) else [part]
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget all steps so far, and begin the schedule again."""
+        train = self._train
         shared: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
         self._optimizer: torch.optim.Optimizer
         if train.optimizer == "adam":
@@ -21,11 +32,14 @@ class Optimiser:
         else:
             self._optimizer = torch.optim.SGD(self._parameters, momentum=train.momentum, **shared)
         self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
-        self.used_this_epoch = False
 
     @property
     def lr(self) -> float:
         return self._optimizer.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = value
 
     def minimise(self, loss: Tensor) -> Tensor:
         """Take one step down `loss`, which is the global batch's, and return its value."""
@@ -34,14 +48,11 @@ class Optimiser:
         # Not DistributedDataParallel, which wants one module and one forward pass for each step.
         self._team.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
         self._optimizer.step()
-        self.used_this_epoch = True
         return loss.detach()
 
     def end_epoch(self, objective: float) -> None:
-        """Move the schedule on. That of a later phase's optimiser waits for its first step."""
-        if self._schedule and self.used_this_epoch:
+        if self._schedule:
             self._schedule.end_epoch(objective)
-        self.used_this_epoch = False
 
     def state_dict(self) -> dict[str, Any]:
         schedule = self._schedule.scheduler.state_dict() if self._schedule else None

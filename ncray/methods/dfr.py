@@ -1,0 +1,110 @@
+"""Kirichenko et al., Last Layer Re-Training is Sufficient for Robustness to Spurious Correlations (2023).
+
+Train as vanilla does, freeze the encoder, and refit the head on the validation split: L1 logistic regression
+on standardised features, averaged over draws in which every (label, group) cell is cut down to the smallest.
+
+Departures from the authors' code: empty cells are passed over, and C is 1 when the cells are too small to
+tune it.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor
+
+from ncray import _options
+from ncray._errors import TrialError
+from ncray._seeds import derive_seed
+from ncray.methods.method import Phase
+from ncray.methods.setup import Setup
+from ncray.methods.vanilla import Vanilla
+from ncray.metrics._collapse import two_sided
+from ncray.training.inference import outputs
+
+_STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
+_SMALLEST_TUNABLE_CELL = 10
+Cells = list[NDArray[np.int64]]
+"""The rows of each non-empty cell."""
+
+
+class Dfr(Vanilla):
+    """Deep feature reweighting (Kirichenko et al., ICLR 2023): refit the head on balanced validation data."""
+
+    name = "dfr"
+    bias_labels = ("val",)
+
+    class Options(_options.Options):
+        c: float | None = Field(None, gt=0)
+        """The inverse strength of the L1 penalty. By default it is tuned on validation data."""
+        draws: int = Field(20, ge=1)
+
+    c: Tensor
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.register_buffer("c", torch.zeros((), dtype=torch.float64))
+
+    @classmethod
+    def phases(cls, options: Options, epochs: int) -> list[Phase]:
+        return [Phase("vanilla", epochs), Phase("refit", 1)]
+
+    def order(self, generator: torch.Generator) -> Tensor:
+        return super().order(generator) if self.phase.name == "vanilla" else torch.arange(0)
+
+    def begin_epoch(self, epochs_done: int) -> None:
+        setup = self.setup
+        if self.phase.name != "refit" or setup.val is None:
+            return
+        if len(setup.val.labels.unique()) < setup.classes:
+            raise TrialError("dfr needs validation samples of every class")
+        self.eval()
+        train_nd, val_nd = (
+            outputs(self.features, split, setup.settings.batch_size).cpu().double()
+            for split in (setup.train, setup.val)
+        )
+        mean_d, scale_d = train_nd.mean(0), train_nd.std(0, correction=0)
+        scale_d[scale_d < 1e-12] = 1
+        samples = ((val_nd - mean_d) / scale_d, setup.val.labels, setup.cells(setup.val))
+        fitted: Any = self._refit(*samples) if setup.team.leads else None
+        c, weight_kd, bias_k = setup.team.agree(fitted)
+        weight_kd = weight_kd / scale_d  # so that the head reads raw features
+        self.network.classifier.load_state_dict({"weight": weight_kd, "bias": bias_k - weight_kd @ mean_d})
+        self.c.fill_(c)
+
+    def _refit(self, features_nd: Tensor, labels_n: Tensor, cells_n: Tensor) -> tuple[float, Tensor, Tensor]:
+        random = np.random.RandomState(derive_seed(self.setup.seed, "dfr"))
+        labels_n, cell_of = labels_n.cpu(), cells_n.cpu().numpy()
+        cells = [random.permutation(np.flatnonzero(cell_of == cell)) for cell in np.unique(cell_of)]
+
+        def fit(among: Cells, c: float) -> tuple[Tensor, Tensor]:
+            rows = np.concatenate([random.permutation(cell)[: min(map(len, among))] for cell in among])
+            return _l1_regression(features_nd[rows], labels_n[rows], c)
+
+        def worst_held_out_accuracy(c: float) -> float:
+            weight_kd, bias_k = fit([cell[::2] for cell in cells], c)
+            right_n = (features_nd @ weight_kd.T + bias_k).argmax(1) == labels_n
+            return min(right_n[cell[1::2]].double().mean().item() for cell in cells)
+
+        tunable = min(map(len, cells)) >= _SMALLEST_TUNABLE_CELL
+        c = self.options.c or (max(_STRENGTHS, key=worst_held_out_accuracy) if tunable else 1)
+        weights, biases = zip(*(fit(cells, c) for _ in range(self.options.draws)), strict=True)
+        return c, torch.stack(weights).mean(0), torch.stack(biases).mean(0)
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"dfr_c": self.c.item()} if self.phase.name == "refit" else {}
+
+    def caveat(self) -> str:
+        return "its head is fitted on validation images, which no other method trains on."
+
+
+def _l1_regression(features_nd: Tensor, labels_n: Tensor, c: float) -> tuple[Tensor, Tensor]:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+    from sklearn.multiclass import OneVsRestClassifier
+
+    regression = LogisticRegression(C=c, l1_ratio=1, solver="liblinear", random_state=0)
+    fitted = OneVsRestClassifier(regression).fit(features_nd.numpy(), labels_n.numpy()).estimators_
+    weight_kd = torch.from_numpy(np.concatenate([one.coef_ for one in fitted]))
+    return two_sided(weight_kd, torch.from_numpy(np.concatenate([one.intercept_ for one in fitted])))

@@ -1,0 +1,50 @@
+"""The two ideas that LfF (Nam et al., NeurIPS 2020) lends to LfF+BE, DisEnt and SelecMix."""
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ncray._options import Options
+from ncray.data.batches import Batch
+
+_TINY = 1e-8
+
+
+class DifficultyOptions(Options):
+    q: float = Field(0.7, gt=0, le=1)
+    """How much the generalised cross-entropy favours easy samples."""
+    decay: float = Field(0.7, ge=0, lt=1)
+    """Of each sample's moving average loss."""
+
+
+def generalised(cross_entropies: Tensor, q: float) -> Tensor:
+    """GCE = q · sg(p_y)^q · CE, as the authors' code has it: q times the gradient of (1 − p_y^q)/q."""
+    return q * torch.exp(-q * cross_entropies.detach()) * cross_entropies
+
+
+class RelativeDifficulty(nn.Module):
+    """Weighs a sample by how much harder the biased network finds it than the debiased one does."""
+
+    averages_2n: Tensor
+    seen_n: Tensor
+
+    def __init__(self, labels_n: Tensor, classes: int, decay: float) -> None:
+        super().__init__()
+        self.labels_n, self.classes, self.decay = labels_n, classes, decay
+        self.register_buffer("averages_2n", torch.zeros(2, len(labels_n)))
+        self.register_buffer("seen_n", torch.zeros(len(labels_n), dtype=torch.bool))
+
+    @torch.no_grad()
+    def forward(self, batch: Batch, biased_losses: Tensor, debiased_losses: Tensor) -> Tensor:
+        """w = t_B / (t_B + t_D), where t is a sample's average loss over the highest in its class."""
+        losses_2b = torch.stack([biased_losses, debiased_losses])
+        moved_2b = self.decay * self.averages_2n[:, batch.index] + (1 - self.decay) * losses_2b
+        averages_2b = torch.where(self.seen_n[batch.index], moved_2b, losses_2b)
+        self.averages_2n[:, batch.index] = averages_2b
+        self.seen_n.index_fill_(0, batch.index, True)
+
+        # Floored, since a whole class can reach exactly 0 in float32.
+        highest_2k = averages_2b.new_full((2, self.classes), _TINY)
+        highest_2k.scatter_reduce_(1, self.labels_n.expand(2, -1), self.averages_2n, "amax")
+        biased, debiased = averages_2b / highest_2k[:, batch.labels]
+        return biased / (biased + debiased + _TINY)

@@ -1,0 +1,55 @@
+"""Group DRO: Sagawa et al., Distributionally Robust Neural Networks for Group Shifts, ICLR 2020.
+
+Batches are drawn evenly over (label, group) cells. With l_g a cell's mean loss in the batch, or 0 if it is
+absent:
+
+    q_g ← q_g · exp(eta · (sg(l_g) + adjustment / √n_g)), normalised;    L = Σ sg(q_g) · l_g
+
+Departures from the authors' code: q is kept as its logarithm, and a cell with no training sample has no
+weight.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ncray import _options
+from ncray.data.batches import Batch
+from ncray.methods.group_balance import balanced_order
+from ncray.methods.setup import Setup
+from ncray.methods.vanilla import Vanilla
+
+
+class GroupDro(Vanilla):
+    """Group DRO (Sagawa et al., ICLR 2020): shift weight to the cells with the highest loss."""
+
+    name = "group_dro"
+    bias_labels = ("train",)
+
+    class Options(_options.Options):
+        eta: float = Field(0.01, ge=0)
+        adjustment: float = Field(0.0, ge=0)
+
+    log_q: Tensor
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        sizes_g = setup.cell_sizes().flatten()
+        self.adjustments_g = options.adjustment / sizes_g.clamp(min=1).sqrt()
+        self.register_buffer("log_q", torch.log(sizes_g > 0).log_softmax(dim=0))
+
+    def order(self, generator: torch.Generator) -> Tensor:
+        return balanced_order(self.setup, generator)
+
+    def loss(self, batch: Batch) -> Tensor:
+        losses = cross_entropy(self.network(batch), batch.labels, reduction="none")
+        return self.robust_loss(losses, self.setup.cells(batch))
+
+    def robust_loss(self, losses_b: Tensor, cells_b: Tensor) -> Tensor:
+        members_gb = torch.arange(len(self.log_q), device=cells_b.device)[:, None] == cells_b
+        losses_g = (members_gb * losses_b).sum(1) / members_gb.sum(1).clamp(min=1)
+        self.log_q = (self.log_q + self.options.eta * (losses_g.detach() + self.adjustments_g)).log_softmax(
+            dim=0
+        )
+        return self.log_q.exp() @ losses_g

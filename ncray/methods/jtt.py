@@ -1,0 +1,60 @@
+"""JTT: Liu et al., Just Train Twice, ICML 2021.
+
+Train briefly and note the training samples that come out wrong. Then train a fresh network on the data and
+`copies` more of each of those.
+
+The authors tune both settings for each dataset, by worst-group validation accuracy. Here the first training
+is a share of the run, and `copies` defaults to their value for CelebA.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ncray import _options
+from ncray.methods.method import Phase
+from ncray.methods.setup import Setup
+from ncray.methods.vanilla import Vanilla
+
+
+class Jtt(Vanilla):
+    """Just Train Twice (Liu et al., ICML 2021): repeat what a first, short training got wrong."""
+
+    name = "jtt"
+
+    class Options(_options.Options):
+        first_share: float = Field(0.1, gt=0)
+        """The first training's epochs, as a share of the second's."""
+        copies: int = Field(50, ge=0)
+
+    wrong_n: Tensor
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.register_buffer("wrong_n", torch.zeros(len(setup.train), dtype=torch.bool))
+
+    @classmethod
+    def phases(cls, options: Options, epochs: int) -> list[Phase]:
+        first = max(1, round(options.first_share * epochs))
+        return [Phase("first", first, has_model=False), Phase("second", epochs)]
+
+    def begin_epoch(self, epochs_done: int) -> None:
+        if epochs_done > 0:
+            return
+        second = self.phase.name == "second"
+        if second:
+            self.wrong_n = self.setup.probabilities(self.network).argmax(1) != self.setup.train.labels
+        self.network.load_state_dict(self.setup.network("main" if second else "first").state_dict())
+        self.optimiser.restart()
+
+    def order(self, generator: torch.Generator) -> Tensor:
+        rows = torch.repeat_interleave(1 + self.options.copies * self.wrong_n.cpu())
+        return rows[torch.randperm(len(rows), generator=generator)]
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"error_set_size": int(self.wrong_n.sum())} if self.phase.name == "second" else {}
+
+    def caveat(self) -> str | None:
+        if self.wrong_n.any():
+            return None
+        return "the first training made no errors, so this is vanilla training. Lower first_share."

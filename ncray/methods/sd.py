@@ -1,0 +1,71 @@
+"""Shortcut Debiasing: Zhang et al., Benign Shortcut for Debiasing, ACM MM 2023 (arXiv 2308.08482).
+
+A RECONSTRUCTION. The authors published no code, and we have not been able to check this against the paper's
+body. It is not spectral decoupling, which goes by the same letters.
+
+The head reads the feature z beside a vector s_b for the bias label: F(z, s) = W_z z + W_s s. Each batch takes
+
+    1. L_task = mean CE(F(z, sg(s_b)), y)              for the encoder and the head
+    2. L_enh  = mean CE(F(z, s_b) − F(z, a), y)        for the vectors and W_s; a is a fixed anchor
+
+At test time the plain mean of the vectors stands in for s_b.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from ncray import _options
+from ncray.data.batches import Batch
+from ncray.methods.method import Method
+from ncray.methods.setup import Setup
+
+
+class ShortcutDebiasing(Method):
+    """Shortcut Debiasing (Zhang et al., ACM MM 2023), reconstructed without the authors' code."""
+
+    name = "sd"
+    bias_labels = ("train",)
+
+    class Options(_options.Options):
+        enhance: Literal["label", "bias", "none"] = "label"
+        """The target of the second update. `none` leaves it out, and the vectors fixed."""
+
+    anchor: Tensor
+
+    def __init__(self, options: Options, setup: Setup) -> None:
+        super().__init__(options, setup)
+        self.encoder = setup.encoder()
+        width = self.encoder.width
+        # Apart, so that the second optimiser's weight decay cannot wear W_z away.
+        halves = setup.linear(2 * width, setup.classes, bias=False).weight.detach().chunk(2, dim=1)
+        self.image_weight, self.shortcut_weight = (nn.Parameter(half.contiguous()) for half in halves)
+        drawn = torch.rand(setup.groups + 1, width, generator=setup.generator("shortcuts")).to(setup.device)
+        self.shortcuts = nn.Parameter(drawn[1:].clone())
+        self.register_buffer("anchor", drawn[0].clone())
+        self.optimiser = setup.optimiser(self.encoder, self.image_weight, self.shortcut_weight)
+        if options.enhance != "none":
+            self.enhancer = setup.optimiser(self.shortcuts, self.shortcut_weight)
+
+    def step(self, batch: Batch) -> Tensor:
+        shortcut_logits = self.shortcuts.detach()[batch.groups] @ self.shortcut_weight.T
+        logits = batch.encode(self.encoder) @ self.image_weight.T + shortcut_logits
+        task = self.optimiser.minimise(cross_entropy(logits, batch.labels))
+        if self.options.enhance == "none":
+            return task
+        return task + self.enhancer.minimise(self.enhancement(batch))
+
+    def enhancement(self, batch: Batch) -> Tensor:
+        effect = (self.shortcuts[batch.groups] - self.anchor) @ self.shortcut_weight.T  # the image cancels
+        return cross_entropy(effect, batch.labels if self.options.enhance == "label" else batch.groups)
+
+    def features(self, images: Tensor) -> Tensor:
+        return self.encoder(images)
+
+    def head(self) -> tuple[Tensor, Tensor]:
+        return self.image_weight, self.shortcut_weight @ self.shortcuts.mean(dim=0)
+
+    def caveat(self) -> str:
+        return "this is a reconstruction, as the authors published no code."
