@@ -30,7 +30,7 @@ class LfFBiasEnsemble(LfF):
 
     class Options(DifficultyOptions):
         members: int = Field(5, ge=1)
-        member_share: float = Field(0.1, gt=0)
+        member_share: float = Field(0.15, gt=0)
         """A member's steps, as a share of the main phase's."""
         confidence: float = Field(0.99, ge=0, lt=1)
 

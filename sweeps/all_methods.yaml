@@ -1,0 +1,21 @@
+# All thirteen methods on colored digits: a few minutes on two cores, with no download.
+name: all_methods
+datasets: [colored_digits]
+bias_ratios: [5%]
+methods:
+  # The columns of the ETF-Debias table
+  - vanilla
+  - lff
+  - lff_be
+  - end
+  - sd
+  - disent
+  - selecmix
+  - etf_debias
+  # Controls
+  - group_balance
+  - logit_adjust
+  - group_dro
+  - jtt
+  - dfr
+seeds: [0]
