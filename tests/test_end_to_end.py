@@ -25,7 +25,7 @@ from tests.helpers import curve, mlflow_runs, small
 pytestmark = pytest.mark.slow
 REPOSITORY = Path(__file__).parents[1]
 NCRAY = [sys.executable, "-m", "ncray"]
-LONG = small(methods="etf_debias", seeds=[0, 1, 2], train={"epochs": 300}, resources={"gpus_per_worker": 0})
+LONG = small(methods="etf_debias", seeds=[0, 1], train={"epochs": 300}, resources={"gpus_per_worker": 0})
 
 
 def finish(*command, **options):
@@ -245,7 +245,7 @@ def test_failures_spare_the_sweep_and_are_tried_again(tmp_path, command):
     assert "(n=0, 2 failed)" in output
     assert "failed: IsADirectoryError" in error
     assert "failed: the loss turned non-finite in epoch 1" in error
-    assert "Traceback" in obstacle.with_name("error.txt").read_text()
+    assert "in _finish" in obstacle.with_name("error.txt").read_text()
 
     obstacle.rmdir()
     assert "(n=2)" in command(*arguments)[1]

@@ -5,7 +5,10 @@ cannot extend a grid, and after a crash it trains finished trials again.
 """
 
 import os
+import pickle
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -59,19 +62,22 @@ class _RecordFailures(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         folder = _job(trial).folder
-        error = trial.get_pickled_error()
-        details = str(trial.get_error() or error or "Ray gave no cause")
         try:
             if not folder.is_done():
-                folder.fail(_in_one_line(error), details)
-        except OSError as failure:  # an exception here would end the whole sweep
-            print(f"cannot record the failure of {folder.path}: {failure}\n{details}")
+                folder.fail(*_cause(trial))
+        except Exception as failure:  # an exception here would end the whole sweep
+            print(f"cannot record the failure of {folder.path}: {failure}")
 
 
-def _in_one_line(error: BaseException | None) -> str:
+def _cause(trial: Trial) -> tuple[str, str]:
+    """In one line, and in full. `Trial.get_error` reads a copy that Tune may not have made yet."""
+    details = re.sub(r"\x1b\[\d+m", "", Path(trial.error_file).read_text(errors="replace"))
+    if not trial.pickled_error_file:
+        return details.strip().splitlines()[-1], details
+    error = pickle.loads(Path(trial.pickled_error_file).read_bytes())  # Tune wrote it, in this process
     while inner := getattr(error, "cause", None) or next(
         iter(getattr(error, "worker_failures", {}).values()), None
     ):
         error = inner
-    lines = str(error or "").strip().splitlines()
-    return f"{type(error).__name__}: {lines[0]}" if lines else "a worker died, perhaps for lack of memory"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}", details
