@@ -19,7 +19,8 @@ class EngineError(RuntimeError):
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:
     """The message for a misspelt name: the nearest valid ones, or all of them when none is near."""
     names = sorted(valid)
-    near = difflib.get_close_matches(str(given).lower(), names, n=3)
+    lowered = {name.lower(): name for name in names}
+    near = [lowered[name] for name in difflib.get_close_matches(str(given).lower(), lowered, n=3)]
     if near:
         return f"unknown {what} {given!r}. Did you mean {' or '.join(near)}?"
     return f"unknown {what} {given!r}. Valid: {', '.join(names) or 'none'}."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ncray._errors import EngineError, InputError
-from ncray.engine.jobs import Machine, Order, group_by_needs, make_order
+from ncray.engine.jobs import Machine, Order, group_by_needs, idle_gpus, make_order
 from ncray.engine.local import local_ray
 from ncray.report.live import live_progress
 from ncray.report.progress import Progress
@@ -14,7 +14,7 @@ from ncray.report.terminal import say
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan
-from ncray.sweep import cells, sweep_file
+from ncray.sweep import points, sweep_file
 from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.plugins import plugged_in
 from ncray.tracking.tracker import Tracker
@@ -40,15 +40,15 @@ class Launch:
         self, source: sweep_file.Source, out: Place, data_root: Place, assignments: Sequence[str] = ()
     ) -> None:
         self._sweep = sweep_file.read(source, assignments)
-        self._locations = Locations.choose(data_root)
+        self._locations = Locations.choose(data_root, self._sweep.base)
         with plugged_in(self._sweep.plugins):
-            self._cells, self._notes = cells.resolve(self._sweep, self._locations)
+            self._points = points.resolve(self._sweep, self._locations)
         self._machine = Machine.here()
         self.folder = OutputFolder(out or Path("runs", self._sweep.name))
 
     def preview(self) -> Plan:
         """Say what `run` would do. Writes and downloads nothing."""
-        plan = self._plan(fetch=False)
+        plan = self._plan(prepare=False)
         work = remaining_work(plan, self.folder)
         try:
             self._locations.check_root()
@@ -60,8 +60,8 @@ class Launch:
 
     def run(self) -> Results:
         self._locations.check_root()
+        plan = self._plan(prepare=True)
         with self.folder.driving():
-            plan = self._plan(fetch=True)
             work = remaining_work(plan, self.folder)
             order = make_order(work.todo, self._machine, self.folder, self._locations)
             self._announce(plan, work)
@@ -93,9 +93,9 @@ class Launch:
         if any(standing.status == "pending" for standing in progress.standings.values()):
             raise EngineError(f"Ray ended with trials unfinished. See {self.folder.ray_log}.")
 
-    def _plan(self, fetch: bool) -> Plan:
+    def _plan(self, prepare: bool) -> Plan:
         with plugged_in(self._sweep.plugins):
-            return make_plan(self._sweep.name, self._cells, self._notes, self.folder, self._locations, fetch)
+            return make_plan(self._sweep.name, self._points, self.folder, self._locations, prepare)
 
     def _announce(self, plan: Plan, work: Work) -> None:
         total = sum(len(cell.trials) for cell in plan.cells)
@@ -107,5 +107,7 @@ class Launch:
         )
         if work.stale:
             say(f"{work.stale} finished earlier but are stale: their data or code has changed since.")
+        if self._machine.gpus and any(idle_gpus(trial, self._machine) for trial in work.todo):
+            say("Note: trials with more workers than there are GPUs train on CPUs. Lower resources.workers.")
         for note in plan.notes:
             say(f"Note: {note}")

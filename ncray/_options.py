@@ -7,14 +7,15 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get
 import pydantic
 
 from ncray._errors import InputError, unknown
+from ncray.store.locations import Locations
 
 Entry = dict[str, Any]
 """A part as a sweep chooses it: its `name` and its options."""
 
 
-def names_a_model(option: str) -> bool:
-    """A method's option that ends so holds a model's entry, and is treated as `train.model` is."""
-    return option.endswith("_model")
+def model_options(method: Entry) -> dict[str, Entry]:
+    """A method's options that name a model. They end in `_model`, and are treated as `train.model` is."""
+    return {key: value for key, value in method.items() if key.endswith("_model") and isinstance(value, dict)}
 
 
 def canonical(name: object) -> str:
@@ -37,8 +38,12 @@ class Options(pydantic.BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", key, cls.model_fields))
             kind = cls.model_fields[key].annotation
-            if get_origin(kind) is Literal and (value is None or isinstance(value, str)):
-                values[key] = canonical(value)  # null reads as the choice `none`
+            if get_origin(kind) is Literal and isinstance(value, str):
+                values[key] = {canonical(choice): choice for choice in get_args(kind)}.get(
+                    canonical(value), value
+                )
+            elif get_origin(kind) is tuple and isinstance(value, int | float | str):
+                values[key] = (value,)
             elif isinstance(value, bool) and {int, float} & {kind, *get_args(kind)}:
                 raise ValueError(f"{key} should be a number, got {str(value).lower()}")
         return values
@@ -69,6 +74,16 @@ class Part:
     Options: ClassVar[type[Options]] = Options
     plugins: ClassVar[tuple[str, ...]] = ()
     """The plug-in code that it comes from, as places in OUT. Set when that is loaded."""
+
+    @classmethod
+    def located(cls, entry: Entry, locations: Locations) -> Entry:
+        """The resolved entry with its paths made absolute."""
+        return entry
+
+    @classmethod
+    def without_paths(cls, entry: Entry) -> Entry:
+        """The entry as it enters a key, where a fingerprint stands for each path."""
+        return entry
 
     @classmethod
     def total_revision(cls) -> int:

@@ -1,6 +1,7 @@
 """The workers of one trial, and the few things they tell each other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -52,6 +53,19 @@ class Team:
         over workers then gives exactly the gradient that one worker would have.
         """
         return part if self.size == 1 else _Gather.apply(part, rows, self)
+
+    @contextmanager
+    def own_randomness(self) -> Iterator[None]:
+        """For dropout on this worker's share. Elsewhere the global generators are equal on all workers."""
+        if self.size == 1:
+            yield
+            return
+        seed, on_gpu = int(torch.randint(2**31, ())) + self.rank, self.device.type == "cuda"
+        with torch.random.fork_rng(devices=[self.device] if on_gpu else []):
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+            yield
 
     def agree(self, value: T) -> T:
         """The leader's value, on every worker."""

@@ -20,6 +20,9 @@ _app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+_data = typer.Typer(help="Look at datasets.", no_args_is_help=True)
+_app.add_typer(_data, name="data")
+_DataRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Your datasets. Default: $NCRAY_DATA.")]
 _Out = Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")]
 
 
@@ -35,9 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(
     sweep: Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped sweep.")] = DEFAULT,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/<name>.")] = None,
-    data_root: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Your datasets. Default: $NCRAY_DATA.")
-    ] = None,
+    data_root: _DataRoot = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Such as train.lr=1e-3. Repeatable."),
@@ -132,3 +133,35 @@ def _list() -> None:
     from ncray.report.catalogue import print_catalogue
 
     print_catalogue()
+
+
+@_data.command("inspect")
+def _inspect(
+    dataset: Annotated[str, typer.Argument(help="Its name, as `ncray list` shows it.")],
+    data_root: _DataRoot = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="bias_ratio, seed, image_size or one of its options."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: <dataset>-samples.png.")
+    ] = None,
+) -> None:
+    """Count samples by split, label and group, list the dropped rows, and write a contact sheet."""
+    from ncray.report import inspection
+    from ncray.report.terminal import say
+    from ncray.store.plan import percent
+    from ncray.sweep.one_dataset import load_one
+
+    name, ratio, data = load_one(dataset, assignments or (), data_root)
+    say(f"{name}, with the bias ratio {percent(ratio)}")
+    sheet = sheet or Path(f"{name}-samples.png")
+    try:
+        inspection.write_contact_sheet(data, sheet)
+        say(f"Some training images are in {sheet}")
+    except OSError as error:
+        say(f"Cannot write {sheet}: {error.strerror}. Name another file with --sheet.")
+    (inspection.print_json if as_json else inspection.print_counts)(data)

@@ -1,4 +1,7 @@
+import functools
+import http.server
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -24,7 +27,7 @@ def own_environment(tmp_path_factory):
 def real_data():
     root = Path(os.environ.get("NCRAY_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
     if not (root / "mnist").is_dir():
-        pytest.skip("needs real MNIST: set NCRAY_TEST_DATA to a folder that holds mnist/")
+        pytest.skip("needs real data: set NCRAY_TEST_DATA, as docs/development.md says")
     return root
 
 
@@ -39,3 +42,22 @@ def command(capsys):
         return ended.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A folder, and the loopback address that serves it."""
+    served = tmp_path / "served"
+    served.mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield served, f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty one."""
+    monkeypatch.setenv("NCRAY_CACHE", str(tmp_path / ".cache"))
+    return tmp_path / ".cache"

@@ -13,7 +13,7 @@ from ncray.data import DATASETS
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.trial_folder import TrialFolder
-from ncray.sweep import cells, sweep_file
+from ncray.sweep import points, sweep_file
 from ncray.sweep.planning import make_plan
 from ncray.tracking import database
 from ncray.training.loop import Loop, run_trial
@@ -28,7 +28,7 @@ def small(**changes):
 
 
 def resolve(sweep, *assignments):
-    return cells.resolve(sweep_file.read(sweep, assignments), Locations.choose())[0]
+    return plan(sweep, "unused", *assignments).cells
 
 
 def settings(**changes):
@@ -36,13 +36,24 @@ def settings(**changes):
     return Settings.model_validate(cell.settings)
 
 
-def plan(sweep, out="unused"):
-    locations, read = Locations.choose(), sweep_file.read(sweep)
-    return make_plan(read.name, *cells.resolve(read, locations), OutputFolder(out), locations, fetch=False)
+def plan(sweep, out="unused", *assignments, root=None, prepare=False):
+    read = sweep_file.read(sweep, assignments)
+    locations = Locations.choose(root, read.base)
+    return make_plan(read.name, points.resolve(read, locations), OutputFolder(out), locations, prepare)
+
+
+def load(name, root=None, ratio=None, seed=0, side=8, **options):
+    dataset = DATASETS.build({"name": name, **options}, Locations.choose(root))
+    dataset.check(ratio)
+    return dataset.load(ratio, seed, side)
 
 
 def digits(ratio=0.05, seed=0, **options):
-    return DATASETS.build({"name": "colored_digits", **options}, Locations.choose()).load(ratio, seed)
+    return load("colored_digits", None, ratio, seed, **options)
+
+
+def pixels(split):
+    return torch.from_numpy(split.images()[:])
 
 
 def loop(path=None, data=None, seed=0, **changes):
@@ -60,7 +71,7 @@ def train(path, team=ALONE, report=lambda record: None, seed=0, **changes):
 
 def fill(out, sweep, only=lambda trial: True):
     """An output folder as a run leaves it, but for MLflow and the CSV files."""
-    folder, planned = OutputFolder(out), plan(sweep, out)
+    folder, planned = OutputFolder(out), plan(sweep, out, prepare=True)
     with folder.driving():
         folder.write_plan(planned)
     for trial in filter(only, planned.trials()):

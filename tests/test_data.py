@@ -1,8 +1,5 @@
-import functools
 import gzip
 import hashlib
-import http.server
-import threading
 
 import numpy as np
 import pytest
@@ -10,12 +7,17 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
-from ncray.data import DATASETS, mnist, shortcut
+from ncray.data import DATASETS, shortcut
 from ncray.data.batches import BatchSource, InputSettings
-from ncray.data.colored import COLOURS, ColoredMnist
-from ncray.data.dataset import Split
+from ncray.data.images import Images
+from ncray.data.sets.colored import COLOURS
+from ncray.data.sources import mnist
+from ncray.data.table import Split
 from ncray.store.locations import Locations
-from tests.helpers import ALONE, digits
+from tests import helpers
+from tests.helpers import ALONE, digits, pixels
+
+MNIST_CLASSES = (5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949)
 
 
 def conflicting(split):
@@ -32,22 +34,17 @@ def conflicting(split):
     ],
 )
 def test_counts_are_those_of_the_published_colored_mnist(ratio, total, zeros):
-    sizes = shortcut.cell_sizes(ColoredMnist.class_sizes, ratio)
+    sizes = shortcut.cell_sizes(MNIST_CLASSES, ratio)
     assert (sizes.sum(), sizes.sum() - sizes.trace(), sizes[0].tolist()) == (60_000, total, zeros)
 
 
 def test_real_mnist(real_data):
-    dataset = DATASETS.build({"name": "colored_mnist"}, Locations.choose(real_data))
-    assert dataset.missing() is None
-    assert np.bincount(dataset.source()[0].labels).tolist() == list(dataset.class_sizes)
-    splits = dataset.load(0.01, seed=0).splits
-    assert {name: len(split) for name, split in splits.items()} == {
-        "train": 55_000,
-        "val": 5_000,
-        "test": 10_000,
-    }
-    assert conflicting(splits["train"]) / 55_000 == pytest.approx(dataset.achieved_ratio(0.01))
-    assert [conflicting(splits[name]) for name in ("val", "test")] == [4_500, 9_000]
+    data = helpers.load("colored_mnist", real_data, 0.01)
+    splits = data.splits
+    assert (data.cell_sizes("train").sum(1) + 500).tolist() == list(MNIST_CLASSES)
+    assert [len(split) for split in splits.values()] == [55_000, 5_000, 10_000]
+    assert [conflicting(split) for split in splits.values()] == [pytest.approx(550, abs=5), 4_500, 9_000]
+    assert pixels(splits["val"]).shape == (5_000, 28, 28, 3)
 
 
 @pytest.mark.parametrize(
@@ -62,48 +59,44 @@ def test_validation_alternatives(validation, sizes, conflicts):
     *held, test = digits(0.2, validation=validation).splits.values()
     assert [len(split) for split in (*held, test)] == sizes
     assert [conflicting(split) for split in held] == conflicts
-    assert torch.equal(test.images, digits(0.05).splits["test"].images)
+    assert torch.equal(pixels(test), pixels(digits(0.05).splits["test"]))
 
 
 def test_no_image_is_in_two_splits():
     dataset = DATASETS.build({"name": "colored_digits"}, Locations.choose())
-    train, test = dataset.source()
-    parts = [{image.tobytes() for image in part.grey} for part in (*train.hold_out(30), test)]
+    train, test, _ = dataset.source(download=False)
+    parts = [
+        {image.tobytes() for image in part.pixels} for part in (*map(train.subset, train.hold_out(30)), test)
+    ]
     assert len(set.union(*parts)) == sum(map(len, parts)) == 1797
 
 
 def test_the_seed_fixes_the_colours_and_not_the_split():
     first, again, other = (digits(seed=seed).splits["train"] for seed in (0, 0, 1))
-    assert torch.equal(first.images, again.images)
-    assert not torch.equal(first.groups, other.groups)
-    assert torch.equal(first.labels, other.labels)
+    assert torch.equal(pixels(first), pixels(again))
+    assert torch.equal(pixels(first), pixels(first))
+    assert not np.array_equal(first.groups, other.groups)
+    assert np.array_equal(first.labels, other.labels)
 
 
 def test_strokes_have_their_groups_colour():
     split = digits(0.2, jitter=0).splits["train"]
-    brightest = split.images.flatten(1, 2).amax(1).numpy()
-    assert (
-        np.linalg.norm(brightest[:, None] / 255 - COLOURS, axis=2).argmin(1) == split.groups.numpy()
-    ).all()
-    assert not torch.equal(split.images, digits(0.2).splits["train"].images)
+    brightest = pixels(split).flatten(1, 2).amax(1).numpy()
+    assert (np.linalg.norm(brightest[:, None] / 255 - COLOURS, axis=2).argmin(1) == split.groups).all()
+    assert not torch.equal(pixels(split), pixels(digits(0.2).splits["train"]))
 
 
 @pytest.fixture
-def mirror(tmp_path, monkeypatch):
-    """A loopback server with a twenty-image MNIST, whose checksums stand in for the real ones."""
-    served = tmp_path / "served"
-    served.mkdir()
+def mirror(web, monkeypatch):
+    """A twenty-image MNIST, whose checksums stand in for the real ones."""
+    served, address = web
     for name in mnist.MD5:
         array = (np.arange(20) % 10 if "labels" in name else np.ones((20, 28, 28))).astype(np.uint8)
         content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
         (served / f"{name}.gz").write_bytes(gzip.compress(content))
         monkeypatch.setitem(mnist.MD5, name, hashlib.md5(content).hexdigest())
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        monkeypatch.setattr(mnist, "MIRROR", f"http://127.0.0.1:{server.server_port}/")
-        yield served
-        server.shutdown()
+    monkeypatch.setattr(mnist, "MIRROR", address)
+    return served
 
 
 def colored_mnist(root, cache):
@@ -112,11 +105,12 @@ def colored_mnist(root, cache):
 
 def test_absent_mnist_is_downloaded_once(mirror, tmp_path):
     dataset = colored_mnist(None, tmp_path / "cache")
-    assert "train-images" in dataset.missing()
-    fingerprint = dataset.prepare()
+    with pytest.raises(InputError, match="A run downloads it"):
+        dataset.source(download=False)
+    fingerprint = dataset.source(download=True).fingerprint
     for path in mirror.iterdir():
         path.unlink()
-    assert (dataset.missing(), dataset.prepare()) == (None, fingerprint)
+    assert dataset.source(download=False).fingerprint == fingerprint
 
 
 def test_torchvisions_layout_needs_no_download(mirror, tmp_path):
@@ -124,7 +118,7 @@ def test_torchvisions_layout_needs_no_download(mirror, tmp_path):
     raw.mkdir(parents=True)
     for path in mirror.iterdir():
         (raw / path.stem).write_bytes(gzip.decompress(path.read_bytes()))
-    colored_mnist(tmp_path, tmp_path / "cache").prepare()
+    colored_mnist(tmp_path, tmp_path / "cache").source(download=True)
     assert not (tmp_path / "cache").exists()
 
 
@@ -135,8 +129,8 @@ def test_torchvisions_layout_needs_no_download(mirror, tmp_path):
 def test_wrong_bytes_are_refused_and_never_cached(mirror, tmp_path, content, cause, downloaded):
     (mirror / "train-images-idx3-ubyte.gz").write_bytes(content)
     with pytest.raises(InputError, match=cause):
-        colored_mnist(None if downloaded else mirror, tmp_path / "cache").prepare()
-    assert not (tmp_path / "cache").exists()
+        colored_mnist(None if downloaded else mirror, tmp_path / "cache").source(download=True)
+    assert not list(tmp_path.glob("cache/*/*"))
 
 
 def test_a_failed_download_says_where_it_looked(mirror, tmp_path, command):
@@ -149,12 +143,14 @@ def test_a_failed_download_says_where_it_looked(mirror, tmp_path, command):
 
 
 def source(images, **settings):
-    zeros = torch.zeros(len(images), dtype=torch.long)
-    return BatchSource(Split(images, zeros, zeros), InputSettings(**settings), ALONE)
+    zeros = np.zeros(len(images), int)
+    return BatchSource(
+        Split(zeros, zeros, lambda: Images.in_memory(images.numpy())), InputSettings(**settings), ALONE
+    )
 
 
 def test_inputs_match_torchvision_and_leave_the_data_alone():
-    images = digits().splits["val"].images
+    images = pixels(digits().splits["val"])
     kept = images.clone()
     got = source(images, image_size=20, normalize="imagenet", input_scale=0.5).images(slice(0, 9))
     scaled = reference.resize(images[:9].permute(0, 3, 1, 2) / 255, [20, 20]) * 0.5
@@ -177,3 +173,26 @@ def test_augmentation_gives_every_crop_and_flip_and_nothing_else(pad, flip):
     wanted = crops + [reference.horizontal_flip(crop) for crop in crops if flip]
     assert torch.equal(got.unique(dim=0), torch.stack(wanted).unique(dim=0))
     assert torch.equal(batches.images(slice(0, 1)), image.permute(0, 3, 1, 2).float())
+
+
+def test_cropping_is_random_in_training_and_central_otherwise():
+    image = torch.arange(108, dtype=torch.uint8).view(1, 6, 6, 3)
+    batches, planes = (
+        source(image, image_size=4, crop=0.67, input_scale=255),
+        image[0].permute(2, 0, 1).float(),
+    )
+    got = batches.training_batch(
+        torch.zeros(200, dtype=torch.long), torch.Generator().manual_seed(0)
+    ).own_images
+    assert sorted(set(got[:, 0, 0, 0].tolist())) == planes[0, :3, :3].flatten().tolist()
+    assert torch.equal(batches.images(slice(0, 1))[0], reference.center_crop(planes, [4]))
+
+
+@pytest.mark.parametrize("draw", [0.0, 0.4, 0.9])
+def test_rotation_matches_torchvision(draw):
+    image = pixels(digits().splits["val"])[:1]
+    got = source(image, image_size=8, augment={"rotate": 30}).images(
+        slice(0, 1), torch.tensor([[0, 0, 0, draw]])
+    )
+    wanted = reference.rotate(image.permute(0, 3, 1, 2) / 255, 60 * draw - 30, "bilinear")
+    torch.testing.assert_close(got, wanted)

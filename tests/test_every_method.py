@@ -1,11 +1,13 @@
 """What holds for every registered method."""
 
+import dataclasses
+
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import normalize
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ncray.data.dataset import Split
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.store.trial_folder import TrialFolder
@@ -49,14 +51,8 @@ def test_it_learns_with_its_defaults(tmp_path, name):
 def test_it_works_with_every_model(tmp_path, name, model):
     """Five images have no conflicting sample, and leave most cells empty."""
     data = helpers.digits(0, validation="biased")
-    data.splits.update(
-        {
-            key: Split(s.images[:5], s.labels[:5], s.groups[:5])
-            for key, s in data.splits.items()
-            if key != "val"
-        }
-    )
-    data.splits["val"] = Split(*(column[:100] for column in vars(data.splits["val"]).values()))
+    for split, size in {"train": 5, "val": 100, "test": 5}.items():
+        data.splits[split] = data.splits[split].subset(np.arange(size))
     precision = "bf16" if model == "mlp" else "float32"
     recipe = {"model": model, "epochs": 1, "batch_size": 8, "precision": precision}
     loop = helpers.loop(tmp_path, data, methods=VARIANTS[name], train=recipe, keep="none")
@@ -124,8 +120,8 @@ def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
     for split in ("none", "train", "val"):
         data = helpers.digits()
         if split != "none":
-            groups = data.splits[split].groups
-            groups.copy_(groups[torch.randperm(len(groups), generator=torch.Generator().manual_seed(0))])
+            shuffled = np.random.RandomState(0).permutation(data.splits[split].groups)
+            data.splits[split] = dataclasses.replace(data.splits[split], groups=shuffled)
         loop = helpers.loop(
             tmp_path / split, data, methods=VARIANTS[name], select="last", metrics={"every": 9}
         )

@@ -73,7 +73,7 @@ def test_a_dry_run_needs_no_data_and_lists_what_is_missing(command, tmp_path):
     status, output, error = command("run", "--dry-run", "--set", "datasets=colored_mnist", "--out", tmp_path)
     assert status == 0
     assert "colored_mnist" in output
-    assert "Missing data for colored_mnist: train-images-idx3-ubyte" in error
+    assert "MNIST is missing. Looked for train-images-idx3-ubyte" in error
 
 
 def test_list(command):

@@ -1,14 +1,16 @@
 """Each method's loss against values worked out by hand."""
 
+import dataclasses
 import itertools
 import math
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from ncray.data.dataset import Split
+import ncray
 from ncray.methods import METHODS
 from ncray.methods.difficulty import RelativeDifficulty, generalised
 from ncray.methods.end import regularisers
@@ -250,7 +252,7 @@ def test_logit_adjustment_with_an_asymmetric_table():
 
 def test_jtt_repeats_its_errors():
     data = helpers.digits()
-    data.splits["train"] = Split(*(column[:10] for column in vars(data.splits["train"]).values()))
+    data.splits["train"] = data.splits["train"].subset(np.arange(10))
     method = helpers.loop(data=data, methods={"name": "jtt", "copies": 5}).method
     assert "no errors" in method.caveat()
     method.wrong_n[[3, 7]] = True
@@ -313,7 +315,14 @@ def test_a_method_that_cannot_apply_is_skipped_with_the_reason(tmp_path, command
 
 CHANGES = {
     "lff": {"q": 0.3, "decay": 0.1},
-    "lff_be": {"q": 0.3, "decay": 0.1, "members": 2, "member_share": 0.5, "confidence": 0.2},
+    "lff_be": {
+        "q": 0.3,
+        "decay": 0.1,
+        "members": 2,
+        "member_share": 0.5,
+        "member_steps": 9,
+        "confidence": 0.2,
+    },
     "end": {"alpha": 1, "beta": 1},
     "sd": {"enhance": "bias"},
     "disent": {
@@ -363,3 +372,29 @@ def test_every_option_changes_the_outcome(tmp_path, name):
     assert [
         option for option, value in CHANGES[name].items() if outcome(option, **{option: value}) == usual
     ] == []
+
+
+def test_a_plateau_schedule_does_not_take_a_new_phases_loss_for_a_setback(tmp_path):
+    train = {"epochs": 8, "schedule": {"name": "plateau", "patience": 1}}
+    rows = helpers.numbers(
+        helpers.train(tmp_path, methods={"name": "disent", "swap_after": 0.7}, train=train)
+    )
+    assert rows[6]["train/objective"] > rows[5]["train/objective"]
+    assert rows[7]["train/lr"] == 1e-3
+
+
+def test_dfr_shows_its_refit_whatever_the_rule(tmp_path):
+    helpers.fill(tmp_path, helpers.small(methods={"name": "dfr", "draws": 1}, select="train/objective"))
+    assert ncray.load(tmp_path).results["epoch"].tolist() == [4]
+
+
+@pytest.mark.parametrize("pooled", [1, 64, 65, 127, 256])
+def test_selecmix_never_exceeds_the_batch_size(pooled):
+    sizes = [rows.stop - rows.start for rows in started("selecmix")[0]._batches(pooled)]
+    assert (sum(sizes), max(sizes) <= 64) == (pooled, True)
+
+
+def test_etf_debias_takes_the_tied_class_for_its_target_not_the_groups_number():
+    data = dataclasses.replace(helpers.digits(), aligned_group=(*range(1, 10), 0))
+    loop = helpers.loop(data=data, methods="etf_debias")
+    assert loop.method.tied_classes.tolist() == [9, *range(9)]

@@ -7,12 +7,20 @@ import torch
 from sklearn import metrics as sklearn_metrics
 
 import ncray
-from ncray.metrics._accuracy import accuracy
+from ncray.metrics._accuracy import accuracy, auroc
 from ncray.metrics._collapse import NAMES, collapse_over_workers, two_sided
 from tests import helpers
 
 CASES = json.loads((Path(__file__).parent / "data" / "nc_golden.json").read_text())["cases"]
-ACCURACIES = ("acc", "acc_balanced", "acc_unbiased", "acc_aligned", "acc_conflicting", "acc_worst_group")
+ACCURACIES = (
+    "acc",
+    "acc_balanced",
+    "acc_unbiased",
+    "acc_aligned",
+    "acc_conflicting",
+    "acc_worst_group",
+    "auroc",
+)
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 
 
@@ -34,7 +42,8 @@ def assert_golden(case, got, names):
 
 def golden_accuracy(case, logits):
     aligned = case["aligned_group"] and torch.tensor(case["aligned_group"])
-    return accuracy(logits, torch.tensor(case["labels"]), torch.tensor(case["groups"]), aligned)
+    labels = torch.tensor(case["labels"])
+    return accuracy(logits, labels, torch.tensor(case["groups"]), aligned) | {"auroc": auroc(logits, labels)}
 
 
 @each_case
@@ -79,6 +88,7 @@ def check_golden_on_a_worker(team, scratch):
         assert_golden(case, golden_accuracy(case, logits), ACCURACIES)
 
 
+@pytest.mark.slow
 def test_golden_values_over_three_workers(tmp_path):
     helpers.on_workers(3, check_golden_on_a_worker, tmp_path)
 
@@ -125,6 +135,15 @@ def test_accuracy_agrees_with_scikit_learn(seed):
         sklearn_metrics.balanced_accuracy_score(labels, logits.argmax(1))
     )
     assert got["acc_worst_group"] <= got["acc_unbiased"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_auroc_with_ties_agrees_with_scikit_learn(seed):
+    random = np.random.default_rng(seed)
+    logits, labels = random.integers(3, size=(40, 2)), random.integers(2, size=40)
+    wanted = sklearn_metrics.roc_auc_score(labels, logits[:, 1] - logits[:, 0])
+    assert auroc(torch.tensor(logits), torch.tensor(labels)) == pytest.approx(wanted)
+    assert auroc(torch.tensor(logits), torch.zeros(40)) is None
 
 
 def test_worst_group_comes_with_its_size():

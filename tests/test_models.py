@@ -1,7 +1,13 @@
+import hashlib
+import shutil
+
 import pytest
 import torch
+import torchvision
 
-from ncray.models import MODELS
+from ncray import InputError
+from ncray.models import MODELS, pretrained
+from tests import helpers
 
 
 def build(name, size=32, **options):
@@ -37,3 +43,56 @@ def test_the_small_stem_keeps_resolution(small_stem, side):
 
 def test_residuals_can_start_at_zero():
     assert not build("resnet18", zero_init_residual=True).net.layer1[0].bn2.weight.any()
+
+
+@pytest.fixture(scope="module")
+def weights_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "mine.pth"
+    torch.save(torchvision.models.resnet18().state_dict(), path)
+    return path
+
+
+def key(pretrained, name="resnet18", **options):
+    sweep = helpers.small(train={"model": {"name": name, "pretrained": str(pretrained)}})
+    return next(helpers.plan(sweep, **options).trials()).key
+
+
+def test_weights_from_a_file_enter_the_key_by_their_content(weights_file, tmp_path):
+    saved = torch.load(weights_file)
+    assert torch.equal(
+        build("resnet18", pretrained=str(weights_file)).net.layer4[1].conv2.weight,
+        saved["layer4.1.conv2.weight"],
+    )
+    assert key(shutil.copy(weights_file, tmp_path / "copy.pth")) == key(weights_file)
+    torch.save(saved | {"bn1.bias": saved["bn1.bias"] + 1}, tmp_path / "copy.pth")
+    assert key(tmp_path / "copy.pth") != key(weights_file)
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "name", "cause"),
+    [
+        (None, "resnet34", "another model's weights"),
+        ("absent.pth", "resnet18", "is missing"),
+        ("IMAGENET1K_V9", "resnet18", "Did you mean IMAGENET1K_V1"),
+    ],
+)
+def test_weights_that_cannot_serve_are_refused_before_training(weights_file, pretrained, name, cause):
+    with pytest.raises(InputError, match=cause):
+        key(pretrained or weights_file, name, prepare=True)
+
+
+def test_weights_by_name_are_downloaded_and_checksummed(weights_file, web, cache, monkeypatch):
+    served, address = web
+    assert pretrained.url_of("resnet18", "default").endswith("/resnet18-f37072fd.pth")
+    own = f"resnet18-{hashlib.sha256(weights_file.read_bytes()).hexdigest()[:8]}.pth"
+    for name in ("resnet18-00000000.pth", own):
+        (served / name).symlink_to(weights_file)
+    monkeypatch.setattr(pretrained, "url_of", lambda *_: f"{address}resnet18-00000000.pth")
+    with pytest.raises(InputError, match="wrong checksum"):
+        key("IMAGENET1K_V1", prepare=True)
+    monkeypatch.setattr(pretrained, "url_of", lambda *_: address + own)
+    key("IMAGENET1K_V1", prepare=True)
+    assert torch.equal(
+        build("resnet18", pretrained="IMAGENET1K_V1").net.conv1.weight,
+        torch.load(weights_file)["conv1.weight"],
+    )

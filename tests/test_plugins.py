@@ -3,10 +3,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from ncray._launch import Launch
+from ncray._team import Team
 from ncray.methods import METHODS
+from ncray.plugin import Vanilla
 from ncray.sweep.plugin_code import PluginCode
+from tests import helpers
 
 CODE, SWEEP = re.findall(
     r"```\w+\n(.*?)```", (Path(__file__).parents[1] / "docs" / "plugins.md").read_text(), re.S
@@ -86,6 +90,57 @@ def test_a_listed_helper_counts_towards_the_plugin_that_imports_it(tmp_path):
     assert changed(before, keys(tmp_path, "[mine.py, my_helper.py]")) == {("mine", "mlp")}
 
 
+def test_a_package_may_hold_its_own_sweep_and_output(tmp_path):
+    write(tmp_path / "lab", {"__init__.py": METHOD})
+    before = keys(tmp_path / "lab", ".")
+    write(tmp_path / "lab", {"runs/one/sweep.json": "", "runs/one/results.csv": ""})
+    assert keys(tmp_path / "lab", ".", more="# edited") == before
+
+
+def test_names_and_options_that_look_like_ncrays_own(tmp_path):
+    options = """
+    class Options(Options):
+        freeze_model: bool = True
+        gate: Literal["ReLU"] = "ReLU"
+"""
+    write(
+        tmp_path,
+        {"mine.py": "from typing import Literal\n" + CODE.replace('"tiny"', '"my_model"') + METHOD + options},
+    )
+    assert list(keys(tmp_path, "mine.py", "{name: mine, gate: relu}", "train: {model: my_model}")) == [
+        ("mine", "my_model")
+    ]
+
+
+class Forgetful(Vanilla):
+    name = "forgetful"
+
+    def __init__(self, options, setup):
+        super().__init__(options, setup)
+        self.extra = setup.linear(10, 10, "extra")
+
+    def loss(self, batch):
+        return self.extra(self.network(batch)).square().mean()
+
+
+def test_a_layer_left_out_of_every_optimiser_fails_the_trial(tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS.parts, "forgetful", Forgetful)
+    assert (
+        "extra.weight has a gradient but no optimiser"
+        in helpers.train(tmp_path, methods="forgetful").result().reason
+    )
+
+
+def test_workers_draw_their_own_dropout_and_agree_on_all_else():
+    inside, after = [], []
+    for rank in (0, 1):
+        torch.manual_seed(0)
+        with Team(torch.device("cpu"), rank, size=2).own_randomness():
+            inside.append(torch.rand(1 + rank)[0])
+        after.append(torch.rand(()))
+    assert (inside[0] != inside[1], after[0] == after[1]) == (True, True)
+
+
 def test_an_edited_copy_is_refused(tmp_path):
     write(tmp_path, {"mine.py": METHOD})
     code = PluginCode.find("mine.py", tmp_path)
@@ -106,6 +161,8 @@ def test_an_edited_copy_is_refused(tmp_path):
         ("mine.py", METHOD.replace("'mine'", "'My-Own'"), "should be named 'my_own'"),
         ("mine.py", METHOD.replace("Vanilla", "Method"), "lacks features, head, step"),
         ("mine.py", METHOD + "    class Options: ...", "do not subclass ncray.plugin.Options"),
+        ("mine.py", METHOD + "    Options = 3", "do not subclass ncray.plugin.Options"),
+        ("mine.py", METHOD + "    bias_labels = ('train')", "should have bias_labels such as"),
         ("random.py", METHOD, "would hide another module"),
         ("mine.v2.py", METHOD, "cannot import"),
         ("absent.py", None, "neither an installed package"),

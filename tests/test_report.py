@@ -60,7 +60,8 @@ def test_tables_show_every_seed_that_is_missing(by_hand, command):
     status, output, _ = command("report", by_hand.path)
     assert status == 0
     assert re.search(
-        r"colored_digits +mlp +5% +70.0 ± 26.5 \(n=3\) +80.0 \(n=1, 1 failed, 1 pending\)", output
+        r"colored_digits +mlp +5% +acc_unbiased +70.0 ± 26.5 \(n=3\) +80.0 \(n=1, 1 failed, 1 pending\)",
+        output,
     )
     assert re.search(r"NC2 +– \(n=0, 3 no value\)", output)
     assert "highest val/acc_unbiased (unbiased validation data, with its bias labels)" in output
@@ -152,3 +153,10 @@ def test_a_folder_that_is_no_sweep(tmp_path, command, name, content, cause):
     status, _, error = command(name, tmp_path)
     assert status == 2
     assert cause in error
+
+
+def test_a_narrow_terminal_gets_panels_and_no_folded_numbers(tmp_path, command, monkeypatch):
+    helpers.fill(tmp_path, small(methods=["vanilla", "lff", "end", "sd", "jtt"]), lambda _: False)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    assert command("report", tmp_path)[1].count("– (n=0, 1 pending)") == 5 * 6

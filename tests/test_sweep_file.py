@@ -70,6 +70,11 @@ BAD = [
     (BASE + "train: {epochs: true}", "epochs should be a number"),
     (BASE + "train: {epochs: 1:30}", "train.epochs"),
     (BASE + "train: {momentum: 0.5}", "train.momentum would be ignored"),
+    (BASE + "train: [{momentum: 0.5}, {momentum: 0.9}]", "train.momentum would be ignored"),
+    (BASE + "keep:", "keep: should be 'selected', 'last' or 'none'"),
+    (BASE + "plugins: ~nobody-here/mine.py", "neither an installed package"),
+    (BASE + "plugins: " + "x" * 300, "neither an installed package"),
+    (BASE + "bias_ratios: none", "is generated at a bias ratio"),
     (BASE + "train: fast", "train: expected settings"),
     (BASE + "train: {lr: []}", "train.lr is empty"),
     (BASE + "train: {lr: [0.1, 1e-1]}", "train.lr: 0.1 is repeated"),
@@ -173,6 +178,31 @@ def test_blocks_merge_mappings_replace_lists_and_share_cells():
     assert (own.method, own.details["train.lr"], own.epochs) == ("etf_debias", 0.5, 3)
 
 
+def test_a_section_written_as_a_list_merges_like_any_other():
+    pairs, own = [{"optimizer": "adam"}, {"optimizer": "sgd"}], {"model": "resnet20", "epochs": 7}
+    for sweep in (small(train=own, blocks=[{"train": pairs}]), small(train=pairs, blocks=[{"train": own}])):
+        assert [(cell.model, cell.epochs) for cell in resolve(sweep)] == [("resnet20", 7)] * 2
+    cells = resolve(small(early_stopping=[{"patience": 3}, None]), "early_stopping.train_on=true")
+    assert [cell.settings["early_stopping"] for cell in cells] == [
+        {"monitor": "val/loss", "patience": 3, "train_on": True},
+        None,
+    ]
+
+
+def test_naming_the_same_model_keeps_its_options_and_naming_methods_replaces_them():
+    sweep = small(
+        train={"model": {"name": "mlp", "widths": 20}}, methods={"name": "etf_debias", "alpha": 0.1}
+    )
+    (cell,) = resolve(sweep, "train.model=MLP", "methods=[etf_debias]")
+    assert (cell.details["train.model.widths"], cell.details["method.alpha"]) == ("[20]", 0.8)
+
+
+def test_a_rule_that_aligned_validation_would_mislead_is_kept_only_on_request():
+    plan = helpers.plan(small(validation="biased", bias_ratios="1%", select="val/loss"))
+    assert plan.cells[0].select == "val/loss"
+    assert any("favours the shortcut" in note for note in plan.notes)
+
+
 def test_another_model_does_not_inherit_options():
     sweep = small(train={"model": {"name": "resnet18", "small_stem": True}})
     (cell,) = resolve(sweep, "train.model.name=resnet20")
@@ -197,7 +227,7 @@ def test_recipes():
         {"datasets": "colored_mnist", "methods": "vanilla", "bias_ratios": "1%"},
         "recipe=[default, published]",
     )
-    assert (default.model, default.epochs, default.select, default.validation) == (
+    assert (default.model, default.epochs, default.select, default.details["dataset.validation"]) == (
         "mlp",
         40,
         "val/acc_unbiased",
@@ -217,7 +247,7 @@ def test_selection_is_last_where_validation_cannot_judge(validation, cause):
 
 
 def test_a_ratio_that_the_data_cannot_reach_is_noted():
-    assert "make it 0.00%" in helpers.plan(small(bias_ratios="0.1%")).notes[0]
+    assert "0.00% of the training samples really conflict" in helpers.plan(small(bias_ratios="0.1%")).notes[0]
     assert helpers.plan(small(bias_ratios="20%")).notes == []
 
 

@@ -203,7 +203,7 @@ def test_batch_norm_never_meets_a_last_batch_of_one(tmp_path):
 
 def test_test_labels_steer_nothing(tmp_path):
     scrambled = helpers.digits()
-    scrambled.splits["test"].labels.copy_(scrambled.splits["test"].labels.roll(1))
+    scrambled.splits["test"].labels.sort()
     loops = [helpers.loop(tmp_path / name, data, **STOPS) for name, data in (("a", None), ("b", scrambled))]
     for loop in loops:
         loop.run(lambda record: None)

@@ -1,7 +1,16 @@
 """Private. Datasets: one table of image, label and group for each split."""
 
 from ncray._options import Registry
-from ncray.data.colored import ColoredDigits, ColoredMnist
 from ncray.data.dataset import Dataset
+from ncray.data.sets import align_conflict, bar, colored, corrupted, lff_arrays, medical, own, subpopulation
 
-DATASETS = Registry[Dataset]("dataset", ColoredMnist, ColoredDigits)
+DATASETS = Registry[Dataset](
+    "dataset",
+    *(colored.ColoredMnist, colored.ColoredDigits, corrupted.CorruptedCifar),
+    *(align_conflict.Bffhq, bar.Bar, align_conflict.DogsAndCats),
+    *(align_conflict.ColoredMnistDisEnt, align_conflict.CorruptedCifarDisEnt),
+    *(lff_arrays.ColoredMnistLfF, lff_arrays.CorruptedCifarLfF),
+    *(subpopulation.Waterbirds, subpopulation.CelebA),
+    *(medical.Papila, medical.Ham10000, medical.CheXpert),
+    own.Csv,
+)

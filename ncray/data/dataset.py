@@ -2,68 +2,92 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Self
 
-from torch import Tensor
-
-from ncray._options import Part
+from ncray._errors import InputError
+from ncray._options import Entry, Part
+from ncray.data.table import UNKNOWN, BiasLabels, Data
 from ncray.store.locations import Locations
+from ncray.store.plan import percent
 
-Validation = Literal["unbiased", "biased", "aligned only", "none"]
+NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
+SHORTCUT = "the share of training samples that conflict with the shortcut"
 
 
-@dataclass(frozen=True)
-class Split:
-    images: Tensor
-    """uint8, n × height × width × 3."""
-    labels: Tensor
-    groups: Tensor
-    """The bias attribute's value for each image."""
-
-    def __post_init__(self) -> None:
-        if not 0 < len(self.images) == len(self.labels) == len(self.groups):
-            raise ValueError("a split needs at least one image, and a label and a group for each")
-
-    def __len__(self) -> int:
-        return len(self.labels)
+class MissingData(InputError):
+    """A run stops at this, and a dry run lists it."""
 
 
 @dataclass(frozen=True)
-class Data:
-    splits: dict[str, Split]
-    """`train` and `test`, and `val` unless there is none."""
-    classes: int
-    groups: int
-    aligned_group: tuple[int, ...] | None
-    """The group that the shortcut ties to each class."""
+class Facts:
+    """What decides which methods and selection rules can apply. The defaults stand in for missing data."""
+
+    validation: str = "unseen"
+    bias_labels: BiasLabels = "true"
+    tied: bool = True
+    """Each class has a group that a shortcut ties to it."""
+    one_to_one: bool = True
+    """And no group is left over."""
+
+    @classmethod
+    def of(cls, data: Data) -> Self:
+        tied = data.aligned_group is not None
+        return cls(_validation(data), data.bias_labels, tied, tied and data.groups == data.classes)
+
+
+def _validation(data: Data) -> str:
+    if "val" not in data.splits:
+        return NO_VALIDATION
+    if UNKNOWN in data.splits["val"].groups:
+        return UNLABELLED
+    if data.splits["val"].clean_labels is not None:
+        return "partly relabelled"
+    share = data.conflicting_share("val")
+    if share is None:
+        return "held-out"
+    return ALIGNED_ONLY if share == 0 else "unbiased" if share >= 0.9 * (1 - 1 / data.groups) else "biased"
 
 
 class Dataset(Part, ABC):
     recipes: ClassVar[dict[str, dict[str, Any]]]
     """Partial sweeps by name. `default` applies unless the sweep names another."""
     headline: ClassVar[str] = "acc_unbiased"
-    ratio_means: ClassVar[str] = "the share of training samples that conflict with the shortcut"
+    ratios: ClassVar[tuple[float | None, ...] | None] = None
+    """Those of a release, with `None` for the data as it is. A generated set takes any ratio."""
 
     def __init__(self, options: Any, locations: Locations) -> None:
         self.options = options
         self.locations = locations
 
-    @abstractmethod
-    def validation(self, ratio: float) -> Validation:
-        """What the validation split holds. Needs no data."""
+    @classmethod
+    def default_recipe(cls, entry: Entry) -> str:
+        """The ETF-Debias code trains each type of Corrupted CIFAR-10 in its own way."""
+        return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
 
-    def achieved_ratio(self, ratio: float) -> float:
-        """The ratio that whole numbers of samples come to. Needs no data."""
-        return ratio
+    @property
+    def ratio_means(self) -> str:
+        return SHORTCUT
+
+    def check(self, ratio: float | None) -> None:
+        """Refuse a ratio that it cannot have. Needs no data."""
+        if self.ratios is None and ratio is None:
+            raise InputError(f"{self.name} is generated at a bias ratio, so it needs one")
+        if self.ratios is not None and ratio not in self.ratios:
+            raise InputError(f"{self.name} has no ratio {percent(ratio)}. {offer(self.ratios)}")
+
+    def expected_facts(self) -> Facts:
+        """What is known without the data."""
+        return Facts(NO_VALIDATION) if getattr(self.options, "validation", None) == NO_VALIDATION else Facts()
 
     @abstractmethod
-    def missing(self) -> str | None:
-        """What `prepare` would have to fetch, if anything."""
+    def load(self, ratio: Any, seed: int, side: int, prepare: bool = True) -> Data:
+        """The splits that one trial sees, with images from files decoded at `side` pixels.
 
-    @abstractmethod
-    def prepare(self) -> str:
-        """Fetch and check the source data, and return its fingerprint. Runs before any trial."""
+        Without `prepare`, nothing is downloaded, unpacked or decoded that the cache lacks.
+        """
 
-    @abstractmethod
-    def load(self, ratio: float, seed: int) -> Data:
-        """The splits that one trial sees. Downloads nothing."""
+
+def offer(ratios: tuple[float | None, ...]) -> str:
+    if ratios == (None,):
+        return "It comes as it is: give its entry `bias_ratios: none`."
+    return f"It has {', '.join(map(percent, ratios))}."

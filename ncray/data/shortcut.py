@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+
+from ncray.data.table import Integers
 
 
-def cell_sizes(class_sizes: Sequence[int], ratio: float) -> NDArray[np.int64]:
+def cell_sizes(class_sizes: Sequence[int], ratio: float) -> Integers:
     """Samples per class and group: group k has 1 − ratio of class k, and the others share the rest."""
     classes = len(class_sizes)
     shares_kk = np.where(np.eye(classes, dtype=bool), 1 - ratio, ratio / (classes - 1))
@@ -14,15 +15,9 @@ def cell_sizes(class_sizes: Sequence[int], ratio: float) -> NDArray[np.int64]:
     return np.diff(bounds_kk, axis=1, prepend=0)
 
 
-def conflicting_share(class_sizes: Sequence[int], ratio: float) -> float:
-    return 1 - int(cell_sizes(class_sizes, ratio).trace()) / sum(class_sizes)
-
-
-def assign_groups(
-    labels: NDArray[np.int64], ratio: float, random: np.random.RandomState
-) -> NDArray[np.int64]:
+def assign_groups(labels: Integers, classes: int, ratio: float, random: np.random.RandomState) -> Integers:
     """Each sample's group. The counts are fixed, and the draw decides which samples they fall on."""
     groups = np.empty_like(labels)
-    for label, sizes in enumerate(cell_sizes(np.bincount(labels).tolist(), ratio)):
-        groups[random.permutation(np.flatnonzero(labels == label))] = np.arange(len(sizes)).repeat(sizes)
+    for label, sizes in enumerate(cell_sizes(np.bincount(labels, minlength=classes).tolist(), ratio)):
+        groups[random.permutation(np.flatnonzero(labels == label))] = np.arange(classes).repeat(sizes)
     return groups

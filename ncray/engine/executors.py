@@ -79,4 +79,4 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
     team = Team.of_process_group(device) if job.needs.ray_train else Team(device)
     settings = Settings.model_validate(job.settings)
     with plugged_in([PluginCode.from_copy(job.out, place) for place in job.plugins]):
-        run_trial(settings, job.seed, job.folder, job.locations, team, report_epoch)
+        run_trial(settings, job.seed, job.folder, job.locations, team, report_epoch, job.fingerprint)

@@ -64,6 +64,7 @@ class Job(BaseModel):
     key: str
     settings: dict[str, Any]
     seed: int
+    fingerprint: str | None
     out: Path
     plugins: list[str]
     locations: Locations
@@ -72,6 +73,12 @@ class Job(BaseModel):
     @property
     def folder(self) -> TrialFolder:
         return OutputFolder(self.out).trial(self.key)
+
+
+def idle_gpus(trial: Trial, machine: Machine) -> bool:
+    """Whether `auto` leaves this trial without a GPU."""
+    resources = trial.cell.settings["resources"]
+    return resources["gpus_per_worker"] == "auto" and not Needs.of(resources, machine).gpus_per_worker
 
 
 def group_by_needs(trials: Sequence[Trial], machine: Machine) -> dict[Needs, list[Trial]]:
@@ -106,6 +113,7 @@ def make_order(
             key=key,
             settings=cell.settings,
             seed=seed,
+            fingerprint=cell.fingerprint,
             out=folder.path,
             plugins=cell.plugins,
             locations=locations,

@@ -14,6 +14,7 @@ from pathlib import Path
 from ncray._errors import EngineError
 from ncray.engine.jobs import Order
 from ncray.engine.processes import kill_session
+from ncray.store.locations import cache_folder
 
 _LONGEST_TEMP = 20  # a socket's path has at most 107 bytes, and Ray's own part of it is long
 
@@ -68,6 +69,7 @@ def _environment(state: Path) -> dict[str, str]:
     }
     return inherited | {
         "HOME": str(state),
+        "NCRAY_CACHE": str(cache_folder()),  # absolute, since workers start in another folder
         "RAY_TMPDIR": str(state),
         "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise follow HOME
         "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),

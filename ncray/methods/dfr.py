@@ -97,7 +97,13 @@ class Dfr(Vanilla):
         return {"dfr_c": self.c.item()} if self.phase.name == "refit" else {}
 
     def caveat(self) -> str:
-        return "its head is fitted on validation images, which no other method trains on."
+        setup = self.setup
+        empty = setup.classes * setup.groups - len(setup.cells(setup.val).unique()) if setup.val else 0
+        return (
+            "its encoder is the last epoch's, whatever selection and early stopping say, and its head "
+            "is fitted on validation images, which no other method trains on."
+            + (f" {empty} (label, group) cells have none of those." if empty else "")
+        )
 
 
 def _l1_regression(features_nd: Tensor, labels_n: Tensor, c: float) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 The head reads the image's feature z beside a fixed "prime" m_b that stands for the bias label:
 F(z, m) = W_z z + W_m m. The primes take over the shortcut in training and are zero at test time.
 
-    L = mean CE(F(z, m_b), y) + alpha · mean CE(F(z, m_b) − F(z, 0), b)
+    L = mean CE(F(z, m_b), y) + alpha · mean CE(F(z, m_b) − F(z, 0), the class tied to b)
 
 Departure from the authors' code: the difference is W_m m_b whatever the image, so the encoder runs
 once a step and not twice. Only batch norm's running statistics can tell.
@@ -19,8 +19,9 @@ from torch.nn.functional import cross_entropy
 from ncray import _options
 from ncray._errors import TrialError
 from ncray.data.batches import Batch
+from ncray.data.dataset import Facts
 from ncray.methods.method import Method
-from ncray.methods.setup import Setup
+from ncray.methods.setup import UNTIED, Setup
 
 
 def simplex_primes(count: int, width: int, generator: torch.Generator) -> Tensor:
@@ -48,14 +49,18 @@ class EtfDebias(Method):
         width = self.encoder.width
         self.classifier = setup.linear(2 * width, setup.classes, bias=False)
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
+        self.tied_classes = setup.tied_classes()
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
+
+    @classmethod
+    def obstacle(cls, options: Options, facts: Facts) -> str | None:
+        return super().obstacle(options, facts) or (None if facts.one_to_one else UNTIED)
 
     def step(self, batch: Batch) -> Tensor:
         image_weight, prime_weight = self.classifier.weight.chunk(2, dim=1)
         prime_logits = self.primes[batch.groups] @ prime_weight.T
         logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
-        # The bias label serves as a class here, so group k must be the one tied to class k.
-        reinforcement = cross_entropy(prime_logits, batch.groups)
+        reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
         return self.optimiser.minimise(
             cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
         )

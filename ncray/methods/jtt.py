@@ -3,8 +3,8 @@
 Train briefly and note the training samples that come out wrong. Then train a fresh network on the data and
 `copies` more of each of those.
 
-The authors tune both settings for each dataset, by worst-group validation accuracy. Here the first training
-is a share of the run, and `copies` defaults to their value for CelebA.
+The authors tune both settings for each dataset, by worst-group validation accuracy. The defaults are theirs
+for CelebA, with the first training, 1 epoch of 50, as a share of the run.
 """
 
 import torch
@@ -23,7 +23,7 @@ class Jtt(Vanilla):
     name = "jtt"
 
     class Options(_options.Options):
-        first_share: float = Field(0.1, gt=0)
+        first_share: float = Field(0.02, gt=0)
         """The first training's epochs, as a share of the second's."""
         copies: int = Field(50, ge=0)
 

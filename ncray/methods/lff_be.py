@@ -5,7 +5,7 @@ Then LfF runs, but f_B trains with plain cross-entropy on the samples that have 
 
     L = Σ m · CE(f_B(x), y) / Σ m + mean sg(w) · CE(f_D(x), y)
 
-Departures from the authors' code: a member's length is a share of the run, and it votes as it then stands,
+Departures from the authors' code: a short run has shorter members, and a member votes as it then stands,
 on clean images, without a look at validation data. A batch with no masked sample adds 0, and not NaN.
 """
 
@@ -32,6 +32,8 @@ class LfFBiasEnsemble(LfF):
         members: int = Field(5, ge=1)
         member_share: float = Field(0.15, gt=0)
         """A member's steps, as a share of the main phase's."""
+        member_steps: int = Field(501, ge=1)
+        """But no more than the authors' number: trained for long, members learn conflicting samples."""
         confidence: float = Field(0.99, ge=0, lt=1)
 
     votes_n: Tensor
@@ -60,7 +62,7 @@ class LfFBiasEnsemble(LfF):
             return super().order(generator)
         samples, settings = len(self.setup.train), self.setup.settings
         steps = math.ceil(self.options.member_share * settings.epochs * samples / settings.batch_size)
-        rows = steps * settings.batch_size
+        rows = min(steps, self.options.member_steps) * settings.batch_size
         passes = [torch.randperm(samples, generator=generator) for _ in range(math.ceil(rows / samples))]
         return torch.cat(passes)[:rows]
 
@@ -85,7 +87,7 @@ class LfFBiasEnsemble(LfF):
         return {"mask_size": sum(sizes)} | {f"mask_size/{label}": size for label, size in enumerate(sizes)}
 
     def caveat(self) -> str | None:
-        sizes, advice = self._mask_sizes(), "Raise member_share, or lower confidence."
+        sizes, advice = self._mask_sizes(), "Raise member_share and member_steps, or lower confidence."
         if not any(sizes):
             return f"the BiasEnsemble mask is empty, so the biased network learnt nothing. {advice}"
         return None if all(sizes) else f"the BiasEnsemble mask lacks whole classes. {advice}"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ncray._options import Part
 from ncray.data.batches import Batch
-from ncray.data.dataset import Dataset
+from ncray.data.dataset import NO_VALIDATION, Facts
 from ncray.methods.setup import Setup
 
 
@@ -40,10 +40,14 @@ class Method(Part, nn.Module, ABC):
         self.options, self.setup = options, setup
 
     @classmethod
-    def obstacle(cls, dataset: Dataset, ratio: float) -> str | None:
+    def obstacle(cls, options: Any, facts: Facts) -> str | None:
         """Why the method cannot apply, in which case its trials are skipped."""
-        if "val" in cls.bias_labels and dataset.validation(ratio) == "none":
+        if "val" in cls.bias_labels and facts.validation == NO_VALIDATION:
             return "it trains on the validation split, and there is none"
+        if "val" in cls.bias_labels and facts.bias_labels != "true":
+            return "it needs true bias labels, and the data has none"
+        if cls.bias_labels and facts.bias_labels == "none":
+            return "it needs bias labels, and the data has none (`stand_in_labels: true` makes some up)"
         return None
 
     @classmethod

@@ -19,8 +19,9 @@ from torch.nn.functional import cross_entropy
 
 from ncray import _options
 from ncray.data.batches import Batch
+from ncray.data.dataset import Facts
 from ncray.methods.method import Method
-from ncray.methods.setup import Setup
+from ncray.methods.setup import UNTIED, Setup
 
 
 class ShortcutDebiasing(Method):
@@ -49,6 +50,11 @@ class ShortcutDebiasing(Method):
         if options.enhance != "none":
             self.enhancer = setup.optimiser(self.shortcuts, self.shortcut_weight)
 
+    @classmethod
+    def obstacle(cls, options: Options, facts: Facts) -> str | None:
+        untied = options.enhance == "bias" and not facts.one_to_one
+        return super().obstacle(options, facts) or (UNTIED if untied else None)
+
     def step(self, batch: Batch) -> Tensor:
         shortcut_logits = self.shortcuts.detach()[batch.groups] @ self.shortcut_weight.T
         logits = batch.encode(self.encoder) @ self.image_weight.T + shortcut_logits
@@ -59,7 +65,10 @@ class ShortcutDebiasing(Method):
 
     def enhancement(self, batch: Batch) -> Tensor:
         effect = (self.shortcuts[batch.groups] - self.anchor) @ self.shortcut_weight.T  # the image cancels
-        return cross_entropy(effect, batch.labels if self.options.enhance == "label" else batch.groups)
+        return cross_entropy(
+            effect,
+            batch.labels if self.options.enhance == "label" else self.setup.tied_classes()[batch.groups],
+        )
 
     def features(self, images: Tensor) -> Tensor:
         return self.encoder(images)

@@ -69,10 +69,15 @@ class SelecMix(Method):
         self.projection = nn.Sequential(
             setup.linear(width, width, "projection 1"), nn.ReLU(), setup.linear(width, 128, "projection 2")
         )
+        self.least_batch = setup.least_batch(self)
         rate = options.auxiliary_lr or setup.settings.lr
         self.auxiliary_optimiser = setup.optimiser(
             self.auxiliary, self.projection, lr=rate, weight_decay=1e-4
         )
+
+    @classmethod
+    def total_revision(cls) -> int:
+        return super().total_revision() + LfF.total_revision()  # which it holds, and does not inherit
 
     def step(self, batch: Batch) -> Tensor:
         pool, setup = batch, self.setup
@@ -104,8 +109,8 @@ class SelecMix(Method):
         return normalize(self.projection(batch.encode(self.auxiliary)))
 
     def _batches(self, pooled: int) -> list[slice]:
-        """Even parts, none short of a batch unless the pool is, so that batch norm always has enough."""
-        count = max(1, pooled // self.setup.settings.batch_size)
+        """Even parts, so that a short last pool leaves none too small for batch norm."""
+        count = max(1, min(math.ceil(pooled / self.setup.settings.batch_size), pooled // self.least_batch))
         return [slice(pooled * part // count, pooled * (part + 1) // count) for part in range(count)]
 
     def features(self, images: Tensor) -> Tensor:

@@ -5,16 +5,24 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
+from ncray._errors import TrialError
 from ncray._options import Entry
 from ncray._seeds import derive_seed
 from ncray.data.batches import Batch, BatchSource
-from ncray.data.dataset import Data
+from ncray.data.table import Data
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
 from ncray.training.inference import outputs
 from ncray.training.optimiser import Optimiser
 from ncray.training.settings import Train
+
+UNTIED = "it treats a bias label as a class, and the data has no one-to-one tie between the two"
+
+
+def batch_norms(module: nn.Module) -> list[nn.Module]:
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
 
 
 class Network(nn.Module):
@@ -42,6 +50,7 @@ class Setup:
         self.classes, self.groups = data.classes, data.groups
         tie = data.aligned_group
         self.aligned_group = None if tie is None else torch.tensor(tie, device=self.device)
+        self.bias_labels = data.bias_labels
         self.optimisers: list[Optimiser] = []
         self.random = torch.Generator(self.device)
         """For draws within a step. It gives every worker the same numbers."""
@@ -72,6 +81,16 @@ class Setup:
     def probabilities(self, network: Network) -> Tensor:
         """A network's softmax on every training image, unaugmented and in evaluation mode."""
         return outputs(network.eval().predict, self.train, self.settings.batch_size).softmax(dim=1)
+
+    def tied_classes(self) -> Tensor:
+        """The class tied to each group, for methods whose `obstacle` has made sure that there is one."""
+        if self.aligned_group is None or self.groups != self.classes:
+            raise TrialError(UNTIED)
+        return self.aligned_group.argsort()
+
+    def least_batch(self, method: nn.Module) -> int:
+        """Batch norm needs two samples on every worker."""
+        return 2 * self.team.size if batch_norms(method) else 1
 
     def cells(self, samples: Batch | BatchSource) -> Tensor:
         """Each sample's (label, group) pair as one number."""

@@ -36,3 +36,23 @@ def accuracy(logits_nk: Tensor, labels_n: Tensor, groups_n: Tensor, aligned_k: T
         values["acc_conflicting"] = cells_kg[~tied_kg].nanmean()
     defined = {name: value.item() for name, value in values.items() if value.isfinite()}
     return {name: defined.get(name) for name in (*values, "acc_aligned", "acc_conflicting")}
+
+
+def auroc(logits_nk: Tensor, labels_n: Tensor) -> float | None:
+    """With two classes, of logit 1 − logit 0. Otherwise the mean of one against the rest, by softmax.
+
+    Ties count a half. A class that lacks positives or negatives is left out.
+    """
+    logits_nk = logits_nk.double()
+    binary = logits_nk.shape[1] == 2
+    scores = {1: logits_nk[:, 1] - logits_nk[:, 0]} if binary else dict(enumerate(logits_nk.softmax(1).T))
+    areas = []
+    for label, scores_n in scores.items():
+        positives, negatives = scores_n[labels_n == label], scores_n[labels_n != label]
+        if len(positives) and len(negatives):
+            ranked = positives.sort().values  # usually the fewer, and so the cheaper to sort
+            beaten = sum(
+                torch.searchsorted(ranked, negatives, side=side).sum().item() for side in ("left", "right")
+            )
+            areas.append(1 - beaten / (2 * len(positives) * len(negatives)))
+    return sum(areas) / len(areas) if areas else None

@@ -1,6 +1,6 @@
 """What every encoder provides."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -13,3 +13,8 @@ class Encoder(Part, nn.Module):
     width: int
     batch_norm: ClassVar[bool] = True
     """Each worker normalises its own share of a batch, so the number of workers changes the results."""
+
+    @classmethod
+    def prepare(cls, options: Any, download: bool) -> str:
+        """Find and check its pretrained weights, and return their fingerprint."""
+        return ""

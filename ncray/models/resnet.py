@@ -1,24 +1,35 @@
 """torchvision's ResNets (He et al., CVPR 2016), without their head."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from ncray import _options
+from ncray._options import Entry
+from ncray.data.sources.download import file_digest
+from ncray.models import pretrained
 from ncray.models.encoder import Encoder
+from ncray.store.locations import Locations
+
+
+def _weights_path(entry: Entry) -> str | None:
+    return (
+        entry["pretrained"] if entry["pretrained"] and not pretrained.is_name(entry["pretrained"]) else None
+    )
 
 
 class _ResNet(Encoder):
     class Options(_options.Options):
         small_stem: bool = False
-        """A 3×3 stride-1 convolution and no pooling, for images of 64 pixels or fewer."""
+        """A new 3×3 stride-1 convolution and no pooling, for images of 64 pixels or fewer."""
         zero_init_residual: bool = False
+        pretrained: str | None = None
+        """torchvision's name for its weights, or a file."""
 
     def __init__(self, options: Options, image_size: int) -> None:
-        from torchvision.models import get_model  # slow to import
-
         super().__init__()
-        self.net = get_model(self.name, weights=None, zero_init_residual=options.zero_init_residual)
-        self.width = self.net.fc.in_features
-        self.net.fc = nn.Identity()
+        self.net = self._headless(options)
+        self.width = self.net.inplanes
         if options.small_stem:
             self.net.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
             nn.init.kaiming_normal_(self.net.conv1.weight, mode="fan_out", nonlinearity="relu")
@@ -26,6 +37,33 @@ class _ResNet(Encoder):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.net(images)
+
+    @classmethod
+    def _headless(cls, options: Options) -> Any:
+        from torchvision.models import get_model  # slow to import
+
+        net = get_model(cls.name, weights=None, zero_init_residual=options.zero_init_residual)
+        net.fc = nn.Identity()
+        if options.pretrained:
+            path = pretrained.weights_file(cls.name, options.pretrained, download=False)
+            net.load_state_dict(pretrained.read_weights(path, net.state_dict()))
+        return net
+
+    @classmethod
+    def prepare(cls, options: Options, download: bool) -> str:
+        if not options.pretrained:
+            return ""
+        path = pretrained.weights_file(cls.name, options.pretrained, download)
+        cls._headless(options)  # so that weights which do not fit are refused before any training
+        return file_digest(path)
+
+    @classmethod
+    def located(cls, entry: Entry, locations: Locations) -> Entry:
+        return entry | {"pretrained": str(locations.find(path))} if (path := _weights_path(entry)) else entry
+
+    @classmethod
+    def without_paths(cls, entry: Entry) -> Entry:
+        return entry | {"pretrained": "a file"} if _weights_path(entry) else entry
 
 
 class ResNet18(_ResNet):

@@ -38,7 +38,9 @@ def print_catalogue() -> None:
 def _options(options: type[Options]) -> str:
     lines = []
     for name, field in options.model_fields.items():
-        if get_origin(field.annotation) is Literal:
+        if field.is_required():
+            lines.append(f"{name} (required)")
+        elif get_origin(field.annotation) is Literal:
             others = ", ".join(
                 str(choice) for choice in get_args(field.annotation) if choice != field.default
             )
@@ -49,4 +51,4 @@ def _options(options: type[Options]) -> str:
 
 
 def _settings(recipe: Mapping[str, Any]) -> str:
-    return "\n".join(f"{name}: {value}".replace("'", "") for name, value in flatten(recipe).items())
+    return ", ".join(f"{name}: {value}".replace("'", "") for name, value in flatten(recipe).items())

@@ -24,5 +24,7 @@ def print_plan(plan: Plan) -> None:
     screen.print()
     for line in legend(plan.cells):
         screen.print(line)
-    for dataset, meaning in {cell.dataset: cell.ratio_means for cell in plan.cells}.items():
+    for dataset, meaning in {
+        cell.dataset: cell.ratio_means for cell in plan.cells if cell.ratio_means
+    }.items():
         screen.print(f"{dataset}: the ratio is {meaning}.", soft_wrap=True)

@@ -44,11 +44,12 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
             place = {"trial": trial.key, "epoch": record["epoch"]}
             epochs.append(place | described | settings | {"phase": record["phase"]} | record["metrics"])
 
-    results = _frame(trials).astype({"epoch": "Int64", "stop_epoch": "Int64"})
+    results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
     history = _frame(epochs) if epochs else pd.DataFrame(columns=["trial", "epoch"])
+    workers_of = dict(zip(results["trial"], results["workers"], strict=True))
     cells = pd.DataFrame(
         _names(cell)
-        | {"workers": cell.workers, "select": cell.select}
+        | {"workers": _common({workers_of[key] for key in cell.trials.values()}), "select": cell.select}
         | {name: cell.details.get(name) for name in swept}
         | {"seeds": len(cell.trials)}
         for cell in plan.cells
@@ -68,6 +69,10 @@ def write_tables(results: Results, folder: OutputFolder) -> None:
     for name in TABLES:
         with files.replacing(folder.table(name)) as file:
             getattr(results, name).to_csv(file, index=False)
+
+
+def _common(values: set[int]) -> int | None:
+    return values.pop() if len(values) == 1 else None
 
 
 def _names(cell: Cell) -> dict[str, Any]:

@@ -10,6 +10,7 @@ HIGHER_IS_BETTER = {
     "val/acc_aligned": True,
     "val/acc_conflicting": True,
     "val/acc_worst_group": True,
+    "val/auroc": True,
     "val/loss": False,
     "train/objective": False,
 }
@@ -17,6 +18,7 @@ HIGHER_IS_BETTER = {
 
 NEED_CONFLICTING = ("val/acc_unbiased", "val/acc_conflicting", "val/acc_worst_group")
 NEED_BIAS_LABELS = (*NEED_CONFLICTING, "val/acc_aligned")
+NEED_TIE = ("val/acc_aligned", "val/acc_conflicting")
 LAST, EARLY_STOP = "last", "early_stop"
 
 
@@ -40,7 +42,9 @@ def selected_epoch(history: Sequence[Epoch], select: str, stopped_at: int | None
         return stopped_at
     if select in (LAST, EARLY_STOP):
         return history[-1]["epoch"] if history else None
-    return max((best for _, best in _best_so_far(history, select)), default=None)
+    candidates = [record["epoch"] for record in history if record["last_phase"]]
+    only_one = candidates[0] if len(candidates) == 1 else None
+    return max((best for _, best in _best_so_far(history, select)), default=only_one)
 
 
 def _best_so_far(history: Sequence[Epoch], metric: str) -> Iterator[tuple[int, int]]:

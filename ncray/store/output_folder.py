@@ -10,6 +10,7 @@ import filelock
 
 from ncray._errors import InputError
 from ncray.store import files
+from ncray.store.locations import user_path
 from ncray.store.plan import FORMAT, Plan
 from ncray.store.trial_folder import TrialFolder
 
@@ -18,7 +19,7 @@ TABLES = ("results", "history", "summary")
 
 class OutputFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = user_path(path).resolve()
         self.ray_log = self.path / "ray.log"
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"

@@ -25,9 +25,13 @@ class Cell(BaseModel):
     """The most that a trial runs, over all of its method's phases."""
     headline: str
     validation: str
-    ratio_means: str
+    ratio_means: str | None
+    fingerprint: str | None
+    """Of the source data."""
     bias_labels: list[str] = []
     """The splits whose bias labels the method trains on."""
+    stand_in: bool = False
+    """Those labels are made up."""
     plugins: list[str] = []
     """Where in OUT the plug-in code that it uses lies."""
     skipped: str | None = None
@@ -42,7 +46,7 @@ class Cell(BaseModel):
         return self.settings["train"]["model"]["name"]
 
     @property
-    def bias_ratio(self) -> float:
+    def bias_ratio(self) -> float | None:
         return self.settings["bias_ratio"]
 
     @property
@@ -82,7 +86,6 @@ class Plan(BaseModel):
     name: str
     cells: list[Cell]
     notes: list[str] = []
-    fingerprints: dict[str, str] = {}
     versions: dict[str, str] = {}
     git_commit: str | None = None
 
@@ -90,8 +93,8 @@ class Plan(BaseModel):
         return (Trial(key, seed, cell) for cell in self.cells for seed, key in cell.trials.items())
 
 
-def percent(ratio: float) -> str:
-    return f"{100 * ratio:.10g}%"
+def percent(ratio: float | None) -> str:
+    return "none" if ratio is None else f"{100 * ratio:.10g}%"
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, get_args, get_origin
 
 from ncray._errors import InputError
-from ncray._options import Options, Registry, names_a_model
+from ncray._options import Entry, Options, Registry
 from ncray.models import MODELS
 from ncray.sweep.sweep_file import as_list
 from ncray.training.schedules import SCHEDULES
@@ -19,7 +19,7 @@ _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.sched
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
     """`kind` is the type that the setting has once it is resolved."""
-    registry = MODELS if names_a_model(where) else _CHOSEN_BY_NAME.get(where)
+    registry = MODELS if where.endswith("_model") and kind == Entry | None else _CHOSEN_BY_NAME.get(where)
     if registry and value is not None:
         return mark_entries(value, registry, where, optional=where != "train.model")
     if isinstance(value, dict):

@@ -35,8 +35,7 @@ def subgrids(sweep: Sweep) -> list[Subgrid]:
     for table, block in sweep.blocks():
         for subgrid in _of_block(table, block):
             trials += axes.count(subgrid.tree) * len(subgrid.seeds)
-            if trials > MOST_TRIALS:
-                raise InputError(f"the sweep expands to more than {MOST_TRIALS:,} trials, which is the limit")
+            _refuse_over_limit(trials)
             found.append(subgrid)
     return found
 
@@ -55,22 +54,20 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
     for entry in axes.mark_entries(block["datasets"], DATASETS, "datasets"):
         entry = axes.mark_axes(shared, None, "") | entry
         ratios = _ratios(entry.pop("bias_ratios")) if "bias_ratios" in entry else None
-        for recipe_name in as_list(entry.pop("recipe", "default"), "recipe"):
-            recipe = _recipe(entry["name"], recipe_name)
+        _refuse_over_limit(axes.count(entry))
+        for variant in axes.expand(entry):
+            recipe = _recipe(
+                variant["name"], variant.pop("recipe", DATASETS[variant["name"]].default_recipe(variant))
+            )
             recipe_ratios = recipe.pop("bias_ratios")
-            dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | entry
+            dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | variant
             tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
-            tree |= axes.mark_axes(_over_recipe(recipe, sections), Settings, "")
-            yield Subgrid(table, tree, seeds, block)
+            yield Subgrid(table, tree | axes.mark_axes(merge(recipe, sections), Settings, ""), seeds, block)
 
 
-def _over_recipe(recipe: Any, stated: Any) -> Any:
-    """`merge`, but each value of an axis is laid over the recipe in turn."""
-    if isinstance(stated, list):
-        return [_over_recipe(recipe, item) for item in stated]
-    if isinstance(stated, dict) and isinstance(recipe, dict) and "name" not in stated:
-        return recipe | {key: _over_recipe(recipe.get(key), value) for key, value in stated.items()}
-    return merge(recipe, stated)
+def _refuse_over_limit(trials: int) -> None:
+    if trials > MOST_TRIALS:
+        raise InputError(f"the sweep expands to more than {MOST_TRIALS:,} trials, which is the limit")
 
 
 def _recipe(dataset: str, name: Any) -> dict[str, Any]:
@@ -80,7 +77,7 @@ def _recipe(dataset: str, name: Any) -> dict[str, Any]:
     return dict(recipes[canonical(name)])
 
 
-def _ratios(given: Any) -> list[float]:
+def _ratios(given: Any) -> list[float | None]:
     ratios = [parse_ratio(ratio) for ratio in as_list(given, "bias_ratios")]
     axes.refuse_repeats(map(percent, ratios), "bias_ratios")
     return ratios

@@ -9,45 +9,60 @@ value gives the old behaviour.
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
-from ncray._options import names_a_model
+from ncray._options import Entry, model_options
 from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.models.encoder import Encoder
 from ncray.training.settings import Settings
 
 
-def models(settings: dict[str, Any]) -> list[type[Encoder]]:
+def models(settings: dict[str, Any]) -> list[Entry]:
     """The recipe's model, and any that the method's options name."""
-    extra = [entry for option, entry in settings["method"].items() if names_a_model(option) and entry]
-    return [MODELS[entry["name"]] for entry in (settings["train"]["model"], *extra)]
+    return [settings["train"]["model"], *model_options(settings["method"]).values()]
+
+
+def has_batch_norm(settings: Settings) -> bool:
+    entries = models({"method": settings.method, "train": {"model": settings.train.model}})
+    return any(MODELS[entry["name"]].batch_norm for entry in entries)
 
 
 def plugins(settings: dict[str, Any]) -> list[str]:
-    parts = (METHODS[settings["method"]["name"]], *models(settings))
+    parts = (METHODS[settings["method"]["name"]], *(MODELS[entry["name"]] for entry in models(settings)))
     return sorted({place for part in parts for place in part.plugins})
 
 
 def identity(settings: Settings) -> dict[str, Any]:
+    """What tells one cell from another."""
     left_out: Any = {"select": True, "metrics": True, "resources": True, "keep": True}
     values = settings.model_dump(mode="json", exclude=left_out | {"train": {settings.train.unused}})
-    if any(model.batch_norm for model in models(values)):
-        values["workers"] = settings.resources.workers
-    return values
+    return values | {"workers": settings.resources.workers} if has_batch_norm(settings) else values
 
 
-def trial_key(identity: dict[str, Any], seed: int, fingerprint: str) -> str:
+def trial_keys(identity: dict[str, Any], seeds: Iterable[int], fingerprint: str) -> dict[int, str]:
+    """`fingerprint` is that of the data, and of any pretrained weights."""
+    dataset = DATASETS[identity["dataset"]["name"]]
     version: dict[str, Any] = {
-        "dataset": DATASETS[identity["dataset"]["name"]].total_revision(),
+        "dataset": dataset.total_revision(),
         "method": METHODS[identity["method"]["name"]].total_revision(),
-        "model": sum(model.total_revision() for model in models(identity)),
+        "model": sum(MODELS[entry["name"]].total_revision() for entry in models(identity)),
         "data": fingerprint,
     }
     if places := plugins(identity):
         version["plugins"] = places  # each holds a hash of the code
-    return f"{digest(identity | {'seed': seed})[:16]}-{digest(version)[:8]}"
+
+    def model(entry: Entry) -> Entry:
+        return MODELS[entry["name"]].without_paths(entry)
+
+    method, train = identity["method"], identity["train"]
+    movable = identity | {
+        "dataset": dataset.without_paths(identity["dataset"]),
+        "method": method | {option: model(entry) for option, entry in model_options(method).items()},
+        "train": train | {"model": model(train["model"])},
+    }
+    return {seed: f"{digest(movable | {'seed': seed})[:16]}-{digest(version)[:8]}" for seed in seeds}
 
 
 def settings_part(key: str) -> str:

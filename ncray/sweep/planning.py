@@ -1,39 +1,30 @@
-"""Giving cells their keys, which needs the data, and comparing the plan with what a folder holds."""
+"""Making the plan, and comparing it with what a folder holds."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ncray._versions import git_commit, versions
-from ncray.data import DATASETS
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Plan, Trial
+from ncray.store.plan import Plan, Trial
 from ncray.sweep import keys
+from ncray.sweep.cells import make_cells
+from ncray.sweep.points import Point
+from ncray.sweep.survey import Survey
 
 
 def make_plan(
-    name: str, cells: list[Cell], notes: list[str], folder: OutputFolder, locations: Locations, fetch: bool
+    name: str, points: Sequence[Point], folder: OutputFolder, locations: Locations, prepare: bool
 ) -> Plan:
-    """Without `fetch`, missing data becomes a note and its trials get no key."""
-    fingerprints: dict[str, str | None] = {}
-    notes = list(notes)
-    for cell in cells:
-        if cell.dataset not in fingerprints:
-            dataset = DATASETS.build(cell.settings["dataset"], locations)
-            missing = None if fetch else dataset.missing()
-            fingerprints[cell.dataset] = None if missing else dataset.prepare()
-            if missing:
-                notes.append(f"Missing data for {cell.dataset}: {missing}.")
-        if fingerprint := fingerprints[cell.dataset]:
-            cell.trials = {seed: keys.trial_key(cell.identity, seed, fingerprint) for seed in cell.trials}
-    earlier = folder.saved_plan()
+    """With `prepare`, this downloads and decodes whatever the trials will need."""
+    earlier, survey = folder.saved_plan(), Survey(locations, prepare)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=name,
-        cells=cells,
-        notes=notes,
-        fingerprints={dataset: value for dataset, value in fingerprints.items() if value},
+        cells=make_cells(points, survey),
+        notes=list(dict.fromkeys(survey.notes)),
         versions=versions(),
         git_commit=git_commit(Path()),
     )

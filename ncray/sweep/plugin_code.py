@@ -4,6 +4,7 @@ import ast
 import contextlib
 import hashlib
 import importlib.util
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from ncray._errors import InputError
-from ncray.store.files import replacing
+from ncray.store.files import write_bytes
+from ncray.store.locations import user_path
 
 _MOST_BYTES = 50_000_000
 
@@ -26,10 +28,10 @@ class PluginCode:
     """By their paths from `home`."""
 
     @classmethod
-    def find(cls, listed: str, base: Path) -> Self:
+    def find(cls, listed: str, base: Path, sweep_file: Path | None = None) -> Self:
         """A path from `base`, or else the import name of an installed package."""
-        path = base / Path(listed).expanduser()
-        if path.is_file() or (path / "__init__.py").is_file():
+        path = base / user_path(listed)
+        if os.path.isfile(path) or os.path.isfile(path / "__init__.py"):
             path = path.resolve()
             name = path.name.removesuffix(".py")
             if "." in name or (path.is_file() and path.suffix != ".py"):
@@ -37,7 +39,7 @@ class PluginCode:
             taken = _installed(name)
             if taken and taken.resolve() not in (path, path / "__init__.py"):
                 raise InputError(f"plugins: {path} would hide another module named {name}. Rename it.")
-            return cls.read(name, path.parent)
+            return cls.read(name, path.parent, sweep_file)
         names = listed.split(".")
         origin = _installed(names[0]) if all(map(str.isidentifier, names)) and names[-1] != "py" else None
         if origin is None or origin.suffix != ".py":
@@ -45,12 +47,13 @@ class PluginCode:
                 f"plugins: {listed} is neither an installed package nor, as {path}, "
                 "a Python file or a folder with an __init__.py"
             )
-        return cls.read(listed, origin.parents[1 if origin.name == "__init__.py" else 0])
+        return cls.read(listed, origin.parents[1 if origin.name == "__init__.py" else 0], sweep_file)
 
     @classmethod
-    def read(cls, module: str, home: Path) -> Self:
+    def read(cls, module: str, home: Path, sweep_file: Path | None = None) -> Self:
         top = module.partition(".")[0]
         paths = _package_files(home / top) if (home / top / "__init__.py").is_file() else [home / f"{top}.py"]
+        paths = [path for path in paths if not (sweep_file and path.resolve() == sweep_file.resolve())]
         try:
             if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
                 raise InputError(f"plugins: {home / top} is over 50 MB, and is copied for every sweep")
@@ -76,8 +79,7 @@ class PluginCode:
         home = (out / self.place).parent
         for name, content in self.files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
-            with replacing(home / name) as file:
-                file.write(content)
+            write_bytes(home / name, content)
         return home
 
     @classmethod
@@ -109,9 +111,10 @@ def _installed(name: str) -> Path | None:
 
 
 def _package_files(package: Path) -> list[Path]:
-    def belongs(path: Path) -> bool:
-        return not any(
-            part.startswith(".") or part == "__pycache__" for part in path.relative_to(package).parts
-        )
+    """All but hidden files, bytecode and sweeps' output folders, which would change with every run."""
 
-    return sorted(path for path in package.rglob("*") if path.is_file() and belongs(path))
+    def belongs(path: Path) -> bool:
+        return not (path.name.startswith(".") or path.name == "__pycache__" or (path / "sweep.json").exists())
+
+    own = sorted(filter(belongs, package.iterdir()))
+    return [file for path in own for file in (_package_files(path) if path.is_dir() else [path])]

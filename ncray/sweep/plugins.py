@@ -111,7 +111,12 @@ def _flaw(part: Any, registry: Registry[Any]) -> str | None:
         return "has a name that is taken"
     if inspect.isabstract(part):
         return f"lacks {', '.join(sorted(part.__abstractmethods__))}"
-    if not issubclass(part.Options, Options):
+    if not isinstance(labels := getattr(part, "bias_labels", ()), tuple | list) or set(labels) - {
+        "train",
+        "val",
+    }:
+        return 'should have bias_labels such as ("train",)'
+    if not (inspect.isclass(part.Options) and issubclass(part.Options, Options)):
         return "has Options that do not subclass ncray.plugin.Options"
     return None
 

@@ -4,12 +4,15 @@ import re
 from decimal import Decimal
 
 from ncray._errors import InputError
+from ncray._options import canonical
 
 _RATIO = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)\s*")
 
 
-def parse_ratio(given: object) -> float:
+def parse_ratio(given: object) -> float | None:
     """A percentage with its sign, or a fraction below 0.5. Both spellings give the very same float."""
+    if canonical(given) == "none":  # the data as it is
+        return None
     match = _RATIO.fullmatch(str(given))
     if match is None:
         raise InputError(

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ncray._errors import InputError, unknown
+from ncray._options import canonical
+from ncray.store.locations import user_path
 from ncray.sweep import yaml_text
 from ncray.sweep.plugin_code import PluginCode
 from ncray.sweep.shipped import shipped_sweeps
@@ -28,6 +30,8 @@ _LARGEST_FILE = 1_000_000
 @dataclass(frozen=True)
 class Sweep:
     name: str
+    base: Path
+    """The folder at which its relative paths start."""
     plugins: list[PluginCode]
     _top: dict[str, Any]
     _blocks: list[dict[str, Any]]
@@ -45,16 +49,18 @@ class Sweep:
 
 def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
     if isinstance(source, Mapping):
-        top, name, base = _plain(source), "sweep", Path()
+        top, path = _plain(source), Path("sweep")
     else:
-        path = _locate(Path(source).expanduser())
-        top, name, base = _read_file(path), path.stem, path.parent
-    top = _checked(top, _TOP_KEYS, "the sweep")
-    overrides = [_assignment(text) for text in assignments]
+        path = _locate(user_path(source))
+        top = _read_file(path)
+    top, name, plugins_base = _checked(top, _TOP_KEYS, "the sweep"), path.stem, path.parent
+    overrides = [
+        _checked(assignment(text), _TOP_KEYS, f"--set {text.partition('=')[0]}") for text in assignments
+    ]
     own = {key: top.pop(key, None) for key in _OWN_KEYS}
     for override in overrides:
         if "plugins" in override:
-            base = Path()  # a path on the command line starts where the command runs
+            plugins_base = Path()  # a path on the command line starts where the command runs
         own |= {key: override.pop(key) for key in own if key in override}
 
     if own["name"] is not None:
@@ -68,20 +74,33 @@ def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
     blocks = [{}] if own["blocks"] is None else as_list(own["blocks"], "blocks")
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
     listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
-    return Sweep(name, [PluginCode.find(str(entry), base) for entry in listed], top, blocks, overrides)
+    plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
+    return Sweep(name, path.parent, plugins, top, blocks, overrides)
 
 
 def merge(base: Any, over: Any) -> Any:
-    """Mappings merge by key, and anything else is replaced."""
-    if not isinstance(over, dict):
-        return over
-    if isinstance(base, str):
+    """Mappings merge by key, and anything else is replaced. A mapping meets each value of an axis."""
+    if isinstance(over, list):
+        return over if isinstance(base, list) else [merge(base, item) for item in over]
+    named = over.get("name") if isinstance(over, dict) else over
+    if isinstance(base, list) and isinstance(over, dict) and named is None:
+        return [None if item is None else merge(item, over) for item in base]
+    if isinstance(base, str) and isinstance(over, dict):
         base = {"name": base}  # so that `model: resnet34` can be given an option
     if not isinstance(base, dict):
         return over
-    if base.get("name") != over.get("name", base.get("name")) and "name" in base:
+    same_part = "name" in base and _spelling(base["name"]) == _spelling(named)
+    if not isinstance(over, dict):
+        return base if same_part else over
+    if named is not None and "name" in base and not same_part:
         return over  # another model or schedule, whose options differ
-    return base | {key: merge(base.get(key), value) for key, value in over.items()}
+    # Datasets and methods are lists even when one stands alone, so naming any replaces them.
+    anew = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
+    return base | {key: value if key in anew else merge(base.get(key), value) for key, value in over.items()}
+
+
+def _spelling(name: object) -> str:
+    return canonical(name).replace("_", "")
 
 
 def as_list(value: Any, where: str) -> list[Any]:
@@ -92,7 +111,7 @@ def as_list(value: Any, where: str) -> list[Any]:
 
 def _locate(path: Path) -> Path:
     shipped = shipped_sweeps()
-    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
+    if os.path.isfile(path):
         return path
     name = str(path).removesuffix(".yaml")
     if name in shipped:
@@ -127,7 +146,7 @@ def _checked(settings: Any, keys: Sequence[str], where: str) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in empty}
 
 
-def _assignment(text: str) -> dict[str, Any]:
+def assignment(text: str) -> dict[str, Any]:
     path, equals, written = text.partition("=")
     keys = path.strip().split(".")
     if not equals or not all(keys) or not written.strip():
@@ -135,7 +154,7 @@ def _assignment(text: str) -> dict[str, Any]:
     value = yaml_text.parse(written, f"--set {path}")
     for key in reversed(keys):
         value = {key: value}
-    return _checked(value, _TOP_KEYS, f"--set {path}")
+    return value
 
 
 def _without(entries: Any, keys: set[str]) -> Any:

@@ -1,5 +1,6 @@
 """Saving a trial between epochs, as often as is cheap."""
 
+import io
 import pickle
 import time
 import warnings
@@ -25,14 +26,17 @@ class Checkpoints:
         self._due = time.monotonic() + LEAST_SECONDS_APART
 
     def load(self) -> dict[str, Any] | None:
+        if not self._path.exists():
+            return None
+        content = (
+            self._path.read_bytes()
+        )  # outside the `try`: a passing disk fault must not cost the checkpoint
         try:
-            with self._path.open("rb") as file:
-                try:
-                    return torch.load(file, map_location="cpu", weights_only=True)
-                except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
-                    warnings.warn(f"{self._path} is damaged, so the trial starts over: {error}", stacklevel=1)
-                    return None
-        except FileNotFoundError:
+            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
+            if "allocate" in str(error):
+                raise
+            warnings.warn(f"{self._path} is damaged, so the trial starts over: {error}", stacklevel=1)
             return None
 
     def is_due(self) -> bool:

@@ -4,11 +4,11 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ncray._errors import TrialError
 from ncray._seeds import derive_seed
 from ncray.methods.method import Method
+from ncray.methods.setup import batch_norms
 from ncray.metrics._collapse import Scores
 
 
@@ -18,19 +18,23 @@ def train_epoch(method: Method, epoch: int) -> Scores:
     team, source = setup.team, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
     augmentation = torch.Generator(team.device).manual_seed(derive_seed(setup.seed, "augmentation", epoch))
-    torch.manual_seed(derive_seed(setup.seed, "dropout", epoch, team.rank))
+    torch.manual_seed(derive_seed(setup.seed, "global", epoch))
     order = method.order(setup.generator("order", epoch)).to(source.storage_device)
     if len(order) == 0:
         return {}
 
-    norms = [module for module in method.modules() if isinstance(module, _BatchNorm)]
     method.train()
     total = torch.zeros((), dtype=torch.float64, device=team.device)
     size = setup.settings.batch_size
-    for rows in _steps(order, size, method.batches_per_step, least=2 * team.size if norms else 1):
+    steps = _steps(order, size * method.batches_per_step, setup.least_batch(method))
+    for rows, upcoming in zip(steps, [*steps[1:], order[:0]], strict=True):
+        source.prefetch(upcoming[team.share(len(upcoming))])
         total += method.step(source.training_batch(rows, augmentation)) * len(rows)
+    _refuse_untrained_parameters(method)
     # Each worker has tracked its own share. From here on they evaluate and save one model.
-    team.average([buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()])
+    team.average(
+        [buffer for norm in batch_norms(method) for buffer in norm.buffers() if buffer.is_floating_point()]
+    )
 
     objective = team.agree(total.item() / len(order))
     if not math.isfinite(objective):
@@ -41,9 +45,19 @@ def train_epoch(method: Method, epoch: int) -> Scores:
     return {"train/objective": objective, "train/lr": rate}
 
 
-def _steps(order: Tensor, batch_size: int, batches_per_step: int, least: int) -> list[Tensor]:
+def _steps(order: Tensor, size: int, least: int) -> list[Tensor]:
     """No sample is dropped or repeated. A last step too small for batch norm joins the one before."""
-    steps = list(order.split(batch_size * batches_per_step))
+    steps = list(order.split(size))
     if len(steps[-1]) < least:
         steps[-2:] = [torch.cat(steps[-2:])]
     return steps
+
+
+def _refuse_untrained_parameters(method: Method) -> None:
+    """A layer that a plug-in has left out of every optimiser would keep its first weights in silence."""
+    trained = {id(parameter) for optimiser in method.setup.optimisers for parameter in optimiser.parameters}
+    for name, parameter in method.named_parameters():
+        if parameter.grad is not None and id(parameter) not in trained:
+            raise TrialError(
+                f"{method.name}.{name} has a gradient but no optimiser. Give it to optimiser.include()."
+            )

@@ -14,8 +14,12 @@ def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_
     share = source.team.share(len(source))
     step = max(batch_size // source.team.size, 1)
     starts = range(share.start, share.stop, step) or [share.start]  # an empty share still has a width
-    batches = (slice(start, min(start + step, share.stop)) for start in starts)
-    return torch.cat([network(source.images(rows)) for rows in batches])
+    batches = [slice(start, min(start + step, share.stop)) for start in starts]
+    parts = []
+    for rows, upcoming in zip(batches, [*batches[1:], slice(0)], strict=True):
+        source.prefetch(upcoming)
+        parts.append(network(source.images(rows)))
+    return torch.cat(parts)
 
 
 def outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:

@@ -13,7 +13,7 @@ from ncray._team import Team
 from ncray._versions import versions
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
-from ncray.data.dataset import Data
+from ncray.data.table import Data
 from ncray.methods import METHODS
 from ncray.methods.method import Phase
 from ncray.methods.setup import Setup
@@ -30,14 +30,24 @@ Report = Callable[[Epoch], None]
 
 
 def run_trial(
-    settings: Settings, seed: int, folder: TrialFolder, locations: Locations, team: Team, report: Report
+    settings: Settings,
+    seed: int,
+    folder: TrialFolder,
+    locations: Locations,
+    team: Team,
+    report: Report,
+    fingerprint: str | None = None,
 ) -> None:
     """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
     with folder.claim() if team.leads else contextlib.nullcontext():
         if team.agree(folder.is_done()):
             return
         try:
-            data = DATASETS.build(settings.dataset, locations).load(settings.bias_ratio, seed)
+            data = DATASETS.build(settings.dataset, locations).load(
+                settings.bias_ratio, seed, settings.train.stored_size
+            )
+            if fingerprint not in (None, data.fingerprint):
+                raise TrialError("the data has changed since the sweep was started")
             Loop(settings, seed, data, folder, team).run(report)
         except TrialError as error:
             if team.leads:
@@ -76,6 +86,9 @@ class Loop:
     def _run_epoch(self, phase: Phase, epochs_done: int) -> Epoch:
         epoch, start = len(self.history) + 1, time.perf_counter()
         self.method.phase = phase
+        if epochs_done == 0:
+            for optimiser in self.method.setup.optimisers:
+                optimiser.begin_phase()
         self.method.begin_epoch(epochs_done)
         metrics = train_epoch(self.method, epoch)
         metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}

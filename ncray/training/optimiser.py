@@ -13,13 +13,13 @@ from ncray.training.settings import Train
 class Optimiser:
     def __init__(self, train: Train, team: Team, *parts: nn.Module | Tensor) -> None:
         self._train, self._team = train, team
-        self._parameters: list[Tensor] = []
+        self.parameters: list[Tensor] = []
         self.include(*parts)
 
     def include(self, *parts: nn.Module | Tensor) -> None:
         """Train these too. Call it before the first step."""
         for part in parts:
-            self._parameters += part.parameters() if isinstance(part, nn.Module) else [part]
+            self.parameters += part.parameters() if isinstance(part, nn.Module) else [part]
         self.restart()
 
     def restart(self) -> None:
@@ -28,9 +28,9 @@ class Optimiser:
         shared: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
         self._optimizer: torch.optim.Optimizer
         if train.optimizer == "adam":
-            self._optimizer = torch.optim.Adam(self._parameters, betas=train.betas, **shared)
+            self._optimizer = torch.optim.Adam(self.parameters, betas=train.betas, **shared)
         else:
-            self._optimizer = torch.optim.SGD(self._parameters, momentum=train.momentum, **shared)
+            self._optimizer = torch.optim.SGD(self.parameters, momentum=train.momentum, **shared)
         self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
 
     @property
@@ -46,9 +46,13 @@ class Optimiser:
         self._optimizer.zero_grad()
         loss.backward()
         # Not DistributedDataParallel, which wants one module and one forward pass for each step.
-        self._team.average([parameter.grad for parameter in self._parameters if parameter.grad is not None])
+        self._team.average([parameter.grad for parameter in self.parameters if parameter.grad is not None])
         self._optimizer.step()
         return loss.detach()
+
+    def begin_phase(self) -> None:
+        if self._schedule:
+            self._schedule.begin_phase()
 
     def end_epoch(self, objective: float) -> None:
         if self._schedule:

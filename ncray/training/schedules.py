@@ -15,6 +15,9 @@ class Schedule(Part, ABC):
 
     scheduler: Any
 
+    def begin_phase(self) -> None:
+        """The objective is another one from here on."""
+
     @abstractmethod
     def end_epoch(self, objective: float) -> None: ...
 
@@ -55,6 +58,9 @@ class Plateau(Schedule):
             threshold=0,
             eps=0,
         )
+
+    def begin_phase(self) -> None:
+        self.scheduler.best, self.scheduler.num_bad_epochs = float("inf"), 0
 
     def end_epoch(self, objective: float) -> None:
         self.scheduler.step(objective)

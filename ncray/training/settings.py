@@ -72,7 +72,7 @@ class Settings(Options):
     """Everything but the seed."""
 
     dataset: Entry
-    bias_ratio: float
+    bias_ratio: float | None
     method: Entry
     train: Train = Train()
     early_stopping: EarlyStopping | None = None

@@ -1,0 +1,68 @@
+"""Adding bias to real data. Both kinds are seeded, and neither touches the test split."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ncray._errors import InputError
+from ncray._seeds import derive_seed
+from ncray.data.table import Data
+
+LABEL_BIAS = "the share of one group's positives that are relabelled negative, in training and validation"
+
+
+def commonest_tie(data: Data) -> tuple[int, ...]:
+    """A different group for each class, so that as many training samples as possible are aligned."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    if data.groups < data.classes:
+        raise InputError(
+            f"bias: shortcut needs a group for each of {data.classes} classes, and there are {data.groups}"
+        )
+    return tuple(linear_sum_assignment(data.cell_sizes("train"), maximize=True)[1].tolist())
+
+
+def subsample(data: Data, ratio: float, seed: int) -> Data:
+    """Drop as few training samples as it takes for `ratio` of each class to conflict."""
+    train, random = data.splits["train"], np.random.RandomState(derive_seed(seed, "subsample"))
+    kept, conflicts = [], 0
+    for label, group in enumerate(data.aligned_group or ()):
+        aligned, conflicting = (
+            random.permutation(
+                np.flatnonzero((train.labels == label) & ((train.groups == group) == is_aligned))
+            )
+            for is_aligned in (True, False)
+        )
+        if len(conflicting) > ratio * (len(aligned) + len(conflicting)):
+            conflicting = conflicting[: round(len(aligned) * ratio / (1 - ratio))]
+        elif ratio > 0:
+            aligned = aligned[: round(len(conflicting) * (1 - ratio) / ratio)]
+        if len(aligned) + len(conflicting) == 0:
+            raise InputError(
+                f"the class {data.class_names[label]} lacks the aligned or conflicting samples for that ratio"
+            )
+        kept += [aligned, conflicting]
+        conflicts += len(conflicting)
+    rows = np.sort(np.concatenate(kept))
+    note = f"training keeps {len(rows):,} of {len(train):,} samples, of which {conflicts:,} conflict"
+    return replace(data, splits=data.splits | {"train": train.subset(rows)}).noting(note)
+
+
+def relabel(data: Data, group: int, ratio: float, seed: int) -> Data:
+    """Turn `ratio` of one group's positives, which are class 1, into negatives."""
+    if ratio == 0:
+        return data
+    splits, counts = dict(data.splits), []
+    for name in ("train", "val"):
+        if name in splits:
+            clean = splits[name].labels
+            positives = np.flatnonzero((clean == 1) & (splits[name].groups == group))
+            random = np.random.RandomState(derive_seed(seed, "relabel", name))
+            chosen = random.permutation(positives)[: round(ratio * len(positives))]
+            labels = clean.copy()
+            labels[chosen] = 0
+            splits[name] = replace(splits[name], labels=labels, clean_labels=clean)
+            counts.append(f"{len(chosen):,} of {len(positives):,} in {name}")
+    negative, positive = data.class_names
+    note = f"{positive} becomes {negative} in the group {data.group_names[group]}: {' and '.join(counts)}"
+    return replace(data, splits=splits).noting(note)

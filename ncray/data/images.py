@@ -1,0 +1,53 @@
+"""Decoded images: rows of one uint8 array, in memory or mapped from the cache."""
+
+import mmap
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+"""n × height × width × 3."""
+
+
+@dataclass(frozen=True)
+class Images:
+    _array: Pixels
+    _rows: NDArray[np.int64]
+    _map: mmap.mmap | None = None
+
+    @classmethod
+    def in_memory(cls, pixels: Pixels) -> Self:
+        return cls(pixels, np.arange(len(pixels)))
+
+    @classmethod
+    def mapped(cls, path: Path, side: int) -> Self:
+        """Trials on one machine share the pages, and the set may be larger than memory."""
+        with path.open("rb") as file:
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        array = np.frombuffer(pages, np.uint8).reshape(-1, side, side, 3)
+        return cls(array, np.arange(len(array)), pages)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self._array[0].nbytes
+
+    def subset(self, rows: NDArray[np.int64]) -> Self:
+        return replace(self, _rows=self._rows[rows])
+
+    def __getitem__(self, rows: NDArray[np.int64] | slice) -> Pixels:
+        """A copy."""
+        return self._array.take(self._rows[rows], axis=0)
+
+    def prefetch(self, rows: NDArray[np.int64] | slice) -> None:
+        """Have the kernel read these from disk in the background. Tiny images are not worth it."""
+        size = self._array[0].nbytes
+        if self._map is not None and size >= 4 * mmap.PAGESIZE:
+            for start in (self._rows[rows] * size).tolist():
+                slack = start % mmap.PAGESIZE
+                self._map.madvise(mmap.MADV_WILLNEED, start - slack, size + slack)

@@ -1,0 +1,52 @@
+"""Training recipes that several datasets share. `docs/datasets.md` says whose they are."""
+
+from typing import Any
+
+Recipe = dict[str, Any]
+FOUR_RATIOS = ["0.5%", "1%", "2%", "5%"]
+CROP_AND_FLIP = {"augment": {"pad": 4, "flip": True}, "normalize": "cifar"}
+# The papers' MLPs divide pixels by 255 twice, and their learning rates belong to that scale.
+SMALL_PIXELS = {"input_scale": 1 / 255}
+
+
+def recipe(ratios: list[Any], /, **train: Any) -> Recipe:
+    return {"bias_ratios": ratios, "train": train, "select": "val/acc_unbiased"}
+
+
+def colored(ratios: list[str], **train: Any) -> Recipe:
+    # No early stopping: accuracy improves in fits and starts, so a patience stops too soon.
+    return recipe(ratios, **{"model": "mlp", "lr": 1e-3, "weight_decay": 1e-5} | train)
+
+
+PUBLISHED_MNIST = colored(FOUR_RATIOS, image_size=28, epochs=200, **SMALL_PIXELS) | {"select": "last"}
+
+
+def cifar(**train: Any) -> Recipe:
+    schedule = {"name": "step", "every": 100, "factor": 0.8}
+    return recipe(
+        FOUR_RATIOS, model="resnet20", image_size=32, epochs=200, schedule=schedule, **CROP_AND_FLIP, **train
+    )
+
+
+CIFAR_BY_TYPE = (cifar(optimizer="sgd", lr=0.05, weight_decay=2e-4), cifar(lr=1e-2))
+
+
+def photographs(ratios: list[Any], epochs: int, **train: Any) -> Recipe:
+    """`epochs` comes to about the authors' 50,000 steps."""
+    usual = {"model": "resnet18", "image_size": 224, "batch_size": 64, "lr": 1e-4, "epochs": epochs}
+    return recipe(ratios, **usual | CROP_AND_FLIP | train)
+
+
+def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:
+    """That of Mouheb et al., on MEDFAIR's input: stored at 256 pixels, and cropped to 224."""
+    return recipe(
+        ratios,
+        image_size=224,
+        crop=0.875,
+        augment={"flip": True, "rotate": 15},
+        normalize="imagenet",
+        epochs=200,
+        batch_size=batch_size,
+        lr=5e-4,
+        schedule={"name": "plateau", "patience": 20, "factor": 0.1, "min_lr": 5e-7},
+    ) | {"select": "val/loss", "early_stopping": {"monitor": "val/loss", "patience": 10}}

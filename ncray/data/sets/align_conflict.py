@@ -1,0 +1,133 @@
+"""The folders that DisEnt (Lee et al., 2021) and BiasEnsemble (Lee et al., 2023) released.
+
+A file is named `<id>_<label>_<bias>`. The labels come from that name, never from its folder.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import ClassVar
+
+from ncray._errors import InputError
+from ncray.data import recipes
+from ncray.data.dataset import MissingData, offer
+from ncray.data.listed import Listed, Listing, Row
+from ncray.data.sets.colored import DIGITS
+from ncray.data.sources import cifar
+from ncray.data.sources.tree import IMAGE, Tree
+from ncray.store.plan import percent
+
+BIAS_ENSEMBLE = "The README of github.com/kakaoenterprise/BiasEnsemble links to it."
+PERCENT_FOLDER = r"(?P<percent>[0-9]+(?:\.[0-9]+)?)pct"
+
+
+def percent_folder(ratio: float) -> str:
+    return percent(ratio).replace("%", "pct")
+
+
+def images_under(tree: Tree, above: str, folder: str) -> dict[str, Path]:
+    """By their paths from `above`. `folder` is a pattern."""
+    found = tree.matching(f"{re.escape(above)}(?P<name>{folder}/.*{IMAGE})")
+    named = {match["name"]: path for path, match in found.items() if not match["above"]}
+    if len(named) < sum(not match["above"] for match in found.values()):
+        raise InputError(f"there are two copies of {above}{folder}. Name one with `path`.")
+    return named
+
+
+def release_root(
+    name: str, matches: Iterable[re.Match[str]], ratio: float, unnamed: float | None = None
+) -> str:
+    """The folder that holds this ratio. `unnamed` is the ratio of a training folder that states none."""
+    held = {
+        (match["above"], float(match["percent"]) / 100 if match["percent"] else unnamed) for match in matches
+    }
+    roots = sorted({above for above, own in held if percent(own) == percent(ratio)})
+    if len(roots) > 1:
+        raise InputError(f"{name} is both in {roots[0] or './'} and in {roots[1]}. Name one with `path`.")
+    if not roots:
+        others = (
+            f" This copy lacks it. {offer(tuple(sorted({own or 0 for _, own in held})))[:-1]}" if held else ""
+        )
+        raise MissingData(f"the folder {percent_folder(ratio)} with its images.{others}".removesuffix("."))
+    return roots[0]
+
+
+def fields(path: Path, classes: int) -> tuple[int, int]:
+    """The label and the bias label."""
+    match = re.search(r"_([0-9]+)_(-?[0-9]+)$", path.stem)
+    if not match or int(match[1]) >= classes:
+        raise InputError(f"{path} should be named <id>_<label>_<bias>, with a label from 0 to {classes - 1}")
+    return int(match[1]), int(match[2])
+
+
+class _AlignConflict(Listed):
+    ratios: ClassVar[tuple[float, ...]] = (0.005, 0.01, 0.02, 0.05)
+    class_names: ClassVar[tuple[str, ...]] = ("0", "1")
+    obtain = BIAS_ENSEMBLE
+    ratio_of_train_folder: ClassVar[float | None] = None
+
+    def read(self, tree: Tree, ratio: float | None) -> Listing:
+        assert ratio is not None
+        training = f"(?:{PERCENT_FOLDER}|train)" if self.ratio_of_train_folder else PERCENT_FOLDER
+        matches = tree.matching(f"{training}/align/.*{IMAGE}").values()
+        above, own = (
+            release_root(self.name, matches, ratio, self.ratio_of_train_folder),
+            re.escape(percent_folder(ratio)),
+        )
+        if not images_under(tree, above, f"{own}/align"):
+            own = "train"
+        splits = {
+            "train": images_under(tree, above, f"{own}/align") | images_under(tree, above, f"{own}/conflict"),
+            "val": images_under(tree, above, f"{own}/valid") or images_under(tree, above, "valid"),
+            "test": images_under(tree, above, "test"),
+        }
+        classes = len(self.class_names)
+        listing = Listing(self.class_names, DIGITS[:classes], aligned_group=tuple(range(classes)))
+        for split, images in splits.items():
+            for name, path in images.items():
+                label, group = fields(path, classes)
+                if not 0 <= group < classes:
+                    raise InputError(
+                        f"{path} has the bias label {group}, which should be from 0 to {classes - 1}"
+                    )
+                listing.rows.append(Row(name, path, label, group, split))
+        return listing
+
+
+class Bffhq(_AlignConflict):
+    """Biased FFHQ (Kim et al., 2021): age, with gender as the shortcut."""
+
+    name, called, headline = "bffhq", "bffhq", "acc_conflicting"
+    recipes: ClassVar = {"default": recipes.photographs(recipes.FOUR_RATIOS, epochs=167)}
+    ratio_of_train_folder = 0.005  # some copies of DisEnt's release, which has no other, call it so
+
+
+class DogsAndCats(_AlignConflict):
+    """Dogs & Cats (Kim et al., 2019): species, with the shade of the fur as the shortcut."""
+
+    name, called, ratios = "dogs_and_cats", r"dogs[-_ ]?(and|&)?[-_ ]?cats", (0.01, 0.05)
+    recipes: ClassVar = {"default": recipes.photographs(["1%", "5%"], epochs=400)}
+
+
+class ColoredMnistDisEnt(_AlignConflict):
+    """DisEnt's own Colored MNIST, the folder `cmnist`."""
+
+    name, called, class_names = "colored_mnist_disent", "cmnist", DIGITS
+    _mlp: ClassVar = {"name": "mlp", "widths": [100, 100, 16]}
+    recipes: ClassVar = {
+        "default": recipes.recipe(
+            recipes.FOUR_RATIOS, model=_mlp, image_size=28, lr=1e-2, epochs=233, **recipes.SMALL_PIXELS
+        )
+    }
+
+
+class CorruptedCifarDisEnt(_AlignConflict):
+    """DisEnt's own Corrupted CIFAR-10, the folder `cifar10c`."""
+
+    name, called, class_names = "corrupted_cifar10_disent", "cifar10c", cifar.CLASSES
+    obtain = "The README of github.com/kakaoenterprise/Learning-Debiased-Disentangled links to it."
+    recipes: ClassVar = {
+        "default": recipes.photographs(
+            recipes.FOUR_RATIOS, epochs=284, image_size=32, batch_size=256, lr=1e-3
+        )
+    }

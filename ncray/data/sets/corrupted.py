@@ -1,0 +1,91 @@
+"""CIFAR-10 with a corruption tied to each class (Nam et al., Learning from Failure, 2020)."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from ncray.data import recipes
+from ncray.data.dataset import MissingData
+from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
+from ncray.data.images import Images, Pixels
+from ncray.data.sources import cache, cifar
+from ncray.data.sources.download import checksum, fetch
+from ncray.data.table import Data, Integers
+from ncray.data.user_copy import UserCopy, UserCopyOptions
+from ncray.store.files import write_bytes
+
+
+class CorruptedCifar(Generated, UserCopy):
+    """CIFAR-10 with one of ten corruptions tied to each class. Downloaded when absent."""
+
+    name = "corrupted_cifar10"
+    class_names = cifar.CLASSES
+    called, marker = r"cifar[-_]?10($|\.|[-_](batches|python|binary))", "data_batch_1*"
+    obtain = "It is at https://www.cs.toronto.edu/~kriz/cifar.html."
+    recipes: ClassVar = {"default": recipes.CIFAR_BY_TYPE[0], "type1": recipes.CIFAR_BY_TYPE[1]}
+
+    class Options(GeneratedOptions, UserCopyOptions):
+        type: int = Field(0, ge=0, le=1)
+        severity: int = Field(5, ge=1, le=5)
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        from ncray.data.corruptions import SETS  # SciPy is slow to import
+
+        return tuple(SETS[self.options.type])
+
+    def validation_per_class(self, train: Clean) -> int:
+        return len(train.labels) // 100  # a tenth: 500 of the full set
+
+    def source(self, download: bool) -> Source:
+        try:
+            paths = self.look(cifar.find, unpack=download)
+        except MissingData as absent:
+            if self.options.path or (self.places() and not download):
+                raise
+            target = self.locations.cache / "cifar10" / "cifar-10-python.tar.gz"
+            archive = fetch(cifar.URL, target, checksum("md5", cifar.MD5, cifar.URL), str(absent), download)
+            return type(self)(self.options.model_copy(update={"path": str(archive)}), self.locations).source(
+                download
+            )
+        return _read(paths, cache.signature(paths))
+
+    def load(self, ratio: float, seed: int, side: int, prepare: bool = True) -> Data:
+        data = super().load(ratio, seed, side, prepare)
+        total = sum(map(len, data.splits.values()))
+        if self.options.type == 0:
+            data = data.noting("frost is a synthetic texture, where the papers use photographs")
+        return (
+            data
+            if total == 60_000
+            else data.noting(f"this copy has {total:,} images, and CIFAR-10 has 60,000")
+        )
+
+    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Images:
+        """Kept in the cache, since every method of a sweep asks for the same."""
+        from ncray.data.corruptions import corrupt
+
+        kind, severity = self.options.type, self.options.severity
+        inputs = (
+            clean.tobytes(),
+            groups.tobytes(),
+            random.bytes(16),
+            bytes([kind, severity, self.total_revision()]),
+        )
+        entry = self.locations.cache / "generated" / hashlib.sha256(b"".join(inputs)).hexdigest()[:24]
+        cache.ensure(
+            entry,
+            lambda folder: write_bytes(
+                folder / "pixels", corrupt(clean, groups, kind, severity, random).tobytes()
+            ),
+        )
+        return Images.mapped(entry / "pixels", clean.shape[1])
+
+
+@functools.lru_cache(maxsize=1)
+def _read(paths: tuple[Path, ...], unless_changed: str) -> Source:
+    return Source.of(cifar.read(paths[:-1]), cifar.read(paths[-1:]))

@@ -1,0 +1,202 @@
+"""A user's own images, listed in a CSV or .xlsx table."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import pydantic
+
+from ncray._errors import InputError, unknown
+from ncray._options import Entry
+from ncray.data import bias, recipes
+from ncray.data.dataset import SHORTCUT, Facts, MissingData
+from ncray.data.listed import Listed, ListedOptions, Listing, Row
+from ncray.data.sources.spreadsheet import Record, Unique, plain, read_table
+from ncray.data.sources.tree import Tree
+from ncray.data.table import Data
+from ncray.store.locations import Locations
+
+_SPLITS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
+_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+_MOST_GROUPS = 100
+
+
+class Csv(Listed):
+    """Your own images, listed in a CSV or .xlsx table."""
+
+    name, obtain = "csv", "`path` names the table, and `images` the folder or archive if it is not beside it."
+    recipes: ClassVar = {"default": recipes.medical(["none"])}
+
+    class Options(ListedOptions):
+        model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+        path: str
+        images: str | None = None
+        image: str
+        label: str
+        attribute: str
+        split: str | None = None
+        patient: str | None = None
+        threshold: float | None = None
+        positive: str | None = None
+        bias: Literal["none", "shortcut", "label"] = "none"
+        group: str | None = None
+
+        @pydantic.field_validator("positive", "group", mode="before")
+        @classmethod
+        def _cell_value(cls, given: object) -> object:
+            return plain(str(given)) if isinstance(given, str | int | float) else given
+
+    options: Options
+
+    @classmethod
+    def located(cls, entry: Entry, locations: Locations) -> Entry:
+        return entry | {key: str(locations.find(entry[key])) for key in ("path", "images") if entry[key]}
+
+    @classmethod
+    def without_paths(cls, entry: Entry) -> Entry:
+        return {key: value for key, value in entry.items() if key not in ("path", "images")}
+
+    @property
+    def ratio_means(self) -> str:
+        return bias.LABEL_BIAS if self.options.bias == "label" else SHORTCUT
+
+    def check(self, ratio: float | None) -> None:
+        options = self.options
+        if ratio is not None and options.bias == "none":
+            raise InputError(
+                "dataset csv: a bias ratio needs `bias: shortcut`, to subsample the training split to it, "
+                "or `bias: label`, to relabel one group's positives. Or give the entry `bias_ratios: none`."
+            )
+        if options.bias == "label" and None in (options.group, options.positive, options.patient):
+            raise InputError(
+                "dataset csv: `bias: label` needs `group` and `positive`, to say who is relabelled, "
+                "and `patient`, which is a column or none"
+            )
+
+    def expected_facts(self) -> Facts:
+        return Facts(tied=self.options.bias == "shortcut", one_to_one=self.options.bias == "shortcut")
+
+    def places(self) -> list[Path]:
+        return [Path(self.options.images) if self.options.images else Path(self.options.path).parent]
+
+    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
+        data = super().load(ratio, seed, side, prepare)
+        if self.options.bias == "label":
+            return bias.relabel(data, _place(self.options.group, data.group_names, "group"), ratio or 0, seed)
+        if self.options.bias == "shortcut":
+            tie = bias.commonest_tie(data)
+            pairs = (
+                f"{name} with {data.group_names[group]}"
+                for name, group in zip(data.class_names, tie, strict=True)
+            )
+            data = replace(data, aligned_group=tie).noting(
+                f"by the training counts, the shortcut ties {', '.join(pairs)}"
+            )
+            return data if ratio is None else bias.subsample(data, ratio, seed)
+        return data
+
+    def read(self, tree: Tree, ratio: float | None) -> Listing:
+        options, path = self.options, Path(self.options.path)
+        if not path.is_file():
+            raise MissingData(f"the table {path}")
+        patient = None if plain(options.patient or "none") == "none" else options.patient
+        needed = list(filter(None, (options.image, options.label, options.split, patient)))
+        listing, records = Listing((), (), lacking_group=f"no {options.attribute}"), []
+        for record in read_table(path, [*needed, options.attribute]):
+            if empty := next((column for column in needed if record.value(column) is None), None):
+                listing.dropped[f"no {empty}"].append(f"line {record.line}")
+            else:
+                records.append(record)
+
+        listing.class_names = self._class_names(records)
+        listing.group_names, groups = self._groups(records)
+        labels = {name: label for label, name in enumerate(listing.class_names)}
+        splits = [record.one_of(options.split, _SPLITS) if options.split else None for record in records]
+        patients = [_patient(record.present(patient)) if patient else None for record in records]
+        _refuse_crossing(records, patients, splits)
+        listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
+        if "val" not in splits:  # it is then held out from training
+            splits = [None if split == "train" else split for split in splits]
+        for record, (name, file), *rest in zip(
+            records, self._images(records, tree), groups, splits, patients, strict=True
+        ):
+            listing.rows.append(Row(name, file, labels[record.present(options.label)], *rest))  # type: ignore[arg-type]
+        return listing
+
+    def _class_names(self, records: Sequence[Record]) -> list[str]:
+        label, positive = self.options.label, self.options.positive
+        names = _in_order(record.present(label) for record in records)
+        if len(names) == 1 or (positive is not None and len(names) > 2):
+            wanted = "at least two classes" if len(names) == 1 else "just two classes for `positive`"
+            raise InputError(f"{self.options.path}: {label} needs {wanted}, and has {', '.join(names[:10])}")
+        if positive is not None and names:
+            names.append(names.pop(_place(positive, names, "positive")))
+        return names
+
+    def _groups(self, records: Sequence[Record]) -> tuple[list[str], list[int | None]]:
+        attribute, threshold = self.options.attribute, self.options.threshold
+        if threshold is not None:
+            numbers = (record.number(attribute) for record in records)
+            return ["low", "high"], [
+                None if number is None else int(float(number) > threshold) for number in numbers
+            ]
+        values = [record.value(attribute) for record in records]
+        names = _in_order(filter(None, values))
+        if (
+            len(names) > _MOST_GROUPS
+            and all(name[-1].isdigit() for name in names)
+            and len(names) > len(records) / 10
+        ):
+            raise InputError(
+                f"{self.options.path}: {attribute} has {len(names)} values. Cut it with a `threshold`."
+            )
+        numbered = {name: group for group, name in enumerate(names)}
+        return names, [None if value is None else numbered[value] for value in values]
+
+    def _images(self, records: Sequence[Record], tree: Tree) -> list[tuple[str, Path | None]]:
+        """Names are paths from the images' common folder, so that their spelling cannot move the split."""
+        (base,), once = self.places(), Unique("image")
+        listed = [record.text(self.options.image).replace("\\", "/") for record in records]
+        # The plain path first, which spares walking a folder that may be huge.
+        files = [base / text if os.path.isfile(base / text) else tree.image(text) for text in listed]
+        files = [file and Path(os.path.normpath(file)) for file in files]
+        common = os.path.commonpath([file.parent for file in files if file] or [base])
+        names = [
+            file.relative_to(common).as_posix() if file else text
+            for file, text in zip(files, listed, strict=True)
+        ]
+        return [
+            (once.add(record, name), file) for record, name, file in zip(records, names, files, strict=True)
+        ]
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """Whole numbers by value, so that a column of class numbers keeps them."""
+    return sorted(
+        set(names), key=lambda name: (0, int(name), name) if re.fullmatch(r"-?[0-9]+", name) else (1, 0, name)
+    )
+
+
+def _place(name: str | None, names: Sequence[str], option: str) -> int:
+    if name not in names:
+        raise InputError(f"dataset csv: {unknown(option, name, names)}")
+    return list(names).index(name or "")
+
+
+def _patient(value: str) -> str:
+    """Spreadsheets drop leading zeros, from some rows and not from others."""
+    return value.lstrip("0") or "0"
+
+
+def _refuse_crossing(
+    records: Sequence[Record], patients: Sequence[str | None], splits: Sequence[str | None]
+) -> None:
+    first: dict[str, str | None] = {}
+    for record, patient, split in zip(records, patients, splits, strict=True):
+        if patient and first.setdefault(patient, split) != split:
+            raise record.fault(
+                f"the patient {patient} is in both {first[patient]} and {split}, which would leak"
+            )

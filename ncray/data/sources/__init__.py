@@ -1,0 +1,1 @@
+"""Getting at files: finding, downloading, unpacking, reading tables and decoding images."""

@@ -1,0 +1,64 @@
+"""Unpacking zip and tar archives into the cache. Only plain files come out, and only inside it."""
+
+import shutil
+import sys
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from ncray._errors import InputError
+from ncray.data.sources import cache
+
+_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+class StillPacked(Exception):
+    """The archive is not in the cache, and the caller asked for nothing to be written."""
+
+
+def is_archive(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
+
+
+def unpacked(archive: Path, cache_folder: Path, unpack: bool) -> Path:
+    entry = cache_folder / "unpacked" / cache.signature([archive])
+    if not unpack and not entry.exists():
+        raise StillPacked
+    return cache.ensure(entry, lambda folder: _unpack(archive, folder))
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    print(f"Unpacking {archive}", file=sys.stderr)
+    room = shutil.disk_usage(folder).free
+    try:
+        for name, size, content in _members(archive):
+            inside = PurePosixPath(name.replace("\\", "/"))
+            if inside.is_absolute() or ".." in inside.parts:
+                raise InputError(f"{archive} is refused: its member {name} would land outside the cache")
+            if (room := room - size) < 0:
+                raise InputError(
+                    f"{archive} does not fit in {folder.parent}. NCRAY_CACHE names another cache."
+                )
+            (folder / inside).parent.mkdir(parents=True, exist_ok=True)
+            with content, (folder / inside).open("wb") as file:
+                shutil.copyfileobj(content, file)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, RuntimeError) as error:
+        raise InputError(f"cannot unpack {archive}: {str(error).partition(':')[0]}. Is it whole?") from None
+
+
+def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    if archive.suffix.lower() == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            yield from (
+                (each.filename, each.file_size, zipped.open(each))
+                for each in zipped.infolist()
+                if not each.is_dir()
+            )
+    else:
+        with tarfile.open(archive) as tarred:
+            for member in tarred:
+                if member.isfile() and (content := tarred.extractfile(member)):
+                    yield member.name, member.size, content

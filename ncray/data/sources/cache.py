@@ -1,0 +1,50 @@
+"""Cache entries that are whole or absent, and are made once however many trials ask at the same time."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from ncray._errors import InputError
+from ncray.store.files import PARTIAL
+
+
+def signature(paths: Iterable[Path], *more: object) -> str:
+    """Changes when any of the files does. The change time catches a copy that keeps its size and date."""
+    digest = hashlib.sha256(repr(more).encode())
+    for path in paths:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        digest.update(repr((str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    return digest.hexdigest()[:24]
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. NCRAY_CACHE names another cache.") from None
+
+
+def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
+    """The folder `entry`, which `fill` makes under another name if it does not exist yet."""
+    if entry.exists():
+        return entry
+    with writing(entry), filelock.FileLock(entry.with_name(f"{entry.name}.lock")):
+        if not entry.exists():
+            partial = entry.with_name(entry.name + PARTIAL)
+            shutil.rmtree(partial, ignore_errors=True)  # left by a killed run
+            partial.mkdir()
+            try:
+                fill(partial)
+                partial.rename(entry)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return entry

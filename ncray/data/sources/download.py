@@ -1,0 +1,52 @@
+"""Downloading a file into the cache, where it appears only once it has passed its check."""
+
+import hashlib
+import http.client
+import shutil
+import sys
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+
+from ncray._errors import InputError
+from ncray.data.dataset import MissingData
+from ncray.data.sources.cache import writing
+from ncray.store.files import partial_beside
+
+
+def fetch(url: str, target: Path, check: Callable[[Path], object], absent: str, download: bool) -> Path:
+    """`absent` says what was looked for, and `check` raises if the file is not the right one."""
+    if target.is_file():
+        return target
+    if not download:
+        raise MissingData(f"{absent} A run downloads it.")
+    partial = partial_beside(target)
+    with writing(target):
+        try:
+            with partial.open("wb") as file:
+                try:
+                    with urllib.request.urlopen(url, timeout=30) as response:
+                        print(f"Downloading {url}", file=sys.stderr)
+                        shutil.copyfileobj(response, file)
+                except (OSError, http.client.HTTPException) as error:
+                    raise MissingData(f"{absent} Downloading {url} failed: {error}") from None
+            check(partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    return target
+
+
+def checksum(algorithm: str, begins: str, origin: str) -> Callable[[Path], None]:
+    def check(path: Path) -> None:
+        if not file_digest(path, algorithm).startswith(begins):
+            raise InputError(
+                f"what {origin} sent has the wrong checksum. Try again, or download it yourself."
+            )
+
+    return check
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()

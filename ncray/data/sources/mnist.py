@@ -1,0 +1,61 @@
+"""MNIST's four IDX files: found or downloaded, and always checked against their checksums."""
+
+import gzip
+import hashlib
+import zlib
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray._errors import InputError
+from ncray.data.sources.download import fetch
+from ncray.store.locations import Locations
+
+# Of the unpacked bytes, since copies get compressed anew. Fashion-MNIST uses the same file names.
+MD5 = {
+    "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
+    "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",
+    "t10k-images-idx3-ubyte": "2646ac647ad5339dbf082846283269ea",
+    "t10k-labels-idx1-ubyte": "27ae3e4e09519cfbb04c329615203637",
+}
+MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
+_SUBFOLDERS = ("mnist", "MNIST/raw", "MNIST", "mnist/raw", "raw", ".")
+
+
+def find(locations: Locations, download: bool) -> tuple[Path, ...]:
+    """The files, in the order of `MD5`."""
+    own = [locations.root / subfolder for subfolder in _SUBFOLDERS] if locations.root else []
+    folders = [*own, locations.cache / "mnist"]
+
+    def one(name: str) -> Path:
+        spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
+        paths = (folder / spelling for folder in folders for spelling in spellings)
+        if found := next((path for path in paths if path.is_file()), None):
+            return found
+        url, target = f"{MIRROR}{name}.gz", folders[-1] / f"{name}.gz"
+        absent = f"MNIST is missing. Looked for {name}[.gz] in {', '.join(map(str, folders))}."
+        return fetch(url, target, lambda path: _checked(name, path.read_bytes(), url), absent, download)
+
+    return tuple(map(one, MD5))
+
+
+def read(name: str, path: Path) -> NDArray[np.uint8]:
+    try:
+        content = _checked(name, path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    dimensions = content[3]
+    shape = np.frombuffer(content, ">u4", count=dimensions, offset=4)
+    return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
+
+
+def _checked(name: str, content: bytes, origin: str) -> bytes:
+    try:
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.decompress(content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{origin} is damaged ({error}). Replace or remove it.") from None
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() != MD5[name]:
+        raise InputError(f"{origin} is not MNIST's {name}: its checksum differs. Replace or remove it.")
+    return content

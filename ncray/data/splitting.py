@@ -1,0 +1,34 @@
+"""Splits that ncray makes: stratified, by patient, and the same for every seed and order of rows."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+
+def split_units(
+    units: Sequence[str], strata: Sequence[Hashable], shares: Mapping[str, float]
+) -> dict[str, str]:
+    """The split of each unit, such as a patient. `units` and `strata` have an entry for each sample.
+
+    `shares` are those of the held-out splits, and the rest is for training. A unit with several strata
+    counts under its rarest, which is the one at risk of missing a split.
+    """
+    sizes = Counter(strata)
+    own: dict[str, set[Hashable]] = defaultdict(set)
+    for unit, stratum in zip(units, strata, strict=True):
+        own[unit].add(stratum)
+    members = defaultdict(list)
+    for unit, its_strata in own.items():
+        members[min(its_strata, key=lambda stratum: (sizes[stratum], repr(stratum)))].append(unit)
+
+    split_of = dict.fromkeys(own, "train")
+    seen, given = 0, Counter[str]()
+    for stratum in sorted(members, key=repr):
+        waiting = sorted(members[stratum], key=lambda unit: hashlib.sha256(unit.encode()).digest())
+        seen += len(waiting)
+        for name, share in shares.items():
+            # Rounding carries over, so that many tiny strata still fill a split. Each keeps one for training.
+            while given[name] < round(share * seen) and len(waiting) > 1:
+                split_of[waiting.pop()] = name
+                given[name] += 1
+    return split_of

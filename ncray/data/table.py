@@ -1,0 +1,77 @@
+"""Data as a trial sees it: for each split, labels, groups and a way to get the images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.data.images import Images
+
+Integers = NDArray[np.int64]
+BiasLabels = Literal["true", "stand-in", "none"]
+UNKNOWN = -1
+"""The group of every sample of a split whose bias attribute nobody has labelled."""
+
+
+@dataclass(frozen=True)
+class Split:
+    labels: Integers
+    """As trained on."""
+    groups: Integers
+    images: Callable[[], Images]
+    """A function, so that planning can count samples without making any pixels."""
+    clean_labels: Integers | None = None
+    """As supplied, where label bias has altered `labels`."""
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.labels) == len(self.groups):
+            raise ValueError("a split needs at least one sample, and a label and a group for each")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def subset(self, rows: Integers) -> "Split":
+        clean = None if self.clean_labels is None else self.clean_labels[rows]
+        return Split(self.labels[rows], self.groups[rows], lambda: self.images().subset(rows), clean)
+
+
+@dataclass(frozen=True)
+class Data:
+    splits: dict[str, Split]
+    """`train` and `test`, and `val` unless there is none."""
+    class_names: Sequence[str]
+    group_names: Sequence[str]
+    aligned_group: tuple[int, ...] | None
+    """The group that a shortcut ties to each class."""
+    fingerprint: str | None
+    """Of the source data. `None` if its images are yet to be read."""
+    bias_labels: BiasLabels = "true"
+    """Unless they are true, groups tell only whether a sample is aligned."""
+    dropped: dict[str, list[str]] = field(default_factory=dict)
+    """The rows that were left out, by reason."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def groups(self) -> int:
+        return len(self.group_names)
+
+    def noting(self, note: str) -> "Data":
+        return replace(self, notes=(*self.notes, note))
+
+    def cell_sizes(self, split: str) -> Integers:
+        """Samples by label and group."""
+        samples = self.splits[split]
+        cells = (samples.labels * self.groups + samples.groups)[samples.groups != UNKNOWN]
+        return np.bincount(cells, minlength=self.classes * self.groups).reshape(self.classes, self.groups)
+
+    def conflicting_share(self, split: str) -> float | None:
+        samples = self.splits[split]
+        if self.aligned_group is None or UNKNOWN in samples.groups:
+            return None
+        return float(np.mean(np.array(self.aligned_group)[samples.labels] != samples.groups))

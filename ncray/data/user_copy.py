@@ -1,0 +1,74 @@
+"""Datasets that users obtain themselves, and finding their copy."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar, TypeVar
+
+from ncray import _options
+from ncray._options import Entry
+from ncray.data.dataset import Dataset, MissingData
+from ncray.data.sources.archives import StillPacked
+from ncray.data.sources.tree import Tree
+from ncray.store.locations import Locations
+
+T = TypeVar("T")
+
+
+class UserCopyOptions(_options.Options):
+    path: str | None = None
+
+
+class UserCopy(Dataset):
+    Options = UserCopyOptions
+    called: ClassVar[str]
+    """A pattern for how the names of its folders and archives begin, in any letter case."""
+    marker: ClassVar[str | None] = None
+    """A file or folder, as a glob, by which the data root shows that it is this dataset's own folder."""
+    obtain: ClassVar[str]
+
+    @classmethod
+    def located(cls, entry: Entry, locations: Locations) -> Entry:
+        return entry | {"path": str(locations.find(entry["path"]))} if entry["path"] else entry
+
+    @classmethod
+    def without_paths(cls, entry: Entry) -> Entry:
+        return {key: value for key, value in entry.items() if key != "path"}
+
+    def places(self) -> list[Path]:
+        if self.options.path:
+            return [Path(self.options.path)]
+        root = self.locations.root
+        if root is None or not root.is_dir():
+            return []
+        if re.match(self.called, root.name, re.IGNORECASE) or (self.marker and any(root.glob(self.marker))):
+            return [root]
+        return sorted(path for path in root.iterdir() if re.match(self.called, path.name, re.IGNORECASE))
+
+    def look(self, read: Callable[[Tree], T], unpack: bool) -> T:
+        """Archives are opened only if the loose files fall short: people often keep both."""
+        places = self.places()
+        tree = Tree(places)
+        try:
+            try:
+                return read(tree)
+            except MissingData:
+                if not tree.has_packed_archives:
+                    raise
+            return read(tree.unpacked(self.locations.cache, unpack))
+        except StillPacked:
+            raise MissingData(f"{self.name} is in archives, which a run unpacks into the cache.") from None
+        except MissingData as absent:
+            raise MissingData(
+                f"{self.name} is missing. {self._where(places, absent)} {self.obtain}"
+            ) from None
+
+    def _where(self, places: list[Path], absent: MissingData) -> str:
+        if places:
+            return f"Looked in {', '.join(map(str, places))} for {absent}."
+        if self.locations.root:
+            return (
+                f"Looked for {absent} in {self.locations.root}, where nothing is named like the "
+                "dataset. Its entry can give a `path`."
+            )
+        return f"Name the folder that holds {absent} with --data-root, or with `path` in its entry."

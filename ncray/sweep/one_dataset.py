@@ -1,0 +1,35 @@
+"""One dataset at one ratio and seed, chosen as a sweep would choose it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ncray._errors import InputError
+from ncray.data import DATASETS
+from ncray.data.table import Data
+from ncray.store.locations import Locations
+from ncray.sweep import points, sweep_file
+
+
+def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> tuple[str, float | None, Data]:
+    """Assignments set its options, `seed`, `image_size` and `bias_ratio`, by default the recipe's first."""
+    entry: dict[str, Any] = {"name": name}
+    for text in assignments:
+        entry = sweep_file.merge(entry, sweep_file.assignment(text))
+    if "bias_ratio" in entry:
+        entry["bias_ratios"] = entry.pop("bias_ratio")
+    if listed := [key for key, value in entry.items() if isinstance(value, list)]:
+        raise InputError(f"--set {listed[0]} takes one value here")
+    train = {"image_size": entry.pop("image_size")} if "image_size" in entry else {}
+    sweep = sweep_file.read(
+        {"seeds": entry.pop("seed", 0), "datasets": entry, "methods": "vanilla", "train": train}
+    )
+    locations = Locations.choose(data_root)
+    locations.check_root()
+    settings, subgrid = points.resolve(sweep, locations)[0]
+    dataset = DATASETS.build(settings.dataset, locations)
+    return (
+        dataset.name,
+        settings.bias_ratio,
+        dataset.load(settings.bias_ratio, subgrid.seeds[0], settings.train.stored_size),
+    )
