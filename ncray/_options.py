@@ -81,8 +81,8 @@ class Part:
         return entry
 
     @classmethod
-    def without_paths(cls, entry: Entry) -> Entry:
-        """The entry as it enters a key, where a fingerprint stands for each path."""
+    def for_key(cls, entry: Entry) -> Entry:
+        """The entry without its paths, and whatever else its fingerprint stands for."""
         return entry
 
     @classmethod

@@ -8,7 +8,7 @@ from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
 from ncray.data import DATASETS, shortcut
-from ncray.data.batches import BatchSource, InputSettings
+from ncray.data.batches import BatchSource, InputSettings, copy_to
 from ncray.data.images import Images
 from ncray.data.sets.colored import COLOURS
 from ncray.data.sources import mnist
@@ -196,3 +196,13 @@ def test_rotation_matches_torchvision(draw):
     )
     wanted = reference.rotate(image.permute(0, 3, 1, 2) / 255, 60 * draw - 30, "bilinear")
     torch.testing.assert_close(got, wanted)
+
+
+def test_images_copied_to_a_device_give_the_same_batches():
+    batches = source(pixels(digits().splits["val"]), image_size=8, augment={"pad": 1})
+    inputs = []
+    for resident in (None, copy_to(torch.device("cpu"), batches._images, rows_at_once=7)):
+        batches._resident = resident
+        batch = batches.training_batch(torch.arange(299, 0, -3), torch.Generator().manual_seed(0))
+        inputs.append(torch.cat([batch.own_images, batches.images(slice(290, 300))]))
+    assert torch.equal(*inputs)

@@ -424,3 +424,33 @@ def test_real_mnist_trains_through_the_command(real_data, tmp_path):
     assert mnist.find(Locations.choose(real_data), download=False)
     sweep = helpers.small(datasets="colored_mnist", train={"epochs": 1})
     assert ncray.run(sweep, out=tmp_path, data_root=real_data).results["test/acc_unbiased"][0] > 0.5
+
+
+def test_linked_folders_count_and_a_loop_does_not(tmp_path):
+    layouts.align_conflict(root := tmp_path / "bffhq", 2)
+    (root / "5pct").symlink_to(root / "1pct")
+    (root / "test" / "loop").symlink_to(root)
+    for ratio in (0.01, 0.05):
+        assert sizes(load("bffhq", tmp_path, ratio)) == {"train": 8, "val": 4, "test": 4}
+
+
+def test_a_copy_without_conflicting_images_is_refused(tmp_path):
+    layouts.align_conflict(tmp_path / "bffhq", 2)
+    shutil.rmtree(tmp_path / "bffhq" / "1pct" / "conflict")
+    with pytest.raises(InputError, match="1pct/conflict"):
+        load("bffhq", tmp_path, 0.01)
+
+
+def test_both_releases_of_bar_can_lie_side_by_side(tmp_path):
+    layouts.bar_arranged(tmp_path / "bar")
+    for action in layouts.ACTIONS:
+        for number in range(11):
+            layouts.image(
+                tmp_path / "BAR-master" / ("train" if number else "test") / f"{action}_{number}.jpg"
+            )
+    assert sizes(load("bar", tmp_path)) == {"train": 54, "val": 6, "test": 6}
+    assert sizes(load("bar", tmp_path, 0.05)) == {"train": 48, "val": 12, "test": 6}
+    notes = helpers.plan(
+        {"datasets": "bar", "methods": "vanilla", "train": {"model": "resnet34"}}, root=tmp_path
+    ).notes
+    assert any("this resnet34 has none" in note for note in notes)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ncray import InputError
 from ncray.data.images import Images
@@ -72,6 +72,7 @@ SAVED = {
     "bare names": CLEAN.replace("scans/", "").replace(".png", ""),
     "another order": "\n".join([HEADER, *reversed(BODY.splitlines())]),
     "two tables joined": CLEAN.replace("scans/30.png", HEADER + "\nscans/30.png"),
+    "typed": CLEAN.replace("naevus", "naevus.", 1).replace("Oslo", "\uff2fslo\0", 1),
     "zeros lost": CLEAN.replace(",00", ",", 3),
 }
 
@@ -106,9 +107,12 @@ def test_xlsx_and_archives_give_the_same_dataset(mine, tmp_path):
         (CLEAN.replace("31.5", '"1,234"'), BY_AGE, "line 3: age is 1,234, whose comma"),
         (CLEAN.replace("31.5", "old"), BY_AGE, "line 3: age is 'old', which is not a number"),
         (CLEAN.replace("31.5", '"31.5'), {}, "a quote is left open"),
-        (CLEAN + "SCANS\\7.png,naevus,Oslo,1,99", {}, "line 62: the image 7.png is repeated from line 9"),
+        (CLEAN + "SCANS\\7.png,naevus,Oslo,1,99", {}, "7.png is repeated from line 9"),
         (CLEAN.replace("scans/7.png", "other/7.png"), {}, "1 missing image"),
         (CLEAN.replace("carcinoma", "naevus"), {}, "needs at least two classes"),
+        (CLEAN.replace("\n", ",\n").replace("31.5", "31,5"), {}, "line 3: 7 cells"),
+        (CLEAN.replace(",31.5", ""), {}, "line 3: 4 cells"),
+        (CLEAN, {"attribute": "age"}, "Cut it with a `threshold`"),
         (HEADER, {}, "no usable rows"),
         ("", {}, "unknown column"),
         (CLEAN, {"split": "site"}, "line 2: unknown site 'Oslo'"),
@@ -122,7 +126,7 @@ def test_xlsx_and_archives_give_the_same_dataset(mine, tmp_path):
         (CLEAN, {"ratio": 0.1, "bias": "label", "group": "Oslo"}, "needs `group` and `positive`"),
         (b"\xd0\xcf\x11\xe0", {}, "old or encrypted Excel file"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_ambiguous_tables_name_the_cause(mine, content, options, cause):
     rewrite(mine, content)
@@ -133,9 +137,15 @@ def test_ambiguous_tables_name_the_cause(mine, content, options, cause):
 
 def test_every_dropped_row_is_accounted_for_and_shown_in_the_plan(mine):
     rewrite(mine, CLEAN.replace("0.png,naevus", "0.png,", 1).replace("Oslo,31.5", "N/A,31.5") + "Total: 60")
-    assert load("csv", **mine).dropped == {"no diagnosis": ["line 2", "line 62"], "no site": ["1.png"]}
+    assert load("csv", **mine).dropped == {"no diagnosis": ["line 2", "line 62"], "no site": ["scans/1.png"]}
     notes = helpers.plan({"datasets": {"name": "csv", **mine}, "methods": "vanilla"}).notes
     assert any("(no diagnosis: 2; no site: 1)" in note for note in notes)
+
+
+def test_a_misspelt_label_shows_in_the_plan(mine):
+    rewrite(mine, CLEAN.replace("naevus", "nevus", 1))
+    notes = helpers.plan({"datasets": {"name": "csv", **mine}, "methods": "vanilla"}).notes
+    assert any("carcinoma (30), naevus (29), nevus (1)" in note for note in notes)
 
 
 def test_a_given_split_is_kept_and_validation_comes_out_of_training(mine):
@@ -157,8 +167,8 @@ def test_a_shortcut_is_made_by_subsampling_training_alone(tmp_path, ratio):
     whole, cut = load("csv", **mine), load("csv", ratio=ratio, **mine)
     assert cut.conflicting_share("train") == pytest.approx(ratio, abs=0.02)
     assert [len(cut.splits[name]) - len(whole.splits[name]) for name in ("val", "test")] == [0, 0]
-    assert "carcinoma with oslo, naevus with zürich" in cut.notes[0]
-    assert f"keeps {len(cut.splits['train'])} of 168" in cut.notes[1]
+    assert "carcinoma with oslo, naevus with zürich" in cut.notes[1]
+    assert f"keeps {len(cut.splits['train'])} of 168" in cut.notes[2]
     assert np.array_equal(
         1 - helpers.pixels(cut.splits["train"])[:, 0, 0, 0] // 2 % 2, cut.splits["train"].labels
     )
@@ -168,7 +178,7 @@ def test_label_bias_on_own_data_says_who_is_relabelled(mine):
     data = load("csv", ratio=1, bias="label", positive="Carcinoma", group="Oslo", **mine)
     assert data.class_names == ["naevus", "carcinoma"]
     assert (data.cell_sizes("train")[1, 0], data.cell_sizes("test")[1, 0] > 0) == (0, True)
-    assert data.notes[0].startswith("carcinoma becomes naevus in the group oslo: ")
+    assert data.notes[1].startswith("carcinoma becomes naevus in the group oslo: ")
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -213,7 +223,7 @@ def test_two_tables_are_never_pooled(mine, tmp_path):
     sweep = {"datasets": entries, "methods": "vanilla", "train": {"image_size": 8}}
     assert len({trial.key for trial in helpers.plan(sweep, prepare=True).trials()}) == 2
     layouts.own(tmp_path / "other", 60)
-    with pytest.raises(InputError, match="differ in a path alone"):
+    with pytest.raises(InputError, match="hold the same data"):
         helpers.plan(sweep, prepare=True)
 
 
@@ -257,14 +267,32 @@ def test_every_kind_of_pixel(tmp_path, content, wanted):
     )
 
 
-def test_exif_rotation(tmp_path):
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(tmp_path, kind, orientation):
+    exif, picture = Image.Exif(), Image.fromarray(np.uint8([[1, 2], [3, 4]]))
+    exif[0x0112] = orientation
+    wanted = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(picture, exif=exif))))
+    got = decoded(tmp_path, encoded(picture, kind, exif=exif)).images([tmp_path / "image.png"])[:]
+    assert got[0, :, :, 0].tolist() == np.asarray(wanted).tolist()
+
+
+def test_no_damaged_byte_gives_a_traceback(tmp_path):
     exif = Image.Exif()
-    exif[0x0112] = 6  # to be shown turned clockwise
-    content = encoded(Image.fromarray(np.uint8([[1, 2], [3, 4]])), exif=exif)
-    assert decoded(tmp_path, content).images([tmp_path / "image.png"])[:][0, :, :, 0].tolist() == [
-        [3, 1],
-        [4, 2],
-    ]
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    whole = encoded(Image.new("RGB", (4, 4)), "JPEG", exif=exif)
+    files = [tmp_path / f"{place}.jpg" for place in range(120)]
+    for place, file in enumerate(files):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 7]) + whole[place + 1 :])
+    assert 0 < len(decode(files, 2, tmp_path / "cache", "test", prepare=True).unreadable) < 60
+
+
+@pytest.mark.parametrize("mode", ["I", "F", "pages"])
+def test_tiffs_without_one_clear_reading_are_unreadable(tmp_path, mode):
+    pages = {"save_all": True, "append_images": [Image.new("L", (2, 2))]} if mode == "pages" else {}
+    assert decoded(
+        tmp_path, encoded(Image.new("L" if pages else mode, (2, 2), 200), "TIFF", **pages)
+    ).unreadable
 
 
 @pytest.mark.parametrize("size", [(10_001, 10_000), (20_000, 10_000)])
@@ -285,7 +313,8 @@ def test_missing_and_unreadable_images_stop_the_run_unless_skipped(mine, tmp_pat
     (scans / "2.png").write_text("<html>")
     (scans / "3.png").write_bytes((scans / "3.png").read_bytes()[:45])
     with pytest.raises(
-        InputError, match=r"1 missing image.*1\.png.*2 unreadable images, such as 2\.png \(not an image\)"
+        InputError,
+        match=r"1 missing image.*1\.png.*2 unreadable images, such as scans/2\.png \(not an image\)",
     ):
         load("csv", **mine)
     data = load("csv", skip_missing=True, **mine)
@@ -351,3 +380,50 @@ def test_training_prefetches_each_next_batch_from_the_map(mine, tmp_path, monkey
     helpers.fill(tmp_path / "out", sweep)
     (_, first), _, (_, second), read_second, _, read_third = events[:6]
     assert [read_second, read_third] == [("__getitem__", first), ("__getitem__", second)]
+
+
+def held_out(data):
+    return set(helpers.pixels(data.splits["test"])[:, 0, 0, 0].tolist())
+
+
+def test_the_split_ignores_where_the_images_lie_and_which_are_missing(mine, tmp_path):
+    mine = mine | {"patient": "none"}
+    before, scans = held_out(load("csv", **mine)), tmp_path / "mine" / "scans"
+    (tmp_path / "zips").mkdir()
+    for part in (0, 1):
+        with zipfile.ZipFile(tmp_path / "zips" / f"{part}.zip", "w") as archive:
+            for row in range(part, 60, 2):
+                archive.write(scans / f"{row}.png", f"scans/{row}.png")
+    for images in (
+        str(tmp_path / "zips"),
+        shutil.make_archive(tmp_path / "nested", "zip", tmp_path / "zips"),
+    ):
+        assert held_out(load("csv", images=images, **mine)) == before
+    for row in (gone := sorted(before)[:3]):
+        (scans / f"{row}.png").unlink()
+    assert held_out(load("csv", skip_missing=True, **mine)) == before - set(gone)
+
+
+def test_no_other_file_stands_in_for_a_missing_image(mine, tmp_path):
+    shutil.make_archive(tmp_path / "mine" / "backup", "zip", tmp_path / "mine", "scans")
+    (tmp_path / "mine" / "scans" / "7.png").rename(tmp_path / "mine" / "7.png")
+    assert load("csv", skip_missing=True, **mine).dropped == {"missing image": ["scans/7.png"]}
+
+
+def test_a_label_that_only_dropped_rows_have_is_no_class(mine):
+    rewrite(mine, CLEAN.replace("naevus,Oslo", "a doubt,", 1))
+    data = load("csv", **mine)
+    assert (data.class_names, set(data.splits["train"].labels)) == (["carcinoma", "naevus"], {0, 1})
+
+
+def test_copies_of_training_images_are_counted(mine, tmp_path):
+    for row in range(60):
+        layouts.image(tmp_path / "mine" / "scans" / f"{row}.png", colour=(1, 2, 3))
+    assert "18 held-out images are exact copies of training images" in load("csv", **mine).notes
+
+
+def test_tiny_strata_still_fill_validation():
+    split_of = split_units(
+        list(map(str, range(200))), [row // 2 for row in range(200)], {"test": 0.5, "val": 0.25}
+    )
+    assert Counter(split_of.values())["val"] >= 30

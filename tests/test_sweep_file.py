@@ -39,7 +39,7 @@ def written(tmp_path):
         CLEAN.replace("0.005]", "0.5\u00a0%]"),
         CLEAN.replace("etf_debias", "ETF-Debias").replace("resnet34", "ResNet-34").replace("adam", "Adam"),
         CLEAN.replace("[", "").replace("]", ""),
-        CLEAN.replace("10", "010"),
+        CLEAN.replace("10", "010").replace(": ", ":\u00a0"),
         CLEAN.replace("lr: 0.0005", "<<: {lr: 0.0005}"),
         CLEAN + "resources:\n  # workers: 2\n",
         "\ufeff" + CLEAN.replace("\n", "\r\n"),

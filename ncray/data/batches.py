@@ -11,6 +11,7 @@ from torch.nn import functional
 from ncray._options import Options
 from ncray._team import Team
 from ncray.data.augmentation import DRAWS, Augment, augmented, centre
+from ncray.data.images import Images
 from ncray.data.table import UNKNOWN, Split
 
 _NO_AUGMENT = Augment()
@@ -74,6 +75,14 @@ class Batch:
         return self._source.team.gather(features.to(images.dtype), len(self))
 
 
+def copy_to(device: torch.device, images: Images, rows_at_once: int = 512) -> Tensor:
+    """In pieces, so that no worker holds a whole split in host memory."""
+    resident = torch.empty((len(images), *images[:1].shape[1:]), dtype=torch.uint8, device=device)
+    for start in range(0, len(images), rows_at_once):
+        resident[start : start + rows_at_once] = torch.from_numpy(images[start : start + rows_at_once])
+    return resident
+
+
 class BatchSource:
     """One split. Its images lie on the GPU if they fit there, and are otherwise read batch by batch."""
 
@@ -87,7 +96,7 @@ class BatchSource:
         self.has_groups = UNKNOWN not in split.groups
         self._images = split.images()
         fits = device.type == "cuda" and self._images.nbytes < torch.cuda.mem_get_info(device)[0] / 4
-        self._resident = torch.from_numpy(self._images[:]).to(device) if fits else None
+        self._resident = copy_to(device, self._images) if fits else None
         self._statistics = None
         if settings.normalize != "none":
             self._statistics = torch.tensor(_MEAN_AND_DEVIATION[settings.normalize], device=device)

@@ -31,6 +31,11 @@ class Row(NamedTuple):
     split: str | None = None
     """`None` leaves it to ncray."""
     patient: str | None = None
+    written: str | None = None
+    """As the user's table has it, where that is not `name`."""
+
+    def __str__(self) -> str:
+        return self.written or self.name
 
 
 @dataclass
@@ -75,22 +80,33 @@ class Listed(UserCopy):
                 raise InputError(f"{self.name} has no {name} samples, from {len(rows)} usable rows in all")
         fingerprint = _fingerprint(rows, decoded, listing) if decoded else None
         names = (listing.class_names, listing.group_names)
-        return Data(splits, *names, listing.aligned_group, fingerprint, dropped=dict(listing.dropped))
+        data = Data(splits, *names, listing.aligned_group, fingerprint, dropped=dict(listing.dropped))
+        leaked = _copies_of_training_images(rows, decoded) if decoded else 0
+        return (
+            data.noting(f"{leaked:,} held-out images are exact copies of training images") if leaked else data
+        )
 
     def _read_with_images(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.read(tree, ratio)
         if not listing.rows:
             reasons = "; ".join(f"{reason} ({len(names)})" for reason, names in listing.dropped.items())
             raise InputError(f"{self.name} has no usable rows. Dropped: {reasons or 'none'}.")
-        if tree.has_packed_archives and not all(row.file for row in listing.rows):
+        if (
+            not all(row.file for row in listing.rows)
+            and self._may_be_packed(listing)
+            and tree.has_packed_archives
+        ):
             raise MissingData("some images")  # the archives may hold them
         if not any(row.file for row in listing.rows):
-            raise MissingData(f"its {len(listing.rows):,} images, such as {listing.rows[0].name}")
+            raise MissingData(f"its {len(listing.rows):,} images, such as {listing.rows[0]}")
         return listing
+
+    def _may_be_packed(self, listing: Listing) -> bool:
+        return True
 
     def _with_splits(self, listing: Listing) -> list[Row]:
         rows = sorted(row for row in listing.rows if row.group is not None)
-        if lacking := [row.name for row in listing.rows if row.group is None]:
+        if lacking := [str(row) for row in listing.rows if row.group is None]:
             listing.dropped[listing.lacking_group] += lacking
         free = [row for row in rows if row.split is None]
         units = [row.patient or row.name for row in free]
@@ -100,15 +116,14 @@ class Listed(UserCopy):
     def _with_usable_images(self, rows: list[Row], decoded: Decoded | None, listing: Listing) -> list[Row]:
         unreadable = decoded.unreadable if decoded else {}
         faults = {
-            "missing image": [row.name for row in rows if row.file is None],
-            "unreadable image": [
-                f"{row.name} ({unreadable[row.file]})" for row in rows if row.file in unreadable
-            ],
+            "missing image": [str(row) for row in rows if row.file is None],
+            "unreadable image": [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
         }
         faults = {fault: names for fault, names in faults.items() if names}
         if faults and not self.options.skip_missing:
             found = (
-                f"{len(names):,} {fault}s, such as {', '.join(names[:3])}" for fault, names in faults.items()
+                f"{len(names):,} {fault}{'s' * (len(names) > 1)}, such as {', '.join(names[:3])}"
+                for fault, names in faults.items()
             )
             raise InputError(
                 f"{self.name} has {'; and '.join(found)}. To go on without them, give it skip_missing: true."
@@ -121,6 +136,12 @@ def _images(decoded: Decoded | None, rows: list[Row]) -> Images:
     if decoded is None:
         raise RuntimeError("these images have not been decoded")
     return decoded.images([row.file for row in rows if row.file])
+
+
+def _copies_of_training_images(rows: list[Row], decoded: Decoded) -> int:
+    digests = [(decoded.digests[row.file], row.split == "train") for row in rows if row.file]
+    trained_on = {digest for digest, is_training in digests if is_training}
+    return sum(digest in trained_on for digest, is_training in digests if not is_training)
 
 
 def _fingerprint(rows: list[Row], decoded: Decoded, listing: Listing) -> str:

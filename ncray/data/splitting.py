@@ -26,9 +26,11 @@ def split_units(
     for stratum in sorted(members, key=repr):
         waiting = sorted(members[stratum], key=lambda unit: hashlib.sha256(unit.encode()).digest())
         seen += len(waiting)
-        for name, share in shares.items():
-            # Rounding carries over, so that many tiny strata still fill a split. Each keeps one for training.
-            while given[name] < round(share * seen) and len(waiting) > 1:
-                split_of[waiting.pop()] = name
-                given[name] += 1
+        # Rounding carries over, so that many tiny strata still fill every split. Each keeps one for training.
+        while len(waiting) > 1 and (
+            short := [name for name in shares if given[name] < round(shares[name] * seen)]
+        ):
+            name = min(short, key=lambda name: given[name] / shares[name])
+            split_of[waiting.pop()] = name
+            given[name] += 1
     return split_of

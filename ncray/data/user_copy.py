@@ -26,14 +26,15 @@ class UserCopy(Dataset):
     marker: ClassVar[str | None] = None
     """A file or folder, as a glob, by which the data root shows that it is this dataset's own folder."""
     obtain: ClassVar[str]
+    path_options: ClassVar[tuple[str, ...]] = ("path",)
 
     @classmethod
     def located(cls, entry: Entry, locations: Locations) -> Entry:
-        return entry | {"path": str(locations.find(entry["path"]))} if entry["path"] else entry
+        return entry | {key: str(locations.find(entry[key])) for key in cls.path_options if entry[key]}
 
     @classmethod
-    def without_paths(cls, entry: Entry) -> Entry:
-        return {key: value for key, value in entry.items() if key != "path"}
+    def for_key(cls, entry: Entry) -> Entry:
+        return {key: value for key, value in entry.items() if key not in (*cls.path_options, "skip_missing")}
 
     def places(self) -> list[Path]:
         if self.options.path:

@@ -45,7 +45,7 @@ class _ResNet(Encoder):
         net = get_model(cls.name, weights=None, zero_init_residual=options.zero_init_residual)
         net.fc = nn.Identity()
         if options.pretrained:
-            path = pretrained.weights_file(cls.name, options.pretrained, download=False)
+            path = pretrained.weights_file(cls.name, options.pretrained, download=True)
             net.load_state_dict(pretrained.read_weights(path, net.state_dict()))
         return net
 
@@ -62,7 +62,7 @@ class _ResNet(Encoder):
         return entry | {"pretrained": str(locations.find(path))} if (path := _weights_path(entry)) else entry
 
     @classmethod
-    def without_paths(cls, entry: Entry) -> Entry:
+    def for_key(cls, entry: Entry) -> Entry:
         return entry | {"pretrained": "a file"} if _weights_path(entry) else entry
 
 

@@ -1,5 +1,6 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import codecs
 import json
 import os
 import uuid
@@ -31,6 +32,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def as_text(content: bytes) -> str:
+    """A user's file: UTF-8 or, after a byte order mark, UTF-16."""
+    return content.decode(
+        "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    )
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -21,7 +21,9 @@ def make_cells(points: Sequence[Point], survey: Survey) -> list[Cell]:
         _join(cells.setdefault(keys.digest(cell.identity), cell), cell, survey.notes)
     every_key = [key for cell in cells.values() for key in cell.trials.values() if key]
     if len(set(every_key)) < len(every_key):
-        raise InputError("two entries differ in a path alone, and hold the same data or weights. Keep one.")
+        raise InputError(
+            "two entries differ in a path or skip_missing alone, and hold the same data or weights. Keep one."
+        )
     return list(cells.values())
 
 
@@ -49,6 +51,15 @@ def _cell(point: Point, survey: Survey) -> Cell:
         plugins=keys.plugins(identity),
         skipped=method.obstacle(options, facts),
     )
+    usual_model = dataset.recipes["default"]["train"].get("model")
+    if (
+        isinstance(usual_model, dict)
+        and usual_model.get("pretrained")
+        and not settings.train.model.get("pretrained")
+    ):
+        survey.notes.append(
+            f"{cell.dataset}'s recipe is for pretrained weights, and this {cell.model} has none."
+        )
     if cell.skipped:
         survey.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
     elif cell.stand_in:

@@ -54,11 +54,11 @@ def trial_keys(identity: dict[str, Any], seeds: Iterable[int], fingerprint: str)
         version["plugins"] = places  # each holds a hash of the code
 
     def model(entry: Entry) -> Entry:
-        return MODELS[entry["name"]].without_paths(entry)
+        return MODELS[entry["name"]].for_key(entry)
 
     method, train = identity["method"], identity["train"]
     movable = identity | {
-        "dataset": dataset.without_paths(identity["dataset"]),
+        "dataset": dataset.for_key(identity["dataset"]),
         "method": method | {option: model(entry) for option, entry in model_options(method).items()},
         "train": train | {"model": model(train["model"])},
     }

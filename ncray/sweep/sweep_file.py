@@ -9,6 +9,7 @@ from typing import Any
 
 from ncray._errors import InputError, unknown
 from ncray._options import canonical
+from ncray.store.files import as_text
 from ncray.store.locations import user_path
 from ncray.sweep import yaml_text
 from ncray.sweep.plugin_code import PluginCode
@@ -129,7 +130,11 @@ def _read_file(path: Path) -> Any:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path} is over 1 MB, which is too large for a sweep file")
-    return yaml_text.parse(content, str(path))
+    try:
+        text = as_text(content)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from None
+    return yaml_text.parse(text, str(path))
 
 
 def _checked(settings: Any, keys: Sequence[str], where: str) -> dict[str, Any]:

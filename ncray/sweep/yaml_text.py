@@ -27,8 +27,8 @@ for _kind, _pattern in {
 _Loader.add_constructor(_TAG + "int", lambda loader, node: int(loader.construct_scalar(node)))
 
 
-def parse(text: str | bytes, origin: str) -> Any:
-    """Bytes may be UTF-8 or, after a byte order mark, UTF-16."""
+def parse(text: str, origin: str) -> Any:
+    text = text.replace("\u00a0", " ")  # pasted from a web page, where it stood for a space
     try:
         _survey(text)
         return yaml.load(text, _Loader)
@@ -38,7 +38,7 @@ def parse(text: str | bytes, origin: str) -> Any:
         hint = " (YAML is indented with spaces, never tabs)" if "cannot start any token" in cause else ""
         raise InputError(f"{origin}{line}: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:
-        raise InputError(f"{origin} is not UTF-8 text: {error.reason} at byte {error.position}") from None
+        raise InputError(f"{origin} is not text: {error.reason}, at position {error.position}") from None
     except (ValueError, KeyError, AttributeError) as error:  # a tag such as !!int on something else
         raise InputError(f"{origin}: a value does not fit its tag: {error}") from None
 
@@ -52,7 +52,7 @@ class _Open:
         self.keys: set[str] = set()
 
 
-def _survey(text: str | bytes) -> None:
+def _survey(text: str) -> None:
     """Refuse repeated keys, and aliases or nesting that would explode, before anything is built."""
     stack, sizes = [_Open(None, is_mapping=False)], dict[str | None, int]()
     for event in yaml.parse(text, _Loader):

@@ -4,7 +4,7 @@ A file is named `<id>_<label>_<bias>`. The labels come from that name, never fro
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
@@ -25,25 +25,33 @@ def percent_folder(ratio: float) -> str:
     return percent(ratio).replace("%", "pct")
 
 
-def images_under(tree: Tree, above: str, folder: str) -> dict[str, Path]:
-    """By their paths from `above`. `folder` is a pattern."""
-    found = tree.matching(f"{re.escape(above)}(?P<name>{folder}/.*{IMAGE})")
-    named = {match["name"]: path for path, match in found.items() if not match["above"]}
-    if len(named) < sum(not match["above"] for match in found.values()):
-        raise InputError(f"there are two copies of {above}{folder}. Name one with `path`.")
-    return named
+def images_under(tree: Tree, root: Path, folder: str) -> dict[str, Path]:
+    """By their paths from `root`. `folder` is a pattern."""
+    found = tree.matching(f"(?P<name>{folder}/.*{IMAGE})")
+    return {match["name"]: path for path, match in found.items() if path == root / match["name"]}
+
+
+def required_images(tree: Tree, root: Path, folder: str) -> dict[str, Path]:
+    if images := images_under(tree, root, folder):
+        return images
+    unescaped = folder.replace("\\", "")
+    raise MissingData(f"images in {root / unescaped}")
 
 
 def release_root(
-    name: str, matches: Iterable[re.Match[str]], ratio: float, unnamed: float | None = None
-) -> str:
+    name: str, matches: Mapping[Path, re.Match[str]], ratio: float, unnamed: float | None = None
+) -> Path:
     """The folder that holds this ratio. `unnamed` is the ratio of a training folder that states none."""
     held = {
-        (match["above"], float(match["percent"]) / 100 if match["percent"] else unnamed) for match in matches
+        (
+            path.parents[match[0].count("/") - match["above"].count("/")],
+            float(match["percent"]) / 100 if match["percent"] else unnamed,
+        )
+        for path, match in matches.items()
     }
-    roots = sorted({above for above, own in held if percent(own) == percent(ratio)})
+    roots = sorted({root for root, own in held if percent(own) == percent(ratio)})
     if len(roots) > 1:
-        raise InputError(f"{name} is both in {roots[0] or './'} and in {roots[1]}. Name one with `path`.")
+        raise InputError(f"{name} is both in {roots[0]} and in {roots[1]}. Name one with `path`.")
     if not roots:
         others = (
             f" This copy lacks it. {offer(tuple(sorted({own or 0 for _, own in held})))[:-1]}" if held else ""
@@ -69,17 +77,16 @@ class _AlignConflict(Listed):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         assert ratio is not None
         training = f"(?:{PERCENT_FOLDER}|train)" if self.ratio_of_train_folder else PERCENT_FOLDER
-        matches = tree.matching(f"{training}/align/.*{IMAGE}").values()
-        above, own = (
-            release_root(self.name, matches, ratio, self.ratio_of_train_folder),
-            re.escape(percent_folder(ratio)),
-        )
-        if not images_under(tree, above, f"{own}/align"):
+        matches = tree.matching(f"{training}/align/.*{IMAGE}")
+        root = release_root(self.name, matches, ratio, self.ratio_of_train_folder)
+        own = re.escape(percent_folder(ratio))
+        if not images_under(tree, root, f"{own}/align"):
             own = "train"
         splits = {
-            "train": images_under(tree, above, f"{own}/align") | images_under(tree, above, f"{own}/conflict"),
-            "val": images_under(tree, above, f"{own}/valid") or images_under(tree, above, "valid"),
-            "test": images_under(tree, above, "test"),
+            "train": images_under(tree, root, f"{own}/align")
+            | required_images(tree, root, f"{own}/conflict"),
+            "val": images_under(tree, root, f"{own}/valid") or images_under(tree, root, "valid"),
+            "test": required_images(tree, root, "test"),
         }
         classes = len(self.class_names)
         listing = Listing(self.class_names, DIGITS[:classes], aligned_group=tuple(range(classes)))

@@ -75,8 +75,8 @@ class Bar(Listed):
         return list(rows.values())
 
     def _arranged(self, tree: Tree, ratio: float) -> list[Row]:
-        matches = tree.matching(f"train/conflict/{align_conflict.PERCENT_FOLDER}/.*{IMAGE}").values()
-        above = align_conflict.release_root(self.name, matches, ratio)
+        matches = tree.matching(f"train/conflict/{align_conflict.PERCENT_FOLDER}/.*{IMAGE}")
+        root = align_conflict.release_root(self.name, matches, ratio)
         conflicting = f"train/conflict/{re.escape(align_conflict.percent_folder(ratio))}"
         folders = {
             "train/align": ("train", True),
@@ -86,7 +86,7 @@ class Bar(Listed):
         }
         rows = []
         for folder, (split, typical) in folders.items():
-            for name, path in align_conflict.images_under(tree, above, folder).items():
+            for name, path in align_conflict.required_images(tree, root, folder).items():
                 label, _ = align_conflict.fields(path, len(ACTIONS))
                 rows.append(
                     Row(name, path, label, UNKNOWN if typical is None else _group(label, typical), split)

@@ -1,5 +1,6 @@
 """A user's own images, listed in a CSV or .xlsx table."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -7,27 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
+import numpy as np
 import pydantic
 
 from ncray._errors import InputError, unknown
-from ncray._options import Entry
 from ncray.data import bias, recipes
 from ncray.data.dataset import SHORTCUT, Facts, MissingData
 from ncray.data.listed import Listed, ListedOptions, Listing, Row
 from ncray.data.sources.spreadsheet import Record, Unique, plain, read_table
-from ncray.data.sources.tree import Tree
+from ncray.data.sources.tree import Tree, stem_and_suffix
 from ncray.data.table import Data
-from ncray.store.locations import Locations
 
 _SPLITS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
 _SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-_MOST_GROUPS = 100
+_FEW_GROUPS = 20
 
 
 class Csv(Listed):
     """Your own images, listed in a CSV or .xlsx table."""
 
     name, obtain = "csv", "`path` names the table, and `images` the folder or archive if it is not beside it."
+    path_options = ("path", "images")
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
     class Options(ListedOptions):
@@ -50,14 +51,6 @@ class Csv(Listed):
             return plain(str(given)) if isinstance(given, str | int | float) else given
 
     options: Options
-
-    @classmethod
-    def located(cls, entry: Entry, locations: Locations) -> Entry:
-        return entry | {key: str(locations.find(entry[key])) for key in ("path", "images") if entry[key]}
-
-    @classmethod
-    def without_paths(cls, entry: Entry) -> Entry:
-        return {key: value for key, value in entry.items() if key not in ("path", "images")}
 
     @property
     def ratio_means(self) -> str:
@@ -83,7 +76,14 @@ class Csv(Listed):
         return [Path(self.options.images) if self.options.images else Path(self.options.path).parent]
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = super().load(ratio, seed, side, prepare)
+        data = _without_unused_names(super().load(ratio, seed, side, prepare))
+        # In every plan, since a misspelt value makes a class or a group of its own.
+        sizes_kg = np.sum([data.cell_sizes(split) for split in data.splits], axis=0)
+        classes, groups = (
+            _counted(data.class_names, sizes_kg.sum(1)),
+            _counted(data.group_names, sizes_kg.sum(0)),
+        )
+        data = data.noting(f"the classes are {classes}, and the groups {groups}")
         if self.options.bias == "label":
             return bias.relabel(data, _place(self.options.group, data.group_names, "group"), ratio or 0, seed)
         if self.options.bias == "shortcut":
@@ -120,10 +120,12 @@ class Csv(Listed):
         listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
         if "val" not in splits:  # it is then held out from training
             splits = [None if split == "train" else split for split in splits]
-        for record, (name, file), *rest in zip(
-            records, self._images(records, tree), groups, splits, patients, strict=True
+        images = self._images(records, tree)
+        for record, (name, file), group, split, own in zip(
+            records, images, groups, splits, patients, strict=True
         ):
-            listing.rows.append(Row(name, file, labels[record.present(options.label)], *rest))  # type: ignore[arg-type]
+            label = labels[record.present(options.label)]
+            listing.rows.append(Row(name, file, label, group, split, own, written=record.text(options.image)))
         return listing
 
     def _class_names(self, records: Sequence[Record]) -> list[str]:
@@ -145,11 +147,7 @@ class Csv(Listed):
             ]
         values = [record.value(attribute) for record in records]
         names = _in_order(filter(None, values))
-        if (
-            len(names) > _MOST_GROUPS
-            and all(name[-1].isdigit() for name in names)
-            and len(names) > len(records) / 10
-        ):
+        if len(names) > max(_FEW_GROUPS, len(records) / 20) and all(name[-1].isdigit() for name in names):
             raise InputError(
                 f"{self.options.path}: {attribute} has {len(names)} values. Cut it with a `threshold`."
             )
@@ -157,20 +155,47 @@ class Csv(Listed):
         return names, [None if value is None else numbered[value] for value in values]
 
     def _images(self, records: Sequence[Record], tree: Tree) -> list[tuple[str, Path | None]]:
-        """Names are paths from the images' common folder, so that their spelling cannot move the split."""
-        (base,), once = self.places(), Unique("image")
+        (base,), once, images = self.places(), Unique("image"), []
         listed = [record.text(self.options.image).replace("\\", "/") for record in records]
-        # The plain path first, which spares walking a folder that may be huge.
-        files = [base / text if os.path.isfile(base / text) else tree.image(text) for text in listed]
-        files = [file and Path(os.path.normpath(file)) for file in files]
-        common = os.path.commonpath([file.parent for file in files if file] or [base])
-        names = [
-            file.relative_to(common).as_posix() if file else text
-            for file, text in zip(files, listed, strict=True)
-        ]
-        return [
-            (once.add(record, name), file) for record, name, file in zip(records, names, files, strict=True)
-        ]
+        for record, text, name in zip(records, listed, _names(listed), strict=True):
+            # The plain path first, which spares walking a folder that may be huge.
+            file = Path(os.path.normpath(base / text)) if os.path.isfile(base / text) else tree.image(text)
+            once.add(record, file or name)
+            images.append((name, file))
+        return images
+
+    def _may_be_packed(self, listing: Listing) -> bool:
+        """Archives that merely lie near the table are opened only if there are no loose images at all."""
+        return bool(self.options.images) or not any(row.file for row in listing.rows)
+
+
+def _names(paths: Sequence[str]) -> list[str]:
+    """The split is drawn from these, so they leave out the shared folders and all matters of spelling."""
+    parts = [stem_and_suffix(path) for path in paths]
+    folders = zip(*(stem.split("/")[:-1] for stem, _ in parts), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
+    with_suffix = len({stem for stem, _ in parts}) < len(parts)
+    return [stem.split("/", shared)[-1] + suffix * with_suffix for stem, suffix in parts]
+
+
+def _without_unused_names(data: Data) -> Data:
+    """A label or a group that only dropped rows had is none."""
+    classes = np.unique(np.concatenate([split.labels for split in data.splits.values()]))
+    groups = np.unique(np.concatenate([split.groups for split in data.splits.values()]))
+    if len(classes) < 2:
+        raise InputError(f"dataset csv: only the class {data.class_names[classes[0]]} has usable rows")
+    splits = {
+        name: replace(
+            split, labels=classes.searchsorted(split.labels), groups=groups.searchsorted(split.groups)
+        )
+        for name, split in data.splits.items()
+    }
+    class_names, group_names = [data.class_names[k] for k in classes], [data.group_names[g] for g in groups]
+    return replace(data, splits=splits, class_names=class_names, group_names=group_names)
+
+
+def _counted(names: Sequence[str], sizes: Iterable[int]) -> str:
+    return ", ".join(f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True))
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
@@ -26,6 +26,15 @@ _REVISION = 1
 _MOST_PIXELS = 100_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")  # Pillow would hand EPS to Ghostscript
 _FILES_AT_ONCE = 256
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -99,17 +108,27 @@ def _one(file: Path, side: int) -> tuple[bytes, str, str | None]:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > _MOST_PIXELS:
                 raise Image.DecompressionBombError
-            upright = as_rgb(ImageOps.exif_transpose(image))
-            return upright.resize((side, side), Image.Resampling.BILINEAR).tobytes(), digest, None
+            if image.format == "TIFF" and (image.mode == "I" or getattr(image, "n_frames", 1) > 1):
+                raise ValueError("a TIFF of 32-bit pixels or of several pages")
+            return _upright(image).resize((side, side), Image.Resampling.BILINEAR).tobytes(), digest, None
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         return bytes(side * side * 3), digest, "not an image"
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        return bytes(side * side * 3), digest, str(error)
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged file can make a decoder raise anything
+        return bytes(side * side * 3), digest, str(error) or type(error).__name__
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
+def _upright(image: Image.Image) -> Image.Image:
+    """`ImageOps.exif_transpose` would also write all tags anew, and fails on a damaged one."""
+    rgb = _as_rgb(image)  # first, since loading a TIFF turns it and removes the tag
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return rgb if turn is None else rgb.transpose(turn)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would clip 16-bit values at 255, and show what lies under transparency."""
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image)

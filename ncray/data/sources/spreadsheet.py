@@ -1,11 +1,11 @@
 """Tables as people save them: CSV with any usual delimiter and encoding, or .xlsx."""
 
-import codecs
 import csv
 import functools
 import io
 import itertools
 import re
+import statistics
 import unicodedata
 import warnings
 import zipfile
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ncray._errors import InputError, unknown
+from ncray.store.files import as_text
 
 T = TypeVar("T")
 Lines = Iterator[tuple[int, list[str]]]
@@ -27,7 +28,9 @@ _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]{1,3}
 
 def plain(text: str) -> str:
     """The form in which names and values are compared. `1`, `1.0` and `1,0` are one value."""
-    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split()).removesuffix(
+        "."
+    )
     return re.sub(r"^([-+]?[0-9]+)[.,]0{1,2}$", r"\1", text)
 
 
@@ -154,24 +157,29 @@ def _records(path: Path, header: list[str], lines: Lines, wanted: Iterable[str])
         if headings.count(_heading(column)) > 1:
             raise InputError(f"{path} has two columns named {column}. Rename one.")
     columns, line = {heading: place for place, heading in enumerate(headings)}, 0
+    filled = []
     try:
         for line, cells in lines:
-            record = Record(path, line, cells, columns)
-            if any(cells[len(header) :]):
-                raise record.fault(
-                    f"{len(cells)} cells under a header of {len(header)}. Is a delimiter unquoted?"
-                )
             if any(cells) and cells != header:
-                yield record
+                filled.append((line, cells))
     except csv.Error as error:
         raise InputError(f"{path}, after line {line}: a quote is left open or misplaced ({error})") from None
+    usual = statistics.mode([len(cells) for _, cells in filled] or [0])
+    needed = 1 + max(columns[_heading(column)] for column in wanted)
+    for line, cells in filled:
+        record = Record(path, line, cells, columns)
+        too_long = any(cells[len(header) :]) or len(cells) > max(usual, len(header))
+        # A line of one cell is a remark, such as a total, and readers treat it as lacking values.
+        if too_long or 1 < len(cells) < min(needed, usual):
+            raise record.fault(
+                f"{len(cells)} cells under a header of {len(header)}. Is a delimiter unquoted, or lost?"
+            )
+        yield record
 
 
 def _delimited(content: bytes) -> dict[str, Lines]:
     try:
-        text = content.decode(
-            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        text = as_text(content)
     except UnicodeDecodeError:
         text = content.decode("cp1252", errors="replace")
 

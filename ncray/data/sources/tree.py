@@ -34,7 +34,12 @@ class Tree:
         return not self._unpacked and bool(self._archives)
 
     def unpacked(self, cache: Path, unpack: bool) -> "Tree":
-        return Tree(self._places, [archives.unpacked(path, cache, unpack) for path in self._archives])
+        """With what its archives hold, and the archives inside those: portals zip up a dataset's zips."""
+        outer = [archives.unpacked(path, cache, unpack) for path in self._archives]
+        return Tree(
+            self._places,
+            [*outer, *(archives.unpacked(path, cache, unpack) for path in Tree(outer)._archives)],
+        )
 
     def matching(self, pattern: str) -> dict[Path, re.Match[str]]:
         """The files whose path ends so, in any letter case. The group `above` has the folders before that."""
@@ -53,37 +58,40 @@ class Tree:
 
         One path must end with the whole of the other, so `a/1.png` is never taken for `b/1.png`.
         """
-        stem, suffix = _stem_and_suffix(listed.replace("\\", "/").removeprefix("./"))
-        endings, wholes = self._image_index
-        candidates = (endings.get(stem, []), *(wholes.get(ending, []) for ending in _endings(stem)))
+        stem, suffix = stem_and_suffix(listed.replace("\\", "/").removeprefix("./"))
+        endings, wholes, folders = self._image_index
+        candidates = [endings.get(stem, [])]
+        for ending in _endings(stem):
+            candidates.append(wholes.get(ending, []))
+            if ending.rpartition("/")[0] in folders:  # its folder is here, so the image is not elsewhere
+                break
         for paths in candidates:
             if found := [path for path in paths if suffix in ("", path.suffix.lower())]:
                 return _the_same(found, f"the image {listed}")
         return None
 
     @cached_property
-    def _image_index(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
+    def _image_index(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]], set[str]]:
+        """Images by every ending of their paths, images by their whole paths, and folders' endings."""
         endings, wholes = defaultdict(list), defaultdict(list)
         for path, inside in self.files.items():
-            stem, suffix = _stem_and_suffix(inside)
+            stem, suffix = stem_and_suffix(inside)
             if suffix:
                 wholes[stem].append(path)
                 for ending in _endings(stem):
                     endings[ending].append(path)
-        return endings, wholes
+        return endings, wholes, {ending.rpartition("/")[0] for ending in endings}
 
 
 def _walk(place: Path) -> Iterator[tuple[Path, str]]:
     if place.is_file():
         yield place, place.name
-    visited = set()
     for folder, subfolders, names in os.walk(place, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:  # a link that loops
-            subfolders.clear()
-            continue
-        visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         here, inside = Path(folder), Path(folder).relative_to(place).as_posix()
+        if here != place and here.is_symlink() and any(here.samefile(above) for above in here.parents):
+            subfolders.clear()  # a link that loops
+            continue
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         for name in sorted(names):
             if not name.startswith((".", "~$")):
                 yield here / name, name if inside == "." else f"{inside}/{name}"
@@ -99,7 +107,7 @@ def _the_same(paths: list[Path], described: str) -> Path:
     return paths[0]
 
 
-def _stem_and_suffix(path: str) -> tuple[str, str]:
+def stem_and_suffix(path: str) -> tuple[str, str]:
     plain = unicodedata.normalize("NFC", path).casefold()
     suffix = re.search(f"{IMAGE}$", plain)
     return (plain[: suffix.start()], suffix[0]) if suffix else (plain, "")
