@@ -10,6 +10,7 @@ blocks:
 
   # Far too short to learn much. It takes ResNet-34 through Ray Train.
   - bias_ratios: [5%]
+    methods: [etf_debias]
     seeds: [0]
     train:
       model: {name: resnet34, zero_init_residual: true}

@@ -153,7 +153,7 @@ def test_a_finished_sweep_does_not_start_ray(quickstart):
     scratch, folder, first = quickstart
     log = folder.ray_log.read_bytes()
     again = finish(*NCRAY, "run", "quickstart", cwd=scratch)
-    assert "14 already done, 0 to run" in again.stderr
+    assert "13 already done, 0 to run" in again.stderr
     assert (again.stdout, folder.ray_log.read_bytes()) == (first.stdout, log)
 
 
@@ -169,7 +169,7 @@ def test_the_ui_serves_the_sweep_on_loopback_and_is_a_server_to_track_to(quickst
         sockets = [socket for process in family for socket in process.net_connections()]
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        assert len(mlflow_runs(quickstart[1])[1]) == 14
+        assert len(mlflow_runs(quickstart[1])[1]) == 13
         other = helpers.fill(tmp_path, small())
         assert finish(*NCRAY, "sync", tmp_path).stdout == "MLflow is up to date.\n"
         assert_mlflow_mirrors(other)
