@@ -114,6 +114,7 @@ def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch,
     assert numbers(resumed) == numbers(straight)
 
 
+@pytest.mark.slow
 @each_method
 def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
     heads = {}

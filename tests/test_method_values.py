@@ -298,6 +298,7 @@ def test_dfr_tunes_its_penalty_on_large_cells_and_has_two_rows_for_two_classes()
     assert weight[1, 0] > 0
 
 
+@pytest.mark.slow
 def test_a_method_that_cannot_apply_is_skipped_with_the_reason(tmp_path, command):
     sweep = helpers.small(methods=["etf_debias", "dfr"], validation="none")
     helpers.fill(tmp_path / "out", sweep, lambda trial: not trial.cell.skipped)

@@ -12,6 +12,8 @@ from ncray.tracking.tracker import sync
 from tests import helpers
 from tests.helpers import curve, mlflow_runs, small
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def empty_database(tmp_path_factory):

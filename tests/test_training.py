@@ -149,6 +149,7 @@ def test_a_finished_trial_keeps_what_was_asked_for(tmp_path, keep, save_every_ep
     assert kept == {"selected": [last - 2], "last": [last], "none": []}[keep]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
