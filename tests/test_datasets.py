@@ -88,7 +88,7 @@ def test_real_ham10000_images(real_data):
     with pytest.raises(InputError, match=r"missing images, such as ISIC_.*skip_missing: true"):
         load("ham10000", real_data)
     data = load("ham10000", real_data, skip_missing=True)
-    assert cells(data) == [[2798, 2476], [413, 261]]
+    assert cells(data) == [[2796, 2475], [412, 261]]  # of the images with both an age and a sex
     assert sum(sizes(data).values()) + sum(map(len, data.dropped.values())) == 10_015
 
 

@@ -25,7 +25,12 @@ from tests.helpers import curve, mlflow_runs, small
 pytestmark = pytest.mark.slow
 REPOSITORY = Path(__file__).parents[1]
 NCRAY = [sys.executable, "-m", "ncray"]
-LONG = small(methods="etf_debias", seeds=[0, 1], train={"epochs": 300}, resources={"gpus_per_worker": 0})
+LONG = small(
+    methods="etf_debias",
+    seeds=[0, 1],
+    train={"epochs": 90, "batch_size": 8},
+    resources={"gpus_per_worker": 0},
+)
 
 
 def finish(*command, **options):

@@ -46,7 +46,7 @@ def test_it_learns_with_its_defaults(tmp_path, name):
 
 
 @pytest.mark.slow
-@each_method
+@pytest.mark.parametrize("name", [method.name for method in METHODS])
 @pytest.mark.parametrize("model", [model.name for model in MODELS])
 def test_it_works_with_every_model(tmp_path, name, model):
     """Five images have no conflicting sample, and leave most cells empty."""
