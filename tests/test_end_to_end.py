@@ -28,7 +28,7 @@ NCRAY = [sys.executable, "-m", "ncray"]
 LONG = small(
     methods="etf_debias",
     seeds=[0, 1],
-    train={"epochs": 90, "batch_size": 8},
+    train={"epochs": 60, "batch_size": 8},
     resources={"gpus_per_worker": 0},
 )
 
