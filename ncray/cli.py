@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ncray._errors import EngineError, InputError
+from ncray.report.command import report
 from ncray.sweep.shipped import DEFAULT
 
 SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -85,22 +86,7 @@ def _status(out: _Out) -> None:
         print("It is not running. The command that started it continues it.")
 
 
-@_app.command("report")
-def _report(out: _Out) -> None:
-    """Print the tables and rewrite the CSV files, from the trial folders alone."""
-    from ncray.report.results import collect, write_tables
-    from ncray.report.tables import print_tables
-    from ncray.report.terminal import say
-    from ncray.store.output_folder import OutputFolder
-
-    folder = OutputFolder(out)
-    plan = folder.plan()
-    results = collect(plan, folder)
-    print_tables(plan, results)
-    try:
-        write_tables(results, folder)
-    except OSError as error:
-        say(f"The CSV files in {folder.path} were not rewritten: {error.strerror}")
+_app.command("report")(report)
 
 
 @_app.command("sync")

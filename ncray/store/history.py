@@ -1,7 +1,7 @@
 """A trial's epochs, and the rules that choose among them. Nothing but the history decides."""
 
 from collections.abc import Iterator, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 HIGHER_IS_BETTER = {
     "val/acc": True,
@@ -29,6 +29,8 @@ class Epoch(TypedDict):
     """Only these epochs count towards patience, or can be selected."""
     timestamp: float
     metrics: dict[str, float | None]
+    test_right: NotRequired[list[list[int]]]
+    """Test samples that it got right, by label and group. `Result.test_sizes` has their numbers."""
 
 
 def stop_epoch(history: Sequence[Epoch], monitor: str, patience: int) -> int | None:

@@ -1,5 +1,6 @@
 """The resolved plan, as `sweep.json` holds it: enough to read a sweep without its code or data."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -36,6 +37,13 @@ class Cell(BaseModel):
     """Where in OUT the plug-in code that it uses lies."""
     skipped: str | None = None
     """Why the method cannot apply to the dataset."""
+    class_names: list[str] = []
+    group_names: list[str] = []
+    """Both are empty where the data has not been seen."""
+    relabelled_group: str | None = None
+    """Whose positives the ratio relabels, on data with label bias."""
+    private: bool = True
+    """Its images may be of patients."""
 
     @property
     def dataset(self) -> str:
@@ -91,6 +99,13 @@ class Plan(BaseModel):
 
     def trials(self) -> Iterator[Trial]:
         return (Trial(key, seed, cell) for cell in self.cells for seed, key in cell.trials.items())
+
+
+def group_keys(names: Sequence[str]) -> list[str]:
+    """Groups as metric names spell them, as in `test/f1/female`. MLflow takes few other characters."""
+    keys = [re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") for name in names]
+    clash = len(set(keys)) < len(keys) or "" in keys
+    return [f"{number}_{key}" for number, key in enumerate(keys)] if clash else keys
 
 
 def percent(ratio: float | None) -> str:

@@ -24,6 +24,8 @@ class Result(BaseModel):
     stop_epoch: int | None = None
     caveat: str | None = None
     """What the method has to say about a trial that is done."""
+    test_sizes: list[list[int]] | None = None
+    """By label and group, where the test split has true bias labels."""
     workers: int | None = None
     device: str | None = None
     versions: dict[str, str] = {}
@@ -40,6 +42,10 @@ class TrialFolder:
     @property
     def weights(self) -> Path:
         return self.path / "weights.pt"
+
+    @property
+    def stop_weights(self) -> Path:
+        return self.path / "weights-early-stop.pt"
 
     @property
     def error(self) -> Path:
