@@ -8,7 +8,9 @@ from sklearn import metrics as sklearn_metrics
 
 import ncray
 from ncray.metrics._accuracy import accuracy, auroc
-from ncray.metrics._collapse import NAMES, collapse_over_workers, two_sided
+from ncray.metrics._collapse import NAMES, collapse_by_group, collapse_over_workers, two_sided
+from ncray.metrics._fairness import GAPS, Confusion, auroc_by_group, ece
+from ncray.metrics._probe import probe_auroc
 from tests import helpers
 
 CASES = json.loads((Path(__file__).parent / "data" / "nc_golden.json").read_text())["cases"]
@@ -70,6 +72,80 @@ def test_golden_collapse_in_any_batches_and_order(case, batch):
     assert_golden(case, got, NAMES)
 
 
+def members(groups):
+    return torch.arange(int(groups.max()) + 1)[:, None] == groups
+
+
+def assert_golden_by_group(case, got, collapse):
+    assert len(got) == len(case["expected_by_group"])
+    for group, wanted in case["expected_by_group"].items():
+        names = [name for name in wanted if name.startswith("nc") == collapse]
+        assert_golden(case | {"expected": wanted}, got[int(group)], names)
+
+
+def fairness(logits, labels, groups):
+    confusion = Confusion(logits, labels, groups, int(groups.max()) + 1)
+    areas, gap = auroc_by_group(logits, labels, members(groups))
+    overall = confusion.overall() | confusion.gaps() | gap | {"ece": ece(logits, labels)}
+    return overall, [confusion.of_group(group) | area for group, area in enumerate(areas)]
+
+
+@each_case
+def test_golden_fairness(case):
+    features, labels, weight, bias = tensors(case)
+    overall, by_group = fairness(features.double() @ weight.T + bias, labels, torch.tensor(case["groups"]))
+    assert_golden(case, overall, ("f1", "ece", *GAPS))
+    assert_golden_by_group(case, by_group, collapse=False)
+
+
+@each_case
+@pytest.mark.parametrize("batch", [1, 7, 1000])
+def test_golden_collapse_by_group(case, batch):
+    features, labels, weight, bias = tensors(case)
+    among = members(torch.tensor(case["groups"]))
+    got = collapse_by_group(features, labels, among, weight, bias, lambda sums: sums, batch)
+    assert_golden_by_group(case, got, collapse=True)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "probe_auroc" in case["expected"]])
+def test_golden_probe(case):
+    features, groups = tensors(case)[0], torch.tensor(case["groups"])
+    got = probe_auroc(features[::2], groups[::2], features[1::2], groups[1::2])
+    assert got == pytest.approx(case["expected"]["probe_auroc"], abs=0.01)
+    assert torch.equal(features, tensors(case)[0])
+
+
+def test_the_probe_reads_several_groups_and_needs_two():
+    groups = torch.tensor([0, 2, 3] * 5)
+    features = torch.eye(4)[groups]
+    assert probe_auroc(features, groups, torch.eye(4), torch.arange(4)) == 1
+    assert probe_auroc(features, groups * 0, features, groups) is None
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_group_scores_agree_with_scikit_learn(seed):
+    random, classes = torch.Generator().manual_seed(seed), 2 + seed % 3
+    logits = torch.randn(90, classes, generator=random)
+    labels, groups = (torch.randint(most, (90,), generator=random) for most in (classes, 3))
+    overall, by_group = fairness(logits, labels, groups)
+    average = "binary" if classes == 2 else "macro"
+    wanted = [
+        sklearn_metrics.f1_score(labels[own], logits[own].argmax(1), average=average)
+        for own in members(groups)
+    ]
+    assert [scores["f1"] for scores in by_group] == pytest.approx(wanted)
+    assert overall["f1_gap"] == pytest.approx(max(wanted) - min(wanted))
+    assert overall["eq_odds_gap"] >= overall["tpr_gap"] >= 0
+
+
+def test_a_group_without_positives_has_no_f1_though_it_has_false_alarms():
+    logits = torch.tensor([[0.0, 1], [1, 0], [0, 1], [1, 0]])
+    overall, (whole, lacking) = fairness(logits, torch.tensor([1, 0, 0, 0]), torch.tensor([0, 0, 1, 1]))
+    assert whole == {"n": 2, "positives": 1, "acc": 1, "f1": 1, "tpr": 1, "fpr": 0, "auroc": 1}
+    assert lacking == {"n": 2, "positives": 0, "acc": 0.5, "f1": None, "tpr": None, "fpr": 0.5, "auroc": None}
+    assert [overall[name] for name in GAPS] == [0.5, None, None, None, 0.5, 0]
+
+
 def check_golden_on_a_worker(team, scratch):
     for case in CASES:
         features, labels, weight, bias = tensors(case)
@@ -84,6 +160,9 @@ def check_golden_on_a_worker(team, scratch):
             assert_golden(
                 case, collapse_over_workers(features[own], labels[own], weight, bias, team.total, 5), NAMES
             )
+            among = members(torch.tensor(case["groups"]))[:, own]
+            by_group = collapse_by_group(features[own], labels[own], among, weight, bias, team.total, 5)
+            assert_golden_by_group(case, by_group, collapse=True)
         logits = team.gather(features[team.share(rows)].double() @ weight.T + bias, rows)
         assert_golden(case, golden_accuracy(case, logits), ACCURACIES)
 

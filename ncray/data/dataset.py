@@ -26,13 +26,10 @@ class Facts:
     bias_labels: BiasLabels = "true"
     tied: bool = True
     """Each class has a group that a shortcut ties to it."""
-    one_to_one: bool = True
-    """And no group is left over."""
 
     @classmethod
     def of(cls, data: Data) -> Self:
-        tied = data.aligned_group is not None
-        return cls(_validation(data), data.bias_labels, tied, tied and data.groups == data.classes)
+        return cls(_validation(data), data.bias_labels, tied=data.aligned_group is not None)
 
 
 def _validation(data: Data) -> str:
@@ -52,6 +49,8 @@ class Dataset(Part, ABC):
     recipes: ClassVar[dict[str, dict[str, Any]]]
     """Partial sweeps by name. `default` applies unless the sweep names another."""
     headline: ClassVar[str] = "acc_unbiased"
+    private: ClassVar[bool] = False
+    """Its images may be of patients, so a report leaves them out."""
     ratios: ClassVar[tuple[float | None, ...] | None] = None
     """Those of a release, with `None` for the data as it is. A generated set takes any ratio."""
 
@@ -67,6 +66,10 @@ class Dataset(Part, ABC):
     @property
     def ratio_means(self) -> str:
         return SHORTCUT
+
+    def relabelled_group(self) -> str | None:
+        """Whose positives a ratio relabels, if it is one of label bias."""
+        return None
 
     def check(self, ratio: float | None) -> None:
         """Refuse a ratio that it cannot have. Needs no data."""

@@ -61,6 +61,11 @@ class Data:
     def groups(self) -> int:
         return len(self.group_names)
 
+    @property
+    def is_scored_by_group(self) -> bool:
+        """Not where a shortcut ties many classes: a group is then almost a class, and there are many."""
+        return self.bias_labels == "true" and (self.aligned_group is None or self.classes == 2)
+
     def noting(self, note: str) -> "Data":
         return replace(self, notes=(*self.notes, note))
 

@@ -16,12 +16,12 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray import _options
 from ncray._errors import TrialError
 from ncray.data.batches import Batch
-from ncray.data.dataset import Facts
+from ncray.data.table import Data
 from ncray.methods.method import Method
-from ncray.methods.setup import UNTIED, Setup
+from ncray.methods.setup import Setup
+from ncray.methods.tie import TieOptions, describe_inferred
 
 
 def simplex_primes(count: int, width: int, generator: torch.Generator) -> Tensor:
@@ -38,7 +38,7 @@ class EtfDebias(Method):
     name = "etf_debias"
     bias_labels = ("train",)
 
-    class Options(_options.Options):
+    class Options(TieOptions):
         alpha: float = Field(0.8, ge=0)
 
     primes: Tensor
@@ -49,12 +49,12 @@ class EtfDebias(Method):
         width = self.encoder.width
         self.classifier = setup.linear(2 * width, setup.classes, bias=False)
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
-        self.tied_classes = setup.tied_classes()
+        self.tied_classes = setup.tied_classes(options.tie)
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
 
     @classmethod
-    def obstacle(cls, options: Options, facts: Facts) -> str | None:
-        return super().obstacle(options, facts) or (None if facts.one_to_one else UNTIED)
+    def plan_note(cls, options: Options, data: Data) -> str | None:
+        return describe_inferred(data, options.tie)
 
     def step(self, batch: Batch) -> Tensor:
         image_weight, prime_weight = self.classifier.weight.chunk(2, dim=1)

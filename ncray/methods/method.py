@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ncray._options import Part
 from ncray.data.batches import Batch
 from ncray.data.dataset import NO_VALIDATION, Facts
+from ncray.data.table import Data
 from ncray.methods.setup import Setup
 
 
@@ -48,6 +49,11 @@ class Method(Part, nn.Module, ABC):
             return "it needs true bias labels, and the data has none"
         if cls.bias_labels and facts.bias_labels == "none":
             return "it needs bias labels, and the data has none (`stand_in_labels: true` makes some up)"
+        return None
+
+    @classmethod
+    def plan_note(cls, options: Any, data: Data) -> str | None:
+        """What it infers from the data, for the plan to say. Raises `InputError` if an option misfits."""
         return None
 
     @classmethod

@@ -11,17 +11,18 @@ The head reads the feature z beside a vector s_b for the bias label: F(z, s) = W
 At test time the plain mean of the vectors stands in for s_b.
 """
 
-from typing import Literal
+from typing import Literal, Self
 
+import pydantic
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from ncray import _options
 from ncray.data.batches import Batch
-from ncray.data.dataset import Facts
+from ncray.data.table import Data
 from ncray.methods.method import Method
-from ncray.methods.setup import UNTIED, Setup
+from ncray.methods.setup import Setup
+from ncray.methods.tie import TieOptions, describe_inferred
 
 
 class ShortcutDebiasing(Method):
@@ -30,9 +31,15 @@ class ShortcutDebiasing(Method):
     name = "sd"
     bias_labels = ("train",)
 
-    class Options(_options.Options):
+    class Options(TieOptions):
         enhance: Literal["label", "bias", "none"] = "label"
         """The target of the second update. `none` leaves it out, and the vectors fixed."""
+
+        @pydantic.model_validator(mode="after")
+        def _tie_is_used(self) -> Self:
+            if self.tie is not None and self.enhance != "bias":
+                raise ValueError("tie would be ignored: it needs enhance: bias")
+            return self
 
     anchor: Tensor
 
@@ -47,13 +54,14 @@ class ShortcutDebiasing(Method):
         self.shortcuts = nn.Parameter(drawn[1:].clone())
         self.register_buffer("anchor", drawn[0].clone())
         self.optimiser = setup.optimiser(self.encoder, self.image_weight, self.shortcut_weight)
+        if options.enhance == "bias":
+            self.tied_classes = setup.tied_classes(options.tie)
         if options.enhance != "none":
             self.enhancer = setup.optimiser(self.shortcuts, self.shortcut_weight)
 
     @classmethod
-    def obstacle(cls, options: Options, facts: Facts) -> str | None:
-        untied = options.enhance == "bias" and not facts.one_to_one
-        return super().obstacle(options, facts) or (UNTIED if untied else None)
+    def plan_note(cls, options: Options, data: Data) -> str | None:
+        return describe_inferred(data, options.tie) if options.enhance == "bias" else None
 
     def step(self, batch: Batch) -> Tensor:
         shortcut_logits = self.shortcuts.detach()[batch.groups] @ self.shortcut_weight.T
@@ -67,7 +75,7 @@ class ShortcutDebiasing(Method):
         effect = (self.shortcuts[batch.groups] - self.anchor) @ self.shortcut_weight.T  # the image cancels
         return cross_entropy(
             effect,
-            batch.labels if self.options.enhance == "label" else self.setup.tied_classes()[batch.groups],
+            batch.labels if self.options.enhance == "label" else self.tied_classes[batch.groups],
         )
 
     def features(self, images: Tensor) -> Tensor:

@@ -1,24 +1,23 @@
 """What a method may know and use. The test split is not among it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ncray._errors import TrialError
 from ncray._options import Entry
 from ncray._seeds import derive_seed
 from ncray.data.batches import Batch, BatchSource
 from ncray.data.table import Data
+from ncray.methods.tie import tied_classes
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
 from ncray.training.inference import outputs
 from ncray.training.optimiser import Optimiser
 from ncray.training.settings import Train
-
-UNTIED = "it treats a bias label as a class, and the data has no one-to-one tie between the two"
 
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:
@@ -50,6 +49,7 @@ class Setup:
         self.classes, self.groups = data.classes, data.groups
         tie = data.aligned_group
         self.aligned_group = None if tie is None else torch.tensor(tie, device=self.device)
+        self._training_data = replace(data, splits={"train": data.splits["train"]})
         self.bias_labels = data.bias_labels
         self.optimisers: list[Optimiser] = []
         self.random = torch.Generator(self.device)
@@ -82,11 +82,9 @@ class Setup:
         """A network's softmax on every training image, unaugmented and in evaluation mode."""
         return outputs(network.eval().predict, self.train, self.settings.batch_size).softmax(dim=1)
 
-    def tied_classes(self) -> Tensor:
-        """The class tied to each group, for methods whose `obstacle` has made sure that there is one."""
-        if self.aligned_group is None or self.groups != self.classes:
-            raise TrialError(UNTIED)
-        return self.aligned_group.argsort()
+    def tied_classes(self, given: Mapping[str, str] | None = None) -> Tensor:
+        """The class tied to each group: as given by name, or by the data's shortcut or its counts."""
+        return torch.tensor(tied_classes(self._training_data, given), device=self.device)
 
     def least_batch(self, method: nn.Module) -> int:
         """Batch norm needs two samples on every worker."""

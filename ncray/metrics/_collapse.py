@@ -24,7 +24,9 @@ NAMES = (
     *("nc2_equinorm_means", "nc2_equinorm_w", "nc2_equiangle_means", "nc2_equiangle_w"),
     *("nc3_sample_mean", "nc3_etf", "nc3_etf_sample_mean", "nc4_with_bias", "nc_classes", "nc_rank"),
 )
+_SHARED = ("nc1", "nc1_dist", "nc4")
 _ROWS_AT_ONCE = 2048
+_Batches = Sequence[tuple[Tensor, Tensor]]
 
 
 def collapse(features: Any, labels: Any, weight: Any, bias: Any = None) -> Scores:
@@ -72,12 +74,8 @@ def collapse_over_workers(
 ) -> Scores:
     """`collapse` of all workers' rows together. Each passes its own, and `total` sums over workers."""
     weight_kd, bias_k = weight_kd.double(), bias_k.double()
-    batches = list(zip(features_nd.split(rows_at_once), labels_n.split(rows_at_once), strict=True))
-    counts_k = total(torch.bincount(labels_n, minlength=len(weight_kd)))
-    sums_kd = torch.zeros_like(weight_kd)
-    for features, labels in batches:
-        sums_kd.index_add_(0, labels, features.double())
-    sums_kd = total(sums_kd)
+    batches = _batches(features_nd, labels_n, rows_at_once)
+    counts_k, sums_kd = _class_sums(batches, weight_kd, total)
 
     scores: Scores = dict.fromkeys(NAMES)
     if not all(values.isfinite().all() for values in (sums_kd, weight_kd, bias_k)):
@@ -86,9 +84,52 @@ def collapse_over_workers(
     classes = _Classes(counts_k, sums_kd)
     scores["nc_classes"] = len(classes.ids)
     if len(classes.ids) >= 2:
-        values = _of_samples(batches, classes, weight_kd, bias_k, total) | _of_means(classes, weight_kd)
+        values = _of_samples(batches, classes.counts_k, classes, weight_kd, bias_k, total)
+        values |= _of_means(classes, weight_kd)
         scores |= {name: value.item() for name, value in values.items() if value.isfinite()}
     return scores
+
+
+def collapse_by_group(
+    features_nd: Tensor,
+    labels_n: Tensor,
+    members_gn: Tensor,
+    weight_kd: Tensor,
+    bias_k: Tensor,
+    total: Callable[[Tensor], Tensor],
+    rows_at_once: int = _ROWS_AT_ONCE,
+) -> list[Scores]:
+    """Each group's collapse about the means that all groups share and, as `_own`, about its own."""
+    weight_kd, bias_k = weight_kd.double(), bias_k.double()
+    classes = _Classes(*_class_sums(_batches(features_nd, labels_n, rows_at_once), weight_kd, total))
+    by_group = []
+    for members_n in members_gn:
+        features, labels = features_nd[members_n], labels_n[members_n]
+        own = collapse_over_workers(features, labels, weight_kd, bias_k, total, rows_at_once)
+        scores: Scores = dict.fromkeys(_SHARED)
+        if len(classes.ids) >= 2 and classes.means_kd.isfinite().all():
+            batches, counts_k = _batches(features, labels, rows_at_once), _counts(labels, weight_kd, total)
+            shared = _of_samples(batches, counts_k[classes.ids], classes, weight_kd, bias_k, total)
+            scores |= {name: shared[name].item() for name in _SHARED if shared[name].isfinite()}
+        by_group.append(scores | {f"{name}_own": own[name] for name in ("nc1", "nc2", "nc3")})
+    return by_group
+
+
+def _batches(features_nd: Tensor, labels_n: Tensor, rows_at_once: int) -> _Batches:
+    return list(zip(features_nd.split(rows_at_once), labels_n.split(rows_at_once), strict=True))
+
+
+def _counts(labels_n: Tensor, weight_kd: Tensor, total: Callable[[Tensor], Tensor]) -> Tensor:
+    return total(torch.bincount(labels_n, minlength=len(weight_kd)))
+
+
+def _class_sums(
+    batches: _Batches, weight_kd: Tensor, total: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    sums_kd = torch.zeros_like(weight_kd)
+    for features, labels in batches:
+        sums_kd.index_add_(0, labels, features.double())
+    return _counts(torch.cat([labels for _, labels in batches]), weight_kd, total), total(sums_kd)
 
 
 class _Classes:
@@ -120,13 +161,14 @@ class _Classes:
 
 
 def _of_samples(
-    batches: Sequence[tuple[Tensor, Tensor]],
+    batches: _Batches,
+    counts_k: Tensor,
     classes: _Classes,
     weight_kd: Tensor,
     bias_k: Tensor,
     total: Callable[[Tensor], Tensor],
 ) -> dict[str, Tensor]:
-    """NC1 and NC4, which need every sample and the final means."""
+    """NC1 and NC4, which need every sample and the final means. `counts_k` is of these samples."""
     means_kd = classes.means_kd
     whiten_dr, sample_whiten_dr = map(classes.whitening, (classes.centred_kd, classes.sample_centred_kd))
     sums_k6 = means_kd.new_zeros(len(means_kd), 6)
@@ -147,8 +189,8 @@ def _of_samples(
         sums_k6.index_add_(0, rows_n, torch.stack(terms, dim=1))
     sums_k6 = total(sums_k6)
 
-    nc1, nc1_sample_mean, nc1_dist, nc4, nc4_with_bias, within = sums_k6.sum(0) / classes.counts_k.sum()
-    variances_k = sums_k6[:, -1] / classes.counts_k
+    nc1, nc1_sample_mean, nc1_dist, nc4, nc4_with_bias, within = sums_k6.sum(0) / counts_k.sum()
+    variances_k = sums_k6[:, -1] / counts_k
     gaps_kk = geometry.distances(classes.centred_kd, classes.centred_kd)
     undefined = torch.tensor(math.nan)
     return {

@@ -11,6 +11,7 @@ HIGHER_IS_BETTER = {
     "val/acc_conflicting": True,
     "val/acc_worst_group": True,
     "val/auroc": True,
+    "val/f1": True,
     "val/loss": False,
     "train/objective": False,
 }

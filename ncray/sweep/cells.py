@@ -28,7 +28,8 @@ def make_cells(points: Sequence[Point], survey: Survey) -> list[Cell]:
 
 
 def _cell(point: Point, survey: Survey) -> Cell:
-    dataset, facts, fingerprint = survey.data(point.settings)
+    dataset, facts, data = survey.data(point.settings)
+    fingerprint = data.fingerprint if data else None
     settings = _with_usable_rules(point, facts, survey.notes)
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
     identity = keys.identity(settings)
@@ -50,6 +51,10 @@ def _cell(point: Point, survey: Survey) -> Cell:
         stand_in=bool(method.bias_labels) and facts.bias_labels == "stand-in",
         plugins=keys.plugins(identity),
         skipped=method.obstacle(options, facts),
+        class_names=list(data.class_names) if data else [],
+        group_names=list(data.group_names) if data else [],
+        relabelled_group=dataset.relabelled_group(),
+        private=dataset.private,
     )
     usual_model = dataset.recipes["default"]["train"].get("model")
     if (
@@ -64,6 +69,13 @@ def _cell(point: Point, survey: Survey) -> Cell:
         survey.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
     elif cell.stand_in:
         survey.notes.append(f"{cell.method} trains on stand-in bias labels on {cell.dataset}.")
+    if data and not cell.skipped:
+        where = f"{cell.method} on {cell.dataset} at {percent(cell.bias_ratio)}"
+        try:
+            if note := method.plan_note(options, data):
+                survey.notes.append(f"{where}: {note}.")
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
     return cell
 
 

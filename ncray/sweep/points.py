@@ -71,3 +71,5 @@ def _check(settings: Settings, locations: Locations) -> None:
         raise InputError("resources.cpus_per_worker: above 1, it must be a whole number")
     if settings.select == EARLY_STOP and settings.early_stopping is None:
         raise InputError("select: early_stop needs an early_stopping section")
+    if settings.keep == "stages" and settings.early_stopping is None:
+        raise InputError("keep: stages needs an early_stopping section")

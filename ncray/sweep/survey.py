@@ -1,11 +1,12 @@
 """What planning learns from the data and from pretrained weights. Each is looked at once."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ncray._options import Entry
 from ncray.data import DATASETS
 from ncray.data.dataset import Dataset, Facts, MissingData
-from ncray.data.table import Data
+from ncray.data.table import UNKNOWN, Data
 from ncray.models import MODELS
 from ncray.store.locations import Locations
 from ncray.store.plan import percent
@@ -16,7 +17,7 @@ from ncray.training.settings import Settings
 class Finding(NamedTuple):
     dataset: Dataset
     facts: Facts
-    fingerprint: str | None
+    data: Data | None
 
 
 class Survey:
@@ -53,7 +54,7 @@ class Survey:
             self._note_or_raise(absent)
             return Finding(dataset, dataset.expected_facts(), None)
         self.notes += _notes(dataset.name, ratio, data)
-        return Finding(dataset, Facts.of(data), data.fingerprint)
+        return Finding(dataset, Facts.of(data), data)
 
     def _note_or_raise(self, absent: MissingData) -> None:
         if self._prepare:
@@ -67,6 +68,7 @@ def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
     achieved = data.conflicting_share("train")
     if ratio is not None and achieved is not None and abs(achieved - ratio) > 0.05 * ratio:
         notes.append(f"{where}: {achieved:.2%} of the training samples really conflict.")
+    notes += [f"{name}: {lack}." for lack in _groups_without_positives(data)]
     if data.dropped:
         counts = "; ".join(f"{reason}: {len(rows):,}" for reason, rows in data.dropped.items())
         notes.append(f"{name} leaves out some rows ({counts}). `ncray data inspect` lists them.")
@@ -75,3 +77,14 @@ def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
             f"{name} is not in the cache yet, so its images are unchecked and its trials count as to run."
         )
     return notes
+
+
+def _groups_without_positives(data: Data) -> Iterator[str]:
+    if data.is_scored_by_group and data.classes == 2:
+        labelled = [split for split, samples in data.splits.items() if UNKNOWN not in samples.groups]
+        for group, name in enumerate(data.group_names):
+            if splits := [split for split in labelled if data.cell_sizes(split)[1, group] == 0]:
+                yield (
+                    f"the group {name} has no positives ({data.class_names[1]}) in {' and '.join(splits)}, "
+                    "so its F1, TPR and AUROC are undefined there, and are left out of the gaps"
+                )

@@ -17,16 +17,16 @@ from ncray.data.table import Data
 from ncray.methods import METHODS
 from ncray.methods.method import Phase
 from ncray.methods.setup import Setup
-from ncray.metrics._collapse import Scores
 from ncray.store.history import Epoch, selected_epoch, stop_epoch
 from ncray.store.locations import Locations
 from ncray.store.trial_folder import Result, TrialFolder
 from ncray.training import checkpoints
 from ncray.training.epoch import train_epoch
-from ncray.training.evaluation import evaluate
+from ncray.training.evaluation import Evaluator
 from ncray.training.settings import Settings
 
 Report = Callable[[Epoch], None]
+_MOST_TEST_CELLS = 400
 
 
 def run_trial(
@@ -66,7 +66,12 @@ class Loop:
         setup = Setup(settings.train, seed, data, self.sources["train"], self.sources.get("val"))
         self.method = METHODS.build(settings.method, setup).to(team.device)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
+        self.evaluator = Evaluator(self.method, data, self.sources)
+        few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
+        self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
         self.history: list[Epoch] = []
+        self.stopped: dict[str, Any] | None = None
+        """The early-stopping epoch and its weights, if they are to be kept."""
         self.selected: dict[str, Any] | None = None
         """The epoch selected so far, and its weights."""
 
@@ -93,30 +98,32 @@ class Loop:
         metrics = train_epoch(self.method, epoch)
         metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}
         trained = time.perf_counter()
-        if phase.has_model:
-            for split in self.sources:
-                if split != "train" or epoch % self.settings.metrics.every == 0:
-                    metrics |= self._evaluate(split, epoch)
-        metrics |= {"time/train_s": trained - start, "time/eval_s": time.perf_counter() - trained}
-
         last_phase = phase is self.phases[-1]
-        record = Epoch(
-            epoch=epoch, phase=phase.name, last_phase=last_phase, timestamp=time.time(), metrics=metrics
-        )
+        record = Epoch(epoch=epoch, phase=phase.name, last_phase=last_phase, timestamp=0, metrics=metrics)
+        for split in self.sources if phase.has_model else ():
+            if split != "train" or epoch % self.settings.metrics.every == 0:
+                scores, right = self.evaluator.measure(split, epoch)
+                metrics |= scores
+                if split == "test" and self.test_sizes:
+                    record["test_right"] = right
+        metrics |= {"time/train_s": trained - start, "time/eval_s": time.perf_counter() - trained}
+        record["timestamp"] = time.time()
+
         self.history.append(self.team.agree(record))
         if epoch == self._stop_epoch():
-            self._measure_collapse(epoch)
+            self._measure_stage(epoch)
+            self.stopped = self._weights() if self.settings.keep == "stages" else None
         if last_phase and epoch == self._selected_epoch():
             self.selected = self._weights()
         return self.history[-1]
 
     def _finish(self, stopped_early: bool) -> None:
         self.method.phase = self.phases[-1]
-        self._measure_collapse(len(self.history))
+        self._measure_stage(len(self.history))
         kept = self._weights()
         if self.selected is not None:
             self.method.load_state_dict(self.selected["weights"])
-            self._measure_collapse(self.selected["epoch"])
+            self._measure_stage(self.selected["epoch"])
             if self.settings.keep == "selected":
                 kept = self.selected
         if not self.team.leads:
@@ -124,28 +131,29 @@ class Loop:
         self.folder.write_history(self.history)
         if self.settings.keep != "none":
             checkpoints.save(self.folder.weights, kept)
+        if self.settings.keep == "stages":
+            checkpoints.save(self.folder.stop_weights, self.stopped or kept)
         device = self.team.device
         result = Result(
             status="done",
             stop_reason="early_stopping" if stopped_early else "epochs",
             stop_epoch=self._stop_epoch(),
             caveat=self.method.caveat(),
+            test_sizes=self.test_sizes,
             workers=self.team.size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             versions=versions(),
         )
         self.folder.finish(result)
 
-    def _evaluate(self, split: str, epoch: int) -> Scores:
-        return evaluate(self.method, split, self.sources[split], epoch)
-
-    def _measure_collapse(self, epoch: int) -> None:
-        """Fill in an epoch that `metrics.every` passed over. The method must hold that epoch's weights."""
-        metrics = self.history[epoch - 1]["metrics"]
-        if "train/nc1" not in metrics:
-            start = time.perf_counter()
-            metrics |= self._evaluate("train", epoch)
-            metrics["time/eval_s"] = (metrics["time/eval_s"] or 0) + time.perf_counter() - start
+    def _measure_stage(self, epoch: int) -> None:
+        """Add what is not measured in every epoch. The method must hold that epoch's weights."""
+        metrics, start = self.history[epoch - 1]["metrics"], time.perf_counter()
+        missing = {} if "train/nc1" in metrics else self.evaluator.measure("train", epoch).scores
+        if self.evaluator.probes and "test/probe_auroc" not in metrics:
+            missing["test/probe_auroc"] = self.evaluator.probe()
+        if missing:
+            metrics |= missing | {"time/eval_s": (metrics["time/eval_s"] or 0) + time.perf_counter() - start}
 
     def _stop_epoch(self) -> int | None:
         rule = self.settings.early_stopping
@@ -168,6 +176,7 @@ class Loop:
             "optimisers": [optimiser.state_dict() for optimiser in self.method.setup.optimisers],
             "history": self.history,
             "selected": self.selected,
+            "stopped": self.stopped,
         }
 
     def _restore(self, state: dict[str, Any] | None) -> None:
@@ -176,6 +185,7 @@ class Loop:
             for optimiser, saved in zip(self.method.setup.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
             self.history, self.selected = state["history"], state["selected"]
+            self.stopped = state.get("stopped")
         if self.team.agree(len(self.history)) != len(self.history):
             raise RuntimeError(f"workers see different checkpoints in {self.folder.path}. Is it shared?")
         if self.team.leads:

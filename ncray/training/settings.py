@@ -79,4 +79,4 @@ class Settings(Options):
     select: Annotated[str, _steering_rule(LAST, EARLY_STOP)] = LAST
     metrics: Metrics = Metrics()
     resources: Resources = Resources()
-    keep: Literal["selected", "last", "none"] = "selected"
+    keep: Literal["selected", "last", "stages", "none"] = "selected"

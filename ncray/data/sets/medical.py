@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from ncray import _options
 from ncray._errors import InputError, unknown
 from ncray.data import bias, recipes
+from ncray.data.dataset import Facts
 from ncray.data.listed import Listed, ListedOptions, Listing, Row
 from ncray.data.sources.spreadsheet import Record, Unique, plain, read_table
 from ncray.data.sources.tree import Tree
@@ -24,7 +25,7 @@ class _MedicalOptions(ListedOptions):
 
 class _Medical(Listed):
     Options: ClassVar[type[ListedOptions]] = _MedicalOptions
-    headline, ratio_means = "auroc", bias.LABEL_BIAS
+    headline, ratio_means, private = "auroc", bias.LABEL_BIAS, True
     recipes: ClassVar = {"default": recipes.medical([0])}
 
     @property
@@ -32,13 +33,19 @@ class _Medical(Listed):
         names = {"sex": ("male", "female"), "age": ("younger", "older"), "race": ("white", "non_white")}
         return names[self.options.attribute]
 
+    def relabelled_group(self) -> str:
+        return _options.canonical(self.options.group or self.group_names[1])
+
+    def expected_facts(self) -> Facts:
+        return Facts(tied=False)
+
     def check(self, ratio: float | None) -> None:
         group = self.options.group
         if group is not None and _options.canonical(group) not in self.group_names:
             raise InputError(f"dataset {self.name}: {unknown('group', group, self.group_names)}")
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        group = self.group_names.index(_options.canonical(self.options.group or self.group_names[1]))
+        group = self.group_names.index(self.relabelled_group())
         return bias.relabel(super().load(ratio, seed, side, prepare), group, ratio or 0, seed)
 
     def listing(self, class_names: tuple[str, str], val: float, test: float) -> Listing:

@@ -28,6 +28,7 @@ class Csv(Listed):
     """Your own images, listed in a CSV or .xlsx table."""
 
     name, obtain = "csv", "`path` names the table, and `images` the folder or archive if it is not beside it."
+    private = True
     path_options = ("path", "images")
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
@@ -56,6 +57,9 @@ class Csv(Listed):
     def ratio_means(self) -> str:
         return bias.LABEL_BIAS if self.options.bias == "label" else SHORTCUT
 
+    def relabelled_group(self) -> str | None:
+        return self.options.group if self.options.bias == "label" else None
+
     def check(self, ratio: float | None) -> None:
         options = self.options
         if ratio is not None and options.bias == "none":
@@ -70,7 +74,7 @@ class Csv(Listed):
             )
 
     def expected_facts(self) -> Facts:
-        return Facts(tied=self.options.bias == "shortcut", one_to_one=self.options.bias == "shortcut")
+        return Facts(tied=self.options.bias == "shortcut")
 
     def places(self) -> list[Path]:
         return [Path(self.options.images) if self.options.images else Path(self.options.path).parent]
