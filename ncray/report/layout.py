@@ -21,6 +21,22 @@ class Layout:
     """Each row's cells by column, as places in the plan. No two cells share a spot."""
     unequal: list[str]
     """Settings that differ within a row, and that no column's name shows."""
+    cells: dict[Row, dict[str, Cell]]
+    """`rows`, with the cells themselves."""
+    block: str
+    """Its name, and "" for the sweep's own table."""
+
+    @property
+    def all_cells(self) -> list[Cell]:
+        return [cell for row in self.cells.values() for cell in row.values()]
+
+    def file_name(self, kind: str, row: Row = ()) -> str:
+        return " ".join([kind, self.block, *row])
+
+    def label(self, row: Row) -> str:
+        settings = zip(self.headings[3:], row[3:], strict=True)
+        named = [f"{name.removeprefix('dataset.')} {value}" for name, value in settings if value != "–"]
+        return ", ".join([*row[:2], *[f"ratio {row[2]}"] * (row[2] != "none"), *named])
 
 
 def marks(cell: Cell) -> str:
@@ -42,10 +58,10 @@ def layouts(plan: Plan) -> list[Layout]:
     for number, cell in enumerate(plan.cells):
         for name in cell.tables:
             tables[name][number] = cell
-    return [_layout(name or plan.name, cells) for name, cells in tables.items()]
+    return [_layout(name, name or plan.name, cells) for name, cells in tables.items()]
 
 
-def _layout(title: str, cells: dict[int, Cell]) -> Layout:
+def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
     options = [name for name in varying(list(cells.values())) if name.startswith("method.")]
     spots: dict[tuple[Row, str], list[int]] = defaultdict(list)
     for number, cell in cells.items():
@@ -69,4 +85,5 @@ def _layout(title: str, cells: dict[int, Cell]) -> Layout:
             rows[*row, *("–" if value is None else str(value) for value in values)][column] = number
     columns = list(dict.fromkeys(column for _, column in spots))
     unequal = varying_within(row.values() for row in rows.values())
-    return Layout(title, ["dataset", "model", "ratio", *splitting], columns, dict(rows), unequal)
+    own = {row: {column: cells[number] for column, number in spot.items()} for row, spot in rows.items()}
+    return Layout(title, ["dataset", "model", "ratio", *splitting], columns, dict(rows), unequal, own, block)

@@ -1,13 +1,19 @@
 """A sweep's three frames, built from its trial folders alone."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from ncray.report.formats.spreadsheet import write_frame
 from ncray.report.statistics import over_seeds
 from ncray.store import files
+from ncray.store.history import Epoch
 from ncray.store.output_folder import TABLES, OutputFolder
 from ncray.store.plan import Cell, Plan, varying
 from ncray.store.trial_state import TrialState
@@ -31,7 +37,7 @@ def load(out: str | os.PathLike[str]) -> Results:
 
 def collect(plan: Plan, folder: OutputFolder) -> Results:
     swept = [name for name in varying(plan.cells) if name not in ("workers", "select")]
-    trials, epochs = [], []
+    trials, descriptions, epochs = [], [], _Epochs()
     for trial in plan.trials():
         state = TrialState.read(trial, folder)
         workers = (state.result and state.result.workers) or trial.cell.workers
@@ -40,12 +46,11 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
         selected = state.selected()
         scores = selected["metrics"] if selected else {}
         trials.append(described | _outcome(state, selected and selected["epoch"]) | settings | scores)
-        for record in state.history:
-            place = {"trial": trial.key, "epoch": record["epoch"]}
-            epochs.append(place | described | settings | {"phase": record["phase"]} | record["metrics"])
+        descriptions.append(described | settings)
+        epochs.add(state.history)
 
     results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
-    history = _frame(epochs) if epochs else pd.DataFrame(columns=["trial", "epoch"])
+    history = epochs.frame(pd.DataFrame(descriptions))
     workers_of = dict(zip(results["trial"], results["workers"], strict=True))
     cells = pd.DataFrame(
         _names(cell)
@@ -58,6 +63,37 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
     return Results(results, history, summary)
 
 
+class _Epochs:
+    """Every trial's history as arrays, since a large sweep's tens of millions of values outgrow dicts."""
+
+    def __init__(self) -> None:
+        self._lengths: list[int] = []
+        self._places: list[tuple[int, str, bool]] = []
+        self._blocks: list[tuple[tuple[str, ...], int, NDArray[np.float64]]] = []
+        """For each run of epochs with the same metrics: their names, its first row, and the values."""
+
+    def add(self, history: Sequence[Epoch]) -> None:
+        start = len(self._places)
+        self._lengths.append(len(history))
+        self._places += [(record["epoch"], record["phase"], record["last_phase"]) for record in history]
+        for names, records in groupby((record["metrics"] for record in history), key=tuple):
+            values = np.array([list(metrics.values()) for metrics in records], float)
+            self._blocks.append((names, start, values))
+            start += len(values)
+
+    def frame(self, trials: pd.DataFrame) -> pd.DataFrame:
+        """`trials` describes each history that was added."""
+        metrics = sorted({name for names, _, _ in self._blocks for name in names})
+        column = {name: place for place, name in enumerate(metrics)}
+        values = np.full((len(self._places), len(metrics)), np.nan, order="F")
+        for names, start, block in self._blocks:
+            values[start : start + len(block), [column[name] for name in names]] = block
+        described = trials.loc[trials.index.repeat(self._lengths)].reset_index(drop=True)
+        places = pd.DataFrame(self._places, columns=["epoch", "phase", "last_phase"])
+        described.insert(1, "epoch", places.pop("epoch"))
+        return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
+
+
 def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
     """By the cell's place in the plan, and metric. A cell with no finished trial shows as n = 0."""
     metrics = dict.fromkeys([*_metrics(results), *(f"test/{cell.headline}" for cell in plan.cells)])
@@ -68,7 +104,7 @@ def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
 def write_tables(results: Results, folder: OutputFolder) -> None:
     for name in TABLES:
         with files.replacing(folder.table(name)) as file:
-            getattr(results, name).to_csv(file, index=False)
+            write_frame(getattr(results, name), file)
 
 
 def _common(values: set[int]) -> int | None:
@@ -93,6 +129,7 @@ def _outcome(state: TrialState, epoch: int | None) -> dict[str, Any]:
         "stop_epoch": state.result and state.result.stop_epoch,
         "select": state.trial.cell.select,
         "caveat": state.result and state.result.caveat,
+        "device": state.result and state.result.device,
     }
 
 

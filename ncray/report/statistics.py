@@ -1,8 +1,17 @@
 """Statistics over seeds."""
 
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+LEVEL = 0.05
+_ROUNDING = 1e-12
+_MOST_EXACT, _DRAWS = 36, 100_000
 
 
 def over_seeds(scores: pd.DataFrame, cells: list[int]) -> pd.DataFrame:
@@ -16,3 +25,87 @@ def over_seeds(scores: pd.DataFrame, cells: list[int]) -> pd.DataFrame:
     )
     table["ci95"] = stdtrit(table["n"] - 1, 0.975) * table["std"] / np.sqrt(table["n"])
     return table.rename_axis(["cell", "metric"])
+
+
+class Estimate(NamedTuple):
+    """As in `over_seeds`. What is undefined is NaN."""
+
+    n: int
+    mean: float
+    std: float
+    ci95: float
+
+
+def estimate(scores: Iterable[float]) -> Estimate:
+    values = np.fromiter(scores, float)
+    n = len(values)
+    std = float(values.std(ddof=1)) if n > 1 else math.nan
+    mean = math.fsum(values) / n if n else math.nan
+    return Estimate(n, mean, std, float(stdtrit(n - 1, 0.975)) * std / math.sqrt(max(n, 1)))
+
+
+def paired_t(differences: Sequence[float]) -> float:
+    """The two-sided p. Undefined where the differences do not vary."""
+    n, mean, std, _ = estimate(differences)
+    if not std > _ROUNDING * abs(mean):
+        return math.nan
+    return float(2 * stdtr(n - 1, -abs(mean) / std * math.sqrt(n)))
+
+
+def sign_flip(differences: Sequence[float]) -> float:
+    """The share of the 2ⁿ ways to sign the differences whose sum is at least as far from 0."""
+    if not differences:
+        return math.nan
+    reach = abs(math.fsum(differences)) - _ROUNDING * math.fsum(map(abs, differences))
+    if reach <= 0:
+        return 1.0
+    if len(differences) > _MOST_EXACT:
+        signs = np.random.default_rng(0).choice([-1, 1], (_DRAWS, len(differences)))
+        return float((1 + np.sum(np.abs(signs @ differences) >= reach)) / (1 + _DRAWS))
+    # Each sum is one of the first half's plus one of the second's, so 2·2^(n/2) sums stand for all.
+    half = len(differences) // 2
+    first, second = _signed_sums(differences[:half]), np.sort(_signed_sums(differences[half:]))
+    above = len(second) - np.searchsorted(second, reach - first)
+    return float(2 * above.sum() / 2 ** len(differences))
+
+
+def _signed_sums(values: Sequence[float]) -> NDArray[np.float64]:
+    sums = np.zeros(1)
+    for value in values:
+        sums = np.concatenate([sums + value, sums - value])
+    return sums
+
+
+def mann_whitney(a: Sequence[float], b: Sequence[float]) -> float:
+    """The two-sided p. SciPy's exact test ignores ties, and scores on a small test set tie often."""
+    if not a or not b:
+        return math.nan
+    pooled = np.round([*a, *b], 12)
+    if max(len(a), len(b)) > _MOST_EXACT:
+        from scipy.stats import mannwhitneyu  # slow to import
+
+        return float(mannwhitneyu(pooled[: len(a)], pooled[len(a) :], method="asymptotic").pvalue)
+    ranks = (2 * pd.Series(pooled).rank()).to_numpy(int)  # doubled, so that a tie's mean rank is whole
+    ways = np.zeros((len(a) + 1, ranks.sum() + 1))  # to pick that many scores, with that sum of ranks
+    ways[0, 0] = 1
+    for rank in ranks:
+        ways[1:, rank:] += ways[:-1, :-rank].copy()
+    distances = np.abs(np.arange(ways.shape[1]) - len(a) * (len(pooled) + 1))
+    return float(ways[-1, distances >= distances[ranks[: len(a)].sum()]].sum() / ways[-1].sum())
+
+
+def least_p_paired(pairs: int) -> float:
+    """No exact two-sided test can give less, whatever the scores."""
+    return min(1, 2 / 2**pairs)
+
+
+def least_p_unpaired(first: int, second: int) -> float:
+    return min(1, 2 / math.comb(first + second, first))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """In the order given. A test that could not be made is NaN, and does not count."""
+    given = np.array(p_values, float)
+    order = np.argsort(given)[: np.isfinite(given).sum()]
+    given[order] = np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return given.tolist()

@@ -1,17 +1,23 @@
-"""Making MLflow agree with the trial folders: one experiment a sweep, one run a trial, each point once."""
+"""Making MLflow agree with the trial folders: one experiment a sweep, one run a trial, each point once.
+
+Each cell also has a run of its seeds' means, and the sweep one run that holds its report.
+"""
 
 import hashlib
 import uuid
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from ncray.report.report_folder import ReportFolder
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Plan, Trial
+from ncray.store.plan import Cell, Plan, Trial, varying
 from ncray.store.trial_state import TrialState
-from ncray.tracking import database
-from ncray.tracking.points import Point, params, points, run_name
+from ncray.tracking import artifacts, database
+from ncray.tracking.points import Point, mean_points, params, points, run_name
 
 _SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
+_KIND = "ncray.kind"
 _ENDED = {"done": "FINISHED", "failed": "FAILED"}
 
 
@@ -32,7 +38,11 @@ class Mirror:
         self._plan, self._folder = plan, folder
         self._client = database.connect(folder, plan.id)
         self._experiment_id = self._experiment()
-        self._runs = self._existing_runs()
+        self._runs: dict[str, _Run] = {}
+        self._others: dict[str, list[_Run]] = defaultdict(list)
+        """The runs that are no trial's, by kind."""
+        self._find_runs()
+        self._swept = _swept_by_setup(plan)
 
     def update(self, trial: Trial) -> None:
         running = self._folder.trial(trial.key).is_claimed()
@@ -41,7 +51,7 @@ class Mirror:
             return
         wanted = points(state)
         status = _ENDED.get(state.status, "RUNNING" if running else "KILLED")
-        digest = hashlib.sha256(repr((status, trial.cell.select, wanted)).encode()).hexdigest()
+        digest = _digest(status, trial.cell.select, wanted)
         run = self._runs.get(trial.key)
         if run and run.synced == digest and run.status == status:
             return
@@ -49,23 +59,71 @@ class Mirror:
             self._client.delete_run(run.id)  # MLflow cannot take a point back
             run = None
         if run is None:
-            run = self._runs[trial.key] = self._create(state)
-        self._log(run, trial, wanted)
+            start = int(state.history[0]["timestamp"] * 1000) if state.history else None
+            tags = {_KIND: "trial", _TRIAL: trial.key, _IN_PLAN: "true"}
+            run = self._runs[trial.key] = self._create(
+                self._name(trial.cell, f"seed {trial.seed}"), tags, start
+            )
+        self._log(run, params(trial.cell, trial.seed), wanted)
         if status != "RUNNING":
             self._close(run, state, status, digest)
         elif run.status != status:
             self._client.update_run(run.id, status=status)
         run.status = status
 
-    def _log(self, run: _Run, trial: Trial, wanted: dict[tuple[str, int], Point]) -> None:
+    def summarise(self) -> None:
+        """The means and the report. They change with every trial, so they wait for the last catch-up."""
+        stale = {run.id: run for run in self._others["mean"]}
+        whole = {run.synced: run for run in stale.values()}
+        self._others["mean"] = [run for cell in self._plan.cells if (run := self._mean(cell, whole))]
+        for run_id in stale.keys() - {run.id for run in self._others["mean"]}:
+            self._client.delete_run(run_id)
+        self._upload_report()
+
+    def _mean(self, cell: Cell, existing: dict[str | None, _Run]) -> _Run | None:
+        states = (TrialState.read(Trial(key, seed, cell), self._folder) for seed, key in cell.trials.items())
+        done = [state for state in states if state.status == "done"]
+        if not done:
+            return None
+        wanted, seeds = mean_points(done), ", ".join(str(state.trial.seed) for state in done)
+        digest = _digest([state.trial.key for state in done], cell.select, wanted)
+        if digest in existing:
+            return existing[digest]
+        tags = {_KIND: "mean", _IN_PLAN: "true", "ncray.select": cell.select, "ncray.seeds": seeds}
+        run = self._create(self._name(cell, f"mean of {len(done)}"), tags)
+        self._log(run, params(cell, "mean"), wanted)
+        self._seal(run, digest)
+        return run
+
+    def _upload_report(self) -> None:
+        paths = ReportFolder(self._folder).shareable_files()
+        digest = _digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
+        reports = self._others["report"]
+        if not paths or (reports and reports[0].synced == digest):
+            return
+        if not reports:
+            reports.append(self._create("report", {_KIND: "report"}))
+        for path in paths:
+            self._client.log_artifact(reports[0].id, str(path))
+        self._seal(reports[0], digest)
+
+    def _seal(self, run: _Run, digest: str) -> None:
+        self._client.set_terminated(run.id)
+        self._client.set_tag(run.id, _SYNCED, digest)
+        run.synced, run.logged = digest, None
+
+    def _name(self, cell: Cell, seed: str) -> str:
+        return run_name(cell, seed, self._swept[cell.dataset, cell.model])
+
+    def _log(self, run: _Run, settings: dict[str, str], wanted: dict[tuple[str, int], Point]) -> None:
         from mlflow.entities import Metric, Param
 
         logged = self._logged(run)
         new = {place: point for place, point in wanted.items() if place not in logged}
         metrics = [Metric(name, value, time, step) for (name, step), (value, time) in new.items()]
-        settings = [] if logged else [Param(*pair) for pair in params(trial).items()]
-        if metrics or settings:
-            self._client.log_batch(run.id, metrics, settings, synchronous=True)
+        pairs = [] if logged else [Param(*pair) for pair in settings.items()]
+        if metrics or pairs:
+            self._client.log_batch(run.id, metrics, pairs, synchronous=True)
         logged |= {place: point.value for place, point in new.items()}
 
     def _close(self, run: _Run, state: TrialState, status: str, digest: str) -> None:
@@ -91,34 +149,31 @@ class Mirror:
             run.logged = {(metric.key, metric.step): metric.value for metric in metrics}
         return run.logged
 
-    def _create(self, state: TrialState) -> _Run:
-        trial = state.trial
-        start = int(state.history[0]["timestamp"] * 1000) if state.history else None
-        tags = {_TRIAL: trial.key, _IN_PLAN: "true"}
-        created = self._client.create_run(self._experiment_id, start, tags, run_name(trial))
+    def _create(self, name: str, tags: dict[str, str], start: int | None = None) -> _Run:
+        created = self._client.create_run(self._experiment_id, start, tags, name)
         return _Run(created.info.run_id, "RUNNING", logged={})
 
     def _experiment(self) -> str:
         """Found by the sweep's id, since on a shared server its name may be another sweep's."""
         plan, client = self._plan, self._client
         if found := client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'"):
+            artifacts.follow_folder(self._folder, plan.id, found[0].artifact_location)
             return found[0].experiment_id
         taken = client.get_experiment_by_name(plan.name) is not None
         name = f"{plan.name}-{uuid.uuid4().hex[:6]}" if taken else plan.name
-        # On SQLite the default is under whatever the current directory is.
-        artifacts = None if database.own_server() else (self._folder.path / "mlartifacts").as_uri()
-        return client.create_experiment(name, artifacts, {_SWEEP: plan.id})
+        return client.create_experiment(name, artifacts.location(self._folder), {_SWEEP: plan.id})
 
-    def _existing_runs(self) -> dict[str, _Run]:
+    def _find_runs(self) -> None:
         planned = {trial.key for trial in self._plan.trials()}
-        runs = {}
         for run in self._search_runs():
             tags, run_id = run.data.tags, run.info.run_id
+            found = _Run(run_id, run.info.status, tags.get(_SYNCED))
             if key := tags.get(_TRIAL):
-                runs[key] = _Run(run_id, run.info.status, tags.get(_SYNCED))
+                self._runs[key] = found
                 if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):
                     self._client.set_tag(run_id, _IN_PLAN, in_plan)
-        return runs
+            elif _KIND in tags:
+                self._others[tags[_KIND]].append(found)
 
     def _search_runs(self) -> list[Any]:
         page = self._client.search_runs([self._experiment_id])
@@ -127,3 +182,15 @@ class Mirror:
             page = self._client.search_runs([self._experiment_id], page_token=page.token)
             runs += page
         return runs
+
+
+def _digest(*content: Any) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+def _swept_by_setup(plan: Plan) -> dict[tuple[str, str], list[str]]:
+    """What varies within a dataset and model. Across them, whole recipes do."""
+    cells = defaultdict(list)
+    for cell in plan.cells:
+        cells[cell.dataset, cell.model].append(cell)
+    return {setup: [name for name in varying(own) if name != "select"] for setup, own in cells.items()}

@@ -1,8 +1,11 @@
-"""What a trial's MLflow run should hold."""
+"""What an MLflow run should hold: a trial's, or the mean of a cell's seeds."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
-from ncray.store.plan import Trial, percent
+from ncray.store.plan import Cell, group_keys, percent
 from ncray.store.trial_state import TrialState
 
 # Few enough that MLflow's chart page stays readable. The trial folders have the rest.
@@ -20,8 +23,10 @@ class Point(NamedTuple):
 
 def points(state: TrialState) -> dict[tuple[str, int], Point]:
     """By metric and step. An undefined value is left out."""
-    headline = state.trial.cell.headline
-    curves = dict.fromkeys((*_CURVES, f"val/{headline}", f"test/{headline}"))
+    cell = state.trial.cell
+    groups = group_keys(cell.group_names) if cell.relabelled_group is not None else []
+    by_group = (f"{name}/{group}" for name in ("train/nc1", "test/f1") for group in groups)
+    curves = dict.fromkeys((*_CURVES, f"val/{cell.headline}", f"test/{cell.headline}", *by_group))
     rows = [(record, {name: record["metrics"].get(name) for name in curves}) for record in state.history]
     if selected := state.selected():
         scores = selected["metrics"] | {"epoch": selected["epoch"]}
@@ -34,9 +39,24 @@ def points(state: TrialState) -> dict[tuple[str, int], Point]:
     }
 
 
-def params(trial: Trial) -> dict[str, str]:
+def mean_points(seeds: Sequence[TrialState]) -> dict[tuple[str, int], Point]:
+    """A curve has the epochs that all seeds have, so it ends with the shortest.
+
+    A selected score is the mean of the seeds that have it, as in the tables.
+    """
+    gathered = defaultdict(list)
+    for state in seeds:
+        for (name, step), point in points(state).items():
+            gathered[name, 0 if name.startswith("selected/") else step].append(point)
+    return {
+        (name, step): Point(fmean(point.value for point in own), max(point.milliseconds for point in own))
+        for (name, step), own in gathered.items()
+        if step == 0 or len(own) == len(seeds)
+    }
+
+
+def params(cell: Cell, seed: int | str) -> dict[str, str]:
     """Only what the key fixes, since MLflow never lets a param change."""
-    cell = trial.cell
     named = {
         "dataset": cell.dataset,
         "model": cell.model,
@@ -44,9 +64,11 @@ def params(trial: Trial) -> dict[str, str]:
         "method": cell.method,
     }
     details = {name: value for name, value in cell.details.items() if name != "select"}
-    return {name: str(value) for name, value in (named | {"seed": trial.seed} | details).items()}
+    return {name: str(value) for name, value in (named | {"seed": seed} | details).items()}
 
 
-def run_name(trial: Trial) -> str:
-    cell = trial.cell
-    return f"{cell.method} {percent(cell.bias_ratio)} seed {trial.seed} ({cell.dataset}, {cell.model})"
+def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
+    """What tells runs apart comes first, since MLflow's lists cut a name short."""
+    shown = [f"{name.rpartition('.')[2]}={cell.details[name]}" for name in swept if name in cell.details]
+    name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
+    return f"{name[:180]} ({cell.dataset}, {cell.model})"

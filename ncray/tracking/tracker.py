@@ -22,6 +22,7 @@ def sync(folder: OutputFolder) -> None:
             mirror = Mirror(plan, folder)
             for trial in plan.trials():
                 mirror.update(trial)
+            mirror.summarise()
         except Exception as error:
             raise InputError(f"MLflow failed: {_describe(error)}") from error
 
@@ -60,15 +61,17 @@ class Tracker:
         while not self._closing.is_set():
             self._catch_up()
             self._closing.wait(_SECONDS_AFTER_FAILURE if self._failed else _SECONDS_APART)
-        self._catch_up()
+        self._catch_up(last=True)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, last: bool = False) -> None:
         with self._lock:
             trials, self._changed = list(self._changed.values()), {}
         try:
             self._mirror = self._mirror or Mirror(self._plan, self._folder)
             for trial in trials:
                 self._mirror.update(trial)
+            if last:
+                self._mirror.summarise()
             self._failed = False
         except Exception as error:  # whatever MLflow's trouble, the sweep goes on
             if not self._failed:

@@ -1,0 +1,127 @@
+"""The report's sections, in order. To add one, write a function like these and list it in `_SECTIONS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ncray.report import comparisons, grids, provenance
+from ncray.report.document import Section
+from ncray.report.figures import curves, label_bias, models, summaries
+from ncray.report.figures.canvas import Looks
+from ncray.report.layout import Layout, layouts
+from ncray.report.scores import Scores
+from ncray.report.study import study_section
+from ncray.report.views import Views
+from ncray.store.locations import Locations
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
+
+
+@dataclass(frozen=True)
+class Report:
+    """A sweep, and what is asked of it."""
+
+    plan: Plan
+    folder: OutputFolder
+    scores: Scores
+    locations: Locations
+    metrics: tuple[str, ...] = ()
+    """In place of each dataset's headline."""
+    baseline: str | None = None
+    confidential: bool = True
+    """Show no private image and no error text."""
+    run_plugins: bool = False
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        return layouts(self.plan)
+
+    @cached_property
+    def looks(self) -> Looks:
+        return Looks(self.plan)
+
+    def sections(self) -> list[Section]:
+        """An empty one is shown nowhere."""
+        return [section(self) for section in _SECTIONS]
+
+
+def _overview(report: Report) -> Section:
+    plan, scores = report.plan, report.scores
+    failures = provenance.failures(plan, scores, causes=not report.confidential)
+    return Section("Overview", [provenance.standing(plan, scores), *grids.remarks(plan, scores), *failures])
+
+
+def _scores(report: Report) -> Section:
+    section, scores = Section("Scores"), report.scores
+    for layout in report.layouts:
+        section.tables.append(grids.score_table(layout, scores, report.metrics))
+        section.figures.extend(summaries.against_ratio(layout, scores, report.looks))
+    return section
+
+
+def _comparisons(report: Report) -> Section:
+    section = Section("Comparisons")
+    for layout in report.layouts:
+        if len(layout.columns) > 1:
+            baseline = comparisons.baseline_column(layout, report.baseline)
+            section.tables.append(
+                comparisons.comparison_table(layout, report.scores, baseline, report.metrics)
+            )
+    return section
+
+
+def _selection(report: Report) -> Section:
+    tables = [grids.selection_table(layout, report.scores, report.metrics) for layout in report.layouts]
+    return Section("The choice of epoch", tables=tables)
+
+
+def _collapse(report: Report) -> Section:
+    section, scores = Section("Neural Collapse"), report.scores
+    for layout in report.layouts:
+        section.tables.append(grids.collapse_table(layout, scores))
+        section.figures.extend(curves.collapse_curves(layout, scores, report.looks))
+        section.figures.extend(summaries.against_collapse(layout, scores, report.looks))
+    return section
+
+
+def _study(report: Report) -> Section:
+    figures = list(label_bias.study_figures(report.plan, report.scores))
+    return replace(study_section(report.plan, report.scores), figures=figures)
+
+
+def _groups(report: Report) -> Section:
+    section = Section("Accuracy by group")
+    for layout in report.layouts:
+        section.figures.extend(curves.shortcut_curves(layout, report.scores, report.looks))
+        section.figures.extend(summaries.heat_maps(layout, report.scores, report.folder))
+    return section
+
+
+def _models(report: Report) -> Section:
+    section = Section("Inside the models")
+    views = Views(report.folder, report.locations, report.scores, report.run_plugins)
+    for layout in report.layouts:
+        section.figures.extend(models.feature_planes(layout, views))
+        section.figures.extend(models.grad_cams(layout, views, private_images=not report.confidential))
+    return section
+
+
+def _time(report: Report) -> Section:
+    tables = [
+        grids.time_table(layout, report.scores, comparisons.baseline_column(layout))
+        for layout in report.layouts
+    ]
+    return Section("Training time", tables=tables)
+
+
+_SECTIONS: list[Callable[[Report], Section]] = [
+    _overview,
+    _scores,
+    _comparisons,
+    _selection,
+    _study,
+    _collapse,
+    _groups,
+    _models,
+    _time,
+]

@@ -1,0 +1,208 @@
+"""What all figures share: panels, each method's look, curves over seeds, and saving."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ncray.report.document import CannotDraw
+from ncray.report.layout import Layout
+from ncray.report.measures import scale
+from ncray.report.scores import Scores
+from ncray.store.plan import Cell, Plan
+
+Look = dict[str, Any]
+"""Keywords for a line. Markers and dashes repeat what colours say, for print in grey."""
+
+# Okabe and Ito's colours for the colour-blind, without their pale yellow, and then Paul Tol's.
+COLOURS = (
+    *("#222222", "#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"),
+    *("#882255", "#999933", "#332288", "#888888", "#44AA99", "#AA4499", "#661100"),
+)
+MARKERS = "os^DvPX<>p*hd"
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+BANDS = (
+    "Lines are means over seeds, and end with the shortest seed. Bands span the lowest to the highest seed."
+)
+_MOST_METHODS = 14
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.titley": 1.0,  # fixed, since placing titles is a large part of the drawing time
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "text.parse_math": False,  # a $ in a name stays a $
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+}
+
+
+def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
+    """By suffix. The user's own matplotlib settings play no part."""
+    saved = {}
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = draw()
+        for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+            file = io.BytesIO()
+            figure.savefig(file, format=suffix, dpi=150, metadata=metadata)
+            saved[suffix] = file.getvalue()
+    return saved
+
+
+class Looks:
+    """One colour for each method throughout. Its variants differ in marker and dash."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._variants: dict[str, dict[str, int]] = defaultdict(dict)
+        for cell in plan.cells:
+            own = self._variants[cell.method]
+            own.setdefault(str(cell.settings["method"]), len(own))
+
+    def of(self, cell: Cell) -> Look:
+        method = list(self._variants).index(cell.method)
+        variant = self._variants[cell.method][str(cell.settings["method"])]
+        return look(method) | {key: look(method + variant)[key] for key in ("marker", "linestyle")}
+
+
+def look(number: int) -> Look:
+    choices: dict[str, Sequence[Any]] = {"color": COLOURS, "marker": MARKERS, "linestyle": DASHES}
+    return {key: own[number % len(own)] for key, own in choices.items()}
+
+
+class Strip(NamedTuple):
+    """The methods of one row of a table that have something to show."""
+
+    label: str
+    row: tuple[str, ...]
+    cells: dict[str, Cell]
+
+
+def strips(layout: Layout, has_something: Callable[[Cell], object]) -> Iterator[Strip]:
+    """A row with more methods than one figure can hold comes in parts."""
+    for row, cells in layout.cells.items():
+        shown = [(name, cell) for name, cell in cells.items() if has_something(cell)]
+        for start in range(0, len(shown), _MOST_METHODS):
+            part = (f"part {start // _MOST_METHODS + 1}",) * (len(shown) > _MOST_METHODS)
+            label = ", ".join([layout.label(row), *part])
+            yield Strip(label, (*row, *part), dict(shown[start : start + _MOST_METHODS]))
+
+
+def panels(
+    title: str,
+    count: int,
+    across: int,
+    legend: Mapping[str, Look] | None = None,
+    size: tuple[float, float] = (2.25, 1.75),
+    gaps: tuple[float, float] = (0.7, 0.72),
+    right: float = 0.2,
+) -> tuple[Figure, list[Axes]]:
+    """Laid out by arithmetic, in inches: matplotlib's own layouts draw everything several times."""
+    across, legend = min(across, count), legend or {}
+    down = math.ceil(count / across)
+    used = across * (size[0] + gaps[0]) + right
+    width = max(used, 5.0)
+    heading = textwrap.wrap(title, int(width * 13))
+    entry = 0.62 + 0.068 * max(map(len, legend), default=0)
+    per_line = max(1, min(len(legend), int(width / entry)))
+    top = 0.12 + 0.17 * len(heading) + 0.2 * math.ceil(len(legend) / per_line) + 0.36
+    height = top + down * (size[1] + gaps[1]) - 0.22
+    figure = Figure((width, height))
+    figure.text(0.5, 1 - 0.08 / height, "\n".join(heading), ha="center", va="top", fontsize=10)
+    if legend:
+        figure.legend(
+            [Line2D([], [], **each) for each in legend.values()],
+            list(legend),
+            loc="upper center",
+            bbox_to_anchor=(0.5, 1 - (0.06 + 0.17 * len(heading)) / height),
+            ncols=per_line,
+            frameon=False,
+            handlelength=2.8,
+            columnspacing=1.2,
+        )
+    axes = []
+    for place in range(count):
+        left = (width - used) / 2 + gaps[0] + place % across * (size[0] + gaps[0])
+        bottom = height - top - size[1] - place // across * (size[1] + gaps[1])
+        axes.append(figure.add_axes((left / width, bottom / height, size[0] / width, size[1] / height)))
+    return figure, axes
+
+
+def wrapped(name: str, width: int = 32) -> str:
+    """A panel's title has room for two lines."""
+    return "\n".join(textwrap.wrap(name, width, max_lines=2, placeholder="…"))
+
+
+def seeds_with_curves(scores: Scores, cell: Cell) -> list[str]:
+    """The finished ones or, until there is one, those under way."""
+    outcomes = [scores.outcomes[key] for key in cell.trials.values()]
+    under_way = [each["trial"] for each in outcomes if each["status"] == "pending" and each["epochs_run"]]
+    return list(scores.finished(cell).values()) or under_way
+
+
+def with_seeds(name: str, scores: Scores, cell: Cell) -> str:
+    return (
+        f"{name} (n={len(seeds_with_curves(scores, cell))}{'' if scores.finished(cell) else ', unfinished'})"
+    )
+
+
+def band(axes: Axes, scores: Scores, cell: Cell, metric: str, line: Look) -> None:
+    """Only epochs that every seed has a value for, so that no step in a mean comes from a seed leaving."""
+    curves = [scale(metric) * scores.curve(key, metric) for key in seeds_with_curves(scores, cell)]
+    if not curves:
+        return
+    values = np.array([curve[: min(map(len, curves))] for curve in curves])
+    places = np.flatnonzero(~np.isnan(values).any(axis=0))
+    if len(places):
+        epochs, values = places + 1, values[:, places]
+        axes.fill_between(epochs, values.min(0), values.max(0), color=line["color"], alpha=0.15, linewidth=0)
+        axes.plot(epochs, values.mean(0), markevery=max(1, len(epochs) // 6), **line)
+
+
+def finish(axes: Axes, title: str, x_label: str = "epoch", y_label: str = "", log: bool = False) -> None:
+    """`log` holds where the values are positive and span more than a factor of ten."""
+    axes.set(title=wrapped(title), xlabel=x_label, ylabel=y_label)
+    if not axes.has_data():
+        blank(axes, "no value")
+        return
+    if x_label == "epoch":
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if log:
+        logarithmic(axes, "y")
+
+
+def logarithmic(axes: Axes, which: str) -> None:
+    low, high = getattr(axes.dataLim, f"interval{which}")
+    if low > 0 and high > 10 * low:
+        axes.set(**{f"{which}scale": "log"})
+        axis = getattr(axes, f"{which}axis")
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=7))
+        axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+        axis.set_minor_locator(ticker.NullLocator())
+
+
+def blank(axes: Axes, why: str) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.text(
+        0.5, 0.5, textwrap.fill(why, 26), ha="center", va="center", color="#666666", transform=axes.transAxes
+    )
+
+
+def refuse_empty(axes: Sequence[Axes]) -> None:
+    if not any(each.has_data() for each in axes):
+        raise CannotDraw("no trial has these values yet")

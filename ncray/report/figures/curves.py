@@ -1,0 +1,66 @@
+"""Collapse and accuracy, epoch by epoch."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+
+from ncray.report.document import Figure
+from ncray.report.figures import canvas
+from ncray.report.figures.canvas import BANDS, Looks, Strip
+from ncray.report.grids import headline
+from ncray.report.layout import Layout
+from ncray.report.measures import COLLAPSE, with_unit
+from ncray.report.scores import Scores
+from ncray.store.plan import Cell
+
+
+def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    for strip in canvas.strips(layout, partial(canvas.seeds_with_curves, scores)):
+        caption = f"{strip.label}: Neural Collapse on the training split, and the test score. {BANDS}"
+        yield Figure(layout.file_name("curves", strip.row), caption, partial(_collapse, strip, scores, looks))
+
+
+def _collapse(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+    titles = COLLAPSE | {headline(strip.cells): with_unit(headline(strip.cells))}
+    if not all(map(scores.is_multiclass, strip.cells.values())):
+        del titles["train/nc2_etf_means"]
+    legend = {canvas.with_seeds(name, scores, cell): looks.of(cell) for name, cell in strip.cells.items()}
+    figure, panels = canvas.panels(strip.label, len(titles), 3, legend)
+    for axes, (metric, title) in zip(panels, titles.items(), strict=True):
+        for cell in strip.cells.values():
+            canvas.band(axes, scores, cell, metric, looks.of(cell))
+        canvas.finish(axes, title, log=metric in ("train/nc1", "train/nc2"))
+    canvas.refuse_empty(panels)
+    return figure
+
+
+def shortcut_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    def has_shortcut(cell: Cell) -> bool:
+        curves = (scores.curve(key, "test/acc_conflicting") for key in canvas.seeds_with_curves(scores, cell))
+        return any(np.isfinite(curve).any() for curve in curves)
+
+    for strip in canvas.strips(layout, has_shortcut):
+        caption = (
+            f"{strip.label}: test accuracy where the shortcut gives the label, and where it conflicts with "
+            f"it. A model that has learnt the shortcut keeps the two apart. {BANDS}"
+        )
+        yield Figure(
+            layout.file_name("shortcut", strip.row), caption, partial(_shortcut, strip, scores, looks)
+        )
+
+
+def _shortcut(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+    kinds = {
+        "aligned": {"linestyle": "--", "marker": "o", "markerfacecolor": "white"},
+        "conflicting": {"linestyle": "-", "marker": "s"},
+    }
+    legend = {kind: line | {"color": "#555555"} for kind, line in kinds.items()}
+    figure, panels = canvas.panels(strip.label, len(strip.cells), 3 if len(strip.cells) < 7 else 4, legend)
+    for axes, (name, cell) in zip(panels, strip.cells.items(), strict=True):
+        for kind, line in kinds.items():
+            canvas.band(axes, scores, cell, f"test/acc_{kind}", looks.of(cell) | line)
+        canvas.finish(axes, canvas.with_seeds(name, scores, cell), y_label="test accuracy (%)")
+        axes.set_ylim(-3, 103)
+    return figure

@@ -1,0 +1,177 @@
+"""What trained models see: their features in two dimensions, and Grad-CAM maps."""
+
+import textwrap
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from ncray.report.document import CannotDraw, Figure
+from ncray.report.figures import canvas
+from ncray.report.figures.canvas import Strip
+from ncray.report.layout import Layout
+from ncray.report.scores import Scores
+from ncray.report.views import Kind, Views
+from ncray.store.plan import Trial
+
+_MOST_IN_LEGEND = 14
+
+
+def _shared_seed(strip: Strip, scores: Scores) -> int:
+    """The first that most methods have finished. One seed means the same test images for all."""
+    seeds = [seed for cell in strip.cells.values() for seed in scores.finished(cell)]
+    return max(seeds, key=seeds.count)
+
+
+def _gather(strip: Strip, seed: int, views: Views, kind: Kind) -> dict[str, dict[str, Any] | str]:
+    """Each method's arrays, or why it has none."""
+    found: dict[str, dict[str, Any] | str] = {}
+    for name, cell in strip.cells.items():
+        key = views.scores.finished(cell).get(seed)
+        try:
+            found[name] = views.of(Trial(key, seed, cell), kind) if key else f"seed {seed} is not done"
+        except CannotDraw as cause:
+            found[name] = str(cause)
+    if all(isinstance(each, str) for each in found.values()):
+        raise CannotDraw("; ".join(dict.fromkeys(map(str, found.values()))))
+    return found
+
+
+def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
+    for strip in canvas.strips(layout, views.scores.finished):
+        seed = _shared_seed(strip, views.scores)
+        caption = (
+            f"{strip.label}, seed {seed}: the features of some test images on their first two principal "
+            "components, by class and by group. A title gives the epoch of the kept weights, and the share "
+            "of the variance that the plane holds. Points that overlap here may lie apart in other "
+            "directions."
+        )
+        yield Figure(layout.file_name("features", strip.row), caption, partial(_planes, strip, seed, views))
+
+
+def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
+    found = _gather(strip, seed, views, "features")
+    first = next(iter(strip.cells.values()))
+    across = min(len(found), 5)
+    bands = -(-len(found) // across)
+    figure, panels = canvas.panels(
+        f"{strip.label}, seed {seed}",
+        2 * bands * across,
+        across,
+        size=(1.9, 1.9),
+        gaps=(0.3, 0.45),
+        right=1.5,
+    )
+    kinds = {"labels": ("class", first.class_names), "groups": ("group", first.group_names)}
+    unused = set(panels)
+    for place, (method, arrays) in enumerate(found.items()):
+        for down, (key, (kind, names)) in enumerate(kinds.items()):
+            axes = panels[(2 * (place // across) + down) * across + place % across]
+            unused.remove(axes)
+            axes.set(xticks=[], yticks=[], ylabel=f"by {kind}" * (place % across == 0))
+            if isinstance(arrays, str):
+                axes.set_title(canvas.wrapped(method, 28))
+                canvas.blank(axes, arrays)
+            else:
+                axes.set_title(
+                    f"{method[:30]}\nepoch {arrays['epoch']}, {arrays['share']:.0%} of variance" * (down == 0)
+                )
+                _scatter(axes, arrays["points"], arrays[key])
+            if place == across - 1 and len(names) <= _MOST_IN_LEGEND:
+                handles = [Line2D([], [], **_dot(number)) for number in range(len(names))]
+                shown = [name[:16] for name in names]
+                axes.legend(handles, shown, loc="center left", bbox_to_anchor=(1, 0.5), **_SMALL_LEGEND)
+    for axes in unused:
+        axes.remove()
+    return figure
+
+
+_SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 8, "labelspacing": 0.25, "markerscale": 1.6}
+
+
+def _dot(number: int) -> canvas.Look:
+    return canvas.look(number) | {"linestyle": "none", "markersize": 3, "markeredgewidth": 0, "alpha": 0.8}
+
+
+def _scatter(axes: Axes, points_n2: Any, kinds_n: Any) -> None:
+    kinds, counts = np.unique(kinds_n[kinds_n >= 0], return_counts=True)
+    for kind in kinds[np.argsort(-counts, kind="stable")]:  # so that the rare are not buried
+        axes.plot(*points_n2[kinds_n == kind].T, **_dot(kind))
+    if not len(kinds):
+        canvas.blank(axes, "the test split has no bias labels")
+
+
+def grad_cams(layout: Layout, views: Views, private_images: bool) -> Iterator[Figure]:
+    for strip in canvas.strips(layout, lambda cell: cell.model != "mlp" and views.scores.finished(cell)):
+        seed, private = _shared_seed(strip, views.scores), any(cell.private for cell in strip.cells.values())
+        caption = (
+            f"{strip.label}, seed {seed}: Grad-CAM maps of the same test images under each method. Brighter "
+            "is more evidence for the predicted class, which stands below, and each map is scaled to its own "
+            "peak."
+        )
+        draw = _withheld if private and not private_images else partial(_grad_cams, strip, seed, views)
+        yield Figure(layout.file_name("grad-cam", strip.row), caption, draw)
+
+
+def _withheld() -> matplotlib.figure.Figure:
+    raise CannotDraw("the images may be of patients. `ncray report OUT --images` shows them")
+
+
+def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
+    found = _gather(strip, seed, views, "grad-cam")
+    usable = [arrays for arrays in found.values() if not isinstance(arrays, str) and arrays["maps"].size]
+    if not usable:
+        raise CannotDraw("the model has no convolutional feature map")
+    images, names = usable[0]["images"], next(iter(strip.cells.values())).class_names
+    figure, panels = canvas.panels(
+        f"{strip.label}, seed {seed}",
+        len(images) * (len(found) + 1),
+        len(images),
+        None,
+        (0.85, 0.85),
+        (0.08, 0.5),
+        1.7,
+    )
+    rows = [panels[start : start + len(images)] for start in range(0, len(panels), len(images))]
+    for axes in panels:
+        axes.set_axis_off()
+    for axes, image, label in zip(rows[0], images, usable[0]["labels"], strict=True):
+        axes.imshow(image, interpolation="nearest")
+        _below(axes, names[label])
+    _beside(rows[0][-1], "image and label")
+    for row, (method, arrays) in zip(rows[1:], found.items(), strict=True):
+        if isinstance(arrays, str):
+            _beside(row[-1], f"{method}: {arrays}")
+            continue
+        height, width = arrays["maps"].shape[1:]
+        _beside(row[-1], f"{method}, epoch {arrays['epoch']}, {height}×{width} map")
+        # Its own images, since methods in one row may differ in their input settings.
+        for axes, image, heat, predicted in zip(
+            row, *(arrays[key] for key in ("images", "maps", "predicted")), strict=False
+        ):
+            axes.imshow(image.mean(axis=2), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 0, 1))
+            axes.imshow(heat / (heat.max() or 1), **_OVERLAY)
+            _below(axes, names[predicted])
+    return figure
+
+
+_OVERLAY: dict[str, Any] = {
+    "cmap": "inferno",
+    "vmin": 0,
+    "vmax": 1,
+    "alpha": 0.6,
+    "interpolation": "bilinear",
+    "extent": (0, 1, 0, 1),
+}
+
+
+def _below(axes: Axes, text: str) -> None:
+    axes.text(0.5, -0.06, text[:13], ha="center", va="top", fontsize=8, transform=axes.transAxes)
+
+
+def _beside(axes: Axes, text: str) -> None:
+    axes.text(1.12, 0.5, textwrap.fill(text, 22), va="center", transform=axes.transAxes)

@@ -1,0 +1,177 @@
+"""Scores at the chosen epoch: against the bias ratio, against collapse, and by label and group."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ncray.report import grids
+from ncray.report.document import Figure
+from ncray.report.figures import canvas
+from ncray.report.figures.canvas import Looks, Strip
+from ncray.report.layout import Layout, Row
+from ncray.report.measures import COLLAPSE, scale, with_unit
+from ncray.report.scores import Floats, Scores
+from ncray.report.selection import describe
+from ncray.report.statistics import estimate
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, percent
+
+Series = dict[str, list[Cell]]
+"""Each method's cells."""
+_MOST_TICKS = 12
+
+
+def _over_ratios(layout: Layout, scores: Scores) -> dict[Row, Series]:
+    """Rows that differ in the ratio alone, joined."""
+    joined: dict[Row, Series] = defaultdict(lambda: defaultdict(list))
+    for (dataset, model, _, *rest), cells in layout.cells.items():
+        for name, cell in cells.items():
+            if scores.finished(cell):
+                joined[dataset, model, "none", *rest][name].append(cell)
+    return joined
+
+
+def _chosen(scores: Scores, series: Series) -> str:
+    cells = [cell for own in series.values() for cell in own]
+    rules = dict.fromkeys(describe(scores.rule(cell), cell) for cell in cells)
+    return f"Shown at {' or '.join(rules)}."
+
+
+def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    for row, series in _over_ratios(layout, scores).items():
+        ratios = sorted(
+            {cell.bias_ratio for own in series.values() for cell in own if cell.bias_ratio is not None}
+        )
+        if len(ratios) > 1:
+            means = next(cell.ratio_means for own in series.values() for cell in own if cell.ratio_means)
+            caption = (
+                f"{layout.label(row)}: the test score against the ratio, which is {means}. Bars are one "
+                f"standard deviation over the seeds that the table counts. {_chosen(scores, series)}"
+            )
+            draw = partial(_against_ratio, layout.label(row), series, ratios, scores, looks)
+            yield Figure(layout.file_name("ratio", (*row[:2], *row[3:])), caption, draw)
+
+
+def _against_ratio(
+    label: str, series: Series, ratios: list[float], scores: Scores, looks: Looks
+) -> matplotlib.figure.Figure:
+    metric = grids.headline({name: own[0] for name, own in series.items()})
+    legend = {name: looks.of(own[0]) for name, own in series.items()}
+    figure, (axes,) = canvas.panels(label + grids.oracle_warning(scores), 1, 1, legend, size=(4.4, 2.6))
+    for name, own in series.items():
+        found = {cell.bias_ratio: estimate(scores.values(cell, metric).values()) for cell in own}
+        shown = [ratio for ratio in ratios if ratio in found]
+        means, stds = (scale(metric) * np.array([found[ratio][part] for ratio in shown]) for part in (1, 2))
+        axes.errorbar(shown, means, stds, capsize=2.5, elinewidth=0.9, **legend[name])
+    canvas.finish(axes, "", "bias ratio", with_unit(metric))
+    if ratios[0] > 0:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    axes.set_xticks(ratios, [percent(ratio) for ratio in ratios])
+    return figure
+
+
+def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    for row, series in _over_ratios(layout, scores).items():
+        if sum(len(scores.finished(cell)) for own in series.values() for cell in own) > 1:
+            caption = (
+                f"{layout.label(row)}: the test score against collapse on the training split, with a point "
+                "for "
+                "each trial. Larger points have larger ratios, which move both. " + _chosen(scores, series)
+            )
+            draw = partial(_against_collapse, layout.label(row), series, scores, looks)
+            yield Figure(layout.file_name("collapse", (*row[:2], *row[3:])), caption, draw)
+
+
+def _against_collapse(label: str, series: Series, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+    metric = grids.headline({name: own[0] for name, own in series.items()})
+    dots: canvas.Look = {"linestyle": "none", "markerfacecolor": "none"}
+    legend = {name: looks.of(own[0]) | dots for name, own in series.items()}
+    ratios = sorted({cell.bias_ratio or 0 for own in series.values() for cell in own})
+    sizes = dict(zip(ratios, np.linspace(4, 8, len(ratios)), strict=True))
+    figure, panels = canvas.panels(label + grids.oracle_warning(scores), 4, 4, legend, size=(1.6, 1.75))
+    for axes, collapse in zip(panels, (f"train/nc{number}" for number in range(1, 5)), strict=True):
+        for name, own in series.items():
+            for cell in own:
+                across, up = scores.values(cell, collapse), scores.values(cell, metric)
+                if points := [(across[seed], scale(metric) * up[seed]) for seed in across if seed in up]:
+                    axes.plot(
+                        *zip(*points, strict=True), markersize=sizes[cell.bias_ratio or 0], **legend[name]
+                    )
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        canvas.logarithmic(axes, "x")
+        canvas.finish(axes, "", COLLAPSE[collapse], with_unit(metric) * (axes is panels[0]))
+    canvas.refuse_empty(panels)
+    return figure
+
+
+def heat_maps(layout: Layout, scores: Scores, folder: OutputFolder) -> Iterator[Figure]:
+    def has_counts(cell: Cell) -> bool:
+        results = (folder.trial(key).result() for key in scores.finished(cell).values())
+        return any(result and result.test_sizes for result in results)
+
+    for strip in canvas.strips(layout, has_counts):
+        caption = (
+            f"{strip.label}: test accuracy for each label and group, as a mean over seeds. A blank has no "
+            f"test image. {_chosen(scores, {name: [cell] for name, cell in strip.cells.items()})}"
+        )
+        yield Figure(
+            layout.file_name("cells", strip.row), caption, partial(_heat_maps, strip, scores, folder)
+        )
+
+
+def cell_accuracies(cell: Cell, scores: Scores, folder: OutputFolder) -> tuple[Floats, int]:
+    """By label and group, as a mean over seeds; and how many seeds."""
+    seeds = []
+    for seed, epoch in scores.epochs(cell).items():
+        own = folder.trial(cell.trials[seed])
+        result, right = own.result(), own.history()[epoch - 1].get("test_right")
+        if result and result.test_sizes and right:
+            seeds.append(np.ma.array(right) / np.ma.masked_equal(result.test_sizes, 0))
+    return np.ma.stack(seeds).mean(axis=0).filled(np.nan) if seeds else np.empty((0, 0)), len(seeds)
+
+
+def _heat_maps(strip: Strip, scores: Scores, folder: OutputFolder) -> matplotlib.figure.Figure:
+    first = next(iter(strip.cells.values()))
+    longest = max(len(name[:14]) for name in first.class_names + first.group_names)
+    gaps = (0.55 + 0.065 * longest, 0.72 + 0.04 * longest * _slanted(first.group_names))
+    title = strip.label + grids.oracle_warning(scores)
+    figure, panels = canvas.panels(title, len(strip.cells), 4, size=(1.9, 1.9), gaps=gaps, right=0.85)
+    image = None
+    for axes, (name, cell) in zip(panels, strip.cells.items(), strict=True):
+        accuracies, seeds = cell_accuracies(cell, scores, folder)
+        axes.set_title(canvas.wrapped(f"{name} (n={seeds})"))
+        if seeds:
+            image = axes.imshow(100 * accuracies, cmap="cividis", vmin=0, vmax=100, aspect="auto")
+            _label_cells(axes, cell, accuracies)
+        else:
+            canvas.blank(axes, "no value")
+    canvas.refuse_empty(panels)
+    if image:
+        bar = panels[min(len(panels), 4) - 1].inset_axes((1.08, 0, 0.06, 1))
+        figure.colorbar(image, bar, label="test accuracy (%)", ticks=[0, 50, 100])
+    return figure
+
+
+def _slanted(names: list[str]) -> bool:
+    return len(names) * max(map(len, names)) > 24
+
+
+def _label_cells(axes: Axes, cell: Cell, accuracies: Floats) -> None:
+    axes.set(xlabel="group", ylabel="label")
+    for axis, names in ((axes.xaxis, cell.group_names), (axes.yaxis, cell.class_names)):
+        places = range(0, len(names), -(-len(names) // _MOST_TICKS))
+        axis.set_ticks(places, [names[place][:14] for place in places])
+    if _slanted(cell.group_names):
+        for label in axes.get_xticklabels():
+            label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    if max(accuracies.shape) <= 6:
+        for (row, group), value in np.ndenumerate(accuracies):
+            if not np.isnan(value):
+                ink = "black" if value > 0.55 else "white"
+                axes.text(group, row, f"{100 * value:.0f}", ha="center", va="center", color=ink)

@@ -1,0 +1,25 @@
+"""Sections in the terminal."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+
+from ncray.report import terminal
+from ncray.report.document import Section
+
+
+def print_sections(sections: Iterable[Section]) -> None:
+    screen = terminal.console()
+    for section in sections:
+        if section.text:
+            screen.print(f"\n{section.title}", style="bold")
+            screen.print("\n".join(section.text), soft_wrap=True)
+        for table in section.tables:
+            screen.print(f"\n{table.title}", style="bold", soft_wrap=True)
+            for columns in table.panels(screen.width, lambda entry: len(str(entry))):
+                panel = terminal.table(table.headings, columns)
+                for names, entries in table.rows(columns):
+                    panel.add_row(*names, *(Text(str(entry), "bold" * entry.bold) for entry in entries))
+                screen.print()
+                screen.print(panel)
+            screen.print("\n" + "\n".join(table.notes), style="dim", soft_wrap=True)

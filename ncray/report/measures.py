@@ -1,0 +1,57 @@
+"""How a metric is read: which way is better, and how its values are written."""
+
+import math
+import re
+from collections.abc import Collection
+
+from ncray._errors import InputError, unknown
+
+COLLAPSE = {
+    "train/nc1": "NC1",
+    "train/nc2": "NC2",
+    "train/nc2_etf_means": "NC2 (ETF)",
+    "train/nc3": "NC3",
+    "train/nc4": "NC4",
+}
+_HIGHER = re.compile(r"(?!.*_gap)(acc(_.*)?|auroc|f1|tpr)")
+_LOWER = re.compile(r"nc[1-4](_.*)?|.*_gap|loss|objective|ece|fpr|train_s|eval_s")
+_SHARES = re.compile(r"acc(_.*)?|.*_gap|(probe_)?auroc|f1|tpr|fpr|ece")
+
+
+def _name(metric: str) -> str:
+    """Without its split and its group."""
+    return metric.split("/")[1]
+
+
+def direction(metric: str) -> int:
+    """1 if higher is better, −1 if lower is, and 0 for a count or a diagnostic."""
+    return 1 if _HIGHER.fullmatch(_name(metric)) else -1 if _LOWER.fullmatch(_name(metric)) else 0
+
+
+def scale(metric: str) -> int:
+    """Files hold fractions, and tables percentages."""
+    return 100 if _SHARES.fullmatch(_name(metric)) else 1
+
+
+def with_unit(metric: str) -> str:
+    return metric + " (%)" * (scale(metric) == 100)
+
+
+def written(metric: str, value: float, signed: bool = False) -> str:
+    if math.isnan(value):
+        return "–"
+    form = ".1f" if scale(metric) == 100 else ".0f" if 99.95 <= abs(value) < 1e6 else "#.3g"
+    return format(scale(metric) * value, "+" * signed + form)
+
+
+def written_p(p: float) -> str:
+    """Three digits, so that 0.0504 does not read as 0.05."""
+    return "–" if math.isnan(p) else f"{p:.3g}"
+
+
+def full_name(given: str, recorded: Collection[str]) -> str:
+    """A name without a split means the test split or, as for NC, the one that has it."""
+    for name in (given, f"test/{given}", f"train/{given}"):
+        if name in recorded:
+            return name
+    raise InputError(f"--metric: {unknown('metric', given, recorded)}")

@@ -1,0 +1,101 @@
+"""Looking up a cell's scores and curves, under any rule for choosing the epoch."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.report.document import Entry
+from ncray.report.measures import direction, written
+from ncray.report.results import Results
+from ncray.report.statistics import estimate
+from ncray.store.history import EARLY_STOP, LAST
+from ncray.store.plan import Cell
+
+Floats = NDArray[np.float64]
+
+
+class Scores:
+    """`select` replaces every cell's own rule. Only finished trials have scores."""
+
+    def __init__(self, results: Results, select: str | None = None) -> None:
+        self.select = select
+        self._history = results.history
+        outcomes = results.results[[name for name in results.results.columns if "/" not in name]]
+        plain = outcomes.astype(object).where(outcomes.notna(), None)
+        self.outcomes: dict[str, dict[Any, Any]] = {row["trial"]: row for row in plain.to_dict("records")}
+        """Each trial's row of `results`, without the metrics."""
+        self._rows: dict[Any, Any] = dict(self._history.groupby("trial").indices)
+        self._columns: dict[str, Floats] = {}
+        self._epochs: dict[tuple[str, str], int | None] = {}
+
+    def rule(self, cell: Cell) -> str:
+        return self.select or cell.select
+
+    def finished(self, cell: Cell) -> dict[int, str]:
+        return {seed: key for seed, key in cell.trials.items() if self.outcomes[key]["status"] == "done"}
+
+    def curve(self, key: str, metric: str) -> Floats:
+        """A value for each epoch from the first, and NaN where there is none."""
+        if metric not in self._columns:
+            self._columns[metric] = self._history.reindex(columns=[metric])[metric].to_numpy(float)
+        return self._columns[metric][self._rows.get(key, [])]
+
+    def epochs(self, cell: Cell, rule: str | None = None) -> dict[int, int]:
+        """By seed."""
+        rule, finished = rule or self.rule(cell), self.finished(cell)
+        for key in finished.values():
+            if (key, rule) not in self._epochs:
+                self._epochs[key, rule] = self._choose(key, rule)
+        return {seed: epoch for seed, key in finished.items() if (epoch := self._epochs[key, rule])}
+
+    def _choose(self, key: str, rule: str) -> int | None:
+        outcome = self.outcomes[key]
+        if rule == outcome["select"]:
+            return outcome["epoch"]
+        if rule in (LAST, EARLY_STOP):
+            return (rule == EARLY_STOP and outcome["stop_epoch"]) or outcome["epochs_run"]
+        eligible = np.flatnonzero(self.curve(key, "last_phase"))
+        values = direction(rule) * self.curve(key, rule)[eligible]
+        return None if np.isnan(values).all() else int(eligible[np.nanargmax(values)]) + 1
+
+    def values(self, cell: Cell, metric: str, rule: str | None = None) -> dict[int, float]:
+        """By seed, for the seeds that have one."""
+        epochs = self.epochs(cell, rule).items()
+        values = {seed: float(self.curve(cell.trials[seed], metric)[epoch - 1]) for seed, epoch in epochs}
+        return {seed: value for seed, value in values.items() if not np.isnan(value)}
+
+    def entry(self, cell: Cell, metric: str, rule: str | None = None) -> Entry:
+        """Mean ± std and n, with what became of every seed that n leaves out."""
+        if cell.skipped:
+            return Entry("skipped")
+        found = estimate(self.values(cell, metric, rule).values())
+        shown = " ± ".join(written(metric, value) for value in (found.mean, found.std)[: found.n])
+        return Entry(shown or "–", self.seed_count(cell, found.n), estimate=found)
+
+    def epoch_entry(self, cell: Cell, rule: str | None = None) -> Entry:
+        epochs = list(self.epochs(cell, rule).values())
+        shown = Entry(span(epochs), estimate=estimate(epochs))
+        return replace(shown, value="skipped") if cell.skipped else shown
+
+    def seed_count(self, cell: Cell, n: int) -> str:
+        absent = Counter(self.outcomes[key]["status"] for key in cell.trials.values())
+        absent["no value"] = absent.pop("done", 0) - n
+        counts = [f"n={n}", *(f"{count} {why}" for why, count in absent.items() if count)]
+        return ", ".join(counts + ["stand-in labels"] * cell.stand_in)
+
+    def one_class(self, cell: Cell, rule: str | None = None) -> int:
+        """How many of its models give every test image the same class."""
+        return list(self.values(cell, "test/classes_predicted", rule).values()).count(1)
+
+    def is_multiclass(self, cell: Cell) -> bool:
+        """Two centred means always form an ETF, so binary tasks leave that form of NC2 out."""
+        return len(cell.class_names) != 2 and 2 not in self.values(cell, "train/nc_classes").values()
+
+
+def span(counts: list[int] | list[float]) -> str:
+    if not counts:
+        return "–"
+    return f"{min(counts):.0f}" + f" to {max(counts):.0f}" * (min(counts) < max(counts))

@@ -1,0 +1,95 @@
+"""Writing OUT/report."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ncray.report import privacy, provenance
+from ncray.report.contents import Report
+from ncray.report.document import CannotDraw, Figure, Section
+from ncray.report.figures.canvas import render
+from ncray.report.formats import latex, markdown, page, spreadsheet
+from ncray.report.report_folder import ReportFolder
+from ncray.report.results import Results
+from ncray.report.scores import Scores
+from ncray.report.terminal import say
+from ncray.store.locations import Locations
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
+
+
+def write_report(plan: Plan, folder: OutputFolder, results: Results, locations: Locations) -> None:
+    """At the end of a run, whose plug-in code is the user's own."""
+    confidential = privacy.is_private(plan)
+    write(Report(plan, folder, Scores(results), locations, confidential=confidential, run_plugins=True))
+
+
+def write(report: Report, with_figures: bool = True) -> bool:
+    """Whether it could be written. The tables come first, so that no figure can cost them."""
+    shown = replace(report, plan=privacy.without_paths(report.plan)) if report.confidential else report
+    sections = _with_file_names(shown.sections())
+    if not with_figures:
+        sections = [replace(section, figures=[]) for section in sections]
+    figures = [figure for section in sections for figure in section.figures]
+    private = privacy.is_private(report.plan) and not report.confidential
+    try:
+        with ReportFolder(report.folder).rewriting(private) as save:
+            for name, text in _tables(sections).items():
+                save(name, text.encode())
+            pictures: dict[str, bytes | str] = {}
+            for figure in figures:
+                drawn = _draw(figure, report.confidential)
+                pictures[figure.name] = drawn if isinstance(drawn, str) else drawn["png"]
+                for suffix, content in {} if isinstance(drawn, str) else drawn.items():
+                    save(f"figures/{figure.name}.{suffix}", content)
+            sources = [
+                *provenance.settings_tables(shown.plan),
+                provenance.versions_table(shown.plan, shown.folder),
+            ]
+            sections.append(Section("Settings and versions", tables=sources))
+            save("index.html", page.document(report.plan.name, sections, pictures).encode())
+    except OSError as error:
+        say(f"The report in {report.folder.path} was not written: {error.strerror}")
+        return False
+    return True
+
+
+def _tables(sections: Sequence[Section]) -> dict[str, str]:
+    tables = {table.name: table for section in sections for table in section.tables}
+    return {
+        "table.md": markdown.document(sections),
+        "table.tex": latex.document(sections),
+        "table.csv": spreadsheet.entry_by_entry(tables),
+        **{f"tables/{name}.tex": latex.fragment(table) for name, table in tables.items()},
+        **{f"tables/{name}.csv": spreadsheet.laid_out(table) for name, table in tables.items()},
+    }
+
+
+def _draw(figure: Figure, confidential: bool) -> dict[str, bytes] | str:
+    try:
+        return render(figure.draw)
+    except CannotDraw as cause:
+        return f"The figure {figure.name} is left out: {cause}."
+    except Exception as error:
+        say(f"The figure {figure.name} failed: {error!r}")
+        return f"The figure {figure.name} failed: {type(error).__name__ if confidential else repr(error)}."
+
+
+def _with_file_names(sections: Sequence[Section]) -> list[Section]:
+    """Names that differ, and that any file system and LaTeX accept."""
+
+    def safe(name: str, taken: set[str]) -> str:
+        stem = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"(?<=\d)%", "pct", name.lower()))[:120].strip("-")
+        choices = (f"{stem}--{number}" if number > 1 else stem for number in range(1, len(taken) + 2))
+        taken.add(free := next(choice for choice in choices if choice not in taken))
+        return free
+
+    tables, figures = set[str](), set[str]()
+    return [
+        replace(
+            section,
+            tables=[replace(table, name=safe(table.name, tables)) for table in section.tables],
+            figures=[replace(figure, name=safe(figure.name, figures)) for figure in section.figures],
+        )
+        for section in sections
+    ]
