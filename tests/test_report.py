@@ -7,6 +7,7 @@ import pytest
 
 import ncray
 from ncray.report.layout import layouts
+from ncray.report.tables import print_tables
 from ncray.store.output_folder import OutputFolder
 from ncray.store.trial_folder import Result
 from tests import helpers
@@ -57,7 +58,7 @@ def test_frames_hold_numbers_worked_out_by_hand(by_hand):
 
 
 def test_tables_show_every_seed_that_is_missing(by_hand, command):
-    status, output, _ = command("report", by_hand.path)
+    status, output, _ = command("report", by_hand.path, "--tables-only")
     assert status == 0
     assert re.search(
         r"colored_digits +mlp +5% +acc_unbiased +70.0 ± 26.5 \(n=3\) +80.0 \(n=1, 1 failed, 1 pending\)",
@@ -68,13 +69,26 @@ def test_tables_show_every_seed_that_is_missing(by_hand, command):
 
 
 def test_a_moved_folder_gives_the_same_files(by_hand, command, tmp_path):
-    command("report", by_hand.path)
+    command("report", by_hand.path, "--tables-only")
     moved = OutputFolder(
         shutil.copytree(by_hand.path, tmp_path / "moved", ignore=shutil.ignore_patterns("*.csv"))
     )
-    command("report", moved.path)
+    command("report", moved.path, "--tables-only")
     for name in ("results", "history", "summary"):
         assert moved.table(name).read_text() == by_hand.table(name).read_text()
+    for name in ("table.md", "table.tex", "table.csv", "index.html"):
+        assert (moved.path / "report" / name).read_text() == (by_hand.path / "report" / name).read_text()
+
+
+def test_the_csv_files_hold_the_frames_to_the_last_digit(by_hand, command):
+    first, *_, failed, _ = (by_hand.trial(trial.key) for trial in by_hand.plan().trials())
+    first.write_history([epoch(1, 0.1 + 0.2, 1e-300), epoch(2, 1.0, -1.5e22) | {"phase": 'a,"b"\r\nc'}])
+    failed.fail("=cmd()", "")
+    command("report", by_hand.path, "--tables-only")
+    loaded = ncray.load(by_hand.path)
+    history = pd.read_csv(by_hand.table("history"), float_precision="round_trip")
+    pd.testing.assert_frame_equal(history, loaded.history, check_exact=True)
+    assert pd.read_csv(by_hand.table("results"))["stop_reason"][4] == "'=cmd()"
 
 
 def test_status(by_hand, command):
@@ -155,8 +169,9 @@ def test_a_folder_that_is_no_sweep(tmp_path, command, name, content, cause):
     assert cause in error
 
 
-def test_a_narrow_terminal_gets_panels_and_no_folded_numbers(tmp_path, command, monkeypatch):
-    helpers.fill(tmp_path, small(methods=["vanilla", "lff", "end", "sd", "jtt"]), lambda _: False)
+def test_a_narrow_terminal_gets_panels_and_no_folded_numbers(tmp_path, capsys, monkeypatch):
+    folder = helpers.fill(tmp_path, small(methods=["vanilla", "lff", "end", "sd", "jtt"]), lambda _: False)
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
-    assert command("report", tmp_path)[1].count("– (n=0, 1 pending)") == 5 * 6
+    print_tables(folder.plan(), ncray.load(tmp_path))
+    assert capsys.readouterr().out.count("– (n=0, 1 pending)") == 5 * 6

@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from pathlib import Path
 
 import psutil
 import pytest
@@ -9,10 +10,16 @@ import pytest
 from ncray.store.output_folder import OutputFolder
 from ncray.tracking import database
 from ncray.tracking.tracker import sync
-from tests import helpers
-from tests.helpers import curve, mlflow_runs, small
+from tests import helpers, made_up
+from tests.helpers import curve, small
 
 pytestmark = pytest.mark.slow
+
+
+def mlflow_runs(folder, kind="trial"):
+    client = database.connect(folder, sweep_id := folder.plan().id)
+    (experiment,) = client.search_experiments(filter_string=f"tags.`ncray.sweep` = '{sweep_id}'")
+    return client, client.search_runs([experiment.experiment_id], f"tags.`ncray.kind` = '{kind}'")
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +59,45 @@ def test_a_run_holds_its_trials_settings_curves_and_scores(out):
     best = max(history, key=lambda row: row["val/acc_unbiased"])
     assert run.data.metrics["selected/test/acc_unbiased"] == best["test/acc_unbiased"]
     assert [path.name for path in out.parent.iterdir()] == [out.name]
+
+
+def test_each_cell_has_one_run_of_its_seeds_means(out):
+    def sweep(seeds):
+        def epochs(trial):
+            values = [[4, 3, 2], [2, 1]][trial.seed] if trial.seed in seeds else []
+            return [{"train/nc1": value, "val/acc_unbiased": -value} for value in values]
+
+        sync(
+            folder := made_up.folder(
+                out, small(methods={"name": "lff", "q": [0.5, 0.7]}, seeds=[0, 1]), epochs
+            )
+        )
+        client, runs = mlflow_runs(folder, "mean")
+        return client, sorted(runs, key=lambda run: run.info.run_name)
+
+    sweep(seeds=[0])
+    client, (run, _) = sweep(seeds=[0, 1])
+    assert run.info.run_name == "lff 5% mean of 2 q=0.5 (colored_digits, mlp)"
+    assert (run.data.params["seed"], "ncray.trial" in run.data.tags) == ("mean", False)
+    assert curve(client, run, "train/nc1") == [(1, 3), (2, 2)]
+    assert (run.data.metrics["selected/train/nc1"], run.data.metrics["selected/epoch"]) == (1.5, 2.5)
+    assert sweep(seeds=[0, 1])[1][0].info.run_id == run.info.run_id
+
+
+def test_the_report_is_an_artifact_that_moves_with_its_folder(out, command, tmp_path):
+    def uploaded(folder, *arguments):
+        command("report", folder.path, "--tables-only", *arguments)
+        sync(folder)
+        client, (run,) = mlflow_runs(folder, "report")
+        return Path(client.download_artifacts(run.info.run_id, "index.html")).read_text()
+
+    folder = made_up.folder(out, small(), lambda _: [{"test/acc_unbiased": 0.5}], private=True)
+    first = uploaded(folder)
+    copy = OutputFolder(shutil.copytree(out, tmp_path / "copy"))
+    second = uploaded(copy, "--select", "last")
+    assert first != second == (copy.path / "report" / "index.html").read_text()
+    assert [path.read_text() for path in out.glob("mlartifacts/**/index.html")] == [first]
+    assert uploaded(copy, "--images") == second
 
 
 def interrupted(out):

@@ -36,14 +36,15 @@ BANDS = (
 )
 _MOST_METHODS = 14
 _STYLE = {
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # the first matches Times, and is far quicker to embed
+    "font.size": 10,
+    "axes.titlesize": 10,
     "axes.titley": 1.0,  # fixed, since placing titles is a large part of the drawing time
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "xtick.labelsize": 8,
-    "ytick.labelsize": 8,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "text.parse_math": False,  # a $ in a name stays a $
@@ -122,7 +123,7 @@ def panels(
     top = 0.12 + 0.17 * len(heading) + 0.2 * math.ceil(len(legend) / per_line) + 0.36
     height = top + down * (size[1] + gaps[1]) - 0.22
     figure = Figure((width, height))
-    figure.text(0.5, 1 - 0.08 / height, "\n".join(heading), ha="center", va="top", fontsize=10)
+    figure.text(0.5, 1 - 0.08 / height, "\n".join(heading), ha="center", va="top", fontsize=11)
     if legend:
         figure.legend(
             [Line2D([], [], **each) for each in legend.values()],

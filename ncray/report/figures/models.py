@@ -90,7 +90,7 @@ def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
     return figure
 
 
-_SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 8, "labelspacing": 0.25, "markerscale": 1.6}
+_SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9, "labelspacing": 0.25, "markerscale": 1.6}
 
 
 def _dot(number: int) -> canvas.Look:
@@ -170,7 +170,7 @@ _OVERLAY: dict[str, Any] = {
 
 
 def _below(axes: Axes, text: str) -> None:
-    axes.text(0.5, -0.06, text[:13], ha="center", va="top", fontsize=8, transform=axes.transAxes)
+    axes.text(0.5, -0.06, text[:13], ha="center", va="top", fontsize=9, transform=axes.transAxes)
 
 
 def _beside(axes: Axes, text: str) -> None:
