@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ncray.report import comparisons, grids, provenance
+from ncray.report import comparisons, grids, privacy, provenance
 from ncray.report.document import Section
 from ncray.report.figures import curves, label_bias, models, summaries
 from ncray.report.figures.canvas import Looks
@@ -21,7 +21,7 @@ from ncray.store.plan import Plan
 class Report:
     """A sweep, and what is asked of it."""
 
-    plan: Plan
+    saved_plan: Plan
     folder: OutputFolder
     scores: Scores
     locations: Locations
@@ -29,8 +29,13 @@ class Report:
     """In place of each dataset's headline."""
     baseline: str | None = None
     confidential: bool = True
-    """Show no private image and no error text."""
+    """Show no private image, no path and no error text."""
     run_plugins: bool = False
+
+    @cached_property
+    def plan(self) -> Plan:
+        """As it may be shown."""
+        return privacy.without_paths(self.saved_plan) if self.confidential else self.saved_plan
 
     @cached_property
     def layouts(self) -> list[Layout]:
@@ -99,7 +104,8 @@ def _groups(report: Report) -> Section:
 
 def _models(report: Report) -> Section:
     section = Section("Inside the models")
-    views = Views(report.folder, report.locations, report.scores, report.run_plugins)
+    trials = {trial.key: trial for trial in report.saved_plan.trials()}
+    views = Views(trials, report.folder, report.locations, report.scores, report.run_plugins)
     for layout in report.layouts:
         section.figures.extend(models.feature_planes(layout, views))
         section.figures.extend(models.grad_cams(layout, views, private_images=not report.confidential))

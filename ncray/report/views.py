@@ -20,21 +20,22 @@ Kind = Literal["features", "grad-cam"]
 
 @dataclass(frozen=True)
 class Views:
+    trials: dict[str, Trial]
     folder: OutputFolder
     locations: Locations
     scores: Scores
     run_plugins: bool
     """A folder may be someone else's, so reading it does not by itself run the code in it."""
 
-    def of(self, trial: Trial, kind: Kind) -> dict[str, Any]:
-        path = self.folder.trial(trial.key).path / f"{kind}.npz"
+    def of(self, key: str, kind: Kind) -> dict[str, Any]:
+        path = self.folder.trial(key).path / f"{kind}.npz"
         # No two trainings take the same time, so this tells when a folder has been trained anew.
-        stamp = np.nansum(self.scores.curve(trial.key, "time/train_s"))
+        stamp = np.nansum(self.scores.curve(key, "time/train_s"))
         damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with damaged, path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
             if saved["stamp"] == stamp:
                 return dict(saved)
-        arrays: dict[str, Any] = self._make(trial, kind) | {"stamp": stamp}
+        arrays: dict[str, Any] = self._make(self.trials[key], kind) | {"stamp": stamp}
         with contextlib.suppress(OSError), files.replacing(path) as cache:  # the folder may be read-only
             np.savez_compressed(cache, **arrays)
         return arrays

@@ -26,8 +26,7 @@ def write_report(plan: Plan, folder: OutputFolder, results: Results, locations: 
 
 def write(report: Report, with_figures: bool = True) -> bool:
     """Whether it could be written. The tables come first, so that no figure can cost them."""
-    shown = replace(report, plan=privacy.without_paths(report.plan)) if report.confidential else report
-    sections = _with_file_names(shown.sections())
+    sections = _with_file_names(report.sections())
     if not with_figures:
         sections = [replace(section, figures=[]) for section in sections]
     figures = [figure for section in sections for figure in section.figures]
@@ -43,8 +42,8 @@ def write(report: Report, with_figures: bool = True) -> bool:
                 for suffix, content in {} if isinstance(drawn, str) else drawn.items():
                     save(f"figures/{figure.name}.{suffix}", content)
             sources = [
-                *provenance.settings_tables(shown.plan),
-                provenance.versions_table(shown.plan, shown.folder),
+                *provenance.settings_tables(report.plan),
+                provenance.versions_table(report.plan, report.folder),
             ]
             sections.append(Section("Settings and versions", tables=sources))
             save("index.html", page.document(report.plan.name, sections, pictures).encode())

@@ -98,14 +98,15 @@ class Mirror:
     def _upload_report(self) -> None:
         paths = ReportFolder(self._folder).shareable_files()
         digest = _digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
-        reports = self._others["report"]
-        if not paths or (reports and reports[0].synced == digest):
+        if not paths or [run.synced for run in self._others["report"]] == [digest]:
             return
-        if not reports:
-            reports.append(self._create("report", {_KIND: "report"}))
+        run = self._create("report", {_KIND: "report"})
         for path in paths:
-            self._client.log_artifact(reports[0].id, str(path))
-        self._seal(reports[0], digest)
+            self._client.log_artifact(run.id, str(path))
+        self._seal(run, digest)
+        for earlier in self._others["report"]:
+            self._client.delete_run(earlier.id)
+        self._others["report"] = [run]
 
     def _seal(self, run: _Run, digest: str) -> None:
         self._client.set_terminated(run.id)

@@ -16,7 +16,6 @@ from ncray.report.figures.canvas import Strip
 from ncray.report.layout import Layout
 from ncray.report.scores import Scores
 from ncray.report.views import Kind, Views
-from ncray.store.plan import Trial
 
 _MOST_IN_LEGEND = 14
 
@@ -33,7 +32,7 @@ def _gather(strip: Strip, seed: int, views: Views, kind: Kind) -> dict[str, dict
     for name, cell in strip.cells.items():
         key = views.scores.finished(cell).get(seed)
         try:
-            found[name] = views.of(Trial(key, seed, cell), kind) if key else f"seed {seed} is not done"
+            found[name] = views.of(key, kind) if key else f"seed {seed} is not done"
         except CannotDraw as cause:
             found[name] = str(cause)
     if all(isinstance(each, str) for each in found.values()):
