@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ncray.report.statistics import Estimate
@@ -50,6 +50,18 @@ class Table:
             shown = [""] * (len(names) - 1) + names[-1:] if repeats else names
             yield Row(shown, [entries.get(column, Entry()) for column in columns or self.columns])
             above = names
+
+    def fitted(self, room: int, width: Callable[[Entry], int]) -> "Table":
+        """If it is too wide, names that all lines share move into the title."""
+        places = range(len(self.headings))
+        shared = [place for place in places[:-1] if len({line.names[place] for line in self.lines}) == 1]
+        if not shared or len(self.panels(room, width)) == 1:
+            return self
+        moved = ", ".join(f"{self.headings[place]} {self.lines[0].names[place]}" for place in shared)
+        kept = [place for place in places if place not in shared]
+        lines = [Line([names[place] for place in kept], entries) for names, entries in self.lines]
+        headings = [self.headings[place] for place in kept]
+        return replace(self, title=f"{self.title}; {moved}", headings=headings, lines=lines)
 
     def panels(self, room: int, width: Callable[[Entry], int]) -> list[list[str]]:
         """As many columns side by side as fit into `room` characters, and the rest in further panels."""

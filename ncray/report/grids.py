@@ -17,7 +17,7 @@ from ncray.store.plan import Cell, Plan
 
 MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
 _MARGIN = "margin"
-_BOLD = "Bold is the best mean. The margin is its lead over the best other method, and no test."
+_BOLD = "Bold is the best mean. The margin is its lead over the best other method, which may be chance."
 
 
 def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:
@@ -31,7 +31,7 @@ def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> 
             shown.append(metric)
     what = "scores" if metrics else "test scores"
     in_percent = {metric: scale(metric) == 100 for metric in shown}
-    notes = [_BOLD, *_directions(metrics)]
+    notes = [*_if_ranked(lines, _BOLD), *_directions(metrics)]
     if all(in_percent.values()):
         what += " (%)"
     elif any(in_percent.values()):
@@ -47,7 +47,7 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
             if multiclass or metric != "train/nc2_etf_means":
                 lines.append(Line([*row, label], _ranked(cells, scores, metric)))
         lines.append(Line([*row, "epoch"], {name: scores.epoch_entry(cell) for name, cell in cells.items()}))
-    notes = ["Bold is the lowest mean, and the margin is its distance from the next method's."]
+    notes = _if_ranked(lines, "Bold is the lowest mean. The margin is its distance from the next method's.")
     if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
         notes.append("A seed has no value where metrics.every passed over the epoch now chosen.")
     what = "Neural Collapse on the training split (lower is more collapsed)"
@@ -71,7 +71,7 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
                 lines.append(Line([*row, name, label], _ranked(cells, scores, metric, rule)))
     notes = [
         MEAN_AND_STD,
-        _BOLD,
+        *_if_ranked(lines, _BOLD),
         *_by_dataset(layout, lambda cell: f"validation takes {selection.describe(validation(cell), cell)}"),
         "The oracle takes the epoch with the best test score, so it is optimistic.",
         "The last epoch of a trial that stopped early is the one at which it stopped.",
@@ -193,6 +193,10 @@ def _ranked(
         lead = written(metric, means[order[0]] - means[rival], signed=True)
         entries[_MARGIN] = Entry("tie") if rival in best else Entry(lead, order[0])
     return entries
+
+
+def _if_ranked(lines: list[Line], note: str) -> list[str]:
+    return [note] * any(entry.bold for line in lines for entry in line.entries.values())
 
 
 def _columns(layout: Layout, lines: list[Line]) -> list[str]:

@@ -28,8 +28,8 @@ _ADDED_BIAS = (
     "any bias that they already hold is in the clean condition and in the test labels."
 )
 _STAGES = (
-    "The early stage is the epoch at which early stopping was triggered, which ends its patience and is not "
-    "the best epoch, or the last epoch if it never was. The final stage is the last epoch."
+    "The early stage is the epoch at which early stopping ran out of patience, or else the last. "
+    "The final stage is the last epoch."
 )
 _SAME_STAGE = (
     "The stage 'both' means that the two are one model: early stopping was never triggered, "

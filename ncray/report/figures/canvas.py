@@ -120,7 +120,7 @@ def panels(
     heading = textwrap.wrap(title, int(width * 13))
     entry = 0.62 + 0.068 * max(map(len, legend), default=0)
     per_line = max(1, min(len(legend), int(width / entry)))
-    top = 0.12 + 0.17 * len(heading) + 0.2 * math.ceil(len(legend) / per_line) + 0.36
+    top = 0.12 + 0.17 * len(heading) + 0.2 * math.ceil(len(legend) / per_line) + (0.36 if legend else 0.48)
     height = top + down * (size[1] + gaps[1]) - 0.22
     figure = Figure((width, height))
     figure.text(0.5, 1 - 0.08 / height, "\n".join(heading), ha="center", va="top", fontsize=11)

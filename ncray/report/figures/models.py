@@ -132,7 +132,7 @@ def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figur
         len(images),
         None,
         (0.85, 0.85),
-        (0.08, 0.5),
+        (0.08, 0.42),
         1.7,
     )
     rows = [panels[start : start + len(images)] for start in range(0, len(panels), len(images))]
@@ -147,7 +147,7 @@ def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figur
             _beside(row[-1], f"{method}: {arrays}")
             continue
         height, width = arrays["maps"].shape[1:]
-        _beside(row[-1], f"{method}, epoch {arrays['epoch']}, {height}×{width} map")
+        _beside(row[-1], f"{method}\nepoch {arrays['epoch']}, {height}×{width} map")
         # Its own images, since methods in one row may differ in their input settings.
         for axes, image, heat, predicted in zip(
             row, *(arrays[key] for key in ("images", "maps", "predicted")), strict=False
@@ -173,4 +173,10 @@ def _below(axes: Axes, text: str) -> None:
 
 
 def _beside(axes: Axes, text: str) -> None:
-    axes.text(1.12, 0.5, textwrap.fill(text, 22), va="center", transform=axes.transAxes)
+    axes.text(
+        1.12,
+        0.5,
+        "\n".join(textwrap.fill(line, 24) for line in text.split("\n")),
+        va="center",
+        transform=axes.transAxes,
+    )

@@ -1,5 +1,6 @@
 """Tables as LaTeX, with booktabs and graphicx."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
@@ -26,7 +27,7 @@ _COMMANDS = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "‡": r"$^\ddagger$",
 }
 _ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøœùúûüýÿßčšžłńśřğş"
-_CHARACTERS_ACROSS, _LINES_DOWN = 135, 36
+_CHARACTERS_ACROSS, _LINES_DOWN = 160, 36
 # Inside a document \@nodocument is \relax, so the file both compiles alone and can be \input.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
   \def\ncrayend{}
@@ -34,6 +35,8 @@ _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
   \documentclass{article}
   \usepackage[margin=18mm]{geometry}
   \usepackage{booktabs,graphicx}
+  \setlength{\parindent}{0pt}
+  \csname @fptop\endcsname=0pt
   \def\ncrayend{\end{document}}
   \begin{document}
 \fi
@@ -45,9 +48,10 @@ def document(sections: Iterable[Section]) -> str:
     for section in sections:
         if section.text or section.tables:
             parts += [rf"\subsection*{{{escape(section.title)}}}", *map(escape, section.text)]
-            # A page break after every few, since LaTeX holds only so many floats.
+            # Page breaks keep tables under their heading, and LaTeX holds only so many floats.
             floats = [each for table in section.tables for each in _floats(table)]
-            parts += [each + "\\clearpage" * (number % 12 == 0) for number, each in enumerate(floats, 1)]
+            for start in range(0, len(floats), 12):
+                parts += [*floats[start : start + 12], r"\clearpage"]
     return "\n\n".join([*parts, "\\ncrayend\n"])
 
 
@@ -67,18 +71,20 @@ def _letter(letter: str) -> str:
 
 
 def _entry(entry: Entry) -> str:
-    value = escape(entry.value)
-    if entry.value[:1] in ("-", "["):
-        value = value.replace("e-", "e{-}").replace("[}-", "[}$-$").replace(" -", " $-$")
-        value = "$-$" + value[1:] if value.startswith("-") else value
+    value = escape(re.sub(r"-(?=\d)", "−", entry.value))
     if entry.bold:
         value = rf"\textbf{{{value}}}"
     return rf"{value} {{\scriptsize ({escape(entry.remark)})}}" if entry.remark else value
 
 
+def _width(entry: Entry) -> int:
+    return len(entry.value) + 3 * len(entry.remark) // 4
+
+
 def _floats(table: Table) -> Iterator[str]:
     """A table too wide or too long for a page comes in parts, each with its notes."""
-    panels = table.panels(_CHARACTERS_ACROSS, lambda entry: len(entry.value) + 3 * len(entry.remark) // 4)
+    table = table.fitted(_CHARACTERS_ACROSS - 30, _width)  # before it has to shrink
+    panels = table.panels(_CHARACTERS_ACROSS, _width)
     parts = [(columns, start) for columns in panels for start in range(0, len(table.lines), _LINES_DOWN)]
     for number, (columns, start) in enumerate(parts, 1):
         title = table.title + f" (part {number} of {len(parts)})" * (len(parts) > 1)

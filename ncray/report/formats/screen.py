@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from ncray.report import terminal
-from ncray.report.document import Section
+from ncray.report.document import Entry, Section
+
+
+def _width(entry: Entry) -> int:
+    return len(str(entry))
 
 
 def print_sections(sections: Iterable[Section]) -> None:
@@ -14,9 +18,9 @@ def print_sections(sections: Iterable[Section]) -> None:
         if section.text:
             screen.print(f"\n{section.title}", style="bold")
             screen.print("\n".join(section.text), soft_wrap=True)
-        for table in section.tables:
+        for table in (each.fitted(screen.width, _width) for each in section.tables):
             screen.print(f"\n{table.title}", style="bold", soft_wrap=True)
-            for columns in table.panels(screen.width, lambda entry: len(str(entry))):
+            for columns in table.panels(screen.width, _width):
                 panel = terminal.table(table.headings, columns)
                 for names, entries in table.rows(columns):
                     panel.add_row(*names, *(Text(str(entry), "bold" * entry.bold) for entry in entries))
