@@ -23,7 +23,7 @@ from tests.helpers import small
 def figures(folder):
     """Undrawn, by name."""
     report = Report(folder.plan(), folder, Scores(ncray.load(folder.path)), Locations.choose())
-    return {" ".join(each.name.split()): each for section in report.sections() for each in section.figures}
+    return {" ".join(each.name.split()): each for section in report.sections for each in section.figures}
 
 
 def test_a_curve_is_the_mean_of_the_seeds_and_ends_with_the_shortest(tmp_path):

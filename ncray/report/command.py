@@ -49,12 +49,13 @@ def report(
     if baseline is not None:
         comparisons.check_baseline(asked.layouts, baseline)
 
-    print_sections(asked.sections())
+    print_sections(asked.sections)
     try:
         write_tables(results, folder)
     except OSError as error:
         say(f"The CSV files in {folder.path} were not rewritten: {error.strerror}")
-    if writing.write(replace(asked, confidential=privacy.is_private(plan) and not images), not tables_only):
+    shared = replace(asked, confidential=True) if privacy.is_private(plan) and not images else asked
+    if writing.write(shared, with_figures=not tables_only):
         say(f"\nThe report is {ReportFolder(folder).page}")
     if select:
         say("results.csv, summary.csv and MLflow's scores keep the sweep's own rule for the epoch.")

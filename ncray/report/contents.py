@@ -45,6 +45,7 @@ class Report:
     def looks(self) -> Looks:
         return Looks(self.plan)
 
+    @cached_property
     def sections(self) -> list[Section]:
         """An empty one is shown nowhere."""
         return [section(self) for section in _SECTIONS]

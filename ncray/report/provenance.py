@@ -30,8 +30,9 @@ def settings_tables(plan: Plan) -> list[Table]:
     """One for each dataset and model."""
     seen: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for cell in plan.cells:
+        others = {name: value for name, value in cell.settings.items() if name not in cell.identity}
         more = {"seeds": ", ".join(map(str, cell.trials)), "data fingerprint": cell.fingerprint}
-        for name, value in (flatten(cell.settings) | more).items():
+        for name, value in (flatten(cell.identity | others) | more).items():
             owned = name.replace("method.", f"{cell.method}.")
             seen[f"{cell.dataset}, {cell.model}"][owned]["none" if value is None else str(value)] = None
     return [

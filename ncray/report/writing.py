@@ -26,7 +26,7 @@ def write_report(plan: Plan, folder: OutputFolder, results: Results, locations: 
 
 def write(report: Report, with_figures: bool = True) -> bool:
     """Whether it could be written. The tables come first, so that no figure can cost them."""
-    sections = _with_file_names(report.sections())
+    sections = _with_file_names(report.sections)
     if not with_figures:
         sections = [replace(section, figures=[]) for section in sections]
     figures = [figure for section in sections for figure in section.figures]

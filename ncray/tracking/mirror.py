@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from ncray.report.colours import method_colours
 from ncray.report.report_folder import ReportFolder
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial, varying
@@ -42,7 +43,7 @@ class Mirror:
         self._others: dict[str, list[_Run]] = defaultdict(list)
         """The runs that are no trial's, by kind."""
         self._find_runs()
-        self._swept = _swept_by_setup(plan)
+        self._swept, self._colours = _swept_by_setup(plan), method_colours(plan)
 
     def update(self, trial: Trial) -> None:
         running = self._folder.trial(trial.key).is_claimed()
@@ -60,10 +61,8 @@ class Mirror:
             run = None
         if run is None:
             start = int(state.history[0]["timestamp"] * 1000) if state.history else None
-            tags = {_KIND: "trial", _TRIAL: trial.key, _IN_PLAN: "true"}
-            run = self._runs[trial.key] = self._create(
-                self._name(trial.cell, f"seed {trial.seed}"), tags, start
-            )
+            tags = {_KIND: "trial", _TRIAL: trial.key}
+            run = self._runs[trial.key] = self._create_for(trial.cell, f"seed {trial.seed}", tags, start)
         self._log(run, params(trial.cell, trial.seed), wanted)
         if status != "RUNNING":
             self._close(run, state, status, digest)
@@ -89,8 +88,8 @@ class Mirror:
         digest = _digest([state.trial.key for state in done], cell.select, wanted)
         if digest in existing:
             return existing[digest]
-        tags = {_KIND: "mean", _IN_PLAN: "true", "ncray.select": cell.select, "ncray.seeds": seeds}
-        run = self._create(self._name(cell, f"mean of {len(done)}"), tags)
+        tags = {_KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
+        run = self._create_for(cell, f"mean of {len(done)}", tags)
         self._log(run, params(cell, "mean"), wanted)
         self._seal(run, digest)
         return run
@@ -113,8 +112,11 @@ class Mirror:
         self._client.set_tag(run.id, _SYNCED, digest)
         run.synced, run.logged = digest, None
 
-    def _name(self, cell: Cell, seed: str) -> str:
-        return run_name(cell, seed, self._swept[cell.dataset, cell.model])
+    def _create_for(self, cell: Cell, seed: str, tags: dict[str, str], start: int | None = None) -> _Run:
+        name = run_name(cell, seed, self._swept[cell.dataset, cell.model])
+        return self._create(
+            name, tags | {_IN_PLAN: "true", "mlflow.runColor": self._colours[cell.method]}, start
+        )
 
     def _log(self, run: _Run, settings: dict[str, str], wanted: dict[tuple[str, int], Point]) -> None:
         from mlflow.entities import Metric, Param

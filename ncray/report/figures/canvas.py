@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ncray.report.colours import COLOURS, method_colours
 from ncray.report.document import CannotDraw
 from ncray.report.layout import Layout
 from ncray.report.measures import scale
@@ -24,11 +25,6 @@ from ncray.store.plan import Cell, Plan
 Look = dict[str, Any]
 """Keywords for a line. Markers and dashes repeat what colours say, for print in grey."""
 
-# Okabe and Ito's colours for the colour-blind, without their pale yellow, and then Paul Tol's.
-COLOURS = (
-    *("#222222", "#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"),
-    *("#882255", "#999933", "#332288", "#888888", "#44AA99", "#AA4499", "#661100"),
-)
 MARKERS = "os^DvPX<>p*hd"
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 BANDS = (
@@ -69,6 +65,7 @@ class Looks:
     """One colour for each method throughout. Its variants differ in marker and dash."""
 
     def __init__(self, plan: Plan) -> None:
+        self._colours = method_colours(plan)
         self._variants: dict[str, dict[str, int]] = defaultdict(dict)
         for cell in plan.cells:
             own = self._variants[cell.method]
@@ -77,7 +74,7 @@ class Looks:
     def of(self, cell: Cell) -> Look:
         method = list(self._variants).index(cell.method)
         variant = self._variants[cell.method][str(cell.settings["method"])]
-        return look(method) | {key: look(method + variant)[key] for key in ("marker", "linestyle")}
+        return look(method + variant) | {"color": self._colours[cell.method]}
 
 
 def look(number: int) -> Look:

@@ -12,6 +12,7 @@ import pydantic_core
 
 from ncray.report.document import Entry, Table
 
+_ROWS_AT_ONCE = 5_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+\.?\d*(e[+-]?\d+)?")
 
@@ -31,8 +32,8 @@ def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
         if risky:
             described[name] = described[name].replace(risky)
     file.write(_csv([list(frame.columns)]).encode())
-    for start in range(0, len(frame), 20_000):
-        rows = slice(start, start + 20_000)
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
         # A NUL ends each row, since a quoted text may hold a line break.
         left = described[rows].to_csv(index=False, header=False, lineterminator="\r\n\0").encode()
         parts = [left.split(b"\r\n\0")[:-1], *([_numbers(frame[rows][metrics])] if metrics else [])]
@@ -41,7 +42,7 @@ def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
 
 def _numbers(frame: pd.DataFrame) -> list[bytes]:
     """A JSON array of numbers is a CSV row in brackets, and pydantic writes it ten times as fast."""
-    rows = frame.to_numpy().tolist()
+    rows = (row.tolist() for row in frame.to_numpy().copy(order="C"))
     return [pydantic_core.to_json(row, inf_nan_mode="null")[1:-1].replace(b"null", b"") for row in rows]
 
 

@@ -1,0 +1,90 @@
+"""How the tables scale: `python benchmarks/report.py`. Needs 2 GB of disk, 2 GB of memory and no dataset.
+
+Every trial has the metrics that a real one records, with random values of full length.
+"""
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ncray._team import Team
+from ncray.report import writing
+from ncray.report.contents import Report
+from ncray.report.formats.screen import print_sections
+from ncray.report.results import collect, write_tables
+from ncray.report.scores import Scores
+from ncray.store.history import Epoch
+from ncray.store.locations import Locations
+from ncray.store.output_folder import OutputFolder
+from ncray.store.trial_folder import Result
+from ncray.sweep import points, sweep_file
+from ncray.sweep.planning import make_plan
+from ncray.training.loop import run_trial
+from ncray.training.settings import Settings
+
+EPOCHS, SEEDS, DISTINCT_HISTORIES = 200, 10, 23
+METHODS = ["vanilla", "lff", "etf_debias", "end", "group_dro"]
+
+
+def make_sweep(out: Path, trials: int) -> OutputFolder:
+    rates = [(1 + number) / 1000 for number in range(trials // (4 * SEEDS * len(METHODS)))]
+    grid = {"datasets": "colored_digits", "bias_ratios": ["1%", "2%", "5%", "10%"], "methods": METHODS}
+    sweep = sweep_file.read(grid | {"seeds": list(range(SEEDS)), "train": {"epochs": 1, "lr": rates}}, ())
+    folder, locations = OutputFolder(out), Locations.choose()
+    plan = make_plan(sweep.name, points.resolve(sweep, locations), folder, locations, prepare=True)
+    out.mkdir()
+    folder.write_plan(plan)
+
+    real, settings = folder.trial("real"), Settings.model_validate(plan.cells[0].settings)
+    run_trial(settings, 0, real, locations, Team(torch.device("cpu")), lambda _: None)
+    (record,), random = real.history(), np.random.default_rng(0)
+
+    def epoch(number: int) -> Epoch:
+        made = record.copy()
+        made["epoch"], made["metrics"] = number, {name: random.random() for name in record["metrics"]}
+        return made
+
+    histories = []
+    for _ in range(DISTINCT_HISTORIES):
+        real.write_history([epoch(number) for number in range(1, EPOCHS + 1)])
+        histories.append((real.path / "history.jsonl").read_bytes())
+    for number, trial in enumerate(plan.trials()):
+        own = folder.trial(trial.key)
+        own.path.mkdir()
+        (own.path / "history.jsonl").write_bytes(histories[number % DISTINCT_HISTORIES])
+        own.finish(Result(status="done", stop_reason="epochs"))
+    print(f"{trials:,} trials of {EPOCHS} epochs, with {len(record['metrics'])} metrics an epoch")
+    return folder
+
+
+@contextlib.contextmanager
+def timed(what: str) -> Iterator[None]:
+    wall, cpu = time.perf_counter(), time.process_time()
+    yield
+    print(f"  {what:34}{time.perf_counter() - wall:6.1f} s, {time.process_time() - cpu:6.1f} CPU s")
+
+
+def measure(folder: OutputFolder) -> None:
+    """The steps of `ncray report OUT --tables-only`."""
+    with timed("all of it"):
+        with timed("reading the trial folders"):
+            plan = folder.plan()
+            results = collect(plan, folder)
+        with timed("the tables, in every format"), contextlib.redirect_stdout(io.StringIO()):
+            report = Report(plan, folder, Scores(results), Locations.choose(), confidential=False)
+            print_sections(report.sections)
+            writing.write(report, with_figures=False)
+        with timed("results, history and summary.csv"):
+            write_tables(results, folder)
+
+
+if __name__ == "__main__":
+    for count in (200, 600, 2_000):
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(make_sweep(Path(scratch) / "out", count))
