@@ -3,9 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+"""Exit statuses."""
+
 
 class InputError(ValueError):
     """Bad input, found before any training. The message names the cause."""
+
+
+class Unreachable(InputError):
+    """A cluster that was asked for does not answer."""
 
 
 class TrialError(RuntimeError):
@@ -13,7 +20,11 @@ class TrialError(RuntimeError):
 
 
 class EngineError(RuntimeError):
-    """Ray stopped before its trials had ended."""
+    """Ray, a node or the storage has failed, and trials are left unfinished."""
+
+
+class Stopped(Exception):
+    """The sweep has saved its checkpoints and stopped, as it was asked to."""
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """The `ncray` command. Each command imports what it needs, so that `--help` and `status` answer at once."""
 
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,11 +7,8 @@ from typing import Annotated
 
 import typer
 
-from ncray._errors import EngineError, InputError
+from ncray._errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, EngineError, InputError
 from ncray.report.command import report
-from ncray.sweep.shipped import DEFAULT
-
-SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 _app = typer.Typer(
     help="Sweeps of debiasing methods, with Neural Collapse metrics.",
@@ -37,7 +33,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 @_app.command("run")
 def _run(
-    sweep: Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped sweep.")] = DEFAULT,
+    sweep: Annotated[
+        str | None,
+        typer.Argument(help="A YAML file or a shipped sweep. Default: quickstart, or resnet34 on a cluster."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/<name>.")] = None,
     data_root: _DataRoot = None,
     assignments: Annotated[
@@ -46,44 +45,52 @@ def _run(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     local: Annotated[
-        bool, typer.Option("--local", help="Run on this machine, which is the default.")
+        bool, typer.Option("--local", help="Run on this machine: the default until cluster.yaml is edited.")
     ] = False,
+    address: Annotated[
+        str | None,
+        typer.Option(help="A running cluster: http://HOST:8265 or, from a node, HOST:6379 or auto."),
+    ] = None,
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cluster that `ray up FILE` has started.")
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once it has started.")] = False,
+    max_hours: Annotated[
+        float | None, typer.Option(metavar="H", help="Checkpoint and stop after this long.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before using a cluster.")] = False,
 ) -> None:
     """Run a sweep, or continue it, and print its tables."""
-    try:
-        from ncray._launch import Launch
-        from ncray.report.overview import print_plan
-        from ncray.report.tables import print_tables
-        from ncray.report.terminal import say
+    from ncray.remote.target import Target
 
-        launch = Launch(sweep, out, data_root, assignments or ())
-        if dry_run:
-            print_plan(launch.preview())
-            return
-        results = launch.run()
+    target = Target.choose(local, address, cluster)
+    try:
+        from ncray._run_command import Flags, run_command
+
+        flags = Flags(out, data_root, dry_run, detach, max_hours, yes)
+        status = run_command(sweep, assignments or (), target, flags)
     except KeyboardInterrupt:
         print("Interrupted. The same command continues from here.", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
-    print_tables(launch.folder.plan(), results)
-    where = shlex.quote(str(launch.folder.path))
-    say(f"\nThe numbers are in {launch.folder.table('results')}. For the curves: ncray ui {where}")
-    if failed := (results.results["status"] == "failed").sum():
-        say(f"{failed} failed. The same command tries again. For the causes: ncray status {where}")
-        raise typer.Exit(SOME_FAILED)
+        status = INTERRUPTED
+    raise typer.Exit(status)
 
 
 @_app.command("status")
 def _status(out: _Out) -> None:
     """Show progress, failures with their causes, and time left."""
-    from ncray.report.progress import Progress
+    from ncray.remote import errands
     from ncray.store.output_folder import OutputFolder
 
-    folder = OutputFolder(out)
-    plan, driven = folder.plan(), folder.has_driver()
-    progress = Progress(plan, folder)
-    print(f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures(), sep="\n")
-    if not driven and progress.counts()["pending"]:
-        print("It is not running. The command that started it continues it.")
+    print(errands.status(OutputFolder(out)))
+
+
+@_app.command("stop")
+def _stop(out: _Out) -> None:
+    """Ask a sweep to checkpoint and stop. The command that started it continues it."""
+    from ncray.remote import errands
+    from ncray.store.output_folder import OutputFolder
+
+    print(errands.stop(OutputFolder(out)))
 
 
 _app.command("report")(report)
@@ -107,9 +114,11 @@ def _ui(
     ] = None,
 ) -> None:
     """Serve MLflow's interface for a sweep, on loopback."""
+    from ncray.remote import errands
     from ncray.store.output_folder import OutputFolder
     from ncray.tracking.ui import show
 
+    errands.refresh(OutputFolder(out))
     show(OutputFolder(out), port)
 
 

@@ -14,9 +14,10 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
-    """No test may reach the user's cache, data or MLflow server."""
+    """No test may reach the user's cache, data, MLflow server or, through cluster.yaml, cluster."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCRAY_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.chdir(tmp_path_factory.mktemp("current"))
         patch.setenv("no_proxy", "127.0.0.1")
         patch.delenv("NCRAY_DATA", raising=False)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
@@ -61,3 +62,12 @@ def cache(tmp_path, monkeypatch):
     """An empty one."""
     monkeypatch.setenv("NCRAY_CACHE", str(tmp_path / ".cache"))
     return tmp_path / ".cache"
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The sweep `LONG`, run without Ray and without a break."""
+    import ncray
+    from tests import commands, helpers
+
+    return ncray.load(helpers.fill(tmp_path_factory.mktemp("unbroken"), commands.LONG).path)

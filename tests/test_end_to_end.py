@@ -6,11 +6,8 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
-import time
 import urllib.request
-from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -20,61 +17,22 @@ import torch
 import ncray
 from ncray.store.output_folder import OutputFolder
 from tests import helpers
-from tests.helpers import curve, mlflow_runs, small
+from tests.commands import (
+    LONG,
+    NCRAY,
+    REPOSITORY,
+    alive,
+    assert_mlflow_mirrors,
+    assert_same_history,
+    finish,
+    started,
+    sweep_file,
+    wait_for,
+    without_timings,
+)
+from tests.helpers import mlflow_runs, small
 
 pytestmark = pytest.mark.slow
-REPOSITORY = Path(__file__).parents[1]
-NCRAY = [sys.executable, "-m", "ncray"]
-LONG = small(
-    methods="etf_debias",
-    seeds=[0, 1],
-    train={"epochs": 60, "batch_size": 8},
-    resources={"gpus_per_worker": 0},
-)
-
-
-def finish(*command, **options):
-    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
-    assert ended.returncode == 0, ended.stderr
-    return ended
-
-
-@contextlib.contextmanager
-def started(*arguments):
-    def heed_ctrl_c():  # a shell's background jobs inherit it as ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*NCRAY, *map(str, arguments)], preexec_fn=heed_ctrl_c, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.1)
-    return found
-
-
-def alive(processes):
-    def lives(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return list(filter(lives, processes))
-
-
-def sweep_file(tmp_path, sweep):
-    (tmp_path / "sweep.yaml").write_text(str(sweep))
-    return tmp_path / "sweep.yaml"
-
-
-def without_timings(frame):
-    return frame.drop(columns=["time/train_s", "time/eval_s"])
 
 
 def trace_connections(trace):
@@ -130,18 +88,6 @@ def test_quickstart_shows_etf_debias_above_vanilla(quickstart):
     assert not re.search(r"pid=|INFO|WARNING", ended.stdout + ended.stderr)
 
 
-def assert_mlflow_mirrors(folder):
-    client, runs = mlflow_runs(folder)
-    assert sorted(run.data.tags["ncray.trial"] for run in runs) == sorted(
-        trial.key for trial in folder.plan().trials()
-    )
-    for run in runs:
-        assert run.info.status == "FINISHED"
-        history = helpers.numbers(folder.trial(run.data.tags["ncray.trial"]))
-        for name in ("train/nc1", "train/nc2", "train/nc3", "train/nc4", "test/acc_unbiased"):
-            assert curve(client, run, name) == [(epoch, row[name]) for epoch, row in enumerate(history, 1)]
-
-
 def test_quickstart_leaves_one_finished_run_for_each_trial(quickstart):
     assert_mlflow_mirrors(quickstart[1])
 
@@ -181,11 +127,6 @@ def test_the_ui_serves_the_sweep_on_loopback_and_is_a_server_to_track_to(quickst
     wait_for(lambda: not alive(family))
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    return ncray.load(helpers.fill(tmp_path_factory.mktemp("unbroken"), LONG).path)
-
-
 @pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_sweep_ends_with_the_numbers_of_an_unbroken_one(tmp_path, unbroken, blow, status):
     folder = OutputFolder(tmp_path / "out")
@@ -206,9 +147,7 @@ def test_an_interrupted_sweep_ends_with_the_numbers_of_an_unbroken_one(tmp_path,
     assert "pending" in ncray.load(folder.path).results["status"].tolist()
 
     finish(*NCRAY, *arguments)
-    pd.testing.assert_frame_equal(
-        without_timings(ncray.load(folder.path).history), without_timings(unbroken.history), check_exact=True
-    )
+    assert_same_history(folder.path, unbroken)
     assert_mlflow_mirrors(folder)
 
 
@@ -269,3 +208,26 @@ def test_ray_train_gives_the_weights_of_one_worker_and_goes_on_after_a_failure(t
     assert sound.result().workers == 2
     alone = helpers.train(tmp_path / "alone", methods="etf_debias", train=uneven)
     torch.testing.assert_close(helpers.weights(sound), helpers.weights(alone), rtol=1e-4, atol=1e-5)
+
+
+def test_detaching_attaching_stopping_and_a_time_limit_lose_nothing(tmp_path, unbroken, command):
+    folder = OutputFolder(tmp_path / "out")
+    arguments = ("run", sweep_file(tmp_path, LONG), "--out", folder.path)
+    status, _, error = command(*arguments, "--max-hours", 1e-6)
+    assert (status, "Stopped with checkpoints saved" in error) == (130, True)
+
+    try:
+        status, _, error = command(*arguments, "--detach")
+        assert (status, "2 to run" in error, f"ncray stop {folder.path}" in error) == (0, True, True)
+        assert "another sweep is running" in command(*arguments, "--set", "seeds=5")[2]
+        wait_for(lambda: any(folder.trial(key).history() for key in folder.started_keys()))
+    finally:
+        assert "Asked to stop" in command("stop", folder.path)[1]
+    assert command(*arguments)[0] == 130  # attached, it sees the end
+    before = ncray.load(folder.path).history
+    assert 0 < len(before) < len(unbroken.history)
+    assert "It is not running" in command("status", folder.path)[1]
+
+    helpers.fill(folder.path, LONG)
+    assert_same_history(folder.path, unbroken)
+    assert len(before.merge(ncray.load(folder.path).history)) == len(before)  # no epoch was timed twice

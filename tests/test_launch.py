@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ncray
-from ncray.engine.jobs import Machine, Needs
+from ncray.engine.capacity import Machine, Needs, Pool
 from ncray.store.output_folder import OutputFolder
 from tests import helpers
 
@@ -53,20 +53,23 @@ def test_a_trial_that_can_never_fit_is_refused_and_the_old_plan_kept(command, tm
 
 
 @pytest.mark.parametrize(
-    ("resources", "machine", "gpus", "at_once"),
+    ("resources", "machines", "gpus", "at_once"),
     [
-        ({}, Machine(8, 0), 0, 8),
-        ({}, Machine(8, 1), 1, 1),
-        ({"workers": 2}, Machine(8, 1), 0, 4),
-        ({"workers": 2}, Machine(8, 5), 1, 2),
-        ({"workers": 3}, Machine(2, 0), 0, 0),
-        ({"gpus_per_worker": 1}, Machine(8, 0), 1, 0),
-        ({"gpus_per_worker": 0.4}, Machine(8, 3), 0.4, 6),
+        ({}, [(8, 0)], 0, 8),
+        ({}, [(8, 1)], 1, 1),
+        ({"workers": 2}, [(8, 1)], 0, 4),
+        ({"workers": 2}, [(8, 5)], 1, 2),
+        ({"workers": 3}, [(2, 0)], 0, 0),
+        ({"gpus_per_worker": 1}, [(8, 0)], 1, 0),
+        ({"gpus_per_worker": 0.4}, [(8, 3)], 0.4, 6),
+        ({"workers": 2}, [(0, 0), (8, 1), (8, 1)], 1, 1),
+        ({"cpus_per_worker": 4}, [(3, 0), (3, 0)], 0, 0),
     ],
 )
-def test_capacity(resources, machine, gpus, at_once):
-    needs = Needs.of(helpers.settings(resources=resources).resources.model_dump(), machine)
-    assert (needs.gpus_per_worker, needs.trials_at_once(machine)) == (gpus, at_once)
+def test_capacity(resources, machines, gpus, at_once):
+    pool = Pool([Machine(*sizes) for sizes in machines])
+    needs = Needs.of(helpers.settings(resources=resources).resources.model_dump(), pool)
+    assert (needs.gpus_per_worker, needs.trials_at_once(pool)) == (gpus, at_once)
 
 
 def test_a_dry_run_needs_no_data_and_lists_what_is_missing(command, tmp_path):

@@ -9,6 +9,7 @@ from ncray._launch import Launch
 from ncray._team import Team
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
+from ncray.sweep import sweep_file
 from ncray.sweep.plugin_code import PluginCode
 from tests import helpers
 
@@ -27,7 +28,7 @@ def write(folder, files):
 def keys(folder, plugins, methods="[vanilla, mine]", more=""):
     text = f"plugins: {plugins}\ndatasets: colored_digits\nbias_ratios: 20%\nmethods: {methods}\n{more}"
     write(folder, {"sweep.yaml": text})
-    plan = Launch(folder / "sweep.yaml", folder / "out", None).preview()
+    plan = Launch(sweep_file.read(folder / "sweep.yaml"), folder / "out", None).preview()
     return {(trial.cell.method, trial.cell.model): trial.key for trial in plan.trials()}
 
 
@@ -39,7 +40,7 @@ def changed(before, after):
 def test_the_example_of_the_manual_runs_from_its_copy(tmp_path):
     block = "blocks: [{}, {methods: {name: logit_penalty, strength: 1}, resources: {workers: 2}}]"
     write(tmp_path, {"my_parts.py": CODE, "sweep.yaml": SWEEP + block})
-    launch = Launch(tmp_path / "sweep.yaml", tmp_path / "out", None)
+    launch = Launch(sweep_file.read(tmp_path / "sweep.yaml"), tmp_path / "out", None)
     (tmp_path / "my_parts.py").write_text("raise RuntimeError('workers must not see this edit')")
     results = launch.run().results
     assert (results["status"].tolist(), results["workers"].tolist()) == (["done"] * 4, [1, 1, 1, 2])

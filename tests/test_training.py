@@ -2,7 +2,10 @@ import pytest
 import torch
 
 from ncray.store.history import selected_epoch, stop_epoch
+from ncray.store.locations import Locations
+from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
+from ncray.training.loop import run_trial
 from ncray.training.optimiser import Optimiser
 from tests import helpers
 from tests.helpers import numbers, train, train_until, weights
@@ -171,15 +174,32 @@ def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, changes, sav
     torch.testing.assert_close(weights(resumed), weights(straight), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("kept", [0, 100, 5000, -100])
-def test_a_torn_checkpoint_and_history_line_cost_time_and_nothing_else(tmp_path, save_every_epoch, kept):
-    folder = train_until(2, tmp_path / "b")
-    folder.checkpoint.write_bytes(folder.checkpoint.read_bytes()[:kept])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda whole: whole[:5000], lambda whole: whole[:9000] + bytes(64) + whole[9064:]],
+    ids=["empty", "cut", "zeroed"],
+)
+def test_a_torn_checkpoint_and_history_line_fall_back_to_the_last_whole_one(
+    tmp_path, save_every_epoch, damage
+):
+    folder, epochs = train_until(2, tmp_path / "b"), []
+    folder.checkpoint.write_bytes(damage(folder.checkpoint.read_bytes()))
     with (folder.path / "history.jsonl").open("a") as file:
         file.write('{"epoch": 3, "pha')
     assert len(folder.history()) == 2
-    with pytest.warns(UserWarning, match="starts over"):
-        assert numbers(train(folder.path)) == numbers(train(tmp_path / "a"))
+    with pytest.warns(UserWarning, match="is damaged"):
+        train(folder.path, report=lambda record: epochs.append(record["epoch"]))
+    assert (epochs, numbers(folder)) == ([2, 3], numbers(train(tmp_path / "a")))
+
+
+def test_a_pause_saves_the_epoch_that_has_just_ended(tmp_path):
+    folder, epochs = TrialFolder(tmp_path / "b"), []
+    arguments = (helpers.settings(), 0, folder, Locations.choose(), helpers.ALONE, epochs.append)
+    run_trial(*arguments, should_pause=lambda: len(epochs) == 1)
+    assert (len(epochs), folder.result()) == (2, None)
+    run_trial(*arguments)
+    assert [record["epoch"] for record in epochs] == [1, 2, 3]
+    assert numbers(folder) == numbers(train(tmp_path / "a"))
 
 
 def test_a_diverging_trial_fails_and_names_the_epoch(tmp_path):

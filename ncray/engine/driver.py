@@ -1,44 +1,52 @@
-"""The child process that `local` starts: `python -m ncray.engine.driver STATE HOME`."""
+"""The child process that `start` starts: `python -m ncray.engine.driver STATE HOME`."""
 
 import os
 import shutil
 import sys
-import threading
 from pathlib import Path
 
+import ncray
+from ncray._errors import InputError
 from ncray.engine.jobs import Order
-from ncray.engine.processes import kill_session
+from ncray.engine.processes import die_with_parent
+from ncray.engine.start import MESSAGES, ORDER, REFUSAL
 
 
 def main(state: Path, home: str) -> None:
-    threading.Thread(target=_die_with_parent, args=(state,), daemon=True).start()
-    order = Order.model_validate_json((state / "order.json").read_bytes())
+    die_with_parent(lambda: shutil.rmtree(state, ignore_errors=True))
+    order = Order.model_validate_json((state / ORDER).read_bytes())
 
     import ray
 
-    from ncray.engine import tuning  # slow, so after the watch has begun
+    from ncray.engine import preflight, tuning  # slow, so after the watch has begun
 
-    ray.init(
-        address="local",
-        num_cpus=order.machine.cpus,
-        num_gpus=order.machine.gpus,
-        resources={tuning.TRIAL_SLOT: sum(map(len, order.groups))},
-        include_dashboard=False,
-        object_store_memory=100 * 2**20,  # only settings and metrics pass through it
-        runtime_env={"env_vars": {"HOME": home}},
-    )
+    def tell(message: str) -> None:
+        with (state / MESSAGES).open("a", encoding="utf-8") as file:
+            file.write(message + "\n")
+
+    real_gpus = True
+    if order.pool.address is None:
+        ray.init(
+            address="local",
+            num_cpus=order.pool.total.cpus,
+            num_gpus=order.pool.total.gpus,
+            include_dashboard=False,
+            object_store_memory=100 * 2**20,  # only settings and metrics pass through it
+            runtime_env={"env_vars": {"HOME": home}},
+        )
+    else:
+        # Every node runs this very code. A submitted job has brought it along already.
+        shipped = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "NCRAY_SHIPPED" in os.environ
+        ray.init(order.pool.address, runtime_env={} if shipped else {"py_modules": list(ncray.__path__)})
+        try:
+            real_gpus = preflight.check_nodes(order, tell)
+        except InputError as error:
+            (state / REFUSAL).write_text(str(error), encoding="utf-8")
+            os._exit(2)
     for jobs in order.groups:
-        tuning.run_jobs(jobs, jobs[0].needs.trials_at_once(order.machine), order.storage)
-    # The parent ends Ray's processes, which is seconds faster than Ray's own shutdown.
+        tuning.run_jobs(jobs, jobs[0].needs.trials_at_once(order.pool), str(order.storage), real_gpus)
+    # The parent ends a private Ray's processes, which is seconds faster than Ray's own shutdown.
     os._exit(0)
-
-
-def _die_with_parent(state: Path) -> None:
-    """Standard input closes when the parent dies, even by kill -9."""
-    os.read(sys.stdin.fileno(), 1)
-    kill_session(os.getpid())
-    shutil.rmtree(state, ignore_errors=True)
-    os._exit(1)
 
 
 if __name__ == "__main__":

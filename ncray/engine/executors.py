@@ -10,10 +10,11 @@ from typing import Any
 
 from ray import tune
 
+from ncray.engine.devices import gpu_is_real
 from ncray.engine.jobs import Job
 from ncray.store.history import Epoch
 
-RETRIES = 2
+_MOST_PREEMPTIONS = 100  # which Ray Train counts apart, and by default without a limit
 
 
 def in_actor(config: dict[str, Any]) -> None:
@@ -21,8 +22,9 @@ def in_actor(config: dict[str, Any]) -> None:
     import torch
 
     job = Job.model_validate_json(config["job"])
-    _train(job, "cuda" if job.needs.gpus_per_worker else "cpu", tune.report)
-    if job.needs.gpus_per_worker:
+    on_gpu = job.needs.gpus_per_worker and gpu_is_real()
+    _train(job, "cuda" if on_gpu else "cpu", tune.report)
+    if on_gpu:
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -31,24 +33,30 @@ def under_ray_train(config: dict[str, Any]) -> None:
     """Ray Train starts the workers and joins them, by NCCL on GPUs and by gloo on CPUs."""
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # Train takes one report a check
     from ray import train
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.v2.api.config import FailureConfig
     from ray.tune.integration.ray_train import TuneReportCallback
 
     job = Job.model_validate_json(config["job"])
     needs = job.needs
+    if job.is_asked_to_stop():
+        return
+    failures = FailureConfig(max_failures=needs.retries, max_preemption_failures=_MOST_PREEMPTIONS)
     TorchTrainer(
         _train_worker,
         train_loop_config=config,
+        # Train would choose NCCL by the reservation alone.
+        torch_config=TorchConfig(backend="nccl" if needs.gpus_per_worker and config["real_gpus"] else "gloo"),
         scaling_config=train.ScalingConfig(
             num_workers=needs.workers,
             use_gpu=needs.gpus_per_worker > 0,
-            resources_per_worker={"CPU": needs.cpus_per_worker, "GPU": needs.gpus_per_worker},
+            resources_per_worker=needs.of_one_worker,
         ),
         run_config=train.RunConfig(
             name=job.key,
             storage_path=config["storage"],
             callbacks=[TuneReportCallback()],  # type: ignore[list-item]
-            failure_config=train.FailureConfig(max_failures=RETRIES),
+            failure_config=failures,  # type: ignore[arg-type]
         ),
     ).fit()
 
@@ -58,7 +66,7 @@ def _train_worker(config: dict[str, Any]) -> None:
     from ray.train.torch import get_device
 
     job = Job.model_validate_json(config["job"])
-    _train(job, get_device() if job.needs.gpus_per_worker else "cpu", train.report)
+    _train(job, get_device() if job.needs.gpus_per_worker and gpu_is_real() else "cpu", train.report)
 
 
 def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> None:
@@ -74,9 +82,20 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
         defined = {name: value for name, value in record["metrics"].items() if value is not None}
         report(defined | {"epoch": record["epoch"]})
 
+    job.require_shared_storage()
     torch.set_num_threads(max(1, int(job.needs.cpus_per_worker)))
     device = torch.device(device)
     team = Team.of_process_group(device) if job.needs.ray_train else Team(device)
     settings = Settings.model_validate(job.settings)
     with plugged_in([PluginCode.from_copy(job.out, place) for place in job.plugins]):
-        run_trial(settings, job.seed, job.folder, job.locations, team, report_epoch, job.fingerprint)
+        locations = job.locations_on_this_node()
+        run_trial(
+            settings,
+            job.seed,
+            job.folder,
+            locations,
+            team,
+            report_epoch,
+            job.fingerprint,
+            job.is_asked_to_stop,
+        )

@@ -17,23 +17,26 @@ from ray.tune.experiment import Trial
 from ncray.engine import executors
 from ncray.engine.jobs import Job
 
-TRIAL_SLOT = "trial_slot"
-"""What a Ray Train trial's driver reserves. A CPU would be one that its workers need."""
+_ON_THE_HEAD = {"node:__internal_head__": 0.001}
+"""What a Ray Train trial's driver reserves. It takes no CPU from its workers, and outlives a spot machine."""
 
 
-def run_jobs(jobs: Sequence[Job], at_once: int, storage: str) -> None:
+def run_jobs(jobs: Sequence[Job], at_once: int, storage: str, real_gpus: bool) -> None:
     """The jobs have equal needs. Among unequal ones, small trials would starve those of Ray Train."""
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"  # the trial folders hold the same
     needs = jobs[0].needs
     if needs.ray_train:
-        trainable, bundle, retries = executors.under_ray_train, {TRIAL_SLOT: 1.0}, 0  # Train retries
+        trainable, bundle, retries = executors.under_ray_train, _ON_THE_HEAD, 0  # Train retries
     else:
-        bundle = {"CPU": needs.cpus_per_worker, "GPU": needs.gpus_per_worker}
-        trainable, retries = executors.in_actor, executors.RETRIES
+        trainable, bundle, retries = executors.in_actor, needs.of_one_worker, needs.retries
     tune.Tuner(
-        tune.with_resources(trainable, tune.PlacementGroupFactory([bundle])),
+        tune.with_resources(trainable, tune.PlacementGroupFactory([dict(bundle)])),
         # As text, so that Tune does not search the settings for its own keywords.
-        param_space={"job": tune.grid_search([job.model_dump_json() for job in jobs]), "storage": storage},
+        param_space={
+            "job": tune.grid_search([job.model_dump_json() for job in jobs]),
+            "storage": storage,
+            "real_gpus": real_gpus,
+        },
         tune_config=tune.TuneConfig(
             max_concurrent_trials=at_once,
             reuse_actors=True,

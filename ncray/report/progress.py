@@ -93,3 +93,14 @@ class Progress:
         )
         running = claimed and state.status == "pending"
         return Standing(state.status, state.reason, running, len(state.history), sum(times))
+
+
+def describe_status(folder: OutputFolder) -> str:
+    plan, driven = folder.plan(), folder.has_driver()
+    progress = Progress(plan, folder)
+    lines = [f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures()]
+    if not driven and progress.counts()["pending"]:
+        lines.append("It is not running. The command that started it continues it.")
+    elif driven and folder.is_asked_to_stop():
+        lines.append("It is stopping, once each running trial has ended its epoch.")
+    return "\n".join(lines)

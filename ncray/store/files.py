@@ -1,6 +1,7 @@
 """Files that are whole or absent, whenever the process dies."""
 
 import codecs
+import errno
 import json
 import os
 import uuid
@@ -16,12 +17,16 @@ from ncray._errors import InputError
 PARTIAL = ".partial"
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def partial_beside(path: Path) -> Path:
     return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, old_becomes: Path | None = None) -> Iterator[BinaryIO]:
     """Write beside `path`, and take its place only once everything is on disk."""
     partial = partial_beside(path)
     try:
@@ -29,6 +34,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if old_becomes and path.exists():
+            path.replace(old_becomes)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -9,6 +9,8 @@ import platformdirs
 
 from ncray._errors import InputError
 
+SHARED = "NCRAY_SHARED"
+
 
 def user_path(written: str | os.PathLike[str]) -> Path:
     """`Path.expanduser` raises for an unknown user, where the path is better left to be not found."""
@@ -17,6 +19,11 @@ def user_path(written: str | os.PathLike[str]) -> Path:
 
 def cache_folder() -> Path:
     return user_path(os.environ.get("NCRAY_CACHE") or platformdirs.user_cache_dir("ncray")).resolve()
+
+
+def on_shared_mount(out: Path) -> Path:
+    """Where a cluster keeps an output folder."""
+    return user_path(os.environ.get(SHARED) or "~/ncray") / user_path(out)
 
 
 @dataclass(frozen=True)

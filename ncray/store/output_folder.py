@@ -24,6 +24,7 @@ class OutputFolder:
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"
         self._lock = self.path / ".lock"
+        self._stop = self.path / ".stop"
 
     def trial(self, key: str) -> TrialFolder:
         return TrialFolder(self._trials / key)
@@ -59,24 +60,45 @@ class OutputFolder:
     def has_driver(self) -> bool:
         return files.is_locked(self._lock)
 
+    def ask_to_stop(self) -> None:
+        self._stop.touch()
+
+    def is_asked_to_stop(self) -> bool:
+        return self._stop.exists()
+
+    def require_space(self) -> None:
+        """Raises if nothing can be written. A worker on a full disk cannot even record its failure."""
+        with tempfile.TemporaryFile(dir=self.path, buffering=0) as file:
+            file.write(bytes(4096))
+
+    def create(self) -> None:
+        with self._writing():
+            self._refuse_to_overwrite()
+            self._trials.mkdir(parents=True, exist_ok=True)
+            for folder in (self.path, self._trials):
+                tempfile.TemporaryFile(dir=folder).close()
+
     @contextmanager
     def driving(self) -> Iterator[None]:
         """Create the folder, and be its only driver. The lock ends with the process, however that ends."""
+        self.create()
         with ExitStack() as stack:
-            try:
-                self._refuse_to_overwrite()
-                self._trials.mkdir(parents=True, exist_ok=True)
-                for folder in (self.path, self._trials):
-                    tempfile.TemporaryFile(dir=folder).close()
+            with self._writing():
                 # A short wait, since `ncray status` takes the lock for an instant to see if it is free.
                 stack.enter_context(filelock.FileLock(self._lock, timeout=1))
-            except filelock.Timeout:
-                raise InputError(
-                    f"another ncray is running in {self.path}. Wait for it to end, or choose another --out."
-                ) from None
-            except OSError as error:
-                raise InputError(f"cannot write to the output folder {self.path}: {error.strerror}") from None
+                self._stop.unlink(missing_ok=True)
             yield
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except filelock.Timeout:
+            raise InputError(
+                f"another ncray is running in {self.path}. Wait for it to end, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to the output folder {self.path}: {error.strerror}") from None
 
     def _refuse_to_overwrite(self) -> None:
         if self.saved_plan() is None and not self._trials.is_dir():

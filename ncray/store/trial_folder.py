@@ -13,6 +13,9 @@ from ncray._errors import InputError
 from ncray.store import files
 from ncray.store.history import Epoch
 
+DISK_FULL = "the disk is full"
+"""A reason for failure that ends the whole run, since every other trial would meet it."""
+
 
 class Result(BaseModel):
     """How a trial ended."""
@@ -38,6 +41,10 @@ class TrialFolder:
     @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.pt"
+
+    @property
+    def previous_checkpoint(self) -> Path:
+        return self.path / "checkpoint-previous.pt"
 
     @property
     def weights(self) -> Path:
@@ -107,7 +114,8 @@ class TrialFolder:
 
     def finish(self, result: Result) -> None:
         files.write_json(self._result, result.model_dump())
-        for leftover in (self.checkpoint, self.error, *self.path.glob(f"*{files.PARTIAL}")):
+        partials = self.path.glob(f"*{files.PARTIAL}")
+        for leftover in (self.checkpoint, self.previous_checkpoint, self.error, *partials):
             leftover.unlink(missing_ok=True)
 
     def fail(self, reason: str, details: str) -> None:

@@ -3,9 +3,8 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from ncray._versions import git_commit, versions
+from ncray._versions import versions
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan, Trial
@@ -26,7 +25,6 @@ def make_plan(
         cells=make_cells(points, survey),
         notes=list(dict.fromkeys(survey.notes)),
         versions=versions(),
-        git_commit=git_commit(Path()),
     )
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-DEFAULT = "quickstart"
+DEFAULT, DEFAULT_ON_A_CLUSTER = "quickstart", "resnet34"
 
 
 def shipped_sweeps() -> dict[str, Path]:

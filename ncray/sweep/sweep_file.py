@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ncray._errors import InputError, unknown
 from ncray._options import canonical
@@ -46,6 +46,18 @@ class Sweep:
                 block = merge(block, override)
                 block["datasets"] = _without(block.get("datasets"), override.keys() & set(PER_DATASET))
             yield str(block.pop("name", None) or ""), block
+
+    def packed(self, folder: Path) -> dict[str, Any]:
+        """For another process or machine, as JSON. The plug-ins' code goes into `folder`."""
+        for code in self.plugins:
+            code.copy_into(folder)
+        settings = [self._top, self._blocks, self._overrides]
+        return {"name": self.name, "plugins": [code.place for code in self.plugins], "settings": settings}
+
+    @classmethod
+    def unpacked(cls, packed: dict[str, Any], folder: Path, base: Path) -> Self:
+        plugins = [PluginCode.from_copy(folder, place) for place in packed["plugins"]]
+        return cls(packed["name"], base, plugins, *packed["settings"])
 
 
 def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:

@@ -4,46 +4,55 @@ import io
 import pickle
 import time
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ncray.store.files import replacing
+from ncray.store.trial_folder import TrialFolder
 
 LEAST_SECONDS_APART = 5.0
 _WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time
 
 
-def save(path: Path, state: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        torch.save(state, file)
+def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
+    content = io.BytesIO()
+    torch.save(state, content)  # writing by itself, torch would hide that the disk is full
+    with replacing(path, old_becomes) as file:
+        file.write(content.getbuffer())
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    content = io.BytesIO(path.read_bytes())  # outside the `try`: a passing disk fault is no damage
+    try:
+        if entry := zipfile.ZipFile(content).testzip():  # torch checks no checksum
+            raise ValueError(f"the checksum of {entry} is wrong")
+        content.seek(0)
+        return torch.load(content, map_location="cpu", weights_only=True)
+    except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+        if "allocate" in str(error):
+            raise
+        warnings.warn(f"{path} is damaged, so the trial goes back to before it: {error}", stacklevel=1)
+        return None
 
 
 class Checkpoints:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: TrialFolder) -> None:
+        self._path, self._previous = folder.checkpoint, folder.previous_checkpoint
         self._due = time.monotonic() + LEAST_SECONDS_APART
 
     def load(self) -> dict[str, Any] | None:
-        if not self._path.exists():
-            return None
-        content = (
-            self._path.read_bytes()
-        )  # outside the `try`: a passing disk fault must not cost the checkpoint
-        try:
-            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
-            if "allocate" in str(error):
-                raise
-            warnings.warn(f"{self._path} is damaged, so the trial starts over: {error}", stacklevel=1)
-            return None
+        """The last one that is whole."""
+        paths = filter(Path.exists, (self._path, self._previous))
+        return next(filter(None, map(_read, paths)), None)
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due
 
     def save(self, state: dict[str, Any]) -> None:
         start = time.monotonic()
-        save(self._path, state)
+        save(self._path, state, old_becomes=self._previous)
         end = time.monotonic()
         self._due = end + max(LEAST_SECONDS_APART, _WORK_PER_SAVE * (end - start))

@@ -17,9 +17,10 @@ from ncray.data.table import Data
 from ncray.methods import METHODS
 from ncray.methods.method import Phase
 from ncray.methods.setup import Setup
+from ncray.store.files import is_disk_full
 from ncray.store.history import Epoch, selected_epoch, stop_epoch
 from ncray.store.locations import Locations
-from ncray.store.trial_folder import Result, TrialFolder
+from ncray.store.trial_folder import DISK_FULL, Result, TrialFolder
 from ncray.training import checkpoints
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator
@@ -37,10 +38,11 @@ def run_trial(
     team: Team,
     report: Report,
     fingerprint: str | None = None,
+    should_pause: Callable[[], bool] = lambda: False,
 ) -> None:
     """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
     with folder.claim() if team.leads else contextlib.nullcontext():
-        if team.agree(folder.is_done()):
+        if team.agree(folder.is_done() or should_pause()):
             return
         try:
             data = DATASETS.build(settings.dataset, locations).load(
@@ -48,10 +50,14 @@ def run_trial(
             )
             if fingerprint not in (None, data.fingerprint):
                 raise TrialError("the data has changed since the sweep was started")
-            Loop(settings, seed, data, folder, team).run(report)
+            Loop(settings, seed, data, folder, team).run(report, should_pause)
         except TrialError as error:
             if team.leads:
                 folder.fail(str(error), details=str(error))
+        except OSError as error:
+            if is_disk_full(error):
+                folder.fail(DISK_FULL, details=str(error))
+            raise
 
 
 class Loop:
@@ -75,17 +81,20 @@ class Loop:
         self.selected: dict[str, Any] | None = None
         """The epoch selected so far, and its weights."""
 
-    def run(self, report: Report) -> None:
-        saves = checkpoints.Checkpoints(self.folder.checkpoint)
+    def run(self, report: Report, should_pause: Callable[[], bool] = lambda: False) -> None:
+        saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load())
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
         while len(self.history) < len(epochs) and not self._has_stopped():
             record = self._run_epoch(*epochs[len(self.history)])
+            pausing = self.team.agree(should_pause())
             if self.team.leads:
                 self.folder.append(record)
-                if saves.is_due():
+                if pausing or saves.is_due():
                     saves.save(self._state())
             report(record)
+            if pausing:
+                return
         self._finish(stopped_early=len(self.history) < len(epochs))
 
     def _run_epoch(self, phase: Phase, epochs_done: int) -> Epoch:

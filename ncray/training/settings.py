@@ -65,6 +65,8 @@ class Resources(Options):
     workers: int = Field(1, ge=1)
     gpus_per_worker: Annotated[float | Literal["auto"], BeforeValidator(_gpu_share)] = "auto"
     cpus_per_worker: float = Field(1.0, ge=0.01)
+    retries: int = Field(2, ge=0, le=100)
+    """Of a trial, after an error or the loss of a worker."""
     executor: Literal["auto", "train"] = "auto"
 
 

@@ -1,0 +1,56 @@
+"""A sweep in a process of its own on this machine, which the terminal can leave."""
+
+import fcntl
+import os
+import subprocess
+from typing import Self
+
+from ncray._errors import SOME_FAILED, InputError
+from ncray.engine import processes
+from ncray.remote.request import Request
+from ncray.store import files
+from ncray.store.output_folder import OutputFolder
+
+
+class Background:
+    def __init__(self, folder: OutputFolder) -> None:
+        self._folder = folder
+        self.state = folder.path / ".background"
+        self._alive, self._status = self.state / "alive", self.state / "status"
+        self._log = folder.path / "run.log"
+
+    def is_running(self) -> bool:
+        return files.is_locked(self._alive)
+
+    def attach(self, request: Request) -> Self:
+        if Request.read(self.state).digest != request.digest:
+            raise InputError(
+                f"another sweep is running in {self._folder.path}. End it with `ncray stop`, "
+                "or choose another --out."
+            )
+        return self
+
+    def start(self, request: Request) -> Self:
+        """Call it as the folder's driver, with the request's plug-ins in `state`."""
+        self._status.unlink(missing_ok=True)
+        request.write(self.state)
+        with self._alive.open("w") as alive, self._log.open("wb") as log:
+            fcntl.flock(alive, fcntl.LOCK_EX)  # the child inherits it, and holds it until it dies
+            subprocess.Popen(
+                processes.python("ncray.remote.job", self.state, self._status),
+                env=processes.with_this_code(os.environ),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                pass_fds=[alive.fileno()],
+                start_new_session=True,
+            )
+        return self
+
+    def exit_status(self) -> int | None:
+        if self.is_running():
+            return None
+        return int(self._status.read_text() or SOME_FAILED) if self._status.exists() else SOME_FAILED
+
+    def log(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")

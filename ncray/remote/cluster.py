@@ -1,0 +1,97 @@
+"""A cluster as the laptop deals with it: sweeps to submit, and a mirror to keep."""
+
+import base64
+import contextlib
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import ncray
+from ncray._errors import EngineError, InputError
+from ncray.engine.job_service import JobService, RayJob, job_service
+from ncray.remote import agent, transfer
+from ncray.remote.link import Link
+from ncray.store.output_folder import OutputFolder
+
+_OUT, _DIGEST, _ERRAND = "ncray.out", "ncray.request", "ncray.errand"
+_SECONDS_FOR_AN_ERRAND = 600
+
+
+@contextlib.contextmanager
+def with_the_code() -> Iterator[Path]:
+    """A job's working folder. The cluster runs the laptop's ncray, whichever it has installed."""
+    with tempfile.TemporaryDirectory(prefix="ncray") as scratch:
+        code = Path(ncray.__file__).parent
+        shutil.copytree(code, Path(scratch, "ncray"), ignore=shutil.ignore_patterns("__pycache__"))
+        yield Path(scratch)
+
+
+@contextlib.contextmanager
+def connected(link: Link, mirror: OutputFolder) -> Iterator["Cluster"]:
+    with job_service(link.target.address, link.target.cluster) as service:
+        yield Cluster(service, link, mirror)
+
+
+class Cluster:
+    def __init__(self, service: JobService, link: Link, mirror: OutputFolder) -> None:
+        self._service, self._link, self._mirror = service, link, mirror
+
+    def running_sweep(self) -> RayJob | None:
+        return next(
+            (job for job in self._service.running() if job.tags.get(_OUT) == str(self._link.out)), None
+        )
+
+    def other_jobs(self) -> int:
+        others = [job for job in self._service.running() if job.tags.get(_OUT) != str(self._link.out)]
+        return sum(_ERRAND not in job.tags for job in others)
+
+    def attach(self, digest: str) -> RayJob | None:
+        job = self.running_sweep()
+        if job and job.tags[_DIGEST] != digest:
+            raise InputError(
+                f"another sweep is running in the cluster's {self._link.out}. "
+                "End it with `ncray stop`, or choose another --out."
+            )
+        return job
+
+    def submit(self, folder: Path, digest: str) -> RayJob:
+        self._link.model_copy(update={"settled": False}).write(self._mirror)
+        tags = {_OUT: str(self._link.out), _DIGEST: digest}
+        return self._service.submit("python -u -m ncray.remote.job .", folder, tags)
+
+    def update_mirror(self, stop: bool = False) -> agent.Answer:
+        settled = self.running_sweep() is None  # first, so that a settled mirror lacks nothing
+        had, after = transfer.inventory(self._mirror.path), ""
+        while True:
+            answer = self._ask(agent.Question(out=self._link.out, stop=stop, has=set(had), after=after))
+            if answer.pack is None:
+                break
+            own = self._mirror.saved_plan()
+            if own and answer.sweep_id not in (None, own.id):
+                raise InputError(
+                    f"{self._mirror.path} holds another run than the cluster's {answer.out}. Move it away."
+                )
+            after = transfer.unpack(base64.b64decode(answer.pack), self._mirror.path, had)
+            if not after:
+                break
+            had = transfer.inventory(self._mirror.path)
+        self._link.model_copy(update={"settled": settled}).write(self._mirror)
+        return answer
+
+    def _ask(self, question: agent.Question) -> agent.Answer:
+        with with_the_code() as folder:
+            (folder / agent.QUESTION).write_text(question.model_dump_json(), encoding="utf-8")
+            job = self._service.submit("python -m ncray.remote.agent", folder, {_ERRAND: ""})
+        deadline = time.monotonic() + _SECONDS_FOR_AN_ERRAND
+        while job.exit_status() is None:
+            if time.monotonic() > deadline:
+                raise EngineError("the cluster's head has not answered in 10 minutes")
+            time.sleep(0.5)
+        chatter, found, answer = job.log().partition(agent.ANSWER)
+        job.forget()
+        if not found:
+            last_line = chatter.strip().rpartition("\n")[2]
+            raise EngineError(f"the cluster's head could not read {self._link.out}: {last_line}")
+        return agent.Answer.model_validate_json(answer.partition("\n")[0])

@@ -1,0 +1,33 @@
+"""Relaying a job's log to the terminal."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from ncray.remote.request import BEGIN, BEGUN
+from ncray.report.terminal import say
+
+_SECONDS_BETWEEN_LOOKS = 1
+
+
+class Job(Protocol):
+    def exit_status(self) -> int | None: ...
+
+    def log(self) -> str: ...
+
+
+def follow(job: Job, detach: bool, meanwhile: Callable[[], None] = lambda: None) -> int | None:
+    """Until it ends, which gives its exit status. With `detach`, only until its input has proved good."""
+    shown = 0
+    while True:
+        status = job.exit_status()  # first, so that an ended job's log is whole
+        preamble, began, text = job.log().partition(BEGIN + "\n")
+        *lines, _unfinished = (text if began or status is None else preamble + "\n").split("\n")
+        for line in lines[shown:]:
+            if line != BEGUN:
+                say(line)
+        shown = len(lines)
+        if status is not None or (detach and BEGUN in lines):
+            return status
+        meanwhile()
+        time.sleep(_SECONDS_BETWEEN_LOOKS)

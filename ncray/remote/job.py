@@ -1,0 +1,41 @@
+"""Running a request, on a cluster's head or in the background: `python -m ncray.remote.job FOLDER`."""
+
+import sys
+from pathlib import Path
+
+from ncray._errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, EngineError, InputError, Stopped
+from ncray.remote.request import BEGIN, BEGUN, Request
+from ncray.store.locations import on_shared_mount
+
+_MUST_MATCH = ("python", "ray", "torch")
+
+
+def run(folder: Path) -> int:
+    from ncray._launch import Launch
+    from ncray._versions import versions
+    from ncray.report.terminal import say
+    from ncray.sweep.sweep_file import Sweep
+
+    request = Request.read(folder)
+    for name in _MUST_MATCH:
+        theirs, own = request.versions.get(name, ""), versions().get(name, "")
+        if theirs.split(".")[:2] != own.split(".")[:2]:
+            say(f"Note: the cluster has {name} {own}, and your machine {theirs}.")
+    try:
+        sweep = Sweep.unpacked(request.sweep, folder, request.base or folder)
+        launch = Launch(sweep, on_shared_mount(request.out), request.data_root, request.git_commit)
+        results = launch.run(request.address, request.max_hours, begun=lambda: say(BEGUN))
+    except Stopped:
+        return INTERRUPTED
+    except (InputError, EngineError) as error:
+        say(f"ncray: {error}")
+        return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED
+    return SOME_FAILED if (results.results["status"] == "failed").any() else 0
+
+
+if __name__ == "__main__":
+    print(BEGIN, file=sys.stderr, flush=True)
+    status = run(Path(sys.argv[1]).resolve())
+    if len(sys.argv) > 2:  # a detached process has nobody to read its exit status
+        Path(sys.argv[2]).write_text(str(status))
+    sys.exit(status)

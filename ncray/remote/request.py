@@ -1,0 +1,40 @@
+"""A sweep and its flags, packed into a folder for the process that will run it."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from ncray.store import files
+
+_FILE = "request.json"
+BEGIN, BEGUN = "--- ncray begins", "--- ncray trains"
+"""Lines in the job's log: where Ray's own preamble ends, and from where it is safe to leave."""
+
+
+class Request(BaseModel):
+    sweep: dict[str, Any]
+    base: Path | None = None
+    """The sweep file's folder, if that is on the same machine."""
+    out: Path
+    """On a cluster, a relative one starts at the shared mount."""
+    data_root: Path | None = None
+    address: str | None = None
+    max_hours: float | None = None
+    versions: dict[str, str] = {}
+    git_commit: str | None = None
+
+    @property
+    def digest(self) -> str:
+        """Equal for commands that may attach to each other's run."""
+        content = json.dumps(self.model_dump(mode="json", include={"sweep", "data_root", "address"}))
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def write(self, folder: Path) -> None:
+        files.write_text(folder / _FILE, self.model_dump_json())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / _FILE).read_bytes())

@@ -1,0 +1,51 @@
+"""Where a sweep is to run."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from ncray._errors import InputError
+from ncray.engine import cluster_file
+
+
+class Target(BaseModel):
+    """With neither, it is this machine."""
+
+    address: str | None = None
+    cluster: Path | None = None
+
+    @classmethod
+    def choose(cls, local: bool, address: str | None, cluster: Path | None) -> Self:
+        if local + (address is not None) + (cluster is not None) > 1:
+            raise InputError("choose one of --local, --address and --cluster")
+        if address is not None:
+            if not re.fullmatch(r"https?://\S+|auto|[^\s/]+:([1-5]?[0-9]{1,4}|6[0-4][0-9]{3})", address):
+                raise InputError(
+                    f"--address {address}: give the dashboard's address, such as http://HOST:8265, "
+                    "or on one of the cluster's nodes HOST:6379 or auto"
+                )
+            return cls(address=address.rstrip("/"))
+        if cluster is None and not local and cluster_file.is_edited(cluster_file.DEFAULT):
+            cluster = cluster_file.DEFAULT
+        if cluster is None:
+            return cls()
+        cluster_file.read(cluster)
+        return cls(cluster=cluster.absolute())
+
+    @property
+    def is_local(self) -> bool:
+        return self.address is None and self.cluster is None
+
+    @property
+    def takes_jobs(self) -> bool:
+        """The sweep is submitted to it. Otherwise its driver runs on this machine."""
+        return self.cluster is not None or (self.address or "").startswith(("http://", "https://"))
+
+    def __str__(self) -> str:
+        if self.cluster:
+            return f"the cluster of {self.cluster}"
+        return (
+            f"the cluster at {re.sub(r'://[^/]*@', '://', self.address)}" if self.address else "this machine"
+        )

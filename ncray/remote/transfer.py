@@ -1,0 +1,98 @@
+"""Copying an output folder's changes to its mirror: everything but weights, checkpoints and MLflow's own.
+
+The mirror names what it has by a hash of each file's name, size and time, so neither side keeps any record.
+"""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from ncray._errors import EngineError
+from ncray.remote import link
+from ncray.store import files
+
+_MOST_BYTES = 30_000_000
+_INDEX = ".index"
+_RESULT, _ERROR = "result.json", "error.txt"
+
+
+def inventory(out: Path) -> dict[str, str]:
+    """Each file by its hash."""
+    return {_stamp(name, status): name for name, status in _walk(out)}
+
+
+def pack(out: Path, has: set[str], after: str) -> bytes:
+    """What the mirror lacks, from past the file `after`. A large change takes several packs."""
+    content, times, stamps, rest = io.BytesIO(), {}, set(), ""
+    passed = not after
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, status in _walk(out):
+            stamps.add(stamp := _stamp(name, status))
+            if passed and not rest and stamp not in has:
+                try:
+                    archive.writestr(name, (out / name).read_bytes())
+                except FileNotFoundError:
+                    continue
+                times[name] = status.st_mtime_ns
+                rest = name if content.tell() > _MOST_BYTES else ""
+            passed = passed or name == after
+        archive.writestr(_INDEX, json.dumps({"times": times, "outdated": sorted(has - stamps), "rest": rest}))
+    return content.getvalue()
+
+
+def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
+    """Returns `after` for the next pack, or nothing once the mirror is whole."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        index = json.loads(archive.read(_INDEX))
+        for name in filter(None, map(had.get, index["outdated"])):
+            if name not in index["times"] and _is_past_failure(mirror / name):
+                (mirror / name).unlink(missing_ok=True)
+        for name, nanoseconds in index["times"].items():
+            parts = PurePosixPath(name).parts
+            if name.startswith("/") or not all(map(_is_mirrored, parts)):
+                raise EngineError(f"the cluster sent a file that is none of the sweep's: {name}")
+            path = mirror.joinpath(*parts)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            files.write_bytes(path, archive.read(name))
+            os.utime(path, ns=(nanoseconds, nanoseconds))
+    return index["rest"]
+
+
+def _is_past_failure(path: Path) -> bool:
+    """Nothing else is ever removed: the mirror may hold the only copy of a finished trial."""
+    return path.name == _ERROR or (
+        path.name == _RESULT and (files.read_json(path) or {}).get("status") != "done"
+    )
+
+
+def _is_mirrored(name: str) -> bool:
+    return not (
+        name.startswith((".", "mlflow.db"))
+        or name.endswith((".pt", files.PARTIAL))
+        or name in ("mlartifacts", link.FILE)
+    )
+
+
+def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """A trial's result comes last, so that it never arrives before the whole of its history."""
+    names = sorted(os.listdir(folder), key=lambda name: (name == _RESULT, name)) if folder.is_dir() else []  # noqa: PTH208
+    for name in filter(_is_mirrored, names):
+        path = folder / name
+        if path.is_symlink():
+            continue
+        if path.is_dir():
+            yield from _walk(path, f"{prefix}{name}/")
+            continue
+        try:
+            status = path.stat()
+        except FileNotFoundError:
+            continue
+        yield prefix + name, status
+
+
+def _stamp(name: str, status: os.stat_result) -> str:
+    return hashlib.sha256(f"{name} {status.st_size} {status.st_mtime_ns // 10**6}".encode()).hexdigest()[:12]
