@@ -144,9 +144,7 @@ class Network:
             "RAY_health_check_period_ms": "1000",
         }
         self.head = stack.enter_context(machine(scratch / "head", **self._variables))
-        self.head.shell(
-            f"ip link add eth0 type bridge; ip addr add {self.HEAD}/24 dev eth0; ip link set eth0 up"
-        )
+        self.head.shell(f"ip link add eth0 up type bridge; ip addr add {self.HEAD}/24 dev eth0")
         self.head.shell("ip link set eth0 address 02:00:00:00:00:01")
         self.head.start_ray(
             "--head", "--num-cpus=0", f"--node-ip-address={self.HEAD}", "--include-dashboard=false"

@@ -56,7 +56,7 @@ def under_ray_train(config: dict[str, Any]) -> None:
             name=job.key,
             storage_path=config["storage"],
             callbacks=[TuneReportCallback()],  # type: ignore[list-item]
-            failure_config=failures,  # type: ignore[arg-type]
+            failure_config=failures,
         ),
     ).fit()
 
