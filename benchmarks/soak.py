@@ -76,8 +76,8 @@ def numbers(out: Path) -> pd.DataFrame:
 def check_mlflow(folder: OutputFolder, epochs: int) -> None:
     plan = folder.plan()
     client = database.connect(folder, plan.id)
-    runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
-    runs = [run for run in runs if "ncray.trial" in run.data.tags]
+    found = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    runs = [run for run in found if "ncray.trial" in run.data.tags]
     assert sorted(run.data.tags["ncray.trial"] for run in runs) == sorted(
         trial.key for trial in plan.trials()
     )

@@ -19,6 +19,10 @@ class TrialError(RuntimeError):
     """A trial cannot go on, and would fail in the same way if it were retried."""
 
 
+class Diverged(TrialError):
+    """The loss or the outputs are no longer finite."""
+
+
 class EngineError(RuntimeError):
     """Ray, a node or the storage has failed, and trials are left unfinished."""
 

@@ -1,35 +1,35 @@
 """A run from start to end: sweep file -> plan -> engine -> trial folders -> MLflow and tables."""
 
-import errno
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from ncray._errors import EngineError, InputError, Stopped
+from ncray._errors import SOME_FAILED, EngineError, InputError, Stopped
 from ncray._versions import git_commit
+from ncray._watch import watch
 from ncray.engine.capacity import Pool, group_by_needs, idle_gpus
 from ncray.engine.census import pool_at
-from ncray.engine.jobs import Order, make_order
-from ncray.engine.start import ray_driver
+from ncray.engine.jobs import make_order
 from ncray.remote.link import take_over
-from ncray.report.live import live_progress
-from ncray.report.progress import Progress
+from ncray.report.candidates import write_candidates
 from ncray.report.results import Results, collect, write_tables
 from ncray.report.terminal import say
-from ncray.store.files import is_disk_full
+from ncray.report.writing import write_report
+from ncray.store.files import is_disk_full, write_text
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Plan
-from ncray.store.trial_folder import DISK_FULL
+from ncray.store.plan import Plan, Trial
 from ncray.sweep import points, sweep_file
+from ncray.sweep.best import best_sweep
 from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.plugins import plugged_in
+from ncray.sweep.survey import Survey
 from ncray.tracking.tracker import Tracker
 
 Place = str | os.PathLike[str] | None
-_SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def run(sweep: sweep_file.Source, out: Place = None, *, data_root: Place = None) -> Results:
@@ -47,6 +47,11 @@ def run(sweep: sweep_file.Source, out: Place = None, *, data_root: Place = None)
         return collect(launch.folder.plan(), launch.folder)
 
 
+def exit_status(plan: Plan, results: Results) -> int:
+    searches_failed = any(search.crashed or search.winner is None for search in plan.searches)
+    return SOME_FAILED if searches_failed or (results.results["status"] == "failed").any() else 0
+
+
 class Launch:
     """A sweep that has been read and checked."""
 
@@ -61,11 +66,14 @@ class Launch:
 
     @property
     def workers_in_all(self) -> int:
-        return sum(point.settings.resources.workers * len(point.subgrid.seeds) for point in self._points)
+        return sum(
+            settings.resources.workers * max(len(subgrid.seeds), len(tuning.candidates) if tuning else 0)
+            for settings, subgrid, tuning in self._points
+        )
 
     def preview(self, elsewhere: str | None = None) -> Plan:
         """Say what `run` would do, here or on the cluster named. Writes, downloads and contacts nothing."""
-        plan = self._plan(prepare=False)
+        plan = self._plan(Survey(self._locations, prepare=False))
         work, pool = remaining_work(plan, self.folder), Pool.here()
         if elsewhere:
             plan.notes.append(
@@ -90,10 +98,11 @@ class Launch:
         deadline = time.monotonic() + 3600 * (max_hours or math.inf)
         self._locations.check_root()
         pool = pool_at(address, say) if address else Pool.here()
-        plan = self._plan(prepare=True)
+        survey = Survey(self._locations, prepare=True)
+        self._plan(survey)  # so that bad input leaves no folder behind
         try:
             with self.folder.driving():
-                return self._drive(plan, pool, deadline, begun)
+                return self._drive(survey, pool, deadline, begun)
         except OSError as error:
             if not is_disk_full(error):
                 raise
@@ -102,56 +111,64 @@ class Launch:
                 "Make room, or keep fewer weights (`keep: none`), and the same command continues."
             ) from None
 
-    def _drive(self, plan: Plan, pool: Pool, deadline: float, begun: Callable[[], None]) -> Results:
-        work = remaining_work(plan, self.folder)
-        order = make_order(work.todo, pool, self.folder, self._locations)
+    def _drive(self, survey: Survey, pool: Pool, deadline: float, begun: Callable[[], None]) -> Results:
+        folder, plan = self.folder, self._plan(survey)
+        work = remaining_work(plan, folder)
+        group_by_needs([*work.candidates, *work.todo], pool)
         self._announce(plan, work, pool)
         for code in self.sweep.plugins:
-            code.copy_into(self.folder.path)
+            code.copy_into(folder.path)
+
+        def train(trials: list[Trial], tracker: Tracker) -> None:
+            if trials:
+                say(f"Starting Ray. Its log is {folder.ray_log}")
+                begun()
+                watch(
+                    plan,
+                    trials,
+                    make_order(plan, trials, pool, folder, self._locations),
+                    folder,
+                    tracker,
+                    deadline,
+                )
+
+        if work.candidates:
+            with self._stage(plan, work.candidates) as tracker:
+                train(work.candidates, tracker)
+            plan = self._plan(survey, conclude=True)
+            work = remaining_work(plan, folder)
+            say(f"The search has ended, and {len(work.todo)} trials are to run with its winners.")
+        with self._stage(plan, work.todo) as tracker:
+            if any(search.winner is not None for search in plan.searches):
+                write_text(folder.path / "best.yaml", best_sweep(plan, self.sweep.plugins))
+            train(work.todo, tracker)
+            results = self._write_tables(plan)
+            write_report(plan, folder, results, self._locations)
+        return results
+
+    @contextmanager
+    def _stage(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
         self.folder.write_plan(plan)
-        for trial in work.todo:
+        for trial in trials:
             self.folder.trial(trial.key).reopen()
         with Tracker(plan, self.folder, warn=say) as tracker:
             try:
-                if work.todo:
-                    say(f"Starting Ray. Its log is {self.folder.ray_log}")
-                    begun()
-                    self._train(plan, order, tracker, deadline)
+                yield tracker
+            except BaseException:
+                self._write_tables(plan)
+                raise
             finally:
-                tracker.notice(work.todo)
-                results = collect(plan, self.folder)
-                write_tables(results, self.folder)
+                tracker.notice(trials)
+
+    def _write_tables(self, plan: Plan) -> Results:
+        results = collect(plan, self.folder)
+        write_tables(results, self.folder)
+        write_candidates(plan, self.folder)
         return results
 
-    def _train(self, plan: Plan, order: Order, tracker: Tracker, deadline: float) -> None:
-        progress, folder = Progress(plan, self.folder), self.folder
-        with ray_driver(order, folder.ray_log) as ray, live_progress(progress) as show:
-            ended = False
-            while not ended:
-                try:
-                    ended = ray.has_ended(wait=_SECONDS_BETWEEN_LOOKS)
-                finally:
-                    folder.require_space()
-                for message in ray.new_messages():
-                    say(message)
-                if time.monotonic() > deadline:
-                    folder.ask_to_stop()
-                # Before the refresh: a trial that claims its folder later will see the request itself.
-                stopping = folder.is_asked_to_stop()
-                changed = progress.refresh()
-                tracker.notice(changed)
-                show(changed)
-                if any(progress.standings[trial.key].reason == DISK_FULL for trial in changed):
-                    raise OSError(errno.ENOSPC, DISK_FULL)
-                counts = progress.counts()
-                if stopping and not counts["running"] and counts["pending"]:
-                    raise Stopped
-        if counts["pending"] or counts["running"]:
-            raise Stopped if stopping else EngineError(f"Ray left trials unfinished. See {folder.ray_log}.")
-
-    def _plan(self, prepare: bool) -> Plan:
+    def _plan(self, survey: Survey, conclude: bool = False) -> Plan:
         with plugged_in(self.sweep.plugins):
-            plan = make_plan(self.sweep.name, self._points, self.folder, self._locations, prepare)
+            plan = make_plan(self.sweep.name, self._points, self.folder, survey, conclude)
         return plan.model_copy(update={"git_commit": self.git_commit})
 
     def _announce(self, plan: Plan, work: Work, where: Pool | str) -> None:
@@ -162,6 +179,8 @@ class Launch:
             f"{total} trial{'s' * (total != 1)}: {work.done} already done, {len(work.todo)} to run"
             + (f", {skipped} skipped" if skipped else "")
         )
+        if candidates := len(list(plan.candidates())):
+            say(f"A search comes first: {candidates} candidates, of which {len(work.candidates)} are to run")
         if work.stale:
             say(f"{work.stale} finished earlier but are stale: their data or code has changed since.")
         if isinstance(where, Pool) and any(idle_gpus(trial, where) for trial in work.todo):

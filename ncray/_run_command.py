@@ -12,8 +12,8 @@ from pathlib import Path
 
 import typer
 
-from ncray._errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, EngineError, InputError, Stopped
-from ncray._launch import Launch
+from ncray._errors import BAD_INPUT, INTERRUPTED, EngineError, InputError, Stopped
+from ncray._launch import Launch, exit_status
 from ncray._versions import versions
 from ncray.engine import cluster_file
 from ncray.remote import cluster
@@ -23,6 +23,7 @@ from ncray.remote.link import Link, take_over
 from ncray.remote.request import Request
 from ncray.remote.target import Target
 from ncray.report.overview import print_plan
+from ncray.report.report_folder import ReportFolder
 from ncray.report.results import Results, collect
 from ncray.report.tables import print_tables
 from ncray.report.terminal import say
@@ -77,7 +78,7 @@ def run_command(source: str | None, assignments: Sequence[str], target: Target, 
         else:
             take_over(folder)
             results = launch.run(max_hours=flags.max_hours)
-            status = SOME_FAILED if (results.results["status"] == "failed").any() else 0
+            status = exit_status(folder.plan(), results)
     except Stopped:
         status = INTERRUPTED
     except _Left:
@@ -193,6 +194,8 @@ def _conclude(folder: OutputFolder, results: Results | None, status: int, target
     results = results or collect(plan, folder)
     print_tables(plan, results)
     say(f"\nThe numbers are in {folder.table('results')}. For the curves: ncray ui {where}")
+    if (page := ReportFolder(folder).page).exists() and status != INTERRUPTED:
+        say(f"The report is {page}")
     if failed := (results.results["status"] == "failed").sum():
         say(f"{failed} failed. The same command tries again. For the causes: ncray status {where}")
     if status == INTERRUPTED:

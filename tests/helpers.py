@@ -15,6 +15,7 @@ from ncray.store.output_folder import OutputFolder
 from ncray.store.trial_folder import TrialFolder
 from ncray.sweep import points, sweep_file
 from ncray.sweep.planning import make_plan
+from ncray.sweep.survey import Survey
 from ncray.tracking import database
 from ncray.training.loop import Loop, run_trial
 from ncray.training.settings import Settings
@@ -39,7 +40,9 @@ def settings(**changes):
 def plan(sweep, out="unused", *assignments, root=None, prepare=False):
     read = sweep_file.read(sweep, assignments)
     locations = Locations.choose(root, read.base)
-    return make_plan(read.name, points.resolve(read, locations), OutputFolder(out), locations, prepare)
+    return make_plan(
+        read.name, points.resolve(read, locations), OutputFolder(out), Survey(locations, prepare)
+    )
 
 
 def load(name, root=None, ratio=None, seed=0, side=8, **options):

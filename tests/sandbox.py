@@ -123,7 +123,7 @@ def serve_ssh(host, login_home):
     ]
     options += ["UsePAM=no", "PermitRootLogin=prohibit-password"]
     host.shell(
-        f"cd {shlex.quote(str(keys))}; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done; "
+        f"cd {shlex.quote(str(keys))}; for k in host user; do ssh-keygen -q -t ed25519 -N '' -f $k; done; "
         "mount --bind passwd /etc/passwd; mkdir /run/sshd /run/head"
     )
     host.do(shutil.which("sshd"), "-f", "/dev/null", "-h", keys / "host", *(f"-o{each}" for each in options))
@@ -190,4 +190,5 @@ def start_autoscaling_head(host, worker_resources):
         "AUTOSCALER_UPDATE_INTERVAL_S": "1",
         "RAY_enable_autoscaler_v2": "0",
     }
+    host.environment["RAY_AUTH_TOKEN"] = "0123456789abcdef"
     host.start_ray("--head", "--num-cpus=0", f"--autoscaling-config={host.home}/ray_bootstrap_config.yaml")

@@ -83,7 +83,7 @@ def idle_gpus(trial: Trial, pool: Pool) -> bool:
 def group_by_needs(trials: Sequence[Trial], pool: Pool) -> dict[Needs, list[Trial]]:
     """Refuses a trial that can never start, for which Ray would wait for ever."""
     groups = defaultdict(list)
-    for trial in trials:
+    for trial in {trial.key: trial for trial in trials}.values():  # a winner may equal another cell
         needs = Needs.of(trial.cell.settings["resources"], pool)
         if needs.trials_at_once(pool) == 0:
             raise InputError(

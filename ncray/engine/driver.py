@@ -44,7 +44,7 @@ def main(state: Path, home: str) -> None:
             (state / REFUSAL).write_text(str(error), encoding="utf-8")
             os._exit(2)
     for jobs in order.groups:
-        tuning.run_jobs(jobs, jobs[0].needs.trials_at_once(order.pool), str(order.storage), real_gpus)
+        tuning.run_jobs(jobs, order, real_gpus)
     # The parent ends a private Ray's processes, which is seconds faster than Ray's own shutdown.
     os._exit(0)
 

@@ -80,7 +80,7 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
 
     def report_epoch(record: Epoch) -> None:
         defined = {name: value for name, value in record["metrics"].items() if value is not None}
-        report(defined | {"epoch": record["epoch"]})
+        report(defined | {"epoch": record["epoch"], "last_phase": record["last_phase"]})
 
     job.require_shared_storage()
     torch.set_num_threads(max(1, int(job.needs.cpus_per_worker)))
@@ -98,4 +98,5 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
             report_epoch,
             job.fingerprint,
             job.is_asked_to_stop,
+            job.candidate,
         )

@@ -16,6 +16,7 @@ from ncray._errors import SOME_FAILED, EngineError, InputError, Unreachable
 from ncray.engine import processes
 
 _SECONDS_FOR_A_TUNNEL, _SECONDS_FOR_A_REQUEST = 90, 120
+_TOKEN = Path("~/.ray/auth_token")
 
 
 @contextlib.contextmanager
@@ -90,11 +91,7 @@ class JobService:
 @contextlib.contextmanager
 def job_service(url: str | None, cluster_file: Path | None) -> Iterator[JobService]:
     """Raises `Unreachable` if there is none."""
-    for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray would prefer them to our address
-        os.environ.pop(overriding, None)
-    os.environ["no_proxy"] = ",".join(
-        filter(None, [os.environ.get("no_proxy", os.environ.get("NO_PROXY")), "127.0.0.1"])
-    )
+    _prepare_environment()
     with contextlib.ExitStack() as stack:
         try:
             service = JobService(stack.enter_context(_tunnel(cluster_file)) if cluster_file else str(url))
@@ -111,6 +108,16 @@ def job_service(url: str | None, cluster_file: Path | None) -> Iterator[JobServi
                 ) from None
             raise Unreachable(f"no cluster answers: {_one_line(error)}") from None
         yield service
+
+
+def _prepare_environment() -> None:
+    for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray would prefer them to our address
+        os.environ.pop(overriding, None)
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))
+    # Without a token Ray would not even ask, and a cluster that needs none would be out of reach.
+    if not ({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() or _TOKEN.expanduser().exists()):
+        os.environ.setdefault("RAY_AUTH_MODE", "disabled")
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from ncray._errors import EngineError
 from ncray.engine.capacity import Needs, Pool, group_by_needs
 from ncray.store.locations import Locations, cache_folder
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Trial
+from ncray.store.plan import Plan, Rule, Trial
 from ncray.store.trial_folder import TrialFolder
 
 
@@ -29,6 +29,7 @@ class Job(BaseModel):
     plugins: list[str]
     locations: Locations
     needs: Needs
+    candidate: bool
 
     @property
     def folder(self) -> TrialFolder:
@@ -51,12 +52,21 @@ class Job(BaseModel):
             )
 
 
+class Contest(BaseModel):
+    """The candidates of one search, whether or not they have ended."""
+
+    rule: Rule
+    keys: list[str]
+    epochs: int
+
+
 class Order(BaseModel):
     """All that the Ray driver is told."""
 
     pool: Pool
     groups: list[list[Job]]
     """Within one group all jobs have the same needs."""
+    contests: list[Contest]
     beacon: Path
 
     @property
@@ -65,7 +75,9 @@ class Order(BaseModel):
         return self.beacon.parent
 
 
-def make_order(trials: Sequence[Trial], pool: Pool, folder: OutputFolder, locations: Locations) -> Order:
+def make_order(
+    plan: Plan, trials: Sequence[Trial], pool: Pool, folder: OutputFolder, locations: Locations
+) -> Order:
     beacon = folder.path / ".ray" / uuid.uuid4().hex
 
     def job(trial: Trial, needs: Needs) -> Job:
@@ -80,7 +92,17 @@ def make_order(trials: Sequence[Trial], pool: Pool, folder: OutputFolder, locati
             plugins=cell.plugins,
             locations=locations,
             needs=needs,
+            candidate=cell.candidate,
         )
 
     groups = [[job(trial, needs) for trial in group] for needs, group in group_by_needs(trials, pool).items()]
-    return Order(pool=pool, groups=groups, beacon=beacon)
+    contests = [
+        Contest(
+            rule=search.rule,
+            keys=[trial.key for trial in search.trials()],
+            epochs=max(cell.epochs for cell in search.candidates),
+        )
+        for search in plan.searches
+        if search.rule.scheduler != "none" and not search.ended
+    ]
+    return Order(pool=pool, groups=groups, contests=contests, beacon=beacon)

@@ -15,16 +15,18 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from ncray.engine import executors
-from ncray.engine.jobs import Job
+from ncray.engine.jobs import Job, Order
+from ncray.engine.pruning import WithinEachCell
 
 _ON_THE_HEAD = {"node:__internal_head__": 0.001}
 """What a Ray Train trial's driver reserves. It takes no CPU from its workers, and outlives a spot machine."""
 
 
-def run_jobs(jobs: Sequence[Job], at_once: int, storage: str, real_gpus: bool) -> None:
+def run_jobs(jobs: Sequence[Job], order: Order, real_gpus: bool) -> None:
     """The jobs have equal needs. Among unequal ones, small trials would starve those of Ray Train."""
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"  # the trial folders hold the same
-    needs = jobs[0].needs
+    needs, storage, keys = jobs[0].needs, str(order.storage), {job.key for job in jobs}
+    contests = [contest for contest in order.contests if keys.intersection(contest.keys)]
     if needs.ray_train:
         trainable, bundle, retries = executors.under_ray_train, _ON_THE_HEAD, 0  # Train retries
     else:
@@ -38,7 +40,8 @@ def run_jobs(jobs: Sequence[Job], at_once: int, storage: str, real_gpus: bool) -
             "real_gpus": real_gpus,
         },
         tune_config=tune.TuneConfig(
-            max_concurrent_trials=at_once,
+            max_concurrent_trials=needs.trials_at_once(order.pool),
+            scheduler=WithinEachCell(contests, jobs[0].out),
             reuse_actors=True,
             trial_name_creator=_key,
             trial_dirname_creator=_key,

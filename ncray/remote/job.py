@@ -11,7 +11,7 @@ _MUST_MATCH = ("python", "ray", "torch")
 
 
 def run(folder: Path) -> int:
-    from ncray._launch import Launch
+    from ncray._launch import Launch, exit_status
     from ncray._versions import versions
     from ncray.report.terminal import say
     from ncray.sweep.sweep_file import Sweep
@@ -30,7 +30,7 @@ def run(folder: Path) -> int:
     except (InputError, EngineError) as error:
         say(f"ncray: {error}")
         return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED
-    return SOME_FAILED if (results.results["status"] == "failed").any() else 0
+    return exit_status(launch.folder.plan(), results)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from ncray.report import terminal
 from ncray.report.layout import layouts, legend
-from ncray.store.plan import Plan
+from ncray.store.plan import Plan, percent
 
 
 def print_plan(plan: Plan) -> None:
@@ -22,6 +22,14 @@ def print_plan(plan: Plan) -> None:
         screen.print(f"\n{layout.title}", style="bold")
         screen.print(table)
     screen.print()
+    for search in plan.searches:
+        first, rule = search.candidates[0], search.rule
+        space = ", ".join(f"{name} in {text}" for name, text in first.searched.items())
+        screen.print(
+            f"{first.method} on {first.dataset} at {percent(first.bias_ratio)}: {len(search.candidates)} "
+            f"candidates of {space}, by {rule.metric}, with the scheduler {rule.scheduler}.",
+            soft_wrap=True,
+        )
     for line in legend(plan.cells):
         screen.print(line)
     for dataset, meaning in {

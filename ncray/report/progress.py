@@ -21,7 +21,7 @@ class Standing:
 class Progress:
     def __init__(self, plan: Plan, folder: OutputFolder) -> None:
         self._folder = folder
-        self.trials = {trial.key: trial for trial in plan.trials()}
+        self.trials = {trial.key: trial for trial in plan.all_trials()}
         self.standings = {
             key: Standing("skipped" if trial.cell.skipped else "pending")
             for key, trial in self.trials.items()
@@ -53,7 +53,7 @@ class Progress:
         if now.status == "failed":
             return f"{trial} failed: {now.reason} ({self._folder.trial(key).error})"
         if now.status == "done":
-            return f"{trial}: done after {now.epochs} epochs"
+            return f"{trial}: {now.reason or f'done after {now.epochs} epochs'}"
         return f"{trial}: epoch {now.epochs}/{trial.cell.epochs}"
 
     def summary(self, with_time: bool = True) -> str:
@@ -72,7 +72,7 @@ class Progress:
         ran, left = Counter[object](), Counter[object]()
         for key, now in self.standings.items():
             cell = self.trials[key].cell
-            kind = (cell.dataset, cell.model, cell.details["train.image_size"], cell.workers)
+            kind = (cell.dataset, cell.model, cell.settings["train"]["image_size"], cell.workers)
             seconds[kind] += now.seconds
             ran[kind] += now.epochs
             if now.status == "pending":
@@ -91,6 +91,8 @@ class Progress:
             for record in state.history
             for name in ("time/train_s", "time/eval_s")
         )
+        if trial.cell.candidate and state.result and state.result.diverged:  # an outcome, and no fault
+            return Standing("done", state.reason, False, len(state.history), sum(times))
         running = claimed and state.status == "pending"
         return Standing(state.status, state.reason, running, len(state.history), sum(times))
 

@@ -44,6 +44,14 @@ class Cell(BaseModel):
     """Whose positives the ratio relabels, on data with label bias."""
     private: bool = True
     """Its images may be of patients."""
+    searched: dict[str, str] = {}
+    """The settings that a search draws, each with its distribution in words."""
+    drawn: dict[str, Any] = {}
+    """Their values here."""
+    candidate: bool = False
+    """It belongs to a search, and never enters a table."""
+    undecided: bool = False
+    """Its search has no winner yet, so its settings and keys only hold its place."""
 
     @property
     def dataset(self) -> str:
@@ -70,11 +78,23 @@ class Cell(BaseModel):
         return self.settings["resources"]["workers"]
 
     @cached_property
+    def as_planned(self) -> dict[str, Any]:
+        """Its identity under dotted names, with a distribution in place of what was drawn from it."""
+        inside = tuple(f"{name}." for name in self.searched)
+        flat = flatten(self.identity)
+        return {name: value for name, value in flat.items() if not name.startswith(inside)} | self.searched
+
+    @cached_property
     def details(self) -> dict[str, Any]:
-        """What else tells cells apart, under dotted names such as `train.lr`."""
+        """What else tells cells apart. Winners of one search space are one column of a table."""
         shown = ("dataset", "train.model", "bias_ratio", "method")
-        flat = flatten(self.identity | {"select": self.select})
-        return {name: value for name, value in flat.items() if name not in shown}
+        flat = self.as_planned | {"select": self.select}
+        return {name: value for name, value in flat.items() if name not in shown or name in self.searched}
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """`details` as it trains with them."""
+        return self.details | dict.fromkeys(self.searched) | self.drawn
 
 
 class Trial(NamedTuple):
@@ -84,7 +104,30 @@ class Trial(NamedTuple):
 
     def __str__(self) -> str:
         cell = self.cell
-        return f"{cell.dataset} {cell.model} {percent(cell.bias_ratio)} {cell.method} seed {self.seed}"
+        drawn = " ".join(f"{name.rpartition('.')[2]}={value}" for name, value in cell.drawn.items())
+        which = f"candidate {drawn}" if cell.candidate else f"seed {self.seed}"
+        return f"{cell.dataset} {cell.model} {percent(cell.bias_ratio)} {cell.method} {which}"
+
+
+class Rule(BaseModel):
+    """How a search scores its candidates, and cuts them."""
+
+    metric: str
+    scheduler: str
+    grace: int
+    reduction: float
+
+
+class Search(BaseModel):
+    rule: Rule
+    candidates: list[Cell]
+    ended: bool = False
+    winner: int | None = None
+    crashed: int = 0
+    """Candidates that failed without diverging."""
+
+    def trials(self) -> Iterator[Trial]:
+        return _trials(self.candidates)
 
 
 class Plan(BaseModel):
@@ -93,12 +136,24 @@ class Plan(BaseModel):
     """Made when the folder is first used. MLflow knows the sweep by it."""
     name: str
     cells: list[Cell]
+    searches: list[Search] = []
     notes: list[str] = []
     versions: dict[str, str] = {}
     git_commit: str | None = None
 
     def trials(self) -> Iterator[Trial]:
-        return (Trial(key, seed, cell) for cell in self.cells for seed, key in cell.trials.items())
+        """Those of the tables."""
+        return _trials(self.cells)
+
+    def candidates(self) -> Iterator[Trial]:
+        return (trial for search in self.searches for trial in search.trials())
+
+    def all_trials(self) -> list[Trial]:
+        return [*self.candidates(), *self.trials()]
+
+
+def _trials(cells: Sequence[Cell]) -> Iterator[Trial]:
+    return (Trial(key, seed, cell) for cell in cells for seed, key in cell.trials.items())
 
 
 def group_keys(names: Sequence[str]) -> list[str]:

@@ -23,7 +23,8 @@ class Result(BaseModel):
     status: Literal["done", "failed"]
     reason: str | None = None
     """Why it failed, in one line."""
-    stop_reason: Literal["epochs", "early_stopping"] | None = None
+    diverged: bool = False
+    stop_reason: Literal["epochs", "early_stopping", "pruned"] | None = None
     stop_epoch: int | None = None
     caveat: str | None = None
     """What the method has to say about a trial that is done."""
@@ -78,6 +79,13 @@ class TrialFolder:
     def is_claimed(self) -> bool:
         return files.is_locked(self._lock)
 
+    def ask_to_end_at(self, epoch: int) -> None:
+        files.write_json(self.path / ".end", epoch)
+
+    def is_asked_to_end(self, epochs_run: int) -> bool:
+        epoch = files.read_json(self.path / ".end")
+        return epoch is not None and epochs_run >= epoch
+
     def write_settings(self, settings: dict[str, Any]) -> None:
         files.write_json(self.path / "settings.json", settings)
 
@@ -118,10 +126,10 @@ class TrialFolder:
         for leftover in (self.checkpoint, self.previous_checkpoint, self.error, *partials):
             leftover.unlink(missing_ok=True)
 
-    def fail(self, reason: str, details: str) -> None:
+    def fail(self, reason: str, details: str, diverged: bool = False) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         files.write_text(self.error, details.rstrip() + "\n")
-        files.write_json(self._result, Result(status="failed", reason=reason).model_dump())
+        files.write_json(self._result, Result(status="failed", reason=reason, diverged=diverged).model_dump())
 
     def reopen(self) -> None:
         """Make a failed trial pending again. Its checkpoint stays."""

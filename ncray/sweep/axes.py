@@ -11,6 +11,7 @@ from typing import Any, get_args, get_origin
 from ncray._errors import InputError
 from ncray._options import Entry, Options, Registry
 from ncray.models import MODELS
+from ncray.sweep.distributions import Distribution, found_in, kind_of
 from ncray.sweep.sweep_file import as_list
 from ncray.training.schedules import SCHEDULES
 
@@ -19,6 +20,8 @@ _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.sched
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
     """`kind` is the type that the setting has once it is resolved."""
+    if distribution := kind_of(value):
+        return _distribution(distribution, next(iter(value.values())), kind, where)
     registry = MODELS if where.endswith("_model") and kind == Entry | None else _CHOSEN_BY_NAME.get(where)
     if registry and value is not None:
         return mark_entries(value, registry, where, optional=where != "train.model")
@@ -39,6 +42,18 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
     return [mark_axes(item, kind, where) for item in value]
 
 
+def _distribution(name: str, given: Any, kind: Any, where: str) -> Distribution:
+    if not where.startswith(("train.", "methods.")):
+        raise InputError(f"{where}: only a setting under train, or a method's option, can be a distribution")
+    if name != "choice":
+        return Distribution.between(name, given, where)
+    refuse_repeats(as_list(given, f"{where}: choice"), where)
+    choices = [mark_axes(item, kind, where) for item in as_list(given, where)]
+    if any(count(choice) != 1 or found_in(next(expand(choice))) for choice in choices):
+        raise InputError(f"{where}: each of the choices must be a single value")
+    return Distribution(name, tuple(next(expand(choice)) for choice in choices))
+
+
 def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool = False) -> list[Any]:
     """An axis of parts, each written as a name or as `{name: ..., option: ...}`."""
     entries: list[Any] = []
@@ -46,6 +61,8 @@ def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool
         if item is None and optional:
             entries.append(item)
             continue
+        if kind_of(item):
+            raise InputError(f"{where}: a list of these is an axis, and cannot hold a distribution")
         options = dict(item) if isinstance(item, dict) else {"name": item}
         if "name" not in options:
             first = next(iter(registry)).name

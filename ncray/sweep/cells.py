@@ -1,44 +1,48 @@
 """From points to cells: what the data allows, the union of the blocks, and each trial's key."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ncray._errors import InputError
-from ncray.data.dataset import ALIGNED_ONLY, NO_VALIDATION, UNLABELLED, Facts
 from ncray.methods import METHODS
-from ncray.store.history import LAST, NEED_BIAS_LABELS, NEED_CONFLICTING, NEED_TIE
 from ncray.store.plan import Cell, percent
 from ncray.sweep import keys
 from ncray.sweep.points import Point
+from ncray.sweep.searches import Searches
 from ncray.sweep.survey import Survey
-from ncray.training.settings import Settings
+from ncray.sweep.validation import with_usable_rules
 
 
-def make_cells(points: Sequence[Point], survey: Survey) -> list[Cell]:
+def make_cells(points: Sequence[Point], survey: Survey, searches: Searches) -> list[Cell]:
     """Trials whose data is missing get an empty key."""
     cells: dict[str, Cell] = {}
     for point in points:
-        cell = _cell(point, survey)
-        _join(cells.setdefault(keys.digest(cell.identity), cell), cell, survey.notes)
-    every_key = [key for cell in cells.values() for key in cell.trials.values() if key]
-    if len(set(every_key)) < len(every_key):
+        cell = searches.final_cell(point, point.tuning, _cell) if point.tuning else _cell(point, survey)
+        if point.subgrid.search and not point.tuning:
+            survey.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
+        _join(cells.setdefault(keys.digest(cell.as_planned), cell), cell, survey.notes)
+    owners = {
+        (key, keys.digest(cell.identity)) for cell in cells.values() for key in cell.trials.values() if key
+    }
+    if len(dict(owners)) < len(owners):
         raise InputError(
             "two entries differ in a path or skip_missing alone, and hold the same data or weights. Keep one."
         )
     return list(cells.values())
 
 
-def _cell(point: Point, survey: Survey) -> Cell:
+def _cell(point: Point, survey: Survey, seeds: Sequence[int] = (), search: Any = None) -> Cell:
     dataset, facts, data = survey.data(point.settings)
     fingerprint = data.fingerprint if data else None
-    settings = _with_usable_rules(point, facts, survey.notes)
+    settings = with_usable_rules(point, facts, survey.notes)
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
     identity = keys.identity(settings)
     weights = "".join(map(survey.weights, keys.models(identity)))
-    seeds = point.subgrid.seeds
+    seeds = seeds or point.subgrid.seeds
     cell = Cell(
         settings=settings.model_dump(mode="json"),
         identity=identity,
-        trials=keys.trial_keys(identity, seeds, fingerprint + weights)
+        trials=keys.trial_keys(identity, seeds, fingerprint + weights, search)
         if fingerprint
         else dict.fromkeys(seeds, ""),
         fingerprint=fingerprint,
@@ -79,40 +83,6 @@ def _cell(point: Point, survey: Survey) -> Cell:
     return cell
 
 
-def _with_usable_rules(point: Point, facts: Facts, notes: list[str]) -> Settings:
-    settings, stated = point.settings, point.subgrid.stated
-    name, ratio, stopping = settings.dataset["name"], settings.bias_ratio, settings.early_stopping
-    where = name if ratio is None or facts.validation == NO_VALIDATION else f"{name} at {percent(ratio)}"
-    if stopping and (lack := _lack(stopping.monitor, facts)):
-        raise InputError(f"early_stopping cannot monitor {stopping.monitor}: {where} has {lack}")
-    lack = _lack(settings.select, facts)
-    if not lack and facts.validation == ALIGNED_ONLY and settings.select.startswith("val/"):
-        # Any such rule would reward the shortcut, so it holds only where the user asked for it.
-        if "select" in stated:
-            notes.append(
-                f"{where} has no conflicting validation sample, so {settings.select} favours the shortcut."
-            )
-        else:
-            lack = "no conflicting validation sample"
-    if not lack:
-        return settings
-    notes.append(f"{where} has {lack}, so the last epoch is selected.")
-    return settings.model_copy(update={"select": LAST})
-
-
-def _lack(metric: str, facts: Facts) -> str | None:
-    """Why validation cannot give this metric."""
-    if facts.validation == NO_VALIDATION and metric.startswith("val/"):
-        return "no validation split"
-    if metric in NEED_BIAS_LABELS and (facts.bias_labels != "true" or facts.validation == UNLABELLED):
-        return "no bias labels"
-    if metric in NEED_TIE and not facts.tied:
-        return "no group tied to a class"
-    if metric in NEED_CONFLICTING and facts.validation == ALIGNED_ONLY:
-        return "no conflicting validation sample"
-    return None
-
-
 def _join(first: Cell, again: Cell, notes: list[str]) -> None:
     """One cell may come up more than once. It is trained once, on all the seeds asked for."""
     name = f"{first.method} on {first.dataset} at {percent(first.bias_ratio)}"
@@ -120,6 +90,8 @@ def _join(first: Cell, again: Cell, notes: list[str]) -> None:
         raise InputError(
             f"two blocks hold {name}, and select {first.select} and {again.select}. Keep one rule."
         )
+    if (first.drawn, first.undecided) != (again.drawn, again.undecided) or first.identity != again.identity:
+        raise InputError(f"two blocks search {name} in different ways. Keep one.")
     for section in ("resources", "metrics", "keep"):
         if first.settings[section] != again.settings[section]:
             notes.append(f"Trials that differ in {section} alone are one trial, run as first listed.")

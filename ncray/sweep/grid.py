@@ -11,6 +11,7 @@ from ncray.methods import METHODS
 from ncray.store.plan import percent
 from ncray.sweep import axes
 from ncray.sweep.ratios import parse_ratio
+from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
 from ncray.training.settings import Settings
 
@@ -27,6 +28,7 @@ class Subgrid:
     seeds: list[int]
     stated: dict[str, Any]
     """The block as the user wrote it, without the recipe."""
+    search: SearchSettings | None
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
@@ -34,7 +36,9 @@ def subgrids(sweep: Sweep) -> list[Subgrid]:
     found, trials = [], 0
     for table, block in sweep.blocks():
         for subgrid in _of_block(table, block):
-            trials += axes.count(subgrid.tree) * len(subgrid.seeds)
+            trials += axes.count(subgrid.tree) * (
+                len(subgrid.seeds) + (subgrid.search.samples if subgrid.search else 0)
+            )
             _refuse_over_limit(trials)
             found.append(subgrid)
     return found
@@ -47,6 +51,12 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
     if isinstance(block.get("select"), list):
         raise InputError("select takes one rule. It changes no training, so it is not an axis.")
     seeds = _seeds(block.get("seeds", 0))
+    search = None if block.get("search") is None else SearchSettings.parse(block["search"], "search")
+    if search and search.seed in seeds:
+        raise InputError(
+            f"search.seed is {search.seed}, which is among the seeds. A table must not hold the seed that "
+            "chose its settings, so give search.seed another."
+        )
     methods = axes.mark_entries(block["methods"], METHODS, "methods")
     shared = {key: block[key] for key in PER_DATASET if key in block}
     sections = {key: block[key] for key in SECTIONS if key in block}
@@ -62,7 +72,9 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
             recipe_ratios = recipe.pop("bias_ratios")
             dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | variant
             tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
-            yield Subgrid(table, tree | axes.mark_axes(merge(recipe, sections), Settings, ""), seeds, block)
+            yield Subgrid(
+                table, tree | axes.mark_axes(merge(recipe, sections), Settings, ""), seeds, block, search
+            )
 
 
 def _refuse_over_limit(trials: int) -> None:

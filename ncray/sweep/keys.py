@@ -41,8 +41,10 @@ def identity(settings: Settings) -> dict[str, Any]:
     return values | {"workers": settings.resources.workers} if has_batch_norm(settings) else values
 
 
-def trial_keys(identity: dict[str, Any], seeds: Iterable[int], fingerprint: str) -> dict[int, str]:
-    """`fingerprint` is that of the data, and of any pretrained weights."""
+def trial_keys(
+    identity: dict[str, Any], seeds: Iterable[int], fingerprint: str, search: Any = None
+) -> dict[int, str]:
+    """`fingerprint` is that of the data, and of any pretrained weights. `search` is a candidate's."""
     dataset = DATASETS[identity["dataset"]["name"]]
     version: dict[str, Any] = {
         "dataset": dataset.total_revision(),
@@ -62,6 +64,8 @@ def trial_keys(identity: dict[str, Any], seeds: Iterable[int], fingerprint: str)
         "method": method | {option: model(entry) for option, entry in model_options(method).items()},
         "train": train | {"model": model(train["model"])},
     }
+    if search:
+        movable["search"] = search
     return {seed: f"{digest(movable | {'seed': seed})[:16]}-{digest(version)[:8]}" for seed in seeds}
 
 

@@ -26,7 +26,7 @@ def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> t
     )
     locations = Locations.choose(data_root)
     locations.check_root()
-    settings, subgrid = points.resolve(sweep, locations)[0]
+    settings, subgrid, _ = points.resolve(sweep, locations)[0]
     dataset = DATASETS.build(settings.dataset, locations)
     return (
         dataset.name,

@@ -5,24 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ncray._versions import versions
-from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan, Trial
 from ncray.sweep import keys
 from ncray.sweep.cells import make_cells
 from ncray.sweep.points import Point
+from ncray.sweep.searches import Searches
 from ncray.sweep.survey import Survey
 
 
 def make_plan(
-    name: str, points: Sequence[Point], folder: OutputFolder, locations: Locations, prepare: bool
+    name: str, points: Sequence[Point], folder: OutputFolder, survey: Survey, conclude: bool = False
 ) -> Plan:
-    """With `prepare`, this downloads and decodes whatever the trials will need."""
-    earlier, survey = folder.saved_plan(), Survey(locations, prepare)
+    """Searches whose candidates have ended in `folder` get their winners. See `Searches` for `conclude`."""
+    earlier, searches = folder.saved_plan(), Searches(survey, folder, conclude)
+    cells = make_cells(points, survey, searches)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=name,
-        cells=make_cells(points, survey),
+        cells=cells,
+        searches=searches.planned,
         notes=list(dict.fromkeys(survey.notes)),
         versions=versions(),
     )
@@ -31,15 +33,27 @@ def make_plan(
 @dataclass(frozen=True)
 class Work:
     todo: list[Trial]
+    """With those that wait for a search."""
     done: int
     stale: int
     """Trials to do that had finished under an earlier revision of a part, or on other data."""
+    candidates: list[Trial]
+    """Those still to run."""
 
 
 def remaining_work(plan: Plan, folder: OutputFolder) -> Work:
-    finished = {key for key in folder.started_keys() if folder.trial(key).is_done()}
+    results = {key: folder.trial(key).result() for key in folder.started_keys()}
+    finished = {key for key, result in results.items() if result and result.status == "done"}
+    diverged = {key for key, result in results.items() if result and result.diverged}
     trials = [trial for trial in plan.trials() if not trial.cell.skipped]
     todo = [trial for trial in trials if trial.key not in finished]
     finished_settings = set(map(keys.settings_part, finished))
     stale = sum(keys.settings_part(trial.key) in finished_settings for trial in todo)
-    return Work(todo, len(trials) - len(todo), stale)
+    open_searches = (search for search in plan.searches if not search.ended)
+    candidates = [
+        trial
+        for search in open_searches
+        for trial in search.trials()
+        if not (trial.key in finished or trial.key in diverged or trial.cell.skipped)
+    ]
+    return Work(todo, len(trials) - len(todo), stale, candidates)

@@ -9,29 +9,75 @@ from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.store.history import EARLY_STOP
 from ncray.store.locations import Locations
-from ncray.sweep import axes, keys
+from ncray.sweep import axes, distributions, keys
+from ncray.sweep.distributions import shown
 from ncray.sweep.grid import Subgrid, subgrids
+from ncray.sweep.ratios import parse_ratio
+from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import Sweep
 from ncray.training.schedules import SCHEDULES
-from ncray.training.settings import Settings
+from ncray.training.settings import Metrics, Settings
+
+
+class Tuning(NamedTuple):
+    """A point's search. The lists have an entry for each candidate."""
+
+    settings: SearchSettings
+    space: dict[str, str]
+    drawn: list[dict[str, Any]]
+    candidates: list[Settings]
+    finals: list[Settings]
+    """What the point is if that candidate wins."""
 
 
 class Point(NamedTuple):
     settings: Settings
+    """With a search, those of its first candidate."""
     subgrid: Subgrid
+    tuning: Tuning | None = None
 
 
 def resolve(sweep: Sweep, locations: Locations) -> list[Point]:
-    points = [
-        Point(_settings(raw, locations), grid) for grid in subgrids(sweep) for raw in axes.expand(grid.tree)
-    ]
-    for point in points:
-        _check(point.settings, locations)
+    points = [_point(raw, grid, locations) for grid in subgrids(sweep) for raw in axes.expand(grid.tree)]
+    if any(point.subgrid.search for point in points) and not any(point.tuning for point in points):
+        raise InputError("search has nothing to tune. Write a setting as lr: {loguniform: [1e-4, 1e-2]}.")
     for name in ("momentum", "betas"):
         stating = [point for point in points if _states(point.subgrid.stated.get("train"), name)]
-        if stating and all(point.settings.train.unused == name for point in stating):
+        every = [
+            each for point in stating for each in (point.tuning.finals if point.tuning else [point.settings])
+        ]
+        if stating and all(settings.train.unused == name for settings in every):
             raise InputError(f"train.{name} would be ignored: it belongs to the other train.optimizer")
     return points
+
+
+def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Point:
+    space, search = distributions.found_in(raw), grid.search
+    if not space:
+        return Point(_checked(_settings(raw, locations), locations), grid)
+    if search is None:
+        raise InputError(
+            f"{next(iter(space))} is a distribution, which needs a section such as search: {{samples: 16}}. "
+            "For a grid of values, write a list."
+        )
+    distinct: dict[str, tuple[dict[str, Any], Settings]] = {}
+    for number in range(search.samples):
+        values = {name: each.draw(search.seed, name, number) for name, each in space.items()}
+        settings = _checked(_settings(distributions.filled(raw, values), locations), locations)
+        drawn = {
+            name: each if isinstance(each, int | float) else shown(each) for name, each in values.items()
+        }
+        distinct.setdefault(keys.digest(keys.identity(settings)), (drawn, settings))
+    finals = [settings for _, settings in distinct.values()]
+
+    # A candidate needs neither its weights kept nor its collapse followed.
+    lean: dict[str, Any] = {"keep": "none", "metrics": Metrics(every=10**9)}
+    if search.tune_at is not None:
+        lean["bias_ratio"] = parse_ratio(search.tune_at, "search.tune_at")
+    candidates = [_checked(settings.model_copy(update=lean), locations) for settings in finals]
+    in_words = {name: str(each) for name, each in space.items()}
+    tuning = Tuning(search, in_words, [drawn for drawn, _ in distinct.values()], candidates, finals)
+    return Point(finals[0], grid, tuning)
 
 
 def _settings(raw: dict[str, Any], locations: Locations) -> Settings:
@@ -55,7 +101,7 @@ def _states(section: Any, key: str) -> bool:
     )
 
 
-def _check(settings: Settings, locations: Locations) -> None:
+def _checked(settings: Settings, locations: Locations) -> Settings:
     """Refuse settings that are each valid, but impossible together."""
     resources, train = settings.resources, settings.train
     DATASETS.build(settings.dataset, locations).check(settings.bias_ratio)
@@ -73,3 +119,4 @@ def _check(settings: Settings, locations: Locations) -> None:
         raise InputError("select: early_stop needs an early_stopping section")
     if settings.keep == "stages" and settings.early_stopping is None:
         raise InputError("keep: stages needs an early_stopping section")
+    return settings

@@ -12,6 +12,7 @@ from ncray._options import canonical
 from ncray.store.files import as_text
 from ncray.store.locations import user_path
 from ncray.sweep import yaml_text
+from ncray.sweep.distributions import kind_of
 from ncray.sweep.plugin_code import PluginCode
 from ncray.sweep.shipped import shipped_sweeps
 from ncray.training.settings import Train
@@ -21,7 +22,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")
 """These may stand at the top level, or in a dataset's entry."""
-_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", *PER_DATASET, *SECTIONS)
+_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", *PER_DATASET, *SECTIONS)
 _OWN_KEYS = ("name", "blocks", "plugins")
 """These belong to the sweep as a whole."""
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS)))
@@ -93,6 +94,8 @@ def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
 
 def merge(base: Any, over: Any) -> Any:
     """Mappings merge by key, and anything else is replaced. A mapping meets each value of an axis."""
+    if kind_of(base) or kind_of(over):
+        return over
     if isinstance(over, list):
         return over if isinstance(base, list) else [merge(base, item) for item in over]
     named = over.get("name") if isinstance(over, dict) else over

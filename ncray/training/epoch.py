@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ncray._errors import TrialError
+from ncray._errors import Diverged, TrialError
 from ncray._seeds import derive_seed
 from ncray.methods.method import Method
 from ncray.methods.setup import batch_norms
@@ -38,7 +38,7 @@ def train_epoch(method: Method, epoch: int) -> Scores:
 
     objective = team.agree(total.item() / len(order))
     if not math.isfinite(objective):
-        raise TrialError(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
+        raise Diverged(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
     rate = setup.optimisers[0].lr
     for optimiser in setup.optimisers:
         optimiser.end_epoch(objective)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ncray._errors import TrialError
+from ncray._errors import Diverged
 from ncray.data.batches import BatchSource
 from ncray.data.table import Data
 from ncray.methods.method import Method
@@ -31,7 +31,8 @@ class Evaluator:
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
 
     def knows_groups(self, split: str) -> bool:
-        return self._setup.bias_labels == "true" and self._sources[split].has_groups
+        source = self._sources.get(split)
+        return self._setup.bias_labels == "true" and source is not None and source.has_groups
 
     @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
@@ -40,7 +41,7 @@ class Evaluator:
         features_nd = own_outputs(self._method.eval().features, source, setup.settings.batch_size)
         logits_nk = setup.team.gather(functional.linear(features_nd, *self._head()), len(source))
         if not logits_nk.isfinite().all():
-            raise TrialError(f"the model's outputs turned non-finite in epoch {epoch}. Try a lower train.lr.")
+            raise Diverged(f"the model's outputs turned non-finite in epoch {epoch}. Try a lower train.lr.")
         labels_n, groups_n = source.labels, source.groups.clamp(min=0)
         confusion = Confusion(logits_nk, labels_n, groups_n, setup.groups)
         scores = accuracy(logits_nk, labels_n, groups_n, setup.aligned_group) | confusion.overall()

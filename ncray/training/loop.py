@@ -3,11 +3,12 @@
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import torch
 
-from ncray._errors import TrialError
+from ncray._errors import Diverged, TrialError
 from ncray._seeds import derive_seed
 from ncray._team import Team
 from ncray._versions import versions
@@ -39,6 +40,7 @@ def run_trial(
     report: Report,
     fingerprint: str | None = None,
     should_pause: Callable[[], bool] = lambda: False,
+    candidate: bool = False,
 ) -> None:
     """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
     with folder.claim() if team.leads else contextlib.nullcontext():
@@ -50,10 +52,14 @@ def run_trial(
             )
             if fingerprint not in (None, data.fingerprint):
                 raise TrialError("the data has changed since the sweep was started")
+            if candidate:  # it never meets the test split, which so cannot steer a search
+                data = replace(
+                    data, splits={name: split for name, split in data.splits.items() if name != "test"}
+                )
             Loop(settings, seed, data, folder, team).run(report, should_pause)
         except TrialError as error:
             if team.leads:
-                folder.fail(str(error), details=str(error))
+                folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
         except OSError as error:
             if is_disk_full(error):
                 folder.fail(DISK_FULL, details=str(error))
@@ -86,6 +92,8 @@ class Loop:
         self._restore(saves.load())
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
         while len(self.history) < len(epochs) and not self._has_stopped():
+            if self.team.agree(self.folder.is_asked_to_end(len(self.history))):
+                return self._finish("pruned")
             record = self._run_epoch(*epochs[len(self.history)])
             pausing = self.team.agree(should_pause())
             if self.team.leads:
@@ -94,8 +102,8 @@ class Loop:
                     saves.save(self._state())
             report(record)
             if pausing:
-                return
-        self._finish(stopped_early=len(self.history) < len(epochs))
+                return None
+        return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
 
     def _run_epoch(self, phase: Phase, epochs_done: int) -> Epoch:
         epoch, start = len(self.history) + 1, time.perf_counter()
@@ -126,7 +134,7 @@ class Loop:
             self.selected = self._weights()
         return self.history[-1]
 
-    def _finish(self, stopped_early: bool) -> None:
+    def _finish(self, reason: Literal["epochs", "early_stopping", "pruned"]) -> None:
         self.method.phase = self.phases[-1]
         self._measure_stage(len(self.history))
         kept = self._weights()
@@ -145,7 +153,7 @@ class Loop:
         device = self.team.device
         result = Result(
             status="done",
-            stop_reason="early_stopping" if stopped_early else "epochs",
+            stop_reason=reason,
             stop_epoch=self._stop_epoch(),
             caveat=self.method.caveat(),
             test_sizes=self.test_sizes,

@@ -12,7 +12,7 @@ from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
-def _steering_rule(*stages: str) -> AfterValidator:
+def steering_rule(*stages: str) -> AfterValidator:
     def check(given: str) -> str:
         rule = canonical(given)
         if rule.startswith("test/"):
@@ -51,7 +51,7 @@ class Train(InputSettings):
 
 
 class EarlyStopping(Options):
-    monitor: Annotated[str, _steering_rule()] = "val/loss"
+    monitor: Annotated[str, steering_rule()] = "val/loss"
     patience: int = Field(10, ge=1)
     train_on: bool = False
 
@@ -78,7 +78,7 @@ class Settings(Options):
     method: Entry
     train: Train = Train()
     early_stopping: EarlyStopping | None = None
-    select: Annotated[str, _steering_rule(LAST, EARLY_STOP)] = LAST
+    select: Annotated[str, steering_rule(LAST, EARLY_STOP)] = LAST
     metrics: Metrics = Metrics()
     resources: Resources = Resources()
     keep: Literal["selected", "last", "stages", "none"] = "selected"

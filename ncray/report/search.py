@@ -1,0 +1,123 @@
+"""The report's section on a search: what it chose, from what, and what cutting candidates saved."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib.figure
+from matplotlib.axes import Axes
+
+from ncray.report.document import Entry, Figure, Line, Section, Table
+from ncray.report.figures import canvas
+from ncray.report.figures.canvas import Looks
+from ncray.report.measures import scale, with_unit
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Search, percent, varying
+from ncray.store.standings import Standing, standings
+
+
+class _Searched(NamedTuple):
+    name: str
+    """The method, and whatever else tells this search from the others of its row."""
+    search: Search
+    found: list[Standing]
+
+    @property
+    def cell(self) -> Cell:
+        return self.search.candidates[0]
+
+
+def search_section(plan: Plan, folder: OutputFolder, looks: Looks) -> Section:
+    section = Section("Hyperparameter search")
+    if not plan.searches:
+        return section
+    firsts = [search.candidates[0] for search in plan.searches]
+    rows: dict[tuple[str, str], list[_Searched]] = defaultdict(list)
+    for search, cell in zip(plan.searches, firsts, strict=True):
+        alike = [other for other in firsts if (other.dataset, other.method) == (cell.dataset, cell.method)]
+        details = [f"{name}={cell.details[name]}" for name in varying(alike) if name in cell.details]
+        model = [cell.model] * (len({other.model for other in alike}) > 1)
+        searched = _Searched(" ".join([cell.method, *model, *details]), search, standings(search, folder))
+        rows[cell.dataset, percent(cell.bias_ratio)].append(searched)
+    section.tables.append(_chosen(rows))
+    for (dataset, ratio), own in rows.items():
+        caption = (
+            f"{dataset} at {ratio}: each candidate's validation score against each searched setting. Hollow "
+            "points were cut early, so their scores are from fewer epochs. Those that diverged are not shown."
+        )
+        draw = partial(_against_settings, f"{dataset}, ratio {ratio}", own, looks)
+        section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw))
+    return section
+
+
+def _chosen(rows: dict[tuple[str, str], list[_Searched]]) -> Table:
+    every = [searched for own in rows.values() for searched in own]
+    settings = list(dict.fromkeys(name for searched in every for name in searched.cell.searched))
+    lines = [Line([*row, searched.name], _entries(searched)) for row, own in rows.items() for searched in own]
+    notes = [
+        "The score is the winner's, on validation data and the tuning seed. It is the best of several, so it "
+        "flatters; the other tables come from new runs on other seeds.",
+        "Epochs saved are those that the cut candidates would at most have gone on for.",
+        *dict.fromkeys(
+            f"{name} is drawn from {text}." for each in every for name, text in each.cell.searched.items()
+        ),
+    ]
+    columns = [*settings, "score", "candidates", "epochs run", "epochs saved"]
+    return Table("search", "The values chosen", ["dataset", "tuned at", "method"], columns, lines, notes)
+
+
+def _entries(searched: _Searched) -> dict[str, Entry]:
+    _, search, found = searched
+    ran = sum(len(each.state.history) for each in found)
+    cut = [each.state for each in found if each.status == "pruned"]
+    saved = sum(state.trial.cell.epochs - len(state.history) for state in cut)
+    statuses = [each.status for each in found if each.status != "complete"]
+    fates = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+    entries = {
+        "candidates": Entry(str(len(found)), fates),
+        "epochs run": Entry(str(ran)),
+        "epochs saved": Entry(str(saved), f"{saved / max(ran + saved, 1):.0%}"),
+        "score": Entry("–", "no winner"),
+    }
+    if search.winner is not None and (score := found[search.winner].score) is not None:
+        metric = search.rule.metric
+        entries["score"] = Entry(f"{scale(metric) * score:.3g}", metric)
+        entries |= {name: Entry(str(value)) for name, value in search.candidates[search.winner].drawn.items()}
+    return entries
+
+
+def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> matplotlib.figure.Figure:
+    spaces = {
+        (name, each.search.rule.metric): text for each in own for name, text in each.cell.searched.items()
+    }
+    legend = {each.name: looks.of(each.cell) | {"linestyle": "none"} for each in own}
+    figure, panels = canvas.panels(title, len(spaces), 3, legend)
+    for axes, ((setting, metric), text) in zip(panels, spaces.items(), strict=True):
+        points = [
+            (each.name, standing.state.trial.cell.drawn[setting], standing)
+            for each in own
+            for standing in each.found
+            if setting in each.cell.searched
+            and each.search.rule.metric == metric
+            and standing.score is not None
+        ]
+        place = _places(axes, [value for _, value, _ in points], text)
+        for name, value, standing in points:
+            look = legend[name] | ({"markerfacecolor": "none"} if standing.status == "pruned" else {})
+            axes.plot(place.get(value, value), scale(metric) * (standing.score or 0), **look)
+        canvas.finish(axes, "", setting, with_unit(metric))
+    canvas.refuse_empty(panels)
+    return figure
+
+
+def _places(axes: Axes, values: Sequence[Any], distribution: str) -> dict[Any, int]:
+    """Choices stand evenly spaced, and numbers where they are."""
+    if distribution.startswith("loguniform"):
+        axes.set_xscale("log")
+    if not distribution.startswith("choice") and not any(isinstance(value, str) for value in values):
+        return {}
+    ordered = sorted(set(values), key=lambda value: (isinstance(value, str), value))
+    axes.set_xticks(range(len(ordered)), [str(value)[:14] for value in ordered])
+    axes.set_xlim(-0.5, max(len(ordered), 1) - 0.5)
+    return {value: place for place, value in enumerate(ordered)}

@@ -1,0 +1,38 @@
+"""How a search's candidates have done. Only their validation scores count, and only within one search."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ncray.store.history import HIGHER_IS_BETTER
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Search
+from ncray.store.trial_state import TrialState
+
+
+class Standing(NamedTuple):
+    state: TrialState
+    status: Literal["complete", "pruned", "diverged", "failed", "pending", "skipped"]
+    score: float | None
+    """At the epoch that a table would show."""
+
+
+def standings(search: Search, folder: OutputFolder) -> list[Standing]:
+    def standing(state: TrialState) -> Standing:
+        result, selected = state.result, state.selected()
+        if state.status != "done":
+            return Standing(state, "diverged" if result and result.diverged else state.status, None)
+        score = selected["metrics"].get(search.rule.metric) if selected else None
+        return Standing(state, "pruned" if result and result.stop_reason == "pruned" else "complete", score)
+
+    return [standing(TrialState.read(trial, folder)) for trial in search.trials()]
+
+
+def winner(search: Search, found: Sequence[Standing]) -> int | None:
+    """The best of those that ran to their end, and the first drawn of equals."""
+    sign = 1 if HIGHER_IS_BETTER[search.rule.metric] else -1
+    ranks = {
+        number: (each.status == "complete", sign * each.score)
+        for number, each in enumerate(found)
+        if each.score is not None
+    }
+    return max(ranks, key=ranks.__getitem__, default=None)

@@ -1,0 +1,63 @@
+"""`best.yaml`: a searched sweep as an ordinary one, with every winner's values written out."""
+
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from ncray.store.plan import Cell, Plan, percent
+from ncray.sweep.plugin_code import PluginCode
+from ncray.training.settings import Train
+
+_HEADING = "# The values that a search chose on validation data. Run this to repeat its table without it.\n"
+
+
+def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
+    """To be saved in OUT, where the copies of its plug-ins are."""
+    blocks = [_block(cell, table) for cell in plan.cells if not cell.undecided for table in cell.tables]
+    train = _hoist([block["train"] for block in blocks])
+    top = _hoist(blocks, but=("name", "train", "datasets", "methods")) | {"train": train}
+    blocks = [{key: value for key, value in block.items() if value != {}} for block in blocks]
+    listed = {"plugins": list(map(_listed, plugins))} if plugins else {}
+    sweep = {"name": f"{plan.name[:95]}_best", **listed, **top, "blocks": blocks}
+    return _HEADING + yaml.safe_dump(
+        sweep, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
+    )
+
+
+def _block(cell: Cell, table: str) -> dict[str, Any]:
+    settings = dict(cell.settings)
+    dataset, ratio, method, train = (
+        settings.pop(key) for key in ("dataset", "bias_ratio", "method", "train")
+    )
+    unused = Train.model_validate(train).unused
+    return {
+        **({"name": table} if table else {}),
+        "datasets": [dict(dataset)],
+        "bias_ratios": percent(ratio),
+        "methods": [dict(method)],
+        "seeds": list(cell.trials),
+        "train": {key: value for key, value in train.items() if key != unused},
+        **settings,
+    }
+
+
+def _hoist(mappings: list[dict[str, Any]], but: Sequence[str] = ()) -> dict[str, Any]:
+    """Take out of them what they all have in common."""
+    first = dict(mappings[0])
+    common = [
+        key
+        for key in first
+        if key not in but and all(key in each and each[key] == first[key] for each in mappings)
+    ]
+    for each in mappings:
+        for key in common:
+            del each[key]
+    return {key: first[key] for key in common}
+
+
+def _listed(code: PluginCode) -> str:
+    if "." in code.module or importlib.util.find_spec(code.top):
+        return code.module  # installed, and its copy would hide it
+    return code.place + (".py" if f"{code.top}.py" in code.files else "")

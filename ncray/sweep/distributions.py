@@ -1,0 +1,84 @@
+"""A setting whose value a search draws, such as `lr: {loguniform: [1e-4, 1e-2]}`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ncray._errors import InputError
+from ncray._options import canonical
+from ncray._seeds import derive_seed
+
+KINDS = ("uniform", "loguniform", "randint", "choice")
+
+
+def kind_of(value: Any) -> str | None:
+    """Of a distribution as it is written, and `None` for any other value."""
+    if isinstance(value, dict) and len(value) == 1:
+        kind = canonical(*value).replace("_", "")
+        return kind if kind in KINDS else None
+    return None
+
+
+@dataclass(frozen=True)
+class Distribution:
+    kind: str
+    values: tuple[Any, ...]
+    """The bounds, or the choices."""
+
+    @classmethod
+    def between(cls, kind: str, bounds: Any, where: str) -> Self:
+        whole = kind == "randint"
+        kinds = (int,) if whole else (int, float)
+        if not (
+            isinstance(bounds, list)
+            and len(bounds) == 2
+            and all(type(bound) in kinds and abs(bound) < 1e100 for bound in bounds)
+        ):
+            raise InputError(
+                f"{where}: {kind} takes two {'whole ' * whole}numbers, [low, high], got {bounds!r}"
+            )
+        low, high = bounds
+        if low >= high:
+            raise InputError(f"{where}: the bounds of {kind} are reversed or equal. The lower comes first.")
+        if kind == "loguniform" and low <= 0:
+            raise InputError(f"{where}: loguniform needs bounds above zero, which has no logarithm")
+        return cls(kind, (low, high))
+
+    def draw(self, seed: int, setting: str, candidate: int) -> Any:
+        """Nothing else has a say, so all methods meet the same values, and more draws keep the first."""
+        share = derive_seed(seed, "search", setting, candidate) / 2**32
+        if self.kind == "choice":
+            return self.values[int(share * len(self.values))]
+        low, high = self.values
+        if self.kind == "randint":
+            return low + int(share * (high - low))
+        value = low + share * (high - low) if self.kind == "uniform" else low * (high / low) ** share
+        # Few digits, so that a paper can print the very value, but enough for a narrow range.
+        digits = 3 + max(0, int(math.log10(max(abs(low), abs(high)) / (high - low))))
+        return min(max(float(f"{value:.{digits}g}"), low), high)
+
+    def __str__(self) -> str:
+        return f"{self.kind}({', '.join(map(shown, self.values))})"
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, dict) and set(value) == {"name"}:
+        return value["name"]
+    return str(list(value) if isinstance(value, tuple) else value)
+
+
+def found_in(tree: Any, prefix: str = "") -> dict[str, Distribution]:
+    """By dotted name."""
+    if isinstance(tree, dict):
+        return {
+            name: found
+            for key, item in tree.items()
+            for name, found in found_in(item, f"{prefix}{key}.").items()
+        }
+    return {prefix.removesuffix("."): tree} if isinstance(tree, Distribution) else {}
+
+
+def filled(tree: Any, values: dict[str, Any], prefix: str = "") -> Any:
+    if isinstance(tree, dict):
+        return {key: filled(item, values, f"{prefix}{key}.") for key, item in tree.items()}
+    return values[prefix.removesuffix(".")] if isinstance(tree, Distribution) else tree

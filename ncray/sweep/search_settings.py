@@ -1,0 +1,22 @@
+"""The `search:` section."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ncray._options import Options
+from ncray.training.settings import steering_rule
+
+
+class SearchSettings(Options):
+    samples: int = Field(16, ge=1, le=1000)
+    """Candidates for each cell."""
+    metric: Annotated[str, steering_rule()] | None = None
+    scheduler: Literal["asha", "median", "none"] = "asha"
+    grace: int | None = Field(None, ge=1)
+    """Epochs of a method's last phase before any candidate is cut."""
+    reduction: float = Field(3, gt=1)
+    seed: int = Field(1000, ge=0, lt=2**63)
+    """Draws the candidates, and trains them."""
+    tune_at: Any = None
+    """A bias ratio whose winner serves all the others."""

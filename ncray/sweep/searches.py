@@ -1,0 +1,98 @@
+"""Planning a search: each cell's candidates and, once they have ended, its winner."""
+
+from collections.abc import Callable
+
+from ncray._errors import InputError
+from ncray.methods import METHODS
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Rule, Search, percent
+from ncray.store.standings import standings, winner
+from ncray.sweep import keys
+from ncray.sweep.points import Point, Tuning
+from ncray.sweep.survey import Survey
+from ncray.sweep.validation import lack_of
+from ncray.training.settings import Settings
+
+MakeCell = Callable[..., Cell]
+
+
+class Searches:
+    """`conclude` decides a search even if some of its candidates have crashed."""
+
+    def __init__(self, survey: Survey, folder: OutputFolder, conclude: bool) -> None:
+        self._survey, self._folder, self._conclude = survey, folder, conclude
+        self._by_space: dict[str, Search] = {}
+
+    @property
+    def planned(self) -> list[Search]:
+        return list(self._by_space.values())
+
+    def final_cell(self, point: Point, tuning: Tuning, make_cell: MakeCell) -> Cell:
+        """The winner's cell or, until there is one, a stand-in whose trials cannot be run."""
+
+        def final(candidate: int) -> Cell:
+            cell = make_cell(point._replace(settings=tuning.finals[candidate]), self._survey)
+            return cell.model_copy(update={"searched": tuning.space})
+
+        first = final(0)
+        if first.skipped:
+            return first
+        search = self._search(point, tuning, make_cell, first)
+        if search.winner is not None:
+            return final(search.winner).model_copy(update={"drawn": search.candidates[search.winner].drawn})
+        name = keys.digest(first.as_planned)[:16]
+        return first.model_copy(
+            update={
+                "trials": {seed: f"undecided-{name}-{seed}" for seed in first.trials},
+                "undecided": True,
+                "skipped": "every candidate of its search has failed" if search.ended else None,
+            }
+        )
+
+    def _search(self, point: Point, tuning: Tuning, make_cell: MakeCell, final: Cell) -> Search:
+        rule = self._rule(tuning, final)
+
+        def candidate(settings: Settings, drawn: dict[str, object]) -> Cell:
+            # Whether it is cut depends on its rivals, so it is another trial in any other search.
+            apart = {"rule": rule.model_dump(), "space": tuning.space}
+            cell = make_cell(point._replace(settings=settings), self._survey, [tuning.settings.seed], apart)
+            return cell.model_copy(update={"searched": tuning.space, "drawn": drawn, "candidate": True})
+
+        first = candidate(tuning.candidates[0], tuning.drawn[0])
+        space = keys.digest([first.as_planned, first.select, rule.model_dump(), tuning.settings.seed])
+        if known := self._by_space.get(space):
+            if [cell.drawn for cell in known.candidates] != tuning.drawn:
+                raise InputError(f"two blocks search {_named(first)} with different budgets. Keep one.")
+            return known
+        candidates = list(map(candidate, tuning.candidates, tuning.drawn))
+        search = self._by_space[space] = Search(rule=rule, candidates=candidates)
+        self._decide(search)
+        return search
+
+    def _rule(self, tuning: Tuning, final: Cell) -> Rule:
+        given, settings = tuning.settings, tuning.candidates[0]
+        metric = given.metric or (
+            settings.select if settings.select.startswith("val/") else f"val/{final.headline}"
+        )
+        if lack := lack_of(metric, self._survey.data(settings).facts):
+            where = f"{final.dataset} at {percent(settings.bias_ratio)}"
+            raise InputError(f"search.metric cannot be {metric}: {where} has {lack}")
+        phases = METHODS[final.method].phases(METHODS.options(settings.method), settings.train.epochs)
+        grace = given.grace or max(1, round(phases[-1].epochs / 10))
+        return Rule(metric=metric, scheduler=given.scheduler, grace=grace, reduction=given.reduction)
+
+    def _decide(self, search: Search) -> None:
+        found = standings(search, self._folder)
+        search.crashed = sum(each.status == "failed" for each in found)
+        if any(each.status == "pending" for each in found) or (search.crashed and not self._conclude):
+            return
+        search.ended, search.winner = True, winner(search, found)
+        if search.crashed:
+            self._survey.notes.append(
+                f"{_named(search.candidates[0])} had a smaller budget: {search.crashed} of its candidates "
+                "failed without diverging. The same command tries them again."
+            )
+
+
+def _named(cell: Cell) -> str:
+    return f"{cell.method} on {cell.dataset} at {percent(cell.bias_ratio)}"

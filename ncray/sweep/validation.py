@@ -1,0 +1,42 @@
+"""Which stopping and selection rules a dataset's validation split can serve."""
+
+from ncray._errors import InputError
+from ncray.data.dataset import ALIGNED_ONLY, NO_VALIDATION, UNLABELLED, Facts
+from ncray.store.history import LAST, NEED_BIAS_LABELS, NEED_CONFLICTING, NEED_TIE
+from ncray.store.plan import percent
+from ncray.sweep.points import Point
+from ncray.training.settings import Settings
+
+
+def with_usable_rules(point: Point, facts: Facts, notes: list[str]) -> Settings:
+    settings, stated = point.settings, point.subgrid.stated
+    name, ratio, stopping = settings.dataset["name"], settings.bias_ratio, settings.early_stopping
+    where = name if ratio is None or facts.validation == NO_VALIDATION else f"{name} at {percent(ratio)}"
+    if stopping and (lack := lack_of(stopping.monitor, facts)):
+        raise InputError(f"early_stopping cannot monitor {stopping.monitor}: {where} has {lack}")
+    lack = lack_of(settings.select, facts)
+    if not lack and facts.validation == ALIGNED_ONLY and settings.select.startswith("val/"):
+        # Any such rule would reward the shortcut, so it holds only where the user asked for it.
+        if "select" in stated:
+            notes.append(
+                f"{where} has no conflicting validation sample, so {settings.select} favours the shortcut."
+            )
+        else:
+            lack = "no conflicting validation sample"
+    if not lack:
+        return settings
+    notes.append(f"{where} has {lack}, so the last epoch is selected.")
+    return settings.model_copy(update={"select": LAST})
+
+
+def lack_of(metric: str, facts: Facts) -> str | None:
+    """Why validation cannot give this metric."""
+    if facts.validation == NO_VALIDATION and metric.startswith("val/"):
+        return "no validation split"
+    if metric in NEED_BIAS_LABELS and (facts.bias_labels != "true" or facts.validation == UNLABELLED):
+        return "no bias labels"
+    if metric in NEED_TIE and not facts.tied:
+        return "no group tied to a class"
+    if metric in NEED_CONFLICTING and facts.validation == ALIGNED_ONLY:
+        return "no conflicting validation sample"
+    return None
