@@ -104,7 +104,9 @@ def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> mat
         ]
         place = _places(axes, [value for _, value, _ in points], text)
         for name, value, standing in points:
-            look = legend[name] | ({"markerfacecolor": "none"} if standing.status == "pruned" else {})
+            look: canvas.Look = legend[name] | (
+                {"markerfacecolor": "none"} if standing.status == "pruned" else {}
+            )
             axes.plot(place.get(value, value), scale(metric) * (standing.score or 0), **look)
         canvas.finish(axes, "", setting, with_unit(metric))
     canvas.refuse_empty(panels)
