@@ -25,6 +25,7 @@ from ncray.store.output_folder import OutputFolder
 from ncray.store.trial_folder import Result
 from ncray.sweep import points, sweep_file
 from ncray.sweep.planning import make_plan
+from ncray.sweep.survey import Survey
 from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
 
@@ -37,7 +38,7 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
     grid = {"datasets": "colored_digits", "bias_ratios": ["1%", "2%", "5%", "10%"], "methods": METHODS}
     sweep = sweep_file.read(grid | {"seeds": list(range(SEEDS)), "train": {"epochs": 1, "lr": rates}}, ())
     folder, locations = OutputFolder(out), Locations.choose()
-    plan = make_plan(sweep.name, points.resolve(sweep, locations), folder, locations, prepare=True)
+    plan = make_plan(sweep.name, points.resolve(sweep, locations), folder, Survey(locations, prepare=True))
     out.mkdir()
     folder.write_plan(plan)
 

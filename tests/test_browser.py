@@ -12,8 +12,8 @@ import ncray
 from ncray.report.writing import write_report
 from ncray.store.locations import Locations
 from tests import helpers
+from tests.commands import started, wait_for
 from tests.helpers import small
-from tests.test_end_to_end import started, wait_for
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")]
@@ -61,9 +61,8 @@ def test_two_methods_nc1_curves_side_by_side_in_mlflow(sweep, page):
             return True
 
     def curves():
-        drawn = page.evaluate(
-            "[...document.querySelectorAll('.js-plotly-plot')].map(plot => plot.data.map(line => [line.name, line.y]))"
-        )
+        plots = page.locator(".js-plotly-plot")
+        drawn = plots.evaluate_all("plots => plots.map(plot => plot.data.map(line => [line.name, line.y]))")
         lines = {name.split()[0]: values for name, values in drawn[0]} if len(drawn) == 1 else {}
         return lines if [len(values) for values in lines.values()] == [3, 3] else None
 
@@ -80,7 +79,7 @@ def test_two_methods_nc1_curves_side_by_side_in_mlflow(sweep, page):
         expect(page.get_by_text("2 matching runs")).to_be_visible(timeout=PATIENCE_MS)
         page.locator("label:has(input[value=CHART])").click()
         page.get_by_placeholder("Search metric charts").fill("^train/nc1$")
-        expect(page.get_by_text("train (1)")).to_be_visible(timeout=PATIENCE_MS)
+        page.get_by_role("heading", name="train/nc1", exact=True).wait_for()
         shown = wait_for(curves, seconds=120)
 
     means = ncray.load(sweep.path).history.groupby(["method", "epoch"])["train/nc1"].mean()

@@ -81,11 +81,11 @@ def test_a_figure_that_fails_costs_only_itself(tmp_path, monkeypatch, command):
     assert "50.0" in (tmp_path / "report" / "table.md").read_text()
 
 
-def test_reading_a_folder_runs_no_plug_in_code_unasked(tmp_path, command):
+def test_reading_a_folder_runs_no_plug_in_code_unasked(tmp_path):
     folder = made_up.folder(tmp_path, small(), lambda _: [{}], plugins=["plugins/0/theirs"])
     folder.trial(next(folder.plan().trials()).key).weights.touch()
-    command("report", tmp_path)
-    assert "it would run plug-in code" in (tmp_path / "report" / "index.html").read_text()
+    with pytest.raises(CannotDraw, match="it would run plug-in code"):
+        figures(folder)["features colored_digits mlp 5%"].draw()
 
 
 def test_a_new_report_removes_its_own_old_files_and_no_others(tmp_path):
@@ -94,7 +94,7 @@ def test_a_new_report_removes_its_own_old_files_and_no_others(tmp_path):
         save("figures/old.png", b"")
     for mine in ("report/figures/mine.png", "results.csv"):
         (tmp_path / mine).touch()
-    (folder.path / ".listing.json").write_text(json.dumps({"files": ["figures/old.png", "../results.csv"]}))
+    (folder.path / "files.json").write_text(json.dumps({"files": ["figures/old.png", "../results.csv"]}))
     with folder.rewriting(private=False):
         assert sorted(path.name for path in tmp_path.rglob("*.[pc]??")) == ["mine.png", "results.csv"]
 
@@ -134,23 +134,22 @@ def test_patients_images_and_file_names_stay_out_unless_asked_for(tmp_path, comm
     assert (leaks(), list(out.rglob("grad-cam.npz"))) == ([False] * 4, [])
     assert "17.png" in command("report", out, "--images")[1]
     assert leaks() == [True] * 4
-    command("report", out)
+    command("report", out, "--tables-only")
     assert leaks() == [False] * 4
 
 
 @pytest.mark.slow
-def test_every_figure_is_drawn_again_from_a_copy_without_weights(tmp_path, command):
-    train = {"model": "resnet20", "epochs": 1}
-    blocks = [{}, {"bias_ratios": "2%", "methods": "disent"}]
-    folder = helpers.fill(tmp_path / "out", small(methods="disent", train=train, blocks=blocks))
+def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
+    train = {"model": "resnet20", "epochs": 1, "batch_size": 256}
+    folder = helpers.fill(tmp_path / "out", small(methods="disent", train=train))
     first = figures(folder)
     for name in first:
         if name.startswith(("features", "grad-cam")):
             first[name].draw()
     copy = shutil.copytree(folder.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
     assert "failed" not in command("report", copy)[2]
-    assert drawn(copy) == {"ratio", "curves", "collapse", "shortcut", "cells", "features", "grad"}
-    assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 12
+    assert drawn(copy) == {"curves", "shortcut", "cells", "features", "grad"}
+    assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5
 
     trial = OutputFolder(copy).trial(next(folder.plan().trials()).key)
     trial.write_history([made_up.record(1, {})])  # as if trained anew

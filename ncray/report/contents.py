@@ -10,6 +10,7 @@ from ncray.report.figures import curves, label_bias, models, summaries
 from ncray.report.figures.canvas import Looks
 from ncray.report.layout import Layout, layouts
 from ncray.report.scores import Scores
+from ncray.report.search import search_section
 from ncray.report.study import study_section
 from ncray.report.views import Views
 from ncray.store.locations import Locations
@@ -113,6 +114,10 @@ def _models(report: Report) -> Section:
     return section
 
 
+def _search(report: Report) -> Section:
+    return search_section(report.plan, report.folder, report.looks)
+
+
 def _time(report: Report) -> Section:
     tables = [
         grids.time_table(layout, report.scores, comparisons.baseline_column(layout))
@@ -126,6 +131,7 @@ _SECTIONS: list[Callable[[Report], Section]] = [
     _scores,
     _comparisons,
     _selection,
+    _search,
     _study,
     _collapse,
     _groups,

@@ -145,6 +145,9 @@ def terms(layout: Layout) -> Iterator[str]:
     """What the ratio means, who used bias labels, and what else differs between methods."""
     yield from _by_dataset(layout, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
     yield from legend(layout.all_cells) or ["No method trains on bias labels."]
+    if searched := dict.fromkeys(name for cell in layout.all_cells for name in cell.searched):
+        tuned = dict.fromkeys(cell.method for cell in layout.all_cells if cell.searched)
+        yield f"A search on validation data chose {', '.join(searched)} for {', '.join(tuned)}."
     if layout.unequal:
         yield f"Within a row, methods differ in {', '.join(layout.unequal)}. See summary.csv."
 

@@ -23,8 +23,11 @@ def without_paths(plan: Plan) -> Plan:
             return stand_ins.setdefault(value, f"file {len(stand_ins) + 1}")
         return value
 
-    cells = [
-        Cell(**cell.model_dump() | {"settings": hide(cell.settings), "identity": hide(cell.identity)})
-        for cell in plan.cells
+    def hidden(cell: Cell) -> Cell:
+        fields = cell.model_dump()
+        return Cell(**fields | {name: hide(fields[name]) for name in ("settings", "identity", "drawn")})
+
+    searches = [
+        each.model_copy(update={"candidates": [*map(hidden, each.candidates)]}) for each in plan.searches
     ]
-    return plan.model_copy(update={"cells": cells})
+    return plan.model_copy(update={"cells": [*map(hidden, plan.cells)], "searches": searches})

@@ -24,7 +24,7 @@ class ReportFolder:
     def __init__(self, folder: OutputFolder) -> None:
         self.path = folder.path / "report"
         self.page = self.path / "index.html"
-        self._listing = self.path / ".listing.json"
+        self._listing = self.path / "files.json"
 
     def shareable_files(self) -> list[Path]:
         """The page and the joined tables, unless they were made with --images."""

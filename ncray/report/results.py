@@ -36,13 +36,14 @@ def load(out: str | os.PathLike[str]) -> Results:
 
 
 def collect(plan: Plan, folder: OutputFolder) -> Results:
-    swept = [name for name in varying(plan.cells) if name not in ("workers", "select")]
+    differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
+    swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
     trials, descriptions, epochs = [], [], _Epochs()
     for trial in plan.trials():
         state = TrialState.read(trial, folder)
         workers = (state.result and state.result.workers) or trial.cell.workers
         described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
-        settings = {name: trial.cell.details.get(name) for name in swept}
+        settings = {name: trial.cell.values.get(name) for name in swept}
         selected = state.selected()
         scores = selected["metrics"] if selected else {}
         trials.append(described | _outcome(state, selected and selected["epoch"]) | settings | scores)
@@ -55,7 +56,7 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
     cells = pd.DataFrame(
         _names(cell)
         | {"workers": _common({workers_of[key] for key in cell.trials.values()}), "select": cell.select}
-        | {name: cell.details.get(name) for name in swept}
+        | {name: cell.values.get(name) for name in swept}
         | {"seeds": len(cell.trials)}
         for cell in plan.cells
     )

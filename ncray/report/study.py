@@ -67,7 +67,7 @@ def families(plan: Plan) -> list[Family]:
     cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
     alike = defaultdict(list)
     for cell in cells:
-        alike[json.dumps(cell.identity | {"bias_ratio": None}, sort_keys=True)].append(cell)
+        alike[json.dumps(cell.as_planned | {"bias_ratio": None}, sort_keys=True)].append(cell)
     several_models = len({cell.model for cell in cells}) > 1
     found = []
     for own in alike.values():
@@ -107,6 +107,8 @@ def study_section(plan: Plan, scores: Scores) -> Section:
 def _warnings(family: Family, scores: Scores) -> Iterator[str]:
     if family.clean is None:
         yield f"{family}: there is no clean run to compare with. Add 0 to its bias_ratios."
+    if any(cell.drawn != family.cells[0].drawn for cell in family.cells):
+        yield f"{family}: a search chose other settings for each ratio, which is part of any change."
     for cell in family.cells:
         where, finished = f"{family}, ratio {percent(cell.bias_ratio)}", len(scores.finished(cell))
         own_stages = stages(scores, cell)

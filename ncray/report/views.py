@@ -1,6 +1,7 @@
 """What figures need from weights and data, kept in the trial's folder for copies that have neither."""
 
 import contextlib
+import math
 import zipfile
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -30,7 +31,7 @@ class Views:
     def of(self, key: str, kind: Kind) -> dict[str, Any]:
         path = self.folder.trial(key).path / f"{kind}.npz"
         # No two trainings take the same time, so this tells when a folder has been trained anew.
-        stamp = np.nansum(self.scores.curve(key, "time/train_s"))
+        stamp = math.fsum(np.nan_to_num(self.scores.curve(key, "time/train_s")))
         damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with damaged, path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
             if saved["stamp"] == stamp:

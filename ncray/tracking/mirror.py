@@ -61,8 +61,9 @@ class Mirror:
             run = None
         if run is None:
             start = int(state.history[0]["timestamp"] * 1000) if state.history else None
-            tags = {_KIND: "trial", _TRIAL: trial.key}
-            run = self._runs[trial.key] = self._create_for(trial.cell, f"seed {trial.seed}", tags, start)
+            tags = {_KIND: "candidate" if trial.cell.candidate else "trial", _TRIAL: trial.key}
+            which = "candidate" if trial.cell.candidate else f"seed {trial.seed}"
+            run = self._runs[trial.key] = self._create_for(trial.cell, which, tags, start)
         self._log(run, params(trial.cell, trial.seed), wanted)
         if status != "RUNNING":
             self._close(run, state, status, digest)
@@ -113,7 +114,7 @@ class Mirror:
         run.synced, run.logged = digest, None
 
     def _create_for(self, cell: Cell, seed: str, tags: dict[str, str], start: int | None = None) -> _Run:
-        name = run_name(cell, seed, self._swept[cell.dataset, cell.model])
+        name = run_name(cell, seed, self._swept.get((cell.dataset, cell.model), []))
         return self._create(
             name, tags | {_IN_PLAN: "true", "mlflow.runColor": self._colours[cell.method]}, start
         )
@@ -167,7 +168,7 @@ class Mirror:
         return client.create_experiment(name, artifacts.location(self._folder), {_SWEEP: plan.id})
 
     def _find_runs(self) -> None:
-        planned = {trial.key for trial in self._plan.trials()}
+        planned = {trial.key for trial in self._plan.all_trials()}
         for run in self._search_runs():
             tags, run_id = run.data.tags, run.info.run_id
             found = _Run(run_id, run.info.status, tags.get(_SYNCED))

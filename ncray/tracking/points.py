@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from ncray.store.plan import Cell, group_keys, percent
+from ncray.store.plan import Cell, flatten, group_keys, percent
 from ncray.store.trial_state import TrialState
 
 # Few enough that MLflow's chart page stays readable. The trial folders have the rest.
@@ -63,12 +63,14 @@ def params(cell: Cell, seed: int | str) -> dict[str, str]:
         "bias_ratio": cell.bias_ratio,
         "method": cell.method,
     }
-    details = {name: value for name, value in cell.details.items() if name != "select"}
+    shown = ("dataset", "train.model", "bias_ratio", "method")
+    details = {name: value for name, value in flatten(cell.identity).items() if name not in shown}
     return {name: str(value) for name, value in (named | {"seed": seed} | details).items()}
 
 
 def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
     """What tells runs apart comes first, since MLflow's lists cut a name short."""
-    shown = [f"{name.rpartition('.')[2]}={cell.details[name]}" for name in swept if name in cell.details]
+    names = [name for name in dict.fromkeys([*cell.drawn, *swept]) if name in cell.values]
+    shown = [f"{name.rpartition('.')[2]}={cell.values[name]}" for name in names]
     name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
     return f"{name[:180]} ({cell.dataset}, {cell.model})"

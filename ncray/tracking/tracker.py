@@ -20,7 +20,7 @@ def sync(folder: OutputFolder) -> None:
     with folder.driving():
         try:
             mirror = Mirror(plan, folder)
-            for trial in plan.trials():
+            for trial in plan.all_trials():
                 mirror.update(trial)
             mirror.summarise()
         except Exception as error:
@@ -42,7 +42,7 @@ class Tracker:
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def __enter__(self) -> Self:
-        self.notice(self._plan.trials())
+        self.notice(self._plan.all_trials())
         self._thread.start()
         return self
 

@@ -69,12 +69,16 @@ class Looks:
         self._variants: dict[str, dict[str, int]] = defaultdict(dict)
         for cell in plan.cells:
             own = self._variants[cell.method]
-            own.setdefault(str(cell.settings["method"]), len(own))
+            own.setdefault(_variant(cell), len(own))
 
     def of(self, cell: Cell) -> Look:
         method = list(self._variants).index(cell.method)
-        variant = self._variants[cell.method][str(cell.settings["method"])]
+        variant = self._variants[cell.method][_variant(cell)]
         return look(method + variant) | {"color": self._colours[cell.method]}
+
+
+def _variant(cell: Cell) -> str:
+    return str({name: value for name, value in cell.details.items() if name.startswith("method.")})
 
 
 def look(number: int) -> Look:
@@ -117,7 +121,8 @@ def panels(
     heading = textwrap.wrap(title, int(width * 13))
     entry = 0.62 + 0.068 * max(map(len, legend), default=0)
     per_line = max(1, min(len(legend), int(width / entry)))
-    top = 0.12 + 0.17 * len(heading) + 0.2 * math.ceil(len(legend) / per_line) + (0.36 if legend else 0.48)
+    lines = math.ceil(len(legend) / per_line)
+    top = 0.12 + 0.17 * len(heading) + 0.21 * lines + (0.36 if legend else 0.48)
     height = top + down * (size[1] + gaps[1]) - 0.22
     figure = Figure((width, height))
     figure.text(0.5, 1 - 0.08 / height, "\n".join(heading), ha="center", va="top", fontsize=11)
@@ -127,7 +132,7 @@ def panels(
             list(legend),
             loc="upper center",
             bbox_to_anchor=(0.5, 1 - (0.06 + 0.17 * len(heading)) / height),
-            ncols=per_line,
+            ncols=math.ceil(len(legend) / lines),
             frameon=False,
             handlelength=2.8,
             columnspacing=1.2,

@@ -87,9 +87,9 @@ def _stages(family: Family, conditions: _Conditions, scores: Scores) -> matplotl
         for _, line in conditions.values()
     ]
     names = (f"{name} (n={len(scores.finished(cell))})" for name, (cell, _) in conditions.items())
-    width = max(2.6, 0.8 * len(stages) * len(family.groups))
+    width = max(2.6, 0.9 * len(stages) * len(family.groups))
     figure, panels = canvas.panels(
-        str(family), 4, 2, dict(zip(names, dots, strict=True)), (width, 1.6), (0.7, 0.8)
+        str(family), 4, 2, dict(zip(names, dots, strict=True)), (width, 1.6), (0.6, 0.82)
     )
 
     def dot_plot(axes: Axes, title: str, spots: list[tuple[str, str, str]]) -> None:
@@ -101,7 +101,9 @@ def _stages(family: Family, conditions: _Conditions, scores: Scores) -> matplotl
                     axes.plot([centre - 0.14, centre + 0.14], [np.mean(values)] * 2, color=dot["color"])
         canvas.finish(axes, title, "")
         axes.set_xticks(range(len(spots)), [label for label, _, _ in spots])
-        axes.set_xlim(-0.6, len(spots) - 0.4)
+        axes.set_xlim(-0.5, len(spots) - 0.5)
+        if len(stages) > 1 and axes.has_data():
+            axes.axvline((len(spots) - 1) / 2, color="#dddddd", linewidth=0.8)
 
     for axes, (name, title) in zip(panels, study.CHANGES.items(), strict=False):
         spots = []
@@ -110,7 +112,7 @@ def _stages(family: Family, conditions: _Conditions, scores: Scores) -> matplotl
                 positives = [
                     n for cell in cells for n in scores.values(cell, f"test/positives/{key}").values()
                 ]
-                spots.append((f"{group[:12]}\n({span(positives)})\n{stage}", f"test/{name}/{key}", rule))
+                spots.append((f"{group[:10]} ({span(positives)})\n{stage}", f"test/{name}/{key}", rule))
         dot_plot(axes, f"test {title} (%)", spots)
     dot_plot(
         panels[-1], "probe AUROC (%)", [(stage, "test/probe_auroc", rule) for stage, rule in stages.items()]
