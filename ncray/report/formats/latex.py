@@ -27,7 +27,7 @@ _COMMANDS = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "‡": r"$^\ddagger$",
 }
 _ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøœùúûüýÿßčšžłńśřğş"
-_CHARACTERS_ACROSS, _LINES_DOWN = 160, 36
+_CHARACTERS_ACROSS, _LINES_DOWN = 145, 36
 # Inside a document \@nodocument is \relax, so the file both compiles alone and can be \input.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
   \def\ncrayend{}
@@ -83,7 +83,7 @@ def _width(entry: Entry) -> int:
 
 def _floats(table: Table) -> Iterator[str]:
     """A table too wide or too long for a page comes in parts, each with its notes."""
-    table = table.fitted(_CHARACTERS_ACROSS - 30, _width)  # before it has to shrink
+    table = table.fitted(_CHARACTERS_ACROSS - 20, _width)  # before it has to shrink
     panels = table.panels(_CHARACTERS_ACROSS, _width)
     parts = [(columns, start) for columns in panels for start in range(0, len(table.lines), _LINES_DOWN)]
     for number, (columns, start) in enumerate(parts, 1):
