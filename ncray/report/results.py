@@ -1,7 +1,9 @@
 """A sweep's three frames, built from its trial folders alone."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -35,6 +37,19 @@ def load(out: str | os.PathLike[str]) -> Results:
     return collect(folder.plan(), folder)
 
 
+@contextmanager
+def _without_cycle_search() -> Iterator[None]:
+    """Parsed JSON holds no cycles, and looking for them among its lists takes a fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_cycle_search()
 def collect(plan: Plan, folder: OutputFolder) -> Results:
     differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
     swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
