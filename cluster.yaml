@@ -44,18 +44,20 @@ setup_commands:
     for try in $(seq 30); do sudo apt-get update -qq && sudo apt-get install -y -qq nfs-common python3-venv && exit;
     sleep 10; done; exit 1
   - >-
-    mountpoint -q /mnt/ncray || (sudo mkdir -p /mnt/ncray &&
-    sudo mount -t nfs4 -o nfsvers=4.1,hard,timeo=600,noresvport,lookupcache=positive,actimeo=3
-    "$(cat ~/ncray-setup/efs):/" /mnt/ncray && sudo chown ubuntu: /mnt/ncray)
+    grep -q /mnt/ncray /etc/fstab || echo "$(cat ~/ncray-setup/efs):/ /mnt/ncray nfs4
+    nfsvers=4.1,hard,timeo=600,noresvport,lookupcache=positive,actimeo=3,_netdev 0 0" | sudo tee -a /etc/fstab
+  - mountpoint -q /mnt/ncray || (sudo mkdir -p /mnt/ncray && sudo mount /mnt/ncray && sudo chown ubuntu /mnt/ncray)
   - mkdir -p /mnt/ncray/data
-  - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install -q uv)
+  # Pinned, so that a node added weeks later gets the same patch of Python, as Ray demands.
+  - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install -q uv==0.13.15)
   - >-
     test -d ~/ncray-env || ~/uv/bin/uv venv ~/ncray-env
     --python "$(sed -n 's/^version[a-z_]* = \([0-9]*\.[0-9]*\).*/\1/p' ~/ncray-setup/pyvenv.cfg)"
   - ~/uv/bin/uv pip install -q --compile-bytecode --python ~/ncray-env -r ~/ncray-setup/constraints.txt
   - >-
     grep -q ncray-env ~/.bashrc || echo 'export PATH=~/ncray-env/bin:$PATH NCRAY_SHARED=/mnt/ncray
-    NCRAY_DATA=/mnt/ncray/data RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true' >> ~/.bashrc
+    NCRAY_DATA=/mnt/ncray/data NCRAY_CHECKPOINT_SECONDS=300
+    RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 

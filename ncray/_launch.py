@@ -18,12 +18,12 @@ from ncray.report.candidates import write_candidates
 from ncray.report.results import Results, collect, write_tables
 from ncray.report.terminal import say
 from ncray.report.writing import write_report
-from ncray.store.files import is_disk_full, write_text
+from ncray.store.files import is_disk_full
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan, Trial
 from ncray.sweep import points, sweep_file
-from ncray.sweep.best import best_sweep
+from ncray.sweep.best import write_best
 from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.plugins import plugged_in
 from ncray.sweep.survey import Survey
@@ -122,15 +122,8 @@ class Launch:
         def train(trials: list[Trial], tracker: Tracker) -> None:
             if trials:
                 say(f"Starting Ray. Its log is {folder.ray_log}")
-                begun()
-                watch(
-                    plan,
-                    trials,
-                    make_order(plan, trials, pool, folder, self._locations),
-                    folder,
-                    tracker,
-                    deadline,
-                )
+                order = make_order(plan, trials, pool, folder, self._locations)
+                watch(plan, trials, order, folder, tracker, deadline, begun)
 
         if work.candidates:
             with self._stage(plan, work.candidates) as tracker:
@@ -139,8 +132,6 @@ class Launch:
             work = remaining_work(plan, folder)
             say(f"The search has ended, and {len(work.todo)} trials are to run with its winners.")
         with self._stage(plan, work.todo) as tracker:
-            if any(search.winner is not None for search in plan.searches):
-                write_text(folder.path / "best.yaml", best_sweep(plan, self.sweep.plugins))
             train(work.todo, tracker)
             results = self._write_tables(plan)
             write_report(plan, folder, results, self._locations)
@@ -149,6 +140,8 @@ class Launch:
     @contextmanager
     def _stage(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
         self.folder.write_plan(plan)
+        self.folder.last_error.unlink(missing_ok=True)
+        write_best(plan, self.sweep.plugins, self.folder)
         for trial in trials:
             self.folder.trial(trial.key).reopen()
         with Tracker(plan, self.folder, warn=say) as tracker:

@@ -124,7 +124,11 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
                 f"{mirror.path} holds a run of this machine's. Move it away, or choose another --out."
             )
         request = _request(launch, code, flags, "auto").model_copy(update={"out": link.out})
-        job = head.attach(request.digest)
+        if earlier and earlier.target != link.target and not earlier.settled and not mirror.saved_plan():
+            raise InputError(f"{mirror.path} mirrors a sweep on {earlier.target}. Choose another --out.")
+        if mirror.saved_plan():
+            head.update_mirror()  # which refuses a cluster that holds another run, or none
+        job = head.attach(request)
         if job is None:
             _say_most_instances(launch, link.target)
             if (
@@ -135,8 +139,7 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
             ):
                 raise InputError("nothing was submitted")
             mirror.create()
-            request.write(code)
-            job = head.submit(code, request.digest)
+            job = head.submit(code, request)
         else:
             mirror.create()
             link.write(mirror)

@@ -2,11 +2,11 @@
 
 import errno
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ncray._errors import EngineError, Stopped
 from ncray.engine.jobs import Order
-from ncray.engine.start import ray_driver
+from ncray.engine.start import READY, ray_driver
 from ncray.report.live import live_progress
 from ncray.report.progress import Progress
 from ncray.report.terminal import say
@@ -19,7 +19,13 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def watch(
-    plan: Plan, trials: Sequence[Trial], order: Order, folder: OutputFolder, tracker: Tracker, deadline: float
+    plan: Plan,
+    trials: Sequence[Trial],
+    order: Order,
+    folder: OutputFolder,
+    tracker: Tracker,
+    deadline: float,
+    begun: Callable[[], None],
 ) -> None:
     progress = Progress(plan, folder)
     with ray_driver(order, folder.ray_log) as ray, live_progress(progress) as show:
@@ -30,7 +36,10 @@ def watch(
             finally:
                 folder.require_space()  # if that is why Ray has stopped, say so
             for message in ray.new_messages():
-                say(message)
+                if message == READY:
+                    begun()
+                else:
+                    say(message)
             if time.monotonic() > deadline:
                 folder.ask_to_stop()
             # Before the refresh: a trial that claims its folder later will see the request itself.

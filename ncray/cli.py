@@ -99,9 +99,11 @@ _app.command("report")(report)
 @_app.command("sync")
 def _sync(out: _Out) -> None:
     """Bring MLflow up to date from the trial folders."""
+    from ncray.remote import errands
     from ncray.store.output_folder import OutputFolder
     from ncray.tracking.tracker import sync
 
+    errands.refresh(OutputFolder(out), sync=True)
     sync(OutputFolder(out))
     print("MLflow is up to date.")
 

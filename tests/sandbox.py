@@ -184,6 +184,16 @@ def start_autoscaling_head(host, worker_resources):
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "test", "provider": provider, "max_workers": 1, "idle_timeout_minutes": 30}
     config |= {"available_node_types": kinds, "head_node_type": "head", "auth": {}, "file_mounts": {}}
+    config |= {"cluster_synced_files": [], "file_mounts_sync_continuously": False, "upscaling_speed": 1}
+    for commands in (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    ):
+        config[f"{commands}_commands"] = []
     (host.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
     host.environment |= {
         "RAY_FAKE_CLUSTER": "1",

@@ -104,6 +104,7 @@ def test_a_trial_over_two_nodes_outlives_one_of_them(tmp_path):
         assert hidden.returncode == 2
         assert "on the node 10.77.0.3, csv is missing" in hidden.stderr
         assert OutputFolder(tmp_path / "hidden").started_keys() == set()
+        assert "ended with: on the node 10.77.0.3" in head.ncray("status", tmp_path / "hidden").stdout
 
         folder, ncray_there = OutputFolder(tmp_path / "out"), [*head.enter, "ncray"]
         arguments = (*run, sweep_file(tmp_path, small(**SPLIT)), "--out", folder.path)

@@ -220,6 +220,7 @@ def test_detaching_attaching_stopping_and_a_time_limit_lose_nothing(tmp_path, un
         status, _, error = command(*arguments, "--detach")
         assert (status, "2 to run" in error, f"ncray stop {folder.path}" in error) == (0, True, True)
         assert "another sweep is running" in command(*arguments, "--set", "seeds=5")[2]
+        assert "cannot be given --max-hours" in command(*arguments, "--max-hours", 1)[2]
         wait_for(lambda: any(folder.trial(key).history() for key in folder.started_keys()))
     finally:
         assert "Asked to stop" in command("stop", folder.path)[1]

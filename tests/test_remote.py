@@ -1,8 +1,10 @@
 """Choosing where to run, the cluster files and the mirror. None of it needs a cluster."""
 
+import errno
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -176,3 +178,16 @@ def test_a_local_run_takes_a_mirror_over_only_once_its_sweep_has_ended(here):
     link.model_copy(update={"settled": True}).write(folder)
     take_over(folder)
     assert Link.of(folder) is None
+
+
+def test_a_stale_nfs_handle_is_read_again(here, monkeypatch):
+    trial = helpers.train(here)
+    faults, read = [OSError(errno.ESTALE, "Stale file handle")] * 2, Path.read_bytes
+
+    def flaky(path):
+        if faults:
+            raise faults.pop()
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", flaky)
+    assert (len(trial.history()), faults) == (3, [])

@@ -17,10 +17,11 @@ from ncray.store.history import Epoch
 from ncray.store.locations import Locations
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Rule
+from ncray.store.standings import Standing, winner
 from ncray.sweep.best import best_sweep
 from ncray.sweep.distributions import Distribution
 from ncray.sweep.planning import remaining_work
-from ncray.training.loop import run_trial
+from ncray.training.loop import Loop, run_trial
 from ncray.training.settings import Settings
 from tests import helpers
 from tests.commands import NCRAY, finish, sweep_file, without_timings
@@ -76,6 +77,39 @@ def test_a_choice_takes_any_setting_and_repeats_count_once():
     assert len({trial.key for trial in each.trials()}) == len(each.candidates) == 4
 
 
+def test_a_choice_keeps_the_recipes_options_as_a_list_does():
+    sweep = small(datasets="papila", bias_ratios=0, train={"schedule": {"choice": ["plateau"]}}, search={})
+    assert helpers.plan(sweep).cells[0].settings["train"]["schedule"]["min_lr"] == 5e-7
+
+
+def test_which_optimiser_wins_does_not_move_a_cell_in_its_table():
+    (each,) = helpers.plan(small(train={"optimizer": {"choice": ["adam", "sgd"]}}, search={})).searches
+    adam, sgd = each.candidates
+    assert adam.details == sgd.details
+
+
+def test_a_candidate_does_not_train_on_past_the_epoch_that_scores_it():
+    plan = helpers.plan(searching(early_stopping={"train_on": True}, select="early_stop"))
+    cells = (plan.searches[0].candidates[0], plan.cells[0])
+    assert [cell.settings["early_stopping"]["train_on"] for cell in cells] == [False, True]
+
+
+@pytest.mark.parametrize(("select", "best"), [("val/acc_unbiased", 1), ("last", 0)])
+def test_a_cut_candidate_wins_only_where_its_score_could_not_have_fallen(select, best):
+    (each,) = helpers.plan(searching(select=select)).searches
+    found = [Standing(None, "complete", 0.2), Standing(None, "pruned", 0.8), Standing(None, "diverged", None)]
+    assert winner(each, found) == best
+
+
+def test_a_method_that_trains_on_validation_data_is_scored_on_other_samples():
+    loop = Loop(helpers.settings(methods="dfr"), 0, helpers.digits(), None, helpers.ALONE, candidate=True)
+    fitted, scored = (
+        {image.numpy().tobytes() for image in source.images(slice(None))}
+        for source in (loop.method.setup.val, loop.sources["val"])
+    )
+    assert (len(fitted), len(scored), fitted & scored) == (150, 150, set())
+
+
 def test_set_replaces_a_distribution_whole():
     (cell,) = helpers.plan(searching(), "unused", "train.lr={uniform: [0.1, 0.2]}").cells
     assert cell.searched == {"train.lr": "uniform(0.1, 0.2)"}
@@ -85,6 +119,7 @@ def test_set_replaces_a_distribution_whole():
     ("changes", "cause"),
     [
         ({"search": {"metric": "test/acc"}}, "would let test data steer"),
+        ({"search": {"metric": "train/objective"}}, "Use a val/ metric"),
         ({"early_stopping": {"monitor": "test/loss"}}, "would let test data steer"),
         ({"search": None}, "train.lr is a distribution, which needs a section such as search"),
         ({"train": {"lr": {"uniform": [1, 0.1]}}}, "reversed"),
@@ -180,6 +215,9 @@ def test_best_yaml_plans_the_very_trials_of_the_table(tmp_path):
     plan, _ = search(tmp_path, searching(2, seeds=[0, 1], blocks=blocks))
     (tmp_path / "best.yaml").write_text(best_sweep(plan, []))
     again = helpers.plan(tmp_path / "best.yaml")
+    assert [(each.columns, each.rows) for each in layouts(again)] == [
+        (each.columns, each.rows) for each in layouts(plan)
+    ]
     assert (again.searches, "search" in yaml.safe_load(best_sweep(plan, []))) == ([], False)
     assert [(cell.trials, cell.tables, cell.settings) for cell in again.cells] == [
         (cell.trials, cell.tables, cell.settings) for cell in plan.cells

@@ -36,6 +36,11 @@ class Split:
         clean = None if self.clean_labels is None else self.clean_labels[rows]
         return Split(self.labels[rows], self.groups[rows], lambda: self.images().subset(rows), clean)
 
+    def halves(self) -> tuple["Split", "Split"]:
+        """Each with half of every (label, group) cell."""
+        by_cell = np.lexsort((self.groups, self.labels))
+        return self.subset(np.sort(by_cell[::2])), self.subset(np.sort(by_cell[1::2]))
+
 
 @dataclass(frozen=True)
 class Data:

@@ -9,7 +9,7 @@ import ncray
 from ncray._errors import InputError
 from ncray.engine.jobs import Order
 from ncray.engine.processes import die_with_parent
-from ncray.engine.start import MESSAGES, ORDER, REFUSAL
+from ncray.engine.start import MESSAGES, ORDER, READY, REFUSAL
 
 
 def main(state: Path, home: str) -> None:
@@ -43,6 +43,7 @@ def main(state: Path, home: str) -> None:
         except InputError as error:
             (state / REFUSAL).write_text(str(error), encoding="utf-8")
             os._exit(2)
+    tell(READY)
     for jobs in order.groups:
         tuning.run_jobs(jobs, order, real_gpus)
     # The parent ends a private Ray's processes, which is seconds faster than Ray's own shutdown.

@@ -14,6 +14,7 @@ from typing import Any
 
 from ncray._errors import SOME_FAILED, EngineError, InputError, Unreachable
 from ncray.engine import processes
+from ncray.engine.tunnel import SSH_FAILED
 
 _SECONDS_FOR_A_TUNNEL, _SECONDS_FOR_A_REQUEST = 90, 120
 _TOKEN = Path("~/.ray/auth_token")
@@ -102,9 +103,12 @@ def job_service(url: str | None, cluster_file: Path | None) -> Iterator[JobServi
                     "or in RAY_AUTH_TOKEN."
                 ) from None
             if cluster_file:
+                careful = " If it is up, check your network and its firewall first: `ray up` restarts Ray."
                 raise Unreachable(
                     f"no head of {cluster_file} answers ({_one_line(error)}). "
                     f"Start it with `ray up {cluster_file}`, or run here with --local."
+                    + careful
+                    * (SSH_FAILED in str(error))
                 ) from None
             raise Unreachable(f"no cluster answers: {_one_line(error)}") from None
         yield service
@@ -131,7 +135,7 @@ def _tunnel(cluster_file: Path) -> Iterator[str]:
             if process.poll() is not None or time.monotonic() > deadline:
                 log.seek(0)
                 last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise ConnectionError(last_line if process.returncode else "SSH timed out")
+                raise ConnectionError(last_line if process.returncode else SSH_FAILED)
             time.sleep(0.2)
         yield f"http://127.0.0.1:{port}"
 

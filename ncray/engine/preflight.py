@@ -55,7 +55,7 @@ def _await(checks: list[Any], awaited: str, tell: Callable[[str], None]) -> bool
     while checks:
         ready, checks = ray.wait(checks, timeout=_SECONDS_BETWEEN_MESSAGES)
         if not ready:
-            tell(f"Waiting for {awaited}")
+            tell(f"Waiting for {awaited}. If that lasts, `ray monitor FILE` or the head's logs say why.")
             continue
         try:
             finding = ray.get(ready[0])

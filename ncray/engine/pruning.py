@@ -37,7 +37,10 @@ class Referee:
         for runner in self._runners.values():
             self._scheduler.on_trial_add(None, runner)
         # An interrupted or extended search goes on from all that has happened, in its order.
-        past = [(record, key) for key in contest.keys for record in self._folder.trial(key).history()]
+        sound = [
+            key for key in contest.keys if not getattr(self._folder.trial(key).result(), "diverged", False)
+        ]
+        past = [(record, key) for key in sound for record in self._folder.trial(key).history()]
         for record, key in sorted(past, key=lambda pair: pair[0]["timestamp"]):
             self.judge(
                 key, record["metrics"] | {"epoch": record["epoch"], "last_phase": record["last_phase"]}

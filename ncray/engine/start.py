@@ -18,6 +18,8 @@ from ncray.store.locations import cache_folder
 
 ORDER, MESSAGES, REFUSAL = "order.json", "messages.txt", "refusal.txt"
 """The files by which the driver and its parent speak."""
+READY = "ready"
+"""The message that every check has passed."""
 _LONGEST_TEMP = 20  # a socket's path has at most 107 bytes, and Ray's own part of it is long
 
 

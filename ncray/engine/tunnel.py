@@ -4,6 +4,7 @@ import sys
 
 from ncray.engine.processes import die_with_parent
 
+SSH_FAILED = "SSH to it failed"
 _DASHBOARD = 8265
 
 if __name__ == "__main__":
@@ -13,6 +14,4 @@ if __name__ == "__main__":
     try:
         run_on_cluster(sys.argv[1], port_forward=(int(sys.argv[2]), _DASHBOARD))
     except Exception as error:
-        sys.exit(
-            "SSH to it failed" if str(error).startswith("Command failed") else " ".join(str(error).split())
-        )
+        sys.exit(SSH_FAILED if str(error).startswith("Command failed") else " ".join(str(error).split()))

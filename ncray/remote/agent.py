@@ -5,6 +5,7 @@ Ray's job service is then all that a cluster must offer, whether or not there is
 
 import base64
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -14,11 +15,12 @@ from ncray.store.locations import on_shared_mount
 from ncray.store.output_folder import OutputFolder
 
 QUESTION, ANSWER = "question.json", "--- ncray answers "
+Errand = Literal["stop", "sync"] | None
 
 
 class Question(BaseModel):
     out: Path
-    stop: bool = False
+    errand: Errand = None
     has: set[str] = set()
     after: str = ""
 
@@ -35,8 +37,12 @@ class Answer(BaseModel):
 def answer(question: Question) -> Answer:
     folder = OutputFolder(on_shared_mount(question.out))
     driven = folder.has_driver()
-    if question.stop and driven:
+    if question.errand == "stop" and driven:
         folder.ask_to_stop()
+    elif question.errand == "sync" and not driven:  # a driver catches up by itself
+        from ncray.tracking.tracker import sync
+
+        sync(folder)
     plan = folder.saved_plan()
     is_mirror = (folder.path / link.FILE).exists()
     pack = None if is_mirror else transfer.pack(folder.path, question.has, question.after)

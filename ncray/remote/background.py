@@ -5,7 +5,7 @@ import os
 import subprocess
 from typing import Self
 
-from ncray._errors import SOME_FAILED, InputError
+from ncray._errors import SOME_FAILED
 from ncray.engine import processes
 from ncray.remote.request import Request
 from ncray.store import files
@@ -23,11 +23,8 @@ class Background:
         return files.is_locked(self._alive)
 
     def attach(self, request: Request) -> Self:
-        if Request.read(self.state).digest != request.digest:
-            raise InputError(
-                f"another sweep is running in {self._folder.path}. End it with `ncray stop`, "
-                "or choose another --out."
-            )
+        running = Request.read(self.state)
+        request.check_attaching(running.digest, running.max_hours, self._folder.path)
         return self
 
     def start(self, request: Request) -> Self:

@@ -13,9 +13,10 @@ from ncray._errors import EngineError, InputError
 from ncray.engine.job_service import JobService, RayJob, job_service
 from ncray.remote import agent, transfer
 from ncray.remote.link import Link
+from ncray.remote.request import Request
 from ncray.store.output_folder import OutputFolder
 
-_OUT, _DIGEST, _ERRAND = "ncray.out", "ncray.request", "ncray.errand"
+_OUT, _DIGEST, _HOURS, _ERRAND = "ncray.out", "ncray.request", "ncray.max_hours", "ncray.errand"
 _SECONDS_FOR_AN_ERRAND = 600
 
 
@@ -47,29 +48,32 @@ class Cluster:
         others = [job for job in self._service.running() if job.tags.get(_OUT) != str(self._link.out)]
         return sum(_ERRAND not in job.tags for job in others)
 
-    def attach(self, digest: str) -> RayJob | None:
+    def attach(self, request: Request) -> RayJob | None:
         job = self.running_sweep()
-        if job and job.tags[_DIGEST] != digest:
-            raise InputError(
-                f"another sweep is running in the cluster's {self._link.out}. "
-                "End it with `ncray stop`, or choose another --out."
-            )
+        if job:
+            hours = float(job.tags[_HOURS]) if job.tags[_HOURS] else None
+            request.check_attaching(job.tags[_DIGEST], hours, f"the cluster's {self._link.out}")
         return job
 
-    def submit(self, folder: Path, digest: str) -> RayJob:
+    def submit(self, folder: Path, request: Request) -> RayJob:
+        request.write(folder)
         self._link.model_copy(update={"settled": False}).write(self._mirror)
-        tags = {_OUT: str(self._link.out), _DIGEST: digest}
+        tags = {_OUT: str(self._link.out), _DIGEST: request.digest, _HOURS: str(request.max_hours or "")}
         return self._service.submit("python -u -m ncray.remote.job .", folder, tags)
 
-    def update_mirror(self, stop: bool = False) -> agent.Answer:
+    def update_mirror(self, errand: agent.Errand = None) -> agent.Answer:
         settled = self.running_sweep() is None  # first, so that a settled mirror lacks nothing
         had, after = transfer.inventory(self._mirror.path), ""
         while True:
-            answer = self._ask(agent.Question(out=self._link.out, stop=stop, has=set(had), after=after))
+            answer = self._ask(
+                agent.Question(
+                    out=self._link.out, errand=None if after else errand, has=set(had), after=after
+                )
+            )
             if answer.pack is None:
                 break
             own = self._mirror.saved_plan()
-            if own and answer.sweep_id not in (None, own.id):
+            if own and answer.sweep_id != own.id:
                 raise InputError(
                     f"{self._mirror.path} holds another run than the cluster's {answer.out}. Move it away."
                 )

@@ -51,26 +51,29 @@ def stop(folder: OutputFolder) -> str:
         job = cluster.running_sweep()
         if job is None:
             return _IDLE
-        if not cluster.update_mirror(stop=True).driven:
+        if not cluster.update_mirror("stop").driven:
             job.stop()  # it has yet to train, so nothing is lost
     return _STOPPING
 
 
-def refresh(folder: OutputFolder) -> None:
-    """A cluster that is gone costs a warning: the mirror is there for just that."""
+def refresh(folder: OutputFolder, sync: bool = False) -> None:
+    """A cluster that is gone costs a warning: the mirror is there for just that.
+
+    With `sync`, the head also brings its own MLflow up to date.
+    """
     link = Link.of(folder)
-    if link is None or link.settled:
+    if link is None or (link.settled and not sync):
         return
     from ncray.remote.cluster import connected
 
     try:
         with connected(link, folder) as cluster:
-            cluster.update_mirror()
+            cluster.update_mirror("sync" if sync else None)
     except (EngineError, InputError) as error:
         print(_out_of_reach(link, error), file=sys.stderr)
 
 
 def _out_of_reach(link: Link, error: Exception) -> str:
-    if link.settled:
+    if link.settled and isinstance(error, Unreachable):
         return "The cluster does not answer. This copy is whole: it was made after the sweep had ended."
     return f"This copy may be behind, since {error}"

@@ -1,11 +1,13 @@
 """Running a request, on a cluster's head or in the background: `python -m ncray.remote.job FOLDER`."""
 
+import contextlib
 import sys
 from pathlib import Path
 
 from ncray._errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, EngineError, InputError, Stopped
 from ncray.remote.request import BEGIN, BEGUN, Request
 from ncray.store.locations import on_shared_mount
+from ncray.store.output_folder import OutputFolder
 
 _MUST_MATCH = ("python", "ray", "torch")
 
@@ -17,20 +19,32 @@ def run(folder: Path) -> int:
     from ncray.sweep.sweep_file import Sweep
 
     request = Request.read(folder)
+    out = OutputFolder(on_shared_mount(request.out))
     for name in _MUST_MATCH:
         theirs, own = request.versions.get(name, ""), versions().get(name, "")
         if theirs.split(".")[:2] != own.split(".")[:2]:
             say(f"Note: the cluster has {name} {own}, and your machine {theirs}.")
     try:
         sweep = Sweep.unpacked(request.sweep, folder, request.base or folder)
-        launch = Launch(sweep, on_shared_mount(request.out), request.data_root, request.git_commit)
+        launch = Launch(sweep, out.path, request.data_root, request.git_commit)
         results = launch.run(request.address, request.max_hours, begun=lambda: say(BEGUN))
     except Stopped:
         return INTERRUPTED
     except (InputError, EngineError) as error:
         say(f"ncray: {error}")
+        _record(str(error), out)
         return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED
+    except Exception as error:
+        _record(repr(error), out)
+        raise
     return exit_status(launch.folder.plan(), results)
+
+
+def _record(error: str, out: OutputFolder) -> None:
+    """For `ncray status`, since nobody may be reading the log."""
+    with contextlib.suppress(OSError):
+        if not out.has_driver():
+            out.last_error.write_text(error, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from ncray._errors import InputError
 from ncray.store import files
 
 _FILE = "request.json"
@@ -31,6 +32,15 @@ class Request(BaseModel):
         """Equal for commands that may attach to each other's run."""
         content = json.dumps(self.model_dump(mode="json", include={"sweep", "data_root", "address"}))
         return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def check_attaching(self, digest: str, max_hours: float | None, where: object) -> None:
+        """To the run of a request that had this digest and this limit."""
+        if digest != self.digest:
+            raise InputError(
+                f"another sweep is running in {where}. End it with `ncray stop`, or choose another --out."
+            )
+        if self.max_hours not in (None, max_hours):
+            raise InputError("a running sweep cannot be given --max-hours. End it with `ncray stop` first.")
 
     def write(self, folder: Path) -> None:
         files.write_text(folder / _FILE, self.model_dump_json())

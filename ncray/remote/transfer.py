@@ -17,7 +17,7 @@ from ncray.store import files
 
 _MOST_BYTES = 30_000_000
 _INDEX = ".index"
-_RESULT, _ERROR = "result.json", "error.txt"
+_RESULT, _ERRORS = "result.json", ("error.txt", "last-error.txt")
 
 
 def inventory(out: Path) -> dict[str, str]:
@@ -34,7 +34,7 @@ def pack(out: Path, has: set[str], after: str) -> bytes:
             stamps.add(stamp := _stamp(name, status))
             if passed and not rest and stamp not in has:
                 try:
-                    archive.writestr(name, (out / name).read_bytes())
+                    archive.writestr(name, files.read_bytes(out / name))
                 except FileNotFoundError:
                     continue
                 times[name] = status.st_mtime_ns
@@ -64,7 +64,7 @@ def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
 
 def _is_past_failure(path: Path) -> bool:
     """Nothing else is ever removed: the mirror may hold the only copy of a finished trial."""
-    return path.name == _ERROR or (
+    return path.name in _ERRORS or (
         path.name == _RESULT and (files.read_json(path) or {}).get("status") != "done"
     )
 

@@ -101,6 +101,8 @@ def describe_status(folder: OutputFolder) -> str:
     plan, driven = folder.plan(), folder.has_driver()
     progress = Progress(plan, folder)
     lines = [f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures()]
+    if not driven and folder.last_error.exists():
+        lines.append(f"Its last run ended with: {folder.last_error.read_text(encoding='utf-8')}")
     if not driven and progress.counts()["pending"]:
         lines.append("It is not running. The command that started it continues it.")
     elif driven and folder.is_asked_to_stop():

@@ -4,6 +4,7 @@ import codecs
 import errno
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,6 +49,18 @@ def as_text(content: bytes) -> str:
     )
 
 
+def read_bytes(path: Path) -> bytes:
+    """On NFS, a file that another machine replaces during the read gives a stale handle."""
+    for _ in range(5):
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            time.sleep(0.2)
+    return path.read_bytes()
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
@@ -64,7 +77,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> Any:
     """The file's value, or `None` if there is no such file."""
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(read_bytes(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:

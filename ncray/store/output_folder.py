@@ -21,6 +21,7 @@ class OutputFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = user_path(path).resolve()
         self.ray_log = self.path / "ray.log"
+        self.last_error = self.path / "last-error.txt"
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"
         self._lock = self.path / ".lock"

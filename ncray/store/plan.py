@@ -82,6 +82,8 @@ class Cell(BaseModel):
         """Its identity under dotted names, with a distribution in place of what was drawn from it."""
         inside = tuple(f"{name}." for name in self.searched)
         flat = flatten(self.identity)
+        if "train.optimizer" in self.searched:  # the identity has only the winning optimiser's own
+            flat |= flatten({name: self.settings["train"][name] for name in ("betas", "momentum")}, "train.")
         return {name: value for name, value in flat.items() if not name.startswith(inside)} | self.searched
 
     @cached_property

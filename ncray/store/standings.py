@@ -28,10 +28,12 @@ def standings(search: Search, folder: OutputFolder) -> list[Standing]:
 
 
 def winner(search: Search, found: Sequence[Standing]) -> int | None:
-    """The best of those that ran to their end, and the first drawn of equals."""
+    """The best, and the first drawn of equals."""
+    # A best-epoch score can only rise with more epochs. Any other says little of a candidate that was cut.
+    cut_counts = search.candidates[0].select == search.rule.metric
     sign = 1 if HIGHER_IS_BETTER[search.rule.metric] else -1
     ranks = {
-        number: (each.status == "complete", sign * each.score)
+        number: (cut_counts or each.status == "complete", sign * each.score, each.status == "complete")
         for number, each in enumerate(found)
         if each.score is not None
     }

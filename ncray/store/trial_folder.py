@@ -91,7 +91,7 @@ class TrialFolder:
 
     def history(self) -> list[Epoch]:
         try:
-            *lines, _unfinished = self._history.read_bytes().split(b"\n")
+            *lines, _unfinished = files.read_bytes(self._history).split(b"\n")
         except FileNotFoundError:
             return []
         history = []

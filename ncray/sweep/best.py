@@ -6,11 +6,24 @@ from typing import Any
 
 import yaml
 
+from ncray.store import files
+from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, percent
 from ncray.sweep.plugin_code import PluginCode
 from ncray.training.settings import Train
 
 _HEADING = "# The values that a search chose on validation data. Run this to repeat its table without it.\n"
+
+
+def write_best(plan: Plan, plugins: Sequence[PluginCode], folder: OutputFolder) -> None:
+    """One from an earlier search must not pass for this one's."""
+    path = folder.path / "best.yaml"
+    if any(search.winner is not None for search in plan.searches) and all(
+        each.ended for each in plan.searches
+    ):
+        files.write_text(path, best_sweep(plan, plugins))
+    elif plan.searches:
+        path.unlink(missing_ok=True)
 
 
 def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
@@ -39,6 +52,7 @@ def _block(cell: Cell, table: str) -> dict[str, Any]:
         "methods": [dict(method)],
         "seeds": list(cell.trials),
         "train": {key: value for key, value in train.items() if key != unused},
+        **({"tuned": dict(cell.searched)} if cell.searched else {}),
         **settings,
     }
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ncray._errors import InputError
+from ncray._errors import InputError, unknown
 from ncray.methods import METHODS
-from ncray.store.plan import Cell, percent
+from ncray.store.plan import Cell, flatten, percent
 from ncray.sweep import keys
 from ncray.sweep.points import Point
 from ncray.sweep.searches import Searches
@@ -18,6 +18,8 @@ def make_cells(points: Sequence[Point], survey: Survey, searches: Searches) -> l
     cells: dict[str, Cell] = {}
     for point in points:
         cell = searches.final_cell(point, point.tuning, _cell) if point.tuning else _cell(point, survey)
+        if tuned := point.subgrid.stated.get("tuned"):
+            cell = _marked_as_tuned(cell, tuned)
         if point.subgrid.search and not point.tuning:
             survey.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
         _join(cells.setdefault(keys.digest(cell.as_planned), cell), cell, survey.notes)
@@ -81,6 +83,20 @@ def _cell(point: Point, survey: Survey, seeds: Sequence[int] = (), search: Any =
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
     return cell
+
+
+def _marked_as_tuned(cell: Cell, tuned: Any) -> Cell:
+    """As `best.yaml` does, so that winners with different values still share a table's column."""
+    values = flatten(cell.identity)
+    if not isinstance(tuned, dict) or cell.searched:
+        raise InputError(
+            "tuned: it says where values came from, as {train.lr: a search}, and needs no search"
+        )
+    for name in tuned:
+        if not any(f"{known}.".startswith(f"{name}.") for known in values) or "." not in str(name):
+            raise InputError(f"tuned: {unknown('setting', name, values)}")
+    searched = {name: str(text) for name, text in tuned.items()}
+    return cell.model_copy(update={"searched": searched, "drawn": {name: values.get(name) for name in tuned}})
 
 
 def _join(first: Cell, again: Cell, notes: list[str]) -> None:

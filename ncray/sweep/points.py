@@ -70,14 +70,20 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Point:
         distinct.setdefault(keys.digest(keys.identity(settings)), (drawn, settings))
     finals = [settings for _, settings in distinct.values()]
 
-    # A candidate needs neither its weights kept nor its collapse followed.
-    lean: dict[str, Any] = {"keep": "none", "metrics": Metrics(every=10**9)}
-    if search.tune_at is not None:
-        lean["bias_ratio"] = parse_ratio(search.tune_at, "search.tune_at")
-    candidates = [_checked(settings.model_copy(update=lean), locations) for settings in finals]
+    candidates = [_checked(_as_candidate(settings, search), locations) for settings in finals]
     in_words = {name: str(each) for name, each in space.items()}
     tuning = Tuning(search, in_words, [drawn for drawn, _ in distinct.values()], candidates, finals)
     return Point(finals[0], grid, tuning)
+
+
+def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
+    """It needs no weights kept, no collapse followed, and no epoch that cannot change its score."""
+    changes: dict[str, Any] = {"keep": "none", "metrics": Metrics(every=10**9)}
+    if settings.early_stopping and settings.select == EARLY_STOP:
+        changes["early_stopping"] = settings.early_stopping.model_copy(update={"train_on": False})
+    if search.tune_at is not None:
+        changes["bias_ratio"] = parse_ratio(search.tune_at, "search.tune_at")
+    return settings.model_copy(update=changes)
 
 
 def _settings(raw: dict[str, Any], locations: Locations) -> Settings:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from ncray._options import Options
 from ncray.training.settings import steering_rule
@@ -20,3 +20,10 @@ class SearchSettings(Options):
     """Draws the candidates, and trains them."""
     tune_at: Any = None
     """A bias ratio whose winner serves all the others."""
+
+    @field_validator("metric")
+    @classmethod
+    def _is_held_out(cls, metric: str | None) -> str | None:
+        if metric and not metric.startswith("val/"):
+            raise ValueError(f"{metric} would favour whatever setting shrinks the loss. Use a val/ metric.")
+        return metric

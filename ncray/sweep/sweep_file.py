@@ -22,7 +22,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")
 """These may stand at the top level, or in a dataset's entry."""
-_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", *PER_DATASET, *SECTIONS)
+_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", *PER_DATASET, *SECTIONS)
 _OWN_KEYS = ("name", "blocks", "plugins")
 """These belong to the sweep as a whole."""
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS)))
@@ -94,6 +94,10 @@ def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
 
 def merge(base: Any, over: Any) -> Any:
     """Mappings merge by key, and anything else is replaced. A mapping meets each value of an axis."""
+    if kind_of(over) == "choice" and not kind_of(base) and not isinstance(base, list):
+        return {
+            "choice": merge(base, next(iter(over.values())))
+        }  # each choice meets the recipe, as on an axis
     if kind_of(base) or kind_of(over):
         return over
     if isinstance(over, list):

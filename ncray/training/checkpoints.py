@@ -1,6 +1,7 @@
 """Saving a trial between epochs, as often as is cheap."""
 
 import io
+import os
 import pickle
 import time
 import warnings
@@ -41,7 +42,9 @@ def _read(path: Path) -> dict[str, Any] | None:
 class Checkpoints:
     def __init__(self, folder: TrialFolder) -> None:
         self._path, self._previous = folder.checkpoint, folder.previous_checkpoint
-        self._due = time.monotonic() + LEAST_SECONDS_APART
+        # Some storage is billed by the byte written.
+        self._apart = float(os.environ.get("NCRAY_CHECKPOINT_SECONDS") or LEAST_SECONDS_APART)
+        self._due = time.monotonic() + self._apart
 
     def load(self) -> dict[str, Any] | None:
         """The last one that is whole."""
@@ -55,4 +58,4 @@ class Checkpoints:
         start = time.monotonic()
         save(self._path, state, old_becomes=self._previous)
         end = time.monotonic()
-        self._due = end + max(LEAST_SECONDS_APART, _WORK_PER_SAVE * (end - start))
+        self._due = end + max(self._apart, _WORK_PER_SAVE * (end - start))

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -50,13 +49,10 @@ def run_trial(
             data = DATASETS.build(settings.dataset, locations).load(
                 settings.bias_ratio, seed, settings.train.stored_size
             )
-            if fingerprint not in (None, data.fingerprint):
-                raise TrialError("the data has changed since the sweep was started")
-            if candidate:  # it never meets the test split, which so cannot steer a search
-                data = replace(
-                    data, splits={name: split for name, split in data.splits.items() if name != "test"}
-                )
-            Loop(settings, seed, data, folder, team).run(report, should_pause)
+            differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=team.device)
+            if team.total(differs):  # every worker must give up, or the others would wait for it
+                raise TrialError("the data has changed since the sweep was started, or differs between nodes")
+            Loop(settings, seed, data, folder, team, candidate).run(report, should_pause)
         except TrialError as error:
             if team.leads:
                 folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
@@ -69,13 +65,28 @@ def run_trial(
 class Loop:
     """All workers hold the same state after every epoch. The leader alone writes it."""
 
-    def __init__(self, settings: Settings, seed: int, data: Data, folder: TrialFolder, team: Team) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        seed: int,
+        data: Data,
+        folder: TrialFolder,
+        team: Team,
+        candidate: bool = False,
+    ) -> None:
+        self.candidate = candidate
         self.settings, self.seed, self.folder, self.team = settings, seed, folder, team
         if team.device.type == "cuda":
             torch.backends.cudnn.allow_tf32 = False  # on by default, and less precise than float32
         torch.manual_seed(derive_seed(seed, "build"))
-        self.sources = {name: BatchSource(split, settings.train, team) for name, split in data.splits.items()}
-        setup = Setup(settings.train, seed, data, self.sources["train"], self.sources.get("val"))
+        splits, fitted_on = dict(data.splits), None
+        if candidate:
+            del splits["test"]  # which so cannot steer a search
+            if "val" in METHODS[settings.method["name"]].bias_labels:  # its score must be a held-out one too
+                fitted_on, splits["val"] = splits["val"].halves()
+        self.sources = {name: BatchSource(split, settings.train, team) for name, split in splits.items()}
+        val = BatchSource(fitted_on, settings.train, team) if fitted_on else self.sources.get("val")
+        setup = Setup(settings.train, seed, data, self.sources["train"], val)
         self.method = METHODS.build(settings.method, setup).to(team.device)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
         self.evaluator = Evaluator(self.method, data, self.sources)
@@ -165,6 +176,8 @@ class Loop:
 
     def _measure_stage(self, epoch: int) -> None:
         """Add what is not measured in every epoch. The method must hold that epoch's weights."""
+        if self.candidate:
+            return
         metrics, start = self.history[epoch - 1]["metrics"], time.perf_counter()
         missing = {} if "train/nc1" in metrics else self.evaluator.measure("train", epoch).scores
         if self.evaluator.probes and "test/probe_auroc" not in metrics:
