@@ -62,12 +62,3 @@ def cache(tmp_path, monkeypatch):
     """An empty one."""
     monkeypatch.setenv("NCRAY_CACHE", str(tmp_path / ".cache"))
     return tmp_path / ".cache"
-
-
-@pytest.fixture(scope="session")
-def unbroken(tmp_path_factory):
-    """The sweep `LONG`, run without Ray and without a break."""
-    import ncray
-    from tests import commands, helpers
-
-    return ncray.load(helpers.fill(tmp_path_factory.mktemp("unbroken"), commands.LONG).path)

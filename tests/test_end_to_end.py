@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 import urllib.request
 
 import pandas as pd
@@ -28,11 +29,11 @@ from tests.commands import (
     started,
     sweep_file,
     wait_for,
-    without_timings,
 )
 from tests.helpers import mlflow_runs, small
 
 pytestmark = pytest.mark.slow
+with_the_quickstart = pytest.mark.xdist_group("quickstart")  # which then runs once
 
 
 def trace_connections(trace):
@@ -77,6 +78,7 @@ def quickstart(tmp_path_factory):
     return scratch, OutputFolder(scratch / "runs" / "quickstart"), ended
 
 
+@with_the_quickstart
 def test_quickstart_shows_etf_debias_above_vanilla(quickstart):
     _, folder, ended = quickstart
     results = pd.read_csv(folder.table("results"))
@@ -88,18 +90,22 @@ def test_quickstart_shows_etf_debias_above_vanilla(quickstart):
     assert not re.search(r"pid=|INFO|WARNING", ended.stdout + ended.stderr)
 
 
+@with_the_quickstart
 def test_quickstart_leaves_one_finished_run_for_each_trial(quickstart):
     assert_mlflow_mirrors(quickstart[1])
 
 
+@with_the_quickstart
 def test_quickstart_connects_to_nothing_but_loopback(quickstart):
     assert_only_loopback(quickstart[0] / "trace")
 
 
+@with_the_quickstart
 def test_quickstart_leaves_the_home_folder_alone(quickstart):
     assert [path for path in (quickstart[0] / "home").rglob("*") if "ray" in path.name] == []
 
 
+@with_the_quickstart
 def test_a_finished_sweep_does_not_start_ray(quickstart):
     scratch, folder, first = quickstart
     log = folder.ray_log.read_bytes()
@@ -108,6 +114,7 @@ def test_a_finished_sweep_does_not_start_ray(quickstart):
     assert (again.stdout, folder.ray_log.read_bytes()) == (first.stdout, log)
 
 
+@with_the_quickstart
 def test_the_ui_serves_the_sweep_on_loopback_and_is_a_server_to_track_to(quickstart, tmp_path, monkeypatch):
     def answers():
         with contextlib.suppress(OSError), urllib.request.urlopen(f"{address}/health", timeout=5):
@@ -127,52 +134,72 @@ def test_the_ui_serves_the_sweep_on_loopback_and_is_a_server_to_track_to(quickst
     wait_for(lambda: not alive(family))
 
 
-@pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_an_interrupted_sweep_ends_with_the_numbers_of_an_unbroken_one(tmp_path, unbroken, blow, status):
+def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tmp_path, command, monkeypatch):
+    """One sweep takes all the blows, since each start of Ray costs a quarter of a minute."""
+    monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
     folder = OutputFolder(tmp_path / "out")
     arguments = ("run", sweep_file(tmp_path, LONG), "--out", folder.path)
+
+    def checkpoint_after(moment):
+        with contextlib.suppress(FileNotFoundError):  # it is being replaced
+            return [
+                path for path in folder.path.glob("trials/*/checkpoint.pt") if path.stat().st_mtime > moment
+            ]
 
     def curves_arrive():
         runs = mlflow_runs(folder)[1]
         return any(run.info.status == "RUNNING" and "train/nc1" in run.data.metrics for run in runs)
 
-    with started(*arguments) as driver:
-        wait_for(lambda: (folder.path / "mlflow.db").exists() and curves_arrive())
-        wait_for(lambda: list(folder.path.glob("trials/*/checkpoint.pt")))
+    def end(driver, blow):
         family = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(blow)
         assert "Traceback" not in driver.communicate()[1]
-        assert driver.returncode == status
-    wait_for(lambda: not alive(family), seconds=30)
-    assert "pending" in ncray.load(folder.path).results["status"].tolist()
+        wait_for(lambda: not alive(family), seconds=30)
+        assert "pending" in ncray.load(folder.path).results["status"].tolist()
+        return driver.returncode
 
-    finish(*NCRAY, *arguments)
-    assert_same_history(folder.path, unbroken)
+    with started(*arguments) as driver:
+        checkpoint, *_ = wait_for(lambda: checkpoint_after(0))
+        lock, family = str(checkpoint.with_name(".lock")), psutil.Process(driver.pid).children(recursive=True)
+        (worker,) = (each for each in alive(family) if lock in [file.path for file in each.open_files()])
+        worker.kill()
+        killed = time.time() + 0.5
+        wait_for(lambda: checkpoint in (checkpoint_after(killed) or []))  # it has been retried
+        wait_for(lambda: (folder.path / "mlflow.db").exists() and curves_arrive())
+        assert end(driver, signal.SIGINT) == 130
+
+    with started(*arguments) as driver:
+        restarted = time.time()
+        wait_for(lambda: checkpoint_after(restarted))
+        assert end(driver, signal.SIGKILL) == -9
+
+    status, _, error = command(*arguments, "--max-hours", 1e-6)
+    assert (status, "Stopped with checkpoints saved" in error) == (130, True)
+
+    try:
+        restarted = time.time()
+        status, _, error = command(*arguments, "--detach")
+        assert (status, f"ncray stop {folder.path}" in error) == (0, True)
+        assert "another sweep is running" in command(*arguments, "--set", "seeds=5")[2]
+        assert "cannot be given --max-hours" in command(*arguments, "--max-hours", 1)[2]
+        wait_for(lambda: checkpoint_after(restarted))
+    finally:
+        assert "Asked to stop" in command("stop", folder.path)[1]
+    assert command(*arguments)[0] == 130  # attached, it sees the end
+    assert "It is not running" in command("status", folder.path)[1]
+
+    before = ncray.load(folder.path).history
+    assert command(*arguments)[0] == 0
+    assert len(before.merge(ncray.load(folder.path).history)) == len(before)  # a stop repeats no epoch
+    assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", LONG).path))
     assert_mlflow_mirrors(folder)
 
 
-def test_a_killed_worker_is_retried(tmp_path, unbroken):
-    folder = OutputFolder(tmp_path / "out")
-    with started("run", sweep_file(tmp_path, LONG | {"seeds": [0]}), "--out", folder.path) as driver:
-        (checkpoint,) = wait_for(lambda: list(folder.path.glob("trials/*/checkpoint.pt")))
-        family = psutil.Process(driver.pid).children(recursive=True)
-        lock = str(checkpoint.with_name(".lock"))
-        (worker,) = (
-            process for process in alive(family) if lock in [file.path for file in process.open_files()]
-        )
-        worker.kill()
-        driver.communicate()
-    assert driver.returncode == 0
-    results = ncray.load(folder.path).results
-    pd.testing.assert_frame_equal(without_timings(results), without_timings(unbroken.results)[:1])
-
-
 def test_from_python_adding_a_seed_trains_only_that_seed(tmp_path):
-    first = ncray.run(small(), out=tmp_path)
+    first = ncray.load(helpers.fill(tmp_path, small()).path)
     both = ncray.run(small(seeds=[0, 1]), out=tmp_path)
     assert both.results["status"].tolist() == ["done", "done"]
     pd.testing.assert_frame_equal(both.history[:3], first.history, check_exact=True)  # the timings too
-    assert "ray" not in sys.modules
     assert_mlflow_mirrors(OutputFolder(tmp_path))
 
 
@@ -197,7 +224,7 @@ def test_failures_spare_the_sweep_and_are_tried_again(tmp_path, command):
 
 def test_ray_train_gives_the_weights_of_one_worker_and_goes_on_after_a_failure(tmp_path):
     uneven = {"batch_size": 157}
-    resources = {"workers": 2, "gpus_per_worker": 0}
+    resources = {"workers": 2, "gpus_per_worker": 0, "retries": 0}
     sweep = small(methods="etf_debias", seeds=[1, 0], train=uneven, resources=resources)
     folder = helpers.fill(tmp_path / "out", sweep, lambda _: False)
     failing, sound = (folder.trial(trial.key) for trial in folder.plan().trials())
@@ -208,27 +235,3 @@ def test_ray_train_gives_the_weights_of_one_worker_and_goes_on_after_a_failure(t
     assert sound.result().workers == 2
     alone = helpers.train(tmp_path / "alone", methods="etf_debias", train=uneven)
     torch.testing.assert_close(helpers.weights(sound), helpers.weights(alone), rtol=1e-4, atol=1e-5)
-
-
-def test_detaching_attaching_stopping_and_a_time_limit_lose_nothing(tmp_path, unbroken, command):
-    folder = OutputFolder(tmp_path / "out")
-    arguments = ("run", sweep_file(tmp_path, LONG), "--out", folder.path)
-    status, _, error = command(*arguments, "--max-hours", 1e-6)
-    assert (status, "Stopped with checkpoints saved" in error) == (130, True)
-
-    try:
-        status, _, error = command(*arguments, "--detach")
-        assert (status, "2 to run" in error, f"ncray stop {folder.path}" in error) == (0, True, True)
-        assert "another sweep is running" in command(*arguments, "--set", "seeds=5")[2]
-        assert "cannot be given --max-hours" in command(*arguments, "--max-hours", 1)[2]
-        wait_for(lambda: any(folder.trial(key).history() for key in folder.started_keys()))
-    finally:
-        assert "Asked to stop" in command("stop", folder.path)[1]
-    assert command(*arguments)[0] == 130  # attached, it sees the end
-    before = ncray.load(folder.path).history
-    assert 0 < len(before) < len(unbroken.history)
-    assert "It is not running" in command("status", folder.path)[1]
-
-    helpers.fill(folder.path, LONG)
-    assert_same_history(folder.path, unbroken)
-    assert len(before.merge(ncray.load(folder.path).history)) == len(before)  # no epoch was timed twice

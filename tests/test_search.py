@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 
+import joblib
 import pandas as pd
 import pytest
 import yaml
@@ -11,6 +12,9 @@ import yaml
 import ncray
 from ncray import InputError
 from ncray.data.sets.colored import ColoredDigits
+from ncray.engine.capacity import Pool
+from ncray.engine.jobs import Contest, make_order
+from ncray.engine.start import ray_driver
 from ncray.report.candidates import candidates
 from ncray.report.layout import layouts
 from ncray.store.history import Epoch
@@ -227,7 +231,6 @@ def test_best_yaml_plans_the_very_trials_of_the_table(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["asha", "median"])
 def test_candidates_are_cut_within_their_cell_in_their_last_phase_and_across_a_restart(tmp_path, scheduler):
-    from ncray.engine.jobs import Contest
     from ncray.engine.pruning import WithinEachCell
 
     folder, rule = OutputFolder(tmp_path), Rule(metric="val/acc", scheduler=scheduler, grace=2, reduction=2)
@@ -282,8 +285,6 @@ def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path):
 @pytest.mark.slow
 def test_a_cut_candidate_of_two_workers_frees_them_for_the_next_trial(tmp_path):
     """Each trial takes every CPU there is, so none starts unless the one before has let go."""
-    import joblib
-
     resources = {"workers": 2, "cpus_per_worker": joblib.cpu_count() // 2, "gpus_per_worker": 0}
     rule = {"samples": 2, "grace": 1, "reduction": 2}
     sweep = small(train={"lr": {"choice": [1e-2, 1e-9]}, "epochs": 20}, resources=resources, search=rule)
@@ -296,10 +297,6 @@ def test_a_cut_candidate_of_two_workers_frees_them_for_the_next_trial(tmp_path):
     folder, plan = OutputFolder(tmp_path), helpers.plan(sweep, tmp_path)
     strong, weak, after = plan.candidates()
     run([strong], folder)  # without Ray Train, which takes half a minute to start a trial
-
-    from ncray.engine.capacity import Pool
-    from ncray.engine.jobs import make_order
-    from ncray.engine.start import ray_driver
 
     with ray_driver(
         make_order(plan, [weak, after], Pool.here(), folder, Locations.choose()), folder.ray_log

@@ -69,7 +69,7 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
             f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
         ]
         spots[
-            (cell.dataset, cell.model, percent(cell.bias_ratio)),
+            (cell.dataset, cell.searched.get("train.model", cell.model), percent(cell.bias_ratio)),
             " ".join([cell.method + marks(cell), *shown]),
         ].append(number)
 
