@@ -149,6 +149,15 @@ def test_the_margin_passes_over_a_methods_own_variants(tmp_path, report, command
     assert (status, "several variants" in error) == (2, True)
 
 
+def test_a_search_under_way_is_reported_and_shows_no_value_as_chosen(tmp_path, report):
+    helpers.fill(
+        tmp_path, small(train={"lr": {"loguniform": [1e-5, 1e-2]}}, search={"samples": 2}), lambda _: False
+    )
+    output = report(tmp_path)
+    assert ("no winner" in output, "A search on validation data chose train.lr" in output) == (True, True)
+    assert re.search(r"train.lr</td>\s*<td>loguniform", (tmp_path / "report" / "index.html").read_text())
+
+
 def test_any_metric_can_be_shown(out, report):
     report(out, "--metric", "nc1", "--metric", "acc_unbiased")
     lines = table(out, "scores")[["metric", "margin"]].to_numpy().tolist()

@@ -100,6 +100,20 @@ def test_the_report_is_an_artifact_that_moves_with_its_folder(out, command, tmp_
     assert uploaded(copy, "--images") == second
 
 
+def test_a_candidate_is_tagged_and_has_the_values_that_it_drew(out):
+    folder = helpers.fill(
+        out, small(train={"lr": {"loguniform": [1e-5, 1e-2]}}, search={"samples": 2}), lambda _: False
+    )
+    first = next(folder.plan().candidates())
+    with folder.trial(first.key).claim():
+        folder.trial(first.key).write_history([made_up.record(1, {"val/loss": 1.0})])
+    sync(folder)
+    _, (run,) = mlflow_runs(folder, "candidate")
+    drawn = first.cell.drawn["train.lr"]
+    assert (run.data.params["train.lr"], run.data.tags["ncray.in_plan"]) == (str(drawn), "true")
+    assert run.info.run_name == f"vanilla 5% candidate lr={drawn} (colored_digits, mlp)"
+
+
 def interrupted(out):
     folder = helpers.fill(out, small(), lambda _: False)
     (trial,) = folder.plan().trials()
