@@ -195,7 +195,7 @@ def _say_most_instances(launch: Launch, target: Target) -> None:
 def _conclude(folder: OutputFolder, results: Results | None, status: int, target: Target) -> None:
     plan, where = folder.plan(), shlex.quote(str(folder.path))
     results = results or collect(plan, folder)
-    print_tables(plan, results)
+    print_tables(plan, results, folder)
     say(f"\nThe numbers are in {folder.table('results')}. For the curves: ncray ui {where}")
     if (page := ReportFolder(folder).page).exists() and status != INTERRUPTED:
         say(f"The report is {page}")

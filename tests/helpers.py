@@ -135,7 +135,8 @@ def mlflow_runs(folder):
     sweep_id = folder.plan().id
     client = database.connect(folder, sweep_id)
     experiments = client.search_experiments(filter_string=f"tags.`ncray.sweep` = '{sweep_id}'")
-    return client, client.search_runs([experiment.experiment_id for experiment in experiments])
+    runs = client.search_runs([experiment.experiment_id for experiment in experiments])
+    return client, [run for run in runs if "ncray.trial" in run.data.tags]
 
 
 def curve(client, run, name):

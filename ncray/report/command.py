@@ -27,6 +27,7 @@ def report(
     ] = None,
 ) -> None:
     """Print the tables, and write them with the figures to OUT/report. Trains nothing."""
+    from ncray.remote import errands
     from ncray.report import comparisons, measures, privacy, selection, writing
     from ncray.report.contents import Report
     from ncray.report.formats.screen import print_sections
@@ -38,6 +39,7 @@ def report(
     from ncray.store.output_folder import OutputFolder
 
     folder, locations = OutputFolder(out), Locations.choose(data_root)
+    errands.refresh(folder)
     plan = folder.plan()
     if data_root:
         locations.check_root()

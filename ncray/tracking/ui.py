@@ -27,7 +27,8 @@ def show(folder: OutputFolder, port: int | None) -> None:
     elif not server and not path.exists():
         raise InputError(f"the sweep in {folder.path} has only just started. Try again in a moment.")
 
-    print(f"In a few seconds, open http://{_HOST}:{port} and choose {plan.name}. Ctrl-C ends it.", flush=True)
+    steps = f"open http://{_HOST}:{port}, switch to Model training, and choose {plan.name}"
+    print(f"In a few seconds, {steps}. Ctrl-C ends it.", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(folder.path / "mlartifacts")]
     settings = {
