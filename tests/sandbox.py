@@ -25,6 +25,8 @@ QUIET = {
     "RES_OPTIONS": "attempts:0",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
 }
+_FAKE_HEAD = "ray.head.default"  # the stand-in provider knows its head by this name alone
+_RAY = "import ray.scripts.scripts as scripts; scripts.main()"
 _UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
 # Only with that switch on may a node join, and with it Ray probes a public address to learn its own.
 _JOIN = """
@@ -72,9 +74,6 @@ class Machine:
         with contextlib.suppress(psutil.NoSuchProcess):
             self.init.kill()
         self._holder.wait()
-
-
-_RAY = "import ray.scripts.scripts as scripts; scripts.main()"
 
 
 @contextlib.contextmanager
@@ -177,13 +176,13 @@ class Network:
 def start_autoscaling_head(host, worker_resources):
     """With Ray's own stand-in provider, whose nodes are processes. There is none at first."""
     kinds = {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        _FAKE_HEAD: {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
         "gpu": {"resources": worker_resources, "node_config": {}, "min_workers": 0, "max_workers": 1},
     }
     provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
     provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
     config = {"cluster_name": "test", "provider": provider, "max_workers": 1, "idle_timeout_minutes": 30}
-    config |= {"available_node_types": kinds, "head_node_type": "head", "auth": {}, "file_mounts": {}}
+    config |= {"available_node_types": kinds, "head_node_type": _FAKE_HEAD, "auth": {}, "file_mounts": {}}
     config |= {"cluster_synced_files": [], "file_mounts_sync_continuously": False, "upscaling_speed": 1}
     for commands in (
         "initialization",

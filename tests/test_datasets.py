@@ -254,7 +254,7 @@ def test_bar_gives_stand_in_labels_only_on_request(root, tmp_path, command):
     done = results[results["status"] == "done"]
     assert done[["test/acc", "test/acc_conflicting", "train/acc_aligned"]].notna().all(axis=None)
     assert done[["test/acc_unbiased", "test/acc_worst_group", "val/acc_aligned"]].isna().all(axis=None)
-    assert "(n=1, stand-in labels)" in command("report", tmp_path)[1]
+    assert "(n=1, stand-in labels)" in command("report", tmp_path, "--tables-only")[1]
 
 
 def test_celebas_two_forms_agree_and_blond_goes_with_female(root, tmp_path):

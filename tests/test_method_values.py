@@ -124,7 +124,7 @@ def test_an_empty_mask_gives_no_nan_and_is_reported(tmp_path, command):
     assert rows[-1]["train/mask_size"] == 0
     assert (
         "lff_be on colored_digits, in 1 trial: the BiasEnsemble mask is empty"
-        in command("report", tmp_path)[1]
+        in command("report", tmp_path, "--tables-only")[1]
     )
 
 
