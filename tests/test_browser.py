@@ -16,7 +16,13 @@ from tests.commands import started, wait_for
 from tests.helpers import small
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium"),
+    pytest.mark.xdist_group(
+        "quickstart"
+    ),  # not beside the other `ncray ui`, which would choose the same port
+]
 PATIENCE_MS = 120_000
 
 

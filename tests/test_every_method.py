@@ -138,7 +138,11 @@ def train_all(team, scratch):
             train(scratch / name, team, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+# Grouped, so that each team trains once when tests run side by side.
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(size, marks=pytest.mark.xdist_group(f"team{size}")) for size in (2, 3)],
+)
 def trained_by_several(request, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("several")
     helpers.on_workers(request.param, train_all, scratch)
