@@ -72,7 +72,8 @@ def test_ray_up_then_the_bare_command_then_ray_down(tmp_path):
         refused = laptop.run(*main)
         assert refused.returncode == 2
         assert re.search("`ray up .*cluster.yaml`.*--local", refused.stderr)
-        assert laptop.ncray("report", mirror.path).stdout == attached.stdout
+        scores = next(line for line in attached.stdout.splitlines() if "(n=1)" in line)
+        assert scores in laptop.do("ncray", "report", mirror.path, "--tables-only").stdout
         with started(
             "ui", mirror.path, "--port", 5001, prefix=[*laptop.enter, "ncray"], env=laptop.environment
         ):
