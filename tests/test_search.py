@@ -277,9 +277,7 @@ def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path):
     assert sorted(float(each.params["train.lr"]) for each in tagged) == sorted(table["train.lr"])
 
     again = ncray.load(helpers.fill(tmp_path / "again", folder.path / "best.yaml").path).history
-    pd.testing.assert_frame_equal(
-        without_timings(again), without_timings(results.history).drop(columns="train.lr"), check_exact=True
-    )
+    pd.testing.assert_frame_equal(without_timings(again), without_timings(results.history), check_exact=True)
 
 
 @pytest.mark.slow
