@@ -108,6 +108,8 @@ def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> mat
                 {"markerfacecolor": "none"} if standing.status == "pruned" else {}
             )
             axes.plot(place.get(value, value), scale(metric) * (standing.score or 0), **look)
+        if text.startswith("loguniform"):
+            canvas.logarithmic(axes, "x")
         canvas.finish(axes, "", setting, with_unit(metric))
     canvas.refuse_empty(panels)
     return figure
@@ -115,8 +117,6 @@ def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> mat
 
 def _places(axes: Axes, values: Sequence[Any], distribution: str) -> dict[Any, int]:
     """Choices stand evenly spaced, and numbers where they are."""
-    if distribution.startswith("loguniform"):
-        axes.set_xscale("log")
     if not distribution.startswith("choice") and not any(isinstance(value, str) for value in values):
         return {}
     ordered = sorted(set(values), key=lambda value: (isinstance(value, str), value))
