@@ -1,6 +1,7 @@
 """Running a request, on a cluster's head or in the background: `python -m ncray.remote.job FOLDER`."""
 
 import contextlib
+import os
 import sys
 from pathlib import Path
 
@@ -19,6 +20,9 @@ def run(folder: Path) -> int:
     from ncray.sweep.sweep_file import Sweep
 
     request = Request.read(folder)
+    if request.base is None:
+        # Ray unpacks a job's folder anew when a second node on this machine needs it.
+        os.chdir(Path.home())
     out = OutputFolder(on_shared_mount(request.out))
     for name in _MUST_MATCH:
         theirs, own = request.versions.get(name, ""), versions().get(name, "")
