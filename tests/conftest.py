@@ -18,6 +18,7 @@ def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NCRAY_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.chdir(tmp_path_factory.mktemp("current"))
+        patch.setenv("RAY_worker_niceness", "0")  # or a test that runs beside them starves Ray's workers
         patch.setenv("no_proxy", "127.0.0.1")
         patch.delenv("NCRAY_DATA", raising=False)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)

@@ -22,6 +22,7 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "RAY_worker_niceness": "0",
     "RES_OPTIONS": "attempts:0",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
 }
