@@ -368,7 +368,8 @@ def test_every_option_changes_the_outcome(tmp_path, name):
         loop.run(lambda record: None)
         return helpers.numbers(loop.folder)[-1]["test/loss"]
 
-    assert set(CHANGES[name]) == set(METHODS[name].Options.model_fields)
+    # `tie` needs data without a shortcut, and has its test in test_fairness.py.
+    assert set(CHANGES[name]) == set(METHODS[name].Options.model_fields) - {"tie"}
     usual = outcome("usual")
     assert [
         option for option, value in CHANGES[name].items() if outcome(option, **{option: value}) == usual

@@ -71,7 +71,7 @@ BAD = [
     (BASE + "train: {epochs: 1:30}", "train.epochs"),
     (BASE + "train: {momentum: 0.5}", "train.momentum would be ignored"),
     (BASE + "train: [{momentum: 0.5}, {momentum: 0.9}]", "train.momentum would be ignored"),
-    (BASE + "keep:", "keep: should be 'selected', 'last' or 'none'"),
+    (BASE + "keep:", "keep: should be 'selected', 'last', 'stages' or 'none'"),
     (BASE + "plugins: ~nobody-here/mine.py", "neither an installed package"),
     (BASE + "plugins: " + "x" * 300, "neither an installed package"),
     (BASE + "bias_ratios: none", "is generated at a bias ratio"),
