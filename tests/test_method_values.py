@@ -186,8 +186,8 @@ def test_disents_swap_and_cuts_scale_with_the_run(tmp_path):
 
 def test_selecmix_partners():
     similarities, labels = torch.tensor([1, 0.9, 0.2, -0.3, -0.1]).expand(5, 5), torch.tensor([0, 0, 0, 1, 1])
-    assert [partners(similarities, labels, torch.tensor(same))[0] for same in (True, False)] == [2, 4]
-    assert partners(similarities, torch.zeros(5), torch.tensor(False)).tolist() == [0, 1, 2, 3, 4]
+    assert [partners(similarities, labels, 2, torch.tensor(same))[0] for same in (True, False)] == [2, 4]
+    assert partners(similarities, torch.zeros(5).long(), 2, torch.tensor(False)).tolist() == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("labels", "wanted"), [([0, 0, 0], 0.29868), ([0, 0, 1], 0.29868 * 2 / 3), ([0], 0)])

@@ -76,6 +76,7 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
     from ncray.sweep.plugin_code import PluginCode
     from ncray.sweep.plugins import plugged_in
     from ncray.training.loop import run_trial
+    from ncray.training.process import dedicate_to_training
     from ncray.training.settings import Settings
 
     def report_epoch(record: Epoch) -> None:
@@ -83,7 +84,7 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
         report(defined | {"epoch": record["epoch"], "last_phase": record["last_phase"]})
 
     job.require_shared_storage()
-    torch.set_num_threads(max(1, int(job.needs.cpus_per_worker)))
+    dedicate_to_training(threads=max(1, int(job.needs.cpus_per_worker)))
     device = torch.device(device)
     team = Team.of_process_group(device) if job.needs.ray_train else Team(device)
     settings = Settings.model_validate(job.settings)

@@ -28,15 +28,14 @@ from ncray.methods.vanilla import Vanilla
 _MIXED_WEIGHT_ON_LFF = 0.1
 
 
-def partners(similarities_pp: Tensor, labels_p: Tensor, same_class: Tensor) -> Tensor:
+def partners(similarities_pp: Tensor, labels_p: Tensor, classes: int, same_class: Tensor) -> Tensor:
     """The least similar sample of the same class, or the most similar of another. Failing that, itself."""
-    candidates_pp = (labels_p[:, None] == labels_p) == same_class
-    merits_pp = torch.where(same_class, -similarities_pp, similarities_pp).masked_fill(
-        ~candidates_pp, -math.inf
-    )
-    return torch.where(
-        candidates_pp.any(1), merits_pp.argmax(1), torch.arange(len(labels_p), device=labels_p.device)
-    )
+    device = labels_p.device
+    # By class and then by row, since masks of p×p booleans are slow on a CPU.
+    allowed_kp = (torch.arange(classes, device=device)[:, None] == labels_p) == same_class
+    merits_pp = torch.where(allowed_kp, 0, -math.inf).index_select(0, labels_p)
+    best_p = merits_pp.addcmul_(similarities_pp, torch.where(same_class, -1.0, 1.0)).max(1).indices
+    return torch.where(allowed_kp.any(1)[labels_p], best_p, torch.arange(len(labels_p), device=device))
 
 
 def contrastive_loss(unit_bd: Tensor, labels_b: Tensor, temperature: float, q: float) -> Tensor:
@@ -84,7 +83,7 @@ class SelecMix(Method):
         with torch.no_grad():
             embedded = self._embed(pool)
         draws = torch.rand(len(pool) + 1, generator=setup.random, device=setup.device)
-        partner = partners(embedded @ embedded.T, pool.labels, same_class=draws[-1] < 0.5)
+        partner = partners(embedded @ embedded.T, pool.labels, setup.classes, same_class=draws[-1] < 0.5)
         total = torch.zeros((), device=setup.device)
         for rows in self._batches(len(pool)):  # the pool is in random order already
             total += self._update(pool[rows], pool[partner[rows]], draws[rows] / 2) * (rows.stop - rows.start)
