@@ -7,8 +7,8 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
-from ncray.data import DATASETS, shortcut
-from ncray.data.batches import BatchSource, InputSettings, copy_to
+from ncray.data import DATASETS, shortcut, upload
+from ncray.data.batches import BatchSource, InputSettings
 from ncray.data.images import Images
 from ncray.data.sets.colored import COLOURS
 from ncray.data.sources import mnist
@@ -198,10 +198,11 @@ def test_rotation_matches_torchvision(draw):
     torch.testing.assert_close(got, wanted)
 
 
-def test_images_copied_to_a_device_give_the_same_batches():
+def test_images_copied_to_a_device_give_the_same_batches(monkeypatch):
+    monkeypatch.setattr(upload, "_BYTES_AT_ONCE", 7 * 8 * 8 * 3)
     batches = source(pixels(digits().splits["val"]), image_size=8, augment={"pad": 1})
     inputs = []
-    for resident in (None, copy_to(torch.device("cpu"), batches._images, rows_at_once=7)):
+    for resident in (None, upload.upload_all(torch.device("cpu"), batches._images)):
         batches._resident = resident
         batch = batches.training_batch(torch.arange(299, 0, -3), torch.Generator().manual_seed(0))
         inputs.append(torch.cat([batch.own_images, batches.images(slice(290, 300))]))

@@ -41,8 +41,12 @@ def centre(images_nhwc: Tensor, size: int) -> Tensor:
 
 
 def _rotated(images_nhwc: Tensor, radians_n: Tensor) -> Tensor:
-    cosine, sine, zero = radians_n.cos(), radians_n.sin(), torch.zeros_like(radians_n)
-    matrices_n23 = torch.stack([cosine, -sine, zero, sine, cosine, zero], dim=1).view(-1, 2, 3)
-    images_nchw = images_nhwc.permute(0, 3, 1, 2)
-    grid = functional.affine_grid(matrices_n23, list(images_nchw.shape), align_corners=False)
-    return functional.grid_sample(images_nchw, grid, align_corners=False).permute(0, 2, 3, 1)
+    # Not affine_grid, whose matrix product is slow at this shape and, in TF32, off by a tenth of a pixel.
+    side = images_nhwc.shape[1]
+    centres_w = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=images_nhwc.device)[:, None]
+    cosine_n, sine_n = radians_n.cos(), radians_n.sin()
+    across_nw2 = centres_w * torch.stack([cosine_n, sine_n], dim=1)[:, None]
+    down_nh2 = centres_w * torch.stack([-sine_n, cosine_n], dim=1)[:, None]
+    grid_nhw2 = across_nw2[:, None] + down_nh2[:, :, None]
+    turned_nchw = functional.grid_sample(images_nhwc.permute(0, 3, 1, 2), grid_nhw2, align_corners=False)
+    return turned_nchw.permute(0, 2, 3, 1)

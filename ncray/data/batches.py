@@ -11,8 +11,8 @@ from torch.nn import functional
 from ncray._options import Options
 from ncray._team import Team
 from ncray.data.augmentation import DRAWS, Augment, augmented, centre
-from ncray.data.images import Images
 from ncray.data.table import UNKNOWN, Split
+from ncray.data.upload import fits_on, upload, upload_all
 
 _NO_AUGMENT = Augment()
 _MEAN_AND_DEVIATION = {
@@ -29,7 +29,7 @@ class InputSettings(Options):
     """Pixels run from 0 to this, before any normalisation."""
     normalize: Literal["none", "cifar", "imagenet"] = "none"
     augment: Augment = Augment()
-    precision: Literal["float32", "bf16"] = "float32"
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
 
     @property
     def stored_size(self) -> int:
@@ -75,14 +75,6 @@ class Batch:
         return self._source.team.gather(features.to(images.dtype), len(self))
 
 
-def copy_to(device: torch.device, images: Images, rows_at_once: int = 512) -> Tensor:
-    """In pieces, so that no worker holds a whole split in host memory."""
-    resident = torch.empty((len(images), *images[:1].shape[1:]), dtype=torch.uint8, device=device)
-    for start in range(0, len(images), rows_at_once):
-        resident[start : start + rows_at_once] = torch.from_numpy(images[start : start + rows_at_once])
-    return resident
-
-
 class BatchSource:
     """One split. Its images lie on the GPU if they fit there, and are otherwise read batch by batch."""
 
@@ -95,8 +87,7 @@ class BatchSource:
         )
         self.has_groups = UNKNOWN not in split.groups
         self._images = split.images()
-        fits = device.type == "cuda" and self._images.nbytes < torch.cuda.mem_get_info(device)[0] / 4
-        self._resident = copy_to(device, self._images) if fits else None
+        self._resident = upload_all(device, self._images) if fits_on(device, self._images) else None
         self._statistics = None
         if settings.normalize != "none":
             self._statistics = torch.tensor(_MEAN_AND_DEVIATION[settings.normalize], device=device)
@@ -131,12 +122,16 @@ class BatchSource:
             images_nhwc.sub_(self._statistics[0]).div_(self._statistics[1])
         return images_nhwc.permute(0, 3, 1, 2)  # a view, which leaves the memory channels-last
 
+    def _stored(self, rows: Tensor | slice) -> Tensor:
+        if self._resident is not None:
+            return self._resident[rows]
+        on_host = rows if isinstance(rows, slice) else rows.cpu().numpy()
+        if self.team.device.type == "cuda":
+            return upload(self.team.device, self._images, on_host)
+        return torch.from_numpy(self._images[on_host])
+
     def _pixels(self, rows: Tensor | slice) -> Tensor:
-        if self._resident is None:
-            stored = torch.from_numpy(self._images[rows if isinstance(rows, slice) else rows.cpu().numpy()])
-        else:
-            stored = self._resident[rows]
-        images_nhwc = stored.to(self.team.device, non_blocking=True).to(torch.get_default_dtype())
+        images_nhwc = self._stored(rows).to(torch.get_default_dtype())
         size = (self.settings.stored_size,) * 2
         if images_nhwc.shape[1:3] == size:
             return images_nhwc

@@ -37,12 +37,20 @@ class Images:
     def nbytes(self) -> int:
         return len(self) * self._array[0].nbytes
 
-    def subset(self, rows: NDArray[np.int64]) -> Self:
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one image."""
+        return self._array.shape[1:]
+
+    def subset(self, rows: NDArray[np.int64] | slice) -> Self:
         return replace(self, _rows=self._rows[rows])
 
     def __getitem__(self, rows: NDArray[np.int64] | slice) -> Pixels:
         """A copy."""
         return self._array.take(self._rows[rows], axis=0)
+
+    def read_into(self, pixels: Pixels) -> None:
+        self._array.take(self._rows, axis=0, out=pixels, mode="clip")  # "raise" would copy twice
 
     def prefetch(self, rows: NDArray[np.int64] | slice) -> None:
         """Have the kernel read these from disk in the background. Tiny images are not worth it."""

@@ -59,13 +59,13 @@ def ray_driver(order: Order, log: Path) -> Iterator[Driver]:
         order.beacon.touch()
         (state / ORDER).write_text(order.model_dump_json(), encoding="utf-8")
         (state / MESSAGES).touch()
-        environment = os.environ if order.pool.address else _private_environment(state)
+        environment = os.environ if order.pool.address else private_environment(state)
         command = processes.python("ncray.engine.driver", state, Path.home())
         output = stack.enter_context(log.open("ab"))
         yield Driver(stack.enter_context(processes.child(command, environment, output)), state, log)
 
 
-def _private_environment(state: Path) -> dict[str, str]:
+def private_environment(state: Path) -> dict[str, str]:
     # Without this file in its home, Ray asks the cloud metadata addresses where it is.
     (state / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     loopback = "lo0" if sys.platform == "darwin" else "lo"

@@ -1,6 +1,8 @@
 """One epoch of steps."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,9 +12,10 @@ from ncray._seeds import derive_seed
 from ncray.methods.method import Method
 from ncray.methods.setup import batch_norms
 from ncray.metrics._collapse import Scores
+from ncray.training import gpu
 
 
-def train_epoch(method: Method, epoch: int) -> Scores:
+def train_epoch(method: Method, epoch: int, graphs: bool = False) -> Scores:
     """Every generator is seeded from the epoch's number, so a checkpoint needs none of their states."""
     setup = method.setup
     team, source = setup.team, setup.train
@@ -27,9 +30,16 @@ def train_epoch(method: Method, epoch: int) -> Scores:
     total = torch.zeros((), dtype=torch.float64, device=team.device)
     size = setup.settings.batch_size
     steps = _steps(order, size * method.batches_per_step, setup.least_batch(method))
-    for rows, upcoming in zip(steps, [*steps[1:], order[:0]], strict=True):
-        source.prefetch(upcoming[team.share(len(upcoming))])
-        total += method.step(source.training_batch(rows, augmentation)) * len(rows)
+
+    def take(rows: Tensor) -> None:
+        total.add_(method.step(source.training_batch(rows, augmentation)) * len(rows))
+
+    with gpu.training_precision(method):
+        if graphs:
+            steps = gpu.replay_steps(take, steps, method, augmentation)
+        for rows, upcoming in pairwise([*steps, order[:0]]):
+            source.prefetch(upcoming[team.share(len(upcoming))])
+            take(rows)
     _refuse_untrained_parameters(method)
     # Each worker has tracked its own share. From here on they evaluate and save one model.
     team.average(
@@ -45,7 +55,7 @@ def train_epoch(method: Method, epoch: int) -> Scores:
     return {"train/objective": objective, "train/lr": rate}
 
 
-def _steps(order: Tensor, size: int, least: int) -> list[Tensor]:
+def _steps(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
     """No sample is dropped or repeated. A last step too small for batch norm joins the one before."""
     steps = list(order.split(size))
     if len(steps[-1]) < least:

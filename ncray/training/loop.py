@@ -21,7 +21,7 @@ from ncray.store.files import is_disk_full
 from ncray.store.history import Epoch, selected_epoch, stop_epoch
 from ncray.store.locations import Locations
 from ncray.store.trial_folder import DISK_FULL, Result, TrialFolder
-from ncray.training import checkpoints
+from ncray.training import checkpoints, gpu
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator
 from ncray.training.settings import Settings
@@ -76,8 +76,9 @@ class Loop:
     ) -> None:
         self.candidate = candidate
         self.settings, self.seed, self.folder, self.team = settings, seed, folder, team
-        if team.device.type == "cuda":
-            torch.backends.cudnn.allow_tf32 = False  # on by default, and less precise than float32
+        on_gpu = team.device.type == "cuda"
+        if on_gpu:
+            gpu.allow_tf32(False)
         torch.manual_seed(derive_seed(seed, "build"))
         splits, fitted_on = dict(data.splits), None
         if candidate:
@@ -88,6 +89,9 @@ class Loop:
         val = BatchSource(fitted_on, settings.train, team) if fitted_on else self.sources.get("val")
         setup = Setup(settings.train, seed, data, self.sources["train"], val)
         self.method = METHODS.build(settings.method, setup).to(team.device)
+        if on_gpu and settings.resources.compile:
+            gpu.compile_encoders(self.method)
+        self.graphs = settings.resources.cuda_graphs and gpu.suits_graphs(self.method)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
         self.evaluator = Evaluator(self.method, data, self.sources)
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
@@ -123,7 +127,7 @@ class Loop:
             for optimiser in self.method.setup.optimisers:
                 optimiser.begin_phase()
         self.method.begin_epoch(epochs_done)
-        metrics = train_epoch(self.method, epoch)
+        metrics = train_epoch(self.method, epoch, self.graphs)
         metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}
         trained = time.perf_counter()
         last_phase = phase is self.phases[-1]

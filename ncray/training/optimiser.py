@@ -1,5 +1,7 @@
 """An optimiser with its schedule, kept in step over a trial's workers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -43,12 +45,23 @@ class Optimiser:
 
     def minimise(self, loss: Tensor) -> Tensor:
         """Take one step down `loss`, which is the global batch's, and return its value."""
-        self._optimizer.zero_grad()
+        for parameter in self.parameters:  # as zero_grad does, in a fifth of its time
+            parameter.grad = None
         loss.backward()
         # Not DistributedDataParallel, which wants one module and one forward pass for each step.
         self._team.average([parameter.grad for parameter in self.parameters if parameter.grad is not None])
         self._optimizer.step()
         return loss.detach()
+
+    @contextmanager
+    def recordable(self) -> Iterator[None]:
+        """While a CUDA graph is recorded. torch wants to be told, and warns if told at other times."""
+        group = self._optimizer.param_groups[0]
+        group["capturable"] = True
+        try:
+            yield
+        finally:
+            group["capturable"] = False
 
     def begin_phase(self) -> None:
         if self._schedule:

@@ -1,0 +1,204 @@
+"""The training loop against its floors and the usual way, without Ray, on the GPU if there is one.
+
+python benchmarks/loop.py [--data-root DIR] [mlp] [resnet]
+
+Contestants take turns, after one round to warm up, and each time is the median of the rounds.
+"""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from usual import UsualTrial
+
+from ncray._team import Team
+from ncray.data import DATASETS, recipes
+from ncray.data.images import Images
+from ncray.data.table import Data, Split
+from ncray.methods import METHODS
+from ncray.models import MODELS
+from ncray.store.locations import Locations
+from ncray.store.trial_folder import TrialFolder
+from ncray.training.epoch import train_epoch
+from ncray.training.loop import Loop
+from ncray.training.process import dedicate_to_training
+from ncray.training.settings import Settings
+
+GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if GPU else "cpu")
+LOADER_PROCESSES = min((os.cpu_count() or 1) - 1, 15) if GPU else 0
+MNIST = DATASETS["colored_mnist"].recipes["default"]["train"]
+Work = Callable[[], object]
+
+
+def race(contestants: dict[str, Work], rounds: int) -> dict[str, float]:
+    seconds: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(rounds + 1):
+        for name, work in contestants.items():
+            start = time.perf_counter()
+            work()
+            if GPU:
+                torch.cuda.synchronize()
+            seconds[name].append(time.perf_counter() - start)
+    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    for name, (first, *times) in seconds.items():
+        print(
+            f"  {name:32}{medians[name]:8.3f} s  ({min(times):.3f} to {max(times):.3f}; at first {first:.1f})"
+        )
+    return medians
+
+
+def compare(seconds: dict[str, float], *pairs: tuple[str, str]) -> None:
+    for slow, fast in pairs:
+        print(f"{slow} / {fast}: {seconds[slow] / seconds[fast]:.2f}")
+
+
+def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resources: Any) -> Loop:
+    given = {
+        "dataset": {"name": "given"},
+        "bias_ratio": None,
+        "method": METHODS.resolve({"name": method}),
+        "train": train | {"model": MODELS.resolve({"name": train["model"]})},
+        "resources": resources,
+    }
+    loop = Loop(Settings.model_validate(given), 0, data, TrialFolder(Path("unused")), Team(DEVICE))
+    loop.method.phase = loop.phases[-1]
+    return loop
+
+
+def training(loop: Loop) -> Work:
+    return lambda: train_epoch(loop.method, 1, loop.graphs)
+
+
+def measuring(loop: Loop) -> Work:
+    return lambda: [loop.evaluator.measure(split, 1) for split in loop.sources]
+
+
+def bare_forward(loop: Loop) -> Work:
+    """As many images as all splits hold, from one batch that is ready in the cache."""
+    size = loop.settings.train.batch_size
+    ready = loop.sources["train"].images(slice(0, size))
+    sizes = [len(rows) for source in loop.sources.values() for rows in source.labels.split(size)]
+
+    @torch.no_grad()
+    def work() -> None:
+        loop.method.eval()
+        for size in sizes:
+            loop.method.features(ready[:size])
+
+    return work
+
+
+def bare_training(loop: Loop) -> Work:
+    """An epoch's steps on one ready batch: channels-last, with fused Adam, in the loop's precision."""
+    train, source = loop.settings.train, loop.sources["train"]
+    network = loop.method.setup.network()
+    optimiser = torch.optim.Adam(network.parameters(), train.lr, fused=True)
+    ready, labels = source.images(slice(0, train.batch_size)), source.labels[: train.batch_size]
+
+    def work() -> None:
+        for _ in range(len(source) // train.batch_size):
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=train.precision == "bf16"):
+                loss = cross_entropy(network.predict(ready), labels)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+
+    return work
+
+
+def floor(loop: Loop) -> Work:
+    """Large square products with the operations of an MLP's epoch, less its first layer's input gradient."""
+    first, *others = (weight.numel() for weight in loop.method.parameters() if weight.ndim == 2)
+    operations = 2 * len(loop.sources["train"]) * (2 * first + 3 * sum(others))
+    products = 4
+    square: Tensor = torch.randn((round((operations / 2 / products) ** (1 / 3)),) * 2, device=DEVICE)
+    print(f"An epoch has {operations / 1e9:.1f} GFLOP.")
+    return lambda: [square @ square for _ in range(products)]
+
+
+def colored_mnist(root: Path | None, seed: int = 0) -> Data:
+    return DATASETS.build({"name": "colored_mnist"}, Locations.choose(root)).load(0.01, seed, 28)
+
+
+def mlp(root: Path | None) -> None:
+    data = colored_mnist(root)
+    vanilla = trial(data, MNIST)
+    usual = UsualTrial(vanilla.settings.train, data, DEVICE, LOADER_PROCESSES)
+    contestants = {"floor": floor(vanilla), "vanilla": training(vanilla)}
+    contestants |= {name: training(trial(data, MNIST, name)) for name in ("etf_debias", "lff")}
+    contestants |= {
+        "usual": usual.train_epoch,
+        "forward": bare_forward(vanilla),
+        "measuring": measuring(vanilla),
+    }
+    if GPU:
+        contestants["without graphs"] = training(trial(data, MNIST, cuda_graphs=False))
+    seconds = race(contestants, rounds=5)
+    compare(
+        seconds, ("vanilla", "floor"), ("usual", "vanilla"), ("etf_debias", "vanilla"), ("lff", "vanilla")
+    )
+    compare(seconds, ("measuring", "forward"))
+
+
+def noise(side: int, images: int) -> Data:
+    """What the images show does not change the work."""
+    random = np.random.default_rng(0)
+
+    def split(rows: int) -> Split:
+        held = Images.in_memory(random.integers(256, size=(rows, side, side, 3), dtype=np.uint8))
+        return Split(random.integers(2, size=rows), random.integers(2, size=rows), lambda: held)
+
+    splits = {"train": split(images), "val": split(images // 8), "test": split(images // 8)}
+    return Data(splits, ("0", "1"), ("a", "b"), None, None)
+
+
+def resnet() -> None:
+    """With the medical recipe, whose augmentation is the costliest."""
+    size, images = (224, 8192) if GPU else (32, 768)
+    recipe = recipes.medical([])["train"] | {"model": "resnet34", "image_size": size}
+    data = noise(round(size / recipe["crop"]), images)
+    print(f"ResNet-34 at {size} px, on {images:,} images.")
+    plain = trial(data, recipe)
+    contestants = {"float32": training(plain), "bare float32": bare_training(plain)}
+    contestants |= {"forward": bare_forward(plain), "measuring": measuring(plain)}
+    pairs = [("bare float32", "float32"), ("measuring", "forward")]
+    if GPU:
+        bf16 = recipe | {"precision": "bf16"}
+        resident, streamed = trial(data, bf16), trial(data, bf16)
+        streamed.sources["train"]._resident = None
+        contestants |= {
+            "usual": UsualTrial(plain.settings.train, data, DEVICE, LOADER_PROCESSES).train_epoch,
+            "tf32": training(trial(data, recipe | {"precision": "tf32"})),
+            "bf16": training(resident),
+            "bare bf16": bare_training(resident),
+            "bf16 from the host": training(streamed),
+            "bf16 compiled": training(trial(data, bf16, compile=True)),
+        }
+        pairs += [("bare bf16", "bf16"), ("bf16", "bf16 from the host")]
+        pairs += [("usual", name) for name in ("float32", "tf32", "bf16", "bf16 compiled")]
+    compare(race(contestants, rounds=3), *pairs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help="mlp, resnet or, by default, both")
+    parser.add_argument("--data-root", type=Path)
+    arguments = parser.parse_args()
+    dedicate_to_training(threads=1)  # for every contestant alike
+    print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if GPU else 'one thread'}")
+    runs = {"mlp": lambda: mlp(arguments.data_root), "resnet": resnet}
+    for name in arguments.models or runs:
+        runs[name]()
+
+
+if __name__ == "__main__":
+    main()

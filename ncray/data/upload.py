@@ -1,0 +1,43 @@
+"""Bringing stored images to a GPU."""
+
+import functools
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ncray.data.images import Images
+
+_BYTES_AT_ONCE = 2**25
+
+
+def fits_on(device: torch.device, images: Images) -> bool:
+    return device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+
+
+def upload_all(device: torch.device, images: Images) -> Tensor:
+    """In pieces, so that no worker holds a whole split in host memory."""
+    resident = torch.empty((len(images), *images.shape), dtype=torch.uint8, device=device)
+    step = max(_BYTES_AT_ONCE // resident[0].numel(), 1)
+    for start in range(0, len(images), step):
+        resident[start : start + step] = torch.from_numpy(images[start : start + step])
+    return resident
+
+
+def upload(device: torch.device, images: Images, rows: NDArray[np.int64] | slice) -> Tensor:
+    """Through pinned memory and on a stream of its own, so that it overlaps the step before."""
+    chosen = images.subset(rows)
+    pinned = torch.empty((len(chosen), *images.shape), dtype=torch.uint8, pin_memory=True)
+    chosen.read_into(pinned.numpy())
+    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
+    with torch.cuda.stream(copying):
+        uploaded = pinned.to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    uploaded.record_stream(computing)  # or the next copy could be given its memory too early
+    return uploaded
+
+
+@functools.cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
