@@ -1,6 +1,6 @@
 """What scheduling and tracking cost a trial: `python benchmarks/overhead.py [TRIALS]...`.
 
-The trials are one epoch of colored digits each, ten seeds to a cell, and their own work is counted too.
+The trials are one epoch of colored digits each, in four cells, and their own work is counted too.
 """
 
 import contextlib
@@ -37,15 +37,9 @@ def watch(command: psutil.Popen) -> dict[str, float]:
 
 
 def measure(trials: int, scratch: Path) -> None:
-    rates = [(1 + cell) * 1e-5 for cell in range(trials // 10)]
-    sweep = {
-        "datasets": "colored_digits",
-        "bias_ratios": "5%",
-        "methods": "vanilla",
-        "seeds": list(range(10)),
-    }
+    sweep = {"datasets": "colored_digits", "bias_ratios": ["2%", "5%"], "methods": ["vanilla", "etf_debias"]}
     file, out = scratch / "sweep.yaml", scratch / "out"
-    file.write_text(json.dumps(sweep | {"train": {"epochs": 1, "lr": rates}}))
+    file.write_text(json.dumps(sweep | {"seeds": list(range(trials // 4)), "train": {"epochs": 1}}))
     start = time.time()
     with (scratch / "log").open("w") as log:
         command = psutil.Popen([*NCRAY, "run", file, "--local", "--out", out], stdout=log, stderr=log)

@@ -92,7 +92,7 @@ def main() -> None:
     if sys.argv[1:]:
         os.environ["NCRAY_DATA"] = str(Path(sys.argv[1]).resolve())
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Ray's sockets need a short path
-        ours, usual = time_ncray(Path(scratch)), time_usual(Path(scratch))
+        usual, ours = time_usual(Path(scratch)), time_ncray(Path(scratch))
     print(f"ncray {ours:.0f} s, the usual way {usual:.0f} s: {usual / ours:.2f} times")
 
 

@@ -1,4 +1,4 @@
-"""The two ways that Tune runs the one loop. Either way Ray gets only metrics, never checkpoints.
+"""The two ways that Tune runs the one loop. Either way Ray gets only what it schedules by, never checkpoints.
 
 Imports wait until they are needed: Ray loads this module in processes that have no use for torch.
 """
@@ -80,8 +80,8 @@ def _train(job: Job, device: Any, report: Callable[[dict[str, Any]], None]) -> N
     from ncray.training.settings import Settings
 
     def report_epoch(record: Epoch) -> None:
-        defined = {name: value for name, value in record["metrics"].items() if value is not None}
-        report(defined | {"epoch": record["epoch"], "last_phase": record["last_phase"]})
+        judged = {name: value for name, value in record["metrics"].items() if name == job.judged_by}
+        report(judged | {"epoch": record["epoch"], "last_phase": record["last_phase"]})
 
     job.require_shared_storage()
     dedicate_to_training(threads=max(1, int(job.needs.cpus_per_worker)))

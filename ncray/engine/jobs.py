@@ -30,6 +30,8 @@ class Job(BaseModel):
     locations: Locations
     needs: Needs
     candidate: bool
+    judged_by: str | None
+    """The one metric that Tune is told. It keeps statistics of each until the sweep ends."""
 
     @property
     def folder(self) -> TrialFolder:
@@ -79,6 +81,7 @@ def make_order(
     plan: Plan, trials: Sequence[Trial], pool: Pool, folder: OutputFolder, locations: Locations
 ) -> Order:
     beacon = folder.path / ".ray" / uuid.uuid4().hex
+    judged_by = {trial.key: search.rule.metric for search in plan.searches for trial in search.trials()}
 
     def job(trial: Trial, needs: Needs) -> Job:
         key, seed, cell = trial
@@ -93,6 +96,7 @@ def make_order(
             locations=locations,
             needs=needs,
             candidate=cell.candidate,
+            judged_by=judged_by.get(key),
         )
 
     groups = [[job(trial, needs) for trial in group] for needs, group in group_by_needs(trials, pool).items()]
