@@ -131,17 +131,19 @@ def colored_mnist(root: Path | None, seed: int = 0) -> Data:
 
 def mlp(root: Path | None) -> None:
     data = colored_mnist(root)
-    vanilla = trial(data, MNIST)
+    vanilla = trial(data, MNIST, cuda_graphs=True)
     usual = UsualTrial(vanilla.settings.train, data, DEVICE, LOADER_PROCESSES)
     contestants = {"floor": floor(vanilla), "vanilla": training(vanilla)}
-    contestants |= {name: training(trial(data, MNIST, name)) for name in ("etf_debias", "lff")}
+    contestants |= {
+        name: training(trial(data, MNIST, name, cuda_graphs=True)) for name in ("etf_debias", "lff")
+    }
     contestants |= {
         "usual": usual.train_epoch,
         "forward": bare_forward(vanilla),
         "measuring": measuring(vanilla),
     }
     if GPU:
-        contestants["without graphs"] = training(trial(data, MNIST, cuda_graphs=False))
+        contestants["without graphs"] = training(trial(data, MNIST))
     seconds = race(contestants, rounds=5)
     compare(
         seconds, ("vanilla", "floor"), ("usual", "vanilla"), ("etf_debias", "vanilla"), ("lff", "vanilla")
@@ -173,7 +175,7 @@ def resnet() -> None:
     pairs = [("bare float32", "float32"), ("measuring", "forward")]
     if GPU:
         bf16 = recipe | {"precision": "bf16"}
-        resident, streamed = trial(data, bf16), trial(data, bf16)
+        resident, streamed = trial(data, bf16), trial(data, bf16, pinned_memory=True)
         streamed.sources["train"]._resident = None
         contestants |= {
             "usual": UsualTrial(plain.settings.train, data, DEVICE, LOADER_PROCESSES).train_epoch,

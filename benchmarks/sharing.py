@@ -18,7 +18,7 @@ EPOCHS, SHARERS = 40, (1, 2, 4, 8)
 
 def worker(number: int, root: Path | None, everyone: Barrier) -> None:
     dedicate_to_training(threads=1)
-    loop = trial(colored_mnist(root, seed=number), MNIST)
+    loop = trial(colored_mnist(root, seed=number), MNIST, cuda_graphs=True)
     for sharers in (max(SHARERS), *SHARERS):
         everyone.wait()
         for _ in range(EPOCHS if number < sharers else 0):

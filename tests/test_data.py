@@ -198,6 +198,13 @@ def test_rotation_matches_torchvision(draw):
     torch.testing.assert_close(got, wanted)
 
 
+def test_images_read_into_a_buffer_are_those_of_the_rows():
+    images, rows = digits().splits["val"].images(), np.array([7, 299, 0, 7])
+    buffer = np.zeros((len(rows), *images.shape), np.uint8)
+    images.subset(rows).read_into(buffer)
+    assert np.array_equal(buffer, images[rows])
+
+
 def test_images_copied_to_a_device_give_the_same_batches(monkeypatch):
     monkeypatch.setattr(upload, "_BYTES_AT_ONCE", 7 * 8 * 8 * 3)
     batches = source(pixels(digits().splits["val"]), image_size=8, augment={"pad": 1})

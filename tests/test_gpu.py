@@ -21,7 +21,7 @@ from tests.test_metrics import assert_golden, each_case, tensors
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = Team(torch.device("cuda"))
-WITHOUT_GRAPHS = {"cuda_graphs": False}
+GRAPHS = {"cuda_graphs": True}
 # Enough steps for SelecMix too to be replayed, and a short last one.
 MANY_STEPS = UNEVEN | {"batch_size": 36, "augment": {"pad": 1, "flip": True, "rotate": 10}}
 
@@ -63,17 +63,17 @@ def test_it_gives_the_numbers_of_a_cpu(tmp_path, name):
 def test_graphs_give_the_numbers_of_plain_steps(tmp_path, replays, name, optimizer):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS | {"optimizer": optimizer}, "keep": "last"}
     with helpers.float64():
-        plain = train(tmp_path / "plain", GPU, resources=WITHOUT_GRAPHS, **changes)
+        plain = train(tmp_path / "plain", GPU, **changes)
         assert not replays
-        assert_alike(train(tmp_path / "replayed", GPU, **changes), plain)
+        assert_alike(train(tmp_path / "replayed", GPU, resources=GRAPHS, **changes), plain)
     assert len(replays) >= 18
 
 
 def test_graphs_keep_batch_norm_as_it_is(tmp_path, replays):
     changes = {"train": MANY_STEPS | {"model": "resnet20", "optimizer": "sgd", "epochs": 2}, "keep": "last"}
     with helpers.float64():
-        plain = train(tmp_path / "plain", GPU, resources=WITHOUT_GRAPHS, **changes)
-        assert_alike(train(tmp_path / "replayed", GPU, **changes), plain)
+        plain = train(tmp_path / "plain", GPU, **changes)
+        assert_alike(train(tmp_path / "replayed", GPU, resources=GRAPHS, **changes), plain)
     assert replays
 
 
@@ -89,6 +89,7 @@ def test_a_plugin_is_never_replayed(monkeypatch, part):
 def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
     changes = {"team": GPU, "methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
+    changes["resources"] = GRAPHS
     with helpers.float64():
         straight = train(tmp_path / "a", **changes)
         helpers.train_until(len(straight.history()) - 2, tmp_path / "b", **changes)
@@ -96,8 +97,10 @@ def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
 
 
 @pytest.mark.parametrize("name", ["vanilla", "selecmix", "jtt"])
-def test_images_left_on_the_host_give_the_same_numbers(tmp_path, monkeypatch, replays, name):
+@pytest.mark.parametrize("pinned", [False, True])
+def test_images_left_on_the_host_give_the_same_numbers(tmp_path, monkeypatch, replays, name, pinned):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
+    changes["resources"] = GRAPHS | {"pinned_memory": pinned}
     with helpers.float64():
         resident = train(tmp_path / "resident", GPU, **changes)
         replays.clear()

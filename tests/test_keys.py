@@ -54,6 +54,7 @@ def test_whatever_changes_the_numbers_changes_the_key():
         {"metrics": {"every": 5}},
         {"keep": "none"},
         {"resources": {"workers": 2, "cpus_per_worker": 2, "executor": "train"}},
+        {"resources": {"cuda_graphs": True, "pinned_memory": True, "compile": True}},
         {"train": {"lr": "1e-3", "input_scale": 1}},
     ],
     ids=str,

@@ -63,3 +63,9 @@ def test_selecmix_finds_the_partners_of_a_search_pair_by_pair(same):
         for row, label in zip(similarities, labels, strict=True)
     ]
     assert partners(similarities, labels, 5, torch.tensor(same)).tolist() == wanted
+
+
+def test_options_for_a_gpu_change_nothing_on_a_cpu(tmp_path):
+    for_gpu = {"cuda_graphs": True, "pinned_memory": True, "compile": True}
+    asked = helpers.train(tmp_path / "asked", train={"precision": "tf32"}, resources=for_gpu)
+    assert helpers.numbers(asked) == helpers.numbers(helpers.train(tmp_path / "plain"))

@@ -78,9 +78,10 @@ class Batch:
 class BatchSource:
     """One split. Its images lie on the GPU if they fit there, and are otherwise read batch by batch."""
 
-    def __init__(self, split: Split, settings: InputSettings, team: Team) -> None:
+    def __init__(self, split: Split, settings: InputSettings, team: Team, pinned: bool = False) -> None:
         self.settings, self.team = settings, team
         device = team.device
+        self._pinned = pinned and device.type == "cuda"
         self.labels, self.groups = (
             torch.tensor(split.labels, device=device),
             torch.tensor(split.groups, device=device),
@@ -126,9 +127,9 @@ class BatchSource:
         if self._resident is not None:
             return self._resident[rows]
         on_host = rows if isinstance(rows, slice) else rows.cpu().numpy()
-        if self.team.device.type == "cuda":
+        if self._pinned:
             return upload(self.team.device, self._images, on_host)
-        return torch.from_numpy(self._images[on_host])
+        return torch.from_numpy(self._images[on_host]).to(self.team.device, non_blocking=True)
 
     def _pixels(self, rows: Tensor | slice) -> Tensor:
         images_nhwc = self._stored(rows).to(torch.get_default_dtype())

@@ -7,16 +7,12 @@ from torch import Tensor
 
 from ncray.data.batches import BatchSource
 
-_PIXELS_TO_BUSY_A_GPU = 2**20
-
 
 @torch.no_grad()
 def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:
     """The outputs for this worker's share of the split. The caller sets evaluation mode."""
     share = source.team.share(len(source))
     step = max(batch_size // source.team.size, 1)
-    if source.team.device.type == "cuda":
-        step = max(step, _PIXELS_TO_BUSY_A_GPU // source.settings.image_size**2)
     starts = range(share.start, share.stop, step) or [share.start]  # an empty share still has a width
     batches = [slice(start, min(start + step, share.stop)) for start in starts]
     parts = []

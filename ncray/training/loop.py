@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -85,8 +86,11 @@ class Loop:
             del splits["test"]  # which so cannot steer a search
             if "val" in METHODS[settings.method["name"]].bias_labels:  # its score must be a held-out one too
                 fitted_on, splits["val"] = splits["val"].halves()
-        self.sources = {name: BatchSource(split, settings.train, team) for name, split in splits.items()}
-        val = BatchSource(fitted_on, settings.train, team) if fitted_on else self.sources.get("val")
+        source = partial(
+            BatchSource, settings=settings.train, team=team, pinned=settings.resources.pinned_memory
+        )
+        self.sources = {name: source(split) for name, split in splits.items()}
+        val = source(fitted_on) if fitted_on else self.sources.get("val")
         setup = Setup(settings.train, seed, data, self.sources["train"], val)
         self.method = METHODS.build(settings.method, setup).to(team.device)
         if on_gpu and settings.resources.compile:

@@ -68,7 +68,8 @@ class Resources(Options):
     retries: int = Field(2, ge=0, le=100)
     """Of a trial, after an error or the loss of a worker."""
     executor: Literal["auto", "train"] = "auto"
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
+    pinned_memory: bool = False
     compile: bool = False
 
 
