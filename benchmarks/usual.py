@@ -64,9 +64,9 @@ class UsualTrial:
         self.data, self.device = data, device
         self.shuffled = loader(data.splits["train"], training=True)
         self.in_order = {name: loader(split, training=False) for name, split in data.splits.items()}
-        self.encoder = MODELS.build(train.model, train.image_size).to(device)
+        self.encoder: nn.Module = MODELS.build(train.model, train.image_size).to(device)
         if train.model["name"] == "mlp":  # ncray's flattens in the order of its own batches
-            self.encoder = nn.Sequential(nn.Flatten(), self.encoder.layers)
+            self.encoder = nn.Sequential(nn.Flatten(), self.encoder.get_submodule("layers"))
         self.head = nn.Linear(100 if train.model["name"] == "mlp" else 512, data.classes).to(device)
         self.network = nn.Sequential(self.encoder, self.head)
         self.optimiser = torch.optim.Adam(
@@ -90,7 +90,7 @@ class UsualTrial:
     def measure(self) -> dict[str, float]:
         """What ncray measures on Colored MNIST."""
         self.network.eval()
-        measured = {}
+        measured: dict[str, float] = {}
         tied = torch.tensor(self.data.aligned_group, device=self.device)
         for name, loader in self.in_order.items():
             batches = [(self.encoder(images.to(self.device)), *rest) for images, *rest in loader]
