@@ -1,4 +1,4 @@
-"""Training recipes that several datasets share. `docs/datasets.md` says whose they are."""
+"""Training recipes that several datasets share. `docs/recipes.md` says whose they are."""
 
 from typing import Any
 

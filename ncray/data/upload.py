@@ -1,6 +1,7 @@
 """Bringing stored images to a GPU."""
 
 import functools
+import math
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ def fits_on(device: torch.device, images: Images) -> bool:
 def upload_all(device: torch.device, images: Images) -> Tensor:
     """In pieces, so that no worker holds a whole split in host memory."""
     resident = torch.empty((len(images), *images.shape), dtype=torch.uint8, device=device)
-    step = max(_BYTES_AT_ONCE // resident[0].numel(), 1)
+    step = max(_BYTES_AT_ONCE // math.prod(images.shape), 1)
     for start in range(0, len(images), step):
         resident[start : start + step] = torch.from_numpy(images[start : start + step])
     return resident

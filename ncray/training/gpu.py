@@ -33,6 +33,7 @@ def training_precision(method: Method) -> Iterator[None]:
 
 
 def compile_encoders(method: Method) -> None:
+    torch.compiler.reset()  # or a reused worker would stop compiling after eight kinds of trial
     setup = method.setup
     share = setup.team.share(setup.settings.batch_size)
     for encoder in _encoders(method):
@@ -80,8 +81,9 @@ def replay_steps(
     main.wait_stream(side)
 
     graph = torch.cuda.CUDAGraph()
-    for generator in (method.setup.random, augmentation):
-        graph.register_generator_state(generator)
+    if hasattr(graph, "register_generator_state"):  # torch 2.14 needs it no more, and is to drop it
+        for generator in (method.setup.random, augmentation):
+            graph.register_generator_state(generator)
     with ExitStack() as recording:
         for optimiser in method.setup.optimisers:
             recording.enter_context(optimiser.recordable())
