@@ -6,13 +6,10 @@ Contestants take turns, after one round to warm up, and each time is the median 
 """
 
 import argparse
-import functools
-import multiprocessing
 import os
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +30,7 @@ from ncray.store.trial_folder import TrialFolder
 from ncray.training.epoch import train_epoch
 from ncray.training.loop import Loop
 from ncray.training.process import dedicate_to_training
-from ncray.training.settings import Settings, Train
+from ncray.training.settings import Settings
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
@@ -122,21 +119,19 @@ def floor(loop: Loop) -> Work:
     """Large square products with the operations of an MLP's epoch, less its first layer's input gradient."""
     first, *others = (weight.numel() for weight in loop.method.parameters() if weight.ndim == 2)
     operations = 2 * len(loop.sources["train"]) * (2 * first + 3 * sum(others))
-    products = 32  # of about 1,000 × 1,000, where sgemm is at its fastest
-    square: Tensor = torch.randn((round((operations / 2 / products) ** (1 / 3)),) * 2, device=DEVICE)
-    result = torch.empty_like(square)
+    # At an odd size sgemm can be a quarter slower, which would flatter us.
+    square = torch.randn(1024, 1024, device=DEVICE)
+    whole, rest = divmod(round(operations / 2 / square.numel()), len(square))
     print(f"An epoch has {operations / 1e9:.1f} GFLOP.")
-    return lambda: [torch.mm(square, square, out=result) for _ in range(products)]
+    return lambda: [len(square[:rows] @ square) for rows in [*[len(square)] * whole, rest]]
 
 
-@functools.cache
-def _usual_trial(root: Path | None, train: str) -> UsualTrial:
-    torch.set_num_threads(1)
-    return UsualTrial(Train.model_validate_json(train), colored_mnist(root), DEVICE, LOADER_PROCESSES)
-
-
-def _usual_epoch(root: Path | None, train: str) -> None:
-    _usual_trial(root, train).train_epoch()
+def first_layer(loop: Loop) -> Work:
+    """Its two products alone, for an epoch's steps, on one ready batch."""
+    source, size = loop.sources["train"], loop.settings.train.batch_size
+    inputs_bi: Tensor = source.images(slice(0, size)).flatten(1)
+    weight_oi = next(loop.method.parameters()).detach()
+    return lambda: [len((inputs_bi @ weight_oi.T).T @ inputs_bi) for _ in range(0, len(source), size)]
 
 
 def colored_mnist(root: Path | None, seed: int = 0) -> Data:
@@ -146,19 +141,16 @@ def colored_mnist(root: Path | None, seed: int = 0) -> Data:
 def mlp(root: Path | None) -> None:
     data = colored_mnist(root)
     vanilla = trial(data, MNIST, cuda_graphs=True)
-    contestants = {"floor": floor(vanilla), "vanilla": training(vanilla)}
+    contestants = {"floor": floor(vanilla), "first layer": first_layer(vanilla), "vanilla": training(vanilla)}
     contestants |= {
         name: training(trial(data, MNIST, name, cuda_graphs=True)) for name in ("etf_debias", "lff")
     }
     contestants |= {"forward": bare_forward(vanilla), "measuring": measuring(vanilla)}
     if GPU:
         contestants["without graphs"] = training(trial(data, MNIST))
-    # In a process of its own it lacks `dedicate_to_training`, as it would for those who write it.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as own_process:
-        usual = functools.partial(_usual_epoch, root, vanilla.settings.train.model_dump_json())
-        contestants |= {"usual": lambda: own_process.submit(usual).result(), "usual, in our process": usual}
-        seconds = race(contestants, rounds=5)
-    compare(seconds, ("vanilla", "floor"), ("usual", "vanilla"), ("usual, in our process", "vanilla"))
+    contestants["usual"] = UsualTrial(vanilla.settings.train, data, DEVICE, LOADER_PROCESSES).train_epoch
+    seconds = race(contestants, rounds=9)
+    compare(seconds, ("vanilla", "floor"), ("usual", "vanilla"), ("first layer", "vanilla"))
     compare(seconds, ("etf_debias", "vanilla"), ("lff", "vanilla"), ("measuring", "forward"))
 
 
@@ -206,7 +198,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="mlp, resnet or, by default, both")
     parser.add_argument("--data-root", type=Path)
     arguments = parser.parse_args()
-    dedicate_to_training(threads=1)
+    dedicate_to_training(threads=1)  # for every contestant alike
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if GPU else 'one thread'}")
     runs = {"mlp": lambda: mlp(arguments.data_root), "resnet": resnet}
     for name in arguments.models or runs:

@@ -105,6 +105,17 @@ def test_status(by_hand, command):
     assert "It is not running" not in output
 
 
+def test_status_says_which_variant_has_failed(tmp_path, command):
+    sweep = small(methods=["vanilla", {"name": "etf_debias", "alpha": [0.4, 0.8]}])
+    folder = helpers.fill(tmp_path, sweep, lambda _: False)
+    for trial in folder.plan().trials():
+        with folder.trial(trial.key).claim():
+            folder.trial(trial.key).fail("the cause", "")
+    output = command("status", tmp_path)[1]
+    for name in ("vanilla seed 0", "etf_debias seed 0 alpha=0.4", "etf_debias seed 0 alpha=0.8"):
+        assert f"{name} failed: the cause" in output
+
+
 def test_a_sweep_that_has_not_begun_has_tables_too(tmp_path, command):
     helpers.fill(tmp_path, small(), lambda _: False)
     assert "– (n=0, 1 pending)" in command("report", tmp_path)[1]
