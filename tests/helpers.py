@@ -18,6 +18,7 @@ from ncray.sweep.planning import make_plan
 from ncray.sweep.survey import Survey
 from ncray.tracking import database
 from ncray.training.loop import Loop, run_trial
+from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
 
 ALONE = Team(torch.device("cpu"))
@@ -66,6 +67,17 @@ def loop(path=None, data=None, seed=0, **changes):
     return Loop(chosen, seed, data or digits(chosen.bias_ratio, seed), TrialFolder(path), ALONE)
 
 
+@contextlib.contextmanager
+def as_a_worker():
+    """A worker rounds denormal numbers to 0. Without that, a long trial here would drift from Ray's."""
+    dedicate_to_training(threads=1)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@as_a_worker()
 def train(path, team=ALONE, report=lambda record: None, seed=0, **changes):
     folder = TrialFolder(path)
     run_trial(settings(**changes), seed, folder, Locations.choose(), team, report)
@@ -79,7 +91,8 @@ def fill(out, sweep, only=lambda trial: True):
         folder.write_plan(planned)
     for trial in filter(only, planned.trials()):
         chosen = Settings.model_validate(trial.cell.settings)
-        run_trial(chosen, trial.seed, folder.trial(trial.key), Locations.choose(), ALONE, lambda record: None)
+        with as_a_worker():
+            run_trial(chosen, trial.seed, folder.trial(trial.key), Locations.choose(), ALONE, lambda _: None)
     return folder
 
 

@@ -10,7 +10,6 @@ from torchvision.transforms.functional import to_tensor
 
 import ncray
 from ncray.methods.selecmix import partners
-from ncray.training.process import dedicate_to_training
 from tests import helpers
 
 
@@ -39,18 +38,21 @@ def test_a_trial_gives_the_numbers_of_a_data_loader_and_default_adam(tmp_path):
             assert {name: measured[f"train/{name}"] for name in wanted} == pytest.approx(wanted, rel=1e-7)
 
 
+def has_denormals(weights):
+    every = torch.cat([weight.flatten() for weight in weights.values()]).abs()
+    return ((every > 0) & (every < torch.finfo().tiny)).any()
+
+
 def test_a_dedicated_process_gives_the_numbers_of_any_other(tmp_path):
     # Decay this strong takes the weights of pixels that are always black down to denormal numbers.
     recipe = {"epochs": 10, "optimizer": "sgd", "momentum": 0, "lr": 0.5, "weight_decay": 0.8}
-    plain = helpers.train(tmp_path / "plain", train=recipe, keep="last")
-    dedicate_to_training(threads=1)
-    try:
-        dedicated = helpers.train(tmp_path / "dedicated", train=recipe, keep="last")
-    finally:
-        torch.set_flush_denormal(False)
-    every = torch.cat([weight.flatten() for weight in helpers.weights(plain).values()]).abs()
-    assert ((every > 0) & (every < torch.finfo().tiny)).any()
-    torch.testing.assert_close(helpers.weights(dedicated), helpers.weights(plain), rtol=1e-5, atol=1e-30)
+    loop = helpers.loop(tmp_path / "plain", train=recipe, keep="last")
+    loop.run(lambda record: None)
+    plain = helpers.weights(loop.folder)
+    dedicated = helpers.weights(helpers.train(tmp_path / "dedicated", train=recipe, keep="last"))
+    assert has_denormals(plain)
+    assert not has_denormals(dedicated)
+    torch.testing.assert_close(dedicated, plain, rtol=1e-5, atol=1e-30)
 
 
 @pytest.mark.parametrize("same", [True, False])
