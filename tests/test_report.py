@@ -86,7 +86,7 @@ def test_the_csv_files_hold_the_frames_to_the_last_digit(by_hand, command):
     failed.fail("=cmd()", "")
     command("report", by_hand.path, "--tables-only")
     loaded = ncray.load(by_hand.path)
-    history = pd.read_csv(by_hand.table("history"), float_precision="round_trip")
+    history = pd.read_csv(by_hand.table("history"))
     pd.testing.assert_frame_equal(history, loaded.history, check_exact=True)
     assert pd.read_csv(by_hand.table("results"))["stop_reason"][4] == "'=cmd()"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Plan, Trial, varying
+from ncray.store.plan import Plan, Trial, swept_within
 from ncray.store.trial_state import Status, TrialState
 
 
@@ -20,7 +20,10 @@ class Standing:
 
 class Progress:
     def __init__(self, plan: Plan, folder: OutputFolder) -> None:
-        self._folder, self._variants = folder, _variants(plan)
+        self._folder = folder
+        self._swept = swept_within(
+            plan.cells, lambda cell: (cell.dataset, cell.model, cell.bias_ratio, cell.method)
+        )
         self.trials = {trial.key: trial for trial in plan.all_trials()}
         self.standings = {
             key: Standing("skipped" if trial.cell.skipped else "pending")
@@ -50,12 +53,13 @@ class Progress:
 
     def describe(self, key: str) -> str:
         trial, now = self.trials[key], self.standings[key]
-        name = " ".join([str(trial), *self._variants.get(key, [])])
+        cell = trial.cell
+        name = " ".join([str(trial), *cell.spell([] if cell.candidate else self._swept(cell))])
         if now.status == "failed":
             return f"{name} failed: {now.reason} ({self._folder.trial(key).error})"
         if now.status == "done":
             return f"{name}: {now.reason or f'done after {now.epochs} epoch' + 's' * (now.epochs != 1)}"
-        return f"{name}: epoch {now.epochs}/{trial.cell.epochs}"
+        return f"{name}: epoch {now.epochs}/{cell.epochs}"
 
     def summary(self, with_time: bool = True) -> str:
         counts = self.counts()
@@ -96,20 +100,6 @@ class Progress:
             return Standing("done", state.reason, False, len(state.history), sum(times))
         running = claimed and state.status == "pending"
         return Standing(state.status, state.reason, running, len(state.history), sum(times))
-
-
-def _variants(plan: Plan) -> dict[str, list[str]]:
-    """By key, the settings that tell a trial from others of its name."""
-    namesakes: dict[object, list[Cell]] = defaultdict(list)
-    for cell in plan.cells:
-        namesakes[cell.dataset, cell.model, cell.bias_ratio, cell.method].append(cell)
-    variants: dict[str, list[str]] = {}
-    for cells in namesakes.values():
-        names = [name for name in varying(cells) if name != "select"]
-        for cell in cells:
-            own = [f"{name.rpartition('.')[2]}={cell.values[name]}" for name in names if name in cell.values]
-            variants |= dict.fromkeys(cell.trials.values(), own)
-    return variants
 
 
 def describe_status(folder: OutputFolder) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -98,6 +98,10 @@ class Cell(BaseModel):
         """`details` as it trains with them."""
         return self.details | dict.fromkeys(self.searched) | self.drawn
 
+    def spell(self, names: Iterable[str]) -> list[str]:
+        """Those of these settings that it has, as in `lr=0.01`."""
+        return [f"{name.rpartition('.')[2]}={self.values[name]}" for name in names if name in self.values]
+
 
 class Trial(NamedTuple):
     key: str
@@ -106,8 +110,7 @@ class Trial(NamedTuple):
 
     def __str__(self) -> str:
         cell = self.cell
-        drawn = " ".join(f"{name.rpartition('.')[2]}={value}" for name, value in cell.drawn.items())
-        which = f"candidate {drawn}" if cell.candidate else f"seed {self.seed}"
+        which = f"candidate {' '.join(cell.spell(cell.drawn))}" if cell.candidate else f"seed {self.seed}"
         return f"{cell.dataset} {cell.model} {percent(cell.bias_ratio)} {cell.method} {which}"
 
 
@@ -191,3 +194,12 @@ def varying(cells: Sequence[Cell]) -> list[str]:
             owner = next((owner for prefix, owner in owners.items() if name.startswith(prefix)), "")
             values[name, owner].add(cell.details.get(name))
     return list(dict.fromkeys(name for (name, _), seen in values.items() if len(seen) > 1))
+
+
+def swept_within(cells: Sequence[Cell], group: Callable[[Cell], Hashable]) -> Callable[[Cell], list[str]]:
+    """Gives the settings that tell a cell's trials from others of its group. `select` changes no trial."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[group(cell)].append(cell)
+    swept = {key: [name for name in varying(own) if name != "select"] for key, own in groups.items()}
+    return lambda cell: swept.get(group(cell), [])

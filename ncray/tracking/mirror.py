@@ -12,7 +12,7 @@ from typing import Any
 from ncray.report.colours import method_colours
 from ncray.report.report_folder import ReportFolder
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Plan, Trial, varying
+from ncray.store.plan import Cell, Plan, Trial, swept_within
 from ncray.store.trial_state import TrialState
 from ncray.tracking import artifacts, database
 from ncray.tracking.points import Point, mean_points, params, points, run_name
@@ -43,7 +43,9 @@ class Mirror:
         self._others: dict[str, list[_Run]] = defaultdict(list)
         """The runs that are no trial's, by kind."""
         self._find_runs()
-        self._swept, self._colours = _swept_by_setup(plan), method_colours(plan)
+        # Across datasets and models, whole recipes vary.
+        self._swept = swept_within(plan.cells, lambda cell: (cell.dataset, cell.model))
+        self._colours = method_colours(plan)
 
     def update(self, trial: Trial) -> None:
         running = self._folder.trial(trial.key).is_claimed()
@@ -114,7 +116,7 @@ class Mirror:
         run.synced, run.logged = digest, None
 
     def _create_for(self, cell: Cell, seed: str, tags: dict[str, str], start: int | None = None) -> _Run:
-        name = run_name(cell, seed, self._swept.get((cell.dataset, cell.model), []))
+        name = run_name(cell, seed, self._swept(cell))
         return self._create(
             name, tags | {_IN_PLAN: "true", "mlflow.runColor": self._colours[cell.method]}, start
         )
@@ -190,11 +192,3 @@ class Mirror:
 
 def _digest(*content: Any) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()
-
-
-def _swept_by_setup(plan: Plan) -> dict[tuple[str, str], list[str]]:
-    """What varies within a dataset and model. Across them, whole recipes do."""
-    cells = defaultdict(list)
-    for cell in plan.cells:
-        cells[cell.dataset, cell.model].append(cell)
-    return {setup: [name for name in varying(own) if name != "select"] for setup, own in cells.items()}

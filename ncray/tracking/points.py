@@ -70,7 +70,6 @@ def params(cell: Cell, seed: int | str) -> dict[str, str]:
 
 def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
     """What tells runs apart comes first, since MLflow's lists cut a name short."""
-    names = [name for name in dict.fromkeys([*cell.drawn, *swept]) if name in cell.values]
-    shown = [f"{name.rpartition('.')[2]}={cell.values[name]}" for name in names]
+    shown = cell.spell(dict.fromkeys([*cell.drawn, *swept]))
     name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
     return f"{name[:180]} ({cell.dataset}, {cell.model})"
