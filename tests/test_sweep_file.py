@@ -42,13 +42,28 @@ def written(tmp_path):
         CLEAN.replace("10", "010").replace(": ", ":\u00a0"),
         CLEAN.replace("lr: 0.0005", "<<: {lr: 0.0005}"),
         CLEAN + "resources:\n  # workers: 2\n",
+        CLEAN + "resources: {gpus_per_worker: Auto}",
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_spellings_that_just_work(written, text):
     assert resolve(written(text)) == resolve(written(CLEAN))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "resources: {gpus_per_worker: '0.25', cpus_per_worker: '0.5', workers: '1', retries: '3'}",
+        "train: {epochs: '3', betas: ['0.5', '0.9'], model: {name: mlp, widths: ['8']}}",
+        "early_stopping: {patience: '3'}",
+        "metrics: {every: '2'}",
+        "seeds: ['4']",
+    ],
+)
+def test_a_quoted_number_is_that_number(written, setting):
+    assert resolve(written(BASE + setting)) == resolve(written(BASE + setting.replace("'", "")))
 
 
 def nested_aliases():

@@ -1,5 +1,6 @@
 """One trial's settings, resolved. The sections are those of the sweep file."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -25,11 +26,12 @@ def steering_rule(*stages: str) -> AfterValidator:
 
 
 def _gpu_share(given: Any) -> Any:
-    if given == "auto":
-        return given
-    if not isinstance(given, int | float) or not (0 <= given <= 1):
-        raise ValueError(f"should be auto, 0, 1 or a fraction of one GPU, got {given!r}")
-    return given
+    if canonical(given) == "auto":
+        return "auto"
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= float(given) <= 1:
+            return float(given)
+    raise ValueError(f"should be auto, 0, 1 or a fraction of one GPU, got {given!r}")
 
 
 class Train(InputSettings):
