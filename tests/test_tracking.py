@@ -2,6 +2,8 @@
 
 import shutil
 import socket
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -194,6 +196,23 @@ def test_a_server_that_is_down_costs_a_warning(tmp_path, monkeypatch, command):
     assert "(n=1)" in output
     assert "ncray sync" in error
     assert "secret" not in error
+
+
+def test_a_write_that_the_database_refuses_costs_one_line_and_is_made_up_for(out, command):
+    def alter(statement):
+        with closing(sqlite3.connect(out / "mlflow.db")) as connection:
+            connection.execute(statement)
+
+    folder = helpers.fill(out, small())
+    # The same kind of error as a full disk's, after the run has been created.
+    alter("CREATE TRIGGER refuse BEFORE INSERT ON params BEGIN DELETE FROM absent; END")
+    status, _, error = command("sync", out)
+    assert (status, len(error.splitlines())) == (2, 1)
+    assert "no such table" in error
+    alter("DROP TRIGGER refuse")
+    assert command("sync", out)[0] == 0
+    (run,) = mlflow_runs(folder)[1]
+    assert (run.info.status, run.data.params["method"]) == ("FINISHED", "vanilla")
 
 
 def test_sqlite_stays_off_network_mounts(tmp_path, monkeypatch):

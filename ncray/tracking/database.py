@@ -61,6 +61,9 @@ def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
 
     for talkative in ("mlflow", "alembic"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
+    # These log a database's fault with its traceback. What is raised, the tracker reports in one line.
+    for talkative in ("mlflow.store", "sqlalchemy.pool"):
+        logging.getLogger(talkative).setLevel(logging.CRITICAL)
     if server := own_server():
         return MlflowClient(server)
     path = database_path(folder, sweep_id)
