@@ -1,0 +1,189 @@
+"""Real Ray clusters, in namespaces. `tests/remote` has what needs none."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+
+import psutil
+import pytest
+
+import ncray
+from ncray.store.output_folder import OutputFolder
+from tests.support import helpers, layouts, sandbox
+from tests.support.commands import LONG, REPOSITORY, assert_same_history, started, sweep_file, wait_for
+from tests.support.helpers import small
+
+pytestmark = pytest.mark.slow
+PLUGIN = "from ncray.plugin import Vanilla\nclass Mine(Vanilla):\n    name = 'mine'\n"
+ASK_MLFLOW = """
+import json, sys, urllib.request
+def ask(path, **body):
+    request = urllib.request.Request(f"{sys.argv[1]}/api/2.0/mlflow/{path}", json.dumps(body).encode())
+    request.add_header("Content-Type", "application/json")
+    return json.load(urllib.request.urlopen(request))
+experiments = [each["experiment_id"] for each in ask("experiments/search", max_results=9)["experiments"]]
+runs = ask("runs/search", experiment_ids=experiments)["runs"]
+tags = [{tag["key"]: tag["value"] for tag in run["data"]["tags"]} | run["info"] for run in runs]
+print(json.dumps({each["ncray.trial"]: each["status"] for each in tags if "ncray.trial" in each}))
+"""
+
+
+def test_ray_up_then_the_bare_command_then_ray_down(tmp_path):
+    with sandbox.machine(tmp_path / "laptop", "sshd", "ssh", "rsync") as laptop:
+        key, home = sandbox.serve_ssh(laptop, tmp_path / "login"), laptop.home
+        config = (REPOSITORY / "cluster-lab.yaml").read_text().replace("~/.ssh/ncray", str(key))
+        for name, value in {"HEAD": "127.0.0.1", "USER": "root", "SHARED": tmp_path / "shared"}.items():
+            config = config.replace(f"EDIT-{name}", str(value))
+        (home / "cluster.yaml").write_text(config)
+        (home / "mine.py").write_text(PLUGIN)
+        sweep = LONG | {"methods": ["mine", "etf_debias"], "seeds": [0], "plugins": ["mine.py"]}
+        main = [sys.executable, REPOSITORY / "sweeps" / "main.py", sweep_file(home, sweep)]
+        mirror, remote = OutputFolder(home / "runs/sweep"), OutputFolder(tmp_path / "shared/runs/sweep")
+
+        laptop.do("ray", "up", "--yes", "cluster.yaml")
+        with started(*main, prefix=laptop.enter, env=laptop.environment) as first:
+            wait_for(lambda: remote.ray_log.exists() or first.poll() is not None)
+            psutil.Process(first.pid).children()[0].send_signal(signal.SIGINT)
+            error = first.communicate()[1]
+        assert first.returncode == 130, error
+        assert "It can use at most the head and 0 more" in error
+        assert f"ncray stop {mirror.path}" in error
+        assert "`ray down` is not safe yet" in laptop.ncray("status", mirror.path).stdout
+        assert "Asked to stop" in laptop.ncray("stop", mirror.path).stdout
+        wait_for(lambda: not remote.has_driver())
+
+        assert "attaches again" in laptop.do(*main, "--detach").stderr
+        attached = laptop.do(*main)
+        assert "Attaching" in attached.stderr
+        assert "(n=1)" in attached.stdout
+        assert_same_history(mirror.path, ncray.load(remote.path))
+        assert mirror.table("results").read_bytes() == remote.table("results").read_bytes()
+        assert (list(mirror.path.rglob("*.pt")), len(list(remote.path.rglob("*.pt")))) == ([], 2)
+        finished = {trial.key: "FINISHED" for trial in mirror.plan().trials()}
+        assert json.loads(laptop.do("python", "-c", ASK_MLFLOW, "http://127.0.0.1:5000").stdout) == finished
+        assert "`ray down` is safe" in laptop.ncray("status", mirror.path).stdout
+
+        laptop.do("ray", "down", "--yes", "cluster.yaml")
+        shutil.rmtree(remote.path)
+        refused = laptop.run(*main)
+        assert refused.returncode == 2
+        assert re.search("`ray up .*cluster.yaml`.*--local", refused.stderr)
+        scores = next(line for line in attached.stdout.splitlines() if "(n=1)" in line)
+        assert scores in laptop.do("ncray", "report", mirror.path, "--tables-only").stdout
+        with started(
+            "ui", mirror.path, "--port", 5001, prefix=[*laptop.enter, "ncray"], env=laptop.environment
+        ):
+            ask = ("python", "-c", ASK_MLFLOW, "http://127.0.0.1:5001")
+            assert json.loads(wait_for(lambda: laptop.run(*ask).stdout)) == finished
+            laptop.kill()
+
+
+def train_on_two_workers(team, scratch):
+    helpers.train(scratch / "unbroken", team, **SPLIT)
+
+
+SPLIT = {"methods": "etf_debias", "train": {"epochs": 40, "batch_size": 32}, "resources": {"workers": 2}}
+
+
+def test_a_trial_over_two_nodes_outlives_one_of_them(tmp_path):
+    with contextlib.ExitStack() as stack:
+        network = sandbox.Network(stack, tmp_path)
+        head, (doomed, other) = network.head, (network.add_node() for _ in range(2))
+        run = ("run", "--address", network.address)
+
+        unshared = head.ncray(*run, sweep_file(tmp_path, small()), "--out", "/run/out")
+        assert unshared.returncode == 2
+        assert "the output folder /run/out cannot be seen" in unshared.stderr
+        entry = layouts.own(tmp_path / "own") | {"name": "csv"}
+        other.shell(f"mount -t tmpfs empty {tmp_path}/own")
+        sweep = small(datasets=entry, bias_ratios="none", train={"model": "mlp", "image_size": 8})
+        hidden = head.ncray(*run, sweep_file(tmp_path, sweep), "--out", tmp_path / "hidden")
+        assert hidden.returncode == 2
+        assert "on the node 10.77.0.3, csv is missing" in hidden.stderr
+        assert OutputFolder(tmp_path / "hidden").started_keys() == set()
+        assert "ended with: on the node 10.77.0.3" in head.ncray("status", tmp_path / "hidden").stdout
+
+        folder, ncray_there = OutputFolder(tmp_path / "out"), [*head.enter, "ncray"]
+        arguments = (*run, sweep_file(tmp_path, small(**SPLIT)), "--out", folder.path)
+        with started(*arguments, prefix=ncray_there, env=head.environment) as driver:
+            wait_for(lambda: list(folder.path.glob("trials/*/checkpoint.pt")) or driver.poll(), seconds=600)
+            for node in (doomed, other):
+                names = [" ".join(process.cmdline()) for process in node.init.children(recursive=True)]
+                assert sum("RayTrainWorker" in name for name in names) == 1
+            doomed.kill()
+            trial = folder.trial(next(folder.plan().trials()).key)
+            first_epoch = trial.history()[0]
+            assert trial.result() is None
+            network.add_node()
+            error = driver.communicate(timeout=900)[1]
+        assert driver.returncode == 0, error
+    assert trial.history()[0] == first_epoch  # it went on from its checkpoint
+    helpers.on_workers(2, train_on_two_workers, tmp_path)
+    assert helpers.numbers(trial) == helpers.numbers(helpers.TrialFolder(tmp_path / "unbroken"))
+
+
+WITNESS = """
+import json, os, pathlib, time
+import ray
+from ncray.plugin import Vanilla
+
+class Witness(Vanilla):
+    '''Notes its GPU, and waits until as many workers as its trials should have at once are there.'''
+    name = "witness"
+
+    def begin_epoch(self, epochs_done):
+        team = self.setup.team
+        meeting = pathlib.Path({scratch!r}, f"team of {{team.size}}")
+        meeting.mkdir(exist_ok=True)
+        (meeting / f"{{self.setup.seed}} {{team.rank}}").write_text(json.dumps(ray.get_gpu_ids()))
+        deadline = time.monotonic() + 200
+        while len(list(meeting.iterdir())) < (2 if team.size == 2 else 4):
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+"""
+
+
+def test_logical_gpus_on_a_cluster_that_scales_up_from_nothing(tmp_path):
+    with sandbox.machine(tmp_path / "head") as head:
+        sandbox.start_autoscaling_head(head, {"CPU": 8, "GPU": 2})
+        (head.home / "witness.py").write_text(WITNESS.format(scratch=str(tmp_path)))
+        blocks = [
+            {"seeds": [0], "resources": {"workers": 2, "retries": 0}},
+            {"seeds": [1, 2, 3, 4], "resources": {"gpus_per_worker": 0.25, "retries": 0}},
+        ]
+        changes = {"bias_ratios": "5%", "train": {"epochs": 1}, "plugins": ["witness.py"]}
+        blocks[0]["train"] = {"batch_size": 100}
+        sweep = sweep_file(head.home, small(methods="witness", blocks=blocks, **changes))
+        ended = head.ncray("run", sweep, "--address", "http://127.0.0.1:8265")
+    assert ended.returncode == 0, ended.stderr
+    assert "up to 2 nodes, with 8 CPUs and 2 GPUs" in ended.stderr
+    assert "so the trials compute on CPUs" in ended.stderr
+
+    def gpus(size):
+        return sorted(int(*json.loads(path.read_text())) for path in (tmp_path / f"team of {size}").iterdir())
+
+    assert gpus(2) == [0, 1]
+    assert gpus(1) in ([0] * 4, [1] * 4)
+    assert set(ncray.load(head.home / "runs/sweep").results["status"]) == {"done"}
+
+
+def test_a_full_disk_ends_the_run_clearly_and_spares_finished_trials(tmp_path):
+    sweep = small(seeds=[0, 1])
+    before = helpers.fill(tmp_path / "before", sweep, lambda trial: trial.seed == 0)
+    wide = sweep | {"blocks": [{"seeds": [0]}, {"train": {"model": {"widths": [1500, 1500]}}}]}
+    with sandbox.machine(tmp_path / "home") as host:
+        host.shell(f"mkdir /run/s; mount -t tmpfs -o size=6m small /run/s; cp -r {before.path} /run/s/out")
+        ended = host.ncray("run", sweep_file(tmp_path, wide), "--out", "/run/s/out")
+        host.shell(f"cp -r /run/s/out {tmp_path}/after")
+    assert ended.returncode == 1
+    assert "the disk that holds /run/s/out is full" in ended.stderr.splitlines()[-1]
+    assert "Traceback" not in ended.stderr
+    (key,) = before.started_keys()
+    for name in os.listdir(before.trial(key).path):  # noqa: PTH208
+        assert (tmp_path / "after/trials" / key / name).read_bytes() == (
+            before.trial(key).path / name
+        ).read_bytes()

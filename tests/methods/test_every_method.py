@@ -1,0 +1,159 @@
+"""What holds for every registered method."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ncray.methods import METHODS
+from ncray.models import MODELS
+from ncray.store.trial_folder import TrialFolder
+from ncray.training import checkpoints
+from tests.support import helpers
+from tests.support.helpers import numbers, train, weights
+from tests.support.variants import UNEVEN, VARIANTS, each_method
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [method.name for method in METHODS])
+def test_it_learns_with_its_defaults(tmp_path, name):
+    folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": 40}, metrics={"every": 99})
+    assert numbers(folder)[-1]["test/acc_unbiased"] > 0.6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [method.name for method in METHODS])
+@pytest.mark.parametrize("model", [model.name for model in MODELS])
+def test_it_works_with_every_model(tmp_path, name, model):
+    """Five images have no conflicting sample, and leave most cells empty."""
+    data = helpers.digits(0, validation="biased")
+    for split, size in {"train": 5, "val": 100, "test": 5}.items():
+        data.splits[split] = data.splits[split].subset(np.arange(size))
+    precision = "bf16" if model == "mlp" else "float32"
+    recipe = {"model": model, "epochs": 1, "batch_size": 8, "precision": precision}
+    loop = helpers.loop(tmp_path, data, methods=VARIANTS[name], train=recipe, keep="none")
+    loop.run(lambda record: None)
+    assert numbers(loop.folder)[-1]["train/nc4"] is not None
+
+
+@each_method
+def test_it_starts_from_the_same_encoder_as_vanilla(name):
+    images = torch.rand(4, 3, 8, 8)
+    own, vanillas, other_seeds = (
+        normalize(helpers.loop(methods=method, seed=seed).method.features(images)[:, :100])
+        for method, seed in ((VARIANTS[name], 0), ("vanilla", 0), ("vanilla", 1))
+    )
+    assert torch.allclose(own, vanillas)
+    assert not torch.allclose(own, other_seeds)
+
+
+class HostReads(TorchDispatchMode):
+    """Collects the operations that would make the host wait for a GPU."""
+
+    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "bincount", "unique", "repeat_interleave")
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        name = operation.__name__
+        masks = name.startswith(("index.", "index_put")) and any(
+            index is not None and index.dtype == torch.bool for index in arguments[1]
+        )
+        if masks or any(word in name for word in self.WAITING):
+            self.seen.append(name)
+        return operation(*arguments, **(options or {}))
+
+
+@each_method
+def test_a_step_reads_nothing_back_to_the_host(name):
+    loop = helpers.loop(methods=VARIANTS[name], train=UNEVEN)
+    with HostReads() as reads:
+        for phase in loop.phases:
+            loop.method.phase = phase
+            loss = loop.method.step(loop.sources["train"].training_batch(torch.arange(64), torch.Generator()))
+        assert reads.seen == []
+        loss.item()
+        assert reads.seen != []
+
+
+@each_method
+def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
+    straight = train(tmp_path / "a", methods=VARIANTS[name], train=UNEVEN)
+    for epoch in range(1, len(straight.history())):
+        helpers.train_until(epoch, tmp_path / "b", methods=VARIANTS[name], train=UNEVEN)
+    trained = []
+    resumed = train(tmp_path / "b", report=trained.append, methods=VARIANTS[name], train=UNEVEN)
+    assert len(trained) == 1
+    assert numbers(resumed) == numbers(straight)
+
+
+@pytest.mark.slow
+@each_method
+def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
+    heads = {}
+    for split in ("none", "train", "val"):
+        data = helpers.digits()
+        if split != "none":
+            shuffled = np.random.RandomState(0).permutation(data.splits[split].groups)
+            data.splits[split] = dataclasses.replace(data.splits[split], groups=shuffled)
+        loop = helpers.loop(
+            tmp_path / split, data, methods=VARIANTS[name], select="last", metrics={"every": 9}
+        )
+        loop.run(lambda record: None)
+        heads[split] = loop.method.head()[0]
+    read = tuple(split for split in ("train", "val") if not torch.equal(heads[split], heads["none"]))
+    assert read == loop.method.bias_labels
+
+
+def train_all(team, scratch):
+    with helpers.float64():
+        for name in VARIANTS:
+            train(scratch / name, team, methods=VARIANTS[name], train=UNEVEN, keep="last")
+
+
+# Grouped, so that each team trains once when tests run side by side.
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(size, marks=pytest.mark.xdist_group(f"team{size}")) for size in (2, 3)],
+)
+def trained_by_several(request, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("several")
+    helpers.on_workers(request.param, train_all, scratch)
+    return scratch
+
+
+@pytest.mark.slow
+@each_method
+def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by_several, name):
+    with helpers.float64():
+        alone = train(tmp_path, methods=VARIANTS[name], train=UNEVEN, keep="last")
+    several = TrialFolder(trained_by_several / name)
+    assert several.result().workers > 1
+    torch.testing.assert_close(weights(several), weights(alone), rtol=1e-7, atol=1e-9)
+    assert numbers(several) == [pytest.approx(row, rel=1e-6) for row in numbers(alone)]
+
+
+def resume_with_batch_norm(team, scratch):
+    checkpoints.Checkpoints.is_due = lambda self: True
+    changes = {
+        "team": team,
+        "methods": "selecmix",
+        "train": {"model": "resnet20", "image_size": 4, "epochs": 2, "batch_size": 549},
+    }
+    train(scratch / "straight", **changes)
+    helpers.train_until(1, scratch / "resumed", **changes)
+    train(scratch / "resumed", **changes)
+
+
+@pytest.mark.slow
+def test_several_workers_resume_exactly_with_batch_norm(tmp_path):
+    helpers.on_workers(2, resume_with_batch_norm, tmp_path)
+    straight, resumed = (numbers(TrialFolder(tmp_path / name)) for name in ("straight", "resumed"))
+    assert len(straight) == 2
+    assert resumed == straight

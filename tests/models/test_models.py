@@ -1,0 +1,98 @@
+import hashlib
+import shutil
+
+import pytest
+import torch
+import torchvision
+
+from ncray import InputError
+from ncray.models import MODELS, pretrained
+from tests.support import helpers
+
+
+def build(name, size=32, **options):
+    return MODELS.build({"name": name, **options}, size)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "parameters"),
+    [
+        ("resnet18", 512, 11_176_512),
+        ("resnet34", 512, 21_284_672),
+        ("resnet50", 2048, 23_508_032),
+        ("resnet20", 64, 269_072),
+        ("mlp", 100, 327_500),
+    ],
+)
+def test_encoders_have_their_published_size(name, width, parameters):
+    encoder = build(name).eval()
+    assert encoder.width == width
+    assert sum(parameter.numel() for parameter in encoder.parameters()) == parameters
+    assert encoder(torch.rand(2, 3, 32, 32)).shape == (2, width)
+    assert encoder(torch.rand(0, 3, 32, 32)).shape == (0, width)
+    assert encoder.batch_norm == any(isinstance(layer, torch.nn.BatchNorm2d) for layer in encoder.modules())
+
+
+@pytest.mark.parametrize(("small_stem", "side"), [(False, 1), (True, 4)])
+def test_the_small_stem_keeps_resolution(small_stem, side):
+    encoder, shapes = build("resnet18", small_stem=small_stem), []
+    encoder.net.layer4.register_forward_hook(lambda layer, inputs, maps: shapes.append(maps.shape[-1]))
+    encoder(torch.rand(2, 3, 32, 32))
+    assert shapes == [side]
+
+
+def test_residuals_can_start_at_zero():
+    assert not build("resnet18", zero_init_residual=True).net.layer1[0].bn2.weight.any()
+
+
+@pytest.fixture(scope="module")
+def weights_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("weights") / "mine.pth"
+    torch.save(torchvision.models.resnet18().state_dict(), path)
+    return path
+
+
+def key(pretrained, name="resnet18", **options):
+    sweep = helpers.small(train={"model": {"name": name, "pretrained": str(pretrained)}})
+    return next(helpers.plan(sweep, **options).trials()).key
+
+
+def test_weights_from_a_file_enter_the_key_by_their_content(weights_file, tmp_path):
+    saved = torch.load(weights_file)
+    assert torch.equal(
+        build("resnet18", pretrained=str(weights_file)).net.layer4[1].conv2.weight,
+        saved["layer4.1.conv2.weight"],
+    )
+    assert key(shutil.copy(weights_file, tmp_path / "copy.pth")) == key(weights_file)
+    torch.save(saved | {"bn1.bias": saved["bn1.bias"] + 1}, tmp_path / "copy.pth")
+    assert key(tmp_path / "copy.pth") != key(weights_file)
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "name", "cause"),
+    [
+        (None, "resnet34", "another model's weights"),
+        ("absent.pth", "resnet18", "is missing"),
+        ("IMAGENET1K_V9", "resnet18", "Did you mean IMAGENET1K_V1"),
+    ],
+)
+def test_weights_that_cannot_serve_are_refused_before_training(weights_file, pretrained, name, cause):
+    with pytest.raises(InputError, match=cause):
+        key(pretrained or weights_file, name, prepare=True)
+
+
+def test_weights_by_name_are_downloaded_and_checksummed(weights_file, web, cache, monkeypatch):
+    served, address = web
+    assert pretrained.url_of("resnet18", "default").endswith("/resnet18-f37072fd.pth")
+    own = f"resnet18-{hashlib.sha256(weights_file.read_bytes()).hexdigest()[:8]}.pth"
+    for name in ("resnet18-00000000.pth", own):
+        (served / name).symlink_to(weights_file)
+    monkeypatch.setattr(pretrained, "url_of", lambda *_: f"{address}resnet18-00000000.pth")
+    with pytest.raises(InputError, match="wrong checksum"):
+        key("IMAGENET1K_V1", prepare=True)
+    monkeypatch.setattr(pretrained, "url_of", lambda *_: address + own)
+    key("IMAGENET1K_V1", prepare=True)
+    assert torch.equal(
+        build("resnet18", pretrained="IMAGENET1K_V1").net.conv1.weight,
+        torch.load(weights_file)["conv1.weight"],
+    )

@@ -1,0 +1,87 @@
+"""Running the real command, and checking what it leaves."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+import ncray
+from tests.support import helpers
+from tests.support.helpers import curve, mlflow_runs, small
+
+REPOSITORY = Path(__file__).parents[2]
+NCRAY = [sys.executable, "-m", "ncray"]
+LONG = small(
+    methods="etf_debias",
+    seeds=[0, 1],
+    train={"epochs": 60, "batch_size": 8},
+    resources={"gpus_per_worker": 0},
+)
+
+
+def finish(*command, **options):
+    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
+    assert ended.returncode == 0, ended.stderr
+    return ended
+
+
+@contextlib.contextmanager
+def started(*arguments, prefix=NCRAY, **options):
+    def heed_ctrl_c():  # a shell's background jobs inherit it as ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [*prefix, *map(str, arguments)], preexec_fn=heed_ctrl_c, **pipes, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return found
+
+
+def alive(processes):
+    def lives(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(lives, processes))
+
+
+def sweep_file(tmp_path, sweep):
+    (tmp_path / "sweep.yaml").write_text(str(sweep))
+    return tmp_path / "sweep.yaml"
+
+
+def without_timings(frame):
+    return frame.drop(columns=["time/train_s", "time/eval_s"])
+
+
+def assert_same_history(out, wanted):
+    got = ncray.load(out).history
+    pd.testing.assert_frame_equal(without_timings(got), without_timings(wanted.history), check_exact=True)
+
+
+def assert_mlflow_mirrors(folder):
+    client, runs = mlflow_runs(folder)
+    assert sorted(run.data.tags["ncray.trial"] for run in runs) == sorted(
+        trial.key for trial in folder.plan().trials()
+    )
+    for run in runs:
+        assert run.info.status == "FINISHED"
+        history = helpers.numbers(folder.trial(run.data.tags["ncray.trial"]))
+        for name in ("train/nc1", "train/nc2", "train/nc3", "train/nc4", "test/acc_unbiased"):
+            assert curve(client, run, name) == [(epoch, row[name]) for epoch, row in enumerate(history, 1)]

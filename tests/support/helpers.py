@@ -1,0 +1,172 @@
+"""Running the product's parts without Ray."""
+
+import contextlib
+import os
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+
+import ncray
+from ncray._team import Team
+from ncray.data import DATASETS
+from ncray.store.locations import Locations
+from ncray.store.output_folder import OutputFolder
+from ncray.store.trial_folder import TrialFolder
+from ncray.sweep import keys, points, sweep_file
+from ncray.sweep.planning import make_plan
+from ncray.sweep.plugins import plugged_in
+from ncray.sweep.survey import Survey
+from ncray.tracking import database
+from ncray.training.loop import Loop, run_trial
+from ncray.training.process import dedicate_to_training
+from ncray.training.settings import Settings
+
+ALONE = Team(torch.device("cpu"))
+SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}
+
+
+def small(**changes):
+    return sweep_file.merge(SMALL, changes)
+
+
+def resolve(sweep, *assignments):
+    return plan(sweep, "unused", *assignments).cells
+
+
+def settings(**changes):
+    (cell,) = resolve(small(**changes))
+    return Settings.model_validate(cell.settings)
+
+
+def plan(sweep, out="unused", *assignments, root=None, prepare=False):
+    read = sweep_file.read(sweep, assignments)
+    locations = Locations.choose(root, read.base)
+    with plugged_in(read.plugins):
+        return make_plan(
+            read.name, points.resolve(read, locations), OutputFolder(out), Survey(locations, prepare)
+        )
+
+
+def settings_halves(sweep):
+    """The first half of each trial's key. Unlike the second half, it can be worked out without the data."""
+    planned = plan(sweep)
+    cells = [*planned.cells, *(cell for search in planned.searches for cell in search.candidates)]
+    found = (keys.trial_keys(cell.identity, cell.trials, fingerprint="").values() for cell in cells)
+    return [keys.settings_part(key) for own in found for key in own]
+
+
+def load(name, root=None, ratio=None, seed=0, side=8, **options):
+    dataset = DATASETS.build({"name": name, **options}, Locations.choose(root))
+    dataset.check(ratio)
+    return dataset.load(ratio, seed, side)
+
+
+def digits(ratio=0.05, seed=0, **options):
+    return load("colored_digits", None, ratio, seed, **options)
+
+
+def pixels(split):
+    return torch.from_numpy(split.images()[:])
+
+
+def loop(path=None, data=None, seed=0, **changes):
+    chosen = settings(**changes)
+    if path:
+        path.mkdir(exist_ok=True)
+    return Loop(chosen, seed, data or digits(chosen.bias_ratio, seed), TrialFolder(path), ALONE)
+
+
+@contextlib.contextmanager
+def as_a_worker():
+    """A worker rounds denormal numbers to 0. Without that, a long trial here would drift from Ray's."""
+    dedicate_to_training(threads=1)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@as_a_worker()
+def train(path, team=ALONE, report=lambda record: None, seed=0, **changes):
+    folder = TrialFolder(path)
+    run_trial(settings(**changes), seed, folder, Locations.choose(), team, report)
+    return folder
+
+
+def fill(out, sweep, only=lambda trial: True):
+    """An output folder as a run leaves it, but for MLflow and the CSV files."""
+    folder, planned = OutputFolder(out), plan(sweep, out, prepare=True)
+    with folder.driving():
+        folder.write_plan(planned)
+    for trial in filter(only, planned.trials()):
+        chosen = Settings.model_validate(trial.cell.settings)
+        with as_a_worker():
+            run_trial(chosen, trial.seed, folder.trial(trial.key), Locations.choose(), ALONE, lambda _: None)
+    return folder
+
+
+def run(sweep, out):
+    """A whole run, for tests in which it does not matter what runs the trials."""
+    return ncray.run(sweep, out)
+
+
+def numbers(folder):
+    """Each epoch's metrics, but for its timings."""
+    rows = (record["metrics"] for record in folder.history())
+    return [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows]
+
+
+def weights(folder):
+    return torch.load(folder.weights, weights_only=True)["weights"]
+
+
+class Interrupted(Exception):
+    pass
+
+
+def train_until(epoch, path, **changes):
+    def report(record):
+        if record["epoch"] == epoch:
+            raise Interrupted
+
+    with contextlib.suppress(Interrupted):
+        train(path, report=report, **changes)
+        raise AssertionError(f"the trial ended before epoch {epoch}")
+    return TrialFolder(path)
+
+
+@contextlib.contextmanager
+def float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def on_workers(size, function, scratch):
+    """Call `function(team, scratch)` in `size` processes joined by gloo."""
+    mp.spawn(_worker, (size, function, scratch), nprocs=size)
+
+
+def _worker(rank, size, function, scratch):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
+    torch.set_num_threads(1)
+    meeting = (scratch / "meeting").as_uri()
+    dist.init_process_group("gloo", meeting, timedelta(minutes=2), world_size=size, rank=rank)
+    function(Team.of_process_group(torch.device("cpu")), scratch)
+    dist.destroy_process_group()
+
+
+def mlflow_runs(folder):
+    sweep_id = folder.plan().id
+    client = database.connect(folder, sweep_id)
+    experiments = client.search_experiments(filter_string=f"tags.`ncray.sweep` = '{sweep_id}'")
+    runs = client.search_runs([experiment.experiment_id for experiment in experiments])
+    return client, [run for run in runs if "ncray.trial" in run.data.tags]
+
+
+def curve(client, run, name):
+    return sorted((point.step, point.value) for point in client.get_metric_history(run.info.run_id, name))

@@ -1,0 +1,204 @@
+"""Machines for cluster tests: namespaces with a network, processes, mounts and a home of their own.
+
+Nothing in one can reach beyond it, and `ray stop` there sees no other Ray.
+"""
+
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.commands import REPOSITORY, finish, wait_for
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "RAY_worker_niceness": "0",
+    "RES_OPTIONS": "attempts:0",
+    "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
+}
+_FAKE_HEAD = "ray.head.default"  # the stand-in provider knows its head by this name alone
+_RAY = "import ray.scripts.scripts as scripts; scripts.main()"
+_UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+# Only with that switch on may a node join, and with it Ray probes a public address to learn its own.
+_JOIN = """
+import os, sys
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
+import ray._private.services, ray.scripts.scripts
+ray._private.services.node_ip_address_from_perspective = lambda *_, **__: os.environ["NODE"]
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+ray.scripts.scripts.main()
+"""
+
+
+class Machine:
+    def __init__(self, holder, home, environment):
+        self.home, self.environment, self._holder = home, environment, holder
+        (self.init,) = wait_for(
+            lambda: [p for p in psutil.Process(holder.pid).children() if p.name() == "bash"]
+        )
+        self.enter = ["nsenter", f"--target={self.init.pid}", "--net", "--pid", "--mount", f"--wd={home}"]
+
+    def run(self, *command):
+        command = [*self.enter, *map(str, command)]
+        return subprocess.run(
+            command,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+
+    def do(self, *command):
+        return finish(*self.enter, *command, env=self.environment, stdin=subprocess.DEVNULL)
+
+    def shell(self, script):
+        return self.do("bash", "-ec", script)
+
+    def ncray(self, *arguments):
+        return self.run(sys.executable, "-m", "ncray", *arguments)
+
+    def start_ray(self, *arguments):
+        self.do(sys.executable, "-c", _JOIN if "--head" not in arguments else _RAY, "start", *arguments)
+
+    def kill(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            self.init.kill()
+        self._holder.wait()
+
+
+@contextlib.contextmanager
+def machine(home, *programs, **variables):
+    for program in ("unshare", "nsenter", "ip", *programs):
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
+    if subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
+        pytest.skip("needs root, to make namespaces")
+    home.mkdir(parents=True, exist_ok=True)
+    # Without it, Ray asks the cloud metadata addresses where it is.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    environment = QUIET | {
+        "HOME": str(home),
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PYTHONPATH": str(REPOSITORY),
+        "LANG": "C.UTF-8",
+        "RAY_TMPDIR": "/run",
+        "TMPDIR": "/run",
+    }
+    # bash reaps the orphans, which would otherwise look alive to `ray stop`.
+    with subprocess.Popen([*_UNSHARE, "bash", "-c", "sleep infinity & wait"]) as holder:
+        try:
+            made = Machine(holder, home, environment | variables)
+            made.shell("ip link set lo up; mount -t tmpfs own /run; mount -t tmpfs own /var/tmp")
+            yield made
+        finally:
+            holder.kill()
+
+
+def serve_ssh(host, login_home):
+    """root logs in on loopback, with a throw-away key, into a throw-away home. Returns the key."""
+    login_home.mkdir()
+    keys = host.home / "keys"
+    keys.mkdir()
+    users = Path("/etc/passwd").read_text().replace(":/root:", f":{login_home}:", 1)
+    (keys / "passwd").write_text(users)
+    (login_home / "ncray-env").symlink_to(sys.prefix)
+    exports = " ".join(f"{name}={value}" for name, value in (QUIET | {"RAY_TMPDIR": "/run/head"}).items())
+    (login_home / ".bashrc").write_text(f"export {exports}\n")
+    options = [
+        f"AuthorizedKeysFile={keys}/user.pub",
+        "StrictModes=no",
+        "PidFile=none",
+        "ListenAddress=127.0.0.1",
+    ]
+    options += ["UsePAM=no", "PermitRootLogin=prohibit-password"]
+    host.shell(
+        f"cd {shlex.quote(str(keys))}; for k in host user; do ssh-keygen -q -t ed25519 -N '' -f $k; done; "
+        "mount --bind passwd /etc/passwd; mkdir /run/sshd /run/head"
+    )
+    host.do(shutil.which("sshd"), "-f", "/dev/null", "-h", keys / "host", *(f"-o{each}" for each in options))
+    return keys / "user"
+
+
+class Network:
+    """Machines joined by a bridge in the head's namespace, with no route beyond."""
+
+    HEAD = "10.77.0.1"
+
+    def __init__(self, stack, scratch):
+        self._stack, self._scratch, self._nodes = stack, scratch, 1
+        self._variables = {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": "0123456789abcdef",
+            "GLOO_SOCKET_IFNAME": "eth0",
+            "RAY_health_check_period_ms": "1000",
+        }
+        self.head = stack.enter_context(machine(scratch / "head", **self._variables))
+        self.head.shell(f"ip link add eth0 up type bridge; ip addr add {self.HEAD}/24 dev eth0")
+        self.head.shell("ip link set eth0 address 02:00:00:00:00:01")
+        self.head.start_ray(
+            "--head", "--num-cpus=0", f"--node-ip-address={self.HEAD}", "--include-dashboard=false"
+        )
+        self.address = f"{self.HEAD}:6379"
+
+    def add_node(self):
+        self._nodes += 1
+        address, link = f"10.77.0.{self._nodes}", f"to{self._nodes}"
+        node = self._stack.enter_context(machine(self._scratch / link, NODE=address, **self._variables))
+        finish(
+            *(
+                "nsenter",
+                f"--target={self.head.init.pid}",
+                "--net",
+                "ip",
+                "link",
+                "add",
+                link,
+                "master",
+                "eth0",
+            ),
+            *("up", "type", "veth", "peer", "name", "eth0", "netns", node.init.pid),
+        )
+        node.shell(f"ip addr add {address}/24 dev eth0; ip link set eth0 up")
+        node.start_ray(f"--address={self.address}", "--num-cpus=1", f"--node-ip-address={address}")
+        return node
+
+
+def start_autoscaling_head(host, worker_resources):
+    """With Ray's own stand-in provider, whose nodes are processes. There is none at first."""
+    kinds = {
+        _FAKE_HEAD: {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": worker_resources, "node_config": {}, "min_workers": 0, "max_workers": 1},
+    }
+    provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+    provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+    config = {"cluster_name": "test", "provider": provider, "max_workers": 1, "idle_timeout_minutes": 30}
+    config |= {"available_node_types": kinds, "head_node_type": _FAKE_HEAD, "auth": {}, "file_mounts": {}}
+    config |= {"cluster_synced_files": [], "file_mounts_sync_continuously": False, "upscaling_speed": 1}
+    for commands in (
+        "initialization",
+        "setup",
+        "head_setup",
+        "worker_setup",
+        "head_start_ray",
+        "worker_start_ray",
+    ):
+        config[f"{commands}_commands"] = []
+    (host.home / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
+    host.environment |= {
+        "RAY_FAKE_CLUSTER": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "RAY_enable_autoscaler_v2": "0",
+    }
+    host.environment["RAY_AUTH_TOKEN"] = "0123456789abcdef"
+    host.start_ray("--head", "--num-cpus=0", f"--autoscaling-config={host.home}/ray_bootstrap_config.yaml")

@@ -1,0 +1,23 @@
+"""Every registered method, with options that suit a run of three epochs."""
+
+import pytest
+
+from ncray.methods import METHODS
+
+VARIANTS = {method.name: {"name": method.name} for method in METHODS} | {
+    # With its defaults, a run this short would leave BiasEnsemble's mask empty.
+    "lff_be": {"name": "lff_be", "members": 2, "member_share": 1, "confidence": 0.15},
+    "jtt": {"name": "jtt", "first_share": 0.6, "copies": 1},
+    "dfr": {"name": "dfr", "draws": 1},
+    "disent": {"name": "disent", "swap_after": 0.3},
+    "selecmix on lff": {"name": "selecmix", "base": "lff"},
+    "group_balance by weighting": {"name": "group_balance", "by": "weighting"},
+}
+each_method = pytest.mark.parametrize("name", VARIANTS)
+# With 1,100 images in batches of 157, workers get unequal shards, and some get none of the last batch.
+UNEVEN = {
+    "epochs": 3,
+    "batch_size": 157,
+    "schedule": {"name": "step", "every": 2},
+    "augment": {"pad": 1, "flip": True},
+}

@@ -1,0 +1,223 @@
+"""Against real MLflow on SQLite."""
+
+import shutil
+import socket
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ncray.store.output_folder import OutputFolder
+from ncray.tracking import database
+from ncray.tracking.tracker import sync
+from tests.support import helpers, made_up
+from tests.support.helpers import curve, small
+
+pytestmark = pytest.mark.slow
+
+
+def mlflow_runs(folder, kind="trial"):
+    client = database.connect(folder, sweep_id := folder.plan().id)
+    (experiment,) = client.search_experiments(filter_string=f"tags.`ncray.sweep` = '{sweep_id}'")
+    return client, client.search_runs([experiment.experiment_id], f"tags.`ncray.kind` = '{kind}'")
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    folder = OutputFolder(tmp_path_factory.mktemp("template"))
+    database.connect(folder, "0")
+    return folder.path / "mlflow.db"
+
+
+@pytest.fixture
+def out(tmp_path, empty_database):
+    """A copy opens faster than a new database. The folder's name is one that a URI must escape."""
+    path = tmp_path / "50%25 #1?"
+    path.mkdir()
+    shutil.copy(empty_database, path)
+    return path
+
+
+def test_a_run_holds_its_trials_settings_curves_and_scores(out):
+    folder = helpers.fill(out, small(methods="etf_debias"))
+    sync(folder)
+    sync(folder)
+    client, (run,) = mlflow_runs(folder)
+    (trial,) = folder.plan().trials()
+    history = helpers.numbers(folder.trial(trial.key))
+    assert (run.info.status, run.data.tags["ncray.trial"]) == ("FINISHED", trial.key)
+    wanted = {
+        "method": "etf_debias",
+        "method.alpha": "0.8",
+        "bias_ratio": "0.05",
+        "seed": "0",
+        "train.lr": "0.001",
+    }
+    assert wanted.items() <= run.data.params.items()
+    for name in ("train/nc1", "train/nc2", "train/nc3", "train/nc4", "test/acc_unbiased"):
+        assert curve(client, run, name) == [(epoch, row[name]) for epoch, row in enumerate(history, 1)]
+    best = max(history, key=lambda row: row["val/acc_unbiased"])
+    assert run.data.metrics["selected/test/acc_unbiased"] == best["test/acc_unbiased"]
+    assert [path.name for path in out.parent.iterdir()] == [out.name]
+
+
+def test_each_cell_has_one_run_of_its_seeds_means(out):
+    def sweep(seeds):
+        def epochs(trial):
+            values = [[4, 3, 2], [2, 1]][trial.seed] if trial.seed in seeds else []
+            return [{"train/nc1": value, "val/acc_unbiased": -value} for value in values]
+
+        sync(
+            folder := made_up.folder(
+                out, small(methods={"name": "lff", "q": [0.5, 0.7]}, seeds=[0, 1]), epochs
+            )
+        )
+        client, runs = mlflow_runs(folder, "mean")
+        return client, sorted(runs, key=lambda run: run.info.run_name)
+
+    sweep(seeds=[0])
+    client, (run, _) = sweep(seeds=[0, 1])
+    assert run.info.run_name == "lff 5% mean of 2 q=0.5 (colored_digits, mlp)"
+    assert (run.data.params["seed"], "ncray.trial" in run.data.tags) == ("mean", False)
+    assert curve(client, run, "train/nc1") == [(1, 3), (2, 2)]
+    assert (run.data.metrics["selected/train/nc1"], run.data.metrics["selected/epoch"]) == (1.5, 2.5)
+    assert sweep(seeds=[0, 1])[1][0].info.run_id == run.info.run_id
+
+
+def test_the_report_is_an_artifact_that_moves_with_its_folder(out, command, tmp_path):
+    def uploaded(folder, *arguments):
+        command("report", folder.path, "--tables-only", *arguments)
+        sync(folder)
+        client, (run,) = mlflow_runs(folder, "report")
+        return Path(client.download_artifacts(run.info.run_id, "index.html")).read_text()
+
+    folder = made_up.folder(out, small(), lambda _: [{"test/acc_unbiased": 0.5}], private=True)
+    first = uploaded(folder)
+    copy = OutputFolder(shutil.copytree(out, tmp_path / "copy"))
+    second = uploaded(copy, "--select", "last")
+    assert first != second == (copy.path / "report" / "index.html").read_text()
+    assert [path.read_text() for path in out.glob("mlartifacts/**/index.html")] == [first]
+    assert uploaded(copy, "--images") == second
+
+
+def test_a_candidate_is_tagged_and_has_the_values_that_it_drew(out):
+    folder = helpers.fill(
+        out, small(train={"lr": {"loguniform": [1e-5, 1e-2]}}, search={"samples": 2}), lambda _: False
+    )
+    first = next(folder.plan().candidates())
+    with folder.trial(first.key).claim():
+        folder.trial(first.key).write_history([made_up.record(1, {"val/loss": 1.0})])
+    sync(folder)
+    _, (run,) = mlflow_runs(folder, "candidate")
+    drawn = first.cell.drawn["train.lr"]
+    assert (run.data.params["train.lr"], run.data.tags["ncray.in_plan"]) == (str(drawn), "true")
+    assert run.info.run_name == f"vanilla 5% candidate lr={drawn} (colored_digits, mlp)"
+
+
+def interrupted(out):
+    folder = helpers.fill(out, small(), lambda _: False)
+    (trial,) = folder.plan().trials()
+    return folder, helpers.train_until(2, folder.trial(trial.key).path)
+
+
+def test_epochs_that_run_again_are_logged_once_in_the_same_run(out):
+    folder, trial = interrupted(out)
+    with trial.claim():
+        sync(folder)
+    assert mlflow_runs(folder)[1][0].info.status == "RUNNING"
+    sync(folder)
+    _, (before,) = mlflow_runs(folder)
+    assert before.info.status == "KILLED"
+    sync(helpers.fill(out, small()))
+    client, (run,) = mlflow_runs(folder)
+    assert (run.info.run_id, run.info.status) == (before.info.run_id, "FINISHED")
+    assert [epoch for epoch, _ in curve(client, run, "train/nc1")] == [1, 2, 3]
+
+
+def test_a_point_that_the_folder_contradicts_does_not_stay(out):
+    folder, trial = interrupted(out)
+    history = trial.history()
+    history[1]["metrics"]["train/nc1"] = 123.0
+    trial.write_history(history)
+    sync(folder)
+    sync(helpers.fill(out, small()))
+    client, (run,) = mlflow_runs(folder)
+    assert [value for _, value in curve(client, run, "train/nc1")] == [
+        row["train/nc1"] for row in helpers.numbers(trial)
+    ]
+
+
+def test_selected_scores_follow_a_change_of_rule(out):
+    epochs = []
+    for select in ("last", "val/loss"):
+        sync(folder := helpers.fill(out, small(select=select, train={"epochs": 12, "lr": 0.02})))
+        client, (run,) = mlflow_runs(folder)
+        epochs += [value for _, value in curve(client, run, "selected/epoch")]
+    assert len(epochs) == 2
+    assert epochs[0] == 12 > epochs[1]
+
+
+def test_failed_and_dropped_trials_are_marked(out):
+    sync(helpers.fill(out, small()))
+    sync(folder := helpers.fill(out, small(train={"lr": 1e30})))
+    runs = {run.data.tags["ncray.in_plan"]: run for run in mlflow_runs(folder)[1]}
+    assert (runs["true"].info.status, runs["false"].info.status) == ("FAILED", "FINISHED")
+    assert "non-finite" in runs["true"].data.tags["ncray.error"]
+
+
+def test_two_sweeps_of_one_name_keep_apart_on_a_shared_store(out, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database.sqlite_uri(out / "mlflow.db"))
+    folders = [helpers.fill(out / name, small()) for name in "ab"]
+    for folder in folders * 2:
+        sync(folder)
+    (first,), (second,) = (mlflow_runs(folder)[1] for folder in folders)
+    assert first.info.experiment_id != second.info.experiment_id
+    assert not (out / "a" / "mlflow.db").exists()
+
+
+def test_a_deleted_database_is_rebuilt(out, command):
+    sync(folder := helpers.fill(out, small()))
+    (out / "mlflow.db").unlink()
+    assert command("sync", out)[0] == 0
+    assert len(mlflow_runs(folder)[1]) == 1
+
+
+def test_a_server_that_is_down_costs_a_warning(tmp_path, monkeypatch, command):
+    helpers.fill(tmp_path / "out", small())
+    (tmp_path / "sweep.yaml").write_text(str(small()))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
+        status, output, error = command("run", tmp_path / "sweep.yaml", "--out", tmp_path / "out")
+        assert command("sync", tmp_path / "out")[0] == 2
+    assert (status, error.count("MLflow failed")) == (0, 1)
+    assert "(n=1)" in output
+    assert "ncray sync" in error
+    assert "secret" not in error
+
+
+def test_a_write_that_the_database_refuses_costs_one_line_and_is_made_up_for(out, command):
+    def alter(statement):
+        with closing(sqlite3.connect(out / "mlflow.db")) as connection:
+            connection.execute(statement)
+
+    folder = helpers.fill(out, small())
+    # The same kind of error as a full disk's, after the run has been created.
+    alter("CREATE TRIGGER refuse BEFORE INSERT ON params BEGIN DELETE FROM absent; END")
+    status, _, error = command("sync", out)
+    assert (status, len(error.splitlines())) == (2, 1)
+    assert "no such table" in error
+    alter("DROP TRIGGER refuse")
+    assert command("sync", out)[0] == 0
+    (run,) = mlflow_runs(folder)[1]
+    assert (run.info.status, run.data.params["method"]) == ("FINISHED", "vanilla")
+
+
+def test_sqlite_stays_off_network_mounts(tmp_path, monkeypatch):
+    local = psutil.disk_partitions(all=True)[0]._replace(mountpoint="/", fstype="ext4")
+    mounts = [local, local._replace(mountpoint=str(tmp_path / "share"), fstype="nfs4")]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    assert not database.database_path(OutputFolder(tmp_path / "share" / "out"), "0").is_relative_to(tmp_path)
+    assert database.database_path(OutputFolder(tmp_path / "shared"), "0").is_relative_to(tmp_path)

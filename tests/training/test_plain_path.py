@@ -1,0 +1,73 @@
+"""What makes a CPU faster keeps the numbers of plain torch. `test_gpu.py` has the same for a GPU."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader
+from torchvision.transforms.functional import to_tensor
+
+import ncray
+from ncray.methods.selecmix import partners
+from tests.support import helpers
+
+
+def loader(split, **options):
+    samples = list(zip(map(to_tensor, split.images()[:]), split.labels.tolist(), strict=True))
+    return DataLoader(samples, 64, **options)
+
+
+def test_a_trial_gives_the_numbers_of_a_data_loader_and_default_adam(tmp_path):
+    with helpers.float64():
+        data = helpers.digits()
+        loop = helpers.loop(tmp_path, data)
+        plain, train = copy.deepcopy(loop.method.network), loop.settings.train
+        optimiser = torch.optim.Adam(plain.parameters(), train.lr, weight_decay=train.weight_decay)
+        loop.run(lambda record: None)
+        assert len(loop.history) == 3
+        for epoch, measured in enumerate(helpers.numbers(loop.folder), 1):
+            order = loop.method.order(loop.method.setup.generator("order", epoch)).tolist()
+            for images, labels in loader(data.splits["train"], sampler=order):
+                optimiser.zero_grad()
+                cross_entropy(plain.predict(images), labels).backward()
+                optimiser.step()
+            images, labels = map(torch.cat, zip(*loader(data.splits["train"]), strict=True))
+            wanted = ncray.metrics.collapse(plain.encoder(images), labels, *plain.classifier.parameters())
+            wanted["loss"] = cross_entropy(plain.predict(images), labels).item()
+            assert {name: measured[f"train/{name}"] for name in wanted} == pytest.approx(wanted, rel=1e-7)
+
+
+def has_denormals(weights):
+    every = torch.cat([weight.flatten() for weight in weights.values()]).abs()
+    return ((every > 0) & (every < torch.finfo().tiny)).any()
+
+
+def test_a_dedicated_process_gives_the_numbers_of_any_other(tmp_path):
+    # Decay this strong takes the weights of pixels that are always black down to denormal numbers.
+    recipe = {"epochs": 10, "optimizer": "sgd", "momentum": 0, "lr": 0.5, "weight_decay": 0.8}
+    loop = helpers.loop(tmp_path / "plain", train=recipe, keep="last")
+    loop.run(lambda record: None)
+    plain = helpers.weights(loop.folder)
+    dedicated = helpers.weights(helpers.train(tmp_path / "dedicated", train=recipe, keep="last"))
+    assert has_denormals(plain)
+    assert not has_denormals(dedicated)
+    torch.testing.assert_close(dedicated, plain, rtol=1e-5, atol=1e-30)
+
+
+@pytest.mark.parametrize("same", [True, False])
+def test_selecmix_finds_the_partners_of_a_search_pair_by_pair(same):
+    random = torch.Generator().manual_seed(0)
+    similarities, labels = torch.randn(40, 40, generator=random), torch.randint(5, (40,), generator=random)
+    choose = min if same else max
+    wanted = [
+        choose((other for other in range(40) if (labels[other] == label) == same), key=row.__getitem__)
+        for row, label in zip(similarities, labels, strict=True)
+    ]
+    assert partners(similarities, labels, 5, torch.tensor(same)).tolist() == wanted
+
+
+def test_options_for_a_gpu_change_nothing_on_a_cpu(tmp_path):
+    for_gpu = {"cuda_graphs": True, "pinned_memory": True, "compile": True}
+    asked = helpers.train(tmp_path / "asked", train={"precision": "tf32"}, resources=for_gpu)
+    assert helpers.numbers(asked) == helpers.numbers(helpers.train(tmp_path / "plain"))

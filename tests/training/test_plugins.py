@@ -1,0 +1,179 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from ncray._launch import Launch
+from ncray._team import Team
+from ncray.methods import METHODS
+from ncray.plugin import Vanilla
+from ncray.sweep import sweep_file
+from ncray.sweep.plugin_code import PluginCode
+from tests.support import helpers
+
+CODE, SWEEP = re.findall(
+    r"```\w+\n(.*?)```", (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(), re.S
+)
+METHOD = "from ncray.plugin import Vanilla\n\nclass Mine(Vanilla):\n    name = 'mine'\n"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def keys(folder, plugins, methods="[vanilla, mine]", more=""):
+    text = f"plugins: {plugins}\ndatasets: colored_digits\nbias_ratios: 20%\nmethods: {methods}\n{more}"
+    write(folder, {"sweep.yaml": text})
+    plan = Launch(sweep_file.read(folder / "sweep.yaml"), folder / "out", None).preview()
+    return {(trial.cell.method, trial.cell.model): trial.key for trial in plan.trials()}
+
+
+def changed(before, after):
+    return {place for place in before if before[place] != after[place]}
+
+
+@pytest.mark.slow
+def test_the_example_of_the_manual_runs_from_its_copy(tmp_path):
+    block = "blocks: [{}, {methods: {name: logit_penalty, strength: 1}, resources: {workers: 2}}]"
+    write(tmp_path, {"my_parts.py": CODE, "sweep.yaml": SWEEP + block})
+    launch = Launch(sweep_file.read(tmp_path / "sweep.yaml"), tmp_path / "out", None)
+    (tmp_path / "my_parts.py").write_text("raise RuntimeError('workers must not see this edit')")
+    results = launch.run().results
+    assert (results["status"].tolist(), results["workers"].tolist()) == (["done"] * 4, [1, 1, 1, 2])
+    assert results["test/loss"].nunique() == 4
+    assert [path.read_text() for path in (tmp_path / "out").glob("plugins/*/*")] == [CODE]
+
+
+def test_an_edit_changes_the_keys_of_the_trials_that_use_it_and_no_others(tmp_path):
+    write(tmp_path, {"mine.py": METHOD, "my_parts.py": CODE})
+    methods = "[vanilla, mine, {name: selecmix, auxiliary_model: tiny}]"
+    arguments = (tmp_path, "[mine.py, my_parts.py]", methods, "train: {model: [mlp, tiny]}")
+    first = keys(*arguments)
+    write(tmp_path, {"mine.py": METHOD + "# edited\n"})
+    second = keys(*arguments)
+    assert changed(first, second) == {("mine", "mlp"), ("mine", "tiny")}
+    write(tmp_path, {"my_parts.py": CODE + "# edited\n"})
+    assert set(second) - changed(second, keys(*arguments)) == {("vanilla", "mlp"), ("mine", "mlp")}
+    assert keys(tmp_path, "null", "vanilla").items() <= first.items()
+
+
+def test_moving_a_plugin_keeps_its_keys_and_loading_leaves_no_trace(tmp_path):
+    path = list(sys.path)
+    for name in "ab":
+        write(tmp_path / name, {"mine.py": METHOD})
+    assert keys(tmp_path / "a", "mine.py") == keys(tmp_path / "b", "mine.py")
+    assert (sys.path, "mine" in sys.modules, "mine" in METHODS.parts) == (path, False, False)
+    assert sorted(each.name for each in (tmp_path / "a").iterdir()) == ["mine.py", "sweep.yaml"]
+
+
+@pytest.mark.parametrize("listed", ["site/lab", "lab", "lab.parts"])
+def test_a_package_as_a_folder_or_installed(tmp_path, monkeypatch, listed):
+    parts = "from . import near\nimport lab.far\n" + METHOD
+    files = {"__init__.py": "from lab import parts", "parts.py": parts, "near.py": "", "far.py": ""}
+    write(tmp_path / "site" / "lab", files)
+    if "/" not in listed:
+        monkeypatch.syspath_prepend(tmp_path / "site")
+    before = keys(tmp_path, listed)
+    write(tmp_path / "site" / "lab", {"__pycache__/near.pyc": "", ".git/HEAD": ""})
+    assert keys(tmp_path, listed) == before
+    write(tmp_path / "site" / "lab", {"far.py": "edited = True"})
+    assert changed(before, keys(tmp_path, listed)) == {("mine", "mlp")}
+
+
+def test_a_listed_helper_counts_towards_the_plugin_that_imports_it(tmp_path):
+    write(tmp_path, {"mine.py": "import my_helper\n" + METHOD, "my_helper.py": "rate = 1"})
+    before = keys(tmp_path, "[mine.py, my_helper.py]")
+    write(tmp_path, {"my_helper.py": "rate = 2"})
+    assert changed(before, keys(tmp_path, "[mine.py, my_helper.py]")) == {("mine", "mlp")}
+
+
+def test_a_package_may_hold_its_own_sweep_and_output(tmp_path):
+    write(tmp_path / "lab", {"__init__.py": METHOD})
+    before = keys(tmp_path / "lab", ".")
+    write(tmp_path / "lab", {"runs/one/sweep.json": "", "runs/one/results.csv": ""})
+    assert keys(tmp_path / "lab", ".", more="# edited") == before
+
+
+def test_names_and_options_that_look_like_ncrays_own(tmp_path):
+    options = """
+    class Options(Options):
+        freeze_model: bool = True
+        gate: Literal["ReLU"] = "ReLU"
+"""
+    write(
+        tmp_path,
+        {"mine.py": "from typing import Literal\n" + CODE.replace('"tiny"', '"my_model"') + METHOD + options},
+    )
+    assert list(keys(tmp_path, "mine.py", "{name: mine, gate: relu}", "train: {model: my_model}")) == [
+        ("mine", "my_model")
+    ]
+
+
+class Forgetful(Vanilla):
+    name = "forgetful"
+
+    def __init__(self, options, setup):
+        super().__init__(options, setup)
+        self.extra = setup.linear(10, 10, "extra")
+
+    def loss(self, batch):
+        return self.extra(self.network(batch)).square().mean()
+
+
+def test_a_layer_left_out_of_every_optimiser_fails_the_trial(tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS.parts, "forgetful", Forgetful)
+    assert (
+        "extra.weight has a gradient but no optimiser"
+        in helpers.train(tmp_path, methods="forgetful").result().reason
+    )
+
+
+def test_workers_draw_their_own_dropout_and_agree_on_all_else():
+    inside, after = [], []
+    for rank in (0, 1):
+        torch.manual_seed(0)
+        with Team(torch.device("cpu"), rank, size=2).own_randomness():
+            inside.append(torch.rand(1 + rank)[0])
+        after.append(torch.rand(()))
+    assert (inside[0] != inside[1], after[0] == after[1]) == (True, True)
+
+
+def test_an_edited_copy_is_refused(tmp_path):
+    write(tmp_path, {"mine.py": METHOD})
+    code = PluginCode.find("mine.py", tmp_path)
+    write(code.copy_into(tmp_path / "out"), {"mine.py": METHOD + "# edited"})
+    with pytest.raises(ValueError, match="has been edited"):
+        PluginCode.from_copy(tmp_path / "out", code.place)
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "cause"),
+    [
+        ("mine.py", METHOD + "import absent_library\n", "{path}, line 5: ModuleNotFoundError"),
+        ("mine.py", METHOD + "def broken(:\n", "{path}, line 5: SyntaxError"),
+        ("mine.py", "import json\njson.loads('x')", "{path}, line 2: JSONDecodeError"),
+        ("mine.py", "raise SystemExit(0)", "{path}, line 1: SystemExit"),
+        ("mine.py", "from ncray.plugin import Vanilla", "defines no subclass"),
+        ("mine.py", METHOD.replace("'mine'", "'lff'"), "name that is taken"),
+        ("mine.py", METHOD.replace("'mine'", "'My-Own'"), "should be named 'my_own'"),
+        ("mine.py", METHOD.replace("Vanilla", "Method"), "lacks features, head, step"),
+        ("mine.py", METHOD + "    class Options: ...", "do not subclass ncray.plugin.Options"),
+        ("mine.py", METHOD + "    Options = 3", "do not subclass ncray.plugin.Options"),
+        ("mine.py", METHOD + "    bias_labels = ('train')", "should have bias_labels such as"),
+        ("random.py", METHOD, "would hide another module"),
+        ("mine.v2.py", METHOD, "cannot import"),
+        ("absent.py", None, "neither an installed package"),
+        ("absent", None, "neither an installed package"),
+    ],
+)
+def test_a_bad_plugin_gets_one_message(tmp_path, command, name, code, cause):
+    write(tmp_path, {"sweep.yaml": f"plugins: [{name}]\ndatasets: colored_digits\nmethods: mine"})
+    if code:
+        write(tmp_path, {name: code})
+    status, _, error = command("run", tmp_path / "sweep.yaml", "--out", tmp_path / "out")
+    assert (status, error.count("\n")) == (2, 1)
+    assert cause.format(path=tmp_path / name) in error
