@@ -1,0 +1,77 @@
+"""An output folder that commit 7d420c7 wrote under Ray, and that was stopped during its last trial.
+
+`format-1.tar.xz` holds the sweep, its plug-in and that folder, `out`. `continued.csv` is the history that
+the same commit went on to write.
+"""
+
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+
+import ncray
+from tests.pins.cases import HERE
+from tests.support import helpers
+from tests.support.commands import without_timings
+
+
+@pytest.fixture
+def out(tmp_path):
+    shutil.unpack_archive(HERE / "format-1.tar.xz", tmp_path)
+    return tmp_path / "out"
+
+
+def contents(folder, pattern):
+    return {path: path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
+
+
+def test_it_loads(out):
+    loaded = ncray.load(out)
+    assert loaded.results[["method", "status"]].to_numpy().tolist() == [
+        ["vanilla", "done"],
+        ["scaled", "done"],
+        ["lff", "pending"],
+    ]
+    for name in ("results", "history", "summary"):
+        written = pd.read_csv(out / f"{name}.csv")
+        numbers = [column for column in written if "/" in column or column in ("n", "mean")]
+        pd.testing.assert_frame_equal(getattr(loaded, name)[numbers], written[numbers], check_dtype=False)
+
+
+def test_it_reports(out, command):
+    status, output, _ = command("report", out, "--tables-only")
+    scores = pd.read_csv(out / "results.csv")["test/acc_unbiased"].dropna()
+    assert status == 0
+    assert [f"{100 * score:.1f}" in output for score in scores] == [True, True]
+
+
+def test_its_models_load(out):
+    test = helpers.digits().splits["test"]
+    for _, trial in ncray.load(out).results[:2].iterrows():
+        logits = ncray.load_model(out, trial["trial"]).logits(helpers.pixels(test))
+        loss = torch.nn.functional.cross_entropy(logits, torch.tensor(test.labels))
+        assert loss.item() == pytest.approx(trial["test/loss"], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_it_resumes_with_nothing_retrained_and_no_mlflow_run_replaced(out):
+    def run_ids():
+        client, (run, *_) = helpers.mlflow_runs(helpers.OutputFolder(out))
+        runs = client.search_runs([run.info.experiment_id], "tags.`ncray.kind` != 'report'")
+        return {run.info.run_id for run in runs}
+
+    before, runs = ncray.load(out), run_ids()
+    finished = [contents(out, f"trials/{key}/*") for key in before.results["trial"][:2]]
+
+    after = helpers.run(out.with_name("sweep.yaml"), out)
+    assert after.results["status"].tolist() == ["done"] * 3
+    assert all(path.read_bytes() == content for files in finished for path, content in files.items())
+    pd.testing.assert_frame_equal(after.history[: len(before.history)], before.history, check_exact=True)
+    assert len(runs) == 5  # three trials, and the means of the two finished cells
+    assert runs < run_ids()
+
+    # The trial trains in float32, whose rounding differs between machines.
+    wanted = without_timings(pd.read_csv(out.with_name("continued.csv")))
+    losses = ["train/objective", "train/lr", "val/loss", "test/loss"]
+    pd.testing.assert_frame_equal(after.history[losses], wanted[losses], rtol=1e-3)
