@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
+from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.table import Data
-from ncray.store.locations import Locations
-from ncray.store.trial_folder import TrialFolder
+from ncray.results.trial_folder import TrialFolder
 from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
 
@@ -78,7 +78,7 @@ def private_megabytes_of_a_trial(entry: dict[str, str], locations: Locations) ->
         0,
         TrialFolder(Path(entry["path"]).parent / ".trial"),
         locations,
-        Team(torch.device("cpu")),
+        DistributedContext(torch.device("cpu")),
         note,
     )
     return max(map(int, readings)) / 1000

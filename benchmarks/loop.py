@@ -19,16 +19,16 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from usual import UsualTrial
 
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
+from ncray.core.locations import Locations
 from ncray.data import DATASETS, recipes
 from ncray.data.images import Images
 from ncray.data.table import Data, Split
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.store.locations import Locations
-from ncray.store.trial_folder import TrialFolder
+from ncray.results.trial_folder import TrialFolder
 from ncray.training.epoch import train_epoch
-from ncray.training.loop import Loop
+from ncray.training.loop import Trainer
 from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
 
@@ -61,7 +61,7 @@ def compare(seconds: dict[str, float], *pairs: tuple[str, str]) -> None:
         print(f"{slow} / {fast}: {seconds[slow] / seconds[fast]:.2f}")
 
 
-def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resources: Any) -> Loop:
+def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resources: Any) -> Trainer:
     given = {
         "dataset": {"name": "given"},
         "bias_ratio": None,
@@ -69,20 +69,22 @@ def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resource
         "train": train | {"model": MODELS.resolve({"name": train["model"]})},
         "resources": resources,
     }
-    loop = Loop(Settings.model_validate(given), 0, data, TrialFolder(Path("unused")), Team(DEVICE))
+    loop = Trainer(
+        Settings.model_validate(given), 0, data, TrialFolder(Path("unused")), DistributedContext(DEVICE)
+    )
     loop.method.phase = loop.phases[-1]
     return loop
 
 
-def training(loop: Loop) -> Work:
+def training(loop: Trainer) -> Work:
     return lambda: train_epoch(loop.method, 1, loop.graphs)
 
 
-def measuring(loop: Loop) -> Work:
+def measuring(loop: Trainer) -> Work:
     return lambda: [loop.evaluator.measure(split, 1) for split in loop.sources]
 
 
-def bare_forward(loop: Loop) -> Work:
+def bare_forward(loop: Trainer) -> Work:
     """As many images as all splits hold, from one batch that is ready in the cache."""
     size = loop.settings.train.batch_size
     ready = loop.sources["train"].images(slice(0, size))
@@ -97,7 +99,7 @@ def bare_forward(loop: Loop) -> Work:
     return work
 
 
-def bare_training(loop: Loop) -> Work:
+def bare_training(loop: Trainer) -> Work:
     """An epoch's steps on one ready batch: channels-last, with fused Adam, in the loop's precision."""
     train, source = loop.settings.train, loop.sources["train"]
     network = loop.method.setup.network()
@@ -115,7 +117,7 @@ def bare_training(loop: Loop) -> Work:
     return work
 
 
-def floor(loop: Loop) -> Work:
+def floor(loop: Trainer) -> Work:
     """Large square products with the operations of an MLP's epoch, less its first layer's input gradient."""
     first, *others = (weight.numel() for weight in loop.method.parameters() if weight.ndim == 2)
     operations = 2 * len(loop.sources["train"]) * (2 * first + 3 * sum(others))
@@ -126,7 +128,7 @@ def floor(loop: Loop) -> Work:
     return lambda: [len(square[:rows] @ square) for rows in [*[len(square)] * whole, rest]]
 
 
-def first_layer(loop: Loop) -> Work:
+def first_layer(loop: Trainer) -> Work:
     """Its two products alone, for an epoch's steps, on one ready batch."""
     source, size = loop.sources["train"], loop.settings.train.batch_size
     inputs_bi: Tensor = source.images(slice(0, size)).flatten(1)

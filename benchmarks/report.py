@@ -13,19 +13,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
+from ncray.core.locations import Locations
 from ncray.report import writing
 from ncray.report.contents import Report
 from ncray.report.formats.screen import print_sections
-from ncray.report.results import collect, write_tables
 from ncray.report.scores import Scores
-from ncray.store.history import Epoch
-from ncray.store.locations import Locations
-from ncray.store.output_folder import OutputFolder
-from ncray.store.trial_folder import Result
+from ncray.results.frames import collect, write_tables
+from ncray.results.history import Epoch
+from ncray.results.output_folder import OutputFolder
+from ncray.results.trial_folder import TrialResult
 from ncray.sweep import points, sweep_file
+from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
-from ncray.sweep.survey import Survey
 from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
 
@@ -38,12 +38,14 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
     grid = {"datasets": "colored_digits", "bias_ratios": ["1%", "2%", "5%", "10%"], "methods": METHODS}
     sweep = sweep_file.read(grid | {"seeds": list(range(SEEDS)), "train": {"epochs": 1, "lr": rates}}, ())
     folder, locations = OutputFolder(out), Locations.choose()
-    plan = make_plan(sweep.name, points.resolve(sweep, locations), folder, Survey(locations, prepare=True))
+    plan = make_plan(
+        sweep.name, points.resolve(sweep, locations), folder, InputCache(locations, prepare=True)
+    )
     out.mkdir()
     folder.write_plan(plan)
 
     real, settings = folder.trial("real"), Settings.model_validate(plan.cells[0].settings)
-    run_trial(settings, 0, real, locations, Team(torch.device("cpu")), lambda _: None)
+    run_trial(settings, 0, real, locations, DistributedContext(torch.device("cpu")), lambda _: None)
     (record,), random = real.history(), np.random.default_rng(0)
 
     def epoch(number: int) -> Epoch:
@@ -59,7 +61,7 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
         own = folder.trial(trial.key)
         own.path.mkdir()
         (own.path / "history.jsonl").write_bytes(histories[number % DISTINCT_HISTORIES])
-        own.finish(Result(status="done", stop_reason="epochs"))
+        own.finish(TrialResult(status="done", stop_reason="epochs"))
     print(f"{trials:,} trials of {EPOCHS} epochs, with {len(record['metrics'])} metrics an epoch")
     return folder
 

@@ -17,7 +17,7 @@ import pandas as pd
 import psutil
 
 import ncray
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 from ncray.tracking import database
 
 SWEEP = {

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ncray.engine import processes
-from ncray.engine.start import private_environment
+from ncray.core import processes
+from ncray.runner.start import private_environment
 from ncray.tracking.database import QUIET
 
 RATIOS, SEEDS, EPOCHS = [0.005, 0.01, 0.02, 0.05], [0, 1, 2], 10
@@ -26,9 +26,9 @@ def usual_trial(config: dict[str, Any]) -> None:
     from ray import tune
     from usual import UsualTrial
 
+    from ncray.core.locations import Locations
     from ncray.data import DATASETS
-    from ncray.store.locations import Locations
-    from ncray.training.settings import Train
+    from ncray.optim.settings import Train
 
     torch.manual_seed(config["seed"])
     dataset = DATASETS.build({"name": "colored_mnist"}, Locations.choose(None))

@@ -15,10 +15,10 @@ from torchvision import transforms
 
 from ncray.data.table import Data, Split
 from ncray.metrics import collapse
-from ncray.metrics._accuracy import accuracy, auroc
-from ncray.metrics._fairness import Confusion, ece
+from ncray.metrics.accuracy import accuracy, auroc
+from ncray.metrics.fairness import Confusion, ece
 from ncray.models import MODELS
-from ncray.training.settings import Train
+from ncray.optim.settings import Train
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 

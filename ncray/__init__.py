@@ -6,24 +6,24 @@ Public: the names in `__all__` here, in `ncray.metrics` and in `ncray.plugin`. E
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.versions import __version__ as __version__
 
 if TYPE_CHECKING:
     from ncray import metrics
-    from ncray._launch import run
-    from ncray._trained import Model, load_model
-    from ncray.report.results import Results, load
+    from ncray.api import run
+    from ncray.results.frames import Results, load
+    from ncray.training.trained import Model, load_model
 
-__version__ = "0.1.0"
 __all__ = ["InputError", "Model", "Results", "load", "load_model", "metrics", "run"]
 
 # Imported on first use, so that `ncray --help` waits for neither torch nor pandas.
 _HOMES = {
-    "run": "ncray._launch",
-    "load": "ncray.report.results",
-    "Results": "ncray.report.results",
-    "load_model": "ncray._trained",
-    "Model": "ncray._trained",
+    "run": "ncray.api",
+    "load": "ncray.results.frames",
+    "Results": "ncray.results.frames",
+    "load_model": "ncray.training.trained",
+    "Model": "ncray.training.trained",
 }
 
 

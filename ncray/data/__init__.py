@@ -1,6 +1,6 @@
 """Private. Datasets: one table of image, label and group for each split."""
 
-from ncray._options import Registry
+from ncray.core.options import Registry
 from ncray.data.dataset import Dataset
 from ncray.data.sets import align_conflict, bar, colored, corrupted, lff_arrays, medical, own, subpopulation
 

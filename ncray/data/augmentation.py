@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from ncray._options import Options
+from ncray.core.options import Options
 
 
 class Augment(Options):

@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ncray._options import Options
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
+from ncray.core.options import Options
 from ncray.data.augmentation import DRAWS, Augment, augmented, centre
 from ncray.data.table import UNKNOWN, Split
 from ncray.data.upload import fits_on, upload, upload_all
@@ -41,7 +41,7 @@ class Batch:
 
     def __init__(self, source: "BatchSource", rows: Tensor, draws_n4: Tensor | None) -> None:
         self._source, self._rows, self._draws_n4 = source, rows, draws_n4
-        self.index = rows.to(source.team.device, non_blocking=True)
+        self.index = rows.to(source.dist.device, non_blocking=True)
         """Each sample's row in its split, the same in every epoch."""
         self.labels, self.groups = source.labels[self.index], source.groups[self.index]
 
@@ -54,33 +54,35 @@ class Batch:
         return Batch(self._source, rows, None if self._draws_n4 is None else self._draws_n4[places])
 
     @property
-    def share(self) -> slice:
+    def shard(self) -> slice:
         """The samples whose images this worker handles."""
-        return self._source.team.share(len(self))
+        return self._source.dist.shard(len(self))
 
     @cached_property
     def own_images(self) -> Tensor:
-        draws_n4 = None if self._draws_n4 is None else self._draws_n4[self.share]
-        return self._source.images(self._rows[self.share], draws_n4)
+        draws_n4 = None if self._draws_n4 is None else self._draws_n4[self.shard]
+        return self._source.images(self._rows[self.shard], draws_n4)
 
     def encode(self, encoder: nn.Module, own_images: Tensor | None = None) -> Tensor:
         """The features of the whole batch, in full precision."""
         images = self.own_images if own_images is None else own_images
         bf16 = self._source.settings.precision == "bf16"
         with (
-            self._source.team.own_randomness(),
+            self._source.dist.fork_rng(),
             torch.autocast(images.device.type, torch.bfloat16, enabled=bf16),
         ):
             features = encoder(images)
-        return self._source.team.gather(features.to(images.dtype), len(self))
+        return self._source.dist.all_gather(features.to(images.dtype), len(self))
 
 
 class BatchSource:
     """One split. Its images lie on the GPU if they fit there, and are otherwise read batch by batch."""
 
-    def __init__(self, split: Split, settings: InputSettings, team: Team, pinned: bool = False) -> None:
-        self.settings, self.team = settings, team
-        device = team.device
+    def __init__(
+        self, split: Split, settings: InputSettings, dist: DistributedContext, pinned: bool = False
+    ) -> None:
+        self.settings, self.dist = settings, dist
+        device = dist.device
         self._pinned = pinned and device.type == "cuda"
         self.labels, self.groups = (
             torch.tensor(split.labels, device=device),
@@ -128,8 +130,8 @@ class BatchSource:
             return self._resident[rows]
         on_host = rows if isinstance(rows, slice) else rows.cpu().numpy()
         if self._pinned:
-            return upload(self.team.device, self._images, on_host)
-        return torch.from_numpy(self._images[on_host]).to(self.team.device, non_blocking=True)
+            return upload(self.dist.device, self._images, on_host)
+        return torch.from_numpy(self._images[on_host]).to(self.dist.device, non_blocking=True)
 
     def _pixels(self, rows: Tensor | slice) -> Tensor:
         images_nhwc = self._stored(rows).to(torch.get_default_dtype())

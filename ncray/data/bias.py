@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ncray._errors import InputError
-from ncray._seeds import derive_seed
+from ncray.core.errors import InputError
+from ncray.core.seeds import derive_seed
 from ncray.data.table import Data
 
 LABEL_BIAS = "the share of one group's positives that are relabelled negative, in training and validation"

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from ncray._errors import InputError
-from ncray._options import Entry, Part
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
+from ncray.core.options import Component, ComponentConfig
+from ncray.core.text import percent
 from ncray.data.table import UNKNOWN, BiasLabels, Data
-from ncray.store.locations import Locations
-from ncray.store.plan import percent
 
 NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
 SHORTCUT = "the share of training samples that conflict with the shortcut"
@@ -45,7 +45,7 @@ def _validation(data: Data) -> str:
     return ALIGNED_ONLY if share == 0 else "unbiased" if share >= 0.9 * (1 - 1 / data.groups) else "biased"
 
 
-class Dataset(Part, ABC):
+class Dataset(Component, ABC):
     recipes: ClassVar[dict[str, dict[str, Any]]]
     """Partial sweeps by name. `default` applies unless the sweep names another."""
     headline: ClassVar[str] = "acc_unbiased"
@@ -59,7 +59,7 @@ class Dataset(Part, ABC):
         self.locations = locations
 
     @classmethod
-    def default_recipe(cls, entry: Entry) -> str:
+    def default_recipe(cls, entry: ComponentConfig) -> str:
         """The ETF-Debias code trains each type of Corrupted CIFAR-10 in its own way."""
         return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
 

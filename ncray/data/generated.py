@@ -11,8 +11,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from ncray import _options
-from ncray._seeds import derive_seed
+from ncray.core.options import Options as BaseOptions
+from ncray.core.seeds import derive_seed
 from ncray.data import shortcut
 from ncray.data.dataset import Dataset
 from ncray.data.images import Images, Pixels
@@ -48,7 +48,7 @@ class Source(NamedTuple):
         return cls(train, test, digest.hexdigest())
 
 
-class GeneratedOptions(_options.Options):
+class GeneratedOptions(BaseOptions):
     validation: Literal["unbiased", "biased", "none"] = "unbiased"
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
 from ncray.data.sources.decoding import Decoded, decode
@@ -21,7 +21,7 @@ from ncray.data.table import Data, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions
 
 
-class Row(NamedTuple):
+class Sample(NamedTuple):
     name: str
     """Unique, and the same wherever the data lies."""
     file: Path | None
@@ -46,7 +46,7 @@ class Listing:
     held_out: Mapping[str, float] = field(default_factory=dict)
     """The shares of the splits to make, from the rows that have none."""
     lacking_group: str = "no value for the attribute"
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Sample] = field(default_factory=list)
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -104,7 +104,7 @@ class Listed(UserCopy):
     def _may_be_packed(self, listing: Listing) -> bool:
         return True
 
-    def _with_splits(self, listing: Listing) -> list[Row]:
+    def _with_splits(self, listing: Listing) -> list[Sample]:
         rows = sorted(row for row in listing.rows if row.group is not None)
         if lacking := [str(row) for row in listing.rows if row.group is None]:
             listing.dropped[listing.lacking_group] += lacking
@@ -113,7 +113,9 @@ class Listed(UserCopy):
         split_of = split_units(units, [(row.label, row.group) for row in free], listing.held_out)
         return [row._replace(split=row.split or split_of[row.patient or row.name]) for row in rows]
 
-    def _with_usable_images(self, rows: list[Row], decoded: Decoded | None, listing: Listing) -> list[Row]:
+    def _with_usable_images(
+        self, rows: list[Sample], decoded: Decoded | None, listing: Listing
+    ) -> list[Sample]:
         unreadable = decoded.unreadable if decoded else {}
         faults = {
             "missing image": [str(row) for row in rows if row.file is None],
@@ -132,19 +134,19 @@ class Listed(UserCopy):
         return [row for row in rows if row.file and row.file not in unreadable]
 
 
-def _images(decoded: Decoded | None, rows: list[Row]) -> Images:
+def _images(decoded: Decoded | None, rows: list[Sample]) -> Images:
     if decoded is None:
         raise RuntimeError("these images have not been decoded")
     return decoded.images([row.file for row in rows if row.file])
 
 
-def _copies_of_training_images(rows: list[Row], decoded: Decoded) -> int:
+def _copies_of_training_images(rows: list[Sample], decoded: Decoded) -> int:
     digests = [(decoded.digests[row.file], row.split == "train") for row in rows if row.file]
     trained_on = {digest for digest, is_training in digests if is_training}
     return sum(digest in trained_on for digest, is_training in digests if not is_training)
 
 
-def _fingerprint(rows: list[Row], decoded: Decoded, listing: Listing) -> str:
+def _fingerprint(rows: list[Sample], decoded: Decoded, listing: Listing) -> str:
     table = [(decoded.digests[row.file], row.label, row.group, row.split) for row in rows if row.file]
     shape = (len(listing.class_names), len(listing.group_names), listing.aligned_group)
     return hashlib.sha256(repr((shape, table)).encode()).hexdigest()

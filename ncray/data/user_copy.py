@@ -5,17 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
-from ncray import _options
-from ncray._options import Entry
+from ncray.core.locations import Locations
+from ncray.core.options import ComponentConfig
+from ncray.core.options import Options as BaseOptions
 from ncray.data.dataset import Dataset, MissingData
 from ncray.data.sources.archives import StillPacked
 from ncray.data.sources.tree import Tree
-from ncray.store.locations import Locations
 
 T = TypeVar("T")
 
 
-class UserCopyOptions(_options.Options):
+class UserCopyOptions(BaseOptions):
     path: str | None = None
 
 
@@ -29,11 +29,11 @@ class UserCopy(Dataset):
     path_options: ClassVar[tuple[str, ...]] = ("path",)
 
     @classmethod
-    def located(cls, entry: Entry, locations: Locations) -> Entry:
+    def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
         return entry | {key: str(locations.find(entry[key])) for key in cls.path_options if entry[key]}
 
     @classmethod
-    def for_key(cls, entry: Entry) -> Entry:
+    def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
         return {key: value for key, value in entry.items() if key not in (*cls.path_options, "skip_missing")}
 
     def places(self) -> list[Path]:

@@ -1,6 +1,6 @@
 """Private. The debiasing methods, one to a file. Listing one here enrols it in the shared tests."""
 
-from ncray._options import Registry
+from ncray.core.options import Registry
 from ncray.methods.dfr import Dfr
 from ncray.methods.disent import DisEnt
 from ncray.methods.end import EnD
@@ -11,10 +11,9 @@ from ncray.methods.jtt import Jtt
 from ncray.methods.lff import LfF
 from ncray.methods.lff_be import LfFBiasEnsemble
 from ncray.methods.logit_adjust import LogitAdjust
-from ncray.methods.method import Method
 from ncray.methods.sd import ShortcutDebiasing
 from ncray.methods.selecmix import SelecMix
-from ncray.methods.vanilla import Vanilla
+from ncray.plugin import Method, Vanilla
 
 METHODS = Registry[Method](
     "method",

@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from ncray import _options
-from ncray._errors import TrialError
-from ncray._seeds import derive_seed
-from ncray.methods.method import Phase
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
-from ncray.metrics._collapse import two_sided
-from ncray.training.inference import outputs
+from ncray.core.errors import TrialError
+from ncray.core.options import Options as BaseOptions
+from ncray.core.seeds import derive_seed
+from ncray.data.inference import outputs
+from ncray.metrics.neural_collapse import two_sided
+from ncray.plugin import Setup, Vanilla
+from ncray.plugin.method import Phase
 
 _STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 _SMALLEST_TUNABLE_CELL = 10
@@ -36,7 +35,7 @@ class Dfr(Vanilla):
     name = "dfr"
     bias_labels = ("val",)
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         c: float | None = Field(None, gt=0)
         """The inverse strength of the L1 penalty. By default it is tuned on validation data."""
         draws: int = Field(20, ge=1)
@@ -68,8 +67,8 @@ class Dfr(Vanilla):
         mean_d, scale_d = train_nd.mean(0), train_nd.std(0, correction=0)
         scale_d[scale_d < 1e-12] = 1
         samples = ((val_nd - mean_d) / scale_d, setup.val.labels, setup.cells(setup.val))
-        fitted: Any = self._refit(*samples) if setup.team.leads else None
-        c, weight_kd, bias_k = setup.team.agree(fitted)
+        fitted: Any = self._refit(*samples) if setup.dist.is_rank_zero else None
+        c, weight_kd, bias_k = setup.dist.broadcast_object(fitted)
         weight_kd = weight_kd / scale_d  # so that the head reads raw features
         self.network.classifier.load_state_dict({"weight": weight_kd, "bias": bias_k - weight_kd @ mean_d})
         self.c.fill_(c)

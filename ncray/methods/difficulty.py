@@ -4,8 +4,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ncray._options import Options
-from ncray.data.batches import Batch
+from ncray.core.options import Options
+from ncray.plugin import Batch
 
 _TINY = 1e-8
 

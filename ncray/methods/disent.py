@@ -15,10 +15,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.data.batches import Batch
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
-from ncray.methods.method import Method, Phase
-from ncray.methods.setup import Setup
+from ncray.plugin import Batch, Method, Setup
+from ncray.plugin.method import Phase
 
 
 class DisEnt(Method):

@@ -14,9 +14,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from ncray import _options
-from ncray.data.batches import Batch
-from ncray.methods.vanilla import Vanilla
+from ncray.core.options import Options as BaseOptions
+from ncray.plugin import Batch, Vanilla
 
 
 def regularisers(unit_bd: Tensor, labels_b: Tensor, groups_b: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -37,7 +36,7 @@ class EnD(Vanilla):
     name = "end"
     bias_labels = ("train",)
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         alpha: float = Field(0.1, ge=0)
         beta: float = Field(0.1, ge=0)
 

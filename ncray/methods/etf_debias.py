@@ -16,12 +16,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray._errors import TrialError
-from ncray.data.batches import Batch
+from ncray.core.errors import TrialError
 from ncray.data.table import Data
-from ncray.methods.method import Method
-from ncray.methods.setup import Setup
-from ncray.methods.tie import TieOptions, describe_inferred
+from ncray.plugin import Batch, Method, Setup
+from ncray.plugin.tie import TieOptions, describe_inferred
 
 
 def simplex_primes(count: int, width: int, generator: torch.Generator) -> Tensor:

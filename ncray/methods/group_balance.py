@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray import _options
-from ncray.data.batches import Batch
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
+from ncray.core.options import Options as BaseOptions
+from ncray.plugin import Batch, Setup, Vanilla
 
 
 def balancing_weights(cells_n: Tensor) -> Tensor:
@@ -33,7 +31,7 @@ class GroupBalance(Vanilla):
     name = "group_balance"
     bias_labels = ("train",)
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         by: Literal["sampling", "weighting"] = "sampling"
 
     def __init__(self, options: Options, setup: Setup) -> None:

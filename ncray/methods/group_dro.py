@@ -14,11 +14,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray import _options
-from ncray.data.batches import Batch
+from ncray.core.options import Options as BaseOptions
 from ncray.methods.group_balance import balanced_order
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
+from ncray.plugin import Batch, Setup, Vanilla
 
 
 class GroupDro(Vanilla):
@@ -27,7 +25,7 @@ class GroupDro(Vanilla):
     name = "group_dro"
     bias_labels = ("train",)
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         eta: float = Field(0.01, ge=0)
         adjustment: float = Field(0.0, ge=0)
 

@@ -11,10 +11,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ncray import _options
-from ncray.methods.method import Phase
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
+from ncray.core.options import Options as BaseOptions
+from ncray.plugin import Setup, Vanilla
+from ncray.plugin.method import Phase
 
 
 class Jtt(Vanilla):
@@ -22,7 +21,7 @@ class Jtt(Vanilla):
 
     name = "jtt"
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         first_share: float = Field(0.02, gt=0)
         """The first training's epochs, as a share of the second's."""
         copies: int = Field(50, ge=0)

@@ -12,10 +12,8 @@ floored, where the code can divide 0 by 0.
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.data.batches import Batch
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
+from ncray.plugin import Batch, Setup, Vanilla
 
 
 class LfF(Vanilla):

@@ -16,11 +16,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.data.batches import Batch
 from ncray.methods.difficulty import DifficultyOptions, generalised
 from ncray.methods.lff import LfF
-from ncray.methods.method import Phase
-from ncray.methods.setup import Setup
+from ncray.plugin import Batch, Setup
+from ncray.plugin.method import Phase
 
 
 class LfFBiasEnsemble(LfF):

@@ -11,10 +11,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray import _options
-from ncray.data.batches import Batch
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
+from ncray.core.options import Options as BaseOptions
+from ncray.plugin import Batch, Setup, Vanilla
 
 
 def log_priors(sizes_kg: Tensor, smoothing: float) -> Tensor:
@@ -29,7 +27,7 @@ class LogitAdjust(Vanilla):
     name = "logit_adjust"
     bias_labels = ("train",)
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         smoothing: float = Field(1.0, ge=0)
         """Added to every cell's count."""
 

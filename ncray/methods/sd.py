@@ -18,11 +18,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from ncray.data.batches import Batch
 from ncray.data.table import Data
-from ncray.methods.method import Method
-from ncray.methods.setup import Setup
-from ncray.methods.tie import TieOptions, describe_inferred
+from ncray.plugin import Batch, Method, Setup
+from ncray.plugin.tie import TieOptions, describe_inferred
 
 
 class ShortcutDebiasing(Method):

@@ -17,13 +17,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from ncray._options import Entry
-from ncray.data.batches import Batch
+from ncray.core.options import ComponentConfig
 from ncray.methods.difficulty import DifficultyOptions, generalised
 from ncray.methods.lff import LfF
-from ncray.methods.method import Method
-from ncray.methods.setup import Setup
-from ncray.methods.vanilla import Vanilla
+from ncray.plugin import Batch, Method, Setup, Vanilla
 
 _MIXED_WEIGHT_ON_LFF = 0.1
 
@@ -57,7 +54,7 @@ class SelecMix(Method):
     class Options(DifficultyOptions):
         base: Literal["vanilla", "lff"] = "vanilla"
         temperature: float = Field(0.2, gt=0)
-        auxiliary_model: Entry | None = None
+        auxiliary_model: ComponentConfig | None = None
         auxiliary_lr: float | None = Field(None, gt=0)
 
     def __init__(self, options: Options, setup: Setup) -> None:
@@ -91,7 +88,7 @@ class SelecMix(Method):
 
     def _update(self, batch: Batch, partner: Batch, shares_b: Tensor) -> Tensor:
         network = self.base.network
-        mixed = torch.lerp(partner.own_images, batch.own_images, shares_b[batch.share, None, None, None])
+        mixed = torch.lerp(partner.own_images, batch.own_images, shares_b[batch.shard, None, None, None])
         if self.options.base == "vanilla" and network.encoder.batch_norm:
             with torch.no_grad():  # as in the authors' code, batch norm's statistics see clean images too
                 batch.encode(network.encoder)

@@ -1,5 +1,5 @@
 """Metrics as pure functions of tensors. Only `collapse` is public."""
 
-from ncray.metrics._collapse import collapse
+from ncray.metrics.neural_collapse import collapse
 
 __all__ = ["collapse"]

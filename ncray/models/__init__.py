@@ -1,6 +1,6 @@
 """Private. Encoders: images in, features out. Heads belong to the methods."""
 
-from ncray._options import Registry
+from ncray.core.options import Registry
 from ncray.models.encoder import Encoder
 from ncray.models.mlp import Mlp
 from ncray.models.resnet import ResNet18, ResNet34, ResNet50

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from ncray._options import Part
+from ncray.core.options import Component
 
 
-class Encoder(Part, nn.Module):
+class Encoder(Component, nn.Module):
     """Built as `Encoder(options, image_size)`. Maps n × 3 × size × size images to n × `width` features."""
 
     width: int

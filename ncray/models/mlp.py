@@ -5,7 +5,7 @@ from itertools import pairwise
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from ncray import _options
+from ncray.core.options import Options as BaseOptions
 from ncray.models.encoder import Encoder
 
 
@@ -15,7 +15,7 @@ class Mlp(Encoder):
     name = "mlp"
     batch_norm = False
 
-    class Options(_options.Options):
+    class Options(BaseOptions):
         widths: tuple[PositiveInt, ...] = Field((100, 100, 100), min_length=1)
 
     def __init__(self, options: Options, image_size: int) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ncray._errors import InputError, unknown
+from ncray.core.errors import InputError, unknown
+from ncray.core.locations import cache_folder
 from ncray.data.dataset import MissingData
 from ncray.data.sources.download import checksum, fetch
-from ncray.store.locations import cache_folder
 
 
 def is_name(pretrained: str) -> bool:

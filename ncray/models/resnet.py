@@ -4,22 +4,22 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ncray import _options
-from ncray._options import Entry
+from ncray.core.locations import Locations
+from ncray.core.options import ComponentConfig
+from ncray.core.options import Options as BaseOptions
 from ncray.data.sources.download import file_digest
 from ncray.models import pretrained
 from ncray.models.encoder import Encoder
-from ncray.store.locations import Locations
 
 
-def _weights_path(entry: Entry) -> str | None:
+def _weights_path(entry: ComponentConfig) -> str | None:
     return (
         entry["pretrained"] if entry["pretrained"] and not pretrained.is_name(entry["pretrained"]) else None
     )
 
 
 class _ResNet(Encoder):
-    class Options(_options.Options):
+    class Options(BaseOptions):
         small_stem: bool = False
         """A new 3×3 stride-1 convolution and no pooling, for images of 64 pixels or fewer."""
         zero_init_residual: bool = False
@@ -58,11 +58,11 @@ class _ResNet(Encoder):
         return file_digest(path)
 
     @classmethod
-    def located(cls, entry: Entry, locations: Locations) -> Entry:
+    def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
         return entry | {"pretrained": str(locations.find(path))} if (path := _weights_path(entry)) else entry
 
     @classmethod
-    def for_key(cls, entry: Entry) -> Entry:
+    def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
         return entry | {"pretrained": "a file"} if _weights_path(entry) else entry
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ncray._options import Options
+from ncray.core.options import Options
 from ncray.models.encoder import Encoder
 
 

@@ -9,23 +9,23 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ncray.core.locations import on_shared_mount
 from ncray.remote import link, transfer
-from ncray.report.progress import describe_status
-from ncray.store.locations import on_shared_mount
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
+from ncray.results.progress import describe_status
 
 QUESTION, ANSWER = "question.json", "--- ncray answers "
-Errand = Literal["stop", "sync"] | None
+Action = Literal["stop", "sync"] | None
 
 
-class Question(BaseModel):
+class AgentRequest(BaseModel):
     out: Path
-    errand: Errand = None
+    action: Action = None
     has: set[str] = set()
     after: str = ""
 
 
-class Answer(BaseModel):
+class AgentResponse(BaseModel):
     out: Path
     sweep_id: str | None
     driven: bool
@@ -34,19 +34,19 @@ class Answer(BaseModel):
     """In base64. `None` if the mirror is OUT itself, as when the command runs on the shared mount."""
 
 
-def answer(question: Question) -> Answer:
+def answer(question: AgentRequest) -> AgentResponse:
     folder = OutputFolder(on_shared_mount(question.out))
     driven = folder.has_driver()
-    if question.errand == "stop" and driven:
+    if question.action == "stop" and driven:
         folder.ask_to_stop()
-    elif question.errand == "sync" and not driven:  # a driver catches up by itself
+    elif question.action == "sync" and not driven:  # a driver catches up by itself
         from ncray.tracking.tracker import sync
 
         sync(folder)
     plan = folder.saved_plan()
     is_mirror = (folder.path / link.FILE).exists()
     pack = None if is_mirror else transfer.pack(folder.path, question.has, question.after)
-    return Answer(
+    return AgentResponse(
         out=folder.path,
         sweep_id=plan.id if plan else None,
         driven=driven,
@@ -56,4 +56,4 @@ def answer(question: Question) -> Answer:
 
 
 if __name__ == "__main__":
-    print(ANSWER + answer(Question.model_validate_json(Path(QUESTION).read_bytes())).model_dump_json())
+    print(ANSWER + answer(AgentRequest.model_validate_json(Path(QUESTION).read_bytes())).model_dump_json())

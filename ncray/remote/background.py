@@ -5,11 +5,10 @@ import os
 import subprocess
 from typing import Self
 
-from ncray._errors import SOME_FAILED
-from ncray.engine import processes
+from ncray.core import files, processes
+from ncray.core.errors import SOME_FAILED
 from ncray.remote.request import Request
-from ncray.store import files
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 
 
 class Background:

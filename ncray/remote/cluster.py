@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import ncray
-from ncray._errors import EngineError, InputError
-from ncray.engine.job_service import JobService, RayJob, job_service
+from ncray.core.errors import InputError, RunnerError
+from ncray.core.locations import PACKAGE
 from ncray.remote import agent, transfer
 from ncray.remote.link import Link
 from ncray.remote.request import Request
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
+from ncray.runner.job_client import JobClient, RayJob, connect
 
 _OUT, _DIGEST, _HOURS, _ERRAND = "ncray.out", "ncray.request", "ncray.max_hours", "ncray.errand"
 _SECONDS_FOR_AN_ERRAND = 600
@@ -24,19 +24,18 @@ _SECONDS_FOR_AN_ERRAND = 600
 def with_the_code() -> Iterator[Path]:
     """A job's working folder. The cluster runs the laptop's ncray, whichever it has installed."""
     with tempfile.TemporaryDirectory(prefix="ncray") as scratch:
-        code = Path(ncray.__file__).parent
-        shutil.copytree(code, Path(scratch, "ncray"), ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(PACKAGE, Path(scratch, "ncray"), ignore=shutil.ignore_patterns("__pycache__"))
         yield Path(scratch)
 
 
 @contextlib.contextmanager
 def connected(link: Link, mirror: OutputFolder) -> Iterator["Cluster"]:
-    with job_service(link.target.address, link.target.cluster) as service:
+    with connect(link.target.address, link.target.cluster) as service:
         yield Cluster(service, link, mirror)
 
 
 class Cluster:
-    def __init__(self, service: JobService, link: Link, mirror: OutputFolder) -> None:
+    def __init__(self, service: JobClient, link: Link, mirror: OutputFolder) -> None:
         self._service, self._link, self._mirror = service, link, mirror
 
     def running_sweep(self) -> RayJob | None:
@@ -61,13 +60,13 @@ class Cluster:
         tags = {_OUT: str(self._link.out), _DIGEST: request.digest, _HOURS: str(request.max_hours or "")}
         return self._service.submit("python -u -m ncray.remote.job .", folder, tags)
 
-    def update_mirror(self, errand: agent.Errand = None) -> agent.Answer:
+    def update_mirror(self, action: agent.Action = None) -> agent.AgentResponse:
         settled = self.running_sweep() is None  # first, so that a settled mirror lacks nothing
         had, after = transfer.inventory(self._mirror.path), ""
         while True:
             answer = self._ask(
-                agent.Question(
-                    out=self._link.out, errand=None if after else errand, has=set(had), after=after
+                agent.AgentRequest(
+                    out=self._link.out, action=None if after else action, has=set(had), after=after
                 )
             )
             if answer.pack is None:
@@ -84,18 +83,18 @@ class Cluster:
         self._link.model_copy(update={"settled": settled}).write(self._mirror)
         return answer
 
-    def _ask(self, question: agent.Question) -> agent.Answer:
+    def _ask(self, question: agent.AgentRequest) -> agent.AgentResponse:
         with with_the_code() as folder:
             (folder / agent.QUESTION).write_text(question.model_dump_json(), encoding="utf-8")
             job = self._service.submit("python -m ncray.remote.agent", folder, {_ERRAND: ""})
         deadline = time.monotonic() + _SECONDS_FOR_AN_ERRAND
         while job.exit_status() is None:
             if time.monotonic() > deadline:
-                raise EngineError("the cluster's head has not answered in 10 minutes")
+                raise RunnerError("the cluster's head has not answered in 10 minutes")
             time.sleep(0.5)
         chatter, found, answer = job.log().partition(agent.ANSWER)
         job.forget()
         if not found:
             last_line = chatter.strip().rpartition("\n")[2]
-            raise EngineError(f"the cluster's head could not read {self._link.out}: {last_line}")
-        return agent.Answer.model_validate_json(answer.partition("\n")[0])
+            raise RunnerError(f"the cluster's head could not read {self._link.out}: {last_line}")
+        return agent.AgentResponse.model_validate_json(answer.partition("\n")[0])

@@ -4,19 +4,19 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from ncray.core.terminal import say
 from ncray.remote.request import BEGIN, BEGUN
-from ncray.report.terminal import say
 
 _SECONDS_BETWEEN_LOOKS = 1
 
 
-class Job(Protocol):
+class JobHandle(Protocol):
     def exit_status(self) -> int | None: ...
 
     def log(self) -> str: ...
 
 
-def follow(job: Job, detach: bool, meanwhile: Callable[[], None] = lambda: None) -> int | None:
+def follow(job: JobHandle, detach: bool, meanwhile: Callable[[], None] = lambda: None) -> int | None:
     """Until it ends, which gives its exit status. With `detach`, only until its input has proved good."""
     shown = 0
     while True:

@@ -5,18 +5,18 @@ import os
 import sys
 from pathlib import Path
 
-from ncray._errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, EngineError, InputError, Stopped
+from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError, Stopped
+from ncray.core.locations import on_shared_mount
 from ncray.remote.request import BEGIN, BEGUN, Request
-from ncray.store.locations import on_shared_mount
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 
 _MUST_MATCH = ("python", "ray", "torch")
 
 
 def run(folder: Path) -> int:
-    from ncray._launch import Launch, exit_status
-    from ncray._versions import versions
-    from ncray.report.terminal import say
+    from ncray.core.terminal import say
+    from ncray.core.versions import versions
+    from ncray.launch.launch import Launch, exit_status
     from ncray.sweep.sweep_file import Sweep
 
     request = Request.read(folder)
@@ -34,7 +34,7 @@ def run(folder: Path) -> int:
         results = launch.run(request.address, request.max_hours, begun=lambda: say(BEGUN))
     except Stopped:
         return INTERRUPTED
-    except (InputError, EngineError) as error:
+    except (InputError, RunnerError) as error:
         say(f"ncray: {error}")
         _record(str(error), out)
         return BAD_INPUT if isinstance(error, InputError) else SOME_FAILED

@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from ncray._errors import InputError
+from ncray.core import files
+from ncray.core.errors import InputError
 from ncray.remote.target import Target
-from ncray.store import files
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 
 FILE = "cluster.json"
 

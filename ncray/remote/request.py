@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from ncray._errors import InputError
-from ncray.store import files
+from ncray.core import files
+from ncray.core.errors import InputError
 
 _FILE = "request.json"
 BEGIN, BEGUN = "--- ncray begins", "--- ncray trains"

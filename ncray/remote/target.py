@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from ncray._errors import InputError
-from ncray.engine import cluster_file
+from ncray.core.errors import InputError
+from ncray.runner import cluster_file
 
 
 class Target(BaseModel):

@@ -11,9 +11,9 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from ncray._errors import EngineError
+from ncray.core import files
+from ncray.core.errors import RunnerError
 from ncray.remote import link
-from ncray.store import files
 
 _MOST_BYTES = 30_000_000
 _INDEX = ".index"
@@ -54,7 +54,7 @@ def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
         for name, nanoseconds in index["times"].items():
             parts = PurePosixPath(name).parts
             if name.startswith("/") or not all(map(_is_mirrored, parts)):
-                raise EngineError(f"the cluster sent a file that is none of the sweep's: {name}")
+                raise RunnerError(f"the cluster sent a file that is none of the sweep's: {name}")
             path = mirror.joinpath(*parts)
             path.parent.mkdir(parents=True, exist_ok=True)
             files.write_bytes(path, archive.read(name))

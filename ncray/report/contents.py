@@ -4,18 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ncray.report import comparisons, grids, privacy, provenance
+from ncray.core.locations import Locations
 from ncray.report.document import Section
 from ncray.report.figures import curves, label_bias, models, summaries
 from ncray.report.figures.canvas import Looks
+from ncray.report.figures.views import Views
 from ncray.report.layout import Layout, layouts
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.study import study_section
-from ncray.report.views import Views
-from ncray.store.locations import Locations
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Plan
+from ncray.report.tables import comparisons, grids, provenance
+from ncray.report.tables.study import study_section
+from ncray.results import privacy
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ncray.report.statistics import Estimate
+from ncray.results.statistics import Estimate
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 
 @dataclass(frozen=True)
-class Entry:
+class TableEntry:
     value: str = ""
     remark: str = ""
     """Shown in brackets, such as the seed count."""
@@ -27,7 +27,7 @@ class Entry:
 
 class Line(NamedTuple):
     names: list[str]
-    entries: dict[str, Entry]
+    entries: dict[str, TableEntry]
     """By column. One that is absent is blank."""
 
 
@@ -42,16 +42,16 @@ class Table:
     lines: list[Line]
     notes: list[str]
 
-    def rows(self, columns: list[str] | None = None, lines: slice = slice(None)) -> Iterator["Row"]:
+    def rows(self, columns: list[str] | None = None, lines: slice = slice(None)) -> Iterator["TableRow"]:
         """For reading: the names that lead a line are blank where they all repeat the line above."""
         above: list[str] = []
         for names, entries in self.lines[lines]:
             repeats = len(names) > 1 and names[:-1] == above[:-1]
             shown = [""] * (len(names) - 1) + names[-1:] if repeats else names
-            yield Row(shown, [entries.get(column, Entry()) for column in columns or self.columns])
+            yield TableRow(shown, [entries.get(column, TableEntry()) for column in columns or self.columns])
             above = names
 
-    def fitted(self, room: int, width: Callable[[Entry], int]) -> "Table":
+    def fitted(self, room: int, width: Callable[[TableEntry], int]) -> "Table":
         """If it is too wide, names that all lines share move into the title."""
         places = range(len(self.headings))
         shared = [place for place in places[:-1] if len({line.names[place] for line in self.lines}) == 1]
@@ -63,14 +63,14 @@ class Table:
         headings = [self.headings[place] for place in kept]
         return replace(self, title=f"{self.title}; {moved}", headings=headings, lines=lines)
 
-    def panels(self, room: int, width: Callable[[Entry], int]) -> list[list[str]]:
+    def panels(self, room: int, width: Callable[[TableEntry], int]) -> list[list[str]]:
         """As many columns side by side as fit into `room` characters, and the rest in further panels."""
         names = zip(self.headings, *(line.names for line in self.lines), strict=True)
         room -= sum(3 + max(map(len, texts)) for texts in names)
         panels: list[list[str]] = []
         left = 0
         for column in self.columns:
-            entries = (line.entries.get(column, Entry()) for line in self.lines)
+            entries = (line.entries.get(column, TableEntry()) for line in self.lines)
             needed = 3 + max([len(column), *map(width, entries)])
             if needed > left:
                 panels.append([])
@@ -80,9 +80,9 @@ class Table:
         return panels
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     names: list[str]
-    entries: list[Entry]
+    entries: list[TableEntry]
 
 
 class CannotDraw(Exception):

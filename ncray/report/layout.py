@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ncray.store.plan import Cell, Plan, percent, varying
+from ncray.core.text import percent
+from ncray.results.plan import Cell, Plan, varying
 
-Row = tuple[str, ...]
+RowKey = tuple[str, ...]
 MARKS = {"train": "†", "val": "‡"}
 """After the name of a method that trains on that split's bias labels."""
 
@@ -17,11 +18,11 @@ class Layout:
     headings: list[str]
     """Of the columns that name a row."""
     columns: list[str]
-    rows: dict[Row, dict[str, int]]
+    rows: dict[RowKey, dict[str, int]]
     """Each row's cells by column, as places in the plan. No two cells share a spot."""
     unequal: list[str]
     """Settings that differ within a row, and that no column's name shows."""
-    cells: dict[Row, dict[str, Cell]]
+    cells: dict[RowKey, dict[str, Cell]]
     """`rows`, with the cells themselves."""
     block: str
     """Its name, and "" for the sweep's own table."""
@@ -30,10 +31,10 @@ class Layout:
     def all_cells(self) -> list[Cell]:
         return [cell for row in self.cells.values() for cell in row.values()]
 
-    def file_name(self, kind: str, row: Row = ()) -> str:
+    def file_name(self, kind: str, row: RowKey = ()) -> str:
         return " ".join([kind, self.block, *row])
 
-    def label(self, row: Row) -> str:
+    def label(self, row: RowKey) -> str:
         settings = zip(self.headings[3:], row[3:], strict=True)
         named = [f"{name.removeprefix('dataset.')} {value}" for name, value in settings if value != "–"]
         return ", ".join([*row[:2], *[f"ratio {row[2]}"] * (row[2] != "none"), *named])
@@ -63,7 +64,7 @@ def layouts(plan: Plan) -> list[Layout]:
 
 def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
     options = [name for name in varying(list(cells.values())) if name.startswith("method.")]
-    spots: dict[tuple[Row, str], list[int]] = defaultdict(list)
+    spots: dict[tuple[RowKey, str], list[int]] = defaultdict(list)
     for number, cell in cells.items():
         shown = [
             f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
@@ -78,7 +79,7 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
         return [name for name in dict.fromkeys(names) if not name.startswith("method.")]
 
     splitting = varying_within(spots.values())
-    rows: dict[Row, dict[str, int]] = defaultdict(dict)
+    rows: dict[RowKey, dict[str, int]] = defaultdict(dict)
     for (row, column), numbers in spots.items():
         for number in numbers:
             values = (cells[number].details.get(name) for name in splitting)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection
 
-from ncray._errors import InputError, unknown
+from ncray.core.errors import InputError, unknown
 
 COLLAPSE = {
     "train/nc1": "NC1",

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.report.document import Entry
+from ncray.report.document import TableEntry
 from ncray.report.measures import direction, written
-from ncray.report.results import Results
-from ncray.report.statistics import estimate
-from ncray.store.history import EARLY_STOP, LAST
-from ncray.store.plan import Cell
+from ncray.results.frames import Results
+from ncray.results.history import EARLY_STOP, LAST
+from ncray.results.plan import Cell
+from ncray.results.statistics import estimate
 
 Floats = NDArray[np.float64]
 
@@ -67,17 +67,17 @@ class Scores:
         values = {seed: float(self.curve(cell.trials[seed], metric)[epoch - 1]) for seed, epoch in epochs}
         return {seed: value for seed, value in values.items() if not np.isnan(value)}
 
-    def entry(self, cell: Cell, metric: str, rule: str | None = None) -> Entry:
+    def entry(self, cell: Cell, metric: str, rule: str | None = None) -> TableEntry:
         """Mean ± std and n, with what became of every seed that n leaves out."""
         if cell.skipped:
-            return Entry("skipped")
+            return TableEntry("skipped")
         found = estimate(self.values(cell, metric, rule).values())
         shown = " ± ".join(written(metric, value) for value in (found.mean, found.std)[: found.n])
-        return Entry(shown or "–", self.seed_count(cell, found.n), estimate=found)
+        return TableEntry(shown or "–", self.seed_count(cell, found.n), estimate=found)
 
-    def epoch_entry(self, cell: Cell, rule: str | None = None) -> Entry:
+    def epoch_entry(self, cell: Cell, rule: str | None = None) -> TableEntry:
         epochs = list(self.epochs(cell, rule).values())
-        shown = Entry(span(epochs), estimate=estimate(epochs))
+        shown = TableEntry(span(epochs), estimate=estimate(epochs))
         return replace(shown, value="skipped") if cell.skipped else shown
 
     def seed_count(self, cell: Cell, n: int) -> str:

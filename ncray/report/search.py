@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 import matplotlib.figure
 from matplotlib.axes import Axes
 
-from ncray.report.document import Entry, Figure, Line, Section, Table
+from ncray.core.text import percent
+from ncray.report.document import Figure, Line, Section, Table, TableEntry
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks
 from ncray.report.measures import scale, with_unit
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Plan, Search, percent, varying
-from ncray.store.standings import Standing, standings
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell, Plan, Search, varying
+from ncray.results.ranking import CandidateResult, candidate_results
 
 
 class _Searched(NamedTuple):
     name: str
     """The method, and whatever else tells this search from the others of its row."""
     search: Search
-    found: list[Standing]
+    found: list[CandidateResult]
 
     @property
     def cell(self) -> Cell:
@@ -38,7 +39,9 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks) -> Section:
         alike = [other for other in firsts if (other.dataset, other.method) == (cell.dataset, cell.method)]
         details = [f"{name}={cell.details[name]}" for name in varying(alike) if name in cell.details]
         model = [cell.model] * (len({other.model for other in alike}) > 1)
-        searched = _Searched(" ".join([cell.method, *model, *details]), search, standings(search, folder))
+        searched = _Searched(
+            " ".join([cell.method, *model, *details]), search, candidate_results(search, folder)
+        )
         rows[cell.dataset, percent(cell.bias_ratio)].append(searched)
     section.tables.append(_chosen(rows))
     for (dataset, ratio), own in rows.items():
@@ -67,7 +70,7 @@ def _chosen(rows: dict[tuple[str, str], list[_Searched]]) -> Table:
     return Table("search", "The values chosen", ["dataset", "tuned at", "method"], columns, lines, notes)
 
 
-def _entries(searched: _Searched) -> dict[str, Entry]:
+def _entries(searched: _Searched) -> dict[str, TableEntry]:
     _, search, found = searched
     ran = sum(len(each.state.history) for each in found)
     cut = [each.state for each in found if each.status == "pruned"]
@@ -75,15 +78,17 @@ def _entries(searched: _Searched) -> dict[str, Entry]:
     statuses = [each.status for each in found if each.status != "complete"]
     fates = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
     entries = {
-        "candidates": Entry(str(len(found)), fates),
-        "epochs run": Entry(str(ran)),
-        "epochs saved": Entry(str(saved), f"{saved / max(ran + saved, 1):.0%}"),
-        "score": Entry("–", "no winner"),
+        "candidates": TableEntry(str(len(found)), fates),
+        "epochs run": TableEntry(str(ran)),
+        "epochs saved": TableEntry(str(saved), f"{saved / max(ran + saved, 1):.0%}"),
+        "score": TableEntry("–", "no winner"),
     }
     if search.winner is not None and (score := found[search.winner].score) is not None:
         metric = search.rule.metric
-        entries["score"] = Entry(f"{scale(metric) * score:.3g}", metric)
-        entries |= {name: Entry(str(value)) for name, value in search.candidates[search.winner].drawn.items()}
+        entries["score"] = TableEntry(f"{scale(metric) * score:.3g}", metric)
+        entries |= {
+            name: TableEntry(str(value)) for name, value in search.candidates[search.winner].drawn.items()
+        }
     return entries
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from ncray._errors import InputError, unknown
+from ncray.core.errors import InputError, unknown
 from ncray.report.measures import direction
-from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST, NEED_BIAS_LABELS
-from ncray.store.plan import Cell
+from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST, NEED_BIAS_LABELS
+from ncray.results.plan import Cell
 
 
 def checked_rule(given: str, recorded: Collection[str]) -> str:

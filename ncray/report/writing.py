@@ -4,18 +4,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ncray.report import privacy, provenance
+from ncray.core.locations import Locations
+from ncray.core.terminal import say
 from ncray.report.contents import Report
 from ncray.report.document import CannotDraw, Figure, Section
 from ncray.report.figures.canvas import render
-from ncray.report.formats import latex, markdown, page, spreadsheet
-from ncray.report.report_folder import ReportFolder
-from ncray.report.results import Results
+from ncray.report.formats import csv_tables, latex, markdown, page
 from ncray.report.scores import Scores
-from ncray.report.terminal import say
-from ncray.store.locations import Locations
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Plan
+from ncray.report.tables import provenance
+from ncray.results import privacy
+from ncray.results.frames import Results
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan
+from ncray.results.report_folder import ReportFolder
 
 
 def write_report(plan: Plan, folder: OutputFolder, results: Results, locations: Locations) -> None:
@@ -58,9 +59,9 @@ def _tables(sections: Sequence[Section]) -> dict[str, str]:
     return {
         "table.md": markdown.document(sections),
         "table.tex": latex.document(sections),
-        "table.csv": spreadsheet.entry_by_entry(tables),
+        "table.csv": csv_tables.entry_by_entry(tables),
         **{f"tables/{name}.tex": latex.fragment(table) for name, table in tables.items()},
-        **{f"tables/{name}.csv": spreadsheet.laid_out(table) for name, table in tables.items()},
+        **{f"tables/{name}.csv": csv_tables.laid_out(table) for name, table in tables.items()},
     }
 
 

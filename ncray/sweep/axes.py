@@ -8,12 +8,12 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args, get_origin
 
-from ncray._errors import InputError
-from ncray._options import Entry, Options, Registry
+from ncray.core.errors import InputError
+from ncray.core.options import ComponentConfig, Options, Registry
 from ncray.models import MODELS
+from ncray.optim.schedules import SCHEDULES
 from ncray.sweep.distributions import Distribution, found_in, kind_of
 from ncray.sweep.sweep_file import as_list
-from ncray.training.schedules import SCHEDULES
 
 _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.schedule": SCHEDULES}
 
@@ -22,7 +22,9 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
     """`kind` is the type that the setting has once it is resolved."""
     if distribution := kind_of(value):
         return _distribution(distribution, next(iter(value.values())), kind, where)
-    registry = MODELS if where.endswith("_model") and kind == Entry | None else _CHOSEN_BY_NAME.get(where)
+    registry = (
+        MODELS if where.endswith("_model") and kind == ComponentConfig | None else _CHOSEN_BY_NAME.get(where)
+    )
     if registry and value is not None:
         return mark_entries(value, registry, where, optional=where != "train.model")
     if isinstance(value, dict):

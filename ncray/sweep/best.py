@@ -6,11 +6,12 @@ from typing import Any
 
 import yaml
 
-from ncray.store import files
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Plan, percent
-from ncray.sweep.plugin_code import PluginCode
-from ncray.training.settings import Train
+from ncray.core import files
+from ncray.core.text import percent
+from ncray.optim.settings import Train
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell, Plan
+from ncray.training.plugin_code import PluginCode
 
 _HEADING = "# The values that a search chose on validation data. Run this to repeat its table without it.\n"
 

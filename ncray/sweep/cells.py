@@ -3,26 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ncray._errors import InputError, unknown
+from ncray.core.errors import InputError, unknown
+from ncray.core.text import percent
 from ncray.methods import METHODS
-from ncray.store.plan import Cell, flatten, percent
+from ncray.results.plan import Cell, flatten
 from ncray.sweep import keys
-from ncray.sweep.points import Point
+from ncray.sweep.inputs import InputCache
+from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
-from ncray.sweep.survey import Survey
 from ncray.sweep.validation import with_usable_rules
 
 
-def make_cells(points: Sequence[Point], survey: Survey, searches: Searches) -> list[Cell]:
+def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Searches) -> list[Cell]:
     """Trials whose data is missing get an empty key."""
     cells: dict[str, Cell] = {}
     for point in points:
-        cell = searches.final_cell(point, point.tuning, _cell) if point.tuning else _cell(point, survey)
+        cell = searches.final_cell(point, point.tuning, _cell) if point.tuning else _cell(point, inputs)
         if tuned := point.subgrid.stated.get("tuned"):
             cell = _marked_as_tuned(cell, tuned)
         if point.subgrid.search and not point.tuning:
-            survey.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
-        _join(cells.setdefault(keys.digest(cell.as_planned), cell), cell, survey.notes)
+            inputs.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
+        _join(cells.setdefault(keys.digest(cell.as_planned), cell), cell, inputs.notes)
     owners = {
         (key, keys.digest(cell.identity)) for cell in cells.values() for key in cell.trials.values() if key
     }
@@ -33,13 +34,13 @@ def make_cells(points: Sequence[Point], survey: Survey, searches: Searches) -> l
     return list(cells.values())
 
 
-def _cell(point: Point, survey: Survey, seeds: Sequence[int] = (), search: Any = None) -> Cell:
-    dataset, facts, data = survey.data(point.settings)
+def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), search: Any = None) -> Cell:
+    dataset, facts, data = inputs.data(point.settings)
     fingerprint = data.fingerprint if data else None
-    settings = with_usable_rules(point, facts, survey.notes)
+    settings = with_usable_rules(point, facts, inputs.notes)
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
     identity = keys.identity(settings)
-    weights = "".join(map(survey.weights, keys.models(identity)))
+    weights = "".join(map(inputs.weights, keys.models(identity)))
     seeds = seeds or point.subgrid.seeds
     cell = Cell(
         settings=settings.model_dump(mode="json"),
@@ -56,7 +57,7 @@ def _cell(point: Point, survey: Survey, seeds: Sequence[int] = (), search: Any =
         bias_labels=list(method.bias_labels),
         stand_in=bool(method.bias_labels) and facts.bias_labels == "stand-in",
         plugins=keys.plugins(identity),
-        skipped=method.obstacle(options, facts),
+        skipped=method.skip_reason(options, facts),
         class_names=list(data.class_names) if data else [],
         group_names=list(data.group_names) if data else [],
         relabelled_group=dataset.relabelled_group(),
@@ -68,18 +69,18 @@ def _cell(point: Point, survey: Survey, seeds: Sequence[int] = (), search: Any =
         and usual_model.get("pretrained")
         and not settings.train.model.get("pretrained")
     ):
-        survey.notes.append(
+        inputs.notes.append(
             f"{cell.dataset}'s recipe is for pretrained weights, and this {cell.model} has none."
         )
     if cell.skipped:
-        survey.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
+        inputs.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
     elif cell.stand_in:
-        survey.notes.append(f"{cell.method} trains on stand-in bias labels on {cell.dataset}.")
+        inputs.notes.append(f"{cell.method} trains on stand-in bias labels on {cell.dataset}.")
     if data and not cell.skipped:
         where = f"{cell.method} on {cell.dataset} at {percent(cell.bias_ratio)}"
         try:
             if note := method.plan_note(options, data):
-                survey.notes.append(f"{where}: {note}.")
+                inputs.notes.append(f"{where}: {note}.")
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
     return cell

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ncray._errors import InputError
-from ncray._options import canonical
-from ncray._seeds import derive_seed
+from ncray.core.errors import InputError
+from ncray.core.options import canonical
+from ncray.core.seeds import derive_seed
 
 KINDS = ("uniform", "loguniform", "randint", "choice")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ncray._errors import InputError, unknown
-from ncray._options import canonical
+from ncray.core.errors import InputError, unknown
+from ncray.core.options import canonical
+from ncray.core.text import percent
 from ncray.data import DATASETS
 from ncray.methods import METHODS
-from ncray.store.plan import percent
 from ncray.sweep import axes
 from ncray.sweep.ratios import parse_ratio
 from ncray.sweep.search_settings import SearchSettings

@@ -12,14 +12,14 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ncray._options import Entry, model_options
+from ncray.core.options import ComponentConfig, model_options
 from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.training.settings import Settings
 
 
-def models(settings: dict[str, Any]) -> list[Entry]:
+def models(settings: dict[str, Any]) -> list[ComponentConfig]:
     """The recipe's model, and any that the method's options name."""
     return [settings["train"]["model"], *model_options(settings["method"]).values()]
 
@@ -55,7 +55,7 @@ def trial_keys(
     if places := plugins(identity):
         version["plugins"] = places  # each holds a hash of the code
 
-    def model(entry: Entry) -> Entry:
+    def model(entry: ComponentConfig) -> ComponentConfig:
         return MODELS[entry["name"]].for_key(entry)
 
     method, train = identity["method"], identity["train"]

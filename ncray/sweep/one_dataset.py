@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.table import Data
-from ncray.store.locations import Locations
 from ncray.sweep import points, sweep_file
 
 

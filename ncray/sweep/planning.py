@@ -4,28 +4,28 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ncray._versions import versions
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Plan, Trial
+from ncray.core.versions import versions
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan, Trial
 from ncray.sweep import keys
 from ncray.sweep.cells import make_cells
-from ncray.sweep.points import Point
+from ncray.sweep.inputs import InputCache
+from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
-from ncray.sweep.survey import Survey
 
 
 def make_plan(
-    name: str, points: Sequence[Point], folder: OutputFolder, survey: Survey, conclude: bool = False
+    name: str, points: Sequence[GridPoint], folder: OutputFolder, inputs: InputCache, conclude: bool = False
 ) -> Plan:
     """Searches whose candidates have ended in `folder` get their winners. See `Searches` for `conclude`."""
-    earlier, searches = folder.saved_plan(), Searches(survey, folder, conclude)
-    cells = make_cells(points, survey, searches)
+    earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
+    cells = make_cells(points, inputs, searches)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=name,
         cells=cells,
         searches=searches.planned,
-        notes=list(dict.fromkeys(survey.notes)),
+        notes=list(dict.fromkeys(inputs.notes)),
         versions=versions(),
     )
 

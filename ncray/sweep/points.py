@@ -2,20 +2,20 @@
 
 from typing import Any, NamedTuple
 
-from ncray._errors import InputError
-from ncray._options import Entry, Registry, model_options
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
+from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.store.history import EARLY_STOP
-from ncray.store.locations import Locations
+from ncray.optim.schedules import SCHEDULES
+from ncray.results.history import EARLY_STOP
 from ncray.sweep import axes, distributions, keys
 from ncray.sweep.distributions import shown
 from ncray.sweep.grid import Subgrid, subgrids
 from ncray.sweep.ratios import parse_ratio
 from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import Sweep
-from ncray.training.schedules import SCHEDULES
 from ncray.training.settings import Metrics, Settings
 
 
@@ -30,14 +30,14 @@ class Tuning(NamedTuple):
     """What the point is if that candidate wins."""
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     settings: Settings
     """With a search, those of its first candidate."""
     subgrid: Subgrid
     tuning: Tuning | None = None
 
 
-def resolve(sweep: Sweep, locations: Locations) -> list[Point]:
+def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
     points = [_point(raw, grid, locations) for grid in subgrids(sweep) for raw in axes.expand(grid.tree)]
     if any(point.subgrid.search for point in points) and not any(point.tuning for point in points):
         raise InputError("search has nothing to tune. Write a setting as lr: {loguniform: [1e-4, 1e-2]}.")
@@ -51,10 +51,10 @@ def resolve(sweep: Sweep, locations: Locations) -> list[Point]:
     return points
 
 
-def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Point:
+def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:
     space, search = distributions.found_in(raw), grid.search
     if not space:
-        return Point(_checked(_settings(raw, locations), locations), grid)
+        return GridPoint(_checked(_settings(raw, locations), locations), grid)
     if search is None:
         raise InputError(
             f"{next(iter(space))} is a distribution, which needs a section such as search: {{samples: 16}}. "
@@ -73,7 +73,7 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Point:
     candidates = [_checked(_as_candidate(settings, search), locations) for settings in finals]
     in_words = {name: str(each) for name, each in space.items()}
     tuning = Tuning(search, in_words, [drawn for drawn, _ in distinct.values()], candidates, finals)
-    return Point(finals[0], grid, tuning)
+    return GridPoint(finals[0], grid, tuning)
 
 
 def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
@@ -87,7 +87,7 @@ def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
 
 
 def _settings(raw: dict[str, Any], locations: Locations) -> Settings:
-    def part(registry: Registry[Any], entry: Entry) -> Entry:
+    def part(registry: Registry[Any], entry: ComponentConfig) -> ComponentConfig:
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
     settings = Settings.parse(raw, "")

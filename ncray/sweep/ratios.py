@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from ncray._errors import InputError
-from ncray._options import canonical
+from ncray.core.errors import InputError
+from ncray.core.options import canonical
 
 _RATIO = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)\s*")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from ncray._options import Options
+from ncray.core.options import Options
 from ncray.training.settings import steering_rule
 
 

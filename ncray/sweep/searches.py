@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.text import percent
 from ncray.methods import METHODS
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Rule, Search, percent
-from ncray.store.standings import standings, winner
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell, Rule, Search
+from ncray.results.ranking import candidate_results, winner
 from ncray.sweep import keys
-from ncray.sweep.points import Point, Tuning
-from ncray.sweep.survey import Survey
+from ncray.sweep.inputs import InputCache
+from ncray.sweep.points import GridPoint, Tuning
 from ncray.sweep.validation import lack_of
 from ncray.training.settings import Settings
 
@@ -19,15 +20,15 @@ MakeCell = Callable[..., Cell]
 class Searches:
     """`conclude` decides a search even if some of its candidates have crashed."""
 
-    def __init__(self, survey: Survey, folder: OutputFolder, conclude: bool) -> None:
-        self._survey, self._folder, self._conclude = survey, folder, conclude
+    def __init__(self, inputs: InputCache, folder: OutputFolder, conclude: bool) -> None:
+        self._survey, self._folder, self._conclude = inputs, folder, conclude
         self._by_space: dict[str, Search] = {}
 
     @property
     def planned(self) -> list[Search]:
         return list(self._by_space.values())
 
-    def final_cell(self, point: Point, tuning: Tuning, make_cell: MakeCell) -> Cell:
+    def final_cell(self, point: GridPoint, tuning: Tuning, make_cell: MakeCell) -> Cell:
         """The winner's cell or, until there is one, a stand-in whose trials cannot be run."""
 
         def final(candidate: int) -> Cell:
@@ -49,7 +50,7 @@ class Searches:
             }
         )
 
-    def _search(self, point: Point, tuning: Tuning, make_cell: MakeCell, final: Cell) -> Search:
+    def _search(self, point: GridPoint, tuning: Tuning, make_cell: MakeCell, final: Cell) -> Search:
         rule = self._rule(tuning, final)
 
         def candidate(settings: Settings, drawn: dict[str, object]) -> Cell:
@@ -82,7 +83,7 @@ class Searches:
         return Rule(metric=metric, scheduler=given.scheduler, grace=grace, reduction=given.reduction)
 
     def _decide(self, search: Search) -> None:
-        found = standings(search, self._folder)
+        found = candidate_results(search, self._folder)
         search.crashed = sum(each.status == "failed" for each in found)
         if any(each.status == "pending" for each in found) or (search.crashed and not self._conclude):
             return

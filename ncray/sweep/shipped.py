@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from ncray.core.locations import PACKAGE
+
 DEFAULT, DEFAULT_ON_A_CLUSTER = "quickstart", "resnet34"
 
 
 def shipped_sweeps() -> dict[str, Path]:
-    package = Path(__file__).resolve().parents[1]
-    in_wheel, in_checkout = package / "_sweeps", package.parent / "sweeps"
+    in_wheel, in_checkout = PACKAGE / "_sweeps", PACKAGE.parent / "sweeps"
     return {
         path.stem: path for path in sorted((in_wheel if in_wheel.is_dir() else in_checkout).glob("*.yaml"))
     }

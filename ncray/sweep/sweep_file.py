@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ncray._errors import InputError, unknown
-from ncray._options import canonical
-from ncray.store.files import as_text
-from ncray.store.locations import user_path
+from ncray.core.errors import InputError, unknown
+from ncray.core.files import as_text
+from ncray.core.locations import user_path
+from ncray.core.options import canonical
+from ncray.optim.settings import Train
 from ncray.sweep import yaml_text
 from ncray.sweep.distributions import kind_of
-from ncray.sweep.plugin_code import PluginCode
 from ncray.sweep.shipped import shipped_sweeps
-from ncray.training.settings import Train
+from ncray.training.plugin_code import PluginCode
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")
@@ -61,7 +61,7 @@ class Sweep:
         return cls(packed["name"], base, plugins, *packed["settings"])
 
 
-def read(source: Source, assignments: Sequence[str] = ()) -> Sweep:
+def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     if isinstance(source, Mapping):
         top, path = _plain(source), Path("sweep")
     else:

@@ -1,14 +1,14 @@
 """Which stopping and selection rules a dataset's validation split can serve."""
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.text import percent
 from ncray.data.dataset import ALIGNED_ONLY, NO_VALIDATION, UNLABELLED, Facts
-from ncray.store.history import LAST, NEED_BIAS_LABELS, NEED_CONFLICTING, NEED_TIE
-from ncray.store.plan import percent
-from ncray.sweep.points import Point
+from ncray.results.history import LAST, NEED_BIAS_LABELS, NEED_CONFLICTING, NEED_TIE
+from ncray.sweep.points import GridPoint
 from ncray.training.settings import Settings
 
 
-def with_usable_rules(point: Point, facts: Facts, notes: list[str]) -> Settings:
+def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Settings:
     settings, stated = point.settings, point.subgrid.stated
     name, ratio, stopping = settings.dataset["name"], settings.bias_ratio, settings.early_stopping
     where = name if ratio is None or facts.validation == NO_VALIDATION else f"{name} at {percent(ratio)}"

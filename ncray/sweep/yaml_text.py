@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
 
 _MOST_VALUES = 500_000
 _DEEPEST = 30
@@ -30,7 +30,7 @@ _Loader.add_constructor(_TAG + "int", lambda loader, node: int(loader.construct_
 def parse(text: str, origin: str) -> Any:
     text = text.replace("\u00a0", " ")  # pasted from a web page, where it stood for a space
     try:
-        _survey(text)
+        _check_structure(text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -52,7 +52,7 @@ class _Open:
         self.keys: set[str] = set()
 
 
-def _survey(text: str) -> None:
+def _check_structure(text: str) -> None:
     """Refuse repeated keys, and aliases or nesting that would explode, before anything is built."""
     stack, sizes = [_Open(None, is_mapping=False)], dict[str | None, int]()
     for event in yaml.parse(text, _Loader):

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import psutil
 
-from ncray.store import files
-from ncray.store.locations import cache_folder
-from ncray.store.output_folder import OutputFolder
+from ncray.core import files
+from ncray.core.locations import cache_folder
+from ncray.results.output_folder import OutputFolder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

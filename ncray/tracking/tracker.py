@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Self
 
-from ncray._errors import InputError
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Plan, Trial
+from ncray.core.errors import InputError
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan, Trial
 from ncray.tracking.database import without_password
-from ncray.tracking.mirror import Mirror
+from ncray.tracking.sync import MlflowSync
 
 _SECONDS_APART, _SECONDS_AFTER_FAILURE, _SECONDS_WHEN_INTERRUPTED = 2, 30, 5
 
@@ -19,7 +19,7 @@ def sync(folder: OutputFolder) -> None:
     plan = folder.plan()
     with folder.driving():
         try:
-            mirror = Mirror(plan, folder)
+            mirror = MlflowSync(plan, folder)
             for trial in plan.all_trials():
                 mirror.update(trial)
             mirror.summarise()
@@ -35,7 +35,7 @@ def _describe(error: Exception) -> str:
 class Tracker:
     def __init__(self, plan: Plan, folder: OutputFolder, warn: Callable[[str], None]) -> None:
         self._plan, self._folder, self._warn = plan, folder, warn
-        self._mirror: Mirror | None = None
+        self._mirror: MlflowSync | None = None
         self._failed = False
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._changed: dict[str, Trial] = {}
@@ -67,7 +67,7 @@ class Tracker:
         with self._lock:
             trials, self._changed = list(self._changed.values()), {}
         try:
-            self._mirror = self._mirror or Mirror(self._plan, self._folder)
+            self._mirror = self._mirror or MlflowSync(self._plan, self._folder)
             for trial in trials:
                 self._mirror.update(trial)
             if last:

@@ -4,8 +4,8 @@ import os
 import socket
 import sys
 
-from ncray._errors import InputError
-from ncray.store.output_folder import OutputFolder
+from ncray.core.errors import InputError
+from ncray.results.output_folder import OutputFolder
 from ncray.tracking import database
 from ncray.tracking.tracker import sync
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ncray.store.files import replacing
-from ncray.store.trial_folder import TrialFolder
+from ncray.core.files import replacing
+from ncray.results.trial_folder import TrialFolder
 
 LEAST_SECONDS_APART = 5.0
 _WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time

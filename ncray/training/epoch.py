@@ -7,27 +7,27 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ncray._errors import Diverged, TrialError
-from ncray._seeds import derive_seed
-from ncray.methods.method import Method
-from ncray.methods.setup import batch_norms
-from ncray.metrics._collapse import Scores
+from ncray.core.errors import Diverged, TrialError
+from ncray.core.seeds import derive_seed
+from ncray.metrics.neural_collapse import MetricValues
+from ncray.plugin.method import Method
+from ncray.plugin.setup import batch_norms
 from ncray.training import gpu
 
 
-def train_epoch(method: Method, epoch: int, graphs: bool = False) -> Scores:
+def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValues:
     """Every generator is seeded from the epoch's number, so a checkpoint needs none of their states."""
     setup = method.setup
-    team, source = setup.team, setup.train
+    dist, source = setup.dist, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
-    augmentation = torch.Generator(team.device).manual_seed(derive_seed(setup.seed, "augmentation", epoch))
+    augmentation = torch.Generator(dist.device).manual_seed(derive_seed(setup.seed, "augmentation", epoch))
     torch.manual_seed(derive_seed(setup.seed, "global", epoch))
     order = method.order(setup.generator("order", epoch)).to(source.storage_device)
     if len(order) == 0:
         return {}
 
     method.train()
-    total = torch.zeros((), dtype=torch.float64, device=team.device)
+    total = torch.zeros((), dtype=torch.float64, device=dist.device)
     size = setup.settings.batch_size
     steps = _steps(order, size * method.batches_per_step, setup.least_batch(method))
 
@@ -38,15 +38,15 @@ def train_epoch(method: Method, epoch: int, graphs: bool = False) -> Scores:
         if graphs:
             steps = gpu.replay_steps(take, steps, method, augmentation)
         for rows, upcoming in pairwise([*steps, order[:0]]):
-            source.prefetch(upcoming[team.share(len(upcoming))])
+            source.prefetch(upcoming[dist.shard(len(upcoming))])
             take(rows)
     _refuse_untrained_parameters(method)
     # Each worker has tracked its own share. From here on they evaluate and save one model.
-    team.average(
+    dist.all_reduce_mean(
         [buffer for norm in batch_norms(method) for buffer in norm.buffers() if buffer.is_floating_point()]
     )
 
-    objective = team.agree(total.item() / len(order))
+    objective = dist.broadcast_object(total.item() / len(order))
     if not math.isfinite(objective):
         raise Diverged(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
     rate = setup.optimisers[0].lr

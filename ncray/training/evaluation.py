@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ncray._errors import Diverged
+from ncray.core.errors import Diverged
 from ncray.data.batches import BatchSource
+from ncray.data.inference import outputs, own_outputs
 from ncray.data.table import Data
-from ncray.methods.method import Method
-from ncray.metrics._accuracy import accuracy, auroc
-from ncray.metrics._collapse import Scores, collapse_by_group, collapse_over_workers
-from ncray.metrics._fairness import GAPS, Confusion, auroc_by_group, ece
-from ncray.metrics._probe import probe_auroc
-from ncray.store.plan import group_keys
-from ncray.training.inference import outputs, own_outputs
+from ncray.metrics.accuracy import accuracy, auroc
+from ncray.metrics.fairness import GAPS, Confusion, auroc_by_group, ece
+from ncray.metrics.neural_collapse import MetricValues, collapse_by_group, collapse_over_workers
+from ncray.metrics.probe import probe_auroc
+from ncray.plugin.method import Method
+from ncray.results.plan import group_keys
 
 
 class Measured(NamedTuple):
-    scores: Scores
+    scores: MetricValues
     right: list[list[int]]
     """The samples that the model got right, by label and group."""
 
@@ -39,7 +39,7 @@ class Evaluator:
         """Accuracies, fairness and the loss and, on the training split, Neural Collapse."""
         source, setup = self._sources[split], self._setup
         features_nd = own_outputs(self._method.eval().features, source, setup.settings.batch_size)
-        logits_nk = setup.team.gather(functional.linear(features_nd, *self._head()), len(source))
+        logits_nk = setup.dist.all_gather(functional.linear(features_nd, *self._head()), len(source))
         if not logits_nk.isfinite().all():
             raise Diverged(f"the model's outputs turned non-finite in epoch {epoch}. Try a lower train.lr.")
         labels_n, groups_n = source.labels, source.groups.clamp(min=0)
@@ -67,36 +67,38 @@ class Evaluator:
         features_nd, held_out_md = (
             outputs(self._method.eval().features, each, size) for each in (train, test)
         )
-        team = self._setup.team
-        return team.agree(
-            probe_auroc(features_nd, train.groups, held_out_md, test.groups) if team.leads else None
+        dist = self._setup.dist
+        return dist.broadcast_object(
+            probe_auroc(features_nd, train.groups, held_out_md, test.groups) if dist.is_rank_zero else None
         )
 
     def _head(self) -> tuple[Tensor, Tensor]:
         weight_kd, bias_k = self._method.head()
         return weight_kd, weight_kd.new_zeros(len(weight_kd)) if bias_k is None else bias_k
 
-    def _collapse(self, features_nd: Tensor) -> Scores:
-        team, source, (weight_kd, bias_k) = self._setup.team, self._sources["train"], self._head()
-        labels_n = source.labels[team.share(len(source))]
-        scores = collapse_over_workers(features_nd, labels_n, weight_kd, bias_k, team.total)
+    def _collapse(self, features_nd: Tensor) -> MetricValues:
+        dist, source, (weight_kd, bias_k) = self._setup.dist, self._sources["train"], self._head()
+        labels_n = source.labels[dist.shard(len(source))]
+        scores = collapse_over_workers(features_nd, labels_n, weight_kd, bias_k, dist.all_reduce)
         for part, columns in self._method.feature_parts().items():
             of_part = collapse_over_workers(
-                features_nd[:, columns], labels_n, weight_kd[:, columns], bias_k, team.total
+                features_nd[:, columns], labels_n, weight_kd[:, columns], bias_k, dist.all_reduce
             )
             scores |= {f"{name}_{part}": of_part[name] for name in ("nc1", "nc2", "nc3", "nc4")}
         return scores
 
-    def _of_groups(self, split: str, features_nd: Tensor, logits_nk: Tensor, confusion: Confusion) -> Scores:
-        source, team, groups = self._sources[split], self._setup.team, range(self._setup.groups)
-        members_gn = torch.tensor(groups, device=team.device)[:, None] == source.groups
+    def _of_groups(
+        self, split: str, features_nd: Tensor, logits_nk: Tensor, confusion: Confusion
+    ) -> MetricValues:
+        source, dist, groups = self._sources[split], self._setup.dist, range(self._setup.groups)
+        members_gn = torch.tensor(groups, device=dist.device)[:, None] == source.groups
         areas, scores = auroc_by_group(logits_nk, source.labels, members_gn)
         kinds = [list(map(confusion.of_group, groups)), areas]
         if split == "train":
-            own = team.share(len(source))
+            own = dist.shard(len(source))
             kinds.append(
                 collapse_by_group(
-                    features_nd, source.labels[own], members_gn[:, own], *self._head(), team.total
+                    features_nd, source.labels[own], members_gn[:, own], *self._head(), dist.all_reduce
                 )
             )
         for by_group in kinds:

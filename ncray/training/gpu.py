@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor
 
-from ncray.methods.method import Method
 from ncray.models.encoder import Encoder
+from ncray.plugin.method import Method
 
 _MOST_PIXELS_TO_REPLAY = 2**20
 """In a batch. Beyond it the GPU works for longer than the host takes to start its kernels."""
@@ -35,7 +35,7 @@ def training_precision(method: Method) -> Iterator[None]:
 def compile_encoders(method: Method) -> None:
     torch.compiler.reset()  # or a reused worker would stop compiling after eight kinds of trial
     setup = method.setup
-    share = setup.team.share(setup.settings.batch_size)
+    share = setup.dist.shard(setup.settings.batch_size)
     for encoder in _encoders(method):
         _compile_for_training(encoder, share.stop - share.start)
 
@@ -57,7 +57,7 @@ def suits_graphs(method: Method) -> bool:
     setup = method.setup
     return (
         setup.train.storage_device.type == "cuda"
-        and setup.team.size == 1
+        and setup.dist.world_size == 1
         and setup.settings.batch_size * setup.settings.image_size**2 <= _MOST_PIXELS_TO_REPLAY
         and not any(part.plugins for part in (method, *_encoders(method)))
     )

@@ -8,26 +8,26 @@ from typing import Any, Literal
 
 import torch
 
-from ncray._errors import Diverged, TrialError
-from ncray._seeds import derive_seed
-from ncray._team import Team
-from ncray._versions import versions
+from ncray.core.distributed import DistributedContext
+from ncray.core.errors import Diverged, TrialError
+from ncray.core.files import is_disk_full
+from ncray.core.locations import Locations
+from ncray.core.seeds import derive_seed
+from ncray.core.versions import versions
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.table import Data
 from ncray.methods import METHODS
-from ncray.methods.method import Phase
-from ncray.methods.setup import Setup
-from ncray.store.files import is_disk_full
-from ncray.store.history import Epoch, selected_epoch, stop_epoch
-from ncray.store.locations import Locations
-from ncray.store.trial_folder import DISK_FULL, Result, TrialFolder
+from ncray.plugin.method import Phase
+from ncray.plugin.setup import Setup
+from ncray.results.history import Epoch, selected_epoch, stop_epoch
+from ncray.results.trial_folder import DISK_FULL, TrialFolder, TrialResult
 from ncray.training import checkpoints, gpu
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator
 from ncray.training.settings import Settings
 
-Report = Callable[[Epoch], None]
+EpochCallback = Callable[[Epoch], None]
 _MOST_TEST_CELLS = 400
 
 
@@ -36,26 +36,26 @@ def run_trial(
     seed: int,
     folder: TrialFolder,
     locations: Locations,
-    team: Team,
-    report: Report,
+    dist: DistributedContext,
+    report: EpochCallback,
     fingerprint: str | None = None,
     should_pause: Callable[[], bool] = lambda: False,
     candidate: bool = False,
 ) -> None:
     """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
-    with folder.claim() if team.leads else contextlib.nullcontext():
-        if team.agree(folder.is_done() or should_pause()):
+    with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
+        if dist.broadcast_object(folder.is_done() or should_pause()):
             return
         try:
             data = DATASETS.build(settings.dataset, locations).load(
                 settings.bias_ratio, seed, settings.train.stored_size
             )
-            differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=team.device)
-            if team.total(differs):  # every worker must give up, or the others would wait for it
+            differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=dist.device)
+            if dist.all_reduce(differs):  # every worker must give up, or the others would wait for it
                 raise TrialError("the data has changed since the sweep was started, or differs between nodes")
-            Loop(settings, seed, data, folder, team, candidate).run(report, should_pause)
+            Trainer(settings, seed, data, folder, dist, candidate).run(report, should_pause)
         except TrialError as error:
-            if team.leads:
+            if dist.is_rank_zero:
                 folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
         except OSError as error:
             if is_disk_full(error):
@@ -63,7 +63,7 @@ def run_trial(
             raise
 
 
-class Loop:
+class Trainer:
     """All workers hold the same state after every epoch. The leader alone writes it."""
 
     def __init__(
@@ -72,12 +72,12 @@ class Loop:
         seed: int,
         data: Data,
         folder: TrialFolder,
-        team: Team,
+        dist: DistributedContext,
         candidate: bool = False,
     ) -> None:
         self.candidate = candidate
-        self.settings, self.seed, self.folder, self.team = settings, seed, folder, team
-        on_gpu = team.device.type == "cuda"
+        self.settings, self.seed, self.folder, self.dist = settings, seed, folder, dist
+        on_gpu = dist.device.type == "cuda"
         if on_gpu:
             gpu.allow_tf32(False)
         torch.manual_seed(derive_seed(seed, "build"))
@@ -87,12 +87,12 @@ class Loop:
             if "val" in METHODS[settings.method["name"]].bias_labels:  # its score must be a held-out one too
                 fitted_on, splits["val"] = splits["val"].halves()
         source = partial(
-            BatchSource, settings=settings.train, team=team, pinned=settings.resources.pinned_memory
+            BatchSource, settings=settings.train, dist=dist, pinned=settings.resources.pinned_memory
         )
         self.sources = {name: source(split) for name, split in splits.items()}
         val = source(fitted_on) if fitted_on else self.sources.get("val")
         setup = Setup(settings.train, seed, data, self.sources["train"], val)
-        self.method = METHODS.build(settings.method, setup).to(team.device)
+        self.method = METHODS.build(settings.method, setup).to(dist.device)
         if on_gpu and settings.resources.compile:
             gpu.compile_encoders(self.method)
         self.graphs = settings.resources.cuda_graphs and gpu.suits_graphs(self.method)
@@ -106,16 +106,16 @@ class Loop:
         self.selected: dict[str, Any] | None = None
         """The epoch selected so far, and its weights."""
 
-    def run(self, report: Report, should_pause: Callable[[], bool] = lambda: False) -> None:
+    def run(self, report: EpochCallback, should_pause: Callable[[], bool] = lambda: False) -> None:
         saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load())
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
         while len(self.history) < len(epochs) and not self._has_stopped():
-            if self.team.agree(self.folder.is_asked_to_end(len(self.history))):
+            if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
                 return self._finish("pruned")
             record = self._run_epoch(*epochs[len(self.history)])
-            pausing = self.team.agree(should_pause())
-            if self.team.leads:
+            pausing = self.dist.broadcast_object(should_pause())
+            if self.dist.is_rank_zero:
                 self.folder.append(record)
                 if pausing or saves.is_due():
                     saves.save(self._state())
@@ -145,7 +145,7 @@ class Loop:
         metrics |= {"time/train_s": trained - start, "time/eval_s": time.perf_counter() - trained}
         record["timestamp"] = time.time()
 
-        self.history.append(self.team.agree(record))
+        self.history.append(self.dist.broadcast_object(record))
         if epoch == self._stop_epoch():
             self._measure_stage(epoch)
             self.stopped = self._weights() if self.settings.keep == "stages" else None
@@ -162,21 +162,21 @@ class Loop:
             self._measure_stage(self.selected["epoch"])
             if self.settings.keep == "selected":
                 kept = self.selected
-        if not self.team.leads:
+        if not self.dist.is_rank_zero:
             return
         self.folder.write_history(self.history)
         if self.settings.keep != "none":
             checkpoints.save(self.folder.weights, kept)
         if self.settings.keep == "stages":
             checkpoints.save(self.folder.stop_weights, self.stopped or kept)
-        device = self.team.device
-        result = Result(
+        device = self.dist.device
+        result = TrialResult(
             status="done",
             stop_reason=reason,
             stop_epoch=self._stop_epoch(),
             caveat=self.method.caveat(),
             test_sizes=self.test_sizes,
-            workers=self.team.size,
+            workers=self.dist.world_size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             versions=versions(),
         )
@@ -224,8 +224,8 @@ class Loop:
                 optimiser.load_state_dict(saved)
             self.history, self.selected = state["history"], state["selected"]
             self.stopped = state.get("stopped")
-        if self.team.agree(len(self.history)) != len(self.history):
+        if self.dist.broadcast_object(len(self.history)) != len(self.history):
             raise RuntimeError(f"workers see different checkpoints in {self.folder.path}. Is it shared?")
-        if self.team.leads:
+        if self.dist.is_rank_zero:
             self.folder.write_settings(self.settings.model_dump(mode="json") | {"seed": self.seed})
             self.folder.write_history(self.history)  # epochs past the checkpoint run again

@@ -5,12 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ncray._errors import unknown
-from ncray._options import Entry, Options, canonical
-from ncray.data.batches import InputSettings
-from ncray.store.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
-
-Beta = Annotated[float, Field(ge=0, lt=1)]
+from ncray.core.errors import unknown
+from ncray.core.options import ComponentConfig, Options, canonical
+from ncray.optim.settings import Train
+from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 
 
 def steering_rule(*stages: str) -> AfterValidator:
@@ -32,24 +30,6 @@ def _gpu_share(given: Any) -> Any:
         if 0 <= float(given) <= 1:
             return float(given)
     raise ValueError(f"should be auto, 0, 1 or a fraction of one GPU, got {given!r}")
-
-
-class Train(InputSettings):
-    model: Entry = Field(default={"name": "resnet34"})
-    epochs: int = Field(100, ge=1)
-    batch_size: int = Field(256, ge=1)
-    """Over all workers."""
-    optimizer: Literal["adam", "sgd"] = "adam"
-    lr: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.0, ge=0)
-    betas: tuple[Beta, Beta] = (0.9, 0.999)
-    momentum: Beta = 0.9
-    schedule: Entry | None = None
-
-    @property
-    def unused(self) -> str:
-        """The other optimiser's setting."""
-        return "momentum" if self.optimizer == "adam" else "betas"
 
 
 class EarlyStopping(Options):
@@ -78,9 +58,9 @@ class Resources(Options):
 class Settings(Options):
     """Everything but the seed."""
 
-    dataset: Entry
+    dataset: ComponentConfig
     bias_ratio: float | None
-    method: Entry
+    method: ComponentConfig
     train: Train = Train()
     early_stopping: EarlyStopping | None = None
     select: Annotated[str, steering_rule(LAST, EARLY_STOP)] = LAST

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import ncray
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 from tests.support import helpers, layouts, sandbox
 from tests.support.commands import LONG, REPOSITORY, assert_same_history, started, sweep_file, wait_for
 from tests.support.helpers import small
@@ -82,8 +82,8 @@ def test_ray_up_then_the_bare_command_then_ray_down(tmp_path):
             laptop.kill()
 
 
-def train_on_two_workers(team, scratch):
-    helpers.train(scratch / "unbroken", team, **SPLIT)
+def train_on_two_workers(dist, scratch):
+    helpers.train(scratch / "unbroken", dist, **SPLIT)
 
 
 SPLIT = {"methods": "etf_debias", "train": {"epochs": 40, "batch_size": 32}, "resources": {"workers": 2}}
@@ -136,12 +136,12 @@ class Witness(Vanilla):
     name = "witness"
 
     def begin_epoch(self, epochs_done):
-        team = self.setup.team
-        meeting = pathlib.Path({scratch!r}, f"team of {{team.size}}")
+        dist = self.setup.dist
+        meeting = pathlib.Path({scratch!r}, f"workers {{dist.world_size}}")
         meeting.mkdir(exist_ok=True)
-        (meeting / f"{{self.setup.seed}} {{team.rank}}").write_text(json.dumps(ray.get_gpu_ids()))
+        (meeting / f"{{self.setup.seed}} {{dist.rank}}").write_text(json.dumps(ray.get_gpu_ids()))
         deadline = time.monotonic() + 200
-        while len(list(meeting.iterdir())) < (2 if team.size == 2 else 4):
+        while len(list(meeting.iterdir())) < (2 if dist.world_size == 2 else 4):
             assert time.monotonic() < deadline
             time.sleep(0.2)
 """
@@ -164,7 +164,7 @@ def test_logical_gpus_on_a_cluster_that_scales_up_from_nothing(tmp_path):
     assert "so the trials compute on CPUs" in ended.stderr
 
     def gpus(size):
-        return sorted(int(*json.loads(path.read_text())) for path in (tmp_path / f"team of {size}").iterdir())
+        return sorted(int(*json.loads(path.read_text())) for path in (tmp_path / f"workers {size}").iterdir())
 
     assert gpus(2) == [0, 1]
     assert gpus(1) in ([0] * 4, [1] * 4)

@@ -7,13 +7,13 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
+from ncray.core.locations import Locations
 from ncray.data import DATASETS, shortcut, upload
 from ncray.data.batches import BatchSource, InputSettings
 from ncray.data.images import Images
 from ncray.data.sets.colored import COLOURS
 from ncray.data.sources import mnist
 from ncray.data.table import Split
-from ncray.store.locations import Locations
 from tests.support import helpers
 from tests.support.helpers import ALONE, digits, pixels
 

@@ -14,10 +14,10 @@ from PIL import Image
 
 import ncray
 from ncray import InputError
+from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.sources import cifar, mnist
 from ncray.data.sources.tree import Tree
-from ncray.store.locations import Locations
 from tests.support import helpers, layouts
 from tests.support.helpers import load
 
@@ -402,7 +402,7 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
     root, entries = everything
     entries = [*entries, {"name": "colored_digits", "bias_ratios": "5%"}]
     # Colored MNIST needs the real files, and has the next test.
-    assert len(entries) + 1 == len(DATASETS.parts)
+    assert len(entries) + 1 == len(DATASETS.components)
     train = {"model": "resnet20", "image_size": 16, "epochs": 1}
     (tmp_path / "sweep.yaml").write_text(
         str({"datasets": entries, "methods": ["vanilla", "etf_debias"], "train": train})

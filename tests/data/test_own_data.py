@@ -14,12 +14,12 @@ import pytest
 from PIL import Image, ImageOps
 
 from ncray import InputError
+from ncray.core.locations import Locations
 from ncray.data.images import Images
 from ncray.data.sources import cache as cache_entries
 from ncray.data.sources.decoding import decode
 from ncray.data.splitting import split_units
-from ncray.store.locations import Locations
-from ncray.store.trial_folder import TrialFolder
+from ncray.results.trial_folder import TrialFolder
 from ncray.training.loop import run_trial
 from tests.support import helpers, layouts
 from tests.support.helpers import load

@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import ncray
+from ncray.core.locations import Locations
 from ncray.report.writing import write_report
-from ncray.store.locations import Locations
 from tests.support import helpers
 from tests.support.commands import started, wait_for
 from tests.support.helpers import small

@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import ncray
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import (
     LONG,

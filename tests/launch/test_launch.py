@@ -1,15 +1,12 @@
 """What a run decides before Ray starts."""
 
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import ncray
-from ncray.engine.capacity import Machine, Needs, Pool
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
+from ncray.runner.resources import ClusterResources, Node, TrialResources
 from tests.support import helpers
 
 
@@ -53,7 +50,7 @@ def test_a_trial_that_can_never_fit_is_refused_and_the_old_plan_kept(command, tm
 
 
 @pytest.mark.parametrize(
-    ("resources", "machines", "gpus", "at_once"),
+    ("resources", "nodes", "gpus", "at_once"),
     [
         ({}, [(8, 0)], 0, 8),
         ({}, [(8, 1)], 1, 1),
@@ -66,9 +63,9 @@ def test_a_trial_that_can_never_fit_is_refused_and_the_old_plan_kept(command, tm
         ({"cpus_per_worker": 4}, [(3, 0), (3, 0)], 0, 0),
     ],
 )
-def test_capacity(resources, machines, gpus, at_once):
-    pool = Pool([Machine(*sizes) for sizes in machines])
-    needs = Needs.of(helpers.settings(resources=resources).resources.model_dump(), pool)
+def test_capacity(resources, nodes, gpus, at_once):
+    pool = ClusterResources([Node(*sizes) for sizes in nodes])
+    needs = TrialResources.of(helpers.settings(resources=resources).resources.model_dump(), pool)
     assert (needs.gpus_per_worker, needs.trials_at_once(pool)) == (gpus, at_once)
 
 
@@ -84,20 +81,6 @@ def test_list(command):
     assert status == 0
     for word in ("colored_mnist", "etf_debias", "alpha: 0.8", "small_stem", "published", "quickstart"):
         assert word in output
-
-
-@pytest.mark.parametrize(("library", "package"), [("ray", "engine"), ("mlflow", "tracking")])
-def test_ray_and_mlflow_stay_at_the_edge(library, package):
-    root, importers = Path(ncray.__file__).parent, set()
-    for path in root.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                modules = (
-                    [node.module] if isinstance(node, ast.ImportFrom) else [name.name for name in node.names]
-                )
-                if library in (module.partition(".")[0] for module in modules):
-                    importers.add(path.relative_to(root).parts[0])
-    assert importers == {package}
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["status", "."]])

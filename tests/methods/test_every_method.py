@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.store.trial_folder import TrialFolder
+from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
@@ -111,10 +111,10 @@ def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
     assert read == loop.method.bias_labels
 
 
-def train_all(team, scratch):
+def train_all(dist, scratch):
     with helpers.float64():
         for name in VARIANTS:
-            train(scratch / name, team, methods=VARIANTS[name], train=UNEVEN, keep="last")
+            train(scratch / name, dist, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 
 # Grouped, so that each team trains once when tests run side by side.
@@ -139,10 +139,10 @@ def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by_several, n
     assert numbers(several) == [pytest.approx(row, rel=1e-6) for row in numbers(alone)]
 
 
-def resume_with_batch_norm(team, scratch):
+def resume_with_batch_norm(dist, scratch):
     checkpoints.Checkpoints.is_due = lambda self: True
     changes = {
-        "team": team,
+        "dist": dist,
         "methods": "selecmix",
         "train": {"model": "resnet20", "image_size": 4, "epochs": 2, "batch_size": 549},
     }

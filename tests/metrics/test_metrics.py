@@ -4,10 +4,10 @@ import torch
 from sklearn import metrics as sklearn_metrics
 
 import ncray
-from ncray.metrics._accuracy import accuracy, auroc
-from ncray.metrics._collapse import NAMES, collapse_by_group, collapse_over_workers
-from ncray.metrics._fairness import GAPS, Confusion, auroc_by_group, ece
-from ncray.metrics._probe import probe_auroc
+from ncray.metrics.accuracy import accuracy, auroc
+from ncray.metrics.fairness import GAPS, Confusion, auroc_by_group, ece
+from ncray.metrics.neural_collapse import NAMES, collapse_by_group, collapse_over_workers
+from ncray.metrics.probe import probe_auroc
 from tests.support import helpers
 from tests.support.golden import CASES, assert_golden, each_case, tensors
 
@@ -126,24 +126,26 @@ def test_a_group_without_positives_has_no_f1_though_it_has_false_alarms():
     assert [overall[name] for name in GAPS] == [0.5, None, None, None, 0.5, 0]
 
 
-def check_golden_on_a_worker(team, scratch):
+def check_golden_on_a_worker(dist, scratch):
     for case in CASES:
         features, labels, weight, bias = tensors(case)
         rows = len(labels)
         owners = {
-            "at random": torch.randint(team.size, (rows,), generator=torch.Generator().manual_seed(0)),
-            "by class": labels % team.size,
+            "at random": torch.randint(dist.world_size, (rows,), generator=torch.Generator().manual_seed(0)),
+            "by class": labels % dist.world_size,
             "all on one": torch.ones_like(labels),
         }
         for owner in owners.values():
-            own = owner == team.rank
+            own = owner == dist.rank
             assert_golden(
-                case, collapse_over_workers(features[own], labels[own], weight, bias, team.total, 5), NAMES
+                case,
+                collapse_over_workers(features[own], labels[own], weight, bias, dist.all_reduce, 5),
+                NAMES,
             )
             among = members(torch.tensor(case["groups"]))[:, own]
-            by_group = collapse_by_group(features[own], labels[own], among, weight, bias, team.total, 5)
+            by_group = collapse_by_group(features[own], labels[own], among, weight, bias, dist.all_reduce, 5)
             assert_golden_by_group(case, by_group, collapse=True)
-        logits = team.gather(features[team.share(rows)].double() @ weight.T + bias, rows)
+        logits = dist.all_gather(features[dist.shard(rows)].double() @ weight.T + bias, rows)
         assert_golden(case, golden_accuracy(case, logits), ACCURACIES)
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ncray._errors import EngineError, InputError
-from ncray.engine import census, cluster_file
-from ncray.engine.capacity import Machine
+from ncray.core.errors import InputError, RunnerError
 from ncray.remote import transfer
 from ncray.remote.link import Link, take_over
 from ncray.remote.target import Target
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
+from ncray.runner import cluster_file, nodes
+from ncray.runner.resources import Node
 from ncray.sweep.shipped import shipped_sweeps
 from tests.support import helpers
 from tests.support.commands import REPOSITORY
@@ -103,7 +103,7 @@ def test_a_cluster_that_does_not_answer_is_an_error_and_nothing_trains(here):
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(InputError, match="no Ray cluster can be joined"):
-            census.pool_at(address, print)
+            nodes.pool_at(address, print)
         arguments = [sys.executable, "-m", "ncray", "run", "quickstart", "--address", f"http://{address}"]
         ended = subprocess.run(arguments, capture_output=True, text=True)
     assert (ended.returncode, "no cluster answers" in ended.stderr) == (2, True)
@@ -120,10 +120,10 @@ def test_the_census_counts_what_may_be_added_and_waits_for_what_is_promised():
     worker, dead = ({"Alive": alive, "Resources": {"CPU": 48, "GPU": 4}} for alive in (True, False))
     aws = yaml.safe_load(EDITED)
     aws["available_node_types"]["gpu"]["resources"] = worker["Resources"]
-    assert census._count([head, worker], aws).machines == [Machine(2, 0), *[Machine(48, 4)] * 4]
+    assert nodes._count([head, worker], aws).nodes == [Node(2, 0), *[Node(48, 4)] * 4]
     lab = {"head_node_type": "node", "available_node_types": {"node": {"min_workers": 2, "max_workers": 2}}}
-    counted = census._count([head, worker, dead], lab)
-    assert (counted.machines, counted.absent) == ([Machine(2, 0), Machine(48, 4)], 1)
+    counted = nodes._count([head, worker, dead], lab)
+    assert (counted.nodes, counted.absent) == ([Node(2, 0), Node(48, 4)], 1)
 
 
 def copy(out, mirror):
@@ -166,7 +166,7 @@ def test_a_pack_cannot_write_outside_the_mirror(here, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(transfer, "_walk", lambda out: [("../secret", (here / "secret").stat())])
         pack = transfer.pack(here / "out", set(), "")
-    with pytest.raises(EngineError, match="none of the sweep's"):
+    with pytest.raises(RunnerError, match="none of the sweep's"):
         transfer.unpack(pack, here / "deep" / "mirror", {})
 
 

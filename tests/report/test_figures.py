@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import ncray
-from ncray.report import inside, writing
+from ncray.core.locations import Locations
+from ncray.report import writing
 from ncray.report.contents import Report
 from ncray.report.document import CannotDraw
-from ncray.report.figures import curves, summaries
-from ncray.report.report_folder import ReportFolder
+from ncray.report.figures import curves, inside, summaries
 from ncray.report.scores import Scores
-from ncray.store.locations import Locations
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
+from ncray.results.report_folder import ReportFolder
 from tests.support import helpers, layouts, made_up
 from tests.support.helpers import small
 

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import ncray
+from ncray.cli.final_tables import print_tables
 from ncray.report.layout import layouts
-from ncray.report.tables import print_tables
-from ncray.store.output_folder import OutputFolder
-from ncray.store.trial_folder import Result
+from ncray.results.output_folder import OutputFolder
+from ncray.results.trial_folder import TrialResult
 from tests.support import helpers
 from tests.support.helpers import small
 
@@ -31,7 +31,7 @@ def by_hand(tmp_path):
         with trial.claim():
             trial.write_history([epoch(1, 0.1, 0.99), epoch(2, 0.3, score), epoch(3, 0.2, 0.0)])
     for trial in trials[:4]:
-        trial.finish(Result(status="done", stop_reason="epochs"))
+        trial.finish(TrialResult(status="done", stop_reason="epochs"))
     trials[4].fail("the [red]cause", "its traceback")
     trials[5].write_history([epoch(1, 0.9, 0.1)])
     return folder

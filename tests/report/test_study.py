@@ -2,7 +2,7 @@
 
 import pytest
 
-from ncray.report import study
+from ncray.report.tables import study
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 from tests.support.made_up import table

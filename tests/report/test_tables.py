@@ -12,7 +12,7 @@ import pytest
 import ncray
 from ncray.report.measures import direction
 from ncray.report.scores import Scores
-from ncray.store.history import HIGHER_IS_BETTER, selected_epoch
+from ncray.results.history import HIGHER_IS_BETTER, selected_epoch
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 from tests.support.made_up import table

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ncray.report import statistics
+from ncray.results import statistics
 from tests.support import golden
 
 GOLDEN = golden.GOLDEN["seed_stats"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ncray.metrics._collapse import two_sided
+from ncray.metrics.neural_collapse import two_sided
 
 GOLDEN = json.loads(Path(__file__).with_name("nc_golden.json").read_text())
 CASES = GOLDEN["cases"]

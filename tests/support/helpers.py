@@ -5,25 +5,24 @@ import os
 from datetime import timedelta
 
 import torch
-import torch.distributed as dist
 import torch.multiprocessing as mp
 
 import ncray
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
+from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.store.locations import Locations
-from ncray.store.output_folder import OutputFolder
-from ncray.store.trial_folder import TrialFolder
+from ncray.results.output_folder import OutputFolder
+from ncray.results.trial_folder import TrialFolder
 from ncray.sweep import keys, points, sweep_file
+from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
-from ncray.sweep.plugins import plugged_in
-from ncray.sweep.survey import Survey
 from ncray.tracking import database
-from ncray.training.loop import Loop, run_trial
+from ncray.training.loop import Trainer, run_trial
+from ncray.training.plugins import load_plugins
 from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
 
-ALONE = Team(torch.device("cpu"))
+ALONE = DistributedContext(torch.device("cpu"))
 SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}
 
 
@@ -43,9 +42,9 @@ def settings(**changes):
 def plan(sweep, out="unused", *assignments, root=None, prepare=False):
     read = sweep_file.read(sweep, assignments)
     locations = Locations.choose(root, read.base)
-    with plugged_in(read.plugins):
+    with load_plugins(read.plugins):
         return make_plan(
-            read.name, points.resolve(read, locations), OutputFolder(out), Survey(locations, prepare)
+            read.name, points.resolve(read, locations), OutputFolder(out), InputCache(locations, prepare)
         )
 
 
@@ -75,7 +74,7 @@ def loop(path=None, data=None, seed=0, **changes):
     chosen = settings(**changes)
     if path:
         path.mkdir(exist_ok=True)
-    return Loop(chosen, seed, data or digits(chosen.bias_ratio, seed), TrialFolder(path), ALONE)
+    return Trainer(chosen, seed, data or digits(chosen.bias_ratio, seed), TrialFolder(path), ALONE)
 
 
 @contextlib.contextmanager
@@ -89,9 +88,9 @@ def as_a_worker():
 
 
 @as_a_worker()
-def train(path, team=ALONE, report=lambda record: None, seed=0, **changes):
+def train(path, dist=ALONE, report=lambda record: None, seed=0, **changes):
     folder = TrialFolder(path)
-    run_trial(settings(**changes), seed, folder, Locations.choose(), team, report)
+    run_trial(settings(**changes), seed, folder, Locations.choose(), dist, report)
     return folder
 
 
@@ -155,9 +154,9 @@ def _worker(rank, size, function, scratch):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
     torch.set_num_threads(1)
     meeting = (scratch / "meeting").as_uri()
-    dist.init_process_group("gloo", meeting, timedelta(minutes=2), world_size=size, rank=rank)
-    function(Team.of_process_group(torch.device("cpu")), scratch)
-    dist.destroy_process_group()
+    torch.distributed.init_process_group("gloo", meeting, timedelta(minutes=2), world_size=size, rank=rank)
+    function(DistributedContext.of_process_group(torch.device("cpu")), scratch)
+    torch.distributed.destroy_process_group()
 
 
 def mlflow_runs(folder):

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ncray.store.trial_folder import Result
+from ncray.results.trial_folder import TrialResult
 from tests.support import helpers
 
 
@@ -17,7 +17,7 @@ def folder(out, sweep, epochs_of, stop_epoch=None, **cell_fields):
             own = made.trial(trial.key)
             with own.claim():
                 own.write_history([record(number, metrics) for number, metrics in enumerate(epochs, 1)])
-            own.finish(Result(status="done", stop_reason="epochs", stop_epoch=stop_epoch))
+            own.finish(TrialResult(status="done", stop_reason="epochs", stop_epoch=stop_epoch))
     return made
 
 

@@ -3,8 +3,8 @@ import hashlib
 import pytest
 
 from ncray.data.sets.colored import ColoredDigits, _read_digits
-from ncray.methods.vanilla import Vanilla
 from ncray.models.mlp import Mlp
+from ncray.plugin.vanilla import Vanilla
 from ncray.sweep.planning import remaining_work
 from tests.support import helpers
 from tests.support.helpers import small

@@ -11,21 +11,21 @@ import yaml
 
 import ncray
 from ncray import InputError
+from ncray.core.locations import Locations
 from ncray.data.sets.colored import ColoredDigits
-from ncray.engine.capacity import Pool
-from ncray.engine.jobs import Contest, make_order
-from ncray.engine.start import ray_driver
-from ncray.report.candidates import candidates
 from ncray.report.layout import layouts
-from ncray.store.history import Epoch
-from ncray.store.locations import Locations
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Rule
-from ncray.store.standings import Standing, winner
+from ncray.results.candidates import candidates
+from ncray.results.history import Epoch
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Rule
+from ncray.results.ranking import CandidateResult, winner
+from ncray.runner.resources import ClusterResources
+from ncray.runner.specs import SchedulerSpec, make_experiment
+from ncray.runner.start import ray_driver
 from ncray.sweep.best import best_sweep
 from ncray.sweep.distributions import Distribution
 from ncray.sweep.planning import remaining_work
-from ncray.training.loop import Loop, run_trial
+from ncray.training.loop import Trainer, run_trial
 from ncray.training.settings import Settings
 from tests.support import helpers
 from tests.support.commands import NCRAY, finish, sweep_file, without_timings
@@ -101,12 +101,16 @@ def test_a_candidate_does_not_train_on_past_the_epoch_that_scores_it():
 @pytest.mark.parametrize(("select", "best"), [("val/acc_unbiased", 1), ("last", 0)])
 def test_a_cut_candidate_wins_only_where_its_score_could_not_have_fallen(select, best):
     (each,) = helpers.plan(searching(select=select)).searches
-    found = [Standing(None, "complete", 0.2), Standing(None, "pruned", 0.8), Standing(None, "diverged", None)]
+    found = [
+        CandidateResult(None, "complete", 0.2),
+        CandidateResult(None, "pruned", 0.8),
+        CandidateResult(None, "diverged", None),
+    ]
     assert winner(each, found) == best
 
 
 def test_a_method_that_trains_on_validation_data_is_scored_on_other_samples():
-    loop = Loop(helpers.settings(methods="dfr"), 0, helpers.digits(), None, helpers.ALONE, candidate=True)
+    loop = Trainer(helpers.settings(methods="dfr"), 0, helpers.digits(), None, helpers.ALONE, candidate=True)
     fitted, scored = (
         {image.numpy().tobytes() for image in source.images(slice(None))}
         for source in (loop.method.setup.val, loop.sources["val"])
@@ -231,15 +235,20 @@ def test_best_yaml_plans_the_very_trials_of_the_table(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["asha", "median"])
 def test_candidates_are_cut_within_their_cell_in_their_last_phase_and_across_a_restart(tmp_path, scheduler):
-    from ncray.engine.pruning import WithinEachCell
+    from ncray.runner.schedulers import PerSearchScheduler
 
     folder, rule = OutputFolder(tmp_path), Rule(metric="val/acc", scheduler=scheduler, grace=2, reduction=2)
     scores = {"easy": [0.9, 0.91, 0.92, 0.8, 0.7], "hard": [0.1, 0.2, 0.3, 0.4, 0.05]}
-    contests = [Contest(rule=rule, keys=[f"{cell}{n}" for n in range(5)], epochs=9) for cell in scores]
+    schedulers = [
+        SchedulerSpec(rule=rule, keys=[f"{cell}{n}" for n in range(5)], epochs=9) for cell in scores
+    ]
     cut_at = {}
     for number in range(5):
         for cell, own in scores.items():
-            key, scheduler = f"{cell}{number}", WithinEachCell(contests, tmp_path)  # anew, as after a restart
+            key, scheduler = (
+                f"{cell}{number}",
+                PerSearchScheduler(schedulers, tmp_path),
+            )  # anew, as after a restart
             trial = folder.trial(key)
             trial.path.mkdir(parents=True)
             for epoch in range(1, 10):
@@ -297,7 +306,8 @@ def test_a_cut_candidate_of_two_workers_frees_them_for_the_next_trial(tmp_path):
     run([strong], folder)  # without Ray Train, which takes half a minute to start a trial
 
     with ray_driver(
-        make_order(plan, [weak, after], Pool.here(), folder, Locations.choose()), folder.ray_log
+        make_experiment(plan, [weak, after], ClusterResources.here(), folder, Locations.choose()),
+        folder.ray_log,
     ) as ray:
         assert ray.has_ended(wait=800)
     cut, next_one = folder.trial(weak.key), folder.trial(after.key)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ncray.store.output_folder import OutputFolder
+from ncray.results.output_folder import OutputFolder
 from ncray.tracking import database
 from ncray.tracking.tracker import sync
 from tests.support import helpers, made_up

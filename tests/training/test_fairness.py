@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from ncray import InputError
-from ncray.store.locations import Locations
-from ncray.store.plan import group_keys
-from ncray.store.trial_folder import TrialFolder
+from ncray.core.locations import Locations
+from ncray.results.plan import group_keys
+from ncray.results.trial_folder import TrialFolder
 from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
 from tests.support import helpers, layouts
@@ -30,11 +30,11 @@ def root(tmp_path_factory):
     return root
 
 
-def train(sweep, path, team=helpers.ALONE):
+def train(sweep, path, dist=helpers.ALONE):
     (cell,) = helpers.resolve(sweep)
     folder = TrialFolder(path)
     run_trial(
-        Settings.model_validate(cell.settings), 0, folder, Locations.choose(), team, lambda record: None
+        Settings.model_validate(cell.settings), 0, folder, Locations.choose(), dist, lambda record: None
     )
     return folder
 
@@ -65,9 +65,9 @@ def test_the_early_stage_of_training_on_is_the_run_that_stopped_probe_and_all(ro
     torch.testing.assert_close(early["weights"], helpers.weights(stopped), rtol=0, atol=0)
 
 
-def train_in_float64(team, scratch):
+def train_in_float64(dist, scratch):
     with helpers.float64():
-        train(study(scratch, methods="etf_debias"), scratch / f"on {team.size}", team)
+        train(study(scratch, methods="etf_debias"), scratch / f"on {dist.world_size}", dist)
 
 
 @pytest.mark.slow

@@ -5,22 +5,22 @@ import pytest
 import torch
 
 import ncray
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
 from ncray.data import batches
 from ncray.methods import METHODS
-from ncray.metrics._collapse import NAMES
+from ncray.metrics.neural_collapse import NAMES
 from ncray.models import MODELS
-from ncray.store.trial_folder import TrialFolder
+from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints, gpu
 from ncray.training.epoch import train_epoch
-from ncray.training.loop import Loop
+from ncray.training.loop import Trainer
 from tests.support import helpers
 from tests.support.golden import assert_golden, each_case, tensors
 from tests.support.helpers import numbers, train, weights
 from tests.support.variants import UNEVEN, VARIANTS, each_method
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-GPU = Team(torch.device("cuda"))
+GPU = DistributedContext(torch.device("cuda"))
 GRAPHS = {"cuda_graphs": True}
 # Enough steps for SelecMix too to be replayed, and a short last one.
 MANY_STEPS = UNEVEN | {"batch_size": 36, "augment": {"pad": 1, "flip": True, "rotate": 10}}
@@ -32,7 +32,7 @@ def assert_alike(one, other):
 
 
 def on_gpu(data=None, path=None, **changes):
-    loop = Loop(helpers.settings(**changes), 0, data or helpers.digits(), TrialFolder(path), GPU)
+    loop = Trainer(helpers.settings(**changes), 0, data or helpers.digits(), TrialFolder(path), GPU)
     loop.method.phase = loop.phases[-1]
     return loop
 
@@ -88,7 +88,7 @@ def test_a_plugin_is_never_replayed(monkeypatch, part):
 @each_method
 def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
-    changes = {"team": GPU, "methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
+    changes = {"dist": GPU, "methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
     changes["resources"] = GRAPHS
     with helpers.float64():
         straight = train(tmp_path / "a", **changes)
@@ -140,10 +140,10 @@ def test_a_faster_step_differs_by_its_rounding(precision, compiled, least, most)
     assert least < error < most
 
 
-def train_in_pairs(team, scratch):
+def train_in_pairs(dist, scratch):
     with helpers.float64():
         for name in VARIANTS:
-            on_one_gpu = Team(GPU.device, team.rank, team.size)
+            on_one_gpu = DistributedContext(GPU.device, dist.rank, dist.world_size)
             train(scratch / name, on_one_gpu, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 

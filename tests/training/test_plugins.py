@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from ncray._launch import Launch
-from ncray._team import Team
+from ncray.core.distributed import DistributedContext
+from ncray.launch.launch import Launch
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.sweep import sweep_file
-from ncray.sweep.plugin_code import PluginCode
+from ncray.training.plugin_code import PluginCode
 from tests.support import helpers
 
 CODE, SWEEP = re.findall(
@@ -66,7 +66,7 @@ def test_moving_a_plugin_keeps_its_keys_and_loading_leaves_no_trace(tmp_path):
     for name in "ab":
         write(tmp_path / name, {"mine.py": METHOD})
     assert keys(tmp_path / "a", "mine.py") == keys(tmp_path / "b", "mine.py")
-    assert (sys.path, "mine" in sys.modules, "mine" in METHODS.parts) == (path, False, False)
+    assert (sys.path, "mine" in sys.modules, "mine" in METHODS.components) == (path, False, False)
     assert sorted(each.name for each in (tmp_path / "a").iterdir()) == ["mine.py", "sweep.yaml"]
 
 
@@ -125,7 +125,7 @@ class Forgetful(Vanilla):
 
 
 def test_a_layer_left_out_of_every_optimiser_fails_the_trial(tmp_path, monkeypatch):
-    monkeypatch.setitem(METHODS.parts, "forgetful", Forgetful)
+    monkeypatch.setitem(METHODS.components, "forgetful", Forgetful)
     assert (
         "extra.weight has a gradient but no optimiser"
         in helpers.train(tmp_path, methods="forgetful").result().reason
@@ -136,7 +136,7 @@ def test_workers_draw_their_own_dropout_and_agree_on_all_else():
     inside, after = [], []
     for rank in (0, 1):
         torch.manual_seed(0)
-        with Team(torch.device("cpu"), rank, size=2).own_randomness():
+        with DistributedContext(torch.device("cpu"), rank, world_size=2).fork_rng():
             inside.append(torch.rand(1 + rank)[0])
         after.append(torch.rand(()))
     assert (inside[0] != inside[1], after[0] == after[1]) == (True, True)

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from ncray.store.history import selected_epoch, stop_epoch
-from ncray.store.locations import Locations
-from ncray.store.trial_folder import TrialFolder
+from ncray.core.locations import Locations
+from ncray.optim.optimiser import Optimiser
+from ncray.results.history import selected_epoch, stop_epoch
+from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from ncray.training.loop import run_trial
-from ncray.training.optimiser import Optimiser
 from tests.support import helpers
 from tests.support.helpers import numbers, train, train_until, weights
 

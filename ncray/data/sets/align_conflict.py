@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.text import percent
 from ncray.data import recipes
 from ncray.data.dataset import MissingData, offer
-from ncray.data.listed import Listed, Listing, Row
+from ncray.data.listed import Listed, Listing, Sample
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
 from ncray.data.sources.tree import IMAGE, Tree
-from ncray.store.plan import percent
 
 BIAS_ENSEMBLE = "The README of github.com/kakaoenterprise/BiasEnsemble links to it."
 PERCENT_FOLDER = r"(?P<percent>[0-9]+(?:\.[0-9]+)?)pct"
@@ -97,7 +97,7 @@ class _AlignConflict(Listed):
                     raise InputError(
                         f"{path} has the bias label {group}, which should be from 0 to {classes - 1}"
                     )
-                listing.rows.append(Row(name, path, label, group, split))
+                listing.rows.append(Sample(name, path, label, group, split))
         return listing
 
 

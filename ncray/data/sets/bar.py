@@ -8,10 +8,10 @@ import re
 from dataclasses import replace
 from typing import ClassVar
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
 from ncray.data import recipes
 from ncray.data.dataset import Facts, MissingData
-from ncray.data.listed import Listed, ListedOptions, Listing, Row
+from ncray.data.listed import Listed, ListedOptions, Listing, Sample
 from ncray.data.sets import align_conflict
 from ncray.data.sources.tree import IMAGE, Tree
 from ncray.data.table import UNKNOWN, BiasLabels, Data
@@ -53,8 +53,8 @@ class Bar(Listed):
         listing.held_out = {"val": 0.1}
         return listing
 
-    def _original(self, tree: Tree) -> list[Row]:
-        rows: dict[str, Row] = {}
+    def _original(self, tree: Tree) -> list[Sample]:
+        rows: dict[str, Sample] = {}
         for path, match in tree.matching(f"(?P<split>train|test)/(?P<action>[^/]+)_[0-9]+{IMAGE}").items():
             action, training = (
                 re.sub("_|%20", " ", match["action"].lower()),
@@ -67,14 +67,14 @@ class Bar(Listed):
                 raise InputError(
                     f"bar has {name} twice, as {rows[name].file} and {path}. Name one copy with `path`."
                 )
-            rows[name] = Row(name, path, label, _group(label, training), None if training else "test")
+            rows[name] = Sample(name, path, label, _group(label, training), None if training else "test")
         if not rows:
             raise MissingData(
                 "images such as train/climbing_0.jpg (BiasEnsemble's copy needs bias_ratios: [1%, 5%])"
             )
         return list(rows.values())
 
-    def _arranged(self, tree: Tree, ratio: float) -> list[Row]:
+    def _arranged(self, tree: Tree, ratio: float) -> list[Sample]:
         matches = tree.matching(f"train/conflict/{align_conflict.PERCENT_FOLDER}/.*{IMAGE}")
         root = align_conflict.release_root(self.name, matches, ratio)
         conflicting = f"train/conflict/{re.escape(align_conflict.percent_folder(ratio))}"
@@ -89,6 +89,6 @@ class Bar(Listed):
             for name, path in align_conflict.required_images(tree, root, folder).items():
                 label, _ = align_conflict.fields(path, len(ACTIONS))
                 rows.append(
-                    Row(name, path, label, UNKNOWN if typical is None else _group(label, typical), split)
+                    Sample(name, path, label, UNKNOWN if typical is None else _group(label, typical), split)
                 )
         return rows

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from ncray.core.files import write_bytes
 from ncray.data import recipes
 from ncray.data.dataset import MissingData
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
@@ -16,7 +17,6 @@ from ncray.data.sources import cache, cifar
 from ncray.data.sources.download import checksum, fetch
 from ncray.data.table import Data, Integers
 from ncray.data.user_copy import UserCopy, UserCopyOptions
-from ncray.store.files import write_bytes
 
 
 class CorruptedCifar(Generated, UserCopy):

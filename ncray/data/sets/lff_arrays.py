@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
 from ncray.data import recipes
 from ncray.data.dataset import NO_VALIDATION, Facts, MissingData, offer
 from ncray.data.images import Images

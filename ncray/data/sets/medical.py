@@ -3,12 +3,12 @@
 import re
 from typing import ClassVar, Literal
 
-from ncray import _options
-from ncray._errors import InputError, unknown
+from ncray.core.errors import InputError, unknown
+from ncray.core.options import canonical
 from ncray.data import bias, recipes
 from ncray.data.dataset import Facts
-from ncray.data.listed import Listed, ListedOptions, Listing, Row
-from ncray.data.sources.spreadsheet import Record, Unique, plain, read_table
+from ncray.data.listed import Listed, ListedOptions, Listing, Sample
+from ncray.data.sources.table_reader import Record, Unique, plain, read_table
 from ncray.data.sources.tree import Tree
 from ncray.data.table import Data
 
@@ -34,14 +34,14 @@ class _Medical(Listed):
         return names[self.options.attribute]
 
     def relabelled_group(self) -> str:
-        return _options.canonical(self.options.group or self.group_names[1])
+        return canonical(self.options.group or self.group_names[1])
 
     def expected_facts(self) -> Facts:
         return Facts(tied=False)
 
     def check(self, ratio: float | None) -> None:
         group = self.options.group
-        if group is not None and _options.canonical(group) not in self.group_names:
+        if group is not None and canonical(group) not in self.group_names:
             raise InputError(f"dataset {self.name}: {unknown('group', group, self.group_names)}")
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
@@ -86,7 +86,7 @@ class Papila(_Medical):
                     listing.dropped["suspect" if diagnosis else "no diagnosis"].append(name)
                     continue
                 group = self.group(record, "Gender", _SEXES | {"0": 0, "1": 1})
-                listing.rows.append(Row(name, tree.image(name), diagnosis, group, patient=patient))
+                listing.rows.append(Sample(name, tree.image(name), diagnosis, group, patient=patient))
         return listing
 
 
@@ -111,7 +111,7 @@ class Ham10000(_Medical):
                 listing.dropped["no diagnosis" if label is None else "no age"].append(name)
             else:
                 listing.rows.append(
-                    Row(name, tree.image(name), label, self.group(record, "sex"), patient=lesion)
+                    Sample(name, tree.image(name), label, self.group(record, "sex"), patient=lesion)
                 )
         return listing
 
@@ -144,7 +144,7 @@ class CheXpert(_Medical):
                 continue
             group = self.group(record, "Sex") if races is None else races.get(patient)
             listing.rows.append(
-                Row(name, tree.image(name), int(record.number("No Finding") != 1), group, patient=patient)
+                Sample(name, tree.image(name), int(record.number("No Finding") != 1), group, patient=patient)
             )
         return listing
 

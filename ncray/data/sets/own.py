@@ -11,11 +11,11 @@ from typing import ClassVar, Literal
 import numpy as np
 import pydantic
 
-from ncray._errors import InputError, unknown
+from ncray.core.errors import InputError, unknown
 from ncray.data import bias, recipes
 from ncray.data.dataset import SHORTCUT, Facts, MissingData
-from ncray.data.listed import Listed, ListedOptions, Listing, Row
-from ncray.data.sources.spreadsheet import Record, Unique, plain, read_table
+from ncray.data.listed import Listed, ListedOptions, Listing, Sample
+from ncray.data.sources.table_reader import Record, Unique, plain, read_table
 from ncray.data.sources.tree import Tree, stem_and_suffix
 from ncray.data.table import Data
 
@@ -129,7 +129,9 @@ class Csv(Listed):
             records, images, groups, splits, patients, strict=True
         ):
             label = labels[record.present(options.label)]
-            listing.rows.append(Row(name, file, label, group, split, own, written=record.text(options.image)))
+            listing.rows.append(
+                Sample(name, file, label, group, split, own, written=record.text(options.image))
+            )
         return listing
 
     def _class_names(self, records: Sequence[Record]) -> list[str]:

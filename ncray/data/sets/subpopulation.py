@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from ncray.data import recipes
-from ncray.data.listed import Listed, Listing, Row
-from ncray.data.sources.spreadsheet import Record, Unique, read_table, read_words
+from ncray.data.listed import Listed, Listing, Sample
+from ncray.data.sources.table_reader import Record, Unique, read_table, read_words
 from ncray.data.sources.tree import Tree
 
 _SPLITS = {"0": "train", "1": "val", "2": "test"}
@@ -25,7 +25,7 @@ class Waterbirds(Listed):
         for record in read_table(tree.first_of("metadata.csv"), ["img_filename", "y", "split", "place"]):
             name = images.add(record, record.text("img_filename").replace("\\", "/"))
             label, group = (record.one_of(column, _ZERO_ONE) for column in ("y", "place"))
-            listing.rows.append(Row(name, tree.image(name), label, group, record.one_of("split", _SPLITS)))
+            listing.rows.append(Sample(name, tree.image(name), label, group, record.one_of("split", _SPLITS)))
         return listing
 
 
@@ -51,7 +51,7 @@ class CelebA(Listed):
                 raise record.fault(f"{name} is not in {partitions.name}")
             file = tree.image(f"img_align_celeba/{name}")  # the unaligned images have the same names
             label, group = (record.one_of(column, _SIGNS) for column in ("Blond_Hair", "Male"))
-            listing.rows.append(Row(name, file, label, group, split_of[name]))
+            listing.rows.append(Sample(name, file, label, group, split_of[name]))
         return listing
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import filelock
 
-from ncray._errors import InputError
-from ncray.store.files import PARTIAL
+from ncray.core.errors import InputError
+from ncray.core.files import PARTIAL
 
 
 def signature(paths: Iterable[Path], *more: object) -> str:

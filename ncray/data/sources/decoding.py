@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
 from ncray.data.images import Images
 from ncray.data.sources import cache
 

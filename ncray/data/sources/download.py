@@ -8,10 +8,10 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.files import partial_beside
 from ncray.data.dataset import MissingData
 from ncray.data.sources.cache import writing
-from ncray.store.files import partial_beside
 
 
 def fetch(url: str, target: Path, check: Callable[[Path], object], absent: str, download: bool) -> Path:

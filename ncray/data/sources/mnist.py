@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
 from ncray.data.sources.download import fetch
-from ncray.store.locations import Locations
 
 # Of the unpacked bytes, since copies get compressed anew. Fashion-MNIST uses the same file names.
 MD5 = {

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from ncray._errors import InputError
+from ncray.core.errors import InputError
 from ncray.data.dataset import MissingData
 from ncray.data.sources import archives
 

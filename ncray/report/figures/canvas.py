@@ -15,12 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ncray.report.colours import COLOURS, method_colours
 from ncray.report.document import CannotDraw
 from ncray.report.layout import Layout
 from ncray.report.measures import scale
 from ncray.report.scores import Scores
-from ncray.store.plan import Cell, Plan
+from ncray.results.colours import COLOURS, method_colours
+from ncray.results.plan import Cell, Plan
 
 Look = dict[str, Any]
 """Keywords for a line. Markers and dashes repeat what colours say, for print in grey."""

@@ -9,11 +9,11 @@ import numpy as np
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
-from ncray.report.grids import headline
 from ncray.report.layout import Layout
 from ncray.report.measures import COLLAPSE, with_unit
 from ncray.report.scores import Scores
-from ncray.store.plan import Cell
+from ncray.report.tables.grids import headline
+from ncray.results.plan import Cell
 
 
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:

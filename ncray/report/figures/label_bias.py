@@ -7,14 +7,15 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
 
-from ncray.report import study
+from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Look
 from ncray.report.scores import Scores, span
-from ncray.report.study import Family
-from ncray.store.history import EARLY_STOP
-from ncray.store.plan import Cell, Plan, percent
+from ncray.report.tables import study
+from ncray.report.tables.study import Family
+from ncray.results.history import EARLY_STOP
+from ncray.results.plan import Cell, Plan
 
 _COLLAPSE = {
     "nc1": "NC1, shared means",

@@ -13,9 +13,9 @@ from matplotlib.lines import Line2D
 from ncray.report.document import CannotDraw, Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Strip
+from ncray.report.figures.views import Kind, Views
 from ncray.report.layout import Layout
 from ncray.report.scores import Scores
-from ncray.report.views import Kind, Views
 
 _MOST_IN_LEGEND = 14
 

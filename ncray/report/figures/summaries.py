@@ -9,26 +9,27 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ncray.report import grids
+from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks, Strip
-from ncray.report.layout import Layout, Row
+from ncray.report.layout import Layout, RowKey
 from ncray.report.measures import COLLAPSE, scale, with_unit
 from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
-from ncray.report.statistics import estimate
-from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, percent
+from ncray.report.tables import grids
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell
+from ncray.results.statistics import estimate
 
 Series = dict[str, list[Cell]]
 """Each method's cells."""
 _MOST_TICKS = 12
 
 
-def _over_ratios(layout: Layout, scores: Scores) -> dict[Row, Series]:
+def _over_ratios(layout: Layout, scores: Scores) -> dict[RowKey, Series]:
     """Rows that differ in the ratio alone, joined."""
-    joined: dict[Row, Series] = defaultdict(lambda: defaultdict(list))
+    joined: dict[RowKey, Series] = defaultdict(lambda: defaultdict(list))
     for (dataset, model, _, *rest), cells in layout.cells.items():
         for name, cell in cells.items():
             if scores.finished(cell):

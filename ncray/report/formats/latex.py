@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from ncray.report.document import Entry, Section, Table
+from ncray.report.document import Section, Table, TableEntry
 
 _COMMANDS = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -70,14 +70,14 @@ def _letter(letter: str) -> str:
     return letter if printable else f"{{[}}U+{ord(letter):04X}]"  # pdflatex would stop at it
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: TableEntry) -> str:
     value = escape(re.sub(r"-(?=\d)", "−", entry.value))
     if entry.bold:
         value = rf"\textbf{{{value}}}"
     return rf"{value} {{\scriptsize ({escape(entry.remark)})}}" if entry.remark else value
 
 
-def _width(entry: Entry) -> int:
+def _width(entry: TableEntry) -> int:
     return len(entry.value) + 3 * len(entry.remark) // 4
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ncray.report.document import Entry, Section, Table
+from ncray.report.document import Section, Table, TableEntry
 
 # An underscore inside a word is no emphasis, and names such as etf_debias stay easy to search for.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -22,7 +22,7 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def _entry(entry: Entry) -> str:
+def _entry(entry: TableEntry) -> str:
     value = f"**{_escape(entry.value)}**" if entry.bold else _escape(entry.value)
     return f"{value} ({_escape(entry.remark)})" if entry.remark else value
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from ncray.report import terminal
-from ncray.report.document import Entry, Section
+from ncray.core import terminal
+from ncray.report.document import Section, TableEntry
 
 
-def _width(entry: Entry) -> int:
+def _width(entry: TableEntry) -> int:
     return len(str(entry))
 
 

@@ -1,0 +1,164 @@
+"""The `ncray` command. Each command imports what it needs, so that `--help` and `status` answer at once."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ncray.cli.report import report
+from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError
+
+_app = typer.Typer(
+    help="Sweeps of debiasing methods, with Neural Collapse metrics.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+_data = typer.Typer(help="Look at datasets.", no_args_is_help=True)
+_app.add_typer(_data, name="data")
+_DataRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Your datasets. Default: $NCRAY_DATA.")]
+_Out = Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _app(arguments, prog_name="ncray")
+    except (InputError, RunnerError) as error:
+        print(f"ncray: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else SOME_FAILED)
+
+
+@_app.command("run")
+def _run(
+    sweep: Annotated[
+        str | None,
+        typer.Argument(help="A YAML file or a shipped sweep. Default: quickstart, or resnet34 on a cluster."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/<name>.")] = None,
+    data_root: _DataRoot = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Such as train.lr=1e-3. Repeatable."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
+    local: Annotated[
+        bool, typer.Option("--local", help="Run on this machine: the default until cluster.yaml is edited.")
+    ] = False,
+    address: Annotated[
+        str | None,
+        typer.Option(help="A running cluster: http://HOST:8265 or, from a node, HOST:6379 or auto."),
+    ] = None,
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cluster that `ray up FILE` has started.")
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return once it has started.")] = False,
+    max_hours: Annotated[
+        float | None, typer.Option(metavar="H", help="Checkpoint and stop after this long.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before using a cluster.")] = False,
+) -> None:
+    """Run a sweep, or continue it, and print its tables."""
+    from ncray.remote.target import Target
+
+    target = Target.choose(local, address, cluster)
+    try:
+        from ncray.cli.run import Flags, run_command
+
+        flags = Flags(out, data_root, dry_run, detach, max_hours, yes)
+        status = run_command(sweep, assignments or (), target, flags)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command continues from here.", file=sys.stderr)
+        status = INTERRUPTED
+    raise typer.Exit(status)
+
+
+@_app.command("status")
+def _status(out: _Out) -> None:
+    """Show progress, failures with their causes, and time left."""
+    from ncray.remote import commands
+    from ncray.results.output_folder import OutputFolder
+
+    print(commands.status(OutputFolder(out)))
+
+
+@_app.command("stop")
+def _stop(out: _Out) -> None:
+    """Ask a sweep to checkpoint and stop. The command that started it continues it."""
+    from ncray.remote import commands
+    from ncray.results.output_folder import OutputFolder
+
+    print(commands.stop(OutputFolder(out)))
+
+
+_app.command("report")(report)
+
+
+@_app.command("sync")
+def _sync(out: _Out) -> None:
+    """Bring MLflow up to date from the trial folders."""
+    from ncray.remote import commands
+    from ncray.results.output_folder import OutputFolder
+    from ncray.tracking.tracker import sync
+
+    commands.refresh(OutputFolder(out), sync=True)
+    sync(OutputFolder(out))
+    print("MLflow is up to date.")
+
+
+@_app.command("ui")
+def _ui(
+    out: _Out,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Default: 5000, or any free one.")
+    ] = None,
+) -> None:
+    """Serve MLflow's interface for a sweep, on loopback."""
+    from ncray.remote import commands
+    from ncray.results.output_folder import OutputFolder
+    from ncray.tracking.ui import show
+
+    commands.refresh(OutputFolder(out))
+    show(OutputFolder(out), port)
+
+
+@_app.command("list")
+def _list() -> None:
+    """List datasets, methods, models, recipes and shipped sweeps, with their options."""
+    from ncray.cli.catalogue import print_catalogue
+
+    print_catalogue()
+
+
+@_data.command("inspect")
+def _inspect(
+    dataset: Annotated[str, typer.Argument(help="Its name, as `ncray list` shows it.")],
+    data_root: _DataRoot = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="bias_ratio, seed, image_size or one of its options."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: <dataset>-samples.png.")
+    ] = None,
+) -> None:
+    """Count samples by split, label and group, list the dropped rows, and write a contact sheet."""
+    from ncray.cli import inspection
+    from ncray.core.terminal import say
+    from ncray.core.text import percent
+    from ncray.sweep.one_dataset import load_one
+
+    name, ratio, data = load_one(dataset, assignments or (), data_root)
+    say(f"{name}, with the bias ratio {percent(ratio)}")
+    sheet = sheet or Path(f"{name}-samples.png")
+    try:
+        inspection.write_contact_sheet(data, sheet)
+        say(f"Some training images are in {sheet}")
+    except OSError as error:
+        say(f"Cannot write {sheet}: {error.strerror}. Name another file with --sheet.")
+    (inspection.print_json if as_json else inspection.print_counts)(data)

@@ -1,0 +1,87 @@
+"""A dataset as a trial would see it, for `ncray data inspect`."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from ncray.core import terminal
+from ncray.data.table import UNKNOWN, Data
+
+_TILE, _MARGIN, _LINE = 96, 110, 14
+_MOST_ROWS_OR_COLUMNS = 20
+
+
+def cells(data: Data) -> Iterator[dict[str, Any]]:
+    """The non-empty ones. A group goes by its name, or by its number if it has no other."""
+    for split, samples in data.splits.items():
+        counts = Counter(zip(samples.labels.tolist(), samples.groups.tolist(), strict=True))
+        for (label, group), count in sorted(counts.items()):
+            yield {"split": split, "label": label, "group": _group(data, label, group), "n": count}
+
+
+def _group(data: Data, label: int, group: int) -> str | int:
+    if group == UNKNOWN:
+        return "unknown"
+    if data.bias_labels == "none":
+        return "aligned" if data.aligned_group and data.aligned_group[label] == group else "conflicting"
+    return group if data.group_names[group] == str(group) else data.group_names[group]
+
+
+def print_json(data: Data) -> None:
+    dropped = {reason: len(rows) for reason, rows in data.dropped.items()}
+    print(json.dumps({"cells": list(cells(data)), "dropped": dropped}))
+
+
+def print_counts(data: Data) -> None:
+    screen, counts = (
+        terminal.console(),
+        {(each["split"], each["label"], each["group"]): each["n"] for each in cells(data)},
+    )
+    groups = list(dict.fromkeys(group for _, _, group in counts))
+    for split, samples in data.splits.items():
+        share = data.conflicting_share(split)
+        conflicting = "" if share is None else f", of which {share:.2%} conflict with the shortcut"
+        screen.print(f"\n{split}: {len(samples):,} samples{conflicting}", style="bold")
+        table = terminal.table(["label"], [str(group) for group in groups])
+        for label, name in enumerate(data.class_names):
+            numbers = (f"{counts.get((split, label, group), 0):,}" for group in groups)
+            table.add_row(name if name == str(label) else f"{label} {name}", *numbers)
+        screen.print(table)
+    for reason, rows in data.dropped.items():
+        screen.print(f"\nDropped, {reason}: {len(rows):,}", style="bold")
+        screen.print(", ".join(rows), soft_wrap=True)
+    for note in data.notes:
+        screen.print(f"\nNote: {note}.", soft_wrap=True)
+
+
+def write_contact_sheet(data: Data, path: Path) -> None:
+    """Training images, with a row for each label and columns for each group. An empty cell stays grey."""
+    train = data.splits["train"]
+    images, labels = train.images(), range(min(data.classes, _MOST_ROWS_OR_COLUMNS))
+    groups = range(min(data.groups, _MOST_ROWS_OR_COLUMNS))
+    per_cell, pitch = math.ceil(10 / len(groups)), _TILE + 2
+    sheet = Image.new(
+        "RGB", (_MARGIN + len(groups) * per_cell * pitch, _LINE + len(labels) * pitch), "lightgrey"
+    )
+    draw = ImageDraw.Draw(sheet)
+    for group in groups:
+        left = _MARGIN + group * per_cell * pitch
+        draw.text((left, 1), data.group_names[group] if data.bias_labels == "true" else "", "black")
+        for label in labels:
+            rows = np.flatnonzero((train.labels == label) & (train.groups == group))[:per_cell]
+            for place, pixels in enumerate(images[rows]):
+                # Small images are enlarged without smoothing, which would hide what was done to them.
+                method = Image.Resampling.NEAREST if len(pixels) < _TILE else Image.Resampling.BILINEAR
+                sheet.paste(
+                    Image.fromarray(pixels).resize((_TILE, _TILE), method),
+                    (left + place * pitch, _LINE + label * pitch),
+                )
+    for label in labels:
+        draw.text((4, _LINE + label * pitch + _TILE // 2), data.class_names[label][:18], "black")
+    sheet.save(path, "PNG")

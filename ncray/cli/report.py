@@ -1,0 +1,65 @@
+"""`ncray report`. It imports what it needs when it runs, so that `--help` answers at once."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_SELECT = "Choose the epoch anew: a val/ metric, last, early_stop, or a test/ metric, which is an oracle."
+_METRIC = "Show this in place of the headline, such as test/acc_worst_group or train/nc1. Repeatable."
+_IMAGES = "For medical and own data, let the report hold images, file names and error messages."
+
+
+def report(
+    out: Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")],
+    select: Annotated[str | None, typer.Option(metavar="RULE", help=_SELECT)] = None,
+    metric: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_METRIC)] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="To compare the others with. Default: vanilla.")
+    ] = None,
+    images: Annotated[bool, typer.Option("--images", help=_IMAGES)] = False,
+    tables_only: Annotated[
+        bool, typer.Option("--tables-only", help="Draw no figures, which is faster.")
+    ] = False,
+    data_root: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For figures of the models. Default: $NCRAY_DATA.")
+    ] = None,
+) -> None:
+    """Print the tables, and write them with the figures to OUT/report. Trains nothing."""
+    from ncray.core.locations import Locations
+    from ncray.core.terminal import say
+    from ncray.remote import commands
+    from ncray.report import measures, selection, writing
+    from ncray.report.contents import Report
+    from ncray.report.formats.screen import print_sections
+    from ncray.report.scores import Scores
+    from ncray.report.tables import comparisons
+    from ncray.results import privacy
+    from ncray.results.frames import collect, write_tables
+    from ncray.results.output_folder import OutputFolder
+    from ncray.results.report_folder import ReportFolder
+
+    folder, locations = OutputFolder(out), Locations.choose(data_root)
+    commands.refresh(folder)
+    plan = folder.plan()
+    if data_root:
+        locations.check_root()
+    results = collect(plan, folder)
+    known = {*results.summary["metric"], *(name for name in results.history.columns if "/" in name)}
+    scores = Scores(results, None if select is None else selection.checked_rule(select, known))
+    metrics = tuple(dict.fromkeys(measures.full_name(name, known) for name in metric or ()))
+    asked = Report(plan, folder, scores, locations, metrics, baseline, confidential=False, run_plugins=images)
+    if baseline is not None:
+        comparisons.check_baseline(asked.layouts, baseline)
+
+    print_sections(asked.sections)
+    try:
+        write_tables(results, folder)
+    except OSError as error:
+        say(f"The CSV files in {folder.path} were not rewritten: {error.strerror}")
+    shared = replace(asked, confidential=True) if privacy.is_private(plan) and not images else asked
+    if writing.write(shared, with_figures=not tables_only):
+        say(f"\nThe report is {ReportFolder(folder).page}")
+    if select:
+        say("results.csv, summary.csv and MLflow's scores keep the sweep's own rule for the epoch.")

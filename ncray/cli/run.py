@@ -1,0 +1,207 @@
+"""`ncray run`: in this process, in the background, or as a job on a cluster."""
+
+import contextlib
+import math
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from ncray.cli.dry_run import print_plan
+from ncray.cli.final_tables import print_tables
+from ncray.core.errors import BAD_INPUT, INTERRUPTED, InputError, RunnerError, Stopped
+from ncray.core.locations import SHARED, on_shared_mount, user_path
+from ncray.core.terminal import say
+from ncray.core.versions import versions
+from ncray.launch.launch import Launch, exit_status
+from ncray.remote import cluster
+from ncray.remote.background import Background
+from ncray.remote.follow import follow
+from ncray.remote.link import Link, take_over
+from ncray.remote.request import Request
+from ncray.remote.target import Target
+from ncray.results.frames import Results, collect
+from ncray.results.output_folder import OutputFolder
+from ncray.results.report_folder import ReportFolder
+from ncray.runner import cluster_file
+from ncray.sweep import sweep_file
+from ncray.sweep.shipped import DEFAULT, DEFAULT_ON_A_CLUSTER
+
+_SECONDS_BETWEEN_COPIES = 300
+
+
+@dataclass(frozen=True)
+class Flags:
+    out: Path | None
+    data_root: Path | None
+    dry_run: bool
+    detach: bool
+    max_hours: float | None
+    yes: bool
+
+    def __post_init__(self) -> None:
+        if self.max_hours is not None and not 0 < self.max_hours < math.inf:
+            raise InputError(f"--max-hours should be above 0, got {self.max_hours:g}")
+
+
+class _Left(Exception):
+    """Ctrl-C has ended the command, and not the sweep."""
+
+
+def run_command(source: str | None, assignments: Sequence[str], target: Target, flags: Flags) -> int:
+    """Returns the exit status."""
+    sweep = sweep_file.read(source or (DEFAULT if target.is_local else DEFAULT_ON_A_CLUSTER), assignments)
+    out = flags.out or Path("runs", sweep.name)
+    if target.takes_jobs:
+        # An absolute --out is a place on the cluster.
+        here = Path("runs", sweep.name) if str(out).startswith(("/", "~")) else out
+    else:
+        here = on_shared_mount(out) if target.address and not flags.out and SHARED in os.environ else out
+    launch = Launch(sweep, here, flags.data_root)
+    if flags.dry_run:
+        plan = launch.preview(None if target.is_local else str(target))
+        _say_most_instances(launch, target)
+        print_plan(plan)
+        return 0
+
+    folder, results = launch.folder, None
+    try:
+        if target.takes_jobs:
+            status = _as_a_job(launch, Link(target=target, out=out), flags)
+        elif flags.detach or target.address or Background(folder).is_running():
+            status = _in_the_background(launch, target.address, flags)
+        else:
+            take_over(folder)
+            results = launch.run(max_hours=flags.max_hours)
+            status = exit_status(folder.plan(), results)
+    except Stopped:
+        status = INTERRUPTED
+    except _Left:
+        say(_goes_on(folder))
+        return INTERRUPTED
+    if status is None:
+        say(_goes_on(folder))
+        return 0
+    if status != BAD_INPUT and folder.saved_plan():
+        _conclude(folder, results, status, target)
+    return status
+
+
+def _in_the_background(launch: Launch, address: str | None, flags: Flags) -> int | None:
+    folder, background = launch.folder, Background(launch.folder)
+    take_over(folder)
+
+    def request() -> Request:
+        data_root = flags.data_root and user_path(flags.data_root).resolve()
+        here = {"base": launch.sweep.base.resolve(), "out": folder.path, "data_root": data_root}
+        return _request(launch, background.state, flags, address).model_copy(update=here)
+
+    if background.is_running():
+        background.attach(request())
+    else:
+        with folder.driving():
+            background.state.mkdir(exist_ok=True)
+            background.start(request())
+    with _leaving_it_running():
+        return follow(background, flags.detach)
+
+
+def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
+    mirror, earlier = launch.folder, Link.of(launch.folder)
+    say(f"Sweep {launch.sweep.name}, on {link.target}, mirrored in {mirror.path}")
+    if earlier and earlier.out != link.out:
+        raise InputError(
+            f"{mirror.path} mirrors the cluster's {earlier.out}. Move it away, or use that --out."
+        )
+    with cluster.connected(link, mirror) as head, cluster.with_the_code() as code:
+        if earlier is None and mirror.saved_plan():
+            raise InputError(
+                f"{mirror.path} holds a run of this machine's. Move it away, or choose another --out."
+            )
+        request = _request(launch, code, flags, "auto").model_copy(update={"out": link.out})
+        if earlier and earlier.target != link.target and not earlier.settled and not mirror.saved_plan():
+            raise InputError(f"{mirror.path} mirrors a sweep on {earlier.target}. Choose another --out.")
+        if mirror.saved_plan():
+            head.update_mirror()  # which refuses a cluster that holds another run, or none
+        job = head.attach(request)
+        if job is None:
+            _say_most_instances(launch, link.target)
+            if (
+                earlier is None
+                and not flags.yes
+                and sys.stdin.isatty()
+                and not typer.confirm("Submit?", err=True)
+            ):
+                raise InputError("nothing was submitted")
+            mirror.create()
+            job = head.submit(code, request)
+        else:
+            mirror.create()
+            link.write(mirror)
+            say("It is running already. Attaching.")
+        due = time.monotonic() + _SECONDS_BETWEEN_COPIES
+
+        def copy_now_and_then() -> None:
+            nonlocal due
+            if time.monotonic() > due:
+                head.update_mirror()
+                due = time.monotonic() + _SECONDS_BETWEEN_COPIES
+
+        try:
+            with _leaving_it_running():
+                status = follow(job, flags.detach, copy_now_and_then)
+                head.update_mirror()
+        except RunnerError as error:
+            raise RunnerError(f"{error}. {_goes_on(mirror)}") from None
+    return status
+
+
+def _request(launch: Launch, folder: Path, flags: Flags, address: str | None) -> Request:
+    return Request(
+        sweep=launch.sweep.packed(folder),
+        out=launch.folder.path,
+        data_root=flags.data_root,
+        address=address,
+        max_hours=flags.max_hours,
+        versions=versions(),
+        git_commit=launch.git_commit,
+    )
+
+
+@contextlib.contextmanager
+def _leaving_it_running() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise _Left from None
+
+
+def _goes_on(folder: OutputFolder) -> str:
+    where = shlex.quote(str(folder.path))
+    return f"The sweep goes on, and the same command attaches again. To end it: ncray stop {where}"
+
+
+def _say_most_instances(launch: Launch, target: Target) -> None:
+    if target.cluster:
+        config = cluster_file.read(target.cluster)
+        say(f"It can use at most {cluster_file.most_instances(config, launch.workers_in_all)}.")
+
+
+def _conclude(folder: OutputFolder, results: Results | None, status: int, target: Target) -> None:
+    plan, where = folder.plan(), shlex.quote(str(folder.path))
+    results = results or collect(plan, folder)
+    print_tables(plan, results, folder)
+    say(f"\nThe numbers are in {folder.table('results')}. For the curves: ncray ui {where}")
+    if (page := ReportFolder(folder).page).exists() and status != INTERRUPTED:
+        say(f"The report is {page}")
+    if failed := (results.results["status"] == "failed").sum():
+        say(f"{failed} failed. The same command tries again. For the causes: ncray status {where}")
+    if status == INTERRUPTED:
+        say("Stopped with checkpoints saved. The same command continues from here.")
+    if target.cluster:
+        say(f"The head runs until: ray down {shlex.quote(str(target.cluster))}")

@@ -1,0 +1,1 @@
+"""Small tools that know nothing of sweeps. Every other folder may import them."""

@@ -1,0 +1,41 @@
+"""Errors that are explained to the user in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+"""Exit statuses."""
+
+
+class InputError(ValueError):
+    """Bad input, found before any training. The message names the cause."""
+
+
+class Unreachable(InputError):
+    """A cluster that was asked for does not answer."""
+
+
+class TrialError(RuntimeError):
+    """A trial cannot go on, and would fail in the same way if it were retried."""
+
+
+class Diverged(TrialError):
+    """The loss or the outputs are no longer finite."""
+
+
+class RunnerError(RuntimeError):
+    """Ray, a node or the storage has failed, and trials are left unfinished."""
+
+
+class Stopped(Exception):
+    """The sweep has saved its checkpoints and stopped, as it was asked to."""
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> str:
+    """The message for a misspelt name: the nearest valid ones, or all of them when none is near."""
+    names = sorted(valid)
+    lowered = {name.lower(): name for name in names}
+    near = [lowered[name] for name in difflib.get_close_matches(str(given).lower(), lowered, n=3)]
+    if near:
+        return f"unknown {what} {given!r}. Did you mean {' or '.join(near)}?"
+    return f"unknown {what} {given!r}. Valid: {', '.join(names) or 'none'}."

@@ -1,0 +1,97 @@
+"""Files that are whole or absent, whenever the process dies."""
+
+import codecs
+import errno
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import filelock
+
+from ncray.core.errors import InputError
+
+PARTIAL = ".partial"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def partial_beside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+
+
+@contextmanager
+def replacing(path: Path, old_becomes: Path | None = None) -> Iterator[BinaryIO]:
+    """Write beside `path`, and take its place only once everything is on disk."""
+    partial = partial_beside(path)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if old_becomes and path.exists():
+            path.replace(old_becomes)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def as_text(content: bytes) -> str:
+    """A user's file: UTF-8 or, after a byte order mark, UTF-16."""
+    return content.decode(
+        "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    )
+
+
+def read_bytes(path: Path) -> bytes:
+    """On NFS, a file that another machine replaces during the read gives a stale handle."""
+    for _ in range(5):
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            time.sleep(0.2)
+    return path.read_bytes()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    """The file's value, or `None` if there is no such file."""
+    try:
+        return json.loads(read_bytes(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live process holds this lock."""
+    try:
+        if path.exists():
+            with filelock.FileLock(path, timeout=0):
+                pass
+    except filelock.Timeout:
+        return True
+    except OSError:  # a read-only copy
+        pass
+    return False

@@ -1,0 +1,50 @@
+"""Where data is read from, and where downloads go."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+from ncray.core.errors import InputError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+SHARED = "NCRAY_SHARED"
+
+
+def user_path(written: str | os.PathLike[str]) -> Path:
+    """`Path.expanduser` raises for an unknown user, where the path is better left to be not found."""
+    return Path(os.path.expanduser(written))
+
+
+def cache_folder() -> Path:
+    return user_path(os.environ.get("NCRAY_CACHE") or platformdirs.user_cache_dir("ncray")).resolve()
+
+
+def on_shared_mount(out: Path) -> Path:
+    """Where a cluster keeps an output folder."""
+    return user_path(os.environ.get(SHARED) or "~/ncray") / user_path(out)
+
+
+@dataclass(frozen=True)
+class Locations:
+    root: Path | None
+    """The user's data, which may be read-only."""
+    cache: Path
+    base: Path = Path()
+    """The sweep file's folder."""
+
+    @classmethod
+    def choose(cls, data_root: str | os.PathLike[str] | None = None, base: Path = Path()) -> Self:
+        root = data_root or os.environ.get("NCRAY_DATA")
+        return cls(user_path(root).resolve() if root else None, cache_folder(), base.resolve())
+
+    def find(self, written: str) -> Path:
+        """From the first of the sweep file's folder, the data root and the current folder that has it."""
+        paths = [start / user_path(written) for start in (self.base, self.root, Path.cwd()) if start]
+        return Path(os.path.normpath(next(filter(os.path.exists, paths), paths[0])))
+
+    def check_root(self) -> None:
+        if self.root is not None and not self.root.is_dir():
+            raise InputError(f"the data root {self.root} is not a folder. Correct --data-root or NCRAY_DATA.")

@@ -1,0 +1,83 @@
+"""An optimiser with its schedule, kept in step over a trial's workers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ncray.core.distributed import DistributedContext
+from ncray.optim.schedules import SCHEDULES
+from ncray.optim.settings import Train
+
+
+class Optimiser:
+    def __init__(self, train: Train, dist: DistributedContext, *parts: nn.Module | Tensor) -> None:
+        self._train, self._dist = train, dist
+        self.parameters: list[Tensor] = []
+        self.include(*parts)
+
+    def include(self, *parts: nn.Module | Tensor) -> None:
+        """Train these too. Call it before the first step."""
+        for part in parts:
+            self.parameters += part.parameters() if isinstance(part, nn.Module) else [part]
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget all steps so far, and begin the schedule again."""
+        train = self._train
+        shared: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
+        self._optimizer: torch.optim.Optimizer
+        if train.optimizer == "adam":
+            self._optimizer = torch.optim.Adam(self.parameters, betas=train.betas, **shared)
+        else:
+            self._optimizer = torch.optim.SGD(self.parameters, momentum=train.momentum, **shared)
+        self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
+
+    @property
+    def lr(self) -> float:
+        return self._optimizer.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = value
+
+    def minimise(self, loss: Tensor) -> Tensor:
+        """Take one step down `loss`, which is the global batch's, and return its value."""
+        for parameter in self.parameters:  # as zero_grad does, in a fifth of its time
+            parameter.grad = None
+        loss.backward()
+        # Not DistributedDataParallel, which wants one module and one forward pass for each step.
+        self._dist.all_reduce_mean(
+            [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        )
+        self._optimizer.step()
+        return loss.detach()
+
+    @contextmanager
+    def recordable(self) -> Iterator[None]:
+        """While a CUDA graph is recorded. torch wants to be told, and warns if told at other times."""
+        group = self._optimizer.param_groups[0]
+        group["capturable"] = True
+        try:
+            yield
+        finally:
+            group["capturable"] = False
+
+    def begin_phase(self) -> None:
+        if self._schedule:
+            self._schedule.begin_phase()
+
+    def end_epoch(self, objective: float) -> None:
+        if self._schedule:
+            self._schedule.end_epoch(objective)
+
+    def state_dict(self) -> dict[str, Any]:
+        schedule = self._schedule.scheduler.state_dict() if self._schedule else None
+        return {"optimizer": self._optimizer.state_dict(), "schedule": schedule}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        if self._schedule:
+            self._schedule.scheduler.load_state_dict(state["schedule"])

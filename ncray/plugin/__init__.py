@@ -1,0 +1,10 @@
+"""What a method or a model of your own builds on. `docs/plugins.md` lists their public members."""
+
+from ncray.core.options import Options
+from ncray.data.batches import Batch
+from ncray.models.encoder import Encoder
+from ncray.plugin.method import Method
+from ncray.plugin.setup import Setup
+from ncray.plugin.vanilla import Vanilla
+
+__all__ = ["Batch", "Encoder", "Method", "Options", "Setup", "Vanilla"]

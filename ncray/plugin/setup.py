@@ -1,0 +1,107 @@
+"""What a method may know and use. The test split is not among it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from ncray.core.options import ComponentConfig
+from ncray.core.seeds import derive_seed
+from ncray.data.batches import Batch, BatchSource
+from ncray.data.inference import outputs
+from ncray.data.table import Data
+from ncray.models import MODELS
+from ncray.models.encoder import Encoder
+from ncray.optim.optimiser import Optimiser
+from ncray.optim.settings import Train
+from ncray.plugin.tie import tied_classes
+
+
+def batch_norms(module: nn.Module) -> list[nn.Module]:
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+
+
+class Network(nn.Module):
+    """An encoder and a linear head."""
+
+    def __init__(self, encoder: Encoder, classifier: nn.Linear) -> None:
+        super().__init__()
+        self.encoder, self.classifier = encoder, classifier
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits of the whole batch."""
+        return self.classifier(batch.encode(self.encoder))
+
+    def predict(self, images: Tensor) -> Tensor:
+        return self.classifier(self.encoder(images))
+
+
+class Setup:
+    def __init__(
+        self, settings: Train, seed: int, data: Data, train: BatchSource, val: BatchSource | None
+    ) -> None:
+        self.settings, self.seed, self.train, self.val = settings, seed, train, val
+        self.dist = train.dist
+        self.device = self.dist.device
+        self.classes, self.groups = data.classes, data.groups
+        tie = data.aligned_group
+        self.aligned_group = None if tie is None else torch.tensor(tie, device=self.device)
+        self._training_data = replace(data, splits={"train": data.splits["train"]})
+        self.bias_labels = data.bias_labels
+        self.optimisers: list[Optimiser] = []
+        self.random = torch.Generator(self.device)
+        """For draws within a step. It gives every worker the same numbers."""
+
+    def generator(self, *purpose: str | int) -> torch.Generator:
+        """A new CPU generator that depends on the seed and the purpose alone."""
+        return torch.Generator().manual_seed(derive_seed(self.seed, *purpose))
+
+    def encoder(self, role: str = "main", model: ComponentConfig | None = None) -> Encoder:
+        """By default the recipe's. For one seed and role it starts from the same weights in every method."""
+        with self._initialising("encoder", role):
+            encoder = MODELS.build(model or self.settings.model, self.settings.image_size)
+        return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def linear(self, inputs: int, outputs: int, role: str = "main", bias: bool = True) -> nn.Linear:
+        with self._initialising("head", role):
+            return nn.Linear(inputs, outputs, bias).to(self.device)
+
+    def network(self, role: str = "main") -> Network:
+        encoder = self.encoder(role)
+        return Network(encoder, self.linear(encoder.width, self.classes, role))
+
+    def optimiser(self, *parts: nn.Module | Tensor, **changes: float) -> Optimiser:
+        """The recipe's optimiser and schedule, but for `changes` such as `lr`."""
+        self.optimisers.append(Optimiser(self.settings.model_copy(update=changes), self.dist, *parts))
+        return self.optimisers[-1]
+
+    def probabilities(self, network: Network) -> Tensor:
+        """A network's softmax on every training image, unaugmented and in evaluation mode."""
+        return outputs(network.eval().predict, self.train, self.settings.batch_size).softmax(dim=1)
+
+    def tied_classes(self, given: Mapping[str, str] | None = None) -> Tensor:
+        """The class tied to each group: as given by name, or by the data's shortcut or its counts."""
+        return torch.tensor(tied_classes(self._training_data, given), device=self.device)
+
+    def least_batch(self, method: nn.Module) -> int:
+        """Batch norm needs two samples on every worker."""
+        return 2 * self.dist.world_size if batch_norms(method) else 1
+
+    def cells(self, samples: Batch | BatchSource) -> Tensor:
+        """Each sample's (label, group) pair as one number."""
+        return samples.labels * self.groups + samples.groups
+
+    def cell_sizes(self) -> Tensor:
+        """Training samples by label and group."""
+        sizes = torch.bincount(self.cells(self.train), minlength=self.classes * self.groups)
+        return sizes.view(self.classes, self.groups)
+
+    @contextmanager
+    def _initialising(self, *purpose: str) -> Iterator[None]:
+        # Layers draw their first weights from the global generator.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(self.seed, *purpose))
+            yield

@@ -1,0 +1,59 @@
+"""The class that each group stands for, in methods that treat a bias label as a class."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from ncray.core.errors import InputError, unknown
+from ncray.core.options import Options, canonical
+from ncray.data.table import Data
+
+
+class TieOptions(Options):
+    tie: dict[str, str] | None = pydantic.Field(None, exclude_if=lambda tie: tie is None)
+    """Each group's class, by name. Left out of a trial's key when it is not given."""
+
+    @pydantic.field_validator("tie", mode="before")
+    @classmethod
+    def _as_names(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return {canonical(group): canonical(label) for group, label in given.items()}
+
+
+def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
+    """As given, or as the data's shortcut has it, or else the class with the largest share in the group.
+
+    Not the group's commonest class, which on imbalanced data is the same for every group.
+    """
+    if given is not None:
+        classes = {
+            _place(group, data.group_names, "group"): _place(label, data.class_names, "class")
+            for group, label in given.items()
+        }
+        if lacking := [name for group, name in enumerate(data.group_names) if group not in classes]:
+            raise InputError(f"tie: give a class for every group. It lacks {', '.join(lacking)}.")
+    else:
+        sizes_kg = data.cell_sizes("train")
+        shares_kg = sizes_kg / np.maximum(sizes_kg.sum(1, keepdims=True), 1)
+        classes = dict(enumerate(shares_kg.argmax(0).tolist()))
+        classes |= {group: label for label, group in enumerate(data.aligned_group or ())}
+    return [classes[group] for group in range(data.groups)]
+
+
+def describe_inferred(data: Data, given: Mapping[str, str] | None) -> str | None:
+    """For the plan, unless the tie was given or is the data's own."""
+    classes = tied_classes(data, given)
+    if given is not None or (data.aligned_group is not None and data.groups == data.classes):
+        return None
+    pairs = (f"{group}: {data.class_names[k]}" for group, k in zip(data.group_names, classes, strict=True))
+    return f"by the training counts, it takes tie: {{{', '.join(pairs)}}}"
+
+
+def _place(name: str, names: Sequence[str], kind: str) -> int:
+    spellings = [canonical(each) for each in names]
+    if spellings.count(name) != 1:
+        raise InputError(f"tie: {unknown(kind, name, names)}")
+    return spellings.index(name)

@@ -1,0 +1,59 @@
+"""What figures need from weights and data, kept in the trial's folder for copies that have neither."""
+
+import contextlib
+import math
+import zipfile
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ncray.core import files
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
+from ncray.report.document import CannotDraw
+from ncray.report.scores import Scores
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Trial
+
+Kind = Literal["features", "grad-cam"]
+
+
+@dataclass(frozen=True)
+class Views:
+    trials: dict[str, Trial]
+    folder: OutputFolder
+    locations: Locations
+    scores: Scores
+    run_plugins: bool
+    """A folder may be someone else's, so reading it does not by itself run the code in it."""
+
+    def of(self, key: str, kind: Kind) -> dict[str, Any]:
+        path = self.folder.trial(key).path / f"{kind}.npz"
+        # No two trainings take the same time, so this tells when a folder has been trained anew.
+        stamp = math.fsum(np.nan_to_num(self.scores.curve(key, "time/train_s")))
+        damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+        with damaged, path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+            if saved["stamp"] == stamp:
+                return dict(saved)
+        arrays: dict[str, Any] = self._make(self.trials[key], kind) | {"stamp": stamp}
+        with contextlib.suppress(OSError), files.replacing(path) as cache:  # the folder may be read-only
+            np.savez_compressed(cache, **arrays)
+        return arrays
+
+    def _make(self, trial: Trial, kind: Kind) -> dict[str, Any]:
+        if not self.folder.trial(trial.key).weights.exists():
+            raise CannotDraw("the weights are not in this folder")
+        if trial.cell.plugins and not self.run_plugins:
+            raise CannotDraw("it would run plug-in code, which `ncray report` does only with --images")
+        from ncray.data.dataset import MissingData
+        from ncray.report.figures import inside
+        from ncray.training.trained import restored  # torch is slow to import
+
+        try:
+            with restored(self.folder, trial, self.locations) as model:
+                return inside.feature_plane(model) if kind == "features" else inside.grad_cam(model)
+        except MissingData:
+            raise CannotDraw("the data is not at hand (see --data-root)") from None
+        except InputError:
+            raise CannotDraw("the model cannot be loaded here, and ncray.load_model says why") from None

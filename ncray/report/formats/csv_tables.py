@@ -1,0 +1,35 @@
+"""Tables and frames as CSV, in which no text can be taken for a formula."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from ncray.report.document import Table, TableEntry
+from ncray.results.csv_files import csv_text
+
+
+def laid_out(table: Table) -> str:
+    """As it is printed, with its title and notes below."""
+    header = table.headings + table.columns
+    lines = [
+        [*names, *(str(entries.get(name, "")) for name in table.columns)] for names, entries in table.lines
+    ]
+    notes = [[note] + [""] * (len(header) - 1) for note in ("", table.title, *table.notes)]
+    return csv_text([header, *lines, *notes])
+
+
+def entry_by_entry(tables: Mapping[str, Table]) -> str:
+    """For programs: a row for each entry of every table, with its unrounded numbers."""
+
+    def numbers(entry: TableEntry) -> list[Any]:
+        values = (*(entry.estimate or [math.nan] * 4), entry.p)
+        return ["" if math.isnan(value) else value for value in values]
+
+    header = ["table", "title", "row", "column", "text", "bold", "n", "mean", "std", "ci95", "p"]
+    rows = [
+        [name, table.title, " | ".join(names), column, str(entry), entry.bold, *numbers(entry)]
+        for name, table in tables.items()
+        for names, entries in table.lines
+        for column, entry in entries.items()
+    ]
+    return csv_text([header, *rows])

@@ -1,0 +1,1 @@
+"""The report's tables, as `document.Table` objects that any format can print."""

@@ -1,0 +1,111 @@
+"""Each method against a baseline, paired by seed."""
+
+from collections.abc import Sequence
+
+from ncray.core.errors import InputError, unknown
+from ncray.core.options import canonical
+from ncray.report.document import Line, Table, TableEntry
+from ncray.report.layout import MARKS, Layout
+from ncray.report.measures import scale, written, written_p
+from ncray.report.scores import Scores
+from ncray.report.tables import grids
+from ncray.results import statistics
+from ncray.results.plan import Cell
+from ncray.results.statistics import LEVEL, Estimate
+
+TOO_FEW = "too few seeds to tell"
+_USUAL_BASELINE = "vanilla"
+
+
+def check_baseline(layouts: Sequence[Layout], given: str) -> None:
+    if not any(_named(layout, given) for layout in layouts):
+        columns = {_unmarked(column) for layout in layouts for column in layout.columns}
+        raise InputError(f"--baseline: {unknown('method', given, columns)}")
+    for layout in layouts:
+        if len(named := _named(layout, given)) > 1:
+            choices = ", ".join(repr(_unmarked(column)) for column in named)
+            raise InputError(f"--baseline: {given} has several variants. Name one of {choices}.")
+
+
+def baseline_column(layout: Layout, given: str | None = None) -> str:
+    """The one given, or else vanilla, or else the first. A table's title says which."""
+    return [*_named(layout, given or _USUAL_BASELINE), *_named(layout, _USUAL_BASELINE), *layout.columns][0]
+
+
+def _unmarked(column: str) -> str:
+    return "".join(letter for letter in column if letter not in MARKS.values())
+
+
+def _named(layout: Layout, given: str) -> list[str]:
+    wanted = canonical(_unmarked(given))
+    cells = {column: cell for row in layout.cells.values() for column, cell in row.items()}
+    exact = [column for column in cells if canonical(_unmarked(column)) == wanted]
+    return exact or [column for column, cell in cells.items() if cell.method == wanted]
+
+
+def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[str] = ()) -> Table:
+    contrasts = [
+        ([*row, metric, column], metric, cell, cells.get(baseline))
+        for row, cells in layout.cells.items()
+        for metric in metrics or [grids.headline(cells)]
+        for column, cell in cells.items()
+        if column != baseline
+    ]
+    lines, p_values = [], {name: list[float]() for name in ("t-test", "sign-flip", "Mann-Whitney")}
+    for names, metric, cell, base in contrasts:
+        own, others = scores.values(cell, metric), scores.values(base, metric) if base else {}
+        differences = [own[seed] - others[seed] for seed in own if seed in others]
+        p_values["t-test"].append(statistics.paired_t(differences))
+        p_values["sign-flip"].append(statistics.sign_flip(differences))
+        p_values["Mann-Whitney"].append(statistics.mann_whitney([*own.values()], [*others.values()]))
+        lines.append(Line(names, _difference(metric, statistics.estimate(differences), cell, base)))
+    for test, raw in p_values.items():
+        for line, p, adjusted in zip(lines, raw, statistics.holm(raw), strict=True):
+            line.entries[test] = p_entry(p, adjusted)
+    for line in lines:
+        line.entries["verdict"] = _verdict(line.entries["difference"].estimate, line.entries["t-test"].p)
+    in_points = any(scale(metric) == 100 for _, metric, _, _ in contrasts)
+    notes = [
+        f"The difference is the method's score less {baseline}'s, averaged over the n seeds that both have"
+        + ", and in points for a percentage." * in_points
+        + "." * (not in_points),
+        "The interval is Student's, and is not adjusted.",
+        "Each test gives its two-sided p after Holm's correction over this table, and in brackets before it.",
+        f"The verdict is the paired t-test's, at {LEVEL}. Mann-Whitney U ignores the pairing.",
+        f"With fewer than 6 seeds no exact paired test can reach {LEVEL}: that is too few to tell, unless "
+        "one trusts the t-test's assumption of normal differences.",
+        "Seeds measure the noise of training, and not the sampling error of a small test set.",
+        *grids.how_chosen(layout, scores),
+        *grids.terms(layout),
+    ]
+    title = f"{layout.title}: each method against {baseline}{grids.oracle_warning(scores)}"
+    columns = ["difference", "95% interval", *p_values, "verdict"]
+    headings = [*layout.headings, "metric", "method"]
+    return Table(layout.file_name("comparisons"), title, headings, columns, lines, notes)
+
+
+def p_entry(raw: float, adjusted: float) -> TableEntry:
+    return TableEntry(written_p(adjusted), written_p(raw) if raw >= 0 else "", p=adjusted)
+
+
+def _difference(metric: str, found: Estimate, cell: Cell, base: Cell | None) -> dict[str, TableEntry]:
+    if cell.skipped or base is None or base.skipped:
+        return {"difference": TableEntry("skipped" if cell.skipped else "no baseline")}
+    unpaired = len(cell.trials | base.trials) - found.n
+    count = f"n={found.n}" + f", {unpaired} without a pair" * (unpaired > 0)
+    ends = (written(metric, found.mean + side * found.ci95, signed=True) for side in (-1, 1))
+    return {
+        "difference": TableEntry(written(metric, found.mean, signed=True), count, estimate=found),
+        "95% interval": TableEntry(f"[{', '.join(ends)}]" if found.n > 1 else "–"),
+    }
+
+
+def _verdict(found: Estimate | None, p: float) -> TableEntry:
+    if found is None:
+        return TableEntry()
+    side = "higher" if found.mean > 0 else "lower"
+    if statistics.least_p_paired(found.n) > LEVEL:
+        return TableEntry(TOO_FEW, f"{side} by the t-test alone" if p <= LEVEL else "")
+    if p <= LEVEL:
+        return TableEntry(side, bold=True)
+    return TableEntry("no clear difference" if p > LEVEL else "the same difference on every seed")

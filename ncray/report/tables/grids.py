@@ -1,0 +1,217 @@
+"""The seed-averaged tables: dataset and ratio down, methods across."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ncray.report import selection
+from ncray.report.document import Line, Table, TableEntry
+from ncray.report.layout import Layout, legend
+from ncray.report.measures import COLLAPSE, direction, scale, written
+from ncray.report.scores import Scores
+from ncray.results.history import LAST
+from ncray.results.plan import Cell, Plan
+from ncray.results.statistics import estimate
+
+MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
+_MARGIN = "margin"
+_BOLD = "Bold is the best mean. The margin is its lead over the best other method, which may be chance."
+
+
+def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:
+    lines, shown = [], []
+    for row, cells in layout.cells.items():
+        own = metrics or [headline(cells)]
+        # A model that merely inverts the shortcut scores 100% on conflicting samples.
+        for metric in [*own, "test/acc_aligned"] if not metrics and own == ["test/acc_conflicting"] else own:
+            label = metric if metrics else metric.removeprefix("test/")
+            lines.append(Line([*row, label], _ranked(cells, scores, metric)))
+            shown.append(metric)
+    what = "scores" if metrics else "test scores"
+    in_percent = {metric: scale(metric) == 100 for metric in shown}
+    notes = [*_if_ranked(lines, _BOLD), *_directions(metrics)]
+    if all(in_percent.values()):
+        what += " (%)"
+    elif any(in_percent.values()):
+        notes.append(f"In percent: {', '.join(name for name, share in in_percent.items() if share)}.")
+    return _table("scores", what, layout, scores, "metric", lines, notes)
+
+
+def collapse_table(layout: Layout, scores: Scores) -> Table:
+    lines = []
+    for row, cells in layout.cells.items():
+        multiclass = all(map(scores.is_multiclass, cells.values()))
+        for metric, label in COLLAPSE.items():
+            if multiclass or metric != "train/nc2_etf_means":
+                lines.append(Line([*row, label], _ranked(cells, scores, metric)))
+        lines.append(Line([*row, "epoch"], {name: scores.epoch_entry(cell) for name, cell in cells.items()}))
+    notes = _if_ranked(lines, "Bold is the lowest mean. The margin is its distance from the next method's.")
+    if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
+        notes.append("A seed has no value where metrics.every passed over the epoch now chosen.")
+    what = "Neural Collapse on the training split (lower is more collapsed)"
+    return _table("collapse", what, layout, scores, "metric", lines, notes)
+
+
+def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:
+    """The same trials under the three ways in which papers choose an epoch."""
+
+    def validation(cell: Cell) -> str:
+        rules = (scores.rule(cell), cell.select, f"val/{cell.headline}")
+        return next(rule for rule in rules if rule.startswith("val/"))
+
+    asked = [metric for metric in metrics if selection.is_oracle(metric) and direction(metric)]
+    lines = []
+    for row, cells in layout.cells.items():
+        for metric in asked or [headline(cells)]:
+            rules = {"validation": validation, "last": _always(LAST), "test (oracle)": _always(metric)}
+            for label, rule in rules.items():
+                name = metric.removeprefix("test/") + " (%)" * (scale(metric) == 100)
+                lines.append(Line([*row, name, label], _ranked(cells, scores, metric, rule)))
+    notes = [
+        MEAN_AND_STD,
+        *_if_ranked(lines, _BOLD),
+        *_by_dataset(layout, lambda cell: f"validation takes {selection.describe(validation(cell), cell)}"),
+        "The oracle takes the epoch with the best test score, so it is optimistic.",
+        "The last epoch of a trial that stopped early is the one at which it stopped.",
+        *terms(layout),
+    ]
+    title = f"{layout.title}: test scores under three ways to choose the epoch"
+    headings = [*layout.headings, "metric", "epoch"]
+    return Table(layout.file_name("selection"), title, headings, _columns(layout, lines), lines, notes)
+
+
+def time_table(layout: Layout, scores: Scores, reference: str) -> Table:
+    """Against the column `reference`, seed by seed."""
+    lines, unlike = [], False
+    measures: dict[str, Callable[..., float]] = {"median epoch": np.nanmedian, "all epochs": np.nansum}
+    for row, cells in layout.cells.items():
+        finished = {name: scores.finished(cell) for name, cell in cells.items()}
+        outcomes = [scores.outcomes[key] for keys in finished.values() for key in keys.values()]
+        unlike |= len({(outcome["device"], outcome["workers"]) for outcome in outcomes}) > 1
+        for label, measure in measures.items():
+            seconds = {
+                name: {seed: measure(scores.curve(key, "time/train_s")) for seed, key in keys.items()}
+                for name, keys in finished.items()
+            }
+            base = seconds.get(reference, {})
+            entries = {
+                name: _relative_time(cell, seconds[name], base, scores) for name, cell in cells.items()
+            }
+            lines.append(Line([*row, label], entries))
+    notes = [
+        f"Seconds of training over those of {reference} on the same seed, and then the mean seconds.",
+        MEAN_AND_STD,
+        "All epochs counts every phase, up to where a trial stopped. Measuring is left out.",
+        "Trials that share a machine slow each other, so small differences mean little.",
+        *["Within a row, trials ran on different devices or numbers of workers."] * unlike,
+        *terms(layout),
+    ]
+    title = f"{layout.title}: training time relative to {reference}"
+    return Table(layout.file_name("time"), title, [*layout.headings, "time"], layout.columns, lines, notes)
+
+
+def _relative_time(
+    cell: Cell, seconds: dict[int, float], base: dict[int, float], scores: Scores
+) -> TableEntry:
+    if cell.skipped:
+        return TableEntry("skipped")
+    found = estimate(own / base[seed] for seed, own in seconds.items() if base.get(seed))
+    shown = " ± ".join(f"{value:.2f}" for value in (found.mean, found.std)[: found.n])
+    absolute = [f"{written('time/train_s', estimate(seconds.values()).mean)} s"] * bool(seconds)
+    return TableEntry(shown or "–", ", ".join([*absolute, scores.seed_count(cell, found.n)]), estimate=found)
+
+
+def remarks(plan: Plan, scores: Scores) -> list[str]:
+    """What a reader of any table should know."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for cell in plan.cells:
+        where = f"{cell.method} on {cell.dataset}"
+        caveats = (scores.outcomes[key]["caveat"] for key in cell.trials.values())
+        counts.update((where, caveat) for caveat in caveats if caveat)
+        counts[where, "the model predicts one class only."] += scores.one_class(cell)
+    found = (f"{where}, in {n} trial{'s' * (n != 1)}: {what}" for (where, what), n in counts.items() if n)
+    return [*plan.notes, *found]
+
+
+def headline(cells: dict[str, Cell]) -> str:
+    return f"test/{next(iter(cells.values())).headline}"
+
+
+def how_chosen(layout: Layout, scores: Scores) -> Iterator[str]:
+    return _by_dataset(layout, lambda cell: f"shown at {selection.describe(scores.rule(cell), cell)}")
+
+
+def terms(layout: Layout) -> Iterator[str]:
+    """What the ratio means, who used bias labels, and what else differs between methods."""
+    yield from _by_dataset(layout, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
+    yield from legend(layout.all_cells) or ["No method trains on bias labels."]
+    if searched := dict.fromkeys(name for cell in layout.all_cells for name in cell.searched):
+        tuned = dict.fromkeys(cell.method for cell in layout.all_cells if cell.searched)
+        yield f"A search on validation data chose {', '.join(searched)} for {', '.join(tuned)}."
+    if layout.unequal:
+        yield f"Within a row, methods differ in {', '.join(layout.unequal)}. See summary.csv."
+
+
+def oracle_warning(scores: Scores) -> str:
+    """For a title, which is copied into papers more often than a caption."""
+    return ", at an oracle's epoch" * selection.is_oracle(scores.select or "")
+
+
+def _by_dataset(layout: Layout, statement: Callable[[Cell], str | None]) -> Iterator[str]:
+    """Each statement once, after the datasets that it holds for, and their ratios if not for all."""
+    ratios: dict[str, dict[str | None, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for (dataset, _, ratio, *_), cells in layout.cells.items():
+        for cell in cells.values():
+            ratios[dataset][statement(cell)][ratio] = None
+    subjects = defaultdict(list)
+    for dataset, statements in ratios.items():
+        for text, own in statements.items():
+            subjects[text].append(dataset + f" at {'/'.join(own)}" * (len(statements) > 1))
+    return (f"{', '.join(names)}: {text}." for text, names in subjects.items() if text)
+
+
+def _directions(metrics: Iterable[str]) -> Iterator[str]:
+    for sign, words in {1: "Higher is better", -1: "Lower is better", 0: "Not ranked"}.items():
+        if names := [metric for metric in metrics if direction(metric) == sign]:
+            yield f"{words}: {', '.join(names)}."
+
+
+def _always(rule: str) -> Callable[[Cell], str]:
+    return lambda _: rule
+
+
+def _ranked(
+    cells: dict[str, Cell], scores: Scores, metric: str, rule: Callable[[Cell], str] | None = None
+) -> dict[str, TableEntry]:
+    entries = {name: scores.entry(cell, metric, rule(cell) if rule else None) for name, cell in cells.items()}
+    estimates = {name: entry.estimate for name, entry in entries.items()}
+    means = {name: found.mean for name, found in estimates.items() if found and found.n}
+    if len(means) < 2 or not direction(metric):
+        return entries
+    order = sorted(means, key=lambda name: -direction(metric) * means[name])
+    best = [name for name in order if np.isclose(means[name], means[order[0]], rtol=1e-12, atol=0)]
+    entries |= {name: replace(entries[name], bold=True) for name in best}
+    # A method's own variant is no rival.
+    if rival := next((name for name in order if cells[name].method != cells[order[0]].method), None):
+        lead = written(metric, means[order[0]] - means[rival], signed=True)
+        entries[_MARGIN] = TableEntry("tie") if rival in best else TableEntry(lead, order[0])
+    return entries
+
+
+def _if_ranked(lines: list[Line], note: str) -> list[str]:
+    return [note] * any(entry.bold for line in lines for entry in line.entries.values())
+
+
+def _columns(layout: Layout, lines: list[Line]) -> list[str]:
+    return layout.columns + [_MARGIN] * any(_MARGIN in line.entries for line in lines)
+
+
+def _table(
+    name: str, what: str, layout: Layout, scores: Scores, heading: str, lines: list[Line], notes: list[str]
+) -> Table:
+    title = f"{layout.title}: {what}{oracle_warning(scores)}"
+    notes = [MEAN_AND_STD, *notes, *how_chosen(layout, scores), *terms(layout)]
+    headings = [*layout.headings, heading]
+    return Table(layout.file_name(name), title, headings, _columns(layout, lines), lines, notes)

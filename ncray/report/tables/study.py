@@ -1,0 +1,220 @@
+"""The fairness study's tables: models trained on relabelled data against those trained on clean data."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ncray.core.text import percent
+from ncray.report.document import Line, Section, Table, TableEntry
+from ncray.report.layout import legend, marks
+from ncray.report.measures import written
+from ncray.report.scores import Scores, span
+from ncray.report.tables.comparisons import TOO_FEW, p_entry
+from ncray.report.tables.grids import MEAN_AND_STD
+from ncray.results import statistics
+from ncray.results.history import EARLY_STOP, LAST
+from ncray.results.plan import Cell, Plan, group_keys, varying
+from ncray.results.statistics import LEVEL
+
+CHANGES = {"f1": "F1", "tpr": "TPR", "auroc": "AUROC"}
+_BY_STAGE = {
+    "AUROC": "test/auroc",
+    "probe AUROC": "test/probe_auroc",
+    "equalised-odds gap": "test/eq_odds_gap",
+    "ECE": "test/ece",
+}
+_ADDED_BIAS = (
+    "This measures the effect of added label bias, and takes the supplied labels as true: "
+    "any bias that they already hold is in the clean condition and in the test labels."
+)
+_STAGES = (
+    "The early stage is the epoch at which early stopping ran out of patience, or else the last. "
+    "The final stage is the last epoch."
+)
+_SAME_STAGE = (
+    "The stage 'both' means that the two are one model: early stopping was never triggered, "
+    "or the run did not train on (early_stopping.train_on)."
+)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Cells with label bias that differ in the ratio alone."""
+
+    data: str
+    """The dataset and its attribute."""
+    setup: str
+    """The method, and whatever else tells families apart."""
+    clean: Cell | None
+    biased: list[Cell]
+
+    def __str__(self) -> str:
+        return f"{self.data}, {self.setup}"
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [self.clean, *self.biased] if self.clean else self.biased
+
+    @property
+    def groups(self) -> dict[str, str]:
+        """Each group's label, by its spelling in metric names."""
+        names, relabelled = self.cells[0].group_names, self.cells[0].relabelled_group
+        labels = [name + "*" * (name == relabelled and bool(self.biased)) for name in names]
+        return dict(zip(group_keys(names), labels, strict=True))
+
+
+def families(plan: Plan) -> list[Family]:
+    cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
+    alike = defaultdict(list)
+    for cell in cells:
+        alike[json.dumps(cell.as_planned | {"bias_ratio": None}, sort_keys=True)].append(cell)
+    several_models = len({cell.model for cell in cells}) > 1
+    found = []
+    for own in alike.values():
+        first = own[0]
+        # Datasets differ in their recipes, which their names already stand for.
+        swept = varying([cell for cell in cells if _data(cell) == _data(first)])
+        details = [
+            f"{name}={first.details[name]}" for name in swept if name in first.details.keys() - {"select"}
+        ]
+        setup = " ".join([first.method + marks(first), *[first.model] * several_models, *details])
+        clean = next((cell for cell in own if not cell.bias_ratio), None)
+        found.append(Family(_data(first), setup, clean, [cell for cell in own if cell.bias_ratio]))
+    return found
+
+
+def _data(cell: Cell) -> str:
+    attribute = cell.settings["dataset"].get("attribute")
+    return f"{cell.dataset} by {attribute}" if attribute else cell.dataset
+
+
+def stages(scores: Scores, *cells: Cell) -> dict[str, str]:
+    """Each stage's rule. Where they are the same models, they count once."""
+    if all(scores.epochs(cell, EARLY_STOP) == scores.epochs(cell, LAST) for cell in cells):
+        return {"both" if any(map(scores.finished, cells)) else "final": LAST}
+    return {"early": EARLY_STOP, "final": LAST}
+
+
+def study_section(plan: Plan, scores: Scores) -> Section:
+    found = families(plan)
+    if not found:
+        return Section("")
+    tables = [_change_table(found, scores, name) for name in CHANGES] + [_stage_table(found, scores)]
+    text = [_ADDED_BIAS, *(warning for family in found for warning in _warnings(family, scores))]
+    return Section("Label bias and fairness", text, [table for table in tables if table.lines])
+
+
+def _warnings(family: Family, scores: Scores) -> Iterator[str]:
+    if family.clean is None:
+        yield f"{family}: there is no clean run to compare with. Add 0 to its bias_ratios."
+    if any(cell.drawn != family.cells[0].drawn for cell in family.cells):
+        yield f"{family}: a search chose other settings for each ratio, which is part of any change."
+    for cell in family.cells:
+        where, finished = f"{family}, ratio {percent(cell.bias_ratio)}", len(scores.finished(cell))
+        own_stages = stages(scores, cell)
+        for stage, rule in own_stages.items():
+            if count := scores.one_class(cell, rule):
+                yield (
+                    f"Warning: {where}, stage {stage}: {count} of {finished} models predict one class only. "
+                    "Their F1, TPR and gaps say nothing about fairness."
+                )
+        early, final = scores.epochs(cell, EARLY_STOP), scores.epochs(cell, LAST)
+        same = sum(early[seed] == final[seed] for seed in final)
+        if same and len(stages(scores, *family.cells)) > 1:
+            yield f"{where}: in {same} of {finished} seeds the early and the final stage are one model."
+
+
+def _entry(scores: Scores, cell: Cell, metric: str, rule: str) -> TableEntry:
+    entry, count = scores.entry(cell, metric, rule), scores.one_class(cell, rule)
+    return TableEntry(
+        entry.value, entry.remark + f", {count} one-class" * (count > 0), estimate=entry.estimate
+    )
+
+
+def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
+    lines, tests = [], []
+    for family, clean, biased in pairs(found):
+        for stage, rule in stages(scores, clean, biased).items():
+            for key, group in family.groups.items():
+                metric = f"test/{name}/{key}"
+                before, after = ([*scores.values(cell, metric, rule).values()] for cell in (clean, biased))
+                change = statistics.estimate(after).mean - statistics.estimate(before).mean
+                positives = [scores.values(cell, f"test/positives/{key}", rule) for cell in (clean, biased)]
+                entries = {
+                    "test positives": TableEntry(
+                        span([count for own in positives for count in own.values()])
+                    ),
+                    "clean": _entry(scores, clean, metric, rule),
+                    "biased": _entry(scores, biased, metric, rule),
+                    "change": TableEntry(written(metric, change, signed=True)),
+                }
+                names = [family.data, family.setup, percent(biased.bias_ratio), stage, group]
+                lines.append(Line(names, entries))
+                least = statistics.least_p_unpaired(len(before), len(after))
+                tests.append((statistics.mann_whitney(after, before), least, _side(after, before)))
+    adjusted = statistics.holm([p for p, _, _ in tests])
+    # What Holm's correction would leave if every test gave the least p that its seeds allow.
+    reachable = statistics.holm([least if p >= 0 else p for p, least, _ in tests])
+    for line, (raw, _, side), p, least in zip(lines, tests, adjusted, reachable, strict=True):
+        verdict = side if p <= LEVEL else "no clear change" if least <= LEVEL else TOO_FEW
+        line.entries["p"] = p_entry(raw, p)
+        line.entries["verdict"] = TableEntry(verdict if p >= 0 else "no value", bold=p <= LEVEL)
+    notes = [
+        "The change is the biased mean less the clean mean, in points. * marks the relabelled group.",
+        "p is the two-sided Mann-Whitney U test's over seeds, after Holm's correction over this table, and "
+        f"in brackets before it. The verdict is at {LEVEL}, which takes at least 4 seeds a side and more in "
+        "a long table: with fewer, no result could reach it.",
+        "Seeds do not measure the sampling error of a group with few test positives.",
+        *_shared_notes(found, lines),
+    ]
+    title = f"Change in test {CHANGES[name]} (%) for each group, biased against clean"
+    headings = ["data", "method", "ratio", "stage", "group"]
+    columns = ["test positives", "clean", "biased", "change", "p", "verdict"]
+    return Table(f"study {name}", title, headings, columns, lines, notes)
+
+
+def _side(after: list[float], before: list[float]) -> str:
+    """By ranks, as the test is. One outlier can turn the means the other way."""
+    return "higher" if sum((a > b) - (a < b) for a in after for b in before) > 0 else "lower"
+
+
+def pairs(found: list[Family]) -> list[tuple[Family, Cell, Cell]]:
+    return [(family, family.clean, biased) for family in found if family.clean for biased in family.biased]
+
+
+def _stage_table(found: list[Family], scores: Scores) -> Table:
+    lines = [
+        Line(
+            [family.data, family.setup, percent(cell.bias_ratio), stage],
+            {"epoch": scores.epoch_entry(cell, rule)}
+            | {label: _entry(scores, cell, metric, rule) for label, metric in _BY_STAGE.items()},
+        )
+        for family in found
+        for cell in family.cells
+        for stage, rule in stages(scores, *family.cells).items()
+    ]
+    notes = [
+        "Probe AUROC is how well a linear probe reads the attribute from the frozen features: 50 is chance.",
+        *_shared_notes(found, lines),
+    ]
+    title, headings = (
+        "Test scores (%) and the attribute probe at each stage",
+        ["data", "method", "ratio", "stage"],
+    )
+    return Table("study stages", title, headings, ["epoch", *_BY_STAGE], lines, notes)
+
+
+def _shared_notes(found: list[Family], lines: list[Line]) -> Iterator[str]:
+    cells = [cell for family in found for cell in family.cells]
+    yield MEAN_AND_STD
+    yield from dict.fromkeys(f"The ratio is {cell.ratio_means}." for cell in cells if cell.ratio_means)
+    yield _STAGES
+    monitors = {rule["monitor"] for cell in cells if (rule := cell.settings["early_stopping"])}
+    if watched := " or ".join(sorted(monitors)):
+        yield f"Early stopping watches {watched}, on labels altered as in training."
+    if any(line.names[3] == "both" for line in lines):
+        yield _SAME_STAGE
+    if any("one-class" in entry.remark for line in lines for entry in line.entries.values()):
+        yield "One-class counts the models that give every test image the same class."
+    yield from legend(cells)

@@ -1,0 +1,160 @@
+"""A sweep's three frames, built from its trial folders alone."""
+
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ncray.core import files
+from ncray.results.csv_files import write_frame
+from ncray.results.history import Epoch
+from ncray.results.output_folder import TABLES, OutputFolder
+from ncray.results.plan import Cell, Plan, varying
+from ncray.results.statistics import over_seeds
+from ncray.results.trial_state import TrialState
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    results: pd.DataFrame
+    """A row per trial, at its selected epoch."""
+    history: pd.DataFrame
+    """A row per trial and epoch."""
+    summary: pd.DataFrame
+    """A row per cell (everything but the seed) and metric."""
+
+
+def load(out: str | os.PathLike[str]) -> Results:
+    """Read a sweep's output folder, finished or not. Needs no data and writes nothing."""
+    folder = OutputFolder(out)
+    return collect(folder.plan(), folder)
+
+
+@contextmanager
+def _without_cycle_search() -> Iterator[None]:
+    """Parsed JSON holds no cycles, and looking for them among its lists takes a fifth of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_cycle_search()
+def collect(plan: Plan, folder: OutputFolder) -> Results:
+    differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
+    swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
+    trials, descriptions, epochs = [], [], _Epochs()
+    for trial in plan.trials():
+        state = TrialState.read(trial, folder)
+        workers = (state.result and state.result.workers) or trial.cell.workers
+        described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
+        settings = {name: trial.cell.values.get(name) for name in swept}
+        selected = state.selected()
+        scores = selected["metrics"] if selected else {}
+        trials.append(described | _outcome(state, selected and selected["epoch"]) | settings | scores)
+        descriptions.append(described | settings)
+        epochs.add(state.history)
+
+    results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
+    history = epochs.frame(pd.DataFrame(descriptions))
+    workers_of = dict(zip(results["trial"], results["workers"], strict=True))
+    cells = pd.DataFrame(
+        _names(cell)
+        | {"workers": _common({workers_of[key] for key in cell.trials.values()}), "select": cell.select}
+        | {name: cell.values.get(name) for name in swept}
+        | {"seeds": len(cell.trials)}
+        for cell in plan.cells
+    )
+    summary = cells.join(cell_statistics(plan, results).reset_index("metric")).reset_index(drop=True)
+    return Results(results, history, summary)
+
+
+class _Epochs:
+    """Every trial's history as arrays, since a large sweep's tens of millions of values outgrow dicts."""
+
+    def __init__(self) -> None:
+        self._lengths: list[int] = []
+        self._places: list[tuple[int, str, bool]] = []
+        self._blocks: list[tuple[tuple[str, ...], int, NDArray[np.float64]]] = []
+        """For each run of epochs with the same metrics: their names, its first row, and the values."""
+
+    def add(self, history: Sequence[Epoch]) -> None:
+        start = len(self._places)
+        self._lengths.append(len(history))
+        self._places += [(record["epoch"], record["phase"], record["last_phase"]) for record in history]
+        for names, records in groupby((record["metrics"] for record in history), key=tuple):
+            values = np.array([list(metrics.values()) for metrics in records], float)
+            self._blocks.append((names, start, values))
+            start += len(values)
+
+    def frame(self, trials: pd.DataFrame) -> pd.DataFrame:
+        """`trials` describes each history that was added."""
+        metrics = sorted({name for names, _, _ in self._blocks for name in names})
+        column = {name: place for place, name in enumerate(metrics)}
+        values = np.full((len(self._places), len(metrics)), np.nan, order="F")
+        for names, start, block in self._blocks:
+            values[start : start + len(block), [column[name] for name in names]] = block
+        described = trials.loc[trials.index.repeat(self._lengths)].reset_index(drop=True)
+        places = pd.DataFrame(self._places, columns=["epoch", "phase", "last_phase"])
+        described.insert(1, "epoch", places.pop("epoch"))
+        return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
+
+
+def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
+    """By the cell's place in the plan, and metric. A cell with no finished trial shows as n = 0."""
+    metrics = dict.fromkeys([*_metrics(results), *(f"test/{cell.headline}" for cell in plan.cells)])
+    cells = [number for number, cell in enumerate(plan.cells) for _ in cell.trials]
+    return over_seeds(results.reindex(columns=list(metrics)), cells)
+
+
+def write_tables(results: Results, folder: OutputFolder) -> None:
+    for name in TABLES:
+        with files.replacing(folder.table(name)) as file:
+            write_frame(getattr(results, name), file)
+
+
+def _common(values: set[int]) -> int | None:
+    return values.pop() if len(values) == 1 else None
+
+
+def _names(cell: Cell) -> dict[str, Any]:
+    return {
+        "dataset": cell.dataset,
+        "model": cell.model,
+        "bias_ratio": cell.bias_ratio,
+        "method": cell.method,
+    }
+
+
+def _outcome(state: TrialState, epoch: int | None) -> dict[str, Any]:
+    return {
+        "status": state.status,
+        "epoch": epoch,
+        "epochs_run": len(state.history),
+        "stop_reason": state.reason or (state.result and state.result.stop_reason),
+        "stop_epoch": state.result and state.result.stop_epoch,
+        "select": state.trial.cell.select,
+        "caveat": state.result and state.result.caveat,
+        "device": state.result and state.result.device,
+    }
+
+
+def _metrics(frame: pd.DataFrame) -> list[str]:
+    return sorted(name for name in frame.columns if "/" in name)
+
+
+def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """Metrics come last, in an order that does not depend on which trial has ended first."""
+    frame = pd.DataFrame(rows)
+    metrics = _metrics(frame)
+    return frame.drop(columns=metrics).join(frame[metrics].astype(float))

@@ -1,0 +1,110 @@
+"""A sweep's folder, OUT."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import filelock
+
+from ncray.core import files
+from ncray.core.errors import InputError
+from ncray.core.locations import user_path
+from ncray.results.plan import FORMAT, Plan
+from ncray.results.trial_folder import TrialFolder
+
+TABLES = ("results", "history", "summary")
+
+
+class OutputFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = user_path(path).resolve()
+        self.ray_log = self.path / "ray.log"
+        self.last_error = self.path / "last-error.txt"
+        self._plan = self.path / "sweep.json"
+        self._trials = self.path / "trials"
+        self._lock = self.path / ".lock"
+        self._stop = self.path / ".stop"
+
+    def trial(self, key: str) -> TrialFolder:
+        return TrialFolder(self._trials / key)
+
+    def started_keys(self) -> set[str]:
+        return {path.name for path in self._trials.iterdir()} if self._trials.is_dir() else set()
+
+    def table(self, name: str) -> Path:
+        return self.path / f"{name}.csv"
+
+    def saved_plan(self) -> Plan | None:
+        saved = files.read_json(self._plan)
+        if saved is None:
+            return None
+        if isinstance(saved, dict) and isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} has format {saved['format']}, newer than this ncray's {FORMAT}. Upgrade ncray."
+            )
+        try:
+            return Plan.model_validate(saved)
+        except ValueError:
+            raise InputError(f"{self._plan} is damaged, or was not written by ncray") from None
+
+    def plan(self) -> Plan:
+        plan = self.saved_plan()
+        if plan is None:
+            raise InputError(f"{self.path} is not a sweep's output folder: it has no sweep.json")
+        return plan
+
+    def write_plan(self, plan: Plan) -> None:
+        files.write_json(self._plan, plan.model_dump(mode="json"))
+
+    def has_driver(self) -> bool:
+        return files.is_locked(self._lock)
+
+    def ask_to_stop(self) -> None:
+        self._stop.touch()
+
+    def is_asked_to_stop(self) -> bool:
+        return self._stop.exists()
+
+    def require_space(self) -> None:
+        """Raises if nothing can be written. A worker on a full disk cannot even record its failure."""
+        with tempfile.TemporaryFile(dir=self.path, buffering=0) as file:
+            file.write(bytes(4096))
+
+    def create(self) -> None:
+        with self._writing():
+            self._refuse_to_overwrite()
+            self._trials.mkdir(parents=True, exist_ok=True)
+            for folder in (self.path, self._trials):
+                tempfile.TemporaryFile(dir=folder).close()
+
+    @contextmanager
+    def driving(self) -> Iterator[None]:
+        """Create the folder, and be its only driver. The lock ends with the process, however that ends."""
+        self.create()
+        with ExitStack() as stack:
+            with self._writing():
+                # A short wait, since `ncray status` takes the lock for an instant to see if it is free.
+                stack.enter_context(filelock.FileLock(self._lock, timeout=1))
+                self._stop.unlink(missing_ok=True)
+            yield
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except filelock.Timeout:
+            raise InputError(
+                f"another ncray is running in {self.path}. Wait for it to end, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to the output folder {self.path}: {error.strerror}") from None
+
+    def _refuse_to_overwrite(self) -> None:
+        if self.saved_plan() is None and not self._trials.is_dir():
+            for path in map(self.table, TABLES):
+                if path.exists():
+                    raise InputError(
+                        f"{path} is not ncray's, and would be overwritten. Choose another --out."
+                    )

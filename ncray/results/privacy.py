@@ -1,0 +1,33 @@
+"""People hand a report on, so one of private data names no file unless they ask for that."""
+
+import os
+from typing import Any
+
+from ncray.results.plan import Cell, Plan
+
+_FILE_OPTIONS = ("path", "images", "root")
+
+
+def is_private(plan: Plan) -> bool:
+    return any(cell.private for cell in plan.cells)
+
+
+def without_paths(plan: Plan) -> Plan:
+    """For showing only. Each path becomes `file 1`, `file 2` and so on, which keeps cells apart."""
+    stand_ins: dict[str, str] = {}
+
+    def hide(value: Any, name: str = "") -> Any:
+        if isinstance(value, dict):
+            return {key: hide(each, key) for key, each in value.items()}
+        if isinstance(value, str) and (name in _FILE_OPTIONS or os.path.isabs(value)):  # noqa: PTH117
+            return stand_ins.setdefault(value, f"file {len(stand_ins) + 1}")
+        return value
+
+    def hidden(cell: Cell) -> Cell:
+        fields = cell.model_dump()
+        return Cell(**fields | {name: hide(fields[name]) for name in ("settings", "identity", "drawn")})
+
+    searches = [
+        each.model_copy(update={"candidates": [*map(hidden, each.candidates)]}) for each in plan.searches
+    ]
+    return plan.model_copy(update={"cells": [*map(hidden, plan.cells)], "searches": searches})

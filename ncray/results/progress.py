@@ -1,0 +1,115 @@
+"""How far a sweep has come, read from its folders. The live display and `ncray status` share it."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan, Trial, swept_within
+from ncray.results.trial_state import Status, TrialState
+
+
+@dataclass(frozen=True)
+class TrialProgress:
+    status: Status = "pending"
+    reason: str | None = None
+    running: bool = False
+    epochs: int = 0
+    seconds: float = 0.0
+
+
+class Progress:
+    def __init__(self, plan: Plan, folder: OutputFolder) -> None:
+        self._folder = folder
+        self._swept = swept_within(
+            plan.cells, lambda cell: (cell.dataset, cell.model, cell.bias_ratio, cell.method)
+        )
+        self.trials = {trial.key: trial for trial in plan.all_trials()}
+        self.by_key = {
+            key: TrialProgress("skipped" if trial.cell.skipped else "pending")
+            for key, trial in self.trials.items()
+        }
+        self.refresh()
+
+    def refresh(self) -> list[Trial]:
+        """Read the trials that have started and not ended, and return those that have changed."""
+        changed = []
+        for key in sorted(self._folder.started_keys() & self.trials.keys()):
+            if self.by_key[key].status == "pending":
+                standing = self._read(self.trials[key])
+                if standing != self.by_key[key]:
+                    self.by_key[key] = standing
+                    changed.append(self.trials[key])
+        return changed
+
+    def counts(self) -> Counter[str]:
+        return Counter("running" if now.running else now.status for now in self.by_key.values())
+
+    def failures(self) -> list[str]:
+        return [self.describe(key) for key, now in self.by_key.items() if now.status == "failed"]
+
+    def running(self) -> list[str]:
+        return [self.describe(key) for key, now in self.by_key.items() if now.running]
+
+    def describe(self, key: str) -> str:
+        trial, now = self.trials[key], self.by_key[key]
+        cell = trial.cell
+        name = " ".join([str(trial), *cell.spell([] if cell.candidate else self._swept(cell))])
+        if now.status == "failed":
+            return f"{name} failed: {now.reason} ({self._folder.trial(key).error})"
+        if now.status == "done":
+            return f"{name}: {now.reason or f'done after {now.epochs} epoch' + 's' * (now.epochs != 1)}"
+        return f"{name}: epoch {now.epochs}/{cell.epochs}"
+
+    def summary(self, with_time: bool = True) -> str:
+        counts = self.counts()
+        parts = [f"{counts['done']}/{len(self.trials)} done"]
+        parts += [
+            f"{counts[kind]} {kind}" for kind in ("running", "pending", "failed", "skipped") if counts[kind]
+        ]
+        if with_time and counts["running"] + counts["pending"]:
+            parts.append(self._time_left(max(counts["running"], 1)))
+        return ", ".join(parts)
+
+    def _time_left(self, at_once: int) -> str:
+        """Epochs left at the pace of like trials. Start-up and early stopping are not foreseen."""
+        seconds: dict[object, float] = defaultdict(float)
+        ran, left = Counter[object](), Counter[object]()
+        for key, now in self.by_key.items():
+            cell = self.trials[key].cell
+            kind = (cell.dataset, cell.model, cell.settings["train"]["image_size"], cell.workers)
+            seconds[kind] += now.seconds
+            ran[kind] += now.epochs
+            if now.status == "pending":
+                left[kind] += cell.epochs - now.epochs
+        paced = [kind for kind in left if ran[kind]]
+        if not paced:
+            return "time left not known yet"
+        estimate = sum(left[kind] * seconds[kind] / ran[kind] for kind in paced) / at_once
+        return f"{'about' if len(paced) == len(left) else 'over'} {timedelta(seconds=round(estimate))} left"
+
+    def _read(self, trial: Trial) -> TrialProgress:
+        claimed = self._folder.trial(trial.key).is_claimed()
+        state = TrialState.read(trial, self._folder)
+        times = (
+            record["metrics"][name] or 0
+            for record in state.history
+            for name in ("time/train_s", "time/eval_s")
+        )
+        if trial.cell.candidate and state.result and state.result.diverged:  # an outcome, and no fault
+            return TrialProgress("done", state.reason, False, len(state.history), sum(times))
+        running = claimed and state.status == "pending"
+        return TrialProgress(state.status, state.reason, running, len(state.history), sum(times))
+
+
+def describe_status(folder: OutputFolder) -> str:
+    plan, driven = folder.plan(), folder.has_driver()
+    progress = Progress(plan, folder)
+    lines = [f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures()]
+    if not driven and folder.last_error.exists():
+        lines.append(f"Its last run ended with: {folder.last_error.read_text(encoding='utf-8')}")
+    if not driven and progress.counts()["pending"]:
+        lines.append("It is not running. The command that started it continues it.")
+    elif driven and folder.is_asked_to_stop():
+        lines.append("It is stopping, once each running trial has ended its epoch.")
+    return "\n".join(lines)

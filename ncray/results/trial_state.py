@@ -1,0 +1,41 @@
+"""Where a planned trial stands, read from its folder."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from ncray.results.history import Epoch, selected_epoch
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Trial
+from ncray.results.trial_folder import TrialResult
+
+Status = Literal["done", "failed", "skipped", "pending"]
+
+
+@dataclass(frozen=True)
+class TrialState:
+    trial: Trial
+    result: TrialResult | None
+    history: list[Epoch]
+
+    @classmethod
+    def read(cls, trial: Trial, folder: OutputFolder) -> Self:
+        own = folder.trial(trial.key)
+        # The result first: once that is there, the history is complete.
+        return cls(trial, own.result(), own.history())
+
+    @property
+    def status(self) -> Status:
+        if self.trial.cell.skipped:
+            return "skipped"
+        return self.result.status if self.result else "pending"
+
+    @property
+    def reason(self) -> str | None:
+        return self.trial.cell.skipped or (self.result.reason if self.result else None)
+
+    def selected(self) -> Epoch | None:
+        """The epoch that tables show. Only a finished trial has one."""
+        if self.result is None or self.status != "done":
+            return None
+        epoch = selected_epoch(self.history, self.trial.cell.select, self.result.stop_epoch)
+        return next((record for record in self.history if record["epoch"] == epoch), None)

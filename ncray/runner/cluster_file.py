@@ -1,0 +1,83 @@
+"""What ncray reads from a file that is written for `ray up`."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from ncray.core.errors import InputError
+
+DEFAULT = Path("cluster.yaml")
+_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}
+
+
+class WorkerType(NamedTuple):
+    name: str
+    least: int
+    most: int
+    resources: dict[str, float]
+
+
+def is_edited(path: Path) -> bool:
+    """Other tools have a `cluster.yaml` too, which is none of ours."""
+    if not path.is_file() or not re.search(rb"\bprovider\b[\"']?\s*:", _content(path)):
+        return False
+    config = _parse(path)
+    return "provider" in config and not _placeholders(config) >= _AS_SHIPPED
+
+
+def read(path: Path) -> dict[str, Any]:
+    config = _parse(path)
+    if not isinstance(config.get("provider"), dict):
+        raise InputError(f"{path} is no file for `ray up`: it has no provider")
+    if left := _placeholders(config):
+        raise InputError(f"{path} still has {', '.join(sorted(left))}. Fill it in, or run with --local.")
+    try:
+        most_instances(config, 1)
+    except (AttributeError, TypeError):
+        raise InputError(f"{path}: available_node_types or max_workers is not as `ray up` takes it") from None
+    return config
+
+
+def worker_types(config: dict[str, Any]) -> list[WorkerType]:
+    """The head's type counts too, where a lab's machines all have the one."""
+    kinds = []
+    for name, kind in (config.get("available_node_types") or {}).items():
+        usual = 0 if name == config.get("head_node_type") else config.get("max_workers", 2)
+        if most := kind.get("max_workers", usual):
+            instance = (kind.get("node_config") or {}).get("InstanceType", name)
+            kinds.append(WorkerType(instance, kind.get("min_workers", 0), most, kind.get("resources") or {}))
+    return kinds
+
+
+def most_instances(config: dict[str, Any], workers: int) -> str:
+    """For a sweep that has so many trial workers in all."""
+    if "worker_ips" in config["provider"]:
+        return f"the head and {len(config['provider']['worker_ips'])} more of your machines"
+    kinds = worker_types(config)
+    limit = config.get("max_workers", 2)
+    most = min(limit, sum(kind.most for kind in kinds), workers + sum(kind.least for kind in kinds))
+    head = (config.get("available_node_types") or {}).get(config.get("head_node_type"), {})
+    head_name = (head.get("node_config") or {}).get("InstanceType", "its default type")
+    names = " or ".join(kind.name for kind in kinds) or "their default type"
+    return f"the head ({head_name}) and {most if kinds else limit} worker instances ({names})"
+
+
+def _placeholders(config: dict[str, Any]) -> set[str]:
+    return set(re.findall(r"\bEDIT-[A-Z]+", repr(config)))
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read the cluster file {path}: {error.strerror}") from None
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(_content(path))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    return config if isinstance(config, dict) else {}

@@ -1,0 +1,93 @@
+"""Counting a cluster's machines, in a child process: `python -m ncray.runner.nodes ADDRESS FILE`."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel
+
+from ncray.core import processes
+from ncray.core.errors import InputError
+from ncray.runner.cluster_file import worker_types
+from ncray.runner.resources import ClusterResources, Node
+
+_SECONDS_TO_CONNECT, _SECONDS_TO_JOIN = 120, 600
+
+
+class _NodeList(BaseModel):
+    nodes: list[Node]
+    absent: int
+    """Machines that `ray up` is still setting up, and whose size nobody knows yet."""
+
+
+def pool_at(address: str, say: Callable[[str], None]) -> ClusterResources:
+    census, deadline = _take(address), time.monotonic() + _SECONDS_TO_JOIN
+    if census.absent:
+        say(f"Waiting up to 10 minutes for {census.absent} more to join. `ray monitor` shows their set-up.")
+    while census.absent and time.monotonic() < deadline:
+        time.sleep(10)
+        census = _take(address)
+    return ClusterResources(census.nodes, address)
+
+
+def _take(address: str) -> _NodeList:
+    unreachable = f"no Ray cluster can be joined at {address}"
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        try:  # Ray itself would try for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        except OSError as error:
+            raise InputError(f"{unreachable}: {error.strerror or error}") from None
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("wb") as log:
+        answer = Path(scratch, "answer")
+        with processes.child(processes.python(__name__, address, answer), os.environ, log) as process:
+            try:
+                failed = process.wait(_SECONDS_TO_CONNECT)
+            except subprocess.TimeoutExpired:
+                raise InputError(f"{unreachable}. Is this machine one of its nodes?") from None
+        if failed:
+            cause = answer if answer.exists() else Path(log.name)
+            raise InputError(f"{unreachable}: {' '.join(cause.read_text(errors='replace').split())[-400:]}")
+        return _NodeList.model_validate_json(answer.read_bytes())
+
+
+def _count(nodes: list[dict[str, Any]], config: dict[str, Any]) -> _NodeList:
+    def machine(resources: dict[str, float]) -> Node:
+        return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+    alive = [node["Resources"] for node in nodes if node["Alive"]]
+    kinds = worker_types(config)
+    if not kinds or not all("CPU" in kind.resources for kind in kinds):
+        expected = 1 + sum(kind.least for kind in kinds)
+        return _NodeList(nodes=list(map(machine, alive)), absent=max(expected - len(alive), 0))
+    heads = [machine(resources) for resources in alive if "node:__internal_head__" in resources]
+    workers = [machine(kind.resources) for kind in kinds for _ in range(kind.most)]
+    largest_first = sorted(workers, key=lambda each: (each.gpus, each.cpus), reverse=True)
+    return _NodeList(nodes=heads + largest_first[: config.get("max_workers")], absent=0)
+
+
+def _main(address: str, answer: Path) -> None:
+    processes.die_with_parent()
+    import ray
+
+    try:
+        ray.init(address)
+    except Exception as error:
+        answer.write_text(str(error))
+        os._exit(1)
+    # `ray up` leaves it on the head, with each instance type's CPUs and GPUs filled in.
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    config = yaml.safe_load(path.read_bytes()) if path.exists() else {}
+    answer.write_text(_count(ray.nodes(), config).model_dump_json())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1], Path(sys.argv[2]))

@@ -1,0 +1,90 @@
+"""What planning learns from the data and from pretrained weights. Each is looked at once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ncray.core.locations import Locations
+from ncray.core.options import ComponentConfig
+from ncray.core.text import percent
+from ncray.data import DATASETS
+from ncray.data.dataset import Dataset, Facts, MissingData
+from ncray.data.table import UNKNOWN, Data
+from ncray.models import MODELS
+from ncray.sweep.keys import digest
+from ncray.training.settings import Settings
+
+
+class Finding(NamedTuple):
+    dataset: Dataset
+    facts: Facts
+    data: Data | None
+
+
+class InputCache:
+    """Without `prepare` it fetches and decodes nothing, and what is missing becomes a note."""
+
+    def __init__(self, locations: Locations, prepare: bool) -> None:
+        self._locations, self._prepare = locations, prepare
+        self._findings: dict[str, Finding] = {}
+        self._weights: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    def data(self, settings: Settings) -> Finding:
+        asked = (settings.dataset, settings.bias_ratio, settings.train.stored_size)
+        if (key := digest(asked)) not in self._findings:
+            self._findings[key] = self._look(*asked)
+        return self._findings[key]
+
+    def weights(self, model: ComponentConfig) -> str:
+        """The fingerprint of a model's weights file, if it has one."""
+        if (key := digest(model)) not in self._weights:
+            self._weights[key] = ""
+            try:
+                self._weights[key] = MODELS[model["name"]].prepare(MODELS.options(model), self._prepare)
+            except MissingData as absent:
+                self._note_or_raise(absent)
+        return self._weights[key]
+
+    def _look(self, entry: ComponentConfig, ratio: float | None, side: int) -> Finding:
+        dataset = DATASETS.build(entry, self._locations)
+        try:
+            # The counts are the same for every seed.
+            data = dataset.load(ratio, seed=0, side=side, prepare=self._prepare)
+        except MissingData as absent:
+            self._note_or_raise(absent)
+            return Finding(dataset, dataset.expected_facts(), None)
+        self.notes += _notes(dataset.name, ratio, data)
+        return Finding(dataset, Facts.of(data), data)
+
+    def _note_or_raise(self, absent: MissingData) -> None:
+        if self._prepare:
+            raise absent
+        self.notes.append(str(absent))
+
+
+def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
+    where = name if ratio is None else f"{name} at {percent(ratio)}"
+    notes = [f"{where}: {note}." for note in data.notes]
+    achieved = data.conflicting_share("train")
+    if ratio is not None and achieved is not None and abs(achieved - ratio) > 0.05 * ratio:
+        notes.append(f"{where}: {achieved:.2%} of the training samples really conflict.")
+    notes += [f"{name}: {lack}." for lack in _groups_without_positives(data)]
+    if data.dropped:
+        counts = "; ".join(f"{reason}: {len(rows):,}" for reason, rows in data.dropped.items())
+        notes.append(f"{name} leaves out some rows ({counts}). `ncray data inspect` lists them.")
+    if data.fingerprint is None:
+        notes.append(
+            f"{name} is not in the cache yet, so its images are unchecked and its trials count as to run."
+        )
+    return notes
+
+
+def _groups_without_positives(data: Data) -> Iterator[str]:
+    if data.is_scored_by_group and data.classes == 2:
+        labelled = [split for split, samples in data.splits.items() if UNKNOWN not in samples.groups]
+        for group, name in enumerate(data.group_names):
+            if splits := [split for split in labelled if data.cell_sizes(split)[1, group] == 0]:
+                yield (
+                    f"the group {name} has no positives ({data.class_names[1]}) in {' and '.join(splits)}, "
+                    "so its F1, TPR and AUROC are undefined there, and are left out of the gaps"
+                )

@@ -1,0 +1,76 @@
+"""What an MLflow run should hold: a trial's, or the mean of a cell's seeds."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from ncray.core.text import percent
+from ncray.results.plan import Cell, flatten, group_keys
+from ncray.results.trial_state import TrialState
+
+# Few enough that MLflow's chart page stays readable. The trial folders have the rest.
+_CURVES = (
+    *("train/nc1", "train/nc2", "train/nc3", "train/nc4"),
+    *("train/objective", "train/loss", "val/loss", "test/loss"),
+    *("val/acc_unbiased", "test/acc_unbiased", "test/acc_aligned", "test/acc_conflicting"),
+)
+
+
+class Point(NamedTuple):
+    value: float
+    milliseconds: int
+
+
+def points(state: TrialState) -> dict[tuple[str, int], Point]:
+    """By metric and step. An undefined value is left out."""
+    cell = state.trial.cell
+    groups = group_keys(cell.group_names) if cell.relabelled_group is not None else []
+    by_group = (f"{name}/{group}" for name in ("train/nc1", "test/f1") for group in groups)
+    curves = dict.fromkeys((*_CURVES, f"val/{cell.headline}", f"test/{cell.headline}", *by_group))
+    rows = [(record, {name: record["metrics"].get(name) for name in curves}) for record in state.history]
+    if selected := state.selected():
+        scores = selected["metrics"] | {"epoch": selected["epoch"]}
+        rows.append((selected, {f"selected/{name}": value for name, value in scores.items()}))
+    return {
+        (name, record["epoch"]): Point(float(value), int(record["timestamp"] * 1000))
+        for record, values in rows
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def mean_points(seeds: Sequence[TrialState]) -> dict[tuple[str, int], Point]:
+    """A curve has the epochs that all seeds have, so it ends with the shortest.
+
+    A selected score is the mean of the seeds that have it, as in the tables.
+    """
+    gathered = defaultdict(list)
+    for state in seeds:
+        for (name, step), point in points(state).items():
+            gathered[name, 0 if name.startswith("selected/") else step].append(point)
+    return {
+        (name, step): Point(fmean(point.value for point in own), max(point.milliseconds for point in own))
+        for (name, step), own in gathered.items()
+        if step == 0 or len(own) == len(seeds)
+    }
+
+
+def params(cell: Cell, seed: int | str) -> dict[str, str]:
+    """Only what the key fixes, since MLflow never lets a param change."""
+    named = {
+        "dataset": cell.dataset,
+        "model": cell.model,
+        "bias_ratio": cell.bias_ratio,
+        "method": cell.method,
+    }
+    shown = ("dataset", "train.model", "bias_ratio", "method")
+    details = {name: value for name, value in flatten(cell.identity).items() if name not in shown}
+    return {name: str(value) for name, value in (named | {"seed": seed} | details).items()}
+
+
+def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
+    """What tells runs apart comes first, since MLflow's lists cut a name short."""
+    shown = cell.spell(dict.fromkeys([*cell.drawn, *swept]))
+    name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
+    return f"{name[:180]} ({cell.dataset}, {cell.model})"

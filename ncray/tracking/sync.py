@@ -1,0 +1,194 @@
+"""Making MLflow agree with the trial folders: one experiment a sweep, one run a trial, each point once.
+
+Each cell also has a run of its seeds' means, and the sweep one run that holds its report.
+"""
+
+import hashlib
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from ncray.results.colours import method_colours
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell, Plan, Trial, swept_within
+from ncray.results.report_folder import ReportFolder
+from ncray.results.trial_state import TrialState
+from ncray.tracking import artifacts, database
+from ncray.tracking.run_data import Point, mean_points, params, points, run_name
+
+_SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
+_KIND = "ncray.kind"
+_ENDED = {"done": "FINISHED", "failed": "FAILED"}
+
+
+@dataclass
+class _Run:
+    id: str
+    status: str
+    synced: str | None = None
+    """A digest of all that it held when its trial had ended."""
+    logged: dict[tuple[str, int], float] | None = None
+    """`None` until MLflow has been asked."""
+
+
+class MlflowSync:
+    """After any exception, make a new one: a write that raised may still have landed."""
+
+    def __init__(self, plan: Plan, folder: OutputFolder) -> None:
+        self._plan, self._folder = plan, folder
+        self._client = database.connect(folder, plan.id)
+        self._experiment_id = self._experiment()
+        self._runs: dict[str, _Run] = {}
+        self._others: dict[str, list[_Run]] = defaultdict(list)
+        """The runs that are no trial's, by kind."""
+        self._find_runs()
+        # Across datasets and models, whole recipes vary.
+        self._swept = swept_within(plan.cells, lambda cell: (cell.dataset, cell.model))
+        self._colours = method_colours(plan)
+
+    def update(self, trial: Trial) -> None:
+        running = self._folder.trial(trial.key).is_claimed()
+        state = TrialState.read(trial, self._folder)
+        if not (state.history or state.result or trial.key in self._runs):
+            return
+        wanted = points(state)
+        status = _ENDED.get(state.status, "RUNNING" if running else "KILLED")
+        digest = _digest(status, trial.cell.select, wanted)
+        run = self._runs.get(trial.key)
+        if run and run.synced == digest and run.status == status:
+            return
+        if run and self._contradicts(run, wanted, complete=state.status == "done"):
+            self._client.delete_run(run.id)  # MLflow cannot take a point back
+            run = None
+        if run is None:
+            start = int(state.history[0]["timestamp"] * 1000) if state.history else None
+            tags = {_KIND: "candidate" if trial.cell.candidate else "trial", _TRIAL: trial.key}
+            which = "candidate" if trial.cell.candidate else f"seed {trial.seed}"
+            run = self._runs[trial.key] = self._create_for(trial.cell, which, tags, start)
+        self._log(run, params(trial.cell, trial.seed), wanted)
+        if status != "RUNNING":
+            self._close(run, state, status, digest)
+        elif run.status != status:
+            self._client.update_run(run.id, status=status)
+        run.status = status
+
+    def summarise(self) -> None:
+        """The means and the report. They change with every trial, so they wait for the last catch-up."""
+        stale = {run.id: run for run in self._others["mean"]}
+        whole = {run.synced: run for run in stale.values()}
+        self._others["mean"] = [run for cell in self._plan.cells if (run := self._mean(cell, whole))]
+        for run_id in stale.keys() - {run.id for run in self._others["mean"]}:
+            self._client.delete_run(run_id)
+        self._upload_report()
+
+    def _mean(self, cell: Cell, existing: dict[str | None, _Run]) -> _Run | None:
+        states = (TrialState.read(Trial(key, seed, cell), self._folder) for seed, key in cell.trials.items())
+        done = [state for state in states if state.status == "done"]
+        if not done:
+            return None
+        wanted, seeds = mean_points(done), ", ".join(str(state.trial.seed) for state in done)
+        digest = _digest([state.trial.key for state in done], cell.select, wanted)
+        if digest in existing:
+            return existing[digest]
+        tags = {_KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
+        run = self._create_for(cell, f"mean of {len(done)}", tags)
+        self._log(run, params(cell, "mean"), wanted)
+        self._seal(run, digest)
+        return run
+
+    def _upload_report(self) -> None:
+        paths = ReportFolder(self._folder).shareable_files()
+        digest = _digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
+        if not paths or [run.synced for run in self._others["report"]] == [digest]:
+            return
+        run = self._create("report", {_KIND: "report"})
+        for path in paths:
+            self._client.log_artifact(run.id, str(path))
+        self._seal(run, digest)
+        for earlier in self._others["report"]:
+            self._client.delete_run(earlier.id)
+        self._others["report"] = [run]
+
+    def _seal(self, run: _Run, digest: str) -> None:
+        self._client.set_terminated(run.id)
+        self._client.set_tag(run.id, _SYNCED, digest)
+        run.synced, run.logged = digest, None
+
+    def _create_for(self, cell: Cell, seed: str, tags: dict[str, str], start: int | None = None) -> _Run:
+        name = run_name(cell, seed, self._swept(cell))
+        return self._create(
+            name, tags | {_IN_PLAN: "true", "mlflow.runColor": self._colours[cell.method]}, start
+        )
+
+    def _log(self, run: _Run, settings: dict[str, str], wanted: dict[tuple[str, int], Point]) -> None:
+        from mlflow.entities import Metric, Param
+
+        logged = self._logged(run)
+        new = {place: point for place, point in wanted.items() if place not in logged}
+        metrics = [Metric(name, value, time, step) for (name, step), (value, time) in new.items()]
+        pairs = [] if logged else [Param(*pair) for pair in settings.items()]
+        if metrics or pairs:
+            self._client.log_batch(run.id, metrics, pairs, synchronous=True)
+        logged |= {place: point.value for place, point in new.items()}
+
+    def _close(self, run: _Run, state: TrialState, status: str, digest: str) -> None:
+        from mlflow.entities import RunTag
+
+        end = int(state.history[-1]["timestamp"] * 1000) if state.history else None
+        self._client.set_terminated(run.id, status, end)
+        tags = {"ncray.select": state.trial.cell.select, "ncray.error": state.reason or "", _SYNCED: digest}
+        self._client.log_batch(run.id, tags=[RunTag(*pair) for pair in tags.items()], synchronous=True)
+        run.synced, run.logged = digest, None
+
+    def _contradicts(self, run: _Run, wanted: dict[tuple[str, int], Point], complete: bool) -> bool:
+        """As after a change of `select`, or when a GPU repeats an interrupted epoch to other digits."""
+        return any(
+            wanted[place].value != value if place in wanted else complete
+            for place, value in self._logged(run).items()
+        )
+
+    def _logged(self, run: _Run) -> dict[tuple[str, int], float]:
+        if run.logged is None:
+            names = self._client.get_run(run.id).data.metrics
+            metrics = (metric for name in names for metric in self._client.get_metric_history(run.id, name))
+            run.logged = {(metric.key, metric.step): metric.value for metric in metrics}
+        return run.logged
+
+    def _create(self, name: str, tags: dict[str, str], start: int | None = None) -> _Run:
+        created = self._client.create_run(self._experiment_id, start, tags, name)
+        return _Run(created.info.run_id, "RUNNING", logged={})
+
+    def _experiment(self) -> str:
+        """Found by the sweep's id, since on a shared server its name may be another sweep's."""
+        plan, client = self._plan, self._client
+        if found := client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'"):
+            artifacts.follow_folder(self._folder, plan.id, found[0].artifact_location)
+            return found[0].experiment_id
+        taken = client.get_experiment_by_name(plan.name) is not None
+        name = f"{plan.name}-{uuid.uuid4().hex[:6]}" if taken else plan.name
+        return client.create_experiment(name, artifacts.location(self._folder), {_SWEEP: plan.id})
+
+    def _find_runs(self) -> None:
+        planned = {trial.key for trial in self._plan.all_trials()}
+        for run in self._search_runs():
+            tags, run_id = run.data.tags, run.info.run_id
+            found = _Run(run_id, run.info.status, tags.get(_SYNCED))
+            if key := tags.get(_TRIAL):
+                self._runs[key] = found
+                if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):
+                    self._client.set_tag(run_id, _IN_PLAN, in_plan)
+            elif _KIND in tags:
+                self._others[tags[_KIND]].append(found)
+
+    def _search_runs(self) -> list[Any]:
+        page = self._client.search_runs([self._experiment_id])
+        runs = list(page)
+        while page.token:
+            page = self._client.search_runs([self._experiment_id], page_token=page.token)
+            runs += page
+        return runs
+
+
+def _digest(*content: Any) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()

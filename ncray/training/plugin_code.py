@@ -1,0 +1,120 @@
+"""A plug-in's code, read once. What is hashed, imported and copied into OUT is then the same bytes."""
+
+import ast
+import contextlib
+import hashlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from ncray.core.errors import InputError
+from ncray.core.files import write_bytes
+from ncray.core.locations import user_path
+
+_MOST_BYTES = 50_000_000
+
+
+@dataclass(frozen=True)
+class PluginCode:
+    module: str
+    """What to import: a top-level name, or a module inside that package."""
+    home: Path
+    """The folder that holds the file or the package."""
+    files: dict[str, bytes]
+    """By their paths from `home`."""
+
+    @classmethod
+    def find(cls, listed: str, base: Path, sweep_file: Path | None = None) -> Self:
+        """A path from `base`, or else the import name of an installed package."""
+        path = base / user_path(listed)
+        if os.path.isfile(path) or os.path.isfile(path / "__init__.py"):
+            path = path.resolve()
+            name = path.name.removesuffix(".py")
+            if "." in name or (path.is_file() and path.suffix != ".py"):
+                raise InputError(f"plugins: Python cannot import {path}. Name it like my_method.py.")
+            taken = _installed(name)
+            if taken and taken.resolve() not in (path, path / "__init__.py"):
+                raise InputError(f"plugins: {path} would hide another module named {name}. Rename it.")
+            return cls.read(name, path.parent, sweep_file)
+        names = listed.split(".")
+        origin = _installed(names[0]) if all(map(str.isidentifier, names)) and names[-1] != "py" else None
+        if origin is None or origin.suffix != ".py":
+            raise InputError(
+                f"plugins: {listed} is neither an installed package nor, as {path}, "
+                "a Python file or a folder with an __init__.py"
+            )
+        return cls.read(listed, origin.parents[1 if origin.name == "__init__.py" else 0], sweep_file)
+
+    @classmethod
+    def read(cls, module: str, home: Path, sweep_file: Path | None = None) -> Self:
+        top = module.partition(".")[0]
+        paths = _package_files(home / top) if (home / top / "__init__.py").is_file() else [home / f"{top}.py"]
+        paths = [path for path in paths if not (sweep_file and path.resolve() == sweep_file.resolve())]
+        try:
+            if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
+                raise InputError(f"plugins: {home / top} is over 50 MB, and is copied for every sweep")
+            return cls(module, home, {path.relative_to(home).as_posix(): path.read_bytes() for path in paths})
+        except OSError as error:
+            raise InputError(f"plugins: cannot read {error.filename}: {error.strerror}") from None
+
+    @property
+    def top(self) -> str:
+        return self.module.partition(".")[0]
+
+    @cached_property
+    def digest(self) -> str:
+        hashes = sorted((name, hashlib.sha256(content).hexdigest()) for name, content in self.files.items())
+        return hashlib.sha256(repr(hashes).encode()).hexdigest()[:16]
+
+    @property
+    def place(self) -> str:
+        """Where its copy lies in OUT, and then what to import from there."""
+        return f"plugins/{self.digest}/{self.module}"
+
+    def copy_into(self, out: Path) -> Path:
+        home = (out / self.place).parent
+        for name, content in self.files.items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(home / name, content)
+        return home
+
+    @classmethod
+    def from_copy(cls, out: Path, place: str) -> Self:
+        code = cls.read(Path(place).name, (out / place).parent)
+        if code.place != place:
+            raise InputError(f"the copy in {code.home} has been edited. Remove it, and edit the original.")
+        return code
+
+    def imports(self) -> Iterator[str]:
+        """The top-level names that its code imports."""
+        for name, content in self.files.items():
+            if name.endswith(".py"):
+                with contextlib.suppress(SyntaxError, ValueError):  # importing it explains those
+                    for node in ast.walk(ast.parse(content)):
+                        if isinstance(node, ast.Import):
+                            yield from (alias.name.partition(".")[0] for alias in node.names)
+                        elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:
+                            yield node.module.partition(".")[0]
+
+
+def _installed(name: str) -> Path | None:
+    """The file that `import name` would run."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # loaded, but not from a file
+        return Path(name)
+    return Path(spec.origin) if spec and spec.origin else None
+
+
+def _package_files(package: Path) -> list[Path]:
+    """All but hidden files, bytecode and sweeps' output folders, which would change with every run."""
+
+    def belongs(path: Path) -> bool:
+        return not (path.name.startswith(".") or path.name == "__pycache__" or (path / "sweep.json").exists())
+
+    own = sorted(filter(belongs, package.iterdir()))
+    return [file for path in own for file in (_package_files(path) if path.is_dir() else [path])]

@@ -1,0 +1,129 @@
+"""Importing plug-ins, and registering their methods and models for as long as they are needed."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ncray.core.errors import InputError
+from ncray.core.options import Options, Registry, canonical
+from ncray.methods import METHODS
+from ncray.models import MODELS
+from ncray.models.encoder import Encoder
+from ncray.plugin.method import Method
+from ncray.training.plugin_code import PluginCode
+
+_REGISTRIES: dict[type, Registry[Any]] = {Method: METHODS, Encoder: MODELS}
+
+
+@contextmanager
+def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
+    """Afterwards the process is as it was, so the next trial can load other code of the same names."""
+    with ExitStack() as stack:
+        if codes:
+            # From a fresh copy: the original may change, and Python's bytecode cache can miss a quick edit.
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ncray-plugins")))
+            packages = _by_top_name(codes)
+            for code in packages.values():
+                stack.enter_context(_importable(code, code.copy_into(scratch)))
+            for code in codes:
+                _import(code, scratch, codes)
+            for code in packages.values():
+                _register(code, codes, stack)
+        yield
+
+
+def _by_top_name(codes: Sequence[PluginCode]) -> dict[str, PluginCode]:
+    packages: dict[str, PluginCode] = {}
+    for code in codes:
+        if packages.setdefault(code.top, code).digest != code.digest:
+            raise InputError(f"plugins: two are named {code.top}. Rename one.")
+    return packages
+
+
+def _modules_of(code: PluginCode) -> dict[str, ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] == code.top}
+
+
+@contextmanager
+def _importable(code: PluginCode, home: Path) -> Iterator[None]:
+    displaced = {name: sys.modules.pop(name) for name in _modules_of(code)}
+    sys.path.insert(0, str(home))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(home))
+        for name in _modules_of(code):
+            del sys.modules[name]
+        sys.modules.update(displaced)
+
+
+def _import(code: PluginCode, scratch: Path, codes: Sequence[PluginCode]) -> None:
+    try:
+        importlib.import_module(code.module)
+    except (Exception, SystemExit) as error:
+        places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        cause = str(error)
+        if isinstance(error, SyntaxError):
+            places, cause = [*places, (error.filename or "", error.lineno)], error.msg
+        originals = {
+            str((scratch / each.place).parent / name): each.home / name
+            for each in codes
+            for name in each.files
+        }
+        own = [f"{originals[file]}, line {line}" for file, line in places if file in originals]
+        where = own[-1] if own else code.module
+        raise InputError(f"plugins: {where}: {type(error).__name__}: {' '.join(cause.split())}") from error
+
+
+def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -> None:
+    modules = _modules_of(code)
+    classes = (
+        value for module in modules.values() for value in vars(module).values() if inspect.isclass(value)
+    )
+    parts: list[tuple[Any, Registry[Any]]] = [
+        (part, registry)
+        for part in dict.fromkeys(classes)
+        for base, registry in _REGISTRIES.items()
+        if issubclass(part, base) and part.__module__ in modules and "name" in vars(part)
+    ]
+    if not parts and not any(code.top in other.imports() for other in codes if other.top != code.top):
+        raise InputError(f"plugins: {code.module} defines no subclass of Method or Encoder with a `name`")
+    for part, registry in parts:
+        if flaw := _flaw(part, registry):
+            raise InputError(f"plugins: {registry.kind} {part.name!r} in {code.home / code.top} {flaw}")
+        part.plugins = _with_what_it_imports(code, codes)
+        registry.components[part.name] = part
+        stack.callback(registry.components.pop, part.name)
+
+
+def _flaw(part: Any, registry: Registry[Any]) -> str | None:
+    if part.name != canonical(part.name):
+        return f"should be named {canonical(part.name)!r}"
+    if part.name in registry.components:
+        return "has a name that is taken"
+    if inspect.isabstract(part):
+        return f"lacks {', '.join(sorted(part.__abstractmethods__))}"
+    if not isinstance(labels := getattr(part, "bias_labels", ()), tuple | list) or set(labels) - {
+        "train",
+        "val",
+    }:
+        return 'should have bias_labels such as ("train",)'
+    if not (inspect.isclass(part.Options) and issubclass(part.Options, Options)):
+        return "has Options that do not subclass ncray.plugin.Options"
+    return None
+
+
+def _with_what_it_imports(code: PluginCode, codes: Sequence[PluginCode]) -> tuple[str, ...]:
+    used = [code]
+    for user in used:  # grows as it goes
+        names = {user.top, *user.imports()}
+        used += [other for other in codes if other.top in names and other not in used]
+    return tuple(sorted(each.place for each in used))

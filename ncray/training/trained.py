@@ -1,0 +1,153 @@
+"""A trained model, rebuilt from its trial's folder."""
+
+import os
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from ncray.core.distributed import DistributedContext
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
+from ncray.core.options import ComponentConfig, model_options
+from ncray.data import DATASETS
+from ncray.data.batches import BatchSource
+from ncray.data.images import Images
+from ncray.data.inference import outputs
+from ncray.data.table import Data, Split
+from ncray.methods import METHODS
+from ncray.models import MODELS
+from ncray.plugin.method import Method
+from ncray.plugin.setup import Setup
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Trial
+from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins import load_plugins
+from ncray.training.settings import Settings
+
+_CPU = DistributedContext(torch.device("cpu"))
+
+
+class Restored(NamedTuple):
+    method: Method
+    data: Data
+    epoch: int
+
+
+class Model:
+    """A trial's test-time model, on the CPU.
+
+    Images are n × height × width × 3 bytes (RGB, uint8), of any size. They are resized, cropped and
+    normalised as the trial's test images were.
+    """
+
+    def __init__(self, restored: Restored) -> None:
+        self._method = restored.method
+        self.epoch = restored.epoch
+        """The one whose weights these are."""
+        self.class_names = list(restored.data.class_names)
+
+    @property
+    def head(self) -> tuple[Tensor, Tensor | None]:
+        """The last layer's K × d weight, and its bias."""
+        return self._method.head()
+
+    def features(self, images: ArrayLike) -> Tensor:
+        """n × d: the head's input, on which Neural Collapse is measured."""
+        pixels = np.asarray(images) if len({np.shape(each) for each in _listed(images)}) == 1 else None
+        if pixels is None or pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] != 3:
+            raise InputError("images should be one or more of one size, as n × height × width × 3 uint8")
+        none = np.zeros(len(pixels), np.int64)
+        settings = self._method.setup.settings
+        source = BatchSource(Split(none, none, lambda: Images.in_memory(pixels)), settings, _CPU)
+        return outputs(self._method.features, source, settings.batch_size)
+
+    def logits(self, images: ArrayLike) -> Tensor:
+        """n × K."""
+        return functional.linear(self.features(images), *self.head)
+
+    def predict(self, images: ArrayLike) -> Tensor:
+        """Each image's place in `class_names`."""
+        return self.logits(images).argmax(dim=1)
+
+
+def _listed(images: Any) -> list[Any]:
+    return list(images) if np.iterable(images) else []
+
+
+def load_model(
+    out: str | os.PathLike[str],
+    trial: str,
+    *,
+    early_stop: bool = False,
+    data_root: str | os.PathLike[str] | None = None,
+) -> Model:
+    """The weights that a finished trial kept or, with `early_stop`, those of its early stage.
+
+    `trial` is a key from `results.trial`. A method is built from its training data, so that must be at hand.
+    This runs any plug-in code in `out` that the trial used.
+    """
+    folder = OutputFolder(out)
+    trials = {each.key: each for each in folder.plan().trials()}
+    if trial not in trials:
+        raise InputError(f"{folder.path} has no trial {trial!r}. The keys are in results.csv.")
+    with restored(folder, trials[trial], Locations.choose(data_root), early_stop, prepare=True) as found:
+        return Model(found)
+
+
+@contextmanager
+def restored(
+    folder: OutputFolder, trial: Trial, locations: Locations, early_stop: bool = False, prepare: bool = False
+) -> Iterator[Restored]:
+    """Without `prepare`, data is neither downloaded nor decoded."""
+    own = folder.trial(trial.key)
+    if not own.is_done():
+        raise InputError(f"{trial} has not finished, so it has no model")
+    saved = _read(own.stop_weights, "stages") if early_stop else _read(own.weights, "selected")
+    plugins = [PluginCode.from_copy(folder.path, place) for place in trial.cell.plugins]
+    with load_plugins(plugins), torch.random.fork_rng(devices=[]):
+        settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
+        dataset = DATASETS.build(settings.dataset, locations)
+        data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
+        if data.fingerprint != trial.cell.fingerprint:
+            raise InputError(
+                f"the {trial.cell.dataset} found here is not the data that {trial} was trained on"
+            )
+        sources = {name: BatchSource(split, settings.train, _CPU) for name, split in data.splits.items()}
+        setup = Setup(settings.train, trial.seed, data, sources["train"], sources.get("val"))
+        method = METHODS.build(settings.method, setup)
+        method.phase = method.phases(method.options, settings.train.epochs)[-1]
+        try:
+            method.load_state_dict(saved["weights"])
+        except RuntimeError:
+            raise InputError(f"the weights of {trial} do not fit this release's method and model") from None
+        yield Restored(method.eval().requires_grad_(False), data, saved["epoch"])
+
+
+def _read(path: Path, keep: str) -> dict[str, Any]:
+    if not path.exists():
+        raise InputError(f"there is no {path}. A trial leaves it under `keep: {keep}`.")
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        return {"epoch": saved["epoch"], "weights": saved["weights"]}
+    except (RuntimeError, EOFError, ValueError, LookupError, TypeError, OSError, pickle.UnpicklingError):
+        raise InputError(f"{path} is damaged, or holds more than tensors") from None
+
+
+def _without_pretraining(settings: Settings) -> Settings:
+    """The trial's weights replace those, which may be gone by now."""
+
+    def bare(entry: ComponentConfig) -> ComponentConfig:
+        built_in = not MODELS[entry["name"]].plugins
+        return entry | {"pretrained": None} if built_in and "pretrained" in entry else entry
+
+    train = settings.train.model_copy(update={"model": bare(settings.train.model)})
+    models = {option: bare(entry) for option, entry in model_options(settings.method).items()}
+    return settings.model_copy(update={"train": train, "method": settings.method | models})
