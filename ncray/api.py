@@ -1,20 +1,22 @@
-"""`ncray.run`: a sweep from Python."""
+"""`ncray.run`: running a sweep from Python."""
 
 from ncray.core.errors import Stopped
-from ncray.launch.launch import Launch, Place
+from ncray.launch.launch import Launch, PathArg
 from ncray.remote.link import take_over
 from ncray.results.frames import Results, collect
-from ncray.sweep import sweep_file
+from ncray.sweep.sweep_file import SweepSource, read
 
 
-def run(sweep: sweep_file.SweepSource, out: Place = None, *, data_root: Place = None) -> Results:
-    """Run a sweep on this machine, or continue it, and return its frames.
+def run(
+    sweep: SweepSource, out: PathArg = None, *, data_root: PathArg = None, in_process: bool = False
+) -> Results:
+    """Run a sweep on this machine, or continue it, and return its results.
 
     `sweep` is a YAML file, the name of a shipped sweep, or a dict laid out like the file. `out` defaults
-    to `runs/<name>`. Bad input raises `InputError` before any training. A failed trial raises nothing:
-    it shows in `results.status`.
+    to `runs/<name>`. With `in_process`, the trials run one after another in this process, without Ray.
+    Bad input raises `InputError` before any training. A failed trial shows in `results.status`.
     """
-    launch = Launch(sweep_file.read(sweep), out, data_root)
+    launch = Launch(read(sweep), out, data_root, in_process)
     take_over(launch.folder)
     try:
         return launch.run()

@@ -54,6 +54,10 @@ def _run(
     cluster: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cluster that `ray up FILE` has started.")
     ] = None,
+    in_process: Annotated[
+        bool,
+        typer.Option("--in-process", help="Run one trial at a time without Ray, so that debuggers work."),
+    ] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Return once it has started.")] = False,
     max_hours: Annotated[
         float | None, typer.Option(metavar="H", help="Checkpoint and stop after this long.")
@@ -63,11 +67,13 @@ def _run(
     """Run a sweep, or continue it, and print its tables."""
     from ncray.remote.target import Target
 
-    target = Target.choose(local, address, cluster)
+    if in_process and (address or cluster):
+        raise InputError("--in-process runs on this machine, so it cannot go with --address or --cluster")
+    target = Target.choose(local or in_process, address, cluster)
     try:
         from ncray.cli.run import Flags, run_command
 
-        flags = Flags(out, data_root, dry_run, detach, max_hours, yes)
+        flags = Flags(out, data_root, dry_run, detach, max_hours, yes, in_process)
         status = run_command(sweep, assignments or (), target, flags)
     except KeyboardInterrupt:
         print("Interrupted. The same command continues from here.", file=sys.stderr)

@@ -43,6 +43,7 @@ class Flags:
     detach: bool
     max_hours: float | None
     yes: bool
+    in_process: bool
 
     def __post_init__(self) -> None:
         if self.max_hours is not None and not 0 < self.max_hours < math.inf:
@@ -62,7 +63,7 @@ def run_command(source: str | None, assignments: Sequence[str], target: Target, 
         here = Path("runs", sweep.name) if str(out).startswith(("/", "~")) else out
     else:
         here = on_shared_mount(out) if target.address and not flags.out and SHARED in os.environ else out
-    launch = Launch(sweep, here, flags.data_root)
+    launch = Launch(sweep, here, flags.data_root, flags.in_process)
     if flags.dry_run:
         plan = launch.preview(None if target.is_local else str(target))
         _say_most_instances(launch, target)
@@ -168,6 +169,7 @@ def _request(launch: Launch, folder: Path, flags: Flags, address: str | None) ->
         data_root=flags.data_root,
         address=address,
         max_hours=flags.max_hours,
+        in_process=flags.in_process,
         versions=versions(),
         git_commit=launch.git_commit,
     )

@@ -31,6 +31,11 @@ class Stopped(Exception):
     """The sweep has saved its checkpoints and stopped, as it was asked to."""
 
 
+def first_line(error: BaseException) -> str:
+    """The error's type and the first line of its message."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}".removesuffix(": ")
+
+
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:
     """The message for a misspelt name: the nearest valid ones, or all of them when none is near."""
     names = sorted(valid)

@@ -1,4 +1,4 @@
-"""A run from start to end: sweep file -> plan -> engine -> trial folders -> MLflow and tables."""
+"""The steps of a run, in order: plan, train, then write the tables, the report and MLflow's copy."""
 
 import math
 import os
@@ -11,24 +11,29 @@ from ncray.core.errors import SOME_FAILED, InputError, RunnerError
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
+from ncray.core.text import plural
 from ncray.core.versions import git_commit
-from ncray.launch.monitor import watch
+from ncray.launch.monitor import Monitor
 from ncray.report.writing import write_report
 from ncray.results.candidates import write_candidates
 from ncray.results.frames import Results, collect, write_tables
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
-from ncray.runner.nodes import pool_at
-from ncray.runner.resources import ClusterResources, group_by_needs, idle_gpus
+from ncray.results.progress import Progress
+from ncray.runner import in_process
+from ncray.runner.nodes import cluster_at
+from ncray.runner.resources import ClusterResources, by_resources, leaves_gpus_idle
 from ncray.runner.specs import make_experiment
-from ncray.sweep import points, sweep_file
+from ncray.sweep import points
 from ncray.sweep.best import write_best
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import Work, make_plan, remaining_work
-from ncray.tracking.tracker import Tracker
+from ncray.sweep.sweep_file import Sweep
+from ncray.tracking.tracker import Tracker, has_mlflow
 from ncray.training.plugins import load_plugins
 
-Place = str | os.PathLike[str] | None
+PathArg = str | os.PathLike[str] | None
+_Train = Callable[[Plan, list[Trial], Tracker], None]
 
 
 def exit_status(plan: Plan, results: Results) -> int:
@@ -37,12 +42,10 @@ def exit_status(plan: Plan, results: Results) -> int:
 
 
 class Launch:
-    """A sweep that has been read and checked."""
+    """A sweep whose settings have been checked, ready to be previewed or run."""
 
-    def __init__(
-        self, sweep: sweep_file.Sweep, out: Place, data_root: Place, commit: str | None = None
-    ) -> None:
-        self.sweep, self.git_commit = sweep, commit or git_commit(Path())
+    def __init__(self, sweep: Sweep, out: PathArg, data_root: PathArg, in_process: bool = False) -> None:
+        self.sweep, self.in_process, self.git_commit = sweep, in_process, git_commit(Path())
         self._locations = Locations.choose(data_root, sweep.base)
         with load_plugins(sweep.plugins):
             self._points = points.resolve(sweep, self._locations)
@@ -55,82 +58,84 @@ class Launch:
             for settings, subgrid, tuning in self._points
         )
 
-    def preview(self, elsewhere: str | None = None) -> Plan:
-        """Say what `run` would do, here or on the cluster named. Writes, downloads and contacts nothing."""
+    def preview(self, cluster_name: str | None = None) -> Plan:
+        """Say what `run` would do, here or on the named cluster. Nothing is written or downloaded."""
         plan = self._plan(InputCache(self._locations, prepare=False))
-        work, pool = remaining_work(plan, self.folder), ClusterResources.here()
-        if elsewhere:
-            plan.notes.append(
-                "The data and the finished trials were looked for here, and not on the cluster."
-            )
+        work, cluster = remaining_work(plan, self.folder), ClusterResources.local()
+        if cluster_name:
+            plan.notes.append("The data and finished trials were looked for here, not on the cluster.")
         else:
             try:
                 self._locations.check_root()
-                group_by_needs(work.todo, pool)
+                self._check_runnable(plan, work, cluster)
             except InputError as error:
                 plan.notes.append(f"A run here would be refused: {error}")
-        self._announce(plan, work, elsewhere or pool)
+        self._announce(plan, work, cluster_name or cluster)
         return plan
 
     def run(
         self,
         address: str | None = None,
         max_hours: float | None = None,
-        begun: Callable[[], None] = lambda: None,
+        on_start: Callable[[], None] = lambda: None,
     ) -> Results:
-        """`address` is that of a cluster which this machine is a node of."""
+        """`address` names a cluster that this machine is a node of. Raises `Stopped` after a stop request."""
         deadline = time.monotonic() + 3600 * (max_hours or math.inf)
         self._locations.check_root()
-        pool = pool_at(address, say) if address else ClusterResources.here()
+        cluster = cluster_at(address, say) if address else ClusterResources.local()
         inputs = InputCache(self._locations, prepare=True)
-        self._plan(inputs)  # so that bad input leaves no folder behind
+        plan = self._plan(inputs)  # Checking before the folder exists means that bad input leaves no trace.
+        self._check_runnable(plan, remaining_work(plan, self.folder), cluster)
+
+        def train(plan: Plan, trials: list[Trial], tracker: Tracker) -> None:
+            if not trials:
+                return
+            experiment = make_experiment(plan, trials, cluster, self.folder, self._locations)
+            monitor = Monitor(trials, self.folder, Progress(plan, self.folder), tracker, deadline, on_start)
+            if self.in_process:
+                monitor.run_in_process(experiment, self.sweep.plugins)
+            else:
+                monitor.run_under_ray(experiment)
+
         try:
             with self.folder.driving():
-                return self._drive(inputs, pool, deadline, begun)
+                return self._run_stages(inputs, cluster, train)
         except OSError as error:
             if not is_disk_full(error):
                 raise
             raise RunnerError(
-                f"the disk that holds {self.folder.path} is full. Finished trials are whole. "
-                "Make room, or keep fewer weights (`keep: none`), and the same command continues."
+                f"the disk that holds {self.folder.path} is full. Finished trials are safe. "
+                "Free some space, or set `keep: none` to save no weights. Then run the same command again."
             ) from None
 
-    def _drive(
-        self, inputs: InputCache, pool: ClusterResources, deadline: float, begun: Callable[[], None]
-    ) -> Results:
-        folder, plan = self.folder, self._plan(inputs)
-        work = remaining_work(plan, folder)
-        group_by_needs([*work.candidates, *work.todo], pool)
-        self._announce(plan, work, pool)
+    def _run_stages(self, inputs: InputCache, cluster: ClusterResources, train: _Train) -> Results:
+        """First the candidates of any searches, then the trials that the tables show."""
+        plan = self._plan(inputs)  # Another run may have changed the folder before this one took the lock.
+        work = remaining_work(plan, self.folder)
+        self._announce(plan, work, cluster)
         for code in self.sweep.plugins:
-            code.copy_into(folder.path)
-
-        def train(trials: list[Trial], tracker: Tracker) -> None:
-            if trials:
-                say(f"Starting Ray. Its log is {folder.ray_log}")
-                order = make_experiment(plan, trials, pool, folder, self._locations)
-                watch(plan, trials, order, folder, tracker, deadline, begun)
-
+            code.copy_into(self.folder.path)
         if work.candidates:
             with self._stage(plan, work.candidates) as tracker:
-                train(work.candidates, tracker)
+                train(plan, work.candidates, tracker)
             plan = self._plan(inputs, conclude=True)
-            work = remaining_work(plan, folder)
-            say(f"The search has ended, and {len(work.todo)} trials are to run with its winners.")
+            work = remaining_work(plan, self.folder)
+            say(f"The search has ended. Its winners have {plural(len(work.todo), 'trial')} to run.")
         with self._stage(plan, work.todo) as tracker:
-            train(work.todo, tracker)
+            train(plan, work.todo, tracker)
             results = self._write_tables(plan)
-            write_report(plan, folder, results, self._locations)
+            write_report(plan, self.folder, results, self._locations)
         return results
 
     @contextmanager
     def _stage(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
+        """Save the plan and track its trials. If the block is interrupted, still write the CSV files."""
         self.folder.write_plan(plan)
         self.folder.last_error.unlink(missing_ok=True)
         write_best(plan, self.sweep.plugins, self.folder)
         for trial in trials:
             self.folder.trial(trial.key).reopen()
-        with Tracker(plan, self.folder, warn=say) as tracker:
+        with Tracker(plan, self.folder, background=not self.in_process) as tracker:
             try:
                 yield tracker
             except BaseException:
@@ -150,19 +155,29 @@ class Launch:
             plan = make_plan(self.sweep.name, self._points, self.folder, inputs, conclude)
         return plan.model_copy(update={"git_commit": self.git_commit})
 
+    def _check_runnable(self, plan: Plan, work: Work, cluster: ClusterResources) -> None:
+        trials = [*work.candidates, *work.todo]
+        if self.in_process:
+            in_process.check(plan, trials)
+        elif trials and not in_process.has_ray():
+            raise InputError("Ray is not installed. Install it, or run with --in-process.")
+        by_resources(trials, cluster)
+
     def _announce(self, plan: Plan, work: Work, where: ClusterResources | str) -> None:
         total = sum(len(cell.trials) for cell in plan.cells)
+        counts = f"{plural(total, 'trial')}: {work.done} already done, {len(work.todo)} to run"
         skipped = total - work.done - len(work.todo)
         say(f"Sweep {plan.name}, on {where}, into {self.folder.path}")
-        say(
-            f"{total} trial{'s' * (total != 1)}: {work.done} already done, {len(work.todo)} to run"
-            + (f", {skipped} skipped" if skipped else "")
-        )
+        say(f"{counts}, {skipped} skipped" if skipped else counts)
         if candidates := len(list(plan.candidates())):
             say(f"A search comes first: {candidates} candidates, of which {len(work.candidates)} are to run")
         if work.stale:
             say(f"{work.stale} finished earlier but are stale: their data or code has changed since.")
-        if isinstance(where, ClusterResources) and any(idle_gpus(trial, where) for trial in work.todo):
+        if isinstance(where, ClusterResources) and any(leaves_gpus_idle(trial, where) for trial in work.todo):
             say("Note: trials with more workers than there are GPUs train on CPUs. Lower resources.workers.")
+        if not self.in_process and any(code.has_breakpoint() for code in self.sweep.plugins):
+            say("Note: a plug-in calls breakpoint(). To stop there, run with --in-process.")
+        if not has_mlflow():
+            say("Note: MLflow is not installed, so no curves are logged. `ncray sync` can add them later.")
         for note in plan.notes:
             say(f"Note: {note}")

@@ -1,57 +1,88 @@
-"""Having Ray run some trials, and watching their folders until they have ended or must stop."""
+"""Handing trials to a runner, and following them until they have ended or must stop."""
 
 import errno
+import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from ncray.core.errors import RunnerError, Stopped
 from ncray.core.terminal import say
 from ncray.launch.live import live_progress
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, Trial
-from ncray.results.progress import Progress
+from ncray.results.plan import Trial
+from ncray.results.progress import Progress, TrialProgress
 from ncray.results.trial_folder import DISK_FULL
+from ncray.runner.in_process import InProcessRunner
 from ncray.runner.specs import ExperimentSpec
 from ncray.runner.start import READY, ray_driver
 from ncray.tracking.tracker import Tracker
+from ncray.training.plugin_code import PluginCode
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_POLLS, _SECONDS_BETWEEN_LINES = 0.5, 5
 
 
-def watch(
-    plan: Plan,
-    trials: Sequence[Trial],
-    order: ExperimentSpec,
-    folder: OutputFolder,
-    tracker: Tracker,
-    deadline: float,
-    begun: Callable[[], None],
-) -> None:
-    progress = Progress(plan, folder)
-    with ray_driver(order, folder.ray_log) as ray, live_progress(progress) as show:
-        ended = False
-        while not ended:
-            try:
-                ended = ray.has_ended(wait=_SECONDS_BETWEEN_LOOKS)
-            finally:
-                folder.require_space()  # if that is why Ray has stopped, say so
-            for message in ray.new_messages():
-                if message == READY:
-                    begun()
-                else:
-                    say(message)
-            if time.monotonic() > deadline:
-                folder.ask_to_stop()
-            # Before the refresh: a trial that claims its folder later will see the request itself.
-            stopping = folder.is_asked_to_stop()
-            changed = progress.refresh()
-            tracker.notice(changed)
-            show(changed)
-            by_key = [progress.by_key[trial.key] for trial in trials]
-            if any(standing.reason == DISK_FULL for standing in by_key):
-                raise OSError(errno.ENOSPC, DISK_FULL)
-            unfinished = [standing for standing in by_key if standing.status == "pending"]
-            if stopping and unfinished and (ended or not any(standing.running for standing in unfinished)):
-                raise Stopped
-    if unfinished:
-        raise RunnerError(f"Ray ended with trials unfinished. See {folder.ray_log}.")
+@dataclass
+class Monitor:
+    trials: Sequence[Trial]
+    folder: OutputFolder
+    progress: Progress
+    tracker: Tracker
+    deadline: float
+    on_start: Callable[[], None]  # This is called once every check has passed, and training can begin.
+
+    def run_under_ray(self, experiment: ExperimentSpec) -> None:
+        say(f"Starting Ray. Its log is {self.folder.ray_log}")
+        with ray_driver(experiment, self.folder.ray_log) as ray, live_progress(self.progress) as show:
+            ended = False
+            while not ended:
+                try:
+                    ended = ray.has_ended(wait=_SECONDS_BETWEEN_POLLS)
+                finally:
+                    self.folder.require_space()  # If a full disk has stopped Ray, report that cause.
+                for message in ray.new_messages():
+                    if message == READY:
+                        self.on_start()
+                    else:
+                        say(message)
+                # This comes before the refresh. A trial that starts after it sees the request by itself.
+                stopping = self._should_stop()
+                show(self._refresh())
+                unfinished = self._unfinished()
+                if stopping and unfinished and (ended or not any(trial.running for trial in unfinished)):
+                    raise Stopped
+        if unfinished:
+            raise RunnerError(f"Ray ended with trials unfinished. See {self.folder.ray_log}.")
+
+    def run_in_process(self, experiment: ExperimentSpec, plugins: Sequence[PluginCode]) -> None:
+        """Progress is printed in plain lines, because a live display would draw over a debugger's prompt."""
+        last_line = -math.inf
+
+        def on_progress(trial_ended: bool) -> None:
+            nonlocal last_line
+            if trial_ended or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                for trial in self._refresh():
+                    say(f"{self.progress.describe(trial.key)} [{self.progress.summary()}]")
+                self.tracker.sync_if_due()
+                last_line = time.monotonic()
+
+        self.on_start()
+        InProcessRunner(plugins, self._should_stop, on_progress).run(experiment)
+        if self._unfinished():
+            raise Stopped
+
+    def _should_stop(self) -> bool:
+        if time.monotonic() > self.deadline:
+            self.folder.ask_to_stop()
+        return self.folder.is_asked_to_stop()
+
+    def _refresh(self) -> list[Trial]:
+        changed = self.progress.refresh()
+        self.tracker.notice(changed)
+        return changed
+
+    def _unfinished(self) -> list[TrialProgress]:
+        own = [self.progress.by_key[trial.key] for trial in self.trials]
+        if any(trial.reason == DISK_FULL for trial in own):
+            raise OSError(errno.ENOSPC, DISK_FULL)
+        return [trial for trial in own if trial.status == "pending"]

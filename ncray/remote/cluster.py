@@ -93,7 +93,7 @@ class Cluster:
                 raise RunnerError("the cluster's head has not answered in 10 minutes")
             time.sleep(0.5)
         chatter, found, answer = job.log().partition(agent.ANSWER)
-        job.forget()
+        job.delete()
         if not found:
             last_line = chatter.strip().rpartition("\n")[2]
             raise RunnerError(f"the cluster's head could not read {self._link.out}: {last_line}")

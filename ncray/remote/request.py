@@ -24,6 +24,7 @@ class Request(BaseModel):
     data_root: Path | None = None
     address: str | None = None
     max_hours: float | None = None
+    in_process: bool = False
     versions: dict[str, str] = {}
     git_commit: str | None = None
 

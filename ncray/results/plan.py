@@ -133,6 +133,10 @@ class Search(BaseModel):
     crashed: int = 0
     """Candidates that failed without diverging."""
 
+    @property
+    def is_pruning(self) -> bool:
+        return self.rule.scheduler != "none" and not self.ended
+
     def trials(self) -> Iterator[Trial]:
         return _trials(self.candidates)
 

@@ -1,5 +1,5 @@
-"""Private. Ray, which nothing else imports.
+"""Runs planned trials, under Ray or in this process. No other folder imports Ray.
 
-Ray runs in a child of the user's process (`start` starts `driver`). That keeps its environment, its signal
-handlers and its output away from the user's, and results reach the rest of ncray through trial folders alone.
+Ray's driver runs in a child process, which keeps its environment, signal handlers and output away from the
+user's. With either runner, results reach the rest of ncray only through the trial folders.
 """

@@ -1,4 +1,4 @@
-"""What ncray reads from a file that is written for `ray up`."""
+"""Reading the cluster file that `ray up` takes."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ class WorkerType(NamedTuple):
 
 
 def is_edited(path: Path) -> bool:
-    """Other tools have a `cluster.yaml` too, which is none of ours."""
+    """Whether this is a Ray cluster file with a placeholder filled in. Other tools use the name too."""
     if not path.is_file() or not re.search(rb"\bprovider\b[\"']?\s*:", _content(path)):
         return False
     config = _parse(path)
@@ -30,18 +30,18 @@ def is_edited(path: Path) -> bool:
 def read(path: Path) -> dict[str, Any]:
     config = _parse(path)
     if not isinstance(config.get("provider"), dict):
-        raise InputError(f"{path} is no file for `ray up`: it has no provider")
+        raise InputError(f"{path} is not a cluster file for `ray up`: it has no provider")
     if left := _placeholders(config):
         raise InputError(f"{path} still has {', '.join(sorted(left))}. Fill it in, or run with --local.")
     try:
         most_instances(config, 1)
     except (AttributeError, TypeError):
-        raise InputError(f"{path}: available_node_types or max_workers is not as `ray up` takes it") from None
+        raise InputError(f"{path}: available_node_types or max_workers is not valid for `ray up`") from None
     return config
 
 
 def worker_types(config: dict[str, Any]) -> list[WorkerType]:
-    """The head's type counts too, where a lab's machines all have the one."""
+    """The head's type is included if it has workers, as in a lab where all machines have one type."""
     kinds = []
     for name, kind in (config.get("available_node_types") or {}).items():
         usual = 0 if name == config.get("head_node_type") else config.get("max_workers", 2)
@@ -52,7 +52,7 @@ def worker_types(config: dict[str, Any]) -> list[WorkerType]:
 
 
 def most_instances(config: dict[str, Any], workers: int) -> str:
-    """For a sweep that has so many trial workers in all."""
+    """Describe the most instances that a sweep can use, if its trials have `workers` workers in all."""
     if "worker_ips" in config["provider"]:
         return f"the head and {len(config['provider']['worker_ips'])} more of your machines"
     kinds = worker_types(config)

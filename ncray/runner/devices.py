@@ -1,4 +1,4 @@
-"""Whether a GPU that Ray has reserved is there to compute on."""
+"""Checking that a GPU which Ray has reserved really exists."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ _NVIDIA = "0x10de"
 
 
 def gpu_is_real() -> bool:
-    """False where Ray was told of GPUs that the machine lacks, as when trying out a set-up."""
+    """False if Ray was started with GPUs that the machine lacks, as it is when testing a cluster set-up."""
     import torch
 
     if torch.cuda.is_available():

@@ -1,4 +1,4 @@
-"""The child process that `start` starts: `python -m ncray.runner.driver STATE HOME`."""
+"""Ray's driver, in the child process that `start.py` starts: `python -m ncray.runner.driver STATE HOME`."""
 
 import os
 import shutil
@@ -9,48 +9,44 @@ from ncray.core.errors import InputError
 from ncray.core.locations import PACKAGE
 from ncray.core.processes import die_with_parent
 from ncray.runner.specs import ExperimentSpec
-from ncray.runner.start import MESSAGES, ORDER, READY, REFUSAL
+from ncray.runner.start import EXPERIMENT, MESSAGES, READY, REFUSAL
 
 
 def main(state: Path, home: str) -> None:
     die_with_parent(lambda: shutil.rmtree(state, ignore_errors=True))
-    order = ExperimentSpec.model_validate_json((state / ORDER).read_bytes())
+    experiment = ExperimentSpec.model_validate_json((state / EXPERIMENT).read_bytes())
+    cluster, real_gpus = experiment.cluster, True
 
-    import ray
+    import ray  # These imports are slow, so they wait until the process is sure to die with its parent.
 
-    from ncray.runner import (
-        preflight,  # slow, so after the watch has begun
-        tuner,  # slow, so after the watch has begun
-    )
+    from ncray.runner import preflight, tuner
 
     def tell(message: str) -> None:
         with (state / MESSAGES).open("a", encoding="utf-8") as file:
             file.write(message + "\n")
 
-    real_gpus = True
-    if order.pool.address is None:
+    if cluster.address is None:
         ray.init(
             address="local",
-            num_cpus=order.pool.total.cpus,
-            num_gpus=order.pool.total.gpus,
+            num_cpus=cluster.total.cpus,
+            num_gpus=cluster.total.gpus,
             include_dashboard=False,
-            object_store_memory=100 * 2**20,  # only settings and metrics pass through it
+            object_store_memory=100 * 2**20,  # Only settings and metrics pass through the object store.
             runtime_env={"env_vars": {"HOME": home}},
         )
     else:
-        # Every node runs this very code. A submitted job has brought it along already.
+        # Every node must run this copy of ncray. A submitted job has already shipped it.
         shipped = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "NCRAY_SHIPPED" in os.environ
-        ray.init(order.pool.address, runtime_env={} if shipped else {"py_modules": [str(PACKAGE)]})
+        ray.init(cluster.address, runtime_env={} if shipped else {"py_modules": [str(PACKAGE)]})
         try:
-            real_gpus = preflight.check_nodes(order, tell)
+            real_gpus = preflight.check_nodes(experiment, tell)
         except InputError as error:
             (state / REFUSAL).write_text(str(error), encoding="utf-8")
             os._exit(2)
     tell(READY)
-    for jobs in order.groups:
-        tuner.run_jobs(jobs, order, real_gpus)
-    # The parent ends a private Ray's processes, which is seconds faster than Ray's own shutdown.
-    os._exit(0)
+    for specs in experiment.groups:
+        tuner.run_group(specs, experiment, real_gpus)
+    os._exit(0)  # The parent kills a local Ray's processes, which is seconds faster than `ray.shutdown`.
 
 
 if __name__ == "__main__":

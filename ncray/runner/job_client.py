@@ -1,4 +1,4 @@
-"""Ray's job service on a cluster's head, reached directly or through an SSH tunnel."""
+"""A client for Ray's job API on a cluster's head, reached directly or through an SSH tunnel."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ _TOKEN = Path("~/.ray/auth_token")
 
 
 @contextlib.contextmanager
-def _connection() -> Iterator[None]:
+def _explaining_failures() -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
@@ -35,7 +35,7 @@ class RayJob:
     tags: dict[str, str]
 
     def exit_status(self) -> int | None:
-        with _connection():
+        with _explaining_failures():
             info = self._client.get_job_info(self.id)
         if not info.status.is_terminal():
             return None
@@ -44,15 +44,15 @@ class RayJob:
         return info.driver_exit_code if (info.driver_exit_code or 0) > 0 else SOME_FAILED
 
     def log(self) -> str:
-        with _connection():
+        with _explaining_failures():
             return self._client.get_job_logs(self.id)
 
     def stop(self) -> None:
-        with _connection():
+        with _explaining_failures():
             self._client.stop_job(self.id)
 
-    def forget(self) -> None:
-        with _connection():
+    def delete(self) -> None:
+        with _explaining_failures():
             self._client.delete_job(self.id)
 
 
@@ -71,7 +71,7 @@ class JobClient:
         self._client = Client(url)
 
     def running(self) -> list[RayJob]:
-        with _connection():
+        with _explaining_failures():
             jobs = self._client.list_jobs()
         return [
             RayJob(self._client, job.submission_id or job.job_id or "", job.metadata or {})
@@ -82,7 +82,7 @@ class JobClient:
     def submit(self, command: str, folder: Path, tags: dict[str, str]) -> RayJob:
         name = f"ncray-{uuid.uuid4().hex[:12]}"
         environment = {"working_dir": str(folder), "env_vars": {"NCRAY_SHIPPED": "1"}}
-        with _connection():
+        with _explaining_failures():
             self._client.submit_job(
                 entrypoint=command, submission_id=name, runtime_env=environment, metadata=tags
             )
@@ -91,35 +91,33 @@ class JobClient:
 
 @contextlib.contextmanager
 def connect(url: str | None, cluster_file: Path | None) -> Iterator[JobClient]:
-    """Raises `Unreachable` if there is none."""
+    """Raises `Unreachable` if no cluster answers."""
     _prepare_environment()
     with contextlib.ExitStack() as stack:
         try:
-            service = JobClient(stack.enter_context(_tunnel(cluster_file)) if cluster_file else str(url))
+            client = JobClient(stack.enter_context(_tunnel(cluster_file)) if cluster_file else str(url))
         except Exception as error:
             if "uthenticat" in f"{type(error).__name__} {error}":
                 raise InputError(
-                    "the cluster wants its token. Put it in ~/.ray/auth_token, as `ray up` does, "
+                    "the cluster needs its access token. Put it in ~/.ray/auth_token, as `ray up` does, "
                     "or in RAY_AUTH_TOKEN."
                 ) from None
-            if cluster_file:
-                careful = " If it is up, check your network and its firewall first: `ray up` restarts Ray."
-                raise Unreachable(
-                    f"no head of {cluster_file} answers ({_one_line(error)}). "
-                    f"Start it with `ray up {cluster_file}`, or run here with --local."
-                    + careful
-                    * (SSH_FAILED in str(error))
-                ) from None
-            raise Unreachable(f"no cluster answers: {_one_line(error)}") from None
-        yield service
+            if not cluster_file:
+                raise Unreachable(f"no cluster answers: {_one_line(error)}") from None
+            message = f"the head of {cluster_file} does not answer ({_one_line(error)}). "
+            message += f"Start it with `ray up {cluster_file}`, or run on this machine with --local."
+            if SSH_FAILED in str(error):
+                message += " If it is running, check the network and firewall first: `ray up` restarts Ray."
+            raise Unreachable(message) from None
+        yield client
 
 
 def _prepare_environment() -> None:
-    for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray would prefer them to our address
+    for overriding in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # Ray would prefer these to `url`.
         os.environ.pop(overriding, None)
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))
-    # Without a token Ray would not even ask, and a cluster that needs none would be out of reach.
+    # With no token at hand, Ray would refuse to contact even a cluster that needs none.
     if not ({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() or _TOKEN.expanduser().exists()):
         os.environ.setdefault("RAY_AUTH_MODE", "disabled")
 

@@ -1,4 +1,4 @@
-"""Counting a cluster's machines, in a child process: `python -m ncray.runner.nodes ADDRESS FILE`."""
+"""Listing a cluster's nodes, in a child process: `python -m ncray.runner.nodes ADDRESS FILE`."""
 
 import os
 import socket
@@ -23,25 +23,24 @@ _SECONDS_TO_CONNECT, _SECONDS_TO_JOIN = 120, 600
 
 class _NodeList(BaseModel):
     nodes: list[Node]
-    absent: int
-    """Machines that `ray up` is still setting up, and whose size nobody knows yet."""
+    absent: int  # `ray up` is still setting up this many nodes, so their size is not known yet.
 
 
-def pool_at(address: str, say: Callable[[str], None]) -> ClusterResources:
-    census, deadline = _take(address), time.monotonic() + _SECONDS_TO_JOIN
-    if census.absent:
-        say(f"Waiting up to 10 minutes for {census.absent} more to join. `ray monitor` shows their set-up.")
-    while census.absent and time.monotonic() < deadline:
+def cluster_at(address: str, say: Callable[[str], None]) -> ClusterResources:
+    found, deadline = _list_nodes(address), time.monotonic() + _SECONDS_TO_JOIN
+    if found.absent:
+        say(f"Waiting up to 10 minutes for {found.absent} more nodes to join. See `ray monitor`.")
+    while found.absent and time.monotonic() < deadline:
         time.sleep(10)
-        census = _take(address)
-    return ClusterResources(census.nodes, address)
+        found = _list_nodes(address)
+    return ClusterResources(found.nodes, address)
 
 
-def _take(address: str) -> _NodeList:
+def _list_nodes(address: str) -> _NodeList:
     unreachable = f"no Ray cluster can be joined at {address}"
     if address != "auto":
         host, _, port = address.rpartition(":")
-        try:  # Ray itself would try for many minutes
+        try:  # Ray itself would keep trying for many minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         except OSError as error:
             raise InputError(f"{unreachable}: {error.strerror or error}") from None
@@ -59,16 +58,16 @@ def _take(address: str) -> _NodeList:
 
 
 def _count(nodes: list[dict[str, Any]], config: dict[str, Any]) -> _NodeList:
-    def machine(resources: dict[str, float]) -> Node:
+    def size(resources: dict[str, float]) -> Node:
         return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
 
     alive = [node["Resources"] for node in nodes if node["Alive"]]
     kinds = worker_types(config)
     if not kinds or not all("CPU" in kind.resources for kind in kinds):
         expected = 1 + sum(kind.least for kind in kinds)
-        return _NodeList(nodes=list(map(machine, alive)), absent=max(expected - len(alive), 0))
-    heads = [machine(resources) for resources in alive if "node:__internal_head__" in resources]
-    workers = [machine(kind.resources) for kind in kinds for _ in range(kind.most)]
+        return _NodeList(nodes=list(map(size, alive)), absent=max(expected - len(alive), 0))
+    heads = [size(resources) for resources in alive if "node:__internal_head__" in resources]
+    workers = [size(kind.resources) for kind in kinds for _ in range(kind.most)]
     largest_first = sorted(workers, key=lambda each: (each.gpus, each.cpus), reverse=True)
     return _NodeList(nodes=heads + largest_first[: config.get("max_workers")], absent=0)
 
@@ -82,7 +81,7 @@ def _main(address: str, answer: Path) -> None:
     except Exception as error:
         answer.write_text(str(error))
         os._exit(1)
-    # `ray up` leaves it on the head, with each instance type's CPUs and GPUs filled in.
+    # `ray up` leaves this file on the head, with each instance type's CPUs and GPUs filled in.
     path = Path.home() / "ray_bootstrap_config.yaml"
     config = yaml.safe_load(path.read_bytes()) if path.exists() else {}
     answer.write_text(_count(ray.nodes(), config).model_dump_json())

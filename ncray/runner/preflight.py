@@ -1,6 +1,6 @@
-"""Before any training on a cluster: can every node reach the storage and the data?
+"""Checking, before training starts, that every node of a cluster can reach the storage and the data.
 
-A node that joins later finds out in its first trial.
+A node that joins later is checked by its first trial.
 """
 
 import tempfile
@@ -19,33 +19,34 @@ from ncray.runner.specs import ExperimentSpec, TrialSpec
 _SECONDS_BETWEEN_MESSAGES = 60
 
 
-class _Finding(NamedTuple):
+class _NodeCheck(NamedTuple):
     fault: str | None = None
     real_gpus: bool = True
 
 
-def check_nodes(order: ExperimentSpec, tell: Callable[[str], None]) -> bool:
+def check_nodes(experiment: ExperimentSpec, tell: Callable[[str], None]) -> bool:
     """Raises `InputError` for the first node that cannot train. Returns whether the GPUs are real."""
     tell("Checking that the nodes can reach the output folder and the data")
     real_gpus = True
-    for job, *_ in order.groups:
-        # Asking for what a worker needs makes the autoscaler add a node, where there is none yet.
-        check = _check.options(num_cpus=job.needs.cpus_per_worker, num_gpus=job.needs.gpus_per_worker)
-        real_gpus &= _await([check.remote(job, [], job.needs.gpus_per_worker > 0)], "a node to start", tell)
+    for spec, *_ in experiment.groups:
+        # Asking for a worker's resources makes the autoscaler add a node, if there is none yet.
+        cpus, gpus = spec.resources.cpus_per_worker, spec.resources.gpus_per_worker
+        check = _check.options(num_cpus=cpus, num_gpus=gpus)
+        real_gpus &= _await([check.remote(spec, [], gpus > 0)], "a node to start", tell)
     if not real_gpus:
         tell("Note: Ray was told of GPUs that its nodes do not have, so the trials compute on CPUs.")
 
-    jobs = list({_inputs(job): job for group in order.groups for job in group}.values())
+    specs = list({_inputs(spec): spec for group in experiment.groups for spec in group}.values())
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    on_each = (
-        _check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)) for node in nodes
-    )
-    _await([check.remote(jobs[0], jobs, False) for check in on_each], "the nodes to prepare the data", tell)
+    strategies = (NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes)
+    on_each = (_check.options(scheduling_strategy=strategy) for strategy in strategies)
+    _await([check.remote(specs[0], specs, False) for check in on_each], "the nodes to prepare the data", tell)
     return real_gpus
 
 
-def _inputs(job: TrialSpec) -> str:
-    settings, train = job.settings, job.settings["train"]
+def _inputs(spec: TrialSpec) -> str:
+    """Trials with the same value here read the same data and pretrained weights."""
+    settings, train = spec.settings, spec.settings["train"]
     models = (train["model"], model_options(settings["method"]))
     return repr((settings["dataset"], settings["bias_ratio"], train["image_size"], train["crop"], models))
 
@@ -55,44 +56,44 @@ def _await(checks: list[Any], awaited: str, tell: Callable[[str], None]) -> bool
     while checks:
         ready, checks = ray.wait(checks, timeout=_SECONDS_BETWEEN_MESSAGES)
         if not ready:
-            tell(f"Waiting for {awaited}. If that lasts, `ray monitor FILE` or the head's logs say why.")
+            tell(f"Waiting for {awaited}. If this goes on, see `ray monitor FILE` or the head's logs.")
             continue
         try:
-            finding = ray.get(ready[0])
+            outcome = ray.get(ready[0])
         except RayTaskError as error:
             raise InputError(f"a node cannot run ncray: {error.cause!r}") from None
-        except RayError:  # the node has gone, as spot machines do
+        except RayError:  # The node has gone, as spot nodes do.
             continue
-        if finding.fault:
-            raise InputError(finding.fault)
-        real_gpus &= finding.real_gpus
+        if outcome.fault:
+            raise InputError(outcome.fault)
+        real_gpus &= outcome.real_gpus
     return real_gpus
 
 
 @ray.remote(num_cpus=0)
-def _check(job: TrialSpec, to_prepare: Sequence[TrialSpec], has_gpu: bool) -> _Finding:
+def _check(spec: TrialSpec, to_prepare: Sequence[TrialSpec], has_gpu: bool) -> _NodeCheck:
     try:
-        job.require_shared_storage()
-        tempfile.TemporaryFile(dir=job.storage_marker.parent).close()
+        spec.require_shared_storage()
+        tempfile.TemporaryFile(dir=spec.storage_marker.parent).close()
         if to_prepare:
             _prepare_data(to_prepare)
-        return _Finding(real_gpus=not has_gpu or gpu_is_real())
+        return _NodeCheck(real_gpus=not has_gpu or gpu_is_real())
     except (RunnerError, InputError, OSError) as error:
-        return _Finding(f"on the node {ray.util.get_node_ip_address()}, {error}")
+        return _NodeCheck(f"on the node {ray.util.get_node_ip_address()}, {error}")
 
 
-def _prepare_data(jobs: Sequence[TrialSpec]) -> None:
+def _prepare_data(specs: Sequence[TrialSpec]) -> None:
     from ncray.sweep import keys
     from ncray.sweep.inputs import InputCache
     from ncray.training.plugin_code import PluginCode
     from ncray.training.plugins import load_plugins
     from ncray.training.settings import Settings
 
-    inputs = InputCache(jobs[0].locations_on_this_node(), prepare=True)
-    for job in jobs:
-        dataset, _, data = inputs.data(Settings.model_validate(job.settings))
-        if data and data.fingerprint != job.fingerprint:
+    inputs = InputCache(specs[0].locations_on_this_node(), prepare=True)
+    for spec in specs:
+        dataset, _, data = inputs.data(Settings.model_validate(spec.settings))
+        if data and data.fingerprint != spec.fingerprint:
             raise InputError(f"the copy of {dataset.name} differs from the head's")
-        with load_plugins([PluginCode.from_copy(job.out, place) for place in job.plugins]):
-            for model in keys.models(job.settings):
+        with load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
+            for model in keys.models(spec.settings):
                 inputs.weights(model)

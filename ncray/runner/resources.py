@@ -1,10 +1,11 @@
-"""What a trial needs, and how many of them the machines can hold."""
+"""The CPUs and GPUs that a trial needs, and how many trials the nodes can run at once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from ncray.core.errors import InputError
+from ncray.core.text import plural
 from ncray.results.plan import Trial
 
 
@@ -13,35 +14,35 @@ class Node(NamedTuple):
     gpus: int
 
     def __str__(self) -> str:
-        return f"{_counted(self.cpus, 'CPU')} and {_counted(self.gpus, 'GPU')}"
+        return f"{plural(self.cpus, 'CPU')} and {plural(self.gpus, 'GPU')}"
 
 
 class ClusterResources(NamedTuple):
-    """This machine, or a cluster's nodes with those that its autoscaler may add."""
+    """This machine, or a cluster's nodes together with those that its autoscaler may add."""
 
     nodes: list[Node]
     address: str | None = None
 
     @classmethod
-    def here(cls) -> Self:
-        """Within the process's affinity, its container's limits and `CUDA_VISIBLE_DEVICES`."""
-        import joblib  # Ray's processes load this module too, and most of them need neither
+    def local(cls) -> Self:
+        """Count what this process may use, within its container's limits and `CUDA_VISIBLE_DEVICES`."""
+        import joblib  # Ray's processes import this module too, and most of them need neither library.
         import torch
 
         return cls([Node(joblib.cpu_count(), torch.cuda.device_count())])
 
     @property
     def total(self) -> Node:
-        return Node(sum(cpus for cpus, _ in self.nodes), sum(gpus for _, gpus in self.nodes))
+        return Node(sum(node.cpus for node in self.nodes), sum(node.gpus for node in self.nodes))
 
     def __str__(self) -> str:
         if self.address is None:
             return f"this machine ({self.total})"
-        return f"the cluster (up to {_counted(len(self.nodes), 'node')}, with {self.total})"
+        return f"the cluster (up to {plural(len(self.nodes), 'node')}, with {self.total})"
 
 
 class TrialResources(NamedTuple):
-    """One trial's resources."""
+    """A trial's `resources:` section, with each `auto` decided."""
 
     workers: int
     cpus_per_worker: float
@@ -50,49 +51,49 @@ class TrialResources(NamedTuple):
     retries: int
 
     @classmethod
-    def of(cls, resources: dict[str, Any], pool: ClusterResources) -> Self:
-        workers, gpus = resources["workers"], resources["gpus_per_worker"]
+    def of(cls, section: dict[str, Any], cluster: ClusterResources) -> Self:
+        workers, gpus = section["workers"], section["gpus_per_worker"]
         if gpus == "auto":
-            gpus = 1 if pool.total.gpus >= workers else 0
-        ray_train = workers > 1 or resources["executor"] == "train"
-        return cls(workers, resources["cpus_per_worker"], gpus, ray_train, resources["retries"])
+            gpus = 1 if cluster.total.gpus >= workers else 0
+        ray_train = workers > 1 or section["executor"] == "train"
+        return cls(workers, section["cpus_per_worker"], gpus, ray_train, section["retries"])
 
     @property
-    def of_one_worker(self) -> dict[str, float]:
+    def per_worker(self) -> dict[str, float]:
         return {"CPU": self.cpus_per_worker, "GPU": self.gpus_per_worker}
 
-    def trials_at_once(self, pool: ClusterResources) -> int:
-        """A trial's workers may be on different machines, but each is on one."""
-        return sum(map(self._workers_on, pool.nodes)) // self.workers
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus_per_worker))
 
-    def _workers_on(self, machine: Node) -> int:
-        workers = int(machine.cpus / self.cpus_per_worker)
-        return min(workers, machine.gpus * int(1 / self.gpus_per_worker)) if self.gpus_per_worker else workers
+    def trials_at_once(self, cluster: ClusterResources) -> int:
+        """A trial's workers may be on different nodes, but one worker cannot span two."""
+        return sum(map(self._workers_on, cluster.nodes)) // self.workers
+
+    def _workers_on(self, node: Node) -> int:
+        workers = int(node.cpus / self.cpus_per_worker)
+        return min(workers, node.gpus * int(1 / self.gpus_per_worker)) if self.gpus_per_worker else workers
 
     def __str__(self) -> str:
-        each = f"{_counted(self.cpus_per_worker, 'CPU')} and {_counted(self.gpus_per_worker, 'GPU')}"
-        return f"{_counted(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"
+        each = f"{plural(self.cpus_per_worker, 'CPU')} and {plural(self.gpus_per_worker, 'GPU')}"
+        return f"{plural(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"
 
 
-def idle_gpus(trial: Trial, pool: ClusterResources) -> bool:
-    """Whether there are GPUs, and `auto` leaves this trial without one."""
-    resources = trial.cell.settings["resources"]
-    return resources["gpus_per_worker"] == "auto" and 0 < pool.total.gpus < resources["workers"]
+def leaves_gpus_idle(trial: Trial, cluster: ClusterResources) -> bool:
+    """Whether `auto` puts this trial on CPUs because there are fewer GPUs than it has workers."""
+    section = trial.cell.settings["resources"]
+    return section["gpus_per_worker"] == "auto" and 0 < cluster.total.gpus < section["workers"]
 
 
-def group_by_needs(trials: Sequence[Trial], pool: ClusterResources) -> dict[TrialResources, list[Trial]]:
-    """Refuses a trial that can never start, for which Ray would wait for ever."""
+def by_resources(trials: Sequence[Trial], cluster: ClusterResources) -> dict[TrialResources, list[Trial]]:
+    """Raises `InputError` for a trial that can never fit, because Ray would wait for it for ever."""
     groups = defaultdict(list)
-    for trial in {trial.key: trial for trial in trials}.values():  # a winner may equal another cell
-        needs = TrialResources.of(trial.cell.settings["resources"], pool)
-        if needs.trials_at_once(pool) == 0:
+    for trial in {trial.key: trial for trial in trials}.values():  # A search's winner can equal another cell.
+        resources = TrialResources.of(trial.cell.settings["resources"], cluster)
+        if resources.trials_at_once(cluster) == 0:
             raise InputError(
-                f"{trial} needs {needs}, which {pool} cannot hold. "
+                f"{trial} needs {resources}, which is more than {cluster} has. "
                 "Lower resources.workers, resources.cpus_per_worker or resources.gpus_per_worker."
             )
-        groups[needs].append(trial)
+        groups[resources].append(trial)
     return groups
-
-
-def _counted(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"

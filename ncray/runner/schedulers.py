@@ -1,7 +1,8 @@
-"""Cutting a search's weak candidates: one Ray Tune scheduler for each cell, and never by force.
+"""Pruning a search's weak candidates, with one Ray Tune scheduler for each search.
 
-One scheduler for the whole grid would cut hard ratios and slow starters, and can reverse a ranking of
-methods. And a Ray Train trial that Tune kills may keep its workers' reservation, so the trial is asked.
+A single scheduler for the whole grid would prune hard ratios and slow starters, and could reverse the ranking
+of methods. A candidate is asked to end and is never killed, because a Ray Train trial that Tune kills can
+keep its workers reserved.
 """
 
 import math
@@ -14,78 +15,72 @@ from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, MedianStoppingRule
 
 from ncray.results.history import HIGHER_IS_BETTER
 from ncray.results.output_folder import OutputFolder
-from ncray.runner.specs import SchedulerSpec
+from ncray.runner.specs import SchedulerSpec, scheduler_result
 
 
 @dataclass(eq=False)
-class _Runner:
-    """A candidate, as a scheduler sees it. It outlives any one Tuner's trial."""
+class _Candidate:
+    """What a Tune scheduler sees in place of Tune's own `Trial`, which lasts for one run only."""
 
     trial_id: str
     epoch: int = 0
-    counted: int = 0
-    """Epochs of its last phase, before which its final model does not exist."""
+    last_phase_epochs: int = 0  # Only these count, because the final model does not exist before them.
     best: float = -math.inf
-    cut: bool = False
+    pruned: bool = False
 
 
 class SearchPruner:
-    def __init__(self, contest: SchedulerSpec, out: Path) -> None:
-        self._rule, self._folder = contest.rule, OutputFolder(out)
-        self._scheduler = _scheduler(contest)
-        self._runners = {key: _Runner(key) for key in contest.keys}
-        for runner in self._runners.values():
-            self._scheduler.on_trial_add(None, runner)
-        # An interrupted or extended search goes on from all that has happened, in its order.
-        sound = [
-            key for key in contest.keys if not getattr(self._folder.trial(key).result(), "diverged", False)
-        ]
-        past = [(record, key) for key in sound for record in self._folder.trial(key).history()]
+    def __init__(self, spec: SchedulerSpec, out: Path) -> None:
+        self._metric, self._folder = spec.rule.metric, OutputFolder(out)
+        self._scheduler = _tune_scheduler(spec)
+        self._candidates = {key: _Candidate(key) for key in spec.keys}
+        # A search that was interrupted or extended first replays its recorded epochs, in their order.
+        past = []
+        for key, candidate in self._candidates.items():
+            self._scheduler.on_trial_add(None, candidate)
+            result = self._folder.trial(key).result()
+            if not (result and result.diverged):
+                past += [(record, key) for record in self._folder.trial(key).history()]
         for record, key in sorted(past, key=lambda pair: pair[0]["timestamp"]):
-            self.on_result(
-                key, record["metrics"] | {"epoch": record["epoch"], "last_phase": record["last_phase"]}
-            )
+            self.on_result(key, scheduler_result(record, self._metric))
 
-    def on_result(self, key: str, report: dict[str, Any]) -> None:
-        runner, value = self._runners[key], report.get(self._rule.metric)
-        if report["epoch"] <= runner.epoch or runner.cut:  # a retry repeats the epochs since its checkpoint
+    def on_result(self, key: str, result: dict[str, Any]) -> None:
+        candidate, value = self._candidates[key], result.get(self._metric)
+        if result["epoch"] <= candidate.epoch or candidate.pruned:  # A retry reports some epochs again.
             return
-        runner.epoch = report["epoch"]
-        if not report["last_phase"] or value is None:
+        candidate.epoch = result["epoch"]
+        if not result["last_phase"] or value is None:
             return
-        runner.counted += 1
-        runner.best = max(runner.best, value if HIGHER_IS_BETTER[self._rule.metric] else -value)
-        verdict = self._scheduler.on_trial_result(
-            None, runner, {"epochs": runner.counted, "best": runner.best}
-        )
-        if verdict == TrialScheduler.STOP and not self._folder.trial(key).is_done():
-            runner.cut = True
-            self._folder.trial(key).ask_to_end_at(runner.epoch)
+        candidate.last_phase_epochs += 1
+        candidate.best = max(candidate.best, value if HIGHER_IS_BETTER[self._metric] else -value)
+        progress = {"epochs": candidate.last_phase_epochs, "best": candidate.best}
+        decision = self._scheduler.on_trial_result(None, candidate, progress)
+        if decision == TrialScheduler.STOP and not self._folder.trial(key).is_done():
+            candidate.pruned = True
+            self._folder.trial(key).ask_to_end_at(candidate.epoch)
 
 
-def _scheduler(contest: SchedulerSpec) -> Any:
-    rule = contest.rule
-    shared: dict[str, Any] = {
-        "time_attr": "epochs",
-        "metric": "best",
-        "mode": "max",
-        "grace_period": rule.grace,
-    }
+def _tune_scheduler(spec: SchedulerSpec) -> Any:
+    rule = spec.rule
+    shared: dict[str, Any] = {"time_attr": "epochs", "metric": "best", "grace_period": rule.grace}
     if rule.scheduler == "median":
-        return MedianStoppingRule(**shared, min_time_slice=math.inf)  # type: ignore[arg-type]
-    most = max(contest.epochs, rule.grace)
-    return ASHAScheduler(**shared, max_t=most, reduction_factor=rule.reduction, stop_last_trials=False)
+        return MedianStoppingRule(**shared, mode="max", min_time_slice=math.inf)  # type: ignore[arg-type]
+    shared["max_t"] = max(spec.epochs, rule.grace)
+    return ASHAScheduler(**shared, mode="max", reduction_factor=rule.reduction, stop_last_trials=False)
+
+
+def pruners_by_key(specs: Sequence[SchedulerSpec], out: Path) -> dict[str, SearchPruner]:
+    pruners = [SearchPruner(spec, out) for spec in specs]
+    return {key: pruner for spec, pruner in zip(specs, pruners, strict=True) for key in spec.keys}
 
 
 class PerSearchScheduler(FIFOScheduler):
-    def __init__(self, schedulers: Sequence[SchedulerSpec], out: Path) -> None:
+    def __init__(self, specs: Sequence[SchedulerSpec], out: Path) -> None:
         super().__init__()
-        self._referees: dict[str, SearchPruner] = {}
-        for contest in schedulers:
-            self._referees |= dict.fromkeys(contest.keys, SearchPruner(contest, out))
+        self._pruners = pruners_by_key(specs, out)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        key = str(trial)  # `tuning` names a trial by its key
-        if key in self._referees and "epoch" in result:
-            self._referees[key].on_result(key, result)
+        key = str(trial)  # `tuner.py` names each Tune trial by its key.
+        if key in self._pruners and "epoch" in result:
+            self._pruners[key].on_result(key, result)
         return TrialScheduler.CONTINUE

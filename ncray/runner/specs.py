@@ -1,4 +1,4 @@
-"""What Ray is asked to run."""
+"""What a runner is asked to run. These models travel to Ray's processes as JSON."""
 
 import uuid
 from collections.abc import Sequence
@@ -10,28 +10,27 @@ from pydantic import BaseModel
 
 from ncray.core.errors import RunnerError
 from ncray.core.locations import Locations, cache_folder
+from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Rule, Trial
 from ncray.results.trial_folder import TrialFolder
-from ncray.runner.resources import ClusterResources, TrialResources, group_by_needs
+from ncray.runner.resources import ClusterResources, TrialResources, by_resources
 
 
 class TrialSpec(BaseModel):
-    """One trial. Paths are absolute, since Ray's workers start in another folder."""
+    """One trial. Its paths are absolute, because Ray's workers start in another folder."""
 
     key: str
     settings: dict[str, Any]
     seed: int
     fingerprint: str | None
     out: Path
-    storage_marker: Path
-    """A file in OUT that is new with each run, so that a copy of OUT cannot pass for it."""
+    storage_marker: Path  # This file is new in every run. Only nodes on the shared storage can see it.
     plugins: list[str]
     locations: Locations
-    needs: TrialResources
+    resources: TrialResources
     candidate: bool
-    metric: str | None
-    """The one metric that Tune is told. It keeps statistics of each until the sweep ends."""
+    metric: str | None  # A search compares its candidates by this metric.
 
     @property
     def folder(self) -> TrialFolder:
@@ -41,21 +40,27 @@ class TrialSpec(BaseModel):
         return OutputFolder(self.out).is_asked_to_stop()
 
     def locations_on_this_node(self) -> Locations:
-        return (
-            self.locations if self.locations.cache.is_dir() else replace(self.locations, cache=cache_folder())
-        )
+        """A node that lacks the driver's cache folder uses its own."""
+        cache = self.locations.cache
+        return replace(self.locations, cache=cache if cache.is_dir() else cache_folder())
 
     def require_shared_storage(self) -> None:
-        """Without it, a node would train into a folder of its own that nobody ever reads."""
+        """Without this check, a node could train into a local folder that nobody ever reads."""
         if not self.storage_marker.exists():
             raise RunnerError(
-                f"the output folder {self.out} cannot be seen. With several nodes, it must be on a mount "
-                "that they all have, under the same path."
+                f"the output folder {self.out} cannot be seen. Put it on storage that every node mounts "
+                "under the same path."
             )
 
 
+def scheduler_result(record: Epoch, metric: str | None) -> dict[str, Any]:
+    """Report no other metric, because Tune keeps statistics of each one in memory until the sweep ends."""
+    value = {name: value for name, value in record["metrics"].items() if name == metric}
+    return value | {"epoch": record["epoch"], "last_phase": record["last_phase"]}
+
+
 class SchedulerSpec(BaseModel):
-    """The candidates of one search, whether or not they have ended."""
+    """One search that prunes. `keys` lists all of its candidates, including those that have ended."""
 
     rule: Rule
     keys: list[str]
@@ -63,43 +68,42 @@ class SchedulerSpec(BaseModel):
 
 
 class ExperimentSpec(BaseModel):
-    """All that the Ray driver is told."""
+    """Everything that a runner is told."""
 
-    pool: ClusterResources
-    groups: list[list[TrialSpec]]
-    """Within one group all jobs have the same needs."""
+    cluster: ClusterResources
+    groups: list[list[TrialSpec]]  # The trials of one group have equal resources.
     schedulers: list[SchedulerSpec]
     storage_marker: Path
 
     @property
     def storage(self) -> Path:
-        """For Ray's own files, none of which outlives the run."""
+        """Ray writes its own files here, and they are deleted after the run."""
         return self.storage_marker.parent
 
 
 def make_experiment(
-    plan: Plan, trials: Sequence[Trial], pool: ClusterResources, folder: OutputFolder, locations: Locations
+    plan: Plan, trials: Sequence[Trial], cluster: ClusterResources, folder: OutputFolder, locations: Locations
 ) -> ExperimentSpec:
-    storage_marker = folder.path / ".ray" / uuid.uuid4().hex
-    metric = {trial.key: search.rule.metric for search in plan.searches for trial in search.trials()}
+    marker = folder.path / ".ray" / uuid.uuid4().hex
+    metrics = {trial.key: search.rule.metric for search in plan.searches for trial in search.trials()}
 
-    def job(trial: Trial, needs: TrialResources) -> TrialSpec:
-        key, seed, cell = trial
+    def spec(trial: Trial, resources: TrialResources) -> TrialSpec:
         return TrialSpec(
-            key=key,
-            settings=cell.settings,
-            seed=seed,
-            fingerprint=cell.fingerprint,
+            key=trial.key,
+            settings=trial.cell.settings,
+            seed=trial.seed,
+            fingerprint=trial.cell.fingerprint,
             out=folder.path,
-            storage_marker=storage_marker,
-            plugins=cell.plugins,
+            storage_marker=marker,
+            plugins=trial.cell.plugins,
             locations=locations,
-            needs=needs,
-            candidate=cell.candidate,
-            metric=metric.get(key),
+            resources=resources,
+            candidate=trial.cell.candidate,
+            metric=metrics.get(trial.key),
         )
 
-    groups = [[job(trial, needs) for trial in group] for needs, group in group_by_needs(trials, pool).items()]
+    grouped = by_resources(trials, cluster)
+    groups = [[spec(trial, resources) for trial in group] for resources, group in grouped.items()]
     schedulers = [
         SchedulerSpec(
             rule=search.rule,
@@ -107,6 +111,6 @@ def make_experiment(
             epochs=max(cell.epochs for cell in search.candidates),
         )
         for search in plan.searches
-        if search.rule.scheduler != "none" and not search.ended
+        if search.is_pruning
     ]
-    return ExperimentSpec(pool=pool, groups=groups, schedulers=schedulers, storage_marker=storage_marker)
+    return ExperimentSpec(cluster=cluster, groups=groups, schedulers=schedulers, storage_marker=marker)

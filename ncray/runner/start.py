@@ -1,4 +1,4 @@
-"""Starting the Ray driver: with a private Ray that connects to nothing but loopback, or on a cluster."""
+"""Starting Ray's driver, either on a cluster or with a local Ray that connects to nothing but loopback."""
 
 import contextlib
 import os
@@ -16,11 +16,10 @@ from ncray.core.errors import InputError, RunnerError
 from ncray.core.locations import cache_folder
 from ncray.runner.specs import ExperimentSpec
 
-ORDER, MESSAGES, REFUSAL = "order.json", "messages.txt", "refusal.txt"
-"""The files by which the driver and its parent speak."""
-READY = "ready"
-"""The message that every check has passed."""
-_LONGEST_TEMP = 20  # a socket's path has at most 107 bytes, and Ray's own part of it is long
+# The driver and its parent talk through these files.
+EXPERIMENT, MESSAGES, REFUSAL = "experiment.json", "messages.txt", "refusal.txt"
+READY = "ready"  # The driver sends this message once every check has passed.
+_LONGEST_TEMP = 20  # A socket's path has at most 107 bytes, and Ray's own part of it is long.
 
 
 class Driver:
@@ -36,7 +35,7 @@ class Driver:
         if (self._state / REFUSAL).exists():
             raise InputError((self._state / REFUSAL).read_text(encoding="utf-8"))
         if status != 0:
-            raise RunnerError(f"Ray stopped with status {status}. Its last words are in {self._log}.")
+            raise RunnerError(f"Ray stopped with status {status}. Its log is {self._log}.")
         return True
 
     def new_messages(self) -> list[str]:
@@ -46,27 +45,27 @@ class Driver:
 
 
 @contextlib.contextmanager
-def ray_driver(order: ExperimentSpec, log: Path) -> Iterator[Driver]:
-    """Run the order. Leaving the block ends its trials, and so does the death of this process."""
+def ray_driver(experiment: ExperimentSpec, log: Path) -> Iterator[Driver]:
+    """Run the experiment. Its trials are killed when the block is left, or when this process dies."""
     short_temp = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
     state = Path(tempfile.mkdtemp(prefix="ncray", dir=short_temp))
     with contextlib.ExitStack() as stack:
-        for scratch in (state, order.storage):
+        for scratch in (state, experiment.storage):
             stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        # A killed run leaves it, and Ray Train would resume from it.
-        shutil.rmtree(order.storage, ignore_errors=True)
-        order.storage.mkdir(exist_ok=True)
-        order.storage_marker.touch()
-        (state / ORDER).write_text(order.model_dump_json(), encoding="utf-8")
+        # A killed run leaves Ray's files behind, and Ray Train would resume from them.
+        shutil.rmtree(experiment.storage, ignore_errors=True)
+        experiment.storage.mkdir(exist_ok=True)
+        experiment.storage_marker.touch()
+        (state / EXPERIMENT).write_text(experiment.model_dump_json(), encoding="utf-8")
         (state / MESSAGES).touch()
-        environment = os.environ if order.pool.address else private_environment(state)
+        environment = os.environ if experiment.cluster.address else private_environment(state)
         command = processes.python("ncray.runner.driver", state, Path.home())
         output = stack.enter_context(log.open("ab"))
         yield Driver(stack.enter_context(processes.child(command, environment, output)), state, log)
 
 
 def private_environment(state: Path) -> dict[str, str]:
-    # Without this file in its home, Ray asks the cloud metadata addresses where it is.
+    # Unless this file is in its home folder, Ray calls cloud metadata addresses to learn where it runs.
     (state / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     inherited = {
@@ -76,14 +75,14 @@ def private_environment(state: Path) -> dict[str, str]:
     }
     return inherited | {
         "HOME": str(state),
-        "NCRAY_CACHE": str(cache_folder()),  # absolute, since workers start in another folder
+        "NCRAY_CACHE": str(cache_folder()),  # Workers start in another folder, so the path is absolute.
         "RAY_TMPDIR": str(state),
-        "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise follow HOME
+        "PYTHONUSERBASE": site.getuserbase(),  # Python would look for it under the new HOME.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address loopback, on Linux too
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This gives the node a loopback address, on Linux too.
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
-        "RES_OPTIONS": "attempts:0",  # torch would ask DNS for the name of the loopback address
+        "RES_OPTIONS": "attempts:0",  # torch would otherwise ask DNS for the name of the loopback address.
     }

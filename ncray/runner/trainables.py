@@ -1,59 +1,57 @@
-"""The two ways that Tune runs the one loop. Either way Ray gets only what it schedules by, never checkpoints.
+"""The two functions that Ray Tune runs as trials. Neither gives Ray a checkpoint: those stay in OUT.
 
-Imports wait until they are needed: Ray loads this module in processes that have no use for torch.
+torch is imported inside the functions, because Ray also loads this module in processes that never train.
 """
 
 import gc
 import os
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 from ray import tune
 
-from ncray.results.history import Epoch
 from ncray.runner.devices import gpu_is_real
-from ncray.runner.specs import TrialSpec
+from ncray.runner.specs import TrialSpec, scheduler_result
 
-_MOST_PREEMPTIONS = 100  # which Ray Train counts apart, and by default without a limit
+_MOST_PREEMPTIONS = 100  # Ray Train counts these apart from failures, and by default has no limit.
 
 
 def tune_trainable(config: dict[str, Any]) -> None:
-    """One worker, in a Tune actor that the next trial reuses. Ray Train takes half a minute to start."""
+    """Train on one worker, in a Tune actor that the next trial reuses. Ray Train is much slower to start."""
     import torch
 
-    job = TrialSpec.model_validate_json(config["job"])
-    on_gpu = job.needs.gpus_per_worker and gpu_is_real()
-    _train(job, "cuda" if on_gpu else "cpu", tune.report)
+    spec = TrialSpec.model_validate_json(config["spec"])
+    on_gpu = spec.resources.gpus_per_worker and gpu_is_real()
+    _train(spec, "cuda" if on_gpu else "cpu", tune.report)
     if on_gpu:
         gc.collect()
         torch.cuda.empty_cache()
 
 
 def train_trainable(config: dict[str, Any]) -> None:
-    """Ray Train starts the workers and joins them, by NCCL on GPUs and by gloo on CPUs."""
-    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # Train takes one report a check
+    """Have Ray Train start the workers and their process group, with NCCL on GPUs and gloo on CPUs."""
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # Train accepts one report per health check.
     from ray import train
     from ray.train.torch import TorchConfig, TorchTrainer
     from ray.train.v2.api.config import FailureConfig
     from ray.tune.integration.ray_train import TuneReportCallback
 
-    job = TrialSpec.model_validate_json(config["job"])
-    needs = job.needs
-    if job.is_asked_to_stop():
+    spec = TrialSpec.model_validate_json(config["spec"])
+    workers, gpus = spec.resources.workers, spec.resources.gpus_per_worker
+    if spec.is_asked_to_stop():
         return
-    failures = FailureConfig(max_failures=needs.retries, max_preemption_failures=_MOST_PREEMPTIONS)
+    failures = FailureConfig(max_failures=spec.resources.retries, max_preemption_failures=_MOST_PREEMPTIONS)
     TorchTrainer(
-        _train_worker,
+        _train_loop_per_worker,
         train_loop_config=config,
-        # Train would choose NCCL by the reservation alone.
-        torch_config=TorchConfig(backend="nccl" if needs.gpus_per_worker and config["real_gpus"] else "gloo"),
+        # Left alone, Train would choose NCCL even for GPUs that exist only in Ray's settings.
+        torch_config=TorchConfig(backend="nccl" if gpus and config["real_gpus"] else "gloo"),
         scaling_config=train.ScalingConfig(
-            num_workers=needs.workers,
-            use_gpu=needs.gpus_per_worker > 0,
-            resources_per_worker=needs.of_one_worker,
+            num_workers=workers, use_gpu=gpus > 0, resources_per_worker=spec.resources.per_worker
         ),
         run_config=train.RunConfig(
-            name=job.key,
+            name=spec.key,
             storage_path=config["storage"],
             callbacks=[TuneReportCallback()],  # type: ignore[list-item]
             failure_config=failures,
@@ -61,43 +59,36 @@ def train_trainable(config: dict[str, Any]) -> None:
     ).fit()
 
 
-def _train_worker(config: dict[str, Any]) -> None:
+def _train_loop_per_worker(config: dict[str, Any]) -> None:
     from ray import train
     from ray.train.torch import get_device
 
-    job = TrialSpec.model_validate_json(config["job"])
-    _train(job, get_device() if job.needs.gpus_per_worker and gpu_is_real() else "cpu", train.report)
+    spec = TrialSpec.model_validate_json(config["spec"])
+    _train(spec, get_device() if spec.resources.gpus_per_worker and gpu_is_real() else "cpu", train.report)
 
 
-def _train(job: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None]) -> None:
+def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None]) -> None:
     import torch
 
     from ncray.core.distributed import DistributedContext
-    from ncray.training.loop import run_trial
+    from ncray.runner import worker
     from ncray.training.plugin_code import PluginCode
-    from ncray.training.plugins import load_plugins
+    from ncray.training.plugins import plugin_fault
     from ncray.training.process import dedicate_to_training
-    from ncray.training.settings import Settings
 
-    def report_epoch(record: Epoch) -> None:
-        judged = {name: value for name, value in record["metrics"].items() if name == job.metric}
-        report(judged | {"epoch": record["epoch"], "last_phase": record["last_phase"]})
+    def on_epoch(record: Any) -> None:
+        report(scheduler_result(record, spec.metric))
 
-    job.require_shared_storage()
-    dedicate_to_training(threads=max(1, int(job.needs.cpus_per_worker)))
-    device = torch.device(device)
-    dist = DistributedContext.of_process_group(device) if job.needs.ray_train else DistributedContext(device)
-    settings = Settings.model_validate(job.settings)
-    with load_plugins([PluginCode.from_copy(job.out, place) for place in job.plugins]):
-        locations = job.locations_on_this_node()
-        run_trial(
-            settings,
-            job.seed,
-            job.folder,
-            locations,
-            dist,
-            report_epoch,
-            job.fingerprint,
-            job.is_asked_to_stop,
-            job.candidate,
-        )
+    spec.require_shared_storage()
+    dedicate_to_training(spec.resources.threads)
+    context = DistributedContext.of_process_group if spec.resources.ray_train else DistributedContext
+    plugins = PluginCode.from_copies(spec.out, spec.plugins)
+    try:
+        worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop)
+    except Exception as error:
+        fault = plugin_fault(error, plugins)
+        if fault:  # A retry would meet the same bug, and a trial with a recorded result is not run again.
+            hint = "To debug the plug-in, run with --in-process."
+            spec.folder.fail(f"{fault.rstrip('.')}. {hint}", traceback.format_exc())
+        if not fault or spec.resources.workers > 1:  # Only an exception frees workers that wait for this one.
+            raise

@@ -1,7 +1,7 @@
-"""Ray Tune schedules the trials.
+"""Scheduling trials with Ray Tune.
 
-Each run makes a fresh Tuner for what is left, and the trial folders say what that is. `Tuner.restore`
-cannot extend a grid, and after a crash it trains finished trials again.
+Every run makes a new Tuner for the trials whose folders hold no result. `Tuner.restore` is not used, because
+it cannot extend a grid, and after a crash it trains finished trials again.
 """
 
 import os
@@ -14,34 +14,32 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from ncray.runner import trainables
+from ncray.core.errors import first_line
 from ncray.runner.schedulers import PerSearchScheduler
 from ncray.runner.specs import ExperimentSpec, TrialSpec
+from ncray.runner.trainables import train_trainable, tune_trainable
 
+# A Ray Train trial's driver runs on the head. There it takes no worker's CPU, and outlives spot nodes.
 _ON_THE_HEAD = {"node:__internal_head__": 0.001}
-"""What a Ray Train trial's driver reserves. It takes no CPU from its workers, and outlives a spot machine."""
 
 
-def run_jobs(jobs: Sequence[TrialSpec], order: ExperimentSpec, real_gpus: bool) -> None:
-    """The jobs have equal needs. Among unequal ones, small trials would starve those of Ray Train."""
-    os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"  # the trial folders hold the same
-    needs, storage, keys = jobs[0].needs, str(order.storage), {job.key for job in jobs}
-    schedulers = [contest for contest in order.schedulers if keys.intersection(contest.keys)]
-    if needs.ray_train:
-        trainable, bundle, retries = trainables.train_trainable, _ON_THE_HEAD, 0  # Train retries
+def run_group(specs: Sequence[TrialSpec], experiment: ExperimentSpec, real_gpus: bool) -> None:
+    """Run trials of equal resources. In a mixed group, small trials would keep large ones from starting."""
+    os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"  # The trial folders already hold every metric.
+    resources, storage, keys = specs[0].resources, str(experiment.storage), {spec.key for spec in specs}
+    schedulers = [scheduler for scheduler in experiment.schedulers if keys.intersection(scheduler.keys)]
+    if resources.ray_train:
+        trainable, bundle, retries = train_trainable, _ON_THE_HEAD, 0  # Ray Train does its own retries.
     else:
-        trainable, bundle, retries = trainables.tune_trainable, needs.of_one_worker, needs.retries
+        trainable, bundle, retries = tune_trainable, resources.per_worker, resources.retries
+    # The specs are passed as JSON text, so that Tune does not look for its own keywords in the settings.
+    grid = tune.grid_search([spec.model_dump_json() for spec in specs])
     tune.Tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory([dict(bundle)])),
-        # As text, so that Tune does not search the settings for its own keywords.
-        param_space={
-            "job": tune.grid_search([job.model_dump_json() for job in jobs]),
-            "storage": storage,
-            "real_gpus": real_gpus,
-        },
+        param_space={"spec": grid, "storage": storage, "real_gpus": real_gpus},
         tune_config=tune.TuneConfig(
-            max_concurrent_trials=needs.trials_at_once(order.pool),
-            scheduler=PerSearchScheduler(schedulers, jobs[0].out),
+            max_concurrent_trials=resources.trials_at_once(experiment.cluster),
+            scheduler=PerSearchScheduler(schedulers, specs[0].out),
             reuse_actors=True,
             trial_name_creator=_key,
             trial_dirname_creator=_key,
@@ -55,35 +53,34 @@ def run_jobs(jobs: Sequence[TrialSpec], order: ExperimentSpec, real_gpus: bool) 
     ).fit()
 
 
-def _job(trial: Trial) -> TrialSpec:
-    return TrialSpec.model_validate_json(trial.config["job"])
+def _spec(trial: Trial) -> TrialSpec:
+    return TrialSpec.model_validate_json(trial.config["spec"])
 
 
 def _key(trial: Trial) -> str:
-    return _job(trial).key
+    return _spec(trial).key
 
 
 class _RecordFailures(tune.Callback):
-    """Records the trials whose retries are spent. A killed worker cannot do that itself."""
+    """Records a trial's failure after its last retry. A worker that was killed cannot do that itself."""
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        folder = _job(trial).folder
+        folder = _spec(trial).folder
         try:
-            if not folder.is_done():
+            if folder.result() is None:
                 folder.fail(*_cause(trial))
-        except Exception as failure:  # an exception here would end the whole sweep
+        except Exception as failure:  # An exception in a callback would end the whole sweep.
             print(f"cannot record the failure of {folder.path}: {failure}")
 
 
 def _cause(trial: Trial) -> tuple[str, str]:
-    """In one line, and in full. `Trial.get_error` reads a copy that Tune may not have made yet."""
+    """The error in one line, and in full. `Trial.get_error` reads a copy that Tune may not have made yet."""
     details = re.sub(r"\x1b\[\d+m", "", Path(trial.error_file).read_text(errors="replace"))
     if not trial.pickled_error_file:
         return details.strip().splitlines()[-1], details
-    error = pickle.loads(Path(trial.pickled_error_file).read_bytes())  # Tune wrote it, in this process
-    while inner := getattr(error, "cause", None) or next(
-        iter(getattr(error, "worker_failures", {}).values()), None
-    ):
-        error = inner
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}", details
+    error = pickle.loads(Path(trial.pickled_error_file).read_bytes())  # Tune wrote it, in this process.
+    while True:  # Ray and Ray Train each wrap the worker's exception in their own.
+        wrapped = [getattr(error, "cause", None), *getattr(error, "worker_failures", {}).values()]
+        if not any(wrapped):
+            return first_line(error), details
+        error = next(filter(None, wrapped))

@@ -57,8 +57,9 @@ class Sweep:
 
     @classmethod
     def unpacked(cls, packed: dict[str, Any], folder: Path, base: Path) -> Self:
-        plugins = [PluginCode.from_copy(folder, place) for place in packed["plugins"]]
-        return cls(packed["name"], base, plugins, *packed["settings"])
+        return cls(
+            packed["name"], base, PluginCode.from_copies(folder, packed["plugins"]), *packed["settings"]
+        )
 
 
 def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:

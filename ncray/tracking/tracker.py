@@ -1,28 +1,36 @@
-"""Mirroring in the background, so that a slow or absent MLflow never holds up a trial."""
+"""Keeping MLflow up to date during a run. Whatever goes wrong with MLflow, training goes on."""
 
+import importlib.util
 import shlex
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Iterable
 from typing import Self
 
 from ncray.core.errors import InputError
+from ncray.core.terminal import say
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
 from ncray.tracking.database import without_password
 from ncray.tracking.sync import MlflowSync
 
 _SECONDS_APART, _SECONDS_AFTER_FAILURE, _SECONDS_WHEN_INTERRUPTED = 2, 30, 5
+_SECONDS_APART_IN_PROCESS, _WORK_PER_SYNC = 30, 20
+
+
+def has_mlflow() -> bool:
+    return importlib.util.find_spec("mlflow") is not None
 
 
 def sync(folder: OutputFolder) -> None:
-    """Catch up once, as the folder's only driver: two writers would each create a run."""
+    """Catch up once, holding the folder's lock, because two writers would each create a run for a trial."""
     plan = folder.plan()
     with folder.driving():
         try:
-            mirror = MlflowSync(plan, folder)
+            syncer = MlflowSync(plan, folder)
             for trial in plan.all_trials():
-                mirror.update(trial)
-            mirror.summarise()
+                syncer.update(trial)
+            syncer.summarise()
         except Exception as error:
             raise InputError(f"MLflow failed: {_describe(error)}") from error
 
@@ -33,48 +41,66 @@ def _describe(error: Exception) -> str:
 
 
 class Tracker:
-    def __init__(self, plan: Plan, folder: OutputFolder, warn: Callable[[str], None]) -> None:
-        self._plan, self._folder, self._warn = plan, folder, warn
-        self._mirror: MlflowSync | None = None
+    """Syncs on a background thread or, without `background`, whenever `sync_if_due` finds it is time.
+
+    The second is for trials that train in this process. A thread would compete with them for Python's
+    lock, and inflate the training times that they record.
+    """
+
+    def __init__(self, plan: Plan, folder: OutputFolder, background: bool) -> None:
+        self._plan, self._folder, self._background = plan, folder, background
+        self._syncer: MlflowSync | None = None
         self._failed = False
+        self._changed = {trial.key: trial for trial in plan.all_trials()}
+        self._due = time.monotonic() + _SECONDS_APART_IN_PROCESS
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._changed: dict[str, Trial] = {}
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def __enter__(self) -> Self:
-        self.notice(self._plan.all_trials())
-        self._thread.start()
+        if self._background:
+            self._thread.start()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._closing.set()
+        if not self._background:
+            self._thread.start()  # The last sync uses the thread too, so that Ctrl-C need not wait for it.
         self._thread.join(_SECONDS_WHEN_INTERRUPTED if error_type is KeyboardInterrupt else None)
         if self._failed:
             where = shlex.quote(str(self._folder.path))
-            self._warn(f"MLflow is behind. When it is back, run: ncray sync {where}")
+            say(f"MLflow lacks some results. Once it works again, run: ncray sync {where}")
 
     def notice(self, trials: Iterable[Trial]) -> None:
+        """Have the next sync look at these trials."""
         with self._lock:
             self._changed |= {trial.key: trial for trial in trials}
 
+    def sync_if_due(self) -> None:
+        if (start := time.monotonic()) >= self._due:
+            self._sync()
+            end = time.monotonic()
+            self._due = end + max(_SECONDS_APART_IN_PROCESS, _WORK_PER_SYNC * (end - start))
+
     def _work(self) -> None:
         while not self._closing.is_set():
-            self._catch_up()
+            self._sync()
             self._closing.wait(_SECONDS_AFTER_FAILURE if self._failed else _SECONDS_APART)
-        self._catch_up(last=True)
+        self._sync(last=True)
 
-    def _catch_up(self, last: bool = False) -> None:
+    def _sync(self, last: bool = False) -> None:
+        if not has_mlflow():
+            return
         with self._lock:
             trials, self._changed = list(self._changed.values()), {}
         try:
-            self._mirror = self._mirror or MlflowSync(self._plan, self._folder)
+            self._syncer = self._syncer or MlflowSync(self._plan, self._folder)
             for trial in trials:
-                self._mirror.update(trial)
+                self._syncer.update(trial)
             if last:
-                self._mirror.summarise()
+                self._syncer.summarise()
             self._failed = False
-        except Exception as error:  # whatever MLflow's trouble, the sweep goes on
+        except Exception as error:
             if not self._failed:
-                self._warn(f"MLflow failed, and training goes on without it: {_describe(error)}")
-            self._mirror, self._failed = None, True
+                say(f"MLflow failed, and training goes on without it: {_describe(error)}")
+            self._syncer, self._failed = None, True
             self.notice(trials)

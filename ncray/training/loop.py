@@ -37,14 +37,14 @@ def run_trial(
     folder: TrialFolder,
     locations: Locations,
     dist: DistributedContext,
-    report: EpochCallback,
+    on_epoch: EpochCallback,
     fingerprint: str | None = None,
     should_pause: Callable[[], bool] = lambda: False,
     candidate: bool = False,
 ) -> None:
     """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
     with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
-        if dist.broadcast_object(folder.is_done() or should_pause()):
+        if dist.broadcast_object(folder.result() is not None or should_pause()):
             return
         try:
             data = DATASETS.build(settings.dataset, locations).load(
@@ -53,7 +53,7 @@ def run_trial(
             differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=dist.device)
             if dist.all_reduce(differs):  # every worker must give up, or the others would wait for it
                 raise TrialError("the data has changed since the sweep was started, or differs between nodes")
-            Trainer(settings, seed, data, folder, dist, candidate).run(report, should_pause)
+            Trainer(settings, seed, data, folder, dist, candidate).run(on_epoch, should_pause)
         except TrialError as error:
             if dist.is_rank_zero:
                 folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
@@ -106,7 +106,7 @@ class Trainer:
         self.selected: dict[str, Any] | None = None
         """The epoch selected so far, and its weights."""
 
-    def run(self, report: EpochCallback, should_pause: Callable[[], bool] = lambda: False) -> None:
+    def run(self, on_epoch: EpochCallback, should_pause: Callable[[], bool] = lambda: False) -> None:
         saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load())
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
@@ -119,7 +119,7 @@ class Trainer:
                 self.folder.append(record)
                 if pausing or saves.is_due():
                     saves.save(self._state())
-            report(record)
+            on_epoch(record)
             if pausing:
                 return None
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -89,16 +89,26 @@ class PluginCode:
             raise InputError(f"the copy in {code.home} has been edited. Remove it, and edit the original.")
         return code
 
+    @classmethod
+    def from_copies(cls, out: Path, places: Iterable[str]) -> list[Self]:
+        return [cls.from_copy(out, place) for place in places]
+
     def imports(self) -> Iterator[str]:
-        """The top-level names that its code imports."""
+        """The top-level names that the plug-in imports."""
+        for node in self._syntax():
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:
+                yield node.module.partition(".")[0]
+
+    def has_breakpoint(self) -> bool:
+        return any(isinstance(node, ast.Name) and node.id == "breakpoint" for node in self._syntax())
+
+    def _syntax(self) -> Iterator[ast.AST]:
         for name, content in self.files.items():
             if name.endswith(".py"):
-                with contextlib.suppress(SyntaxError, ValueError):  # importing it explains those
-                    for node in ast.walk(ast.parse(content)):
-                        if isinstance(node, ast.Import):
-                            yield from (alias.name.partition(".")[0] for alias in node.names)
-                        elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:
-                            yield node.module.partition(".")[0]
+                with contextlib.suppress(SyntaxError, ValueError):  # Importing the file reports these.
+                    yield from ast.walk(ast.parse(content))
 
 
 def _installed(name: str) -> Path | None:

@@ -1,18 +1,22 @@
 """Importing plug-ins, and registering their methods and models for as long as they are needed."""
 
 import importlib
-import importlib.util
 import inspect
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import machinery
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ncray.core.errors import InputError
+import torch
+
+from ncray.core import distributed
+from ncray.core.errors import InputError, first_line
+from ncray.core.files import is_disk_full
 from ncray.core.options import Options, Registry, canonical
 from ncray.methods import METHODS
 from ncray.models import MODELS
@@ -20,6 +24,7 @@ from ncray.models.encoder import Encoder
 from ncray.plugin.method import Method
 from ncray.training.plugin_code import PluginCode
 
+_MACHINE_FAULTS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
 _REGISTRIES: dict[type, Registry[Any]] = {Method: METHODS, Encoder: MODELS}
 
 
@@ -34,7 +39,7 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
             for code in packages.values():
                 stack.enter_context(_importable(code, code.copy_into(scratch)))
             for code in codes:
-                _import(code, scratch, codes)
+                _import(code, codes)
             for code in packages.values():
                 _register(code, codes, stack)
         yield
@@ -53,34 +58,55 @@ def _modules_of(code: PluginCode) -> dict[str, ModuleType]:
 
 
 @contextmanager
-def _importable(code: PluginCode, home: Path) -> Iterator[None]:
+def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
+    class Loader(machinery.SourceFileLoader):
+        """Names the user's own file in the compiled code, so that tracebacks and debuggers point there."""
+
+        def source_to_code(self, data: Any, path: Any, *_: Any) -> Any:  # type: ignore[override]
+            return super().source_to_code(data, code.home / Path(path).relative_to(copy))
+
+    loaders = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (Loader, [".py"]))
+    folders = {str(copy / folder) for name in code.files for folder in Path(name).parents}
+    sys.path_importer_cache.update({folder: machinery.FileFinder(folder, *loaders) for folder in folders})
     displaced = {name: sys.modules.pop(name) for name in _modules_of(code)}
-    sys.path.insert(0, str(home))
+    sys.path.insert(0, str(copy))
     try:
         yield
     finally:
-        sys.path.remove(str(home))
+        sys.path.remove(str(copy))
         for name in _modules_of(code):
             del sys.modules[name]
         sys.modules.update(displaced)
 
 
-def _import(code: PluginCode, scratch: Path, codes: Sequence[PluginCode]) -> None:
+def _import(code: PluginCode, codes: Sequence[PluginCode]) -> None:
     try:
         importlib.import_module(code.module)
     except (Exception, SystemExit) as error:
-        places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-        cause = str(error)
+        lines, cause = _lines(error), str(error)
         if isinstance(error, SyntaxError):
-            places, cause = [*places, (error.filename or "", error.lineno)], error.msg
-        originals = {
-            str((scratch / each.place).parent / name): each.home / name
-            for each in codes
-            for name in each.files
-        }
-        own = [f"{originals[file]}, line {line}" for file, line in places if file in originals]
+            lines, cause = [*lines, (error.filename or "", error.lineno)], error.msg
+        own = [f"{file}, line {line}" for file, line in lines if file in _file_names(codes)]
         where = own[-1] if own else code.module
         raise InputError(f"plugins: {where}: {type(error).__name__}: {' '.join(cause.split())}") from error
+
+
+def plugin_fault(error: Exception, codes: Sequence[PluginCode]) -> str | None:
+    """The file, line and cause, if the error is a bug in a plug-in and not a fault of the machine."""
+    lines, names = _lines(error), _file_names(codes)
+    own = [f"{names[file]}, line {line}" for file, line in lines if file in names]
+    lost_a_worker = any(file == distributed.__file__ for file, _ in lines)
+    if not own or lost_a_worker or isinstance(error, _MACHINE_FAULTS) or is_disk_full(error):
+        return None
+    return f"{own[-1]}: {first_line(error)}"
+
+
+def _lines(error: BaseException) -> list[tuple[str, int | None]]:
+    return [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+
+
+def _file_names(codes: Sequence[PluginCode]) -> dict[str, str]:
+    return {str(code.home / name): name for code in codes for name in code.files}
 
 
 def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -> None:

@@ -111,7 +111,7 @@ def restored(
     if not own.is_done():
         raise InputError(f"{trial} has not finished, so it has no model")
     saved = _read(own.stop_weights, "stages") if early_stop else _read(own.weights, "selected")
-    plugins = [PluginCode.from_copy(folder.path, place) for place in trial.cell.plugins]
+    plugins = PluginCode.from_copies(folder.path, trial.cell.plugins)
     with load_plugins(plugins), torch.random.fork_rng(devices=[]):
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
         dataset = DATASETS.build(settings.dataset, locations)

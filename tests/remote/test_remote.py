@@ -103,7 +103,7 @@ def test_a_cluster_that_does_not_answer_is_an_error_and_nothing_trains(here):
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(InputError, match="no Ray cluster can be joined"):
-            nodes.pool_at(address, print)
+            nodes.cluster_at(address, print)
         arguments = [sys.executable, "-m", "ncray", "run", "quickstart", "--address", f"http://{address}"]
         ended = subprocess.run(arguments, capture_output=True, text=True)
     assert (ended.returncode, "no cluster answers" in ended.stderr) == (2, True)

@@ -306,7 +306,7 @@ def test_a_cut_candidate_of_two_workers_frees_them_for_the_next_trial(tmp_path):
     run([strong], folder)  # without Ray Train, which takes half a minute to start a trial
 
     with ray_driver(
-        make_experiment(plan, [weak, after], ClusterResources.here(), folder, Locations.choose()),
+        make_experiment(plan, [weak, after], ClusterResources.local(), folder, Locations.choose()),
         folder.ray_log,
     ) as ray:
         assert ray.has_ended(wait=800)

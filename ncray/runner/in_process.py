@@ -1,0 +1,113 @@
+"""Running trials one after another on the main thread, without Ray, so that debuggers work."""
+
+import bdb
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import threadpoolctl
+import torch
+
+from ncray.core.distributed import DistributedContext
+from ncray.core.errors import InputError, first_line
+from ncray.core.files import is_disk_full
+from ncray.results.history import Epoch
+from ncray.results.plan import Plan, Trial
+from ncray.runner import worker
+from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
+from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins import plugin_fault
+
+
+def has_ray() -> bool:
+    return importlib.util.find_spec("ray") is not None
+
+
+def check(plan: Plan, trials: Sequence[Trial]) -> None:
+    """Raise `InputError` for work that cannot be done in one process."""
+    for trial in trials:
+        if trial.cell.workers > 1:
+            raise InputError(
+                f"{trial} has {trial.cell.workers} workers, and --in-process can run only one. "
+                "Add --set resources.workers=1, or leave out --in-process."
+            )
+    if any(search.is_pruning for search in plan.searches) and not has_ray():
+        raise InputError(
+            "the search prunes with Ray Tune's schedulers, and Ray is not installed. "
+            "Install it, or add --set search.scheduler=none."
+        )
+
+
+class InProcessRunner:
+    """Calls `on_progress(False)` after each epoch and `on_progress(True)` after each trial."""
+
+    def __init__(
+        self,
+        plugins: Sequence[PluginCode],
+        should_pause: Callable[[], bool],
+        on_progress: Callable[[bool], None],
+    ) -> None:
+        self._plugins = {code.place: code for code in plugins}
+        self._should_pause, self._on_progress = should_pause, on_progress
+        self._pruners: dict[str, Any] = {}
+
+    def run(self, experiment: ExperimentSpec) -> None:
+        specs = [spec for group in experiment.groups for spec in group]
+        if experiment.schedulers:
+            from ncray.runner.schedulers import pruners_by_key  # This imports Ray, but does not start it.
+
+            self._pruners = pruners_by_key(experiment.schedulers, specs[0].out)
+        for spec in specs:
+            if self._should_pause():
+                return
+            self._train(spec)
+            self._on_progress(True)
+
+    def _train(self, spec: TrialSpec) -> None:
+        def on_epoch(record: Epoch) -> None:
+            if spec.key in self._pruners:
+                self._pruners[spec.key].on_result(spec.key, scheduler_result(record, spec.metric))
+            self._on_progress(False)
+
+        plugins = [self._plugins[place] for place in spec.plugins]
+        device = torch.device("cuda" if spec.resources.gpus_per_worker else "cpu")
+        try:
+            with like_a_ray_worker(spec.resources.threads, device):
+                worker.train(spec, plugins, DistributedContext(device), on_epoch, self._should_pause)
+        except bdb.BdbQuit:  # Quitting the debugger ends the run, and is no failure of the trial.
+            raise KeyboardInterrupt from None
+        except Exception as error:
+            if is_disk_full(error):
+                raise
+            traceback.print_exc()
+            spec.folder.fail(plugin_fault(error, plugins) or first_line(error), traceback.format_exc())
+
+
+@contextmanager
+def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
+    """Give torch the process-wide options that it has in a worker, and restore the caller's afterwards."""
+    import scipy.linalg  # noqa: F401 (threadpoolctl can limit only a BLAS that is already loaded.)
+
+    def set_cudnn_tf32(allowed: bool) -> None:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+    flushes_denormals = sys.float_info.min / 2 == 0  # torch has no getter for this.
+    options: list[tuple[Callable[[Any], object], Any, Any]] = [
+        (torch.set_num_threads, torch.get_num_threads(), threads),
+        (torch.set_flush_denormal, flushes_denormals, True),
+        (torch.set_default_dtype, torch.get_default_dtype(), torch.float32),
+        (torch.set_float32_matmul_precision, torch.get_float32_matmul_precision(), "highest"),
+        (set_cudnn_tf32, torch.backends.cudnn.allow_tf32, False),
+    ]
+    with ExitStack() as stack:
+        for setter, callers_value, workers_value in options:
+            stack.callback(setter, callers_value)
+            setter(workers_value)
+        stack.enter_context(threadpoolctl.threadpool_limits(threads, user_api="blas"))
+        stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        stack.enter_context(torch.inference_mode(False))  # This also turns gradients on.
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield

@@ -1,0 +1,22 @@
+"""Training one `TrialSpec`. Both runners call this, so they write the same files and numbers."""
+
+from collections.abc import Callable, Sequence
+
+from ncray.core.distributed import DistributedContext
+from ncray.runner.specs import TrialSpec
+from ncray.training.loop import EpochCallback, run_trial
+from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins import load_plugins
+from ncray.training.settings import Settings
+
+
+def train(
+    spec: TrialSpec,
+    plugins: Sequence[PluginCode],
+    dist: DistributedContext,
+    on_epoch: EpochCallback,
+    should_pause: Callable[[], bool],
+) -> None:
+    trial = (Settings.model_validate(spec.settings), spec.seed, spec.folder, spec.locations_on_this_node())
+    with load_plugins(plugins):
+        run_trial(*trial, dist, on_epoch, spec.fingerprint, should_pause, spec.candidate)
