@@ -1,6 +1,6 @@
 """Sweeps of debiasing methods, with Neural Collapse metrics.
 
-Public: the names in `__all__` here, in `ncray.metrics` and in `ncray.plugin`. Every other module is private.
+Only `ncray.cli.main` and the names in `__all__` here, in `ncray.metrics` and in `ncray.plugin` are public.
 """
 
 import importlib
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Model", "Results", "load", "load_model", "metrics", "run"]
 
-# Imported on first use, so that `ncray --help` waits for neither torch nor pandas.
+# These are imported on first use, so that `ncray --help` waits for neither torch nor pandas.
 _HOMES = {
     "run": "ncray.api",
     "load": "ncray.results.frames",

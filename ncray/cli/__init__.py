@@ -45,7 +45,7 @@ def _run(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     local: Annotated[
-        bool, typer.Option("--local", help="Run on this machine: the default until cluster.yaml is edited.")
+        bool, typer.Option("--local", help="Run on this machine, even if cluster.yaml is filled in.")
     ] = False,
     address: Annotated[
         str | None,
@@ -58,7 +58,9 @@ def _run(
         bool,
         typer.Option("--in-process", help="Run one trial at a time without Ray, so that debuggers work."),
     ] = False,
-    detach: Annotated[bool, typer.Option("--detach", help="Return once it has started.")] = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Leave the sweep running in the background.")
+    ] = False,
     max_hours: Annotated[
         float | None, typer.Option(metavar="H", help="Checkpoint and stop after this long.")
     ] = None,
@@ -76,7 +78,7 @@ def _run(
         flags = Flags(out, data_root, dry_run, detach, max_hours, yes, in_process)
         status = run_command(sweep, assignments or (), target, flags)
     except KeyboardInterrupt:
-        print("Interrupted. The same command continues from here.", file=sys.stderr)
+        print("Interrupted. To continue, run the same command again.", file=sys.stderr)
         status = INTERRUPTED
     raise typer.Exit(status)
 
@@ -92,7 +94,7 @@ def _status(out: _Out) -> None:
 
 @_app.command("stop")
 def _stop(out: _Out) -> None:
-    """Ask a sweep to checkpoint and stop. The command that started it continues it."""
+    """Ask a sweep to checkpoint and stop. To continue it, run it again."""
     from ncray.remote import commands
     from ncray.results.output_folder import OutputFolder
 

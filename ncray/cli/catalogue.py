@@ -19,8 +19,10 @@ def print_catalogue() -> None:
     registries: list[Registry[Any]] = [DATASETS, METHODS, MODELS, SCHEDULES]
     for registry in registries:
         table = terminal.table([registry.kind, "what it is", "options and their defaults"])
-        for part in registry:
-            table.add_row(part.name, (part.__doc__ or "").partition("\n")[0], _options(part.Options))
+        for component in registry:
+            table.add_row(
+                component.name, (component.__doc__ or "").partition("\n")[0], _options(component.Options)
+            )
         screen.print(table, "")
 
     table = terminal.table(["recipe", "of", "settings"])

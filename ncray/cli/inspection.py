@@ -18,7 +18,7 @@ _MOST_ROWS_OR_COLUMNS = 20
 
 
 def cells(data: Data) -> Iterator[dict[str, Any]]:
-    """The non-empty ones. A group goes by its name, or by its number if it has no other."""
+    """The non-empty (split, label, group) cells, with their sizes."""
     for split, samples in data.splits.items():
         counts = Counter(zip(samples.labels.tolist(), samples.groups.tolist(), strict=True))
         for (label, group), count in sorted(counts.items()):
@@ -39,10 +39,8 @@ def print_json(data: Data) -> None:
 
 
 def print_counts(data: Data) -> None:
-    screen, counts = (
-        terminal.console(),
-        {(each["split"], each["label"], each["group"]): each["n"] for each in cells(data)},
-    )
+    screen = terminal.console()
+    counts = {(each["split"], each["label"], each["group"]): each["n"] for each in cells(data)}
     groups = list(dict.fromkeys(group for _, _, group in counts))
     for split, samples in data.splits.items():
         share = data.conflicting_share(split)
@@ -78,10 +76,8 @@ def write_contact_sheet(data: Data, path: Path) -> None:
             for place, pixels in enumerate(images[rows]):
                 # Small images are enlarged without smoothing, which would hide what was done to them.
                 method = Image.Resampling.NEAREST if len(pixels) < _TILE else Image.Resampling.BILINEAR
-                sheet.paste(
-                    Image.fromarray(pixels).resize((_TILE, _TILE), method),
-                    (left + place * pitch, _LINE + label * pitch),
-                )
+                tile = Image.fromarray(pixels).resize((_TILE, _TILE), method)
+                sheet.paste(tile, (left + place * pitch, _LINE + label * pitch))
     for label in labels:
         draw.text((4, _LINE + label * pitch + _TILE // 2), data.class_names[label][:18], "black")
     sheet.save(path, "PNG")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-_SELECT = "Choose the epoch anew: a val/ metric, last, early_stop, or a test/ metric, which is an oracle."
+_SELECT = "Select epochs by a val/ metric, last, early_stop, or a test/ metric (marked as an oracle)."
 _METRIC = "Show this in place of the headline, such as test/acc_worst_group or train/nc1. Repeatable."
 _IMAGES = "For medical and own data, let the report hold images, file names and error messages."
 
@@ -16,7 +16,7 @@ def report(
     select: Annotated[str | None, typer.Option(metavar="RULE", help=_SELECT)] = None,
     metric: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_METRIC)] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="METHOD", help="To compare the others with. Default: vanilla.")
+        str | None, typer.Option(metavar="METHOD", help="The method to compare with. Default: vanilla.")
     ] = None,
     images: Annotated[bool, typer.Option("--images", help=_IMAGES)] = False,
     tables_only: Annotated[

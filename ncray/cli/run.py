@@ -1,4 +1,4 @@
-"""`ncray run`: in this process, in the background, or as a job on a cluster."""
+"""`ncray run`: in the foreground, detached, or as a job on a cluster."""
 
 import contextlib
 import math
@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -50,8 +51,8 @@ class Flags:
             raise InputError(f"--max-hours should be above 0, got {self.max_hours:g}")
 
 
-class _Left(Exception):
-    """Ctrl-C has ended the command, and not the sweep."""
+class _LeftRunning(Exception):
+    """Ctrl-C has ended this command, while the sweep itself keeps running."""
 
 
 def run_command(source: str | None, assignments: Sequence[str], target: Target, flags: Flags) -> int:
@@ -59,7 +60,7 @@ def run_command(source: str | None, assignments: Sequence[str], target: Target, 
     sweep = sweep_file.read(source or (DEFAULT if target.is_local else DEFAULT_ON_A_CLUSTER), assignments)
     out = flags.out or Path("runs", sweep.name)
     if target.takes_jobs:
-        # An absolute --out is a place on the cluster.
+        # An absolute --out names a folder on the cluster, so the mirror goes to the default place.
         here = Path("runs", sweep.name) if str(out).startswith(("/", "~")) else out
     else:
         here = on_shared_mount(out) if target.address and not flags.out and SHARED in os.environ else out
@@ -82,14 +83,14 @@ def run_command(source: str | None, assignments: Sequence[str], target: Target, 
             status = exit_status(folder.plan(), results)
     except Stopped:
         status = INTERRUPTED
-    except _Left:
+    except _LeftRunning:
         say(_goes_on(folder))
         return INTERRUPTED
     if status is None:
         say(_goes_on(folder))
         return 0
     if status != BAD_INPUT and folder.saved_plan():
-        _conclude(folder, results, status, target)
+        _print_outcome(folder, results, status, target)
     return status
 
 
@@ -99,8 +100,8 @@ def _in_the_background(launch: Launch, address: str | None, flags: Flags) -> int
 
     def request() -> Request:
         data_root = flags.data_root and user_path(flags.data_root).resolve()
-        here = {"base": launch.sweep.base.resolve(), "out": folder.path, "data_root": data_root}
-        return _request(launch, background.state, flags, address).model_copy(update=here)
+        paths = {"base": launch.sweep.base.resolve(), "out": folder.path, "data_root": data_root}
+        return _request(launch, background.state, flags, address, **paths)
 
     if background.is_running():
         background.attach(request())
@@ -121,23 +122,17 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
         )
     with cluster.connected(link, mirror) as head, cluster.with_the_code() as code:
         if earlier is None and mirror.saved_plan():
-            raise InputError(
-                f"{mirror.path} holds a run of this machine's. Move it away, or choose another --out."
-            )
-        request = _request(launch, code, flags, "auto").model_copy(update={"out": link.out})
+            raise InputError(f"{mirror.path} holds a local run. Move it away, or choose another --out.")
+        request = _request(launch, code, flags, "auto", out=link.out, data_root=flags.data_root)
         if earlier and earlier.target != link.target and not earlier.settled and not mirror.saved_plan():
             raise InputError(f"{mirror.path} mirrors a sweep on {earlier.target}. Choose another --out.")
         if mirror.saved_plan():
-            head.update_mirror()  # which refuses a cluster that holds another run, or none
+            head.update_mirror()  # This raises if the cluster holds another run, or none.
         job = head.attach(request)
         if job is None:
             _say_most_instances(launch, link.target)
-            if (
-                earlier is None
-                and not flags.yes
-                and sys.stdin.isatty()
-                and not typer.confirm("Submit?", err=True)
-            ):
+            should_ask = earlier is None and not flags.yes and sys.stdin.isatty()
+            if should_ask and not typer.confirm("Submit?", err=True):
                 raise InputError("nothing was submitted")
             mirror.create()
             job = head.submit(code, request)
@@ -162,16 +157,15 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
     return status
 
 
-def _request(launch: Launch, folder: Path, flags: Flags, address: str | None) -> Request:
+def _request(launch: Launch, folder: Path, flags: Flags, address: str | None, **paths: Any) -> Request:
     return Request(
         sweep=launch.sweep.packed(folder),
-        out=launch.folder.path,
-        data_root=flags.data_root,
         address=address,
         max_hours=flags.max_hours,
         in_process=flags.in_process,
         versions=versions(),
         git_commit=launch.git_commit,
+        **paths,
     )
 
 
@@ -180,12 +174,12 @@ def _leaving_it_running() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        raise _Left from None
+        raise _LeftRunning from None
 
 
 def _goes_on(folder: OutputFolder) -> str:
     where = shlex.quote(str(folder.path))
-    return f"The sweep goes on, and the same command attaches again. To end it: ncray stop {where}"
+    return f"The sweep keeps running, and the same command attaches again. To end it: ncray stop {where}"
 
 
 def _say_most_instances(launch: Launch, target: Target) -> None:
@@ -194,7 +188,7 @@ def _say_most_instances(launch: Launch, target: Target) -> None:
         say(f"It can use at most {cluster_file.most_instances(config, launch.workers_in_all)}.")
 
 
-def _conclude(folder: OutputFolder, results: Results | None, status: int, target: Target) -> None:
+def _print_outcome(folder: OutputFolder, results: Results | None, status: int, target: Target) -> None:
     plan, where = folder.plan(), shlex.quote(str(folder.path))
     results = results or collect(plan, folder)
     print_tables(plan, results, folder)
@@ -202,8 +196,8 @@ def _conclude(folder: OutputFolder, results: Results | None, status: int, target
     if (page := ReportFolder(folder).page).exists() and status != INTERRUPTED:
         say(f"The report is {page}")
     if failed := (results.results["status"] == "failed").sum():
-        say(f"{failed} failed. The same command tries again. For the causes: ncray status {where}")
+        say(f"{failed} failed. To retry, run the same command again. For the causes: ncray status {where}")
     if status == INTERRUPTED:
-        say("Stopped with checkpoints saved. The same command continues from here.")
+        say("Stopped with checkpoints saved. To continue, run the same command again.")
     if target.cluster:
-        say(f"The head runs until: ray down {shlex.quote(str(target.cluster))}")
+        say(f"The head keeps running. To shut it down: ray down {shlex.quote(str(target.cluster))}")

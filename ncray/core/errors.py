@@ -1,18 +1,17 @@
-"""Errors that are explained to the user in one message."""
+"""The errors that ncray explains to the user in one message, and the exit statuses."""
 
 import difflib
 from collections.abc import Iterable
 
-SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-"""Exit statuses."""
+SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # These are the command's exit statuses.
 
 
 class InputError(ValueError):
-    """Bad input, found before any training. The message names the cause."""
+    """The input is bad. This is raised before any training, and its message names the cause."""
 
 
 class Unreachable(InputError):
-    """A cluster that was asked for does not answer."""
+    """The cluster that the user named does not answer."""
 
 
 class TrialError(RuntimeError):
@@ -37,7 +36,7 @@ def first_line(error: BaseException) -> str:
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> str:
-    """The message for a misspelt name: the nearest valid ones, or all of them when none is near."""
+    """The message for a misspelt name. It suggests the nearest valid names, or else lists them all."""
     names = sorted(valid)
     lowered = {name.lower(): name for name in names}
     near = [lowered[name] for name in difflib.get_close_matches(str(given).lower(), lowered, n=3)]

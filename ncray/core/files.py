@@ -1,4 +1,4 @@
-"""Files that are whole or absent, whenever the process dies."""
+"""Atomic writes and careful reads. Whenever a process dies, each file is either complete or absent."""
 
 import codecs
 import errno
@@ -28,7 +28,7 @@ def partial_beside(path: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path, old_becomes: Path | None = None) -> Iterator[BinaryIO]:
-    """Write beside `path`, and take its place only once everything is on disk."""
+    """Write to a temporary file beside `path`, and rename it to `path` once everything is on disk."""
     partial = partial_beside(path)
     try:
         with partial.open("wb") as file:
@@ -50,7 +50,7 @@ def as_text(content: bytes) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
-    """On NFS, a file that another machine replaces during the read gives a stale handle."""
+    """Retry after a stale NFS handle, which occurs when another machine replaces the file during the read."""
     for _ in range(5):
         try:
             return path.read_bytes()
@@ -92,6 +92,6 @@ def is_locked(path: Path) -> bool:
                 pass
     except filelock.Timeout:
         return True
-    except OSError:  # a read-only copy
+    except OSError:  # The folder is read-only, so nothing can be running in it.
         pass
     return False

@@ -14,7 +14,7 @@ SHARED = "NCRAY_SHARED"
 
 
 def user_path(written: str | os.PathLike[str]) -> Path:
-    """`Path.expanduser` raises for an unknown user, where the path is better left to be not found."""
+    """Expand `~`. Unlike `Path.expanduser`, this does not raise for an unknown user."""
     return Path(os.path.expanduser(written))
 
 
@@ -23,17 +23,15 @@ def cache_folder() -> Path:
 
 
 def on_shared_mount(out: Path) -> Path:
-    """Where a cluster keeps an output folder."""
+    """The path of an output folder on a cluster's shared storage."""
     return user_path(os.environ.get(SHARED) or "~/ncray") / user_path(out)
 
 
 @dataclass(frozen=True)
 class Locations:
-    root: Path | None
-    """The user's data, which may be read-only."""
+    root: Path | None  # This is the user's data root, which may be read-only.
     cache: Path
-    base: Path = Path()
-    """The sweep file's folder."""
+    base: Path = Path()  # This is the sweep file's folder.
 
     @classmethod
     def choose(cls, data_root: str | os.PathLike[str] | None = None, base: Path = Path()) -> Self:
@@ -41,7 +39,7 @@ class Locations:
         return cls(user_path(root).resolve() if root else None, cache_folder(), base.resolve())
 
     def find(self, written: str) -> Path:
-        """From the first of the sweep file's folder, the data root and the current folder that has it."""
+        """Look for a user's path in the sweep file's folder, then the data root, then the current folder."""
         paths = [start / user_path(written) for start in (self.base, self.root, Path.cwd()) if start]
         return Path(os.path.normpath(next(filter(os.path.exists, paths), paths[0])))
 

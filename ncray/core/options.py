@@ -1,4 +1,4 @@
-"""Typed settings, and the registries of the parts that a sweep file chooses by name."""
+"""Typed settings, and registries of the components that a sweep file chooses by name."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,17 +9,16 @@ import pydantic
 from ncray.core.errors import InputError, unknown
 from ncray.core.locations import Locations
 
-ComponentConfig = dict[str, Any]
-"""A part as a sweep chooses it: its `name` and its options."""
+ComponentConfig = dict[str, Any]  # This holds a component's `name` and its options.
 
 
 def model_options(method: ComponentConfig) -> dict[str, ComponentConfig]:
-    """A method's options that name a model. They end in `_model`, and are treated as `train.model` is."""
+    """The options of a method that name a model. They end in `_model`, and are handled like `train.model`."""
     return {key: value for key, value in method.items() if key.endswith("_model") and isinstance(value, dict)}
 
 
 def canonical(name: object) -> str:
-    """`ETF-Debias` and `etf debias` both mean `etf_debias`."""
+    """Normalise a name, so that `ETF-Debias` and `etf debias` both become `etf_debias`."""
     return re.sub(r"[-+\s]+", "_", str(name).strip().lower())
 
 
@@ -39,9 +38,8 @@ class Options(pydantic.BaseModel):
                 raise ValueError(unknown("key", key, cls.model_fields))
             kind = cls.model_fields[key].annotation
             if get_origin(kind) is Literal and isinstance(value, str):
-                values[key] = {canonical(choice): choice for choice in get_args(kind)}.get(
-                    canonical(value), value
-                )
+                choices = {canonical(choice): choice for choice in get_args(kind)}
+                values[key] = choices.get(canonical(value), value)
             elif get_origin(kind) is tuple and isinstance(value, int | float | str):
                 values[key] = (value,)
             elif isinstance(value, bool) and {int, float} & {kind, *get_args(kind)}:
@@ -50,7 +48,7 @@ class Options(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, given: Any, where: str) -> Self:
-        """Validate, turning the first complaint into an `InputError` that names the field."""
+        """Validate the settings, and turn pydantic's first error into an `InputError` naming the field."""
         try:
             return cls.model_validate(given)
         except pydantic.ValidationError as error:
@@ -66,60 +64,58 @@ class Options(pydantic.BaseModel):
 
 
 class Component:
-    """A dataset, model, method or schedule: chosen by name and built from its own `Options`."""
+    """A dataset, model, method or schedule. It is chosen by name, and built from its `Options`."""
 
     name: ClassVar[str]
-    revision: ClassVar[int] = 1
-    """Raise this with any fix that changes results: finished trials then count as stale."""
+    revision: ClassVar[int] = 1  # Raise this when a fix changes results, so that finished trials run again.
     Options: ClassVar[type[Options]] = Options
-    plugins: ClassVar[tuple[str, ...]] = ()
-    """The plug-in code that it comes from, as places in OUT. Set when that is loaded."""
+    plugins: ClassVar[tuple[str, ...]] = ()  # `load_plugins` lists the code that it came from here.
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
-        """The resolved entry with its paths made absolute."""
+        """Return the config with its paths made absolute."""
         return entry
 
     @classmethod
     def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
-        """The entry without its paths, and whatever else its fingerprint stands for."""
+        """Return the config as it enters a trial's key. Paths are left out, because data may move."""
         return entry
 
     @classmethod
     def total_revision(cls) -> int:
-        """Rises with a fix to the part or to any that it is built on."""
+        """Sum the revisions of all base classes, so that a fix to a base also reaches its subclasses."""
         return sum(vars(base).get("revision", 0) for base in cls.__mro__)
 
 
-P = TypeVar("P", bound=Component)
+C = TypeVar("C", bound=Component)
 
 
-class Registry(Generic[P]):
-    """The parts of one kind, by name."""
+class Registry(Generic[C]):
+    """The components of one kind, by name."""
 
-    def __init__(self, kind: str, *components: type[P]) -> None:
+    def __init__(self, kind: str, *components: type[C]) -> None:
         self.kind = kind
-        self.components = {part.name: part for part in components}
+        self.components = {component.name: component for component in components}
 
-    def __iter__(self) -> Iterator[type[P]]:
+    def __iter__(self) -> Iterator[type[C]]:
         return iter(self.components.values())
 
-    def __getitem__(self, name: object) -> type[P]:
-        # `ResNet-34` has a separator that `resnet34` lacks.
+    def __getitem__(self, name: object) -> type[C]:
+        # The second spelling lets `ResNet-34` find `resnet34`.
         for spelling in (canonical(name), canonical(name).replace("_", "")):
             if spelling in self.components:
                 return self.components[spelling]
         raise InputError(unknown(self.kind, name, self.components))
 
     def options(self, entry: ComponentConfig) -> Any:
-        part = self[entry["name"]]
+        component = self[entry["name"]]
         given = {key: value for key, value in entry.items() if key != "name"}
-        return part.Options.parse(given, f"{self.kind} {part.name}")
+        return component.Options.parse(given, f"{self.kind} {component.name}")
 
     def resolve(self, entry: ComponentConfig) -> ComponentConfig:
-        """The entry with its proper name, and every option checked and filled in."""
+        """Return the config with its canonical name, and with every option checked and filled in."""
         return {"name": self[entry["name"]].name, **self.options(entry).model_dump(mode="json")}
 
-    def build(self, entry: ComponentConfig, *arguments: Any) -> P:
-        part: Any = self[entry["name"]]
-        return part(self.options(entry), *arguments)
+    def build(self, entry: ComponentConfig, *arguments: Any) -> C:
+        component: Any = self[entry["name"]]
+        return component(self.options(entry), *arguments)

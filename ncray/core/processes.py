@@ -17,7 +17,7 @@ def python(module: str, *arguments: object) -> list[str]:
 
 
 def with_this_code(environment: Mapping[str, str]) -> dict[str, str]:
-    """So that a child imports what this process does, wherever it starts."""
+    """Add this process's import path, so that a child imports the same code wherever it starts."""
     return {**environment, "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
 
 
@@ -25,11 +25,11 @@ def with_this_code(environment: Mapping[str, str]) -> dict[str, str]:
 def child(
     command: list[str], environment: Mapping[str, str], log: IO[bytes]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Leaving the block ends it and all that it has started. It must call `die_with_parent`."""
+    """Start a child that calls `die_with_parent`. Leaving the block kills it and all its descendants."""
     with subprocess.Popen(
         command,
         env=with_this_code(environment),
-        stdin=subprocess.PIPE,  # never written: the child watches for it to close
+        stdin=subprocess.PIPE,  # Nothing is written to it. The child only waits for it to close.
         stdout=log,
         stderr=subprocess.STDOUT,
         start_new_session=True,
@@ -41,7 +41,7 @@ def child(
 
 
 def die_with_parent(clean_up: Callable[[], None] = lambda: None) -> None:
-    """Standard input closes when the parent dies, even by kill -9."""
+    """Exit when standard input closes, which happens when the parent dies, even by kill -9."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -53,8 +53,8 @@ def die_with_parent(clean_up: Callable[[], None] = lambda: None) -> None:
 
 
 def _kill_session(session: int) -> None:
-    """Ray's workers have process groups of their own, but stay in the session even once orphaned."""
-    for _ in range(2):  # again, for any that were starting meanwhile
+    """Kill by session, because Ray's workers leave their process group but never their session."""
+    for _ in range(2):  # The second pass catches processes that started during the first.
         for process in psutil.process_iter():
             with contextlib.suppress(OSError, psutil.Error):
                 if process.pid != os.getpid() and os.getsid(process.pid) == session:

@@ -8,7 +8,7 @@ from rich.table import Table
 def console(stderr: bool = False) -> Console:
     screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not screen.is_terminal:
-        screen.width = 10_000  # a pipe has no edge to fold at
+        screen.width = 10_000  # Output to a pipe should never be wrapped.
     if not screen.encoding.startswith("utf") and hasattr(screen.file, "reconfigure"):
         screen.file.reconfigure(errors="replace")
     return screen
@@ -19,7 +19,7 @@ def say(message: str) -> None:
 
 
 def table(left: list[str], right: list[str] | None = None) -> Table:
-    """Narrow terminals fold a cell. Cutting one short could turn it into another number."""
+    """A table whose cells wrap in a narrow terminal. Truncating a cell could turn it into another number."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in left:
         grid.add_column(heading, overflow="fold")

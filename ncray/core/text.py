@@ -6,4 +6,4 @@ def percent(ratio: float | None) -> str:
 
 
 def plural(count: float, noun: str) -> str:
-    return f"{count:.10g} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""What produced a result."""
+"""The versions of ncray, its libraries and the user's code, which are recorded with results."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Private. Datasets: one table of image, label and group for each split."""
+"""Datasets, splits, batches and augmentation. To add a dataset, write it in `sets/` and list it here."""
 
 from ncray.core.options import Registry
 from ncray.data.dataset import Dataset

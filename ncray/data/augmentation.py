@@ -11,21 +11,19 @@ from ncray.core.options import Options
 
 
 class Augment(Options):
-    pad: int = Field(0, ge=0)
-    """Pad with this many black pixels, then crop at random."""
+    pad: int = Field(0, ge=0)  # Images get this many black pixels a side, then a random crop.
     flip: bool = False
-    rotate: float = Field(0.0, ge=0, le=180)
-    """By up to this many degrees either way."""
+    rotate: float = Field(0.0, ge=0, le=180)  # The angle is up to this many degrees either way.
 
 
+# Each image draws its crop's row and column, its flip and its angle. A change here changes results.
 DRAWS = 4
-"""Uniform numbers for each image: its crop's row and column, its flip and its angle."""
 
 
 def augmented(images_nhwc: Tensor, size: int, augment: Augment, draws_n4: Tensor) -> Tensor:
     if augment.rotate and len(images_nhwc):
         images_nhwc = _rotated(images_nhwc, (2 * draws_n4[:, 3] - 1) * math.radians(augment.rotate))
-    # One gather crops and flips: each output pixel names the row and column that it comes from.
+    # One indexing operation both crops and flips, by giving each output pixel's source row and column.
     padded = functional.pad(images_nhwc, (0, 0, *[augment.pad] * 4))
     corners_n2 = (draws_n4[:, :2] * (padded.shape[1] - size + 1)).long()
     rows_nh, columns_nw = (corners_n2[..., None] + torch.arange(size, device=padded.device)).unbind(1)
@@ -41,7 +39,7 @@ def centre(images_nhwc: Tensor, size: int) -> Tensor:
 
 
 def _rotated(images_nhwc: Tensor, radians_n: Tensor) -> Tensor:
-    # Not affine_grid, whose matrix product is slow at this shape and, in TF32, off by a tenth of a pixel.
+    # `affine_grid` is avoided: it is slow at this shape, and in TF32 it is off by a tenth of a pixel.
     side = images_nhwc.shape[1]
     centres_w = torch.linspace(1 / side - 1, 1 - 1 / side, side, device=images_nhwc.device)[:, None]
     cosine_n, sine_n = radians_n.cos(), radians_n.sin()

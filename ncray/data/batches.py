@@ -1,4 +1,4 @@
-"""From resident uint8 images to a network's input, a whole batch at a time."""
+"""Turning stored uint8 images into a network's input, a whole batch at a time."""
 
 from functools import cached_property
 from typing import Literal
@@ -23,10 +23,9 @@ _MEAN_AND_DEVIATION = {
 
 class InputSettings(Options):
     image_size: int = Field(224, ge=1)
+    # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
     crop: float = Field(1.0, gt=0.1, le=1)
-    """The share of a stored image's side that the network sees: at random in training, else the centre."""
-    input_scale: float = Field(1.0, gt=0)
-    """Pixels run from 0 to this, before any normalisation."""
+    input_scale: float = Field(1.0, gt=0)  # Pixels run from 0 to this, before normalisation.
     normalize: Literal["none", "cifar", "imagenet"] = "none"
     augment: Augment = Augment()
     precision: Literal["float32", "tf32", "bf16"] = "float32"
@@ -37,19 +36,19 @@ class InputSettings(Options):
 
 
 class Batch:
-    """One global batch. Workers split the images alone, so a method is written as if for one worker."""
+    """One global batch. Only the images are sharded, so a method can be written as if for one worker."""
 
     def __init__(self, source: "BatchSource", rows: Tensor, draws_n4: Tensor | None) -> None:
         self._source, self._rows, self._draws_n4 = source, rows, draws_n4
+        # These are the samples' rows in their split.
         self.index = rows.to(source.dist.device, non_blocking=True)
-        """Each sample's row in its split, the same in every epoch."""
         self.labels, self.groups = source.labels[self.index], source.groups[self.index]
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, places: slice | Tensor) -> "Batch":
-        """Some of its samples, augmented as they are here."""
+        """A part of the batch, with the same augmentation."""
         rows = self._rows[places] if isinstance(places, slice) else self.index[places]
         return Batch(self._source, rows, None if self._draws_n4 is None else self._draws_n4[places])
 
@@ -64,7 +63,7 @@ class Batch:
         return self._source.images(self._rows[self.shard], draws_n4)
 
     def encode(self, encoder: nn.Module, own_images: Tensor | None = None) -> Tensor:
-        """The features of the whole batch, in full precision."""
+        """Encode this worker's images, and gather the features of the whole batch in full precision."""
         images = self.own_images if own_images is None else own_images
         bf16 = self._source.settings.precision == "bf16"
         with (
@@ -76,7 +75,7 @@ class Batch:
 
 
 class BatchSource:
-    """One split. Its images lie on the GPU if they fit there, and are otherwise read batch by batch."""
+    """One split. Its images are kept on the GPU if they fit, and are otherwise read batch by batch."""
 
     def __init__(
         self, split: Split, settings: InputSettings, dist: DistributedContext, pinned: bool = False
@@ -84,10 +83,8 @@ class BatchSource:
         self.settings, self.dist = settings, dist
         device = dist.device
         self._pinned = pinned and device.type == "cuda"
-        self.labels, self.groups = (
-            torch.tensor(split.labels, device=device),
-            torch.tensor(split.groups, device=device),
-        )
+        self.labels = torch.tensor(split.labels, device=device)
+        self.groups = torch.tensor(split.groups, device=device)
         self.has_groups = UNKNOWN not in split.groups
         self._images = split.images()
         self._resident = upload_all(device, self._images) if fits_on(device, self._images) else None
@@ -100,7 +97,7 @@ class BatchSource:
 
     @property
     def storage_device(self) -> torch.device:
-        """Where row numbers are best kept."""
+        """The device that holds the images. Row indices should be on it too."""
         return torch.device("cpu") if self._resident is None else self._resident.device
 
     def prefetch(self, rows: Tensor | slice) -> None:
@@ -110,7 +107,7 @@ class BatchSource:
     def training_batch(self, rows: Tensor, generator: torch.Generator) -> Batch:
         if self.settings.augment == _NO_AUGMENT and self.settings.crop == 1:
             return Batch(self, rows, None)
-        # Drawn for the global batch, so that the number of workers changes nothing.
+        # Every worker draws for the whole global batch, so that the number of workers changes nothing.
         return Batch(self, rows, torch.rand(len(rows), DRAWS, generator=generator, device=generator.device))
 
     def images(self, rows: Tensor | slice, draws_n4: Tensor | None = None) -> Tensor:
@@ -123,7 +120,7 @@ class BatchSource:
         images_nhwc.mul_(self.settings.input_scale / 255)
         if self._statistics is not None:
             images_nhwc.sub_(self._statistics[0]).div_(self._statistics[1])
-        return images_nhwc.permute(0, 3, 1, 2)  # a view, which leaves the memory channels-last
+        return images_nhwc.permute(0, 3, 1, 2)  # This view leaves the memory channels-last.
 
     def _stored(self, rows: Tensor | slice) -> Tensor:
         if self._resident is not None:
@@ -138,7 +135,5 @@ class BatchSource:
         size = (self.settings.stored_size,) * 2
         if images_nhwc.shape[1:3] == size:
             return images_nhwc
-        images_nchw = functional.interpolate(
-            images_nhwc.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
-        )
-        return images_nchw.permute(0, 2, 3, 1)
+        images_nchw = images_nhwc.permute(0, 3, 1, 2)
+        return functional.interpolate(images_nchw, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1)

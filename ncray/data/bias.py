@@ -12,8 +12,8 @@ LABEL_BIAS = "the share of one group's positives that are relabelled negative, i
 
 
 def commonest_tie(data: Data) -> tuple[int, ...]:
-    """A different group for each class, so that as many training samples as possible are aligned."""
-    from scipy.optimize import linear_sum_assignment  # slow to import
+    """Tie a different group to each class, so that as many training samples as possible are aligned."""
+    from scipy.optimize import linear_sum_assignment  # This is slow to import.
 
     if data.groups < data.classes:
         raise InputError(
@@ -27,19 +27,15 @@ def subsample(data: Data, ratio: float, seed: int) -> Data:
     train, random = data.splits["train"], np.random.RandomState(derive_seed(seed, "subsample"))
     kept, conflicts = [], 0
     for label, group in enumerate(data.aligned_group or ()):
-        aligned, conflicting = (
-            random.permutation(
-                np.flatnonzero((train.labels == label) & ((train.groups == group) == is_aligned))
-            )
-            for is_aligned in (True, False)
-        )
+        aligned = random.permutation(np.flatnonzero((train.labels == label) & (train.groups == group)))
+        conflicting = random.permutation(np.flatnonzero((train.labels == label) & (train.groups != group)))
         if len(conflicting) > ratio * (len(aligned) + len(conflicting)):
             conflicting = conflicting[: round(len(aligned) * ratio / (1 - ratio))]
         elif ratio > 0:
             aligned = aligned[: round(len(conflicting) * (1 - ratio) / ratio)]
         if len(aligned) + len(conflicting) == 0:
             raise InputError(
-                f"the class {data.class_names[label]} lacks the aligned or conflicting samples for that ratio"
+                f"the class {data.class_names[label]} lacks aligned or conflicting samples for that ratio"
             )
         kept += [aligned, conflicting]
         conflicts += len(conflicting)

@@ -15,17 +15,16 @@ SHORTCUT = "the share of training samples that conflict with the shortcut"
 
 
 class MissingData(InputError):
-    """A run stops at this, and a dry run lists it."""
+    """Data or weights were not found. A run stops at this error, and a dry run only lists it."""
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What decides which methods and selection rules can apply. The defaults stand in for missing data."""
+    """The facts that decide which methods and selection rules can apply. Missing data gets the defaults."""
 
     validation: str = "unseen"
     bias_labels: BiasLabels = "true"
-    tied: bool = True
-    """Each class has a group that a shortcut ties to it."""
+    tied: bool = True  # True if a shortcut ties a group to each class.
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -46,13 +45,12 @@ def _validation(data: Data) -> str:
 
 
 class Dataset(Component, ABC):
+    # Each is a set of default settings. `default` applies unless the sweep names another.
     recipes: ClassVar[dict[str, dict[str, Any]]]
-    """Partial sweeps by name. `default` applies unless the sweep names another."""
     headline: ClassVar[str] = "acc_unbiased"
-    private: ClassVar[bool] = False
-    """Its images may be of patients, so a report leaves them out."""
+    private: ClassVar[bool] = False  # A report leaves out private images, such as patients'.
+    # A released dataset lists its ratios here, with `None` for "as it is". A generated one takes any ratio.
     ratios: ClassVar[tuple[float | None, ...] | None] = None
-    """Those of a release, with `None` for the data as it is. A generated set takes any ratio."""
 
     def __init__(self, options: Any, locations: Locations) -> None:
         self.options = options
@@ -60,7 +58,7 @@ class Dataset(Component, ABC):
 
     @classmethod
     def default_recipe(cls, entry: ComponentConfig) -> str:
-        """The ETF-Debias code trains each type of Corrupted CIFAR-10 in its own way."""
+        """Choose by `type`, because the ETF-Debias code has a recipe for each type of Corrupted CIFAR-10."""
         return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
 
     @property
@@ -68,18 +66,18 @@ class Dataset(Component, ABC):
         return SHORTCUT
 
     def relabelled_group(self) -> str | None:
-        """Whose positives a ratio relabels, if it is one of label bias."""
+        """The group whose positives are relabelled, if the bias ratio means label bias here."""
         return None
 
     def check(self, ratio: float | None) -> None:
-        """Refuse a ratio that it cannot have. Needs no data."""
+        """Refuse a ratio that this dataset cannot have. This must work without the data."""
         if self.ratios is None and ratio is None:
             raise InputError(f"{self.name} is generated at a bias ratio, so it needs one")
         if self.ratios is not None and ratio not in self.ratios:
             raise InputError(f"{self.name} has no ratio {percent(ratio)}. {offer(self.ratios)}")
 
     def expected_facts(self) -> Facts:
-        """What is known without the data."""
+        """The facts that are known without the data."""
         return Facts(NO_VALIDATION) if getattr(self.options, "validation", None) == NO_VALIDATION else Facts()
 
     @abstractmethod
@@ -92,5 +90,5 @@ class Dataset(Component, ABC):
 
 def offer(ratios: tuple[float | None, ...]) -> str:
     if ratios == (None,):
-        return "It comes as it is: give its entry `bias_ratios: none`."
+        return "It can only be used as it is, so give its entry `bias_ratios: none`."
     return f"It has {', '.join(map(percent, ratios))}."

@@ -24,7 +24,7 @@ class Clean(NamedTuple):
     labels: Integers
 
     def hold_out(self, per_class: int) -> tuple[Integers, Integers]:
-        """The other rows, and `per_class` rows of each class. The same for every seed."""
+        """Return the remaining rows, and `per_class` held-out rows of each class. No seed changes them."""
         random = np.random.RandomState(0)
         held = np.zeros(len(self.labels), dtype=bool)
         for label in np.unique(self.labels):
@@ -91,4 +91,5 @@ class Generated(Dataset):
     def _images(
         self, clean: Clean, rows: Integers, groups: Integers, random: np.random.RandomState
     ) -> Images:
-        return self.render(clean.pixels[rows], groups, copy.deepcopy(random))  # the same pixels at every call
+        # Every call gives the same pixels.
+        return self.render(clean.pixels[rows], groups, copy.deepcopy(random))

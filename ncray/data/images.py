@@ -8,8 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels = NDArray[np.uint8]
-"""n × height × width × 3."""
+Pixels = NDArray[np.uint8]  # The shape is n × height × width × 3.
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Images:
 
     @classmethod
     def mapped(cls, path: Path, side: int) -> Self:
-        """Trials on one machine share the pages, and the set may be larger than memory."""
+        """Memory-map the file, so that trials on one machine share it and it may be larger than memory."""
         with path.open("rb") as file:
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         array = np.frombuffer(pages, np.uint8).reshape(-1, side, side, 3)
@@ -39,21 +38,21 @@ class Images:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one image."""
+        """The shape of one image."""
         return self._array.shape[1:]
 
     def subset(self, rows: NDArray[np.int64] | slice) -> Self:
         return replace(self, _rows=self._rows[rows])
 
     def __getitem__(self, rows: NDArray[np.int64] | slice) -> Pixels:
-        """A copy."""
+        """A copy of these images."""
         return self._array.take(self._rows[rows], axis=0)
 
     def read_into(self, pixels: Pixels) -> None:
-        self._array.take(self._rows, axis=0, out=pixels, mode="clip")  # "raise" would copy twice
+        self._array.take(self._rows, axis=0, out=pixels, mode="clip")  # The default mode would copy twice.
 
     def prefetch(self, rows: NDArray[np.int64] | slice) -> None:
-        """Have the kernel read these from disk in the background. Tiny images are not worth it."""
+        """Have the kernel read these images from disk in the background, unless they are tiny."""
         size = self._array[0].nbytes
         if self._map is not None and size >= 4 * mmap.PAGESIZE:
             for start in (self._rows[rows] * size).tolist():

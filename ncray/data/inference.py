@@ -10,10 +10,11 @@ from ncray.data.batches import BatchSource
 
 @torch.no_grad()
 def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:
-    """The outputs for this worker's share of the split. The caller sets evaluation mode."""
+    """The outputs for this worker's shard of the split. The caller must set evaluation mode."""
     share = source.dist.shard(len(source))
     step = max(batch_size // source.dist.world_size, 1)
-    starts = range(share.start, share.stop, step) or [share.start]  # an empty share still has a width
+    # An empty shard needs one pass too, for its width.
+    starts = range(share.start, share.stop, step) or [share.start]
     batches = [slice(start, min(start + step, share.stop)) for start in starts]
     parts = []
     for rows, upcoming in zip(batches, [*batches[1:], slice(0)], strict=True):

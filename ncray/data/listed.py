@@ -1,4 +1,4 @@
-"""Datasets whose images are files: from a reader's rows to splits."""
+"""The base of datasets whose images are files. A subclass lists the samples, and this makes the splits."""
 
 import functools
 import hashlib
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ncray.core.errors import InputError
+from ncray.core.text import plural
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
 from ncray.data.sources.decoding import Decoded, decode
@@ -22,17 +23,14 @@ from ncray.data.user_copy import UserCopy, UserCopyOptions
 
 
 class Sample(NamedTuple):
-    name: str
-    """Unique, and the same wherever the data lies."""
+    name: str  # The name is unique, and stays the same when the data is moved.
     file: Path | None
     label: int
+    # `None` drops the sample, but only after decoding, so that all attributes share one cache entry.
     group: int | None
-    """`None` drops the row, but only after decoding, so that all attributes share one cache entry."""
-    split: str | None = None
-    """`None` leaves it to ncray."""
+    split: str | None = None  # With `None`, ncray assigns the split.
     patient: str | None = None
-    written: str | None = None
-    """As the user's table has it, where that is not `name`."""
+    written: str | None = None  # This is the user's own spelling, if it differs from `name`.
 
     def __str__(self) -> str:
         return self.written or self.name
@@ -43,8 +41,8 @@ class Listing:
     class_names: Sequence[str]
     group_names: Sequence[str]
     aligned_group: tuple[int, ...] | None = None
+    # Samples without a split are divided into these splits, by these shares.
     held_out: Mapping[str, float] = field(default_factory=dict)
-    """The shares of the splits to make, from the rows that have none."""
     lacking_group: str = "no value for the attribute"
     rows: list[Sample] = field(default_factory=list)
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -59,11 +57,11 @@ class Listed(UserCopy):
 
     @abstractmethod
     def read(self, tree: Tree, ratio: float | None) -> Listing:
-        """Raises `MissingData` if the tree does not hold the dataset."""
+        """List the samples. Raises `MissingData` if the files do not hold the dataset."""
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
         listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=prepare)
-        # Before rows without an image go, so that finding one later moves no patient to another split.
+        # Split before dropping rows without an image, so that adding an image later moves no patient.
         rows = self._with_splits(listing)
         files = [row.file for row in sorted(listing.rows) if row.file]
         decoded = decode(files, side, self.locations.cache, self.name, prepare)
@@ -72,31 +70,25 @@ class Listed(UserCopy):
         splits = {}
         for name in ("train", "val", "test"):
             if own := [row for row in rows if row.split == name]:
-                labels, groups = (
-                    np.array(column) for column in zip(*((row.label, row.group) for row in own), strict=True)
-                )
+                labels, groups = np.array([row.label for row in own]), np.array([row.group for row in own])
                 splits[name] = Split(labels, groups, functools.partial(_images, decoded, own))
             elif name != "val":
-                raise InputError(f"{self.name} has no {name} samples, from {len(rows)} usable rows in all")
+                raise InputError(f"{self.name} has no {name} samples among its {len(rows)} usable rows")
         fingerprint = _fingerprint(rows, decoded, listing) if decoded else None
         names = (listing.class_names, listing.group_names)
         data = Data(splits, *names, listing.aligned_group, fingerprint, dropped=dict(listing.dropped))
-        leaked = _copies_of_training_images(rows, decoded) if decoded else 0
-        return (
-            data.noting(f"{leaked:,} held-out images are exact copies of training images") if leaked else data
-        )
+        if decoded and (leaked := _copies_of_training_images(rows, decoded)):
+            return data.noting(f"{leaked:,} held-out images are exact copies of training images")
+        return data
 
     def _read_with_images(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.read(tree, ratio)
         if not listing.rows:
             reasons = "; ".join(f"{reason} ({len(names)})" for reason, names in listing.dropped.items())
             raise InputError(f"{self.name} has no usable rows. Dropped: {reasons or 'none'}.")
-        if (
-            not all(row.file for row in listing.rows)
-            and self._may_be_packed(listing)
-            and tree.has_packed_archives
-        ):
-            raise MissingData("some images")  # the archives may hold them
+        incomplete = not all(row.file for row in listing.rows)
+        if incomplete and self._may_be_packed(listing) and tree.has_packed_archives:
+            raise MissingData("some images")  # The archives may hold them.
         if not any(row.file for row in listing.rows):
             raise MissingData(f"its {len(listing.rows):,} images, such as {listing.rows[0]}")
         return listing
@@ -124,11 +116,10 @@ class Listed(UserCopy):
         faults = {fault: names for fault, names in faults.items() if names}
         if faults and not self.options.skip_missing:
             found = (
-                f"{len(names):,} {fault}{'s' * (len(names) > 1)}, such as {', '.join(names[:3])}"
-                for fault, names in faults.items()
+                f"{plural(len(own), kind)}, such as {', '.join(own[:3])}" for kind, own in faults.items()
             )
             raise InputError(
-                f"{self.name} has {'; and '.join(found)}. To go on without them, give it skip_missing: true."
+                f"{self.name} has {'; and '.join(found)}. To leave them out, add skip_missing: true."
             )
         listing.dropped.update(faults)
         return [row for row in rows if row.file and row.file not in unreadable]

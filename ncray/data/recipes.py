@@ -1,4 +1,4 @@
-"""Training recipes that several datasets share. `docs/recipes.md` says whose they are."""
+"""Default training settings that several datasets share. `docs/recipes.md` gives their sources."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ def recipe(ratios: list[Any], /, **train: Any) -> Recipe:
 
 
 def colored(ratios: list[str], **train: Any) -> Recipe:
-    # No early stopping: accuracy improves in fits and starts, so a patience stops too soon.
+    # There is no early stopping, because accuracy improves in bursts and a patience would stop too soon.
     return recipe(ratios, **{"model": "mlp", "lr": 1e-3, "weight_decay": 1e-5} | train)
 
 
@@ -32,13 +32,13 @@ CIFAR_BY_TYPE = (cifar(optimizer="sgd", lr=0.05, weight_decay=2e-4), cifar(lr=1e
 
 
 def photographs(ratios: list[Any], epochs: int, **train: Any) -> Recipe:
-    """`epochs` comes to about the authors' 50,000 steps."""
+    """Choose `epochs` to come to about the authors' 50,000 steps."""
     usual = {"model": "resnet18", "image_size": 224, "batch_size": 64, "lr": 1e-4, "epochs": epochs}
     return recipe(ratios, **usual | CROP_AND_FLIP | train)
 
 
 def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:
-    """That of Mouheb et al., on MEDFAIR's input: stored at 256 pixels, and cropped to 224."""
+    """The recipe of Mouheb et al., with MEDFAIR's input: images stored at 256 pixels and cropped to 224."""
     return recipe(
         ratios,
         image_size=224,

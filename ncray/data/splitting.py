@@ -1,4 +1,4 @@
-"""Splits that ncray makes: stratified, by patient, and the same for every seed and order of rows."""
+"""Stratified splits that keep each patient in one split, and depend on neither the seed nor the row order."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -26,7 +26,7 @@ def split_units(
     for stratum in sorted(members, key=repr):
         waiting = sorted(members[stratum], key=lambda unit: hashlib.sha256(unit.encode()).digest())
         seen += len(waiting)
-        # Rounding carries over, so that many tiny strata still fill every split. Each keeps one for training.
+        # Rounding errors carry over, so tiny strata still fill every split. Each keeps a unit for training.
         while len(waiting) > 1 and (
             short := [name for name in shares if given[name] < round(shares[name] * seen)]
         ):

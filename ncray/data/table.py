@@ -11,19 +11,15 @@ from ncray.data.images import Images
 
 Integers = NDArray[np.int64]
 BiasLabels = Literal["true", "stand-in", "none"]
-UNKNOWN = -1
-"""The group of every sample of a split whose bias attribute nobody has labelled."""
+UNKNOWN = -1  # This is the group of samples that have no bias label.
 
 
 @dataclass(frozen=True)
 class Split:
-    labels: Integers
-    """As trained on."""
+    labels: Integers  # These are the labels to train on.
     groups: Integers
-    images: Callable[[], Images]
-    """A function, so that planning can count samples without making any pixels."""
-    clean_labels: Integers | None = None
-    """As supplied, where label bias has altered `labels`."""
+    images: Callable[[], Images]  # This is lazy, so that planning need not make any pixels.
+    clean_labels: Integers | None = None  # If label bias has altered `labels`, these are the originals.
 
     def __post_init__(self) -> None:
         if not 0 < len(self.labels) == len(self.groups):
@@ -37,25 +33,20 @@ class Split:
         return Split(self.labels[rows], self.groups[rows], lambda: self.images().subset(rows), clean)
 
     def halves(self) -> tuple["Split", "Split"]:
-        """Each with half of every (label, group) cell."""
+        """Two splits, each with half of every (label, group) cell."""
         by_cell = np.lexsort((self.groups, self.labels))
         return self.subset(np.sort(by_cell[::2])), self.subset(np.sort(by_cell[1::2]))
 
 
 @dataclass(frozen=True)
 class Data:
-    splits: dict[str, Split]
-    """`train` and `test`, and `val` unless there is none."""
+    splits: dict[str, Split]  # There is always `train` and `test`, and usually `val`.
     class_names: Sequence[str]
     group_names: Sequence[str]
-    aligned_group: tuple[int, ...] | None
-    """The group that a shortcut ties to each class."""
-    fingerprint: str | None
-    """Of the source data. `None` if its images are yet to be read."""
-    bias_labels: BiasLabels = "true"
-    """Unless they are true, groups tell only whether a sample is aligned."""
-    dropped: dict[str, list[str]] = field(default_factory=dict)
-    """The rows that were left out, by reason."""
+    aligned_group: tuple[int, ...] | None  # A shortcut ties this group to each class.
+    fingerprint: str | None  # This hash of the source data is `None` until the images have been read.
+    bias_labels: BiasLabels = "true"  # Unless "true", groups say only whether a sample is aligned.
+    dropped: dict[str, list[str]] = field(default_factory=dict)  # These rows were left out, by reason.
     notes: tuple[str, ...] = ()
 
     @property
@@ -68,14 +59,14 @@ class Data:
 
     @property
     def is_scored_by_group(self) -> bool:
-        """Not where a shortcut ties many classes: a group is then almost a class, and there are many."""
+        """False if a shortcut ties more than two classes, since each group is then almost one class."""
         return self.bias_labels == "true" and (self.aligned_group is None or self.classes == 2)
 
     def noting(self, note: str) -> "Data":
         return replace(self, notes=(*self.notes, note))
 
     def cell_sizes(self, split: str) -> Integers:
-        """Samples by label and group."""
+        """The number of samples for each label and group."""
         samples = self.splits[split]
         cells = (samples.labels * self.groups + samples.groups)[samples.groups != UNKNOWN]
         return np.bincount(cells, minlength=self.classes * self.groups).reshape(self.classes, self.groups)

@@ -18,7 +18,7 @@ def fits_on(device: torch.device, images: Images) -> bool:
 
 
 def upload_all(device: torch.device, images: Images) -> Tensor:
-    """In pieces, so that no worker holds a whole split in host memory."""
+    """Copy in pieces, so that no worker holds a whole split in host memory."""
     resident = torch.empty((len(images), *images.shape), dtype=torch.uint8, device=device)
     step = max(_BYTES_AT_ONCE // math.prod(images.shape), 1)
     for start in range(0, len(images), step):
@@ -27,7 +27,7 @@ def upload_all(device: torch.device, images: Images) -> Tensor:
 
 
 def upload(device: torch.device, images: Images, rows: NDArray[np.int64] | slice) -> Tensor:
-    """Through pinned memory and on a stream of its own, so that it overlaps the step before."""
+    """Copy through pinned memory on a separate stream, so that the copy overlaps the previous step."""
     chosen = images.subset(rows)
     pinned = torch.empty((len(chosen), *images.shape), dtype=torch.uint8, pin_memory=True)
     chosen.read_into(pinned.numpy())
@@ -35,7 +35,7 @@ def upload(device: torch.device, images: Images, rows: NDArray[np.int64] | slice
     with torch.cuda.stream(copying):
         uploaded = pinned.to(device, non_blocking=True)
     computing.wait_stream(copying)
-    uploaded.record_stream(computing)  # or the next copy could be given its memory too early
+    uploaded.record_stream(computing)  # Otherwise the next copy could reuse this memory too early.
     return uploaded
 
 

@@ -1,4 +1,4 @@
-"""Datasets that users obtain themselves, and finding their copy."""
+"""The base of datasets that users download themselves. It finds their copy in the data root."""
 
 import re
 from collections.abc import Callable
@@ -21,10 +21,9 @@ class UserCopyOptions(BaseOptions):
 
 class UserCopy(Dataset):
     Options = UserCopyOptions
-    called: ClassVar[str]
-    """A pattern for how the names of its folders and archives begin, in any letter case."""
+    called: ClassVar[str]  # The names of the dataset's folders and archives start with this pattern.
+    # If the data root contains this glob, the root itself is the dataset's folder.
     marker: ClassVar[str | None] = None
-    """A file or folder, as a glob, by which the data root shows that it is this dataset's own folder."""
     obtain: ClassVar[str]
     path_options: ClassVar[tuple[str, ...]] = ("path",)
 
@@ -47,7 +46,7 @@ class UserCopy(Dataset):
         return sorted(path for path in root.iterdir() if re.match(self.called, path.name, re.IGNORECASE))
 
     def look(self, read: Callable[[Tree], T], unpack: bool) -> T:
-        """Archives are opened only if the loose files fall short: people often keep both."""
+        """Call `read` on the loose files, and unpack archives only if it fails. People often keep both."""
         places = self.places()
         tree = Tree(places)
         try:

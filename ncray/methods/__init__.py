@@ -1,4 +1,4 @@
-"""Private. The debiasing methods, one to a file. Listing one here enrols it in the shared tests."""
+"""The published methods, one to a file. List a new one here, and the shared tests cover it."""
 
 from ncray.core.options import Registry
 from ncray.methods.dfr import Dfr
@@ -17,15 +17,7 @@ from ncray.plugin import Method, Vanilla
 
 METHODS = Registry[Method](
     "method",
-    *(
-        Vanilla,
-        LfF,
-        LfFBiasEnsemble,
-        EnD,
-        ShortcutDebiasing,
-        DisEnt,
-        SelecMix,
-        EtfDebias,
-    ),  # the paper's table
-    *(GroupBalance, LogitAdjust, GroupDro, Jtt, Dfr),  # the controls
+    # These eight are the columns of the ETF-Debias paper's table, and the rest are controls.
+    *(Vanilla, LfF, LfFBiasEnsemble, EnD, ShortcutDebiasing, DisEnt, SelecMix, EtfDebias),
+    *(GroupBalance, LogitAdjust, GroupDro, Jtt, Dfr),
 )

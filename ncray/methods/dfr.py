@@ -25,8 +25,7 @@ from ncray.plugin.method import Phase
 
 _STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 _SMALLEST_TUNABLE_CELL = 10
-Cells = list[NDArray[np.int64]]
-"""The rows of each non-empty cell."""
+Cells = list[NDArray[np.int64]]  # This lists the rows of each non-empty cell.
 
 
 class Dfr(Vanilla):
@@ -36,8 +35,7 @@ class Dfr(Vanilla):
     bias_labels = ("val",)
 
     class Options(BaseOptions):
-        c: float | None = Field(None, gt=0)
-        """The inverse strength of the L1 penalty. By default it is tuned on validation data."""
+        c: float | None = Field(None, gt=0)  # This is the inverse L1 strength. `None` tunes it.
         draws: int = Field(20, ge=1)
 
     c: Tensor
@@ -69,7 +67,7 @@ class Dfr(Vanilla):
         samples = ((val_nd - mean_d) / scale_d, setup.val.labels, setup.cells(setup.val))
         fitted: Any = self._refit(*samples) if setup.dist.is_rank_zero else None
         c, weight_kd, bias_k = setup.dist.broadcast_object(fitted)
-        weight_kd = weight_kd / scale_d  # so that the head reads raw features
+        weight_kd = weight_kd / scale_d  # Folding in the scaling lets the head read raw features.
         self.network.classifier.load_state_dict({"weight": weight_kd, "bias": bias_k - weight_kd @ mean_d})
         self.c.fill_(c)
 
@@ -106,7 +104,7 @@ class Dfr(Vanilla):
 
 
 def _l1_regression(features_nd: Tensor, labels_n: Tensor, c: float) -> tuple[Tensor, Tensor]:
-    from sklearn.linear_model import LogisticRegression  # slow to import
+    from sklearn.linear_model import LogisticRegression  # This is slow to import.
     from sklearn.multiclass import OneVsRestClassifier
 
     regression = LogisticRegression(C=c, l1_ratio=1, solver="liblinear", random_state=0)

@@ -1,4 +1,4 @@
-"""The two ideas that LfF (Nam et al., NeurIPS 2020) lends to LfF+BE, DisEnt and SelecMix."""
+"""Generalised cross-entropy and relative difficulty, from LfF. LfF+BE, DisEnt and SelecMix use them too."""
 
 import torch
 from pydantic import Field
@@ -11,10 +11,8 @@ _TINY = 1e-8
 
 
 class DifficultyOptions(Options):
-    q: float = Field(0.7, gt=0, le=1)
-    """How much the generalised cross-entropy favours easy samples."""
-    decay: float = Field(0.7, ge=0, lt=1)
-    """Of each sample's moving average loss."""
+    q: float = Field(0.7, gt=0, le=1)  # A higher q makes the loss favour easy samples more.
+    decay: float = Field(0.7, ge=0, lt=1)  # This smooths each sample's loss over epochs.
 
 
 def generalised(cross_entropies: Tensor, q: float) -> Tensor:
@@ -43,7 +41,7 @@ class RelativeDifficulty(nn.Module):
         self.averages_2n[:, batch.index] = averages_2b
         self.seen_n.index_fill_(0, batch.index, True)
 
-        # Floored, since a whole class can reach exactly 0 in float32.
+        # The maxima have a floor, because a whole class's losses can reach exactly 0 in float32.
         highest_2k = averages_2b.new_full((2, self.classes), _TINY)
         highest_2k.scatter_reduce_(1, self.labels_n.expand(2, -1), self.averages_2n, "amax")
         biased, debiased = averages_2b / highest_2k[:, batch.labels]

@@ -30,8 +30,8 @@ class DisEnt(Method):
         lambda_swap: float = Field(1.0, ge=0)
         swap_after: float = Field(0.2, ge=0, lt=1)
         lr_factor: float = Field(0.5, gt=0)
+        # This share of the epochs passes between cuts of the rate, counted from the start of the swap.
         lr_every: float = Field(0.2, gt=0)
-        """Counted from the start of the swap, on top of the recipe's schedule."""
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
@@ -77,4 +77,4 @@ class DisEnt(Method):
         return self.classifier.weight, self.classifier.bias
 
     def feature_parts(self) -> dict[str, slice]:
-        return {"intrinsic": slice(self.encoder.width)}  # as wide as the other methods' features
+        return {"intrinsic": slice(self.encoder.width)}  # This is as wide as other methods' features.

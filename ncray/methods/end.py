@@ -19,7 +19,7 @@ from ncray.plugin import Batch, Vanilla
 
 
 def regularisers(unit_bd: Tensor, labels_b: Tensor, groups_b: Tensor, groups: int) -> tuple[Tensor, Tensor]:
-    """R_orth and R_par. One with no pairs is 0."""
+    """R_orth and R_par. A term is 0 if the batch has no pair for it."""
     cosines_bb = (unit_bd @ unit_bd.T).clamp(-1, 1)
     same_group_bb = groups_b[:, None] == groups_b
     apart_bb = same_group_bb.triu(1)

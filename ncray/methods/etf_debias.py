@@ -59,9 +59,8 @@ class EtfDebias(Method):
         prime_logits = self.primes[batch.groups] @ prime_weight.T
         logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
         reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
-        return self.optimiser.minimise(
-            cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
-        )
+        loss = cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
+        return self.optimiser.minimise(loss)
 
     def features(self, images: Tensor) -> Tensor:
         return self.encoder(images)

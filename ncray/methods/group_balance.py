@@ -39,14 +39,12 @@ class GroupBalance(Vanilla):
         self.weights_n = balancing_weights(setup.cells(setup.train)).to(torch.get_default_dtype())
 
     def order(self, generator: torch.Generator) -> Tensor:
-        return (
-            balanced_order(self.setup, generator)
-            if self.options.by == "sampling"
-            else super().order(generator)
-        )
+        if self.options.by == "sampling":
+            return balanced_order(self.setup, generator)
+        return super().order(generator)
 
     def loss(self, batch: Batch) -> Tensor:
         losses = cross_entropy(self.network(batch), batch.labels, reduction="none")
-        return (
-            losses.mean() if self.options.by == "sampling" else (self.weights_n[batch.index] * losses).mean()
-        )
+        if self.options.by == "sampling":
+            return losses.mean()
+        return (self.weights_n[batch.index] * losses).mean()

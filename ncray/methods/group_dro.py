@@ -48,5 +48,5 @@ class GroupDro(Vanilla):
         members_gb = torch.arange(len(self.log_q), device=cells_b.device)[:, None] == cells_b
         losses_g = (members_gb * losses_b).sum(1) / members_gb.sum(1).clamp(min=1)
         raised_g = self.log_q + self.options.eta * (losses_g.detach() + self.adjustments_g)
-        self.log_q.copy_(raised_g.log_softmax(dim=0))  # in place, for a CUDA graph to find it again
+        self.log_q.copy_(raised_g.log_softmax(dim=0))  # A CUDA graph needs the update to be in place.
         return self.log_q.exp() @ losses_g

@@ -22,8 +22,7 @@ class Jtt(Vanilla):
     name = "jtt"
 
     class Options(BaseOptions):
-        first_share: float = Field(0.02, gt=0)
-        """The first training's epochs, as a share of the second's."""
+        first_share: float = Field(0.02, gt=0)  # The first training gets this share of the epochs.
         copies: int = Field(50, ge=0)
 
     wrong_n: Tensor

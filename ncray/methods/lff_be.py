@@ -29,10 +29,9 @@ class LfFBiasEnsemble(LfF):
 
     class Options(DifficultyOptions):
         members: int = Field(5, ge=1)
-        member_share: float = Field(0.15, gt=0)
-        """A member's steps, as a share of the main phase's."""
+        member_share: float = Field(0.15, gt=0)  # A member trains for this share of the steps.
+        # This is the authors' limit. Members that train for longer also learn the conflicting samples.
         member_steps: int = Field(501, ge=1)
-        """But no more than the authors' number: trained for long, members learn conflicting samples."""
         confidence: float = Field(0.99, ge=0, lt=1)
 
     votes_n: Tensor
@@ -43,11 +42,11 @@ class LfFBiasEnsemble(LfF):
 
     @classmethod
     def phases(cls, options: Options, epochs: int) -> list[Phase]:
-        """A member's whole training counts as one epoch."""
+        """The whole training of one ensemble member counts as one epoch."""
         return [Phase("members", options.members, has_model=False), Phase("main", epochs)]
 
     def begin_epoch(self, epochs_done: int) -> None:
-        # The members take turns in the place of f_B, which saves holding them all.
+        # Each member in turn uses the biased network's memory, so they need not all be kept.
         if self.phase.name == "members":
             if epochs_done > 0:
                 self._vote()
@@ -68,9 +67,8 @@ class LfFBiasEnsemble(LfF):
     def loss(self, batch: Batch) -> Tensor:
         if self.phase.name == "main":
             return super().loss(batch)
-        return generalised(
-            cross_entropy(self.biased(batch), batch.labels, reduction="none"), self.options.q
-        ).mean()
+        losses = cross_entropy(self.biased(batch), batch.labels, reduction="none")
+        return generalised(losses, self.options.q).mean()
 
     def biased_loss(self, batch: Batch, cross_entropies: Tensor) -> Tensor:
         mask = self.has_majority(self.votes_n[batch.index])

@@ -28,8 +28,7 @@ class LogitAdjust(Vanilla):
     bias_labels = ("train",)
 
     class Options(BaseOptions):
-        smoothing: float = Field(1.0, ge=0)
-        """Added to every cell's count."""
+        smoothing: float = Field(1.0, ge=0)  # This is added to every cell's count.
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)

@@ -30,13 +30,13 @@ class ShortcutDebiasing(Method):
     bias_labels = ("train",)
 
     class Options(TieOptions):
+        # This is the target of the second update. `none` skips it, which keeps the vectors fixed.
         enhance: Literal["label", "bias", "none"] = "label"
-        """The target of the second update. `none` leaves it out, and the vectors fixed."""
 
         @pydantic.model_validator(mode="after")
         def _tie_is_used(self) -> Self:
             if self.tie is not None and self.enhance != "bias":
-                raise ValueError("tie would be ignored: it needs enhance: bias")
+                raise ValueError("tie would be ignored, because it applies only with `enhance: bias`")
             return self
 
     anchor: Tensor
@@ -45,7 +45,7 @@ class ShortcutDebiasing(Method):
         super().__init__(options, setup)
         self.encoder = setup.encoder()
         width = self.encoder.width
-        # Apart, so that the second optimiser's weight decay cannot wear W_z away.
+        # The halves are separate parameters, so that the second optimiser's weight decay cannot shrink W_z.
         halves = setup.linear(2 * width, setup.classes, bias=False).weight.detach().chunk(2, dim=1)
         self.image_weight, self.shortcut_weight = (nn.Parameter(half.contiguous()) for half in halves)
         drawn = torch.rand(setup.groups + 1, width, generator=setup.generator("shortcuts")).to(setup.device)
@@ -70,11 +70,10 @@ class ShortcutDebiasing(Method):
         return task + self.enhancer.minimise(self.enhancement(batch))
 
     def enhancement(self, batch: Batch) -> Tensor:
-        effect = (self.shortcuts[batch.groups] - self.anchor) @ self.shortcut_weight.T  # the image cancels
-        return cross_entropy(
-            effect,
-            batch.labels if self.options.enhance == "label" else self.tied_classes[batch.groups],
-        )
+        # The image's term cancels out of the difference, so the encoder is not needed.
+        effect = (self.shortcuts[batch.groups] - self.anchor) @ self.shortcut_weight.T
+        targets = batch.labels if self.options.enhance == "label" else self.tied_classes[batch.groups]
+        return cross_entropy(effect, targets)
 
     def features(self, images: Tensor) -> Tensor:
         return self.encoder(images)

@@ -28,7 +28,7 @@ _MIXED_WEIGHT_ON_LFF = 0.1
 def partners(similarities_pp: Tensor, labels_p: Tensor, classes: int, same_class: Tensor) -> Tensor:
     """The least similar sample of the same class, or the most similar of another. Failing that, itself."""
     device = labels_p.device
-    # By class and then by row, since masks of p×p booleans are slow on a CPU.
+    # The mask is built per class and then indexed, because p×p boolean masks are slow on a CPU.
     allowed_kp = (torch.arange(classes, device=device)[:, None] == labels_p) == same_class
     merits_pp = torch.where(allowed_kp, 0, -math.inf).index_select(0, labels_p)
     best_p = merits_pp.addcmul_(similarities_pp, torch.where(same_class, -1.0, 1.0)).max(1).indices
@@ -38,7 +38,7 @@ def partners(similarities_pp: Tensor, labels_p: Tensor, classes: int, same_class
 def contrastive_loss(unit_bd: Tensor, labels_b: Tensor, temperature: float, q: float) -> Tensor:
     """GCE of picking each same-class sample from among all the others. A sample without one adds 0."""
     itself_bb = torch.eye(len(labels_b), dtype=torch.bool, device=labels_b.device)
-    # Finite, so that a batch of one has no NaN.
+    # The fill value is finite, so that a batch of one sample gives no NaN.
     logits_bb = (unit_bd @ unit_bd.T / temperature).masked_fill(itself_bb, -1e9)
     positives_bb = (labels_b[:, None] == labels_b) & ~itself_bb
     losses_bb = generalised(-logits_bb.log_softmax(dim=1), q) * positives_bb
@@ -73,7 +73,7 @@ class SelecMix(Method):
 
     @classmethod
     def total_revision(cls) -> int:
-        return super().total_revision() + LfF.total_revision()  # which it holds, and does not inherit
+        return super().total_revision() + LfF.total_revision()  # It contains LfF without inheriting it.
 
     def step(self, batch: Batch) -> Tensor:
         pool, setup = batch, self.setup
@@ -82,7 +82,7 @@ class SelecMix(Method):
         draws = torch.rand(len(pool) + 1, generator=setup.random, device=setup.device)
         partner = partners(embedded @ embedded.T, pool.labels, setup.classes, same_class=draws[-1] < 0.5)
         total = torch.zeros((), device=setup.device)
-        for rows in self._batches(len(pool)):  # the pool is in random order already
+        for rows in self._batches(len(pool)):  # The pool is already in random order.
             total += self._update(pool[rows], pool[partner[rows]], draws[rows] / 2) * (rows.stop - rows.start)
         return total / len(pool)
 
@@ -90,7 +90,7 @@ class SelecMix(Method):
         network = self.base.network
         mixed = torch.lerp(partner.own_images, batch.own_images, shares_b[batch.shard, None, None, None])
         if self.options.base == "vanilla" and network.encoder.batch_norm:
-            with torch.no_grad():  # as in the authors' code, batch norm's statistics see clean images too
+            with torch.no_grad():  # As in the authors' code, batch norm also sees the clean images.
                 batch.encode(network.encoder)
         loss = cross_entropy(network.classifier(batch.encode(network.encoder, mixed)), partner.labels)
         if self.options.base == "lff":
@@ -105,7 +105,7 @@ class SelecMix(Method):
         return normalize(self.projection(batch.encode(self.auxiliary)))
 
     def _batches(self, pooled: int) -> list[slice]:
-        """Even parts, so that a short last pool leaves none too small for batch norm."""
+        """Split the pool evenly, so that a short last pool leaves no batch too small for batch norm."""
         count = max(1, min(math.ceil(pooled / self.setup.settings.batch_size), pooled // self.least_batch))
         return [slice(pooled * part // count, pooled * (part + 1) // count) for part in range(count)]
 

@@ -50,7 +50,7 @@ def auroc(logits_nk: Tensor, labels_n: Tensor) -> float | None:
     for label, scores_n in scores.items():
         positives, negatives = scores_n[labels_n == label], scores_n[labels_n != label]
         if len(positives) and len(negatives):
-            ranked = positives.sort().values  # usually the fewer, and so the cheaper to sort
+            ranked = positives.sort().values  # Positives are usually fewer, so sorting them is cheaper.
             beaten = sum(
                 torch.searchsorted(ranked, negatives, side=side).sum().item() for side in ("left", "right")
             )

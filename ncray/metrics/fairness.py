@@ -13,7 +13,7 @@ _BINS = 15
 
 
 class Confusion:
-    """Each class against the rest, in each group. A ratio without samples is NaN."""
+    """One-against-the-rest counts for each class and group. A rate with no samples is NaN."""
 
     def __init__(self, logits_nk: Tensor, labels_n: Tensor, groups_n: Tensor, groups: int) -> None:
         classes, predictions_n = logits_nk.shape[1], logits_nk.argmax(1)
@@ -66,7 +66,7 @@ class Confusion:
 def auroc_by_group(
     logits_nk: Tensor, labels_n: Tensor, members_gn: Tensor
 ) -> tuple[list[MetricValues], MetricValues]:
-    """Each group's, and their gap."""
+    """Each group's AUROC, and the gap between the highest and the lowest."""
     areas = [auroc(logits_nk[members_n], labels_n[members_n]) for members_n in members_gn]
     known = [area for area in areas if area is not None]
     gap = max(known) - min(known) if len(known) >= 2 else None
@@ -82,7 +82,7 @@ def ece(logits_nk: Tensor, labels_n: Tensor) -> float:
 
 
 def _highest(values: Tensor) -> Tensor:
-    """Over the first dimension, without the NaNs."""
+    """The maximum over the first dimension, ignoring NaNs."""
     return values.nan_to_num(-torch.inf).amax(0).nan_to_num(neginf=torch.nan)
 
 

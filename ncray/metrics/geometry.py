@@ -47,5 +47,5 @@ def mean_over_pairs(symmetric_kk: Tensor) -> Tensor:
 
 
 def distances(points_nd: Tensor, means_kd: Tensor) -> Tensor:
-    """From differences: expanded squares lose every digit when features share a large offset."""
+    """Compute from differences. The faster matrix form is imprecise if features share a large offset."""
     return torch.cdist(points_nd, means_kd, compute_mode="donot_use_mm_for_euclid_dist")

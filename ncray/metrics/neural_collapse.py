@@ -72,7 +72,7 @@ def collapse_over_workers(
     total: Callable[[Tensor], Tensor],
     rows_at_once: int = _ROWS_AT_ONCE,
 ) -> MetricValues:
-    """`collapse` of all workers' rows together. Each passes its own, and `total` sums over workers."""
+    """`collapse` over all workers' rows. Each worker passes its own, and `total` is an all-reduce."""
     weight_kd, bias_k = weight_kd.double(), bias_k.double()
     batches = _batches(features_nd, labels_n, rows_at_once)
     counts_k, sums_kd = _class_sums(batches, weight_kd, total)
@@ -99,7 +99,7 @@ def collapse_by_group(
     total: Callable[[Tensor], Tensor],
     rows_at_once: int = _ROWS_AT_ONCE,
 ) -> list[MetricValues]:
-    """Each group's collapse about the means that all groups share and, as `_own`, about its own."""
+    """Each group's collapse about the overall class means. Names ending in `_own` use the group's means."""
     weight_kd, bias_k = weight_kd.double(), bias_k.double()
     classes = _Classes(*_class_sums(_batches(features_nd, labels_n, rows_at_once), weight_kd, total))
     by_group = []
@@ -145,7 +145,7 @@ class _Classes:
 
     def _about(self, centre_d: Tensor) -> Tensor:
         centred_kd = self.means_kd - centre_d
-        # Means that differ by rounding alone are one point, and have no geometry.
+        # Means that differ only by rounding are treated as equal, which leaves their geometry undefined.
         return centred_kd * (centred_kd.norm() > 1e-12 * self.means_kd.norm())
 
     def whitening(self, centred_kd: Tensor) -> Tensor:
@@ -168,7 +168,7 @@ def _of_samples(
     bias_k: Tensor,
     total: Callable[[Tensor], Tensor],
 ) -> dict[str, Tensor]:
-    """NC1 and NC4, which need every sample and the final means. `counts_k` is of these samples."""
+    """NC1 and NC4, which need every sample and the final means. `counts_k` describes `batches`."""
     means_kd = classes.means_kd
     whiten_dr, sample_whiten_dr = map(classes.whitening, (classes.centred_kd, classes.sample_centred_kd))
     sums_k6 = means_kd.new_zeros(len(means_kd), 6)
@@ -226,5 +226,5 @@ def _of_means(classes: _Classes, head_kd: Tensor) -> dict[str, Tensor]:
 
 
 def _tensor(given: Any) -> Tensor:
-    # Through NumPy, since torch would read a list of Python floats as float32.
+    # NumPy reads a list of Python floats as float64, where torch would use float32.
     return given.detach() if isinstance(given, Tensor) else torch.from_numpy(np.array(given))

@@ -12,7 +12,7 @@ def probe_auroc(
     features_nd: Tensor, groups_n: Tensor, held_out_md: Tensor, held_out_groups_m: Tensor
 ) -> float | None:
     """Minimise the summed log loss + ½‖w‖² on standardised features, and score the held-out ones."""
-    from sklearn.exceptions import ConvergenceWarning  # slow to import
+    from sklearn.exceptions import ConvergenceWarning  # This is slow to import.
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
@@ -23,7 +23,7 @@ def probe_auroc(
         return None
     probe = make_pipeline(StandardScaler(copy=False), LogisticRegression(max_iter=2000))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the ranking has settled long before
+        warnings.simplefilter("ignore", ConvergenceWarning)  # The ranking settles before convergence.
         probe.fit(features_nd.to("cpu", torch.float64, copy=True).numpy(), groups_n.cpu().numpy())
     logits_mg = torch.from_numpy(probe.decision_function(held_out_md.cpu()[known_m].double().numpy()))
     if len(seen_g) == 2:

@@ -1,4 +1,4 @@
-"""Private. Encoders: images in, features out. Heads belong to the methods."""
+"""Encoders, which map images to features. Heads belong to the methods. To add a model, list it here."""
 
 from ncray.core.options import Registry
 from ncray.models.encoder import Encoder

@@ -26,5 +26,5 @@ class Mlp(Encoder):
             self.layers.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
 
     def forward(self, images: Tensor) -> Tensor:
-        # Flattened in the order that channels-last images lie in memory, which copies nothing.
+        # Flattening in channels-last order, as the images are stored, avoids a copy.
         return self.layers(images.permute(0, 2, 3, 1).flatten(1))

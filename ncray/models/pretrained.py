@@ -17,7 +17,7 @@ def is_name(pretrained: str) -> bool:
 
 
 def url_of(model: str, pretrained: str) -> str:
-    from torchvision.models import get_model_weights  # slow to import
+    from torchvision.models import get_model_weights  # This is slow to import.
 
     known = get_model_weights(model).__members__
     if pretrained.upper() not in known:
@@ -38,15 +38,16 @@ def weights_file(model: str, pretrained: str, download: bool) -> Path:
 
 
 def read_weights(path: Path, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The file's value for each wanted weight. Reading it cannot run code."""
+    """Read the `wanted` weights from a state dict file, without letting the file run code."""
     try:
         saved = dict(torch.load(path, map_location="cpu", weights_only=True))
-    except Exception as error:  # a damaged pickle can raise anything
+    except Exception as error:  # A damaged pickle can raise any exception.
         raise InputError(
             f"{path} is not a plain state dict saved by torch ({type(error).__name__})"
         ) from None
     saved = {name: value for name, value in saved.items() if not str(name).startswith("fc.")}
-    needed = [name for name in wanted if not name.endswith("num_batches_tracked")]  # old files lack those
+    # Files from old versions of torch lack these counters.
+    needed = [name for name in wanted if not name.endswith("num_batches_tracked")]
     unfit = [name for name in needed if getattr(saved.get(name), "shape", None) != wanted[name].shape]
     if odd := next(iter([*unfit, *(name for name in saved if name not in wanted)]), None):
         raise InputError(f"{path} holds another model's weights: {odd} does not fit")

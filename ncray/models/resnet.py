@@ -20,11 +20,9 @@ def _weights_path(entry: ComponentConfig) -> str | None:
 
 class _ResNet(Encoder):
     class Options(BaseOptions):
-        small_stem: bool = False
-        """A new 3×3 stride-1 convolution and no pooling, for images of 64 pixels or fewer."""
+        small_stem: bool = False  # This is a 3×3 first layer without pooling, for up to 64 pixels.
         zero_init_residual: bool = False
-        pretrained: str | None = None
-        """torchvision's name for its weights, or a file."""
+        pretrained: str | None = None  # This is torchvision's name for the weights, or a file.
 
     def __init__(self, options: Options, image_size: int) -> None:
         super().__init__()
@@ -40,7 +38,7 @@ class _ResNet(Encoder):
 
     @classmethod
     def _headless(cls, options: Options) -> Any:
-        from torchvision.models import get_model  # slow to import
+        from torchvision.models import get_model  # This is slow to import.
 
         net = get_model(cls.name, weights=None, zero_init_residual=options.zero_init_residual)
         net.fc = nn.Identity()
@@ -54,7 +52,7 @@ class _ResNet(Encoder):
         if not options.pretrained:
             return ""
         path = pretrained.weights_file(cls.name, options.pretrained, download)
-        cls._headless(options)  # so that weights which do not fit are refused before any training
+        cls._headless(options)  # Building the network refuses unfitting weights before any training.
         return file_digest(path)
 
     @classmethod

@@ -24,7 +24,7 @@ class _Block(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         shortcut = maps
-        if self.padding:  # no parameters: every second pixel, and zeros for the new channels
+        if self.padding:  # The shortcut takes every second pixel, and pads the new channels with zeros.
             shortcut = functional.pad(maps[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding))
         return functional.relu(self.residual(maps) + shortcut)
 

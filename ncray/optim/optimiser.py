@@ -1,4 +1,4 @@
-"""An optimiser with its schedule, kept in step over a trial's workers."""
+"""A torch optimiser with its schedule. It averages the gradients over a trial's workers before each step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,13 +19,13 @@ class Optimiser:
         self.include(*parts)
 
     def include(self, *parts: nn.Module | Tensor) -> None:
-        """Train these too. Call it before the first step."""
+        """Add these modules or tensors to what is trained. Call this before the first step."""
         for part in parts:
             self.parameters += part.parameters() if isinstance(part, nn.Module) else [part]
         self.restart()
 
     def restart(self) -> None:
-        """Forget all steps so far, and begin the schedule again."""
+        """Reset the optimiser's state, and start the schedule again."""
         train = self._train
         shared: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
         self._optimizer: torch.optim.Optimizer
@@ -44,20 +44,18 @@ class Optimiser:
         self._optimizer.param_groups[0]["lr"] = value
 
     def minimise(self, loss: Tensor) -> Tensor:
-        """Take one step down `loss`, which is the global batch's, and return its value."""
-        for parameter in self.parameters:  # as zero_grad does, in a fifth of its time
+        """Take one step on the global batch's `loss`, and return the loss detached."""
+        for parameter in self.parameters:  # This is five times as fast as `zero_grad`.
             parameter.grad = None
         loss.backward()
-        # Not DistributedDataParallel, which wants one module and one forward pass for each step.
-        self._dist.all_reduce_mean(
-            [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        )
+        # DistributedDataParallel is not used, because it expects one module and one forward pass per step.
+        self._dist.all_reduce_mean([each.grad for each in self.parameters if each.grad is not None])
         self._optimizer.step()
         return loss.detach()
 
     @contextmanager
     def recordable(self) -> Iterator[None]:
-        """While a CUDA graph is recorded. torch wants to be told, and warns if told at other times."""
+        """Set `capturable` while a CUDA graph is recorded. torch needs it then, and warns otherwise."""
         group = self._optimizer.param_groups[0]
         group["capturable"] = True
         try:

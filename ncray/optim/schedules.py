@@ -1,4 +1,4 @@
-"""Learning-rate schedules, which move once an epoch."""
+"""Learning-rate schedules, which change the rate once per epoch. To add one, list it in `SCHEDULES`."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -11,12 +11,12 @@ from ncray.core.options import Options as BaseOptions
 
 
 class Schedule(Component, ABC):
-    """Built as `Schedule(options, optimizer)`."""
+    """A schedule is built as `Schedule(options, optimizer)`, and keeps torch's scheduler in `scheduler`."""
 
     scheduler: Any
 
     def begin_phase(self) -> None:
-        """The objective is another one from here on."""
+        """Called when the method starts a new phase, whose objective cannot be compared with the last."""
 
     @abstractmethod
     def end_epoch(self, objective: float) -> None: ...
@@ -49,7 +49,7 @@ class Plateau(Schedule):
         min_lr: float = Field(0.0, ge=0)
 
     def __init__(self, options: Options, optimizer: Optimizer) -> None:
-        # torch cuts one epoch after its patience is spent, and by default ignores small gains and cuts.
+        # torch waits one epoch longer than its `patience`, and by default ignores small gains and cuts.
         self.scheduler = lr_scheduler.ReduceLROnPlateau(
             optimizer,
             factor=options.factor,

@@ -13,8 +13,7 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 class Train(InputSettings):
     model: ComponentConfig = Field(default={"name": "resnet34"})
     epochs: int = Field(100, ge=1)
-    batch_size: int = Field(256, ge=1)
-    """Over all workers."""
+    batch_size: int = Field(256, ge=1)  # This is the global batch, over all workers.
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0.0, ge=0)
@@ -24,5 +23,5 @@ class Train(InputSettings):
 
     @property
     def unused(self) -> str:
-        """The other optimiser's setting."""
+        """The setting that belongs to the other optimiser. It is left out of the trial's key."""
         return "momentum" if self.optimizer == "adam" else "betas"

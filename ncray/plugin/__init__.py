@@ -1,4 +1,4 @@
-"""What a method or a model of your own builds on. `docs/plugins.md` lists their public members."""
+"""The classes that every method builds on, built in or your own. `docs/plugins.md` lists what is public."""
 
 from ncray.core.options import Options
 from ncray.data.batches import Batch

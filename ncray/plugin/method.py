@@ -18,23 +18,19 @@ from ncray.plugin.setup import Setup
 class Phase:
     name: str
     epochs: int
-    has_model: bool = True
-    """False while the network that will predict is yet to be trained: nothing is measured then."""
+    has_model: bool = True  # Nothing is measured in a phase that comes before the predicting network.
 
 
 class Method(Component, nn.Module, ABC):
     """A method owns its networks and optimisers, and is written as if for one worker.
 
-    Make all of them in `__init__`, through `setup`. Whatever else shapes a later step, such as a
-    per-sample table, must be a buffer: parameters, buffers and optimisers are what a checkpoint holds.
+    Create them in `__init__`, through `setup`. A checkpoint holds only parameters, buffers and optimisers,
+    so any other state that affects later steps, such as a per-sample table, must be a buffer.
     """
 
-    bias_labels: ClassVar[tuple[str, ...]] = ()
-    """The splits whose bias labels it trains on: `train`, `val`, both or neither."""
-    batches_per_step: ClassVar[int] = 1
-    """`step` gets this many batches as one."""
-    phase: Phase
-    """Set by the loop."""
+    bias_labels: ClassVar[tuple[str, ...]] = ()  # It trains on these splits' bias labels.
+    batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
+    phase: Phase  # The trainer sets this before each epoch.
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__()
@@ -42,7 +38,7 @@ class Method(Component, nn.Module, ABC):
 
     @classmethod
     def skip_reason(cls, options: Any, facts: Facts) -> str | None:
-        """Why the method cannot apply, in which case its trials are skipped."""
+        """Why the method cannot apply to this data, if it cannot. Its trials are then skipped."""
         if "val" in cls.bias_labels and facts.validation == NO_VALIDATION:
             return "it trains on the validation split, and there is none"
         if "val" in cls.bias_labels and facts.bias_labels != "true":
@@ -53,24 +49,24 @@ class Method(Component, nn.Module, ABC):
 
     @classmethod
     def plan_note(cls, options: Any, data: Data) -> str | None:
-        """What it infers from the data, for the plan to say. Raises `InputError` if an option misfits."""
+        """A note for the plan on what is inferred from the data. Raises `InputError` for a wrong option."""
         return None
 
     @classmethod
     def phases(cls, options: Any, epochs: int) -> list[Phase]:
-        """Patience and selection start in the last one."""
+        """The phases of training, in order. Early stopping and selection apply only to the last."""
         return [Phase("main", epochs)]
 
     def begin_epoch(self, epochs_done: int) -> None:
-        """`epochs_done` counts within `self.phase`, so it is 0 when a phase begins."""
+        """Called before each epoch. `epochs_done` counts within `self.phase`, so it starts again at 0."""
 
     def order(self, generator: torch.Generator) -> Tensor:
-        """The training rows of one epoch, which the loop cuts into batches."""
+        """The training rows of one epoch, in order. The trainer cuts them into batches."""
         return torch.randperm(len(self.setup.train), generator=generator)
 
     @abstractmethod
     def step(self, batch: Batch) -> Tensor:
-        """Train on one global batch and return the loss. Reads nothing back to the host."""
+        """Train on one global batch and return the loss. Avoid `.item()`, which makes the CPU wait."""
 
     @abstractmethod
     def features(self, images: Tensor) -> Tensor:
@@ -78,10 +74,10 @@ class Method(Component, nn.Module, ABC):
 
     @abstractmethod
     def head(self) -> tuple[Tensor, Tensor | None]:
-        """The test-time head's K×d weight, and its bias. Predictions and NC both come from these two."""
+        """The test-time head's K×d weight and its bias. Predictions and Neural Collapse both use them."""
 
     def feature_parts(self) -> dict[str, slice]:
-        """Columns of the features that get NC1 to NC4 of their own."""
+        """Named ranges of feature columns, for each of which NC1 to NC4 are also measured."""
         return {}
 
     def diagnostics(self) -> dict[str, float]:
@@ -89,5 +85,5 @@ class Method(Component, nn.Module, ABC):
         return {}
 
     def caveat(self) -> str | None:
-        """What went amiss in this trial, for the tables to say."""
+        """A warning about this trial, which the report prints below its tables."""
         return None

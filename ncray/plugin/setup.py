@@ -1,4 +1,4 @@
-"""What a method may know and use. The test split is not among it."""
+"""What a method is given to build itself from. The test split is deliberately left out."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -52,15 +52,14 @@ class Setup:
         self._training_data = replace(data, splits={"train": data.splits["train"]})
         self.bias_labels = data.bias_labels
         self.optimisers: list[Optimiser] = []
-        self.random = torch.Generator(self.device)
-        """For draws within a step. It gives every worker the same numbers."""
+        self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
 
     def generator(self, *purpose: str | int) -> torch.Generator:
         """A new CPU generator that depends on the seed and the purpose alone."""
         return torch.Generator().manual_seed(derive_seed(self.seed, *purpose))
 
     def encoder(self, role: str = "main", model: ComponentConfig | None = None) -> Encoder:
-        """By default the recipe's. For one seed and role it starts from the same weights in every method."""
+        """A new encoder, by default `train.model`. Its initial weights depend only on the seed and role."""
         with self._initialising("encoder", role):
             encoder = MODELS.build(model or self.settings.model, self.settings.image_size)
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -74,7 +73,7 @@ class Setup:
         return Network(encoder, self.linear(encoder.width, self.classes, role))
 
     def optimiser(self, *parts: nn.Module | Tensor, **changes: float) -> Optimiser:
-        """The recipe's optimiser and schedule, but for `changes` such as `lr`."""
+        """A new optimiser and schedule from the `train:` settings. `changes`, such as `lr`, override them."""
         self.optimisers.append(Optimiser(self.settings.model_copy(update=changes), self.dist, *parts))
         return self.optimisers[-1]
 
@@ -83,11 +82,11 @@ class Setup:
         return outputs(network.eval().predict, self.train, self.settings.batch_size).softmax(dim=1)
 
     def tied_classes(self, given: Mapping[str, str] | None = None) -> Tensor:
-        """The class tied to each group: as given by name, or by the data's shortcut or its counts."""
+        """The class tied to each group. See `tie.tied_classes`."""
         return torch.tensor(tied_classes(self._training_data, given), device=self.device)
 
     def least_batch(self, method: nn.Module) -> int:
-        """Batch norm needs two samples on every worker."""
+        """The smallest global batch that can be trained on. Batch norm needs two samples on every worker."""
         return 2 * self.dist.world_size if batch_norms(method) else 1
 
     def cells(self, samples: Batch | BatchSource) -> Tensor:
@@ -95,13 +94,13 @@ class Setup:
         return samples.labels * self.groups + samples.groups
 
     def cell_sizes(self) -> Tensor:
-        """Training samples by label and group."""
+        """The number of training samples for each label and group."""
         sizes = torch.bincount(self.cells(self.train), minlength=self.classes * self.groups)
         return sizes.view(self.classes, self.groups)
 
     @contextmanager
     def _initialising(self, *purpose: str) -> Iterator[None]:
-        # Layers draw their first weights from the global generator.
+        # Layers draw their initial weights from the global generator, so that is the one to seed.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(self.seed, *purpose))
             yield

@@ -12,8 +12,8 @@ from ncray.data.table import Data
 
 
 class TieOptions(Options):
+    # This maps group names to class names. It enters a trial's key only when it is given.
     tie: dict[str, str] | None = pydantic.Field(None, exclude_if=lambda tie: tie is None)
-    """Each group's class, by name. Left out of a trial's key when it is not given."""
 
     @pydantic.field_validator("tie", mode="before")
     @classmethod
@@ -24,9 +24,9 @@ class TieOptions(Options):
 
 
 def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
-    """As given, or as the data's shortcut has it, or else the class with the largest share in the group.
+    """Each group's class: the given one, else the shortcut's, else the class most concentrated in the group.
 
-    Not the group's commonest class, which on imbalanced data is the same for every group.
+    The group's commonest class would not do, because on imbalanced data it is the same for every group.
     """
     if given is not None:
         classes = {
@@ -44,7 +44,7 @@ def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
 
 
 def describe_inferred(data: Data, given: Mapping[str, str] | None) -> str | None:
-    """For the plan, unless the tie was given or is the data's own."""
+    """A note for the plan that shows the tie, if it had to be inferred from the training counts."""
     classes = tied_classes(data, given)
     if given is not None or (data.aligned_group is not None and data.groups == data.classes):
         return None

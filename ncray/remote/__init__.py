@@ -1,5 +1,5 @@
-"""Private. Sweeps that outlive the command that started them: on a cluster, or detached on this machine.
+"""Sweeps that keep running after the command has ended: detached on this machine, or as a cluster's job.
 
-Either way the command packs a `request`, `job` runs it, and `follow` relays its log. For a cluster, `agent`
-runs errands on the head and `transfer` keeps a mirror of OUT on the laptop.
+In both cases the command writes a `request`, `job` runs it, and `follow` shows its log. For a cluster,
+`agent` reads the output folder on the head, and `transfer` copies the changes to a local mirror.
 """

@@ -1,6 +1,6 @@
-"""A short job on the head, which answers in its log: `python -m ncray.remote.agent`.
+"""A short job that reads OUT on the cluster's head and answers in its log: `python -m ncray.remote.agent`.
 
-Ray's job service is then all that a cluster must offer, whether or not there is SSH to it.
+A cluster therefore needs to offer only Ray's job API, and no SSH.
 """
 
 import base64
@@ -14,7 +14,7 @@ from ncray.remote import link, transfer
 from ncray.results.output_folder import OutputFolder
 from ncray.results.progress import describe_status
 
-QUESTION, ANSWER = "question.json", "--- ncray answers "
+REQUEST, RESPONSE = "agent-request.json", "--- ncray answers "
 Action = Literal["stop", "sync"] | None
 
 
@@ -30,22 +30,21 @@ class AgentResponse(BaseModel):
     sweep_id: str | None
     driven: bool
     status: str
-    pack: str | None
-    """In base64. `None` if the mirror is OUT itself, as when the command runs on the shared mount."""
+    pack: str | None  # The changed files, in base64. This is `None` if OUT is itself the mirror.
 
 
-def answer(question: AgentRequest) -> AgentResponse:
-    folder = OutputFolder(on_shared_mount(question.out))
+def respond(request: AgentRequest) -> AgentResponse:
+    folder = OutputFolder(on_shared_mount(request.out))
     driven = folder.has_driver()
-    if question.action == "stop" and driven:
+    if request.action == "stop" and driven:
         folder.ask_to_stop()
-    elif question.action == "sync" and not driven:  # a driver catches up by itself
+    elif request.action == "sync" and not driven:  # A running sweep syncs by itself.
         from ncray.tracking.tracker import sync
 
         sync(folder)
     plan = folder.saved_plan()
     is_mirror = (folder.path / link.FILE).exists()
-    pack = None if is_mirror else transfer.pack(folder.path, question.has, question.after)
+    pack = None if is_mirror else transfer.pack(folder.path, request.has, request.after)
     return AgentResponse(
         out=folder.path,
         sweep_id=plan.id if plan else None,
@@ -56,4 +55,4 @@ def answer(question: AgentRequest) -> AgentResponse:
 
 
 if __name__ == "__main__":
-    print(ANSWER + answer(AgentRequest.model_validate_json(Path(QUESTION).read_bytes())).model_dump_json())
+    print(RESPONSE + respond(AgentRequest.model_validate_json(Path(REQUEST).read_bytes())).model_dump_json())

@@ -1,4 +1,4 @@
-"""A sweep in a process of its own on this machine, which the terminal can leave."""
+"""A sweep in a detached process on this machine, which keeps running when the terminal closes."""
 
 import fcntl
 import os
@@ -27,11 +27,11 @@ class Background:
         return self
 
     def start(self, request: Request) -> Self:
-        """Call it as the folder's driver, with the request's plug-ins in `state`."""
+        """The caller must hold the output folder's lock, and have copied the plug-ins into `state`."""
         self._status.unlink(missing_ok=True)
         request.write(self.state)
         with self._alive.open("w") as alive, self._log.open("wb") as log:
-            fcntl.flock(alive, fcntl.LOCK_EX)  # the child inherits it, and holds it until it dies
+            fcntl.flock(alive, fcntl.LOCK_EX)  # The child inherits this lock, and holds it for life.
             subprocess.Popen(
                 processes.python("ncray.remote.job", self.state, self._status),
                 env=processes.with_this_code(os.environ),

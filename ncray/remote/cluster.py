@@ -1,4 +1,4 @@
-"""A cluster as the laptop deals with it: sweeps to submit, and a mirror to keep."""
+"""Submitting a sweep to a cluster, and keeping a local mirror of its output folder."""
 
 import base64
 import contextlib
@@ -16,13 +16,13 @@ from ncray.remote.request import Request
 from ncray.results.output_folder import OutputFolder
 from ncray.runner.job_client import JobClient, RayJob, connect
 
-_OUT, _DIGEST, _HOURS, _ERRAND = "ncray.out", "ncray.request", "ncray.max_hours", "ncray.errand"
-_SECONDS_FOR_AN_ERRAND = 600
+_OUT, _DIGEST, _HOURS, _AGENT = "ncray.out", "ncray.request", "ncray.max_hours", "ncray.errand"
+_SECONDS_FOR_AN_ANSWER = 600
 
 
 @contextlib.contextmanager
 def with_the_code() -> Iterator[Path]:
-    """A job's working folder. The cluster runs the laptop's ncray, whichever it has installed."""
+    """A job's working folder, with a copy of this ncray, so that the cluster runs the same code."""
     with tempfile.TemporaryDirectory(prefix="ncray") as scratch:
         shutil.copytree(PACKAGE, Path(scratch, "ncray"), ignore=shutil.ignore_patterns("__pycache__"))
         yield Path(scratch)
@@ -30,22 +30,22 @@ def with_the_code() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def connected(link: Link, mirror: OutputFolder) -> Iterator["Cluster"]:
-    with connect(link.target.address, link.target.cluster) as service:
-        yield Cluster(service, link, mirror)
+    with connect(link.target.address, link.target.cluster) as client:
+        yield Cluster(client, link, mirror)
 
 
 class Cluster:
-    def __init__(self, service: JobClient, link: Link, mirror: OutputFolder) -> None:
-        self._service, self._link, self._mirror = service, link, mirror
+    def __init__(self, client: JobClient, link: Link, mirror: OutputFolder) -> None:
+        self._client, self._link, self._mirror = client, link, mirror
 
     def running_sweep(self) -> RayJob | None:
         return next(
-            (job for job in self._service.running() if job.tags.get(_OUT) == str(self._link.out)), None
+            (job for job in self._client.running() if job.tags.get(_OUT) == str(self._link.out)), None
         )
 
     def other_jobs(self) -> int:
-        others = [job for job in self._service.running() if job.tags.get(_OUT) != str(self._link.out)]
-        return sum(_ERRAND not in job.tags for job in others)
+        others = [job for job in self._client.running() if job.tags.get(_OUT) != str(self._link.out)]
+        return sum(_AGENT not in job.tags for job in others)
 
     def attach(self, request: Request) -> RayJob | None:
         job = self.running_sweep()
@@ -58,43 +58,43 @@ class Cluster:
         request.write(folder)
         self._link.model_copy(update={"settled": False}).write(self._mirror)
         tags = {_OUT: str(self._link.out), _DIGEST: request.digest, _HOURS: str(request.max_hours or "")}
-        return self._service.submit("python -u -m ncray.remote.job .", folder, tags)
+        return self._client.submit("python -u -m ncray.remote.job .", folder, tags)
 
     def update_mirror(self, action: agent.Action = None) -> agent.AgentResponse:
-        settled = self.running_sweep() is None  # first, so that a settled mirror lacks nothing
+        # Asking before the copy means that a settled mirror is complete.
+        settled = self.running_sweep() is None
         had, after = transfer.inventory(self._mirror.path), ""
         while True:
-            answer = self._ask(
-                agent.AgentRequest(
-                    out=self._link.out, action=None if after else action, has=set(had), after=after
-                )
+            once = None if after else action
+            response = self._ask(
+                agent.AgentRequest(out=self._link.out, action=once, has=set(had), after=after)
             )
-            if answer.pack is None:
+            if response.pack is None:
                 break
             own = self._mirror.saved_plan()
-            if own and answer.sweep_id != own.id:
+            if own and response.sweep_id != own.id:
                 raise InputError(
-                    f"{self._mirror.path} holds another run than the cluster's {answer.out}. Move it away."
+                    f"{self._mirror.path} holds another run than the cluster's {response.out}. Move it away."
                 )
-            after = transfer.unpack(base64.b64decode(answer.pack), self._mirror.path, had)
+            after = transfer.unpack(base64.b64decode(response.pack), self._mirror.path, had)
             if not after:
                 break
             had = transfer.inventory(self._mirror.path)
         self._link.model_copy(update={"settled": settled}).write(self._mirror)
-        return answer
+        return response
 
-    def _ask(self, question: agent.AgentRequest) -> agent.AgentResponse:
+    def _ask(self, request: agent.AgentRequest) -> agent.AgentResponse:
         with with_the_code() as folder:
-            (folder / agent.QUESTION).write_text(question.model_dump_json(), encoding="utf-8")
-            job = self._service.submit("python -m ncray.remote.agent", folder, {_ERRAND: ""})
-        deadline = time.monotonic() + _SECONDS_FOR_AN_ERRAND
+            (folder / agent.REQUEST).write_text(request.model_dump_json(), encoding="utf-8")
+            job = self._client.submit("python -m ncray.remote.agent", folder, {_AGENT: ""})
+        deadline = time.monotonic() + _SECONDS_FOR_AN_ANSWER
         while job.exit_status() is None:
             if time.monotonic() > deadline:
                 raise RunnerError("the cluster's head has not answered in 10 minutes")
             time.sleep(0.5)
-        chatter, found, answer = job.log().partition(agent.ANSWER)
+        chatter, found, response = job.log().partition(agent.RESPONSE)
         job.delete()
         if not found:
             last_line = chatter.strip().rpartition("\n")[2]
             raise RunnerError(f"the cluster's head could not read {self._link.out}: {last_line}")
-        return agent.AgentResponse.model_validate_json(answer.partition("\n")[0])
+        return agent.AgentResponse.model_validate_json(response.partition("\n")[0])

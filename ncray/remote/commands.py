@@ -1,4 +1,4 @@
-"""`status` and `stop`, and bringing a mirror up to date, for a folder that may mirror a cluster's."""
+"""`ncray status` and `ncray stop`, for a local output folder or for the mirror of a cluster's."""
 
 import sys
 
@@ -8,7 +8,7 @@ from ncray.remote.link import Link
 from ncray.results.output_folder import OutputFolder
 from ncray.results.progress import Progress, describe_status
 
-_STOPPING = "Asked to stop. Each running trial ends its epoch and saves a checkpoint."
+_STOPPING = "Asked to stop. Each running trial will finish its epoch and save a checkpoint."
 _IDLE = "The sweep is not running."
 _STARTING = "the sweep is still preparing its data. Ask again once `ncray status` shows its trials."
 
@@ -43,7 +43,7 @@ def stop(folder: OutputFolder) -> str:
             return _STOPPING
         if Background(folder).is_running():
             raise RunnerError(_STARTING)
-        folder.plan()  # refuses a folder that is no sweep's
+        folder.plan()  # This raises if the folder is not a sweep's.
         return _IDLE
     from ncray.remote.cluster import connected
 
@@ -52,12 +52,12 @@ def stop(folder: OutputFolder) -> str:
         if job is None:
             return _IDLE
         if not cluster.update_mirror("stop").driven:
-            job.stop()  # it has yet to train, so nothing is lost
+            job.stop()  # The job has not started training, so killing it loses nothing.
     return _STOPPING
 
 
 def refresh(folder: OutputFolder, sync: bool = False) -> None:
-    """A cluster that is gone costs a warning: the mirror is there for just that.
+    """Bring a mirror up to date. If the cluster is gone, only warn, because the mirror is made for that case.
 
     With `sync`, the head also brings its own MLflow up to date.
     """
@@ -75,5 +75,5 @@ def refresh(folder: OutputFolder, sync: bool = False) -> None:
 
 def _out_of_reach(link: Link, error: Exception) -> str:
     if link.settled and isinstance(error, Unreachable):
-        return "The cluster does not answer. This copy is whole: it was made after the sweep had ended."
-    return f"This copy may be behind, since {error}"
+        return "The cluster does not answer. This copy is complete: it was made after the sweep had ended."
+    return f"This copy may be out of date, because {error}"

@@ -17,10 +17,10 @@ class JobHandle(Protocol):
 
 
 def follow(job: JobHandle, detach: bool, meanwhile: Callable[[], None] = lambda: None) -> int | None:
-    """Until it ends, which gives its exit status. With `detach`, only until its input has proved good."""
+    """Follow until the job ends, and return its exit status. With `detach`, return `None` once it trains."""
     shown = 0
     while True:
-        status = job.exit_status()  # first, so that an ended job's log is whole
+        status = job.exit_status()  # Reading this before the log means that an ended job's log is complete.
         preamble, began, text = job.log().partition(BEGIN + "\n")
         *lines, _unfinished = (text if began or status is None else preamble + "\n").split("\n")
         for line in lines[shown:]:

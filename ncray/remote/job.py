@@ -21,7 +21,7 @@ def run(folder: Path) -> int:
 
     request = Request.read(folder)
     if request.base is None:
-        # Ray unpacks a job's folder anew when a second node on this machine needs it.
+        # Leave the job's folder, which Ray replaces when a second node on this machine needs it.
         os.chdir(Path.home())
     out = OutputFolder(on_shared_mount(request.out))
     for name in _MUST_MATCH:
@@ -46,7 +46,7 @@ def run(folder: Path) -> int:
 
 
 def _record(error: str, out: OutputFolder) -> None:
-    """For `ncray status`, since nobody may be reading the log."""
+    """Save the error for `ncray status`, because nobody may be reading the log."""
     with contextlib.suppress(OSError):
         if not out.has_driver():
             out.last_error.write_text(error, encoding="utf-8")
@@ -55,6 +55,6 @@ def _record(error: str, out: OutputFolder) -> None:
 if __name__ == "__main__":
     print(BEGIN, file=sys.stderr, flush=True)
     status = run(Path(sys.argv[1]).resolve())
-    if len(sys.argv) > 2:  # a detached process has nobody to read its exit status
+    if len(sys.argv) > 2:  # Nobody waits for a detached process, so its exit status goes into a file.
         Path(sys.argv[2]).write_text(str(status))
     sys.exit(status)

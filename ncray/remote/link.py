@@ -1,4 +1,4 @@
-"""The file that makes a folder the mirror of a sweep on a cluster."""
+"""`cluster.json`, which marks a local folder as the mirror of an output folder on a cluster."""
 
 from pathlib import Path
 from typing import Self
@@ -15,10 +15,8 @@ FILE = "cluster.json"
 
 class Link(BaseModel):
     target: Target
-    out: Path
-    """On the cluster. A relative one starts at its shared mount."""
-    settled: bool = False
-    """The sweep had ended when the mirror was last brought up to date."""
+    out: Path  # This is the path on the cluster. A relative one starts at the shared mount.
+    settled: bool = False  # True if the sweep had ended before the mirror's last update.
 
     @classmethod
     def of(cls, folder: OutputFolder) -> Self | None:
@@ -33,12 +31,12 @@ class Link(BaseModel):
 
 
 def take_over(folder: OutputFolder) -> None:
-    """Before a run on this machine continues in a mirror, whose files the cluster must then leave alone."""
+    """Unlink a mirror before a local run continues in it, so that the cluster cannot overwrite its files."""
     link = Link.of(folder)
     if link and not link.settled:
         raise InputError(
-            f"{folder.path} mirrors a sweep that may still be running on {link.target}. `ncray status` finds "
-            f"out. If that cluster is gone, remove {folder.path / FILE}. Or choose another --out."
+            f"{folder.path} mirrors a sweep that may still be running on {link.target}. Check with "
+            f"`ncray status`. If that cluster is gone, remove {folder.path / FILE}. Or choose another --out."
         )
     if link:
         (folder.path / FILE).unlink()

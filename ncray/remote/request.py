@@ -11,16 +11,14 @@ from ncray.core import files
 from ncray.core.errors import InputError
 
 _FILE = "request.json"
+# The job logs the first line where Ray's own output ends, and the second once it is safe to detach.
 BEGIN, BEGUN = "--- ncray begins", "--- ncray trains"
-"""Lines in the job's log: where Ray's own preamble ends, and from where it is safe to leave."""
 
 
 class Request(BaseModel):
     sweep: dict[str, Any]
-    base: Path | None = None
-    """The sweep file's folder, if that is on the same machine."""
-    out: Path
-    """On a cluster, a relative one starts at the shared mount."""
+    base: Path | None = None  # This is the sweep file's folder, if the job runs on the same machine.
+    out: Path  # On a cluster, a relative path starts at the shared mount.
     data_root: Path | None = None
     address: str | None = None
     max_hours: float | None = None
@@ -30,12 +28,12 @@ class Request(BaseModel):
 
     @property
     def digest(self) -> str:
-        """Equal for commands that may attach to each other's run."""
+        """A command may attach to a running sweep only if both have the same digest."""
         content = json.dumps(self.model_dump(mode="json", include={"sweep", "data_root", "address"}))
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def check_attaching(self, digest: str, max_hours: float | None, where: object) -> None:
-        """To the run of a request that had this digest and this limit."""
+        """Refuse to attach to a running sweep that has another digest or time limit."""
         if digest != self.digest:
             raise InputError(
                 f"another sweep is running in {where}. End it with `ncray stop`, or choose another --out."

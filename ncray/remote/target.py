@@ -11,7 +11,7 @@ from ncray.runner import cluster_file
 
 
 class Target(BaseModel):
-    """With neither, it is this machine."""
+    """With neither an address nor a cluster file, the target is this machine."""
 
     address: str | None = None
     cluster: Path | None = None
@@ -40,7 +40,7 @@ class Target(BaseModel):
 
     @property
     def takes_jobs(self) -> bool:
-        """The sweep is submitted to it. Otherwise its driver runs on this machine."""
+        """True if the sweep is submitted as a Ray job. Otherwise its driver runs on this machine."""
         return self.cluster is not None or (self.address or "").startswith(("http://", "https://"))
 
     def __str__(self) -> str:

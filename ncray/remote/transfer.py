@@ -1,6 +1,6 @@
-"""Copying an output folder's changes to its mirror: everything but weights, checkpoints and MLflow's own.
+"""Copying an output folder's changes to its mirror, without weights, checkpoints and MLflow's files.
 
-The mirror names what it has by a hash of each file's name, size and time, so neither side keeps any record.
+The mirror sends a hash of each file's name, size and time, so neither side has to remember earlier copies.
 """
 
 import hashlib
@@ -21,12 +21,12 @@ _RESULT, _ERRORS = "result.json", ("error.txt", "last-error.txt")
 
 
 def inventory(out: Path) -> dict[str, str]:
-    """Each file by its hash."""
+    """The name of each file, by a hash of its name, size and time."""
     return {_stamp(name, status): name for name, status in _walk(out)}
 
 
 def pack(out: Path, has: set[str], after: str) -> bytes:
-    """What the mirror lacks, from past the file `after`. A large change takes several packs."""
+    """Zip the files that the mirror lacks, from past the file `after`. Large changes take several packs."""
     content, times, stamps, rest = io.BytesIO(), {}, set(), ""
     passed = not after
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -45,7 +45,7 @@ def pack(out: Path, has: set[str], after: str) -> bytes:
 
 
 def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
-    """Returns `after` for the next pack, or nothing once the mirror is whole."""
+    """Returns `after` for the next pack, or "" once the mirror is complete."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         index = json.loads(archive.read(_INDEX))
         for name in filter(None, map(had.get, index["outdated"])):
@@ -54,7 +54,7 @@ def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
         for name, nanoseconds in index["times"].items():
             parts = PurePosixPath(name).parts
             if name.startswith("/") or not all(map(_is_mirrored, parts)):
-                raise RunnerError(f"the cluster sent a file that is none of the sweep's: {name}")
+                raise RunnerError(f"the cluster sent a file that does not belong to the sweep: {name}")
             path = mirror.joinpath(*parts)
             path.parent.mkdir(parents=True, exist_ok=True)
             files.write_bytes(path, archive.read(name))
@@ -63,7 +63,7 @@ def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
 
 
 def _is_past_failure(path: Path) -> bool:
-    """Nothing else is ever removed: the mirror may hold the only copy of a finished trial."""
+    """Only records of failures are ever deleted, because the mirror may hold a finished trial's only copy."""
     return path.name in _ERRORS or (
         path.name == _RESULT and (files.read_json(path) or {}).get("status") != "done"
     )
@@ -78,7 +78,7 @@ def _is_mirrored(name: str) -> bool:
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """A trial's result comes last, so that it never arrives before the whole of its history."""
+    """A trial's result is listed last, so that it never arrives before its complete history."""
     names = sorted(os.listdir(folder), key=lambda name: (name == _RESULT, name)) if folder.is_dir() else []  # noqa: PTH208
     for name in filter(_is_mirrored, names):
         path = folder / name

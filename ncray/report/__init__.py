@@ -1,1 +1,1 @@
-"""Private. From trial folders to frames, tables and progress."""
+"""Turns results into tables and figures. `contents.py` lists what a report holds."""

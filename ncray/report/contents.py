@@ -21,22 +21,20 @@ from ncray.results.plan import Plan
 
 @dataclass(frozen=True)
 class Report:
-    """A sweep, and what is asked of it."""
+    """A sweep's results, and the options that its report was asked for with."""
 
     saved_plan: Plan
     folder: OutputFolder
     scores: Scores
     locations: Locations
-    metrics: tuple[str, ...] = ()
-    """In place of each dataset's headline."""
+    metrics: tuple[str, ...] = ()  # These replace each dataset's headline metric.
     baseline: str | None = None
-    confidential: bool = True
-    """Show no private image, no path and no error text."""
+    confidential: bool = True  # True hides private images, paths and error messages.
     run_plugins: bool = False
 
     @cached_property
     def plan(self) -> Plan:
-        """As it may be shown."""
+        """The plan for display, without paths if the report is confidential."""
         return privacy.without_paths(self.saved_plan) if self.confidential else self.saved_plan
 
     @cached_property
@@ -49,14 +47,15 @@ class Report:
 
     @cached_property
     def sections(self) -> list[Section]:
-        """An empty one is shown nowhere."""
+        """All sections in order. The formats skip empty ones."""
         return [section(self) for section in _SECTIONS]
 
 
 def _overview(report: Report) -> Section:
     plan, scores = report.plan, report.scores
     failures = provenance.failures(plan, scores, causes=not report.confidential)
-    return Section("Overview", [provenance.standing(plan, scores), *grids.remarks(plan, scores), *failures])
+    text = [provenance.status_line(plan, scores), *grids.remarks(plan, scores), *failures]
+    return Section("Overview", text)
 
 
 def _scores(report: Report) -> Section:
@@ -72,9 +71,8 @@ def _comparisons(report: Report) -> Section:
     for layout in report.layouts:
         if len(layout.columns) > 1:
             baseline = comparisons.baseline_column(layout, report.baseline)
-            section.tables.append(
-                comparisons.comparison_table(layout, report.scores, baseline, report.metrics)
-            )
+            table = comparisons.comparison_table(layout, report.scores, baseline, report.metrics)
+            section.tables.append(table)
     return section
 
 

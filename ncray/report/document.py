@@ -14,12 +14,10 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TableEntry:
     value: str = ""
-    remark: str = ""
-    """Shown in brackets, such as the seed count."""
+    remark: str = ""  # This is shown in brackets after the value, as the seed count is.
     bold: bool = False
     estimate: Estimate | None = None
-    p: float = math.nan
-    """These two are the unrounded numbers, for `table.csv`."""
+    p: float = math.nan  # `estimate` and `p` are unrounded, for `table.csv`.
 
     def __str__(self) -> str:
         return f"{self.value} ({self.remark})" if self.remark else self.value
@@ -27,23 +25,20 @@ class TableEntry:
 
 class Line(NamedTuple):
     names: list[str]
-    entries: dict[str, TableEntry]
-    """By column. One that is absent is blank."""
+    entries: dict[str, TableEntry]  # These are by column. A missing column is left blank.
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str
-    """For its files."""
+    name: str  # The table's files are named after this.
     title: str
-    headings: list[str]
-    """Of the columns that name a line."""
+    headings: list[str]  # These head the left-hand columns, which hold each line's names.
     columns: list[str]
     lines: list[Line]
     notes: list[str]
 
     def rows(self, columns: list[str] | None = None, lines: slice = slice(None)) -> Iterator["TableRow"]:
-        """For reading: the names that lead a line are blank where they all repeat the line above."""
+        """The rows for display. Leading names are left blank where they repeat the row above."""
         above: list[str] = []
         for names, entries in self.lines[lines]:
             repeats = len(names) > 1 and names[:-1] == above[:-1]
@@ -52,7 +47,7 @@ class Table:
             above = names
 
     def fitted(self, room: int, width: Callable[[TableEntry], int]) -> "Table":
-        """If it is too wide, names that all lines share move into the title."""
+        """If the table is wider than `room`, move the names that all lines share into its title."""
         places = range(len(self.headings))
         shared = [place for place in places[:-1] if len({line.names[place] for line in self.lines}) == 1]
         if not shared or len(self.panels(room, width)) == 1:
@@ -64,7 +59,7 @@ class Table:
         return replace(self, title=f"{self.title}; {moved}", headings=headings, lines=lines)
 
     def panels(self, room: int, width: Callable[[TableEntry], int]) -> list[list[str]]:
-        """As many columns side by side as fit into `room` characters, and the rest in further panels."""
+        """Divide the columns into panels that each fit into `room` characters."""
         names = zip(self.headings, *(line.names for line in self.lines), strict=True)
         room -= sum(3 + max(map(len, texts)) for texts in names)
         panels: list[list[str]] = []
@@ -86,15 +81,14 @@ class TableRow(NamedTuple):
 
 
 class CannotDraw(Exception):
-    """Its message takes the figure's place, and names no file."""
+    """The report shows this message in place of the figure, so it must not name any file."""
 
 
 @dataclass(frozen=True)
 class Figure:
     name: str
     caption: str
-    draw: Callable[[], "matplotlib.figure.Figure"]
-    """Called only when the figure is written. Any error becomes a note."""
+    draw: Callable[[], "matplotlib.figure.Figure"]  # This is called only when the figure is written.
 
 
 @dataclass(frozen=True)

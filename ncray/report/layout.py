@@ -8,24 +8,18 @@ from ncray.core.text import percent
 from ncray.results.plan import Cell, Plan, varying
 
 RowKey = tuple[str, ...]
-MARKS = {"train": "†", "val": "‡"}
-"""After the name of a method that trains on that split's bias labels."""
+MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split whose bias labels it uses.
 
 
 @dataclass(frozen=True)
 class Layout:
     title: str
-    headings: list[str]
-    """Of the columns that name a row."""
+    headings: list[str]  # These head the left-hand columns, which name each row.
     columns: list[str]
-    rows: dict[RowKey, dict[str, int]]
-    """Each row's cells by column, as places in the plan. No two cells share a spot."""
-    unequal: list[str]
-    """Settings that differ within a row, and that no column's name shows."""
-    cells: dict[RowKey, dict[str, Cell]]
-    """`rows`, with the cells themselves."""
-    block: str
-    """Its name, and "" for the sweep's own table."""
+    rows: dict[RowKey, dict[str, int]]  # This maps each row and column to an index into `plan.cells`.
+    unequal: list[str]  # These settings differ within a row, though no column's name shows it.
+    cells: dict[RowKey, dict[str, Cell]]  # This is `rows` with the cells themselves.
+    block: str  # This is the block's name, or "" for the sweep's main table.
 
     @property
     def all_cells(self) -> list[Cell]:
@@ -37,7 +31,8 @@ class Layout:
     def label(self, row: RowKey) -> str:
         settings = zip(self.headings[3:], row[3:], strict=True)
         named = [f"{name.removeprefix('dataset.')} {value}" for name, value in settings if value != "–"]
-        return ", ".join([*row[:2], *[f"ratio {row[2]}"] * (row[2] != "none"), *named])
+        ratio = [] if row[2] == "none" else [f"ratio {row[2]}"]
+        return ", ".join([*row[:2], *ratio, *named])
 
 
 def marks(cell: Cell) -> str:
@@ -47,11 +42,7 @@ def marks(cell: Cell) -> str:
 def legend(cells: Iterable[Cell]) -> list[str]:
     used = {split for cell in cells for split in cell.bias_labels}
     names = {"train": "training", "val": "validation"}
-    return [
-        f"{mark} Trains on the {names[split]} split's bias labels."
-        for split, mark in MARKS.items()
-        if split in used
-    ]
+    return [f"{MARKS[split]} Trains on the {names[split]} split's bias labels." for split in sorted(used)]
 
 
 def layouts(plan: Plan) -> list[Layout]:
@@ -69,10 +60,8 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
         shown = [
             f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
         ]
-        spots[
-            (cell.dataset, cell.searched.get("train.model", cell.model), percent(cell.bias_ratio)),
-            " ".join([cell.method + marks(cell), *shown]),
-        ].append(number)
+        key = (cell.dataset, cell.searched.get("train.model", cell.model), percent(cell.bias_ratio))
+        spots[key, " ".join([cell.method + marks(cell), *shown])].append(number)
 
     def varying_within(groups: Iterable[Iterable[int]]) -> list[str]:
         names = (name for group in groups for name in varying([cells[number] for number in group]))

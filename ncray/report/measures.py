@@ -19,7 +19,7 @@ _SHARES = re.compile(r"acc(_.*)?|.*_gap|(probe_)?auroc|f1|tpr|fpr|ece")
 
 
 def _name(metric: str) -> str:
-    """Without its split and its group."""
+    """The metric's name without its split and group."""
     return metric.split("/")[1]
 
 
@@ -29,28 +29,28 @@ def direction(metric: str) -> int:
 
 
 def scale(metric: str) -> int:
-    """Files hold fractions, and tables percentages."""
+    """100 for a metric that files hold as a fraction and tables show as a percentage, otherwise 1."""
     return 100 if _SHARES.fullmatch(_name(metric)) else 1
 
 
 def with_unit(metric: str) -> str:
-    return metric + " (%)" * (scale(metric) == 100)
+    return f"{metric} (%)" if scale(metric) == 100 else metric
 
 
 def written(metric: str, value: float, signed: bool = False) -> str:
     if math.isnan(value):
         return "–"
     form = ".1f" if scale(metric) == 100 else ".0f" if 99.95 <= abs(value) < 1e6 else "#.3g"
-    return format(scale(metric) * value, "+" * signed + form)
+    return format(scale(metric) * value, f"+{form}" if signed else form)
 
 
 def written_p(p: float) -> str:
-    """Three digits, so that 0.0504 does not read as 0.05."""
+    """Write three digits, so that 0.0504 is not shown as 0.05."""
     return "–" if math.isnan(p) else f"{p:.3g}"
 
 
 def full_name(given: str, recorded: Collection[str]) -> str:
-    """A name without a split means the test split or, as for NC, the one that has it."""
+    """Add the split to a metric's name: `test` if it has that metric, otherwise `train`."""
     for name in (given, f"test/{given}", f"train/{given}"):
         if name in recorded:
             return name

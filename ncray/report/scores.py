@@ -18,15 +18,15 @@ Floats = NDArray[np.float64]
 
 
 class Scores:
-    """`select` replaces every cell's own rule. Only finished trials have scores."""
+    """Only finished trials have scores. If `select` is given, it replaces every cell's own rule."""
 
     def __init__(self, results: Results, select: str | None = None) -> None:
         self.select = select
         self._history = results.history
         outcomes = results.results[[name for name in results.results.columns if "/" not in name]]
         plain = outcomes.astype(object).where(outcomes.notna(), None)
+        # This holds each trial's row of `results`, without the metrics.
         self.outcomes: dict[str, dict[Any, Any]] = {row["trial"]: row for row in plain.to_dict("records")}
-        """Each trial's row of `results`, without the metrics."""
         self._rows: dict[Any, Any] = dict(self._history.groupby("trial").indices)
         self._columns: dict[str, Floats] = {}
         self._epochs: dict[tuple[str, str], int | None] = {}
@@ -38,13 +38,13 @@ class Scores:
         return {seed: key for seed, key in cell.trials.items() if self.outcomes[key]["status"] == "done"}
 
     def curve(self, key: str, metric: str) -> Floats:
-        """A value for each epoch from the first, and NaN where there is none."""
+        """The metric at every epoch from the first, with NaN where it was not measured."""
         if metric not in self._columns:
             self._columns[metric] = self._history.reindex(columns=[metric])[metric].to_numpy(float)
         return self._columns[metric][self._rows.get(key, [])]
 
     def epochs(self, cell: Cell, rule: str | None = None) -> dict[int, int]:
-        """By seed."""
+        """The epoch that the rule selects for each finished seed."""
         rule, finished = rule or self.rule(cell), self.finished(cell)
         for key in finished.values():
             if (key, rule) not in self._epochs:
@@ -62,13 +62,13 @@ class Scores:
         return None if np.isnan(values).all() else int(eligible[np.nanargmax(values)]) + 1
 
     def values(self, cell: Cell, metric: str, rule: str | None = None) -> dict[int, float]:
-        """By seed, for the seeds that have one."""
+        """The metric at the selected epoch, for each seed that has a value."""
         epochs = self.epochs(cell, rule).items()
         values = {seed: float(self.curve(cell.trials[seed], metric)[epoch - 1]) for seed, epoch in epochs}
         return {seed: value for seed, value in values.items() if not np.isnan(value)}
 
     def entry(self, cell: Cell, metric: str, rule: str | None = None) -> TableEntry:
-        """Mean ± std and n, with what became of every seed that n leaves out."""
+        """The table entry: mean ± std, with n and the reason for each seed that is missing."""
         if cell.skipped:
             return TableEntry("skipped")
         found = estimate(self.values(cell, metric, rule).values())
@@ -84,18 +84,18 @@ class Scores:
         absent = Counter(self.outcomes[key]["status"] for key in cell.trials.values())
         absent["no value"] = absent.pop("done", 0) - n
         counts = [f"n={n}", *(f"{count} {why}" for why, count in absent.items() if count)]
-        return ", ".join(counts + ["stand-in labels"] * cell.stand_in)
+        return ", ".join([*counts, "stand-in labels"] if cell.stand_in else counts)
 
     def one_class(self, cell: Cell, rule: str | None = None) -> int:
-        """How many of its models give every test image the same class."""
+        """The number of seeds whose model predicts the same class for every test image."""
         return list(self.values(cell, "test/classes_predicted", rule).values()).count(1)
 
     def is_multiclass(self, cell: Cell) -> bool:
-        """Two centred means always form an ETF, so binary tasks leave that form of NC2 out."""
+        """Binary tasks leave out the ETF form of NC2, because two centred means always form an ETF."""
         return len(cell.class_names) != 2 and 2 not in self.values(cell, "train/nc_classes").values()
 
 
 def span(counts: list[int] | list[float]) -> str:
     if not counts:
         return "–"
-    return f"{min(counts):.0f}" + f" to {max(counts):.0f}" * (min(counts) < max(counts))
+    return f"{min(counts):.0f} to {max(counts):.0f}" if min(counts) < max(counts) else f"{counts[0]:.0f}"

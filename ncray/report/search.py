@@ -1,4 +1,4 @@
-"""The report's section on a search: what it chose, from what, and what cutting candidates saved."""
+"""The report's section on searches: the chosen values, the candidates' scores and the epochs saved."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,8 +19,7 @@ from ncray.results.ranking import CandidateResult, candidate_results
 
 
 class _Searched(NamedTuple):
-    name: str
-    """The method, and whatever else tells this search from the others of its row."""
+    name: str  # This is the method, and any settings that tell it from similar searches.
     search: Search
     found: list[CandidateResult]
 
@@ -38,7 +37,7 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks) -> Section:
     for search, cell in zip(plan.searches, firsts, strict=True):
         alike = [other for other in firsts if (other.dataset, other.method) == (cell.dataset, cell.method)]
         details = [f"{name}={cell.details[name]}" for name in varying(alike) if name in cell.details]
-        model = [cell.model] * (len({other.model for other in alike}) > 1)
+        model = [cell.model] if len({other.model for other in alike}) > 1 else []
         searched = _Searched(
             " ".join([cell.method, *model, *details]), search, candidate_results(search, folder)
         )
@@ -100,19 +99,18 @@ def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> mat
     figure, panels = canvas.panels(title, len(spaces), 3, legend)
     for axes, ((setting, metric), text) in zip(panels, spaces.items(), strict=True):
         points = [
-            (each.name, standing.state.trial.cell.drawn[setting], standing)
+            (each.name, result.state.trial.cell.drawn[setting], result)
             for each in own
-            for standing in each.found
+            for result in each.found
             if setting in each.cell.searched
             and each.search.rule.metric == metric
-            and standing.score is not None
+            and result.score is not None
         ]
         place = _places(axes, [value for _, value, _ in points], text)
-        for name, value, standing in points:
-            look: canvas.Look = legend[name] | (
-                {"markerfacecolor": "none"} if standing.status == "pruned" else {}
-            )
-            axes.plot(place.get(value, value), scale(metric) * (standing.score or 0), **look)
+        for name, value, result in points:
+            hollow = {"markerfacecolor": "none"} if result.status == "pruned" else {}
+            look: canvas.Look = {**legend[name], **hollow}
+            axes.plot(place.get(value, value), scale(metric) * (result.score or 0), **look)
         if text.startswith("loguniform"):
             canvas.logarithmic(axes, "x")
         canvas.finish(axes, "", setting, with_unit(metric))
@@ -121,7 +119,7 @@ def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> mat
 
 
 def _places(axes: Axes, values: Sequence[Any], distribution: str) -> dict[Any, int]:
-    """Choices stand evenly spaced, and numbers where they are."""
+    """Evenly spaced positions for the values of a `choice`. Other numbers are plotted as they are."""
     if not distribution.startswith("choice") and not any(isinstance(value, str) for value in values):
         return {}
     ordered = sorted(set(values), key=lambda value: (isinstance(value, str), value))

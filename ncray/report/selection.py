@@ -31,4 +31,4 @@ def describe(rule: str, cell: Cell) -> str:
     if not rule.startswith("val/"):
         return best
     by_group = rule in NEED_BIAS_LABELS or rule.endswith("_gap") or rule.count("/") > 1
-    return f"{best} ({cell.validation} validation data{', with its bias labels' * by_group})"
+    return f"{best} ({cell.validation} validation data{', with its bias labels' if by_group else ''})"

@@ -20,13 +20,13 @@ from ncray.results.report_folder import ReportFolder
 
 
 def write_report(plan: Plan, folder: OutputFolder, results: Results, locations: Locations) -> None:
-    """At the end of a run, whose plug-in code is the user's own."""
+    """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own."""
     confidential = privacy.is_private(plan)
     write(Report(plan, folder, Scores(results), locations, confidential=confidential, run_plugins=True))
 
 
 def write(report: Report, with_figures: bool = True) -> bool:
-    """Whether it could be written. The tables come first, so that no figure can cost them."""
+    """Returns whether it succeeded. Tables are written first, so that a failing figure cannot lose them."""
     sections = _with_file_names(report.sections)
     if not with_figures:
         sections = [replace(section, figures=[]) for section in sections]
@@ -76,7 +76,7 @@ def _draw(figure: Figure, confidential: bool) -> dict[str, bytes] | str:
 
 
 def _with_file_names(sections: Sequence[Section]) -> list[Section]:
-    """Names that differ, and that any file system and LaTeX accept."""
+    """Give tables and figures unique names that any file system and LaTeX accept."""
 
     def safe(name: str, taken: set[str]) -> str:
         stem = re.sub(r"[^a-z0-9_]+", "-", re.sub(r"(?<=\d)%", "pct", name.lower()))[:120].strip("-")

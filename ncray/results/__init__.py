@@ -1,1 +1,1 @@
-"""Private. What lies on disk, above all the output folder. Nothing here imports torch or pandas."""
+"""Reads and writes the output folder, without torch. Import nothing here: `ncray status` loads it."""

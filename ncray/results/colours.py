@@ -4,7 +4,7 @@ from itertools import cycle
 
 from ncray.results.plan import Plan
 
-# Okabe and Ito's for the colour-blind, without their pale yellow, and then some of Paul Tol's.
+# These are Okabe and Ito's colours for colour-blind readers, without yellow, and then some of Paul Tol's.
 COLOURS = (
     *("#222222", "#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"),
     *("#882255", "#999933", "#332288", "#888888", "#44AA99", "#AA4499", "#661100"),

@@ -15,13 +15,13 @@ _NUMBER = re.compile(r"[+-]?\d+\.?\d*(e[+-]?\d+)?")
 
 
 def as_text(value: Any) -> Any:
-    """A spreadsheet shows what follows an apostrophe as it is."""
+    """Put an apostrophe before text that looks like a formula, so that a spreadsheet shows it as text."""
     risky = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if risky else value
 
 
 def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
-    """pandas describes the rows. The metrics, which come last, are too many for it."""
+    """pandas writes the descriptive columns. It is too slow for the metrics, which `_numbers` writes."""
     metrics = [name for name in frame.columns if "/" in name]
     described = frame.drop(columns=metrics)
     for name in described.select_dtypes(["object", "string"]):
@@ -31,14 +31,14 @@ def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
     file.write(csv_text([list(frame.columns)]).encode())
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        # A NUL ends each row, since a quoted text may hold a line break.
+        # A NUL marks the end of each row, because quoted text may contain a line break.
         left = described[rows].to_csv(index=False, header=False, lineterminator="\r\n\0").encode()
         parts = [left.split(b"\r\n\0")[:-1], *([_numbers(frame[rows][metrics])] if metrics else [])]
         file.writelines(b",".join(row) + b"\n" for row in zip(*parts, strict=True))
 
 
 def _numbers(frame: pd.DataFrame) -> list[bytes]:
-    """A JSON array of numbers is a CSV row in brackets, and pydantic writes it ten times as fast."""
+    """A JSON array without its brackets is a CSV row, and pydantic writes it ten times as fast as pandas."""
     rows = (row.tolist() for row in frame.to_numpy().copy(order="C"))
     return [pydantic_core.to_json(row, inf_nan_mode="null")[1:-1].replace(b"null", b"") for row in rows]
 

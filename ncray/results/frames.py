@@ -1,4 +1,4 @@
-"""A sweep's three frames, built from its trial folders alone."""
+"""A sweep's three pandas frames, built from its trial folders alone."""
 
 import gc
 import os
@@ -23,23 +23,20 @@ from ncray.results.trial_state import TrialState
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    results: pd.DataFrame
-    """A row per trial, at its selected epoch."""
-    history: pd.DataFrame
-    """A row per trial and epoch."""
-    summary: pd.DataFrame
-    """A row per cell (everything but the seed) and metric."""
+    results: pd.DataFrame  # It has a row per trial, at the trial's selected epoch.
+    history: pd.DataFrame  # It has a row per trial and epoch.
+    summary: pd.DataFrame  # It has a row per cell (the trials that differ only in seed) and metric.
 
 
 def load(out: str | os.PathLike[str]) -> Results:
-    """Read a sweep's output folder, finished or not. Needs no data and writes nothing."""
+    """Read a sweep's output folder, finished or not. This needs no data and writes nothing."""
     folder = OutputFolder(out)
     return collect(folder.plan(), folder)
 
 
 @contextmanager
 def _without_cycle_search() -> Iterator[None]:
-    """Parsed JSON holds no cycles, and looking for them among its lists takes a fifth of the time."""
+    """Pause the garbage collector, which would spend a fifth of the time scanning parsed JSON for cycles."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -80,13 +77,13 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
 
 
 class _Epochs:
-    """Every trial's history as arrays, since a large sweep's tens of millions of values outgrow dicts."""
+    """Every trial's history as arrays. A large sweep has tens of millions of values, too many for dicts."""
 
     def __init__(self) -> None:
         self._lengths: list[int] = []
         self._places: list[tuple[int, str, bool]] = []
+        # A block holds the metric names, first row and values of consecutive epochs with the same metrics.
         self._blocks: list[tuple[tuple[str, ...], int, NDArray[np.float64]]] = []
-        """For each run of epochs with the same metrics: their names, its first row, and the values."""
 
     def add(self, history: Sequence[Epoch]) -> None:
         start = len(self._places)
@@ -98,7 +95,7 @@ class _Epochs:
             start += len(values)
 
     def frame(self, trials: pd.DataFrame) -> pd.DataFrame:
-        """`trials` describes each history that was added."""
+        """`trials` has one row of descriptive columns for each history that was added."""
         metrics = sorted({name for names, _, _ in self._blocks for name in names})
         column = {name: place for place, name in enumerate(metrics)}
         values = np.full((len(self._places), len(metrics)), np.nan, order="F")
@@ -111,7 +108,7 @@ class _Epochs:
 
 
 def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
-    """By the cell's place in the plan, and metric. A cell with no finished trial shows as n = 0."""
+    """Statistics over seeds, indexed by cell number and metric. A cell with no finished trial has n = 0."""
     metrics = dict.fromkeys([*_metrics(results), *(f"test/{cell.headline}" for cell in plan.cells)])
     cells = [number for number, cell in enumerate(plan.cells) for _ in cell.trials]
     return over_seeds(results.reindex(columns=list(metrics)), cells)
@@ -154,7 +151,7 @@ def _metrics(frame: pd.DataFrame) -> list[str]:
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    """Metrics come last, in an order that does not depend on which trial has ended first."""
+    """Put the metrics last and sort them, so that the columns do not depend on which trial ended first."""
     frame = pd.DataFrame(rows)
     metrics = _metrics(frame)
     return frame.drop(columns=metrics).join(frame[metrics].astype(float))

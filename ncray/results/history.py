@@ -1,8 +1,9 @@
-"""A trial's epochs, and the rules that choose among them. Nothing but the history decides."""
+"""A trial's per-epoch records, and the rules for early stopping and for selecting an epoch."""
 
 from collections.abc import Iterator, Sequence
 from typing import NotRequired, TypedDict
 
+# Only these metrics may stop a trial early or select its epoch.
 HIGHER_IS_BETTER = {
     "val/acc": True,
     "val/acc_balanced": True,
@@ -15,7 +16,6 @@ HIGHER_IS_BETTER = {
     "val/loss": False,
     "train/objective": False,
 }
-"""The metrics that may stop a trial or select its epoch."""
 
 NEED_CONFLICTING = ("val/acc_unbiased", "val/acc_conflicting", "val/acc_worst_group")
 NEED_BIAS_LABELS = (*NEED_CONFLICTING, "val/acc_aligned")
@@ -26,21 +26,20 @@ LAST, EARLY_STOP = "last", "early_stop"
 class Epoch(TypedDict):
     epoch: int
     phase: str
-    last_phase: bool
-    """Only these epochs count towards patience, or can be selected."""
+    last_phase: bool  # Only epochs of a method's last phase count for patience and selection.
     timestamp: float
     metrics: dict[str, float | None]
+    # This counts the correct test samples by label and group. `TrialResult.test_sizes` has the totals.
     test_right: NotRequired[list[list[int]]]
-    """Test samples that it got right, by label and group. `Result.test_sizes` has their numbers."""
 
 
 def stop_epoch(history: Sequence[Epoch], monitor: str, patience: int) -> int | None:
-    """The first epoch that ends `patience` epochs in a row without a better `monitor`."""
+    """The first epoch at which `monitor` has not improved for `patience` epochs, or `None`."""
     return next((epoch for epoch, best in _best_so_far(history, monitor) if epoch - best >= patience), None)
 
 
 def selected_epoch(history: Sequence[Epoch], select: str, stopped_at: int | None) -> int | None:
-    """The epoch that tables show: the earliest of equal bests. `None` if `select` was never measured."""
+    """The epoch that tables show. Ties go to the earliest. `None` if `select` was never measured."""
     if select == EARLY_STOP and stopped_at is not None:
         return stopped_at
     if select in (LAST, EARLY_STOP):

@@ -1,4 +1,4 @@
-"""A sweep's folder, OUT."""
+"""A sweep's output folder, which the commands call OUT."""
 
 import os
 import tempfile
@@ -68,7 +68,7 @@ class OutputFolder:
         return self._stop.exists()
 
     def require_space(self) -> None:
-        """Raises if nothing can be written. A worker on a full disk cannot even record its failure."""
+        """Raise if nothing can be written, because a worker on a full disk cannot even record its failure."""
         with tempfile.TemporaryFile(dir=self.path, buffering=0) as file:
             file.write(bytes(4096))
 
@@ -81,11 +81,11 @@ class OutputFolder:
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        """Create the folder, and be its only driver. The lock ends with the process, however that ends."""
+        """Create and lock the folder, so that one run at a time uses it. The lock dies with the process."""
         self.create()
         with ExitStack() as stack:
             with self._writing():
-                # A short wait, since `ncray status` takes the lock for an instant to see if it is free.
+                # The timeout allows for `ncray status`, which takes the lock briefly to see if it is free.
                 stack.enter_context(filelock.FileLock(self._lock, timeout=1))
                 self._stop.unlink(missing_ok=True)
             yield
@@ -106,5 +106,5 @@ class OutputFolder:
             for path in map(self.table, TABLES):
                 if path.exists():
                     raise InputError(
-                        f"{path} is not ncray's, and would be overwritten. Choose another --out."
+                        f"{path} was not written by ncray, and would be overwritten. Choose another --out."
                     )

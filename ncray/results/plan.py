@@ -1,4 +1,4 @@
-"""The resolved plan, as `sweep.json` holds it: enough to read a sweep without its code or data."""
+"""The plan that `sweep.json` holds. It is enough to read a sweep's results without its code or data."""
 
 import re
 from collections import defaultdict
@@ -14,46 +14,29 @@ FORMAT = 1
 
 
 class Cell(BaseModel):
-    """Everything but the seed."""
+    """The trials that differ only in their seed. A table shows their mean as one entry."""
 
-    settings: dict[str, Any]
-    """Resolved, in the sweep file's own layout."""
-    identity: dict[str, Any]
-    """Those of the settings that change the numbers."""
-    trials: dict[int, str]
-    """Each seed's key."""
-    tables: list[str]
-    """The named blocks that hold it, and "" for the sweep's own table."""
-    epochs: int
-    """The most that a trial runs, over all of its method's phases."""
+    settings: dict[str, Any]  # These are fully resolved, and laid out as in a sweep file.
+    identity: dict[str, Any]  # These are the settings that change the numbers, and so enter the key.
+    trials: dict[int, str]  # This maps each seed to its trial's key.
+    tables: list[str]  # These named blocks contain the cell. "" stands for the sweep's main table.
+    epochs: int  # A trial runs at most this many epochs, over all of its method's phases.
     headline: str
     validation: str
     ratio_means: str | None
-    fingerprint: str | None
-    """Of the source data."""
-    bias_labels: list[str] = []
-    """The splits whose bias labels the method trains on."""
-    stand_in: bool = False
-    """Those labels are made up."""
-    plugins: list[str] = []
-    """Where in OUT the plug-in code that it uses lies."""
-    skipped: str | None = None
-    """Why the method cannot apply to the dataset."""
+    fingerprint: str | None  # This is a hash of the source data.
+    bias_labels: list[str] = []  # The method trains on the bias labels of these splits.
+    stand_in: bool = False  # True if those bias labels are made up, because the data has none.
+    plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
+    skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
     class_names: list[str] = []
-    group_names: list[str] = []
-    """Both are empty where the data has not been seen."""
-    relabelled_group: str | None = None
-    """Whose positives the ratio relabels, on data with label bias."""
-    private: bool = True
-    """Its images may be of patients."""
-    searched: dict[str, str] = {}
-    """The settings that a search draws, each with its distribution in words."""
-    drawn: dict[str, Any] = {}
-    """Their values here."""
-    candidate: bool = False
-    """It belongs to a search, and never enters a table."""
-    undecided: bool = False
-    """Its search has no winner yet, so its settings and keys only hold its place."""
+    group_names: list[str] = []  # Both lists of names are empty if the data was missing.
+    relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.
+    private: bool = True  # True if the images may be of patients.
+    searched: dict[str, str] = {}  # This maps each searched setting to its distribution, in words.
+    drawn: dict[str, Any] = {}  # This maps each searched setting to the value that was drawn.
+    candidate: bool = False  # A search's candidates never enter a table.
+    undecided: bool = False  # Until its search has a winner, its settings and keys are placeholders.
 
     @property
     def dataset(self) -> str:
@@ -79,29 +62,33 @@ class Cell(BaseModel):
     def workers(self) -> int:
         return self.settings["resources"]["workers"]
 
+    @property
+    def label(self) -> str:
+        return f"{self.method} on {self.dataset} at {percent(self.bias_ratio)}"
+
     @cached_property
     def as_planned(self) -> dict[str, Any]:
-        """Its identity under dotted names, with a distribution in place of what was drawn from it."""
+        """The identity under dotted names. A searched setting shows its distribution, not its value."""
         inside = tuple(f"{name}." for name in self.searched)
         flat = flatten(self.identity)
-        if "train.optimizer" in self.searched:  # the identity has only the winning optimiser's own
+        if "train.optimizer" in self.searched:  # Each candidate's identity lacks one of these two.
             flat |= flatten({name: self.settings["train"][name] for name in ("betas", "momentum")}, "train.")
         return {name: value for name, value in flat.items() if not name.startswith(inside)} | self.searched
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        """What else tells cells apart. Winners of one search space are one column of a table."""
+        """The settings besides dataset, model, ratio and method. Winners of one search have equal details."""
         shown = ("dataset", "train.model", "bias_ratio", "method")
         flat = self.as_planned | {"select": self.select}
         return {name: value for name, value in flat.items() if name not in shown or name in self.searched}
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """`details` as it trains with them."""
+        """Like `details`, but with the drawn value of each searched setting."""
         return self.details | dict.fromkeys(self.searched) | self.drawn
 
     def spell(self, names: Iterable[str]) -> list[str]:
-        """Those of these settings that it has, as in `lr=0.01`."""
+        """Write those of the named settings that this cell has, in the form `lr=0.01`."""
         return [f"{name.rpartition('.')[2]}={self.values[name]}" for name in names if name in self.values]
 
 
@@ -117,7 +104,7 @@ class Trial(NamedTuple):
 
 
 class Rule(BaseModel):
-    """How a search scores its candidates, and cuts them."""
+    """How a search scores its candidates and prunes them."""
 
     metric: str
     scheduler: str
@@ -130,8 +117,7 @@ class Search(BaseModel):
     candidates: list[Cell]
     ended: bool = False
     winner: int | None = None
-    crashed: int = 0
-    """Candidates that failed without diverging."""
+    crashed: int = 0  # This many candidates failed for another reason than divergence.
 
     @property
     def is_pruning(self) -> bool:
@@ -143,8 +129,7 @@ class Search(BaseModel):
 
 class Plan(BaseModel):
     format: int = FORMAT
-    id: str = Field(pattern=r"^[0-9a-f]+$")
-    """Made when the folder is first used. MLflow knows the sweep by it."""
+    id: str = Field(pattern=r"^[0-9a-f]+$")  # MLflow finds the sweep's experiment by this.
     name: str
     cells: list[Cell]
     searches: list[Search] = []
@@ -153,7 +138,7 @@ class Plan(BaseModel):
     git_commit: str | None = None
 
     def trials(self) -> Iterator[Trial]:
-        """Those of the tables."""
+        """The trials that tables show. A search's candidates are not among them."""
         return _trials(self.cells)
 
     def candidates(self) -> Iterator[Trial]:
@@ -168,14 +153,14 @@ def _trials(cells: Sequence[Cell]) -> Iterator[Trial]:
 
 
 def group_keys(names: Sequence[str]) -> list[str]:
-    """Groups as metric names spell them, as in `test/f1/female`. MLflow takes few other characters."""
+    """Group names as they appear in metric names, as in `test/f1/female`. MLflow allows few characters."""
     keys = [re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") for name in names]
     clash = len(set(keys)) < len(keys) or "" in keys
     return [f"{number}_{key}" for number, key in enumerate(keys)] if clash else keys
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Dotted names. A part's name stands under the part itself: `train.model`."""
+    """Flatten nested settings to dotted names. `train.model.name` is shortened to `train.model`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
@@ -186,7 +171,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def varying(cells: Sequence[Cell]) -> list[str]:
-    """The details that differ among these cells. A method's option counts only within that method."""
+    """The details that differ among these cells. A method's option is compared only within that method."""
     values: dict[tuple[str, str], set[Any]] = defaultdict(set)
     names = dict.fromkeys(name for cell in cells for name in cell.details)
     for cell in cells:
@@ -199,7 +184,7 @@ def varying(cells: Sequence[Cell]) -> list[str]:
 
 
 def swept_within(cells: Sequence[Cell], group: Callable[[Cell], Hashable]) -> Callable[[Cell], list[str]]:
-    """Gives the settings that tell a cell's trials from others of its group. `select` changes no trial."""
+    """Return a function that lists the settings which tell a cell apart from the others of its group."""
     groups = defaultdict(list)
     for cell in cells:
         groups[group(cell)].append(cell)

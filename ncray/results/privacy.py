@@ -1,4 +1,4 @@
-"""People hand a report on, so one of private data names no file unless they ask for that."""
+"""Hiding paths in a report of private data, because reports get passed on and a path can name a patient."""
 
 import os
 from typing import Any
@@ -13,7 +13,7 @@ def is_private(plan: Plan) -> bool:
 
 
 def without_paths(plan: Plan) -> Plan:
-    """For showing only. Each path becomes `file 1`, `file 2` and so on, which keeps cells apart."""
+    """A copy of the plan for display. Paths become `file 1`, `file 2` and so on, so cells stay distinct."""
     stand_ins: dict[str, str] = {}
 
     def hide(value: Any, name: str = "") -> Any:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
 
+from ncray.core.text import plural
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial, swept_within
 from ncray.results.trial_state import Status, TrialState
@@ -36,9 +37,9 @@ class Progress:
         changed = []
         for key in sorted(self._folder.started_keys() & self.trials.keys()):
             if self.by_key[key].status == "pending":
-                standing = self._read(self.trials[key])
-                if standing != self.by_key[key]:
-                    self.by_key[key] = standing
+                now = self._read(self.trials[key])
+                if now != self.by_key[key]:
+                    self.by_key[key] = now
                     changed.append(self.trials[key])
         return changed
 
@@ -58,7 +59,7 @@ class Progress:
         if now.status == "failed":
             return f"{name} failed: {now.reason} ({self._folder.trial(key).error})"
         if now.status == "done":
-            return f"{name}: {now.reason or f'done after {now.epochs} epoch' + 's' * (now.epochs != 1)}"
+            return f"{name}: {now.reason or 'done after ' + plural(now.epochs, 'epoch')}"
         return f"{name}: epoch {now.epochs}/{cell.epochs}"
 
     def summary(self, with_time: bool = True) -> str:
@@ -72,7 +73,7 @@ class Progress:
         return ", ".join(parts)
 
     def _time_left(self, at_once: int) -> str:
-        """Epochs left at the pace of like trials. Start-up and early stopping are not foreseen."""
+        """Estimate from the pace of similar trials. Start-up time and early stopping are not counted."""
         seconds: dict[object, float] = defaultdict(float)
         ran, left = Counter[object](), Counter[object]()
         for key, now in self.by_key.items():
@@ -91,15 +92,13 @@ class Progress:
     def _read(self, trial: Trial) -> TrialProgress:
         claimed = self._folder.trial(trial.key).is_claimed()
         state = TrialState.read(trial, self._folder)
-        times = (
-            record["metrics"][name] or 0
-            for record in state.history
-            for name in ("time/train_s", "time/eval_s")
-        )
-        if trial.cell.candidate and state.result and state.result.diverged:  # an outcome, and no fault
-            return TrialProgress("done", state.reason, False, len(state.history), sum(times))
+        metrics = [record["metrics"] for record in state.history]
+        seconds = sum((each["time/train_s"] or 0) + (each["time/eval_s"] or 0) for each in metrics)
+        # A search expects some to diverge.
+        if trial.cell.candidate and state.result and state.result.diverged:
+            return TrialProgress("done", state.reason, False, len(state.history), seconds)
         running = claimed and state.status == "pending"
-        return TrialProgress(state.status, state.reason, running, len(state.history), sum(times))
+        return TrialProgress(state.status, state.reason, running, len(state.history), seconds)
 
 
 def describe_status(folder: OutputFolder) -> str:
@@ -109,7 +108,7 @@ def describe_status(folder: OutputFolder) -> str:
     if not driven and folder.last_error.exists():
         lines.append(f"Its last run ended with: {folder.last_error.read_text(encoding='utf-8')}")
     if not driven and progress.counts()["pending"]:
-        lines.append("It is not running. The command that started it continues it.")
+        lines.append("It is not running. To continue it, run the command that started it.")
     elif driven and folder.is_asked_to_stop():
-        lines.append("It is stopping, once each running trial has ended its epoch.")
+        lines.append("It will stop once each running trial has finished its epoch.")
     return "\n".join(lines)

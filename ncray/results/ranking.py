@@ -1,4 +1,4 @@
-"""How a search's candidates have done. Only their validation scores count, and only within one search."""
+"""Ranking the candidates of one search by their validation scores."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -12,12 +12,11 @@ from ncray.results.trial_state import TrialState
 class CandidateResult(NamedTuple):
     state: TrialState
     status: Literal["complete", "pruned", "diverged", "failed", "pending", "skipped"]
-    score: float | None
-    """At the epoch that a table would show."""
+    score: float | None  # This is the search's metric at the candidate's selected epoch.
 
 
 def candidate_results(search: Search, folder: OutputFolder) -> list[CandidateResult]:
-    def standing(state: TrialState) -> CandidateResult:
+    def result_of(state: TrialState) -> CandidateResult:
         result, selected = state.result, state.selected()
         if state.status != "done":
             return CandidateResult(state, "diverged" if result and result.diverged else state.status, None)
@@ -26,12 +25,12 @@ def candidate_results(search: Search, folder: OutputFolder) -> list[CandidateRes
             state, "pruned" if result and result.stop_reason == "pruned" else "complete", score
         )
 
-    return [standing(TrialState.read(trial, folder)) for trial in search.trials()]
+    return [result_of(TrialState.read(trial, folder)) for trial in search.trials()]
 
 
 def winner(search: Search, found: Sequence[CandidateResult]) -> int | None:
-    """The best, and the first drawn of equals."""
-    # A best-epoch score can only rise with more epochs. Any other says little of a candidate that was cut.
+    """The index of the best candidate. A tie goes to the one that was drawn first."""
+    # A pruned candidate competes only if its score is a best over epochs, which more epochs could not lower.
     cut_counts = search.candidates[0].select == search.rule.metric
     sign = 1 if HIGHER_IS_BETTER[search.rule.metric] else -1
     ranks = {

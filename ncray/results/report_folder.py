@@ -1,4 +1,4 @@
-"""OUT/report, and the list of the files in it that are ncray's."""
+"""OUT/report, and the list of the files that ncray wrote there."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,8 +16,7 @@ _OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.(md|tex|csv|html|png|pdf)")
 
 class _Listing(BaseModel):
     files: list[str] = []
-    private: bool = True
-    """It may show patients' images and file names."""
+    private: bool = True  # True if the report may show patients' images and file names.
 
 
 class ReportFolder:
@@ -27,16 +26,16 @@ class ReportFolder:
         self._listing = self.path / "files.json"
 
     def shareable_files(self) -> list[Path]:
-        """The page and the joined tables, unless they were made with --images."""
+        """The page and the combined tables, which MLflow may receive unless they show private images."""
         listing = self._read()
         paths = [self.path / name for name in listing.files if "/" not in name and not listing.private]
         return [path for path in paths if path.is_file()]
 
     @contextmanager
     def rewriting(self, private: bool) -> Iterator[Callable[[str, bytes], None]]:
-        """Gives a function that saves a file. An earlier report goes first, and the user's own files stay.
+        """Delete the earlier report, but not the user's own files, and yield a function that saves a file.
 
-        So no figure of another rule, and no private image, is ever left beside the new tables.
+        Deleting first means that no outdated figure or private image is left beside the new tables.
         """
         self.path.mkdir(exist_ok=True)
         listing = _Listing(private=private)

@@ -28,7 +28,7 @@ def over_seeds(scores: pd.DataFrame, cells: list[int]) -> pd.DataFrame:
 
 
 class Estimate(NamedTuple):
-    """As in `over_seeds`. What is undefined is NaN."""
+    """The statistics of `over_seeds` for one list of scores. An undefined value is NaN."""
 
     n: int
     mean: float
@@ -45,7 +45,7 @@ def estimate(scores: Iterable[float]) -> Estimate:
 
 
 def paired_t(differences: Sequence[float]) -> float:
-    """The two-sided p. Undefined where the differences do not vary."""
+    """The two-sided p value, or NaN if the differences do not vary."""
     n, mean, std, _ = estimate(differences)
     if not std > _ROUNDING * abs(mean):
         return math.nan
@@ -62,7 +62,7 @@ def sign_flip(differences: Sequence[float]) -> float:
     if len(differences) > _MOST_EXACT:
         signs = np.random.default_rng(0).choice([-1, 1], (_DRAWS, len(differences)))
         return float((1 + np.sum(np.abs(signs @ differences) >= reach)) / (1 + _DRAWS))
-    # Each sum is one of the first half's plus one of the second's, so 2·2^(n/2) sums stand for all.
+    # Every sum is a first-half sum plus a second-half sum, so only 2·2^(n/2) sums need computing.
     half = len(differences) // 2
     first, second = _signed_sums(differences[:half]), np.sort(_signed_sums(differences[half:]))
     above = len(second) - np.searchsorted(second, reach - first)
@@ -77,16 +77,17 @@ def _signed_sums(values: Sequence[float]) -> NDArray[np.float64]:
 
 
 def mann_whitney(a: Sequence[float], b: Sequence[float]) -> float:
-    """The two-sided p. SciPy's exact test ignores ties, and scores on a small test set tie often."""
+    """The two-sided p value. SciPy's exact test ignores ties, which are common on a small test set."""
     if not a or not b:
         return math.nan
     pooled = np.round([*a, *b], 12)
     if max(len(a), len(b)) > _MOST_EXACT:
-        from scipy.stats import mannwhitneyu  # slow to import
+        from scipy.stats import mannwhitneyu  # This is slow to import.
 
         return float(mannwhitneyu(pooled[: len(a)], pooled[len(a) :], method="asymptotic").pvalue)
-    ranks = (2 * pd.Series(pooled).rank()).to_numpy(int)  # doubled, so that a tie's mean rank is whole
-    ways = np.zeros((len(a) + 1, ranks.sum() + 1))  # to pick that many scores, with that sum of ranks
+    ranks = (2 * pd.Series(pooled).rank()).to_numpy(int)  # Doubling makes tied ranks whole numbers.
+    # `ways[k, s]` counts the ways to pick k scores whose ranks sum to s.
+    ways = np.zeros((len(a) + 1, ranks.sum() + 1))
     ways[0, 0] = 1
     for rank in ranks:
         ways[1:, rank:] += ways[:-1, :-rank].copy()
@@ -95,7 +96,7 @@ def mann_whitney(a: Sequence[float], b: Sequence[float]) -> float:
 
 
 def least_p_paired(pairs: int) -> float:
-    """No exact two-sided test can give less, whatever the scores."""
+    """The smallest p value that an exact two-sided paired test can give, whatever the scores."""
     return min(1, 2 / 2**pairs)
 
 
@@ -104,7 +105,7 @@ def least_p_unpaired(first: int, second: int) -> float:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """In the order given. A test that could not be made is NaN, and does not count."""
+    """Holm-adjusted p values, in the order given. A NaN stays NaN, and does not count as a test."""
     given = np.array(p_values, float)
     order = np.argsort(given)[: np.isfinite(given).sum()]
     given[order] = np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)).clip(max=1)

@@ -14,23 +14,19 @@ from ncray.core import files
 from ncray.core.errors import InputError
 from ncray.results.history import Epoch
 
-DISK_FULL = "the disk is full"
-"""A reason for failure that ends the whole run, since every other trial would meet it."""
+DISK_FULL = "the disk is full"  # This failure ends the whole run, since every trial would meet it.
 
 
 class TrialResult(BaseModel):
     """How a trial ended."""
 
     status: Literal["done", "failed"]
-    reason: str | None = None
-    """Why it failed, in one line."""
+    reason: str | None = None  # If the trial failed, this says why in one line.
     diverged: bool = False
     stop_reason: Literal["epochs", "early_stopping", "pruned"] | None = None
     stop_epoch: int | None = None
-    caveat: str | None = None
-    """What the method has to say about a trial that is done."""
-    test_sizes: list[list[int]] | None = None
-    """By label and group, where the test split has true bias labels."""
+    caveat: str | None = None  # This is the method's warning about a finished trial, if it has one.
+    test_sizes: list[list[int]] | None = None  # This counts test samples by label and group.
     workers: int | None = None
     device: str | None = None
     versions: dict[str, str] = {}
@@ -73,7 +69,7 @@ class TrialFolder:
         return self.path / ".lock"
 
     def claim(self) -> filelock.BaseFileLock:
-        """Held while training. It makes a new run wait for a worker that has outlived its driver."""
+        """The lock held during training. It makes a new run wait for a worker left from an old run."""
         self.path.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(self._lock)
 
@@ -98,8 +94,8 @@ class TrialFolder:
         history = []
         for line in lines:
             try:
-                history.append(pydantic_core.from_json(line))  # a third of the time of json.loads
-            except ValueError:  # torn by a crash; the resumed trial writes it again
+                history.append(pydantic_core.from_json(line))  # This is three times as fast as `json`.
+            except ValueError:  # A crash has cut this line short. The resumed trial writes it again.
                 break
         return history
 

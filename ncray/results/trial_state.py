@@ -1,4 +1,4 @@
-"""Where a planned trial stands, read from its folder."""
+"""A planned trial's status and history, read from its folder."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -20,7 +20,7 @@ class TrialState:
     @classmethod
     def read(cls, trial: Trial, folder: OutputFolder) -> Self:
         own = folder.trial(trial.key)
-        # The result first: once that is there, the history is complete.
+        # The result is read first, because the history is complete only once the result exists.
         return cls(trial, own.result(), own.history())
 
     @property

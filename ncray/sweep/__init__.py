@@ -1,1 +1,1 @@
-"""Private. From a sweep file to a checked plan of trials."""
+"""Turns a sweep file into a checked plan, with a key for every trial."""

@@ -1,6 +1,6 @@
-"""A list in place of a value is an axis.
+"""Expanding the grid. In a sweep file, a list in place of a value is an axis.
 
-`mark_axes` leaves a tree in which every list is an axis: a value that is a list by nature becomes a tuple.
+Some settings, such as Adam's betas, are lists themselves. `mark_axes` turns those into tuples.
 """
 
 import itertools
@@ -19,7 +19,7 @@ _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.sched
 
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
-    """`kind` is the type that the setting has once it is resolved."""
+    """Return `value` with only its axes left as lists. `kind` is the setting's declared type."""
     if distribution := kind_of(value):
         return _distribution(distribution, next(iter(value.values())), kind, where)
     registry = (
@@ -57,21 +57,23 @@ def _distribution(name: str, given: Any, kind: Any, where: str) -> Distribution:
 
 
 def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool = False) -> list[Any]:
-    """An axis of parts, each written as a name or as `{name: ..., option: ...}`."""
+    """An axis of components, each written as a name or as `{name: ..., option: ...}`."""
     entries: list[Any] = []
     for item in as_list(value, where):
         if item is None and optional:
             entries.append(item)
             continue
         if kind_of(item):
-            raise InputError(f"{where}: a list of these is an axis, and cannot hold a distribution")
+            raise InputError(f"{where}: this list is an axis of the grid, so it cannot hold a distribution")
         options = dict(item) if isinstance(item, dict) else {"name": item}
         if "name" not in options:
             first = next(iter(registry)).name
             raise InputError(f"{where}: {item!r} has no name. Write it as {{name: {first}, ...}}.")
         for name in as_list(options.pop("name"), f"{where}: a name"):
-            part = registry[name]
-            entries.append({"name": part.name} | mark_axes(options, part.Options, f"{where}.{part.name}"))
+            component = registry[name]
+            entries.append(
+                {"name": component.name} | mark_axes(options, component.Options, f"{where}.{component.name}")
+            )
     refuse_repeats([entry["name"] if entry and len(entry) == 1 else entry for entry in entries], where)
     return entries
 

@@ -1,4 +1,4 @@
-"""`best.yaml`: a searched sweep as an ordinary one, with every winner's values written out."""
+"""`best.yaml`: the sweep without its search, with every winner's values written out."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _HEADING = "# The values that a search chose on validation data. Run this to rep
 
 
 def write_best(plan: Plan, plugins: Sequence[PluginCode], folder: OutputFolder) -> None:
-    """One from an earlier search must not pass for this one's."""
+    """While a search is unfinished the file is removed, so that an old one is not mistaken for its result."""
     path = folder.path / "best.yaml"
     if any(search.winner is not None for search in plan.searches) and all(
         each.ended for each in plan.searches
@@ -28,7 +28,7 @@ def write_best(plan: Plan, plugins: Sequence[PluginCode], folder: OutputFolder) 
 
 
 def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
-    """To be saved in OUT, where the copies of its plug-ins are."""
+    """The text of `best.yaml`. Its plug-in paths are relative to OUT, where it is saved."""
     blocks = [_block(cell, table) for cell in plan.cells if not cell.undecided for table in cell.tables]
     train = _hoist([block["train"] for block in blocks])
     top = _hoist(blocks, but=("name", "train", "datasets", "methods")) | {"train": train}
@@ -59,7 +59,7 @@ def _block(cell: Cell, table: str) -> dict[str, Any]:
 
 
 def _hoist(mappings: list[dict[str, Any]], but: Sequence[str] = ()) -> dict[str, Any]:
-    """Take out of them what they all have in common."""
+    """Remove the items that all the mappings have in common, and return them."""
     first = dict(mappings[0])
     common = [
         key
@@ -74,5 +74,5 @@ def _hoist(mappings: list[dict[str, Any]], but: Sequence[str] = ()) -> dict[str,
 
 def _listed(code: PluginCode) -> str:
     if "." in code.module or importlib.util.find_spec(code.top):
-        return code.module  # installed, and its copy would hide it
+        return code.module  # The package is installed, and listing its copy would shadow it.
     return code.place + (".py" if f"{code.top}.py" in code.files else "")

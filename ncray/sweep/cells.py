@@ -1,10 +1,9 @@
-"""From points to cells: what the data allows, the union of the blocks, and each trial's key."""
+"""Turning grid points into cells, which adds what depends on the data, including each trial's key."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from ncray.core.errors import InputError, unknown
-from ncray.core.text import percent
 from ncray.methods import METHODS
 from ncray.results.plan import Cell, flatten
 from ncray.sweep import keys
@@ -29,7 +28,7 @@ def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Search
     }
     if len(dict(owners)) < len(owners):
         raise InputError(
-            "two entries differ in a path or skip_missing alone, and hold the same data or weights. Keep one."
+            "two entries hold the same data or weights, and differ only in a path or skip_missing. Keep one."
         )
     return list(cells.values())
 
@@ -64,11 +63,8 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         private=dataset.private,
     )
     usual_model = dataset.recipes["default"]["train"].get("model")
-    if (
-        isinstance(usual_model, dict)
-        and usual_model.get("pretrained")
-        and not settings.train.model.get("pretrained")
-    ):
+    expects_weights = isinstance(usual_model, dict) and usual_model.get("pretrained")
+    if expects_weights and not settings.train.model.get("pretrained"):
         inputs.notes.append(
             f"{cell.dataset}'s recipe is for pretrained weights, and this {cell.model} has none."
         )
@@ -77,22 +73,19 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
     elif cell.stand_in:
         inputs.notes.append(f"{cell.method} trains on stand-in bias labels on {cell.dataset}.")
     if data and not cell.skipped:
-        where = f"{cell.method} on {cell.dataset} at {percent(cell.bias_ratio)}"
         try:
             if note := method.plan_note(options, data):
-                inputs.notes.append(f"{where}: {note}.")
+                inputs.notes.append(f"{cell.label}: {note}.")
         except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+            raise InputError(f"{cell.label}: {error}") from None
     return cell
 
 
 def _marked_as_tuned(cell: Cell, tuned: Any) -> Cell:
-    """As `best.yaml` does, so that winners with different values still share a table's column."""
+    """Apply the `tuned:` key of `best.yaml`, which keeps winners with different values in one column."""
     values = flatten(cell.identity)
     if not isinstance(tuned, dict) or cell.searched:
-        raise InputError(
-            "tuned: it says where values came from, as {train.lr: a search}, and needs no search"
-        )
+        raise InputError("tuned: write it as {train.lr: a search}, and only in a block without a search")
     for name in tuned:
         if not any(f"{known}.".startswith(f"{name}.") for known in values) or "." not in str(name):
             raise InputError(f"tuned: {unknown('setting', name, values)}")
@@ -101,12 +94,10 @@ def _marked_as_tuned(cell: Cell, tuned: Any) -> Cell:
 
 
 def _join(first: Cell, again: Cell, notes: list[str]) -> None:
-    """One cell may come up more than once. It is trained once, on all the seeds asked for."""
-    name = f"{first.method} on {first.dataset} at {percent(first.bias_ratio)}"
+    """Merge a cell that several blocks contain. It is trained once, on all the seeds that they ask for."""
+    name = first.label
     if first.select != again.select:
-        raise InputError(
-            f"two blocks hold {name}, and select {first.select} and {again.select}. Keep one rule."
-        )
+        raise InputError(f"two blocks select {name} by {first.select} and by {again.select}. Keep one rule.")
     if (first.drawn, first.undecided) != (again.drawn, again.undecided) or first.identity != again.identity:
         raise InputError(f"two blocks search {name} in different ways. Keep one.")
     for section in ("resources", "metrics", "keep"):

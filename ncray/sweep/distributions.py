@@ -12,7 +12,7 @@ KINDS = ("uniform", "loguniform", "randint", "choice")
 
 
 def kind_of(value: Any) -> str | None:
-    """Of a distribution as it is written, and `None` for any other value."""
+    """The kind of distribution that `value` spells, or `None` if it is an ordinary value."""
     if isinstance(value, dict) and len(value) == 1:
         kind = canonical(*value).replace("_", "")
         return kind if kind in KINDS else None
@@ -22,30 +22,26 @@ def kind_of(value: Any) -> str | None:
 @dataclass(frozen=True)
 class Distribution:
     kind: str
-    values: tuple[Any, ...]
-    """The bounds, or the choices."""
+    values: tuple[Any, ...]  # These are the bounds or the choices.
 
     @classmethod
     def between(cls, kind: str, bounds: Any, where: str) -> Self:
-        whole = kind == "randint"
-        kinds = (int,) if whole else (int, float)
+        kinds, noun = ((int,), "whole numbers") if kind == "randint" else ((int, float), "numbers")
         if not (
             isinstance(bounds, list)
             and len(bounds) == 2
             and all(type(bound) in kinds and abs(bound) < 1e100 for bound in bounds)
         ):
-            raise InputError(
-                f"{where}: {kind} takes two {'whole ' * whole}numbers, [low, high], got {bounds!r}"
-            )
+            raise InputError(f"{where}: {kind} takes two {noun}, [low, high], got {bounds!r}")
         low, high = bounds
         if low >= high:
             raise InputError(f"{where}: the bounds of {kind} are reversed or equal. The lower comes first.")
         if kind == "loguniform" and low <= 0:
-            raise InputError(f"{where}: loguniform needs bounds above zero, which has no logarithm")
+            raise InputError(f"{where}: loguniform needs bounds above zero")
         return cls(kind, (low, high))
 
     def draw(self, seed: int, setting: str, candidate: int) -> Any:
-        """Nothing else has a say, so all methods meet the same values, and more draws keep the first."""
+        """The value depends only on the arguments, so every method gets the same draws for a setting."""
         share = derive_seed(seed, "search", setting, candidate) / 2**32
         if self.kind == "choice":
             return self.values[int(share * len(self.values))]
@@ -53,7 +49,7 @@ class Distribution:
         if self.kind == "randint":
             return low + int(share * (high - low))
         value = low + share * (high - low) if self.kind == "uniform" else low * (high / low) ** share
-        # Few digits, so that a paper can print the very value, but enough for a narrow range.
+        # Round to few digits, so that a paper can print the exact value. A narrow range gets more.
         digits = 3 + max(0, int(math.log10(max(abs(low), abs(high)) / (high - low))))
         return min(max(float(f"{value:.{digits}g}"), low), high)
 
@@ -68,7 +64,7 @@ def shown(value: Any) -> str:
 
 
 def found_in(tree: Any, prefix: str = "") -> dict[str, Distribution]:
-    """By dotted name."""
+    """All distributions in the tree, by their dotted names."""
     if isinstance(tree, dict):
         return {
             name: found

@@ -20,19 +20,17 @@ MOST_TRIALS = 100_000
 
 @dataclass(frozen=True)
 class Subgrid:
-    """One dataset variant of one block."""
+    """The part of the grid that belongs to one block and one variant of a dataset."""
 
     table: str
-    tree: dict[str, Any]
-    """Laid out like `Settings`, over the dataset's recipe, with a list for each axis."""
+    tree: dict[str, Any]  # This is laid out like `Settings`, with a list for each axis.
     seeds: list[int]
-    stated: dict[str, Any]
-    """The block as the user wrote it, without the recipe."""
+    stated: dict[str, Any]  # This is the block as the user wrote it, without the recipe.
     search: SearchSettings | None
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
-    """Counted before anything is expanded, so that a runaway grid is refused at once."""
+    """Trials are counted before the grid is expanded, so that a huge grid is refused at once."""
     found, trials = [], 0
     for table, block in sweep.blocks():
         for subgrid in _of_block(table, block):
@@ -49,13 +47,13 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
         if block.get(required) is None:
             raise InputError(f"the sweep names no {required}. `ncray list` shows them.")
     if isinstance(block.get("select"), list):
-        raise InputError("select takes one rule. It changes no training, so it is not an axis.")
+        raise InputError("select takes one rule, not a list. `ncray report --select` shows other rules.")
     seeds = _seeds(block.get("seeds", 0))
     search = None if block.get("search") is None else SearchSettings.parse(block["search"], "search")
     if search and search.seed in seeds:
         raise InputError(
-            f"search.seed is {search.seed}, which is among the seeds. A table must not hold the seed that "
-            "chose its settings, so give search.seed another."
+            f"search.seed is {search.seed}, which is among the seeds. Scores on the seed that chose the "
+            "settings would be optimistic, so give search.seed another value."
         )
     methods = axes.mark_entries(block["methods"], METHODS, "methods")
     shared = {key: block[key] for key in PER_DATASET if key in block}
@@ -99,7 +97,7 @@ def _seeds(given: Any) -> list[int]:
     seeds = as_list(given, "seeds")
     for seed in seeds:
         if not (str(seed).isascii() and str(seed).isdigit() and int(seed) < 2**63):
-            raise InputError(f"seeds: {seed!r} is no seed. List whole numbers from 0, such as [0, 1, 2].")
+            raise InputError(f"seeds: {seed!r} is not a seed. List whole numbers from 0, such as [0, 1, 2].")
     seeds = [int(seed) for seed in seeds]
     axes.refuse_repeats(seeds, "seeds")
     return seeds

@@ -1,4 +1,4 @@
-"""What planning learns from the data and from pretrained weights. Each is looked at once."""
+"""What planning needs to know about datasets and pretrained weights. Each is read only once."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 
 
 class InputCache:
-    """Without `prepare` it fetches and decodes nothing, and what is missing becomes a note."""
+    """Without `prepare`, nothing is downloaded or decoded, and missing data gives a note and no error."""
 
     def __init__(self, locations: Locations, prepare: bool) -> None:
         self._locations, self._prepare = locations, prepare
@@ -48,7 +48,7 @@ class InputCache:
     def _look(self, entry: ComponentConfig, ratio: float | None, side: int) -> Finding:
         dataset = DATASETS.build(entry, self._locations)
         try:
-            # The counts are the same for every seed.
+            # Seed 0 stands for all, because the counts are the same for every seed.
             data = dataset.load(ratio, seed=0, side=side, prepare=self._prepare)
         except MissingData as absent:
             self._note_or_raise(absent)

@@ -1,10 +1,10 @@
 """A trial's key: `<settings>-<version>`, two hashes of whatever changes its numbers.
 
-The second covers the revisions of its parts, their plug-ins' code and the data's fingerprint. A folder that
-shares only the first with a planned trial is that trial's stale predecessor.
+The second hash covers the components' revisions, their plug-ins' code and the data's fingerprint. A finished
+trial that matches a planned one in the first hash only is stale.
 
-Released keys must never change, and a test pins some. So leave a new setting out of `identity` wherever its
-value gives the old behaviour.
+Released keys must never change, and `tests/pins` checks that. So give a new setting `Field(exclude_if=...)`,
+which leaves it out of the key at the value that gives the old behaviour.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from ncray.training.settings import Settings
 
 
 def models(settings: dict[str, Any]) -> list[ComponentConfig]:
-    """The recipe's model, and any that the method's options name."""
+    """`train.model`, and any models that the method's options name."""
     return [settings["train"]["model"], *model_options(settings["method"]).values()]
 
 
@@ -30,12 +30,12 @@ def has_batch_norm(settings: Settings) -> bool:
 
 
 def plugins(settings: dict[str, Any]) -> list[str]:
-    parts = (METHODS[settings["method"]["name"]], *(MODELS[entry["name"]] for entry in models(settings)))
-    return sorted({place for part in parts for place in part.plugins})
+    components = (METHODS[settings["method"]["name"]], *(MODELS[entry["name"]] for entry in models(settings)))
+    return sorted({place for component in components for place in component.plugins})
 
 
 def identity(settings: Settings) -> dict[str, Any]:
-    """What tells one cell from another."""
+    """The settings that change a trial's numbers."""
     left_out: Any = {"select": True, "metrics": True, "resources": True, "keep": True}
     values = settings.model_dump(mode="json", exclude=left_out | {"train": {settings.train.unused}})
     return values | {"workers": settings.resources.workers} if has_batch_norm(settings) else values
@@ -44,7 +44,7 @@ def identity(settings: Settings) -> dict[str, Any]:
 def trial_keys(
     identity: dict[str, Any], seeds: Iterable[int], fingerprint: str, search: Any = None
 ) -> dict[int, str]:
-    """`fingerprint` is that of the data, and of any pretrained weights. `search` is a candidate's."""
+    """Each seed's key. `fingerprint` covers data and pretrained weights. Only candidates have `search`."""
     dataset = DATASETS[identity["dataset"]["name"]]
     version: dict[str, Any] = {
         "dataset": dataset.total_revision(),
@@ -53,7 +53,7 @@ def trial_keys(
         "data": fingerprint,
     }
     if places := plugins(identity):
-        version["plugins"] = places  # each holds a hash of the code
+        version["plugins"] = places  # Each of these paths contains a hash of the plug-in's code.
 
     def model(entry: ComponentConfig) -> ComponentConfig:
         return MODELS[entry["name"]].for_key(entry)

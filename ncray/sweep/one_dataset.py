@@ -12,7 +12,7 @@ from ncray.sweep import points, sweep_file
 
 
 def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> tuple[str, float | None, Data]:
-    """Assignments set its options, `seed`, `image_size` and `bias_ratio`, by default the recipe's first."""
+    """Assignments may set the dataset's options, `seed`, `image_size` and `bias_ratio`."""
     entry: dict[str, Any] = {"name": name}
     for text in assignments:
         entry = sweep_file.merge(entry, sweep_file.assignment(text))

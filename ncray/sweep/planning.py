@@ -17,7 +17,7 @@ from ncray.sweep.searches import Searches
 def make_plan(
     name: str, points: Sequence[GridPoint], folder: OutputFolder, inputs: InputCache, conclude: bool = False
 ) -> Plan:
-    """Searches whose candidates have ended in `folder` get their winners. See `Searches` for `conclude`."""
+    """A search whose candidates have ended in `folder` gets its winner. `Searches` explains `conclude`."""
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches)
     return Plan(
@@ -32,13 +32,10 @@ def make_plan(
 
 @dataclass(frozen=True)
 class Work:
-    todo: list[Trial]
-    """With those that wait for a search."""
+    todo: list[Trial]  # This includes trials that wait for a search's winner.
     done: int
-    stale: int
-    """Trials to do that had finished under an earlier revision of a part, or on other data."""
-    candidates: list[Trial]
-    """Those still to run."""
+    stale: int  # This many of `todo` had finished before, with other code or other data.
+    candidates: list[Trial]  # These search candidates are still to run.
 
 
 def remaining_work(plan: Plan, folder: OutputFolder) -> Work:

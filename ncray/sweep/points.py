@@ -1,4 +1,4 @@
-"""The grid's points as checked settings. This needs neither the data nor Ray."""
+"""Checking the settings of each point of the grid. This needs neither the data nor Ray."""
 
 from typing import Any, NamedTuple
 
@@ -20,19 +20,17 @@ from ncray.training.settings import Metrics, Settings
 
 
 class Tuning(NamedTuple):
-    """A point's search. The lists have an entry for each candidate."""
+    """The search of one grid point. Each list has an item per candidate."""
 
     settings: SearchSettings
     space: dict[str, str]
     drawn: list[dict[str, Any]]
     candidates: list[Settings]
-    finals: list[Settings]
-    """What the point is if that candidate wins."""
+    finals: list[Settings]  # The point gets these settings if that candidate wins.
 
 
 class GridPoint(NamedTuple):
-    settings: Settings
-    """With a search, those of its first candidate."""
+    settings: Settings  # In a search, these are the first candidate's.
     subgrid: Subgrid
     tuning: Tuning | None = None
 
@@ -47,7 +45,7 @@ def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
             each for point in stating for each in (point.tuning.finals if point.tuning else [point.settings])
         ]
         if stating and all(settings.train.unused == name for settings in every):
-            raise InputError(f"train.{name} would be ignored: it belongs to the other train.optimizer")
+            raise InputError(f"train.{name} would be ignored: the chosen train.optimizer has no such setting")
     return points
 
 
@@ -77,7 +75,7 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
 
 
 def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
-    """It needs no weights kept, no collapse followed, and no epoch that cannot change its score."""
+    """Leave out work that cannot change a candidate's score: saving weights, measuring NC, training on."""
     changes: dict[str, Any] = {"keep": "none", "metrics": Metrics(every=10**9)}
     if settings.early_stopping and settings.select == EARLY_STOP:
         changes["early_stopping"] = settings.early_stopping.model_copy(update={"train_on": False})
@@ -87,16 +85,16 @@ def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
 
 
 def _settings(raw: dict[str, Any], locations: Locations) -> Settings:
-    def part(registry: Registry[Any], entry: ComponentConfig) -> ComponentConfig:
+    def located(registry: Registry[Any], entry: ComponentConfig) -> ComponentConfig:
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
     settings = Settings.parse(raw, "")
     train, method = settings.train, METHODS.resolve(settings.method)
-    method |= {option: part(MODELS, entry) for option, entry in model_options(method).items()}
+    method |= {option: located(MODELS, entry) for option, entry in model_options(method).items()}
     schedule = train.schedule and SCHEDULES.resolve(train.schedule)
-    train = train.model_copy(update={"model": part(MODELS, train.model), "schedule": schedule})
+    train = train.model_copy(update={"model": located(MODELS, train.model), "schedule": schedule})
     return settings.model_copy(
-        update={"dataset": part(DATASETS, settings.dataset), "method": method, "train": train}
+        update={"dataset": located(DATASETS, settings.dataset), "method": method, "train": train}
     )
 
 
@@ -120,7 +118,7 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
     if resources.workers > 1 and resources.gpus_per_worker not in ("auto", 0, 1):
         raise InputError("resources.gpus_per_worker: a fraction needs workers: 1, as NCCL cannot share a GPU")
     if resources.cpus_per_worker > 1 and not resources.cpus_per_worker.is_integer():
-        raise InputError("resources.cpus_per_worker: above 1, it must be a whole number")
+        raise InputError("resources.cpus_per_worker must be a whole number, or a fraction below 1")
     if settings.select == EARLY_STOP and settings.early_stopping is None:
         raise InputError("select: early_stop needs an early_stopping section")
     if settings.keep == "stages" and settings.early_stopping is None:

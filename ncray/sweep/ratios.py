@@ -10,12 +10,12 @@ _RATIO = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)\
 
 
 def parse_ratio(given: object, where: str = "bias_ratios") -> float | None:
-    """A percentage with its sign, or a fraction below 0.5. Both spellings give the very same float."""
-    if canonical(given) == "none":  # the data as it is
+    """Read a percentage with its sign, or a fraction below 0.5. Both give exactly the same float."""
+    if canonical(given) == "none":  # This means that no bias is added to the data.
         return None
     match = _RATIO.fullmatch(str(given))
     if match is None:
-        raise InputError(f"{where}: {given!r} is no ratio. Write one as 0.5% or 0.005, and a list in [ ].")
+        raise InputError(f"{where}: {given!r} is not a ratio. Write 0.5% or 0.005, or a list in [ ].")
     number = Decimal(match[1])
     if number > 100:
         raise InputError(f"{where}: {given} is more than 100%")

@@ -9,17 +9,13 @@ from ncray.training.settings import steering_rule
 
 
 class SearchSettings(Options):
-    samples: int = Field(16, ge=1, le=1000)
-    """Candidates for each cell."""
+    samples: int = Field(16, ge=1, le=1000)  # Each cell draws this many candidates.
     metric: Annotated[str, steering_rule()] | None = None
     scheduler: Literal["asha", "median", "none"] = "asha"
-    grace: int | None = Field(None, ge=1)
-    """Epochs of a method's last phase before any candidate is cut."""
+    grace: int | None = Field(None, ge=1)  # No candidate is pruned before this many epochs.
     reduction: float = Field(3, gt=1)
-    seed: int = Field(1000, ge=0, lt=2**63)
-    """Draws the candidates, and trains them."""
-    tune_at: Any = None
-    """A bias ratio whose winner serves all the others."""
+    seed: int = Field(1000, ge=0, lt=2**63)  # This seed draws the candidates and trains them.
+    tune_at: Any = None  # If this bias ratio is given, its winner is used at all ratios.
 
     @field_validator("metric")
     @classmethod

@@ -18,7 +18,7 @@ MakeCell = Callable[..., Cell]
 
 
 class Searches:
-    """`conclude` decides a search even if some of its candidates have crashed."""
+    """With `conclude`, a search gets a winner even if some of its candidates have crashed."""
 
     def __init__(self, inputs: InputCache, folder: OutputFolder, conclude: bool) -> None:
         self._survey, self._folder, self._conclude = inputs, folder, conclude
@@ -29,7 +29,7 @@ class Searches:
         return list(self._by_space.values())
 
     def final_cell(self, point: GridPoint, tuning: Tuning, make_cell: MakeCell) -> Cell:
-        """The winner's cell or, until there is one, a stand-in whose trials cannot be run."""
+        """The winner's cell or, until there is a winner, a placeholder whose trials cannot be run."""
 
         def final(candidate: int) -> Cell:
             cell = make_cell(point._replace(settings=tuning.finals[candidate]), self._survey)
@@ -54,7 +54,7 @@ class Searches:
         rule = self._rule(tuning, final)
 
         def candidate(settings: Settings, drawn: dict[str, object]) -> Cell:
-            # Whether it is cut depends on its rivals, so it is another trial in any other search.
+            # Pruning depends on the other candidates, so the search itself is part of a candidate's key.
             apart = {"rule": rule.model_dump(), "space": tuning.space}
             cell = make_cell(point._replace(settings=settings), self._survey, [tuning.settings.seed], apart)
             return cell.model_copy(update={"searched": tuning.space, "drawn": drawn, "candidate": True})
@@ -63,7 +63,7 @@ class Searches:
         space = keys.digest([first.as_planned, first.select, rule.model_dump(), tuning.settings.seed])
         if known := self._by_space.get(space):
             if [cell.drawn for cell in known.candidates] != tuning.drawn:
-                raise InputError(f"two blocks search {_named(first)} with different budgets. Keep one.")
+                raise InputError(f"two blocks search {first.label} with different budgets. Keep one.")
             return known
         candidates = list(map(candidate, tuning.candidates, tuning.drawn))
         search = self._by_space[space] = Search(rule=rule, candidates=candidates)
@@ -90,10 +90,6 @@ class Searches:
         search.ended, search.winner = True, winner(search, found)
         if search.crashed:
             self._survey.notes.append(
-                f"{_named(search.candidates[0])} had a smaller budget: {search.crashed} of its candidates "
+                f"{search.candidates[0].label} had a smaller budget: {search.crashed} of its candidates "
                 "failed without diverging. The same command tries them again."
             )
-
-
-def _named(cell: Cell) -> str:
-    return f"{cell.method} on {cell.dataset} at {percent(cell.bias_ratio)}"

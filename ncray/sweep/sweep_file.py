@@ -1,4 +1,4 @@
-"""Reading a sweep, and laying its blocks and `--set` over its top level."""
+"""Reading a sweep file, and merging its blocks and `--set` overrides with its top level."""
 
 import os
 import re
@@ -20,11 +20,9 @@ from ncray.training.plugin_code import PluginCode
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
-PER_DATASET = ("bias_ratios", "recipe", "validation")
-"""These may stand at the top level, or in a dataset's entry."""
+PER_DATASET = ("bias_ratios", "recipe", "validation")  # These may stand in a dataset's entry too.
 _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", *PER_DATASET, *SECTIONS)
-_OWN_KEYS = ("name", "blocks", "plugins")
-"""These belong to the sweep as a whole."""
+_OWN_KEYS = ("name", "blocks", "plugins")  # These cannot stand in a block.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS)))
 _LARGEST_FILE = 1_000_000
 
@@ -32,15 +30,14 @@ _LARGEST_FILE = 1_000_000
 @dataclass(frozen=True)
 class Sweep:
     name: str
-    base: Path
-    """The folder at which its relative paths start."""
+    base: Path  # Relative paths in the sweep start at this folder.
     plugins: list[PluginCode]
     _top: dict[str, Any]
     _blocks: list[dict[str, Any]]
     _overrides: list[dict[str, Any]]
 
     def blocks(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each block's name, and all of its settings. `--set` has the last word."""
+        """Each block's name and its merged settings. `--set` overrides everything else."""
         for own in self._blocks:
             block = merge(self._top, own)
             for override in self._overrides:
@@ -49,7 +46,7 @@ class Sweep:
             yield str(block.pop("name", None) or ""), block
 
     def packed(self, folder: Path) -> dict[str, Any]:
-        """For another process or machine, as JSON. The plug-ins' code goes into `folder`."""
+        """The sweep as JSON data, for another process or machine. Its plug-ins are copied into `folder`."""
         for code in self.plugins:
             code.copy_into(folder)
         settings = [self._top, self._blocks, self._overrides]
@@ -75,16 +72,13 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     own = {key: top.pop(key, None) for key in _OWN_KEYS}
     for override in overrides:
         if "plugins" in override:
-            plugins_base = Path()  # a path on the command line starts where the command runs
+            plugins_base = Path()  # A path on the command line is relative to the current folder.
         own |= {key: override.pop(key) for key in own if key in override}
 
     if own["name"] is not None:
         name = str(own["name"])
-    if (
-        isinstance(own["name"], list | dict)
-        or not re.fullmatch(r"[^/\\\x00-\x1f]{1,100}", name)
-        or name in ".."
-    ):
+    suits_a_folder = re.fullmatch(r"[^/\\\x00-\x1f]{1,100}", name) and name not in (".", "..")
+    if isinstance(own["name"], list | dict) or not suits_a_folder:
         raise InputError(f"name: {name!r} cannot be a folder's name")
     blocks = [{}] if own["blocks"] is None else as_list(own["blocks"], "blocks")
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
@@ -94,11 +88,10 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
 
 
 def merge(base: Any, over: Any) -> Any:
-    """Mappings merge by key, and anything else is replaced. A mapping meets each value of an axis."""
+    """Mappings merge by key, and other values are replaced. A mapping merges with each item of a list."""
     if kind_of(over) == "choice" and not kind_of(base) and not isinstance(base, list):
-        return {
-            "choice": merge(base, next(iter(over.values())))
-        }  # each choice meets the recipe, as on an axis
+        # Each choice merges with the recipe, as the items of a list do.
+        return {"choice": merge(base, next(iter(over.values())))}
     if kind_of(base) or kind_of(over):
         return over
     if isinstance(over, list):
@@ -107,15 +100,15 @@ def merge(base: Any, over: Any) -> Any:
     if isinstance(base, list) and isinstance(over, dict) and named is None:
         return [None if item is None else merge(item, over) for item in base]
     if isinstance(base, str) and isinstance(over, dict):
-        base = {"name": base}  # so that `model: resnet34` can be given an option
+        base = {"name": base}  # This lets an option be added to `model: resnet34`.
     if not isinstance(base, dict):
         return over
     same_part = "name" in base and _spelling(base["name"]) == _spelling(named)
     if not isinstance(over, dict):
         return base if same_part else over
     if named is not None and "name" in base and not same_part:
-        return over  # another model or schedule, whose options differ
-    # Datasets and methods are lists even when one stands alone, so naming any replaces them.
+        return over  # Another model or schedule has other options, so the old ones are dropped.
+    # `datasets` and `methods` are lists even when written as one name, so naming any replaces them all.
     anew = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
     return base | {key: value if key in anew else merge(base.get(key), value) for key, value in over.items()}
 
@@ -166,7 +159,7 @@ def _checked(settings: Any, keys: Sequence[str], where: str) -> dict[str, Any]:
             raise InputError(f"{where}: unknown key {key!r}. Did you mean train.{key}?")
         if key not in keys:
             raise InputError(f"{where}: {unknown('key', key, keys)}")
-    # A section whose lines are all commented out says nothing.
+    # A section whose lines are all commented out is read as null, and should change nothing.
     empty = [key for key in ("train", "metrics", "resources") if settings.get(key) is None]
     return {key: value for key, value in settings.items() if key not in empty}
 
@@ -191,7 +184,7 @@ def _without(entries: Any, keys: set[str]) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A sweep given in Python, in the types that YAML would give."""
+    """Convert a sweep that was given in Python to the types that YAML would give."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):

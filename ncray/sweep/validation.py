@@ -16,7 +16,7 @@ def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Setti
         raise InputError(f"early_stopping cannot monitor {stopping.monitor}: {where} has {lack}")
     lack = lack_of(settings.select, facts)
     if not lack and facts.validation == ALIGNED_ONLY and settings.select.startswith("val/"):
-        # Any such rule would reward the shortcut, so it holds only where the user asked for it.
+        # Any such rule would reward the shortcut, so it is kept only if the user asked for it.
         if "select" in stated:
             notes.append(
                 f"{where} has no conflicting validation sample, so {settings.select} favours the shortcut."
@@ -30,7 +30,7 @@ def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Setti
 
 
 def lack_of(metric: str, facts: Facts) -> str | None:
-    """Why validation cannot give this metric."""
+    """What the validation split lacks for this metric, or `None` if the metric can be computed."""
     if facts.validation == NO_VALIDATION and metric.startswith("val/"):
         return "no validation split"
     if metric in NEED_BIAS_LABELS and (facts.bias_labels != "true" or facts.validation == UNLABELLED):

@@ -28,7 +28,7 @@ _Loader.add_constructor(_TAG + "int", lambda loader, node: int(loader.construct_
 
 
 def parse(text: str, origin: str) -> Any:
-    text = text.replace("\u00a0", " ")  # pasted from a web page, where it stood for a space
+    text = text.replace("\u00a0", " ")  # Text pasted from web pages has no-break spaces.
     try:
         _check_structure(text)
         return yaml.load(text, _Loader)
@@ -39,7 +39,7 @@ def parse(text: str, origin: str) -> Any:
         raise InputError(f"{origin}{line}: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{origin} is not text: {error.reason}, at position {error.position}") from None
-    except (ValueError, KeyError, AttributeError) as error:  # a tag such as !!int on something else
+    except (ValueError, KeyError, AttributeError) as error:  # A tag such as !!int has failed.
         raise InputError(f"{origin}: a value does not fit its tag: {error}") from None
 
 
@@ -53,7 +53,7 @@ class _Open:
 
 
 def _check_structure(text: str) -> None:
-    """Refuse repeated keys, and aliases or nesting that would explode, before anything is built."""
+    """Refuse repeated keys, and aliases or nesting that would exhaust memory, before building anything."""
     stack, sizes = [_Open(None, is_mapping=False)], dict[str | None, int]()
     for event in yaml.parse(text, _Loader):
         inside = stack[-1]

@@ -1,1 +1,1 @@
-"""Private. MLflow, which nothing else imports. It mirrors the trial folders, and can be rebuilt from them."""
+"""Copies results from the trial folders to MLflow. No other folder imports MLflow."""

@@ -8,7 +8,7 @@ from ncray.tracking import database
 
 
 def location(folder: OutputFolder) -> str | None:
-    """A server chooses for itself. A database's default is under whatever the current directory is."""
+    """`None` lets a server choose. A database needs a location, or it would use the current folder."""
     server = database.own_server() or ""
     return (
         None
@@ -18,7 +18,7 @@ def location(folder: OutputFolder) -> str | None:
 
 
 def follow_folder(folder: OutputFolder, sweep_id: str, recorded: str) -> None:
-    """The database of a moved or copied OUT names the old place, and MLflow has no call to change that."""
+    """Update the artifact paths after OUT has moved. This uses SQL, because MLflow has no call for it."""
     here = location(folder)
     if database.own_server() or recorded == here:
         return

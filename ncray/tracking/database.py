@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 QUIET = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",  # a download of model prices
+    "MLFLOW_MODEL_CATALOG_URI": "",  # MLflow would otherwise download model prices.
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
 }
 _DEFAULTS = {
-    # With MLflow's own, one call to a server that is down blocks for four minutes.
+    # With MLflow's defaults, one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     # A pooled connection would go on writing to a database that has been deleted and made anew.
@@ -41,7 +41,7 @@ def without_password(text: str) -> str:
 
 
 def database_path(folder: OutputFolder, sweep_id: str) -> Path:
-    """In OUT, unless that is on a network mount, where SQLite's locks cannot be trusted."""
+    """The database is in OUT unless that is on a network mount, where SQLite's locks are unreliable."""
     mounts = [
         mount for mount in psutil.disk_partitions(all=True) if folder.path.is_relative_to(mount.mountpoint)
     ]
@@ -57,18 +57,18 @@ def sqlite_uri(path: Path) -> str:
 
 def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
     os.environ.update(_DEFAULTS | dict(os.environ) | QUIET)
-    from mlflow import MlflowClient  # reads some of those settings as it loads
+    from mlflow import MlflowClient  # MLflow reads some of those variables when it is imported.
 
     for talkative in ("mlflow", "alembic"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
-    # These log a database's fault with its traceback. What is raised, the tracker reports in one line.
+    # These loggers print a traceback for each database error, which the tracker reports in one line.
     for talkative in ("mlflow.store", "sqlalchemy.pool"):
         logging.getLogger(talkative).setLevel(logging.CRITICAL)
     if server := own_server():
         return MlflowClient(server)
     path = database_path(folder, sweep_id)
     if not path.exists():
-        # Under another name, since MLflow cannot open a database whose creation was cut short.
+        # Create it under a temporary name, because MLflow cannot open a half-created database.
         path.parent.mkdir(parents=True, exist_ok=True)
         for leftover in path.parent.glob(f"{path.name}.*{files.PARTIAL}*"):
             leftover.unlink()

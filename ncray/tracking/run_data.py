@@ -1,4 +1,4 @@
-"""What an MLflow run should hold: a trial's, or the mean of a cell's seeds."""
+"""The metrics, params and name of an MLflow run, for a trial or for the mean of a cell's seeds."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from ncray.core.text import percent
 from ncray.results.plan import Cell, flatten, group_keys
 from ncray.results.trial_state import TrialState
 
-# Few enough that MLflow's chart page stays readable. The trial folders have the rest.
+# Only these curves are logged, so that MLflow's chart page stays readable. The trial folders have all.
 _CURVES = (
     *("train/nc1", "train/nc2", "train/nc3", "train/nc4"),
     *("train/objective", "train/loss", "val/loss", "test/loss"),
@@ -23,7 +23,7 @@ class Point(NamedTuple):
 
 
 def points(state: TrialState) -> dict[tuple[str, int], Point]:
-    """By metric and step. An undefined value is left out."""
+    """A trial's values by metric and step. Undefined values are left out."""
     cell = state.trial.cell
     groups = group_keys(cell.group_names) if cell.relabelled_group is not None else []
     by_group = (f"{name}/{group}" for name in ("train/nc1", "test/f1") for group in groups)
@@ -41,7 +41,7 @@ def points(state: TrialState) -> dict[tuple[str, int], Point]:
 
 
 def mean_points(seeds: Sequence[TrialState]) -> dict[tuple[str, int], Point]:
-    """A curve has the epochs that all seeds have, so it ends with the shortest.
+    """Average over seeds. A curve has only the epochs that all seeds have, so it ends with the shortest.
 
     A selected score is the mean of the seeds that have it, as in the tables.
     """
@@ -57,7 +57,7 @@ def mean_points(seeds: Sequence[TrialState]) -> dict[tuple[str, int], Point]:
 
 
 def params(cell: Cell, seed: int | str) -> dict[str, str]:
-    """Only what the key fixes, since MLflow never lets a param change."""
+    """Only settings that are in the key, because MLflow never lets a param change."""
     named = {
         "dataset": cell.dataset,
         "model": cell.model,
@@ -70,7 +70,7 @@ def params(cell: Cell, seed: int | str) -> dict[str, str]:
 
 
 def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
-    """What tells runs apart comes first, since MLflow's lists cut a name short."""
+    """The distinguishing words come first, because MLflow's lists truncate long names."""
     shown = cell.spell(dict.fromkeys([*cell.drawn, *swept]))
     name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
     return f"{name[:180]} ({cell.dataset}, {cell.model})"

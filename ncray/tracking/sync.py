@@ -1,4 +1,4 @@
-"""Making MLflow agree with the trial folders: one experiment a sweep, one run a trial, each point once.
+"""Making MLflow agree with the trial folders. A sweep is one experiment, and each trial is one run.
 
 Each cell also has a run of its seeds' means, and the sweep one run that holds its report.
 """
@@ -26,24 +26,21 @@ _ENDED = {"done": "FINISHED", "failed": "FAILED"}
 class _Run:
     id: str
     status: str
-    synced: str | None = None
-    """A digest of all that it held when its trial had ended."""
-    logged: dict[tuple[str, int], float] | None = None
-    """`None` until MLflow has been asked."""
+    synced: str | None = None  # Once the trial has ended, this is a hash of the run's content.
+    logged: dict[tuple[str, int], float] | None = None  # This is `None` until it is read from MLflow.
 
 
 class MlflowSync:
-    """After any exception, make a new one: a write that raised may still have landed."""
+    """After any exception, make a new instance, because a write that raised may still have succeeded."""
 
     def __init__(self, plan: Plan, folder: OutputFolder) -> None:
         self._plan, self._folder = plan, folder
         self._client = database.connect(folder, plan.id)
         self._experiment_id = self._experiment()
         self._runs: dict[str, _Run] = {}
-        self._others: dict[str, list[_Run]] = defaultdict(list)
-        """The runs that are no trial's, by kind."""
+        self._others: dict[str, list[_Run]] = defaultdict(list)  # These are the mean and report runs.
         self._find_runs()
-        # Across datasets and models, whole recipes vary.
+        # Run names compare only cells of one dataset and model, because whole recipes differ between those.
         self._swept = swept_within(plan.cells, lambda cell: (cell.dataset, cell.model))
         self._colours = method_colours(plan)
 
@@ -59,7 +56,7 @@ class MlflowSync:
         if run and run.synced == digest and run.status == status:
             return
         if run and self._contradicts(run, wanted, complete=state.status == "done"):
-            self._client.delete_run(run.id)  # MLflow cannot take a point back
+            self._client.delete_run(run.id)  # MLflow cannot delete a single point.
             run = None
         if run is None:
             start = int(state.history[0]["timestamp"] * 1000) if state.history else None
@@ -74,7 +71,7 @@ class MlflowSync:
         run.status = status
 
     def summarise(self) -> None:
-        """The means and the report. They change with every trial, so they wait for the last catch-up."""
+        """Log the cells' means and the report. They change with every trial, so this is done last."""
         stale = {run.id: run for run in self._others["mean"]}
         whole = {run.synced: run for run in stale.values()}
         self._others["mean"] = [run for cell in self._plan.cells if (run := self._mean(cell, whole))]
@@ -142,7 +139,7 @@ class MlflowSync:
         run.synced, run.logged = digest, None
 
     def _contradicts(self, run: _Run, wanted: dict[tuple[str, int], Point], complete: bool) -> bool:
-        """As after a change of `select`, or when a GPU repeats an interrupted epoch to other digits."""
+        """True if MLflow holds a point that the folder does not, as after a change of `select`."""
         return any(
             wanted[place].value != value if place in wanted else complete
             for place, value in self._logged(run).items()
@@ -160,7 +157,7 @@ class MlflowSync:
         return _Run(created.info.run_id, "RUNNING", logged={})
 
     def _experiment(self) -> str:
-        """Found by the sweep's id, since on a shared server its name may be another sweep's."""
+        """Find the experiment by the sweep's id, because another sweep on the server may have its name."""
         plan, client = self._plan, self._client
         if found := client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'"):
             artifacts.follow_folder(self._folder, plan.id, found[0].artifact_location)

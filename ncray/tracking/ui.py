@@ -1,4 +1,4 @@
-"""MLflow's own interface, on loopback."""
+"""Serving MLflow's web interface on loopback."""
 
 import os
 import socket
@@ -13,7 +13,7 @@ _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 
 def show(folder: OutputFolder, port: int | None) -> None:
-    """This process becomes the server, so that signals reach it."""
+    """This process is replaced by the server, so that Ctrl-C reaches it directly."""
     plan, server = folder.plan(), database.own_server()
     if server and server.startswith(("http://", "https://")):
         print(

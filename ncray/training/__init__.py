@@ -1,1 +1,1 @@
-"""Private. The one training loop. It runs in a plain process, and never asks a method's name."""
+"""Builds, trains and restores one trial. It needs no Ray, and treats every method alike."""

@@ -1,4 +1,4 @@
-"""Saving a trial between epochs, as often as is cheap."""
+"""Saving a trial's state between epochs, often enough to lose little work and seldom enough to be cheap."""
 
 import io
 import os
@@ -15,39 +15,40 @@ from ncray.core.files import replacing
 from ncray.results.trial_folder import TrialFolder
 
 LEAST_SECONDS_APART = 5.0
-_WORK_PER_SAVE = 20  # so that saving takes at most a twentieth of the time
+_WORK_PER_SAVE = 20  # Saving then takes at most a twentieth of the time.
 
 
 def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
     content = io.BytesIO()
-    torch.save(state, content)  # writing by itself, torch would hide that the disk is full
+    torch.save(state, content)  # Writing to the file itself, torch would hide a full disk's error.
     with replacing(path, old_becomes) as file:
         file.write(content.getbuffer())
 
 
 def _read(path: Path) -> dict[str, Any] | None:
-    content = io.BytesIO(path.read_bytes())  # outside the `try`: a passing disk fault is no damage
+    # A read error must not be mistaken for a damaged checkpoint, so this is outside the `try`.
+    content = io.BytesIO(path.read_bytes())
     try:
-        if entry := zipfile.ZipFile(content).testzip():  # torch checks no checksum
+        if entry := zipfile.ZipFile(content).testzip():  # torch does not verify the checksums.
             raise ValueError(f"the checksum of {entry} is wrong")
         content.seek(0)
         return torch.load(content, map_location="cpu", weights_only=True)
     except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
         if "allocate" in str(error):
             raise
-        warnings.warn(f"{path} is damaged, so the trial goes back to before it: {error}", stacklevel=1)
+        warnings.warn(f"{path} is damaged, so the trial resumes from an earlier epoch: {error}", stacklevel=1)
         return None
 
 
 class Checkpoints:
     def __init__(self, folder: TrialFolder) -> None:
         self._path, self._previous = folder.checkpoint, folder.previous_checkpoint
-        # Some storage is billed by the byte written.
+        # Users can lengthen the interval, because some storage is billed by the byte written.
         self._apart = float(os.environ.get("NCRAY_CHECKPOINT_SECONDS") or LEAST_SECONDS_APART)
         self._due = time.monotonic() + self._apart
 
     def load(self) -> dict[str, Any] | None:
-        """The last one that is whole."""
+        """The newest checkpoint that is not damaged, if there is one."""
         paths = filter(Path.exists, (self._path, self._previous))
         return next(filter(None, map(_read, paths)), None)
 

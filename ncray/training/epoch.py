@@ -1,4 +1,4 @@
-"""One epoch of steps."""
+"""Training for one epoch."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from ncray.training import gpu
 
 
 def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValues:
-    """Every generator is seeded from the epoch's number, so a checkpoint needs none of their states."""
+    """All generators are seeded from the epoch's number, so a checkpoint need not hold their states."""
     setup = method.setup
     dist, source = setup.dist, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
@@ -41,10 +41,9 @@ def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValue
             source.prefetch(upcoming[dist.shard(len(upcoming))])
             take(rows)
     _refuse_untrained_parameters(method)
-    # Each worker has tracked its own share. From here on they evaluate and save one model.
-    dist.all_reduce_mean(
-        [buffer for norm in batch_norms(method) for buffer in norm.buffers() if buffer.is_floating_point()]
-    )
+    # Each worker has batch-norm statistics of its own shard. Averaging gives all workers the same model.
+    buffers = [buffer for norm in batch_norms(method) for buffer in norm.buffers()]
+    dist.all_reduce_mean([buffer for buffer in buffers if buffer.is_floating_point()])
 
     objective = dist.broadcast_object(total.item() / len(order))
     if not math.isfinite(objective):
@@ -56,7 +55,7 @@ def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValue
 
 
 def _steps(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
-    """No sample is dropped or repeated. A last step too small for batch norm joins the one before."""
+    """Cut the rows into steps. A last step that is too small for batch norm joins the one before it."""
     steps = list(order.split(size))
     if len(steps[-1]) < least:
         steps[-2:] = [torch.cat(steps[-2:])]
@@ -64,10 +63,10 @@ def _steps(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
 
 
 def _refuse_untrained_parameters(method: Method) -> None:
-    """A layer that a plug-in has left out of every optimiser would keep its first weights in silence."""
+    """Otherwise a layer that a plug-in gave to no optimiser would silently keep its initial weights."""
     trained = {id(parameter) for optimiser in method.setup.optimisers for parameter in optimiser.parameters}
     for name, parameter in method.named_parameters():
         if parameter.grad is not None and id(parameter) not in trained:
             raise TrialError(
-                f"{method.name}.{name} has a gradient but no optimiser. Give it to optimiser.include()."
+                f"{method.name}.{name} has a gradient but no optimiser. Pass it to optimiser.include()."
             )

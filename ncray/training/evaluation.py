@@ -21,8 +21,7 @@ from ncray.results.plan import group_keys
 
 class Measured(NamedTuple):
     scores: MetricValues
-    right: list[list[int]]
-    """The samples that the model got right, by label and group."""
+    right: list[list[int]]  # This counts the correct predictions by label and group.
 
 
 class Evaluator:
@@ -36,7 +35,7 @@ class Evaluator:
 
     @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
-        """Accuracies, fairness and the loss and, on the training split, Neural Collapse."""
+        """The loss, accuracies and fairness metrics. On the training split, Neural Collapse too."""
         source, setup = self._sources[split], self._setup
         features_nd = own_outputs(self._method.eval().features, source, setup.settings.batch_size)
         logits_nk = setup.dist.all_gather(functional.linear(features_nd, *self._head()), len(source))
@@ -46,7 +45,7 @@ class Evaluator:
         confusion = Confusion(logits_nk, labels_n, groups_n, setup.groups)
         scores = accuracy(logits_nk, labels_n, groups_n, setup.aligned_group) | confusion.overall()
         scores |= {"auroc": auroc(logits_nk, labels_n), "ece": ece(logits_nk, labels_n)}
-        if setup.bias_labels != "true":  # groups then say only whether a sample is aligned
+        if setup.bias_labels != "true":  # Such groups say only if a sample is aligned.
             scores |= dict.fromkeys(("acc_unbiased", "acc_worst_group", "worst_group_size"))
         if not source.has_groups:
             scores |= dict.fromkeys(("acc_aligned", "acc_conflicting"))
@@ -68,9 +67,8 @@ class Evaluator:
             outputs(self._method.eval().features, each, size) for each in (train, test)
         )
         dist = self._setup.dist
-        return dist.broadcast_object(
-            probe_auroc(features_nd, train.groups, held_out_md, test.groups) if dist.is_rank_zero else None
-        )
+        area = probe_auroc(features_nd, train.groups, held_out_md, test.groups) if dist.is_rank_zero else None
+        return dist.broadcast_object(area)
 
     def _head(self) -> tuple[Tensor, Tensor]:
         weight_kd, bias_k = self._method.head()
@@ -96,11 +94,8 @@ class Evaluator:
         kinds = [list(map(confusion.of_group, groups)), areas]
         if split == "train":
             own = dist.shard(len(source))
-            kinds.append(
-                collapse_by_group(
-                    features_nd, source.labels[own], members_gn[:, own], *self._head(), dist.all_reduce
-                )
-            )
+            samples = (features_nd, source.labels[own], members_gn[:, own])
+            kinds.append(collapse_by_group(*samples, *self._head(), dist.all_reduce))
         for by_group in kinds:
             for key, values in zip(self._group_keys, by_group, strict=True):
                 scores |= {f"{name}/{key}": value for name, value in values.items()}

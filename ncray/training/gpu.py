@@ -1,4 +1,4 @@
-"""What makes steps faster on a GPU. None of it touches measuring, and on a CPU none of it applies."""
+"""Optional speed-ups for training steps on a GPU. They affect neither evaluation nor training on a CPU."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +10,12 @@ from torch import Tensor
 from ncray.models.encoder import Encoder
 from ncray.plugin.method import Method
 
-_MOST_PIXELS_TO_REPLAY = 2**20
-"""In a batch. Beyond it the GPU works for longer than the host takes to start its kernels."""
+_MOST_PIXELS_TO_REPLAY = 2**20  # In larger batches, launching kernels is not the bottleneck.
 _FEWEST_STEPS_TO_REPLAY = 6
 
 
 def allow_tf32(allowed: bool) -> None:
-    """torch allows it in convolutions by default, though it keeps 10 of float32's 23 bits."""
+    """By default torch allows TF32 in convolutions, although it keeps only 10 of float32's 23 bits."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
@@ -33,7 +32,7 @@ def training_precision(method: Method) -> Iterator[None]:
 
 
 def compile_encoders(method: Method) -> None:
-    torch.compiler.reset()  # or a reused worker would stop compiling after eight kinds of trial
+    torch.compiler.reset()  # Without this, a reused worker stops compiling after eight kinds of trial.
     setup = method.setup
     share = setup.dist.shard(setup.settings.batch_size)
     for encoder in _encoders(method):
@@ -41,7 +40,7 @@ def compile_encoders(method: Method) -> None:
 
 
 def _compile_for_training(encoder: Encoder, usual_size: int) -> None:
-    """Any other size or mode would be compiled again, which costs more than it saves."""
+    """Compile for full training batches only. Recompiling for other inputs costs more than it saves."""
     plain = encoder.forward
     compiled = torch.compile(plain, dynamic=False)
 
@@ -53,7 +52,7 @@ def _compile_for_training(encoder: Encoder, usual_size: int) -> None:
 
 
 def suits_graphs(method: Method) -> bool:
-    """A replay runs no Python, so a plug-in that counts or draws on the host would go wrong in silence."""
+    """A replayed CUDA graph runs no Python, so a plug-in that keeps Python state would silently fail."""
     setup = method.setup
     return (
         setup.train.storage_device.type == "cuda"
@@ -66,9 +65,9 @@ def suits_graphs(method: Method) -> bool:
 def replay_steps(
     take: Callable[[Tensor], None], steps: Sequence[Tensor], method: Method, augmentation: torch.Generator
 ) -> Sequence[Tensor]:
-    """Take the steps of full size by replaying one as a CUDA graph, and return the others.
+    """Run the full-size steps by replaying a CUDA graph, and return the steps that are left.
 
-    A graph holds the learning rate and the phase as constants, so each epoch records its own.
+    A graph freezes the learning rate and the phase, so a new one is recorded in every epoch.
     """
     full = sum(len(rows) == len(steps[0]) for rows in steps)
     if full < _FEWEST_STEPS_TO_REPLAY:
@@ -77,11 +76,12 @@ def replay_steps(
     main, side = torch.cuda.current_stream(device), _recording_stream(device)
     side.wait_stream(main)
     with torch.cuda.stream(side):
-        take(steps[0])  # makes the optimisers' state and the libraries' workspaces, which a recording cannot
+        # This first step allocates optimiser state and workspaces, which a recording cannot do.
+        take(steps[0])
     main.wait_stream(side)
 
     graph = torch.cuda.CUDAGraph()
-    if hasattr(graph, "register_generator_state"):  # torch 2.14 needs it no more, and is to drop it
+    if hasattr(graph, "register_generator_state"):  # torch 2.14 no longer needs this call.
         for generator in (method.setup.random, augmentation):
             graph.register_generator_state(generator)
     with ExitStack() as recording:
@@ -92,11 +92,11 @@ def replay_steps(
     for rows in steps[1:full]:
         recorded_rows.copy_(rows)
         graph.replay()
-    main.synchronize()  # before the graph's memory is given up
+    main.synchronize()  # The replays must end before the graph's memory is freed.
     return steps[full:]
 
 
-@functools.cache  # each new stream would get a cuBLAS workspace of its own
+@functools.cache  # One stream is reused, because each new one would get its own cuBLAS workspace.
 def _recording_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 

@@ -1,4 +1,4 @@
-"""A trial from its first epoch, or its checkpoint, to its result."""
+"""The training loop, which takes a trial from its first epoch or its checkpoint to its result."""
 
 import contextlib
 import time
@@ -42,7 +42,7 @@ def run_trial(
     should_pause: Callable[[], bool] = lambda: False,
     candidate: bool = False,
 ) -> None:
-    """Call on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
+    """Call this on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
     with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
         if dist.broadcast_object(folder.result() is not None or should_pause()):
             return
@@ -51,7 +51,7 @@ def run_trial(
                 settings.bias_ratio, seed, settings.train.stored_size
             )
             differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=dist.device)
-            if dist.all_reduce(differs):  # every worker must give up, or the others would wait for it
+            if dist.all_reduce(differs):  # All workers must give up together, or some would wait for ever.
                 raise TrialError("the data has changed since the sweep was started, or differs between nodes")
             Trainer(settings, seed, data, folder, dist, candidate).run(on_epoch, should_pause)
         except TrialError as error:
@@ -64,7 +64,7 @@ def run_trial(
 
 
 class Trainer:
-    """All workers hold the same state after every epoch. The leader alone writes it."""
+    """Every worker holds the same state after each epoch. Only rank 0 writes to the trial's folder."""
 
     def __init__(
         self,
@@ -83,8 +83,9 @@ class Trainer:
         torch.manual_seed(derive_seed(seed, "build"))
         splits, fitted_on = dict(data.splits), None
         if candidate:
-            del splits["test"]  # which so cannot steer a search
-            if "val" in METHODS[settings.method["name"]].bias_labels:  # its score must be a held-out one too
+            del splits["test"]  # Candidates get no test split, so test data cannot affect the winner.
+            # A method that trains on validation data is fitted on one half of it, and scored on the other.
+            if "val" in METHODS[settings.method["name"]].bias_labels:
                 fitted_on, splits["val"] = splits["val"].halves()
         source = partial(
             BatchSource, settings=settings.train, dist=dist, pinned=settings.resources.pinned_memory
@@ -101,10 +102,8 @@ class Trainer:
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
         self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
         self.history: list[Epoch] = []
-        self.stopped: dict[str, Any] | None = None
-        """The early-stopping epoch and its weights, if they are to be kept."""
-        self.selected: dict[str, Any] | None = None
-        """The epoch selected so far, and its weights."""
+        self.stopped: dict[str, Any] | None = None  # This holds the weights at the early-stopping epoch.
+        self.selected: dict[str, Any] | None = None  # This holds the weights at the best epoch so far.
 
     def run(self, on_epoch: EpochCallback, should_pause: Callable[[], bool] = lambda: False) -> None:
         saves = checkpoints.Checkpoints(self.folder)
@@ -183,7 +182,7 @@ class Trainer:
         self.folder.finish(result)
 
     def _measure_stage(self, epoch: int) -> None:
-        """Add what is not measured in every epoch. The method must hold that epoch's weights."""
+        """Add the metrics that not every epoch gets. The method must hold the weights of `epoch`."""
         if self.candidate:
             return
         metrics, start = self.history[epoch - 1]["metrics"], time.perf_counter()
@@ -225,7 +224,7 @@ class Trainer:
             self.history, self.selected = state["history"], state["selected"]
             self.stopped = state.get("stopped")
         if self.dist.broadcast_object(len(self.history)) != len(self.history):
-            raise RuntimeError(f"workers see different checkpoints in {self.folder.path}. Is it shared?")
+            raise RuntimeError(f"the workers see different files in {self.folder.path}. Is the disk shared?")
         if self.dist.is_rank_zero:
             self.folder.write_settings(self.settings.model_dump(mode="json") | {"seed": self.seed})
-            self.folder.write_history(self.history)  # epochs past the checkpoint run again
+            self.folder.write_history(self.history)  # Epochs after the checkpoint will run again.

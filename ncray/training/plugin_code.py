@@ -1,4 +1,4 @@
-"""A plug-in's code, read once. What is hashed, imported and copied into OUT is then the same bytes."""
+"""A plug-in's files, read once so that exactly the same bytes are hashed, imported and copied into OUT."""
 
 import ast
 import contextlib
@@ -20,16 +20,13 @@ _MOST_BYTES = 50_000_000
 
 @dataclass(frozen=True)
 class PluginCode:
-    module: str
-    """What to import: a top-level name, or a module inside that package."""
-    home: Path
-    """The folder that holds the file or the package."""
-    files: dict[str, bytes]
-    """By their paths from `home`."""
+    module: str  # This is the name to import, which may be a module inside a package.
+    home: Path  # This folder holds the plug-in's file or package.
+    files: dict[str, bytes]  # Each file is listed by its path relative to `home`.
 
     @classmethod
     def find(cls, listed: str, base: Path, sweep_file: Path | None = None) -> Self:
-        """A path from `base`, or else the import name of an installed package."""
+        """Find the plug-in that a sweep lists, as a path relative to `base` or as an installed package."""
         path = base / user_path(listed)
         if os.path.isfile(path) or os.path.isfile(path / "__init__.py"):
             path = path.resolve()
@@ -56,7 +53,7 @@ class PluginCode:
         paths = [path for path in paths if not (sweep_file and path.resolve() == sweep_file.resolve())]
         try:
             if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
-                raise InputError(f"plugins: {home / top} is over 50 MB, and is copied for every sweep")
+                raise InputError(f"plugins: {home / top} is over the limit of 50 MB. Move large files out.")
             return cls(module, home, {path.relative_to(home).as_posix(): path.read_bytes() for path in paths})
         except OSError as error:
             raise InputError(f"plugins: cannot read {error.filename}: {error.strerror}") from None
@@ -72,7 +69,7 @@ class PluginCode:
 
     @property
     def place(self) -> str:
-        """Where its copy lies in OUT, and then what to import from there."""
+        """The folder in OUT that holds the copy, followed by the name to import from it."""
         return f"plugins/{self.digest}/{self.module}"
 
     def copy_into(self, out: Path) -> Path:
@@ -115,13 +112,13 @@ def _installed(name: str) -> Path | None:
     """The file that `import name` would run."""
     try:
         spec = importlib.util.find_spec(name)
-    except ValueError:  # loaded, but not from a file
+    except ValueError:  # The module is loaded, but not from a file.
         return Path(name)
     return Path(spec.origin) if spec and spec.origin else None
 
 
 def _package_files(package: Path) -> list[Path]:
-    """All but hidden files, bytecode and sweeps' output folders, which would change with every run."""
+    """The package's files, without hidden files, bytecode and output folders, which change with every run."""
 
     def belongs(path: Path) -> bool:
         return not (path.name.startswith(".") or path.name == "__pycache__" or (path / "sweep.json").exists())

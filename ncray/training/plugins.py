@@ -30,10 +30,10 @@ _REGISTRIES: dict[type, Registry[Any]] = {Method: METHODS, Encoder: MODELS}
 
 @contextmanager
 def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
-    """Afterwards the process is as it was, so the next trial can load other code of the same names."""
+    """Register the plug-ins within the block, then unload them so that other code can use the names."""
     with ExitStack() as stack:
         if codes:
-            # From a fresh copy: the original may change, and Python's bytecode cache can miss a quick edit.
+            # A fresh copy is imported, because Python's bytecode cache can miss a quick edit.
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ncray-plugins")))
             packages = _by_top_name(codes)
             for code in packages.values():
@@ -114,42 +114,40 @@ def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -
     classes = (
         value for module in modules.values() for value in vars(module).values() if inspect.isclass(value)
     )
-    parts: list[tuple[Any, Registry[Any]]] = [
-        (part, registry)
-        for part in dict.fromkeys(classes)
+    components: list[tuple[Any, Registry[Any]]] = [
+        (component, registry)
+        for component in dict.fromkeys(classes)
         for base, registry in _REGISTRIES.items()
-        if issubclass(part, base) and part.__module__ in modules and "name" in vars(part)
+        if issubclass(component, base) and component.__module__ in modules and "name" in vars(component)
     ]
-    if not parts and not any(code.top in other.imports() for other in codes if other.top != code.top):
+    if not components and not any(code.top in other.imports() for other in codes if other.top != code.top):
         raise InputError(f"plugins: {code.module} defines no subclass of Method or Encoder with a `name`")
-    for part, registry in parts:
-        if flaw := _flaw(part, registry):
-            raise InputError(f"plugins: {registry.kind} {part.name!r} in {code.home / code.top} {flaw}")
-        part.plugins = _with_what_it_imports(code, codes)
-        registry.components[part.name] = part
-        stack.callback(registry.components.pop, part.name)
+    for component, registry in components:
+        if flaw := _flaw(component, registry):
+            raise InputError(f"plugins: {registry.kind} {component.name!r} in {code.home / code.top} {flaw}")
+        component.plugins = _with_what_it_imports(code, codes)
+        registry.components[component.name] = component
+        stack.callback(registry.components.pop, component.name)
 
 
-def _flaw(part: Any, registry: Registry[Any]) -> str | None:
-    if part.name != canonical(part.name):
-        return f"should be named {canonical(part.name)!r}"
-    if part.name in registry.components:
-        return "has a name that is taken"
-    if inspect.isabstract(part):
-        return f"lacks {', '.join(sorted(part.__abstractmethods__))}"
-    if not isinstance(labels := getattr(part, "bias_labels", ()), tuple | list) or set(labels) - {
-        "train",
-        "val",
-    }:
+def _flaw(component: Any, registry: Registry[Any]) -> str | None:
+    if component.name != canonical(component.name):
+        return f"should be named {canonical(component.name)!r}"
+    if component.name in registry.components:
+        return "has a name that is taken. Choose another."
+    if inspect.isabstract(component):
+        return f"lacks {', '.join(sorted(component.__abstractmethods__))}"
+    labels = getattr(component, "bias_labels", ())
+    if not isinstance(labels, tuple | list) or set(labels) - {"train", "val"}:
         return 'should have bias_labels such as ("train",)'
-    if not (inspect.isclass(part.Options) and issubclass(part.Options, Options)):
+    if not (inspect.isclass(component.Options) and issubclass(component.Options, Options)):
         return "has Options that do not subclass ncray.plugin.Options"
     return None
 
 
 def _with_what_it_imports(code: PluginCode, codes: Sequence[PluginCode]) -> tuple[str, ...]:
     used = [code]
-    for user in used:  # grows as it goes
+    for user in used:  # The list grows during the loop, so indirect imports are found too.
         names = {user.top, *user.imports()}
         used += [other for other in codes if other.top in names and other not in used]
     return tuple(sorted(each.place for each in used))

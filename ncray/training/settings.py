@@ -1,4 +1,4 @@
-"""One trial's settings, resolved. The sections are those of the sweep file."""
+"""One trial's resolved settings, in the sections of a sweep file. `train:` is in `optim/settings.py`."""
 
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -39,16 +39,14 @@ class EarlyStopping(Options):
 
 
 class Metrics(Options):
-    every: int = Field(1, ge=1)
-    """Epochs between passes over the training split."""
+    every: int = Field(1, ge=1)  # The training split is measured once in this many epochs.
 
 
 class Resources(Options):
     workers: int = Field(1, ge=1)
     gpus_per_worker: Annotated[float | Literal["auto"], BeforeValidator(_gpu_share)] = "auto"
     cpus_per_worker: float = Field(1.0, ge=0.01)
-    retries: int = Field(2, ge=0, le=100)
-    """Of a trial, after an error or the loss of a worker."""
+    retries: int = Field(2, ge=0, le=100)  # A trial is retried after an error or a lost worker.
     executor: Literal["auto", "train"] = "auto"
     cuda_graphs: bool = False
     pinned_memory: bool = False
@@ -56,7 +54,7 @@ class Resources(Options):
 
 
 class Settings(Options):
-    """Everything but the seed."""
+    """All of a trial's settings except its seed."""
 
     dataset: ComponentConfig
     bias_ratio: float | None

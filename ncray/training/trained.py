@@ -50,8 +50,7 @@ class Model:
 
     def __init__(self, restored: Restored) -> None:
         self._method = restored.method
-        self.epoch = restored.epoch
-        """The one whose weights these are."""
+        self.epoch = restored.epoch  # The weights are from this epoch.
         self.class_names = list(restored.data.class_names)
 
     @property
@@ -60,21 +59,21 @@ class Model:
         return self._method.head()
 
     def features(self, images: ArrayLike) -> Tensor:
-        """n × d: the head's input, on which Neural Collapse is measured."""
+        """The head's n × d input, on which Neural Collapse is measured."""
         pixels = np.asarray(images) if len({np.shape(each) for each in _listed(images)}) == 1 else None
         if pixels is None or pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] != 3:
-            raise InputError("images should be one or more of one size, as n × height × width × 3 uint8")
+            raise InputError("images should be a non-empty uint8 array of shape n × height × width × 3")
         none = np.zeros(len(pixels), np.int64)
         settings = self._method.setup.settings
         source = BatchSource(Split(none, none, lambda: Images.in_memory(pixels)), settings, _CPU)
         return outputs(self._method.features, source, settings.batch_size)
 
     def logits(self, images: ArrayLike) -> Tensor:
-        """n × K."""
+        """The n × K logits."""
         return functional.linear(self.features(images), *self.head)
 
     def predict(self, images: ArrayLike) -> Tensor:
-        """Each image's place in `class_names`."""
+        """Each image's predicted class, as an index into `class_names`."""
         return self.logits(images).argmax(dim=1)
 
 
@@ -89,7 +88,7 @@ def load_model(
     early_stop: bool = False,
     data_root: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """The weights that a finished trial kept or, with `early_stop`, those of its early stage.
+    """Load the model that a finished trial kept. With `early_stop`, load that of its early-stopping epoch.
 
     `trial` is a key from `results.trial`. A method is built from its training data, so that must be at hand.
     This runs any plug-in code in `out` that the trial used.
@@ -106,7 +105,7 @@ def load_model(
 def restored(
     folder: OutputFolder, trial: Trial, locations: Locations, early_stop: bool = False, prepare: bool = False
 ) -> Iterator[Restored]:
-    """Without `prepare`, data is neither downloaded nor decoded."""
+    """Rebuild a finished trial's method. Without `prepare`, no data is downloaded or decoded."""
     own = folder.trial(trial.key)
     if not own.is_done():
         raise InputError(f"{trial} has not finished, so it has no model")
@@ -133,16 +132,16 @@ def restored(
 
 def _read(path: Path, keep: str) -> dict[str, Any]:
     if not path.exists():
-        raise InputError(f"there is no {path}. A trial leaves it under `keep: {keep}`.")
+        raise InputError(f"there is no {path}. A trial saves it only with `keep: {keep}`.")
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {"epoch": saved["epoch"], "weights": saved["weights"]}
     except (RuntimeError, EOFError, ValueError, LookupError, TypeError, OSError, pickle.UnpicklingError):
-        raise InputError(f"{path} is damaged, or holds more than tensors") from None
+        raise InputError(f"{path} is damaged, or holds objects other than tensors") from None
 
 
 def _without_pretraining(settings: Settings) -> Settings:
-    """The trial's weights replace those, which may be gone by now."""
+    """Skip the pretrained weights: the saved weights overwrite them, and their file may no longer exist."""
 
     def bare(entry: ComponentConfig) -> ComponentConfig:
         built_in = not MODELS[entry["name"]].plugins

@@ -112,7 +112,7 @@ def test_xlsx_and_archives_give_the_same_dataset(mine, tmp_path):
         (CLEAN.replace("carcinoma", "naevus"), {}, "needs at least two classes"),
         (CLEAN.replace("\n", ",\n").replace("31.5", "31,5"), {}, "line 3: 7 cells"),
         (CLEAN.replace(",31.5", ""), {}, "line 3: 4 cells"),
-        (CLEAN, {"attribute": "age"}, "Cut it with a `threshold`"),
+        (CLEAN, {"attribute": "age"}, "Set `threshold`"),
         (HEADER, {}, "no usable rows"),
         ("", {}, "unknown column"),
         (CLEAN, {"split": "site"}, "line 2: unknown site 'Oslo'"),
@@ -345,7 +345,7 @@ def test_an_archives_links_are_not_made(tmp_path, cache):
 def test_a_cut_off_archive(tmp_path, kind):
     layouts.waterbirds(tmp_path / "whole")
     os.truncate(shutil.make_archive(tmp_path / "waterbirds", kind, tmp_path / "whole"), 600)
-    with pytest.raises(InputError, match="Is it whole"):
+    with pytest.raises(InputError, match="Is the download complete"):
         load("waterbirds", tmp_path)
 
 

@@ -44,7 +44,7 @@ def test_other_peoples_results_are_not_overwritten(command, tmp_path):
 def test_a_trial_that_can_never_fit_is_refused_and_the_old_plan_kept(command, tmp_path):
     before = helpers.fill(tmp_path, helpers.small()).plan()
     arguments = ("--set", "resources.cpus_per_worker=9999", "--out", tmp_path)
-    assert "needs 1 worker with 9999 CPUs" in refused(command, *arguments)
+    assert "needs 1 worker with 9,999 CPUs" in refused(command, *arguments)
     assert OutputFolder(tmp_path).plan() == before
     assert "would be refused" in command("run", "--dry-run", *arguments)[2]
 

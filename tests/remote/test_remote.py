@@ -82,7 +82,7 @@ def test_an_edited_one_means_the_cluster_and_its_own_default_sweep(here, command
     [
         (SHIPPED.replace("EDIT-REGION", "us-east-2"), [], "still has EDIT-EFS, EDIT-IMAGE"),
         (EDITED + "\n\toops", [], "is not valid YAML"),
-        (EDITED.replace("max_workers: 4", "max_workers: many"), [], "max_workers is not as"),
+        (EDITED.replace("max_workers: 4", "max_workers: many"), [], "max_workers is not valid"),
         (SHIPPED, ["--cluster", "cluster.yaml"], "still has EDIT-EFS"),
         (SHIPPED, ["--cluster", "absent.yaml"], "cannot read the cluster file"),
         (SHIPPED, ["--local", "--address", "auto"], "choose one of"),
@@ -166,7 +166,7 @@ def test_a_pack_cannot_write_outside_the_mirror(here, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(transfer, "_walk", lambda out: [("../secret", (here / "secret").stat())])
         pack = transfer.pack(here / "out", set(), "")
-    with pytest.raises(RunnerError, match="none of the sweep's"):
+    with pytest.raises(RunnerError, match="does not belong to the sweep"):
         transfer.unpack(pack, here / "deep" / "mirror", {})
 
 

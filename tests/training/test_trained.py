@@ -77,6 +77,6 @@ def test_what_cannot_be_loaded_says_why(tmp_path):
     with pytest.raises(ncray.InputError, match="not the data"):
         ncray.load_model(out, key)
     torch.save(MakesAFolder(str(tmp_path / "made")), trial.weights)
-    with pytest.raises(ncray.InputError, match="more than tensors"):
+    with pytest.raises(ncray.InputError, match="other than tensors"):
         ncray.load_model(out, key)
     assert not (tmp_path / "made").exists()

@@ -21,8 +21,8 @@ def defocus(images: Floats, level: int, random: RandomState) -> Floats:
 def glass(images: Floats, level: int, random: RandomState) -> Floats:
     deviation, passes = ((0.05, 1), (0.25, 1), (0.4, 1), (0.25, 2), (0.4, 2))[level]
     pixels = as_bytes(smooth(images, deviation))
-    # The reference walks from the last pixel to the first, and overwrites each with one that it has yet to
-    # visit. So every copy is of an untouched pixel, and one gather does the whole pass.
+    # The reference implementation goes from the last pixel to the first, and overwrites each with one that
+    # it has not visited yet. Every copy is thus of an original pixel, so one gather does the whole pass.
     samples, (rows, columns) = np.arange(len(images))[:, None, None], np.mgrid[2:SIDE, 2:SIDE]
     for _ in range(passes):
         up, left = random.randint(2, size=(2, len(images), *rows.shape))

@@ -47,14 +47,14 @@ def pixelate(images: Floats, level: int, random: RandomState) -> Floats:
 
 
 def _through_pillow(images: Floats, change: Callable[[Image.Image], Image.Image]) -> Floats:
-    """These two are defined by Pillow's results, and it takes one image at a time."""
+    """JPEG and pixelation are defined by what Pillow gives, and Pillow takes one image at a time."""
     return np.stack([np.asarray(change(Image.fromarray(pixels))) for pixels in as_bytes(images)]) / 255
 
 
 def elastic(images: Floats, level: int, random: RandomState) -> Floats:
     levels = ((0, 0, 2.56), (1.6, 6.4, 2.24), (2.56, 1.92, 1.92), (3.2, 1.28, 1.6), (3.2, 0.96, 0.96))
     strength, deviation, shake = levels[level]
-    grid = np.stack(np.meshgrid(np.arange(SIDE), np.arange(SIDE)), axis=-1)  # x, y
+    grid = np.stack(np.meshgrid(np.arange(SIDE), np.arange(SIDE)), axis=-1)  # The last axis is (x, y).
 
     anchors = np.array([[26.0, 26], [26, 6], [6, 6]])
     moved_n32 = anchors + random.uniform(-shake, shake, (len(images), 3, 2))
@@ -67,7 +67,7 @@ def elastic(images: Floats, level: int, random: RandomState) -> Floats:
 
 
 def _resampled(images: Floats, places_nhw2: Floats, repeat_edge: bool) -> Floats:
-    """Bilinear, and reflected at the border: about the edge itself, or about the last pixel's centre."""
+    """Sample bilinearly. The border reflects about the edge itself, or about the last pixel's centre."""
     scaled = (2 * places_nhw2 + 1) / SIDE - 1 if repeat_edge else 2 * places_nhw2 / (SIDE - 1) - 1
     planes = torch.from_numpy(images).permute(0, 3, 1, 2)
     sampled = grid_sample(

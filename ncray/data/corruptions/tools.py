@@ -17,7 +17,7 @@ SIDE = 32
 
 
 def as_bytes(images: Floats) -> Pixels:
-    """Truncated, as in the reference. The nudge keeps k/255 from coming back as k − 1."""
+    """Truncate as the reference does. The small offset keeps k/255 from coming back as k − 1."""
     return (images.clip(0, 1) * 255 + 1e-6).astype(np.uint8)
 
 

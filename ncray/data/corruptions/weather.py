@@ -1,4 +1,4 @@
-"""Things between the lens and the scene."""
+"""Snow, frost, fog and spatter."""
 
 import numpy as np
 from numpy.random import RandomState

@@ -26,7 +26,7 @@ def percent_folder(ratio: float) -> str:
 
 
 def images_under(tree: Tree, root: Path, folder: str) -> dict[str, Path]:
-    """By their paths from `root`. `folder` is a pattern."""
+    """The images below the folders that match the pattern `folder`, by their paths relative to `root`."""
     found = tree.matching(f"(?P<name>{folder}/.*{IMAGE})")
     return {match["name"]: path for path, match in found.items() if path == root / match["name"]}
 
@@ -41,7 +41,7 @@ def required_images(tree: Tree, root: Path, folder: str) -> dict[str, Path]:
 def release_root(
     name: str, matches: Mapping[Path, re.Match[str]], ratio: float, unnamed: float | None = None
 ) -> Path:
-    """The folder that holds this ratio. `unnamed` is the ratio of a training folder that states none."""
+    """The folder that holds this ratio. `unnamed` is the ratio to assume for a folder named `train`."""
     held = {
         (
             path.parents[match[0].count("/") - match["above"].count("/")],
@@ -61,7 +61,7 @@ def release_root(
 
 
 def fields(path: Path, classes: int) -> tuple[int, int]:
-    """The label and the bias label."""
+    """The label and the bias label, read from the file's name."""
     match = re.search(r"_([0-9]+)_(-?[0-9]+)$", path.stem)
     if not match or int(match[1]) >= classes:
         raise InputError(f"{path} should be named <id>_<label>_<bias>, with a label from 0 to {classes - 1}")
@@ -106,7 +106,7 @@ class Bffhq(_AlignConflict):
 
     name, called, headline = "bffhq", "bffhq", "acc_conflicting"
     recipes: ClassVar = {"default": recipes.photographs(recipes.FOUR_RATIOS, epochs=167)}
-    ratio_of_train_folder = 0.005  # some copies of DisEnt's release, which has no other, call it so
+    ratio_of_train_folder = 0.005  # Some copies of DisEnt's release name the 0.5% folder `train`.
 
 
 class DogsAndCats(_AlignConflict):

@@ -1,7 +1,7 @@
 """Biased Action Recognition (Nam et al., 2020), and BiasEnsemble's arrangement of it.
 
-No image has a place label: all that is known is whether its place is the typical one. Groups here say just
-that, in the way of BiasEnsemble's loader: the label itself if it is, and the next label if it is not.
+No image has a place label. All that is known is whether its place is the typical one for its action. As in
+BiasEnsemble's loader, the group equals the label if the place is typical, and the next label otherwise.
 """
 
 import re
@@ -56,10 +56,8 @@ class Bar(Listed):
     def _original(self, tree: Tree) -> list[Sample]:
         rows: dict[str, Sample] = {}
         for path, match in tree.matching(f"(?P<split>train|test)/(?P<action>[^/]+)_[0-9]+{IMAGE}").items():
-            action, training = (
-                re.sub("_|%20", " ", match["action"].lower()),
-                match["split"].lower() == "train",
-            )
+            action = re.sub("_|%20", " ", match["action"].lower())
+            training = match["split"].lower() == "train"
             if action not in ACTIONS:
                 raise InputError(f"{path} should be named after one of BAR's actions: {', '.join(ACTIONS)}")
             label, name = ACTIONS.index(action), f"{match['split']}/{path.name}"
@@ -88,7 +86,6 @@ class Bar(Listed):
         for folder, (split, typical) in folders.items():
             for name, path in align_conflict.required_images(tree, root, folder).items():
                 label, _ = align_conflict.fields(path, len(ACTIONS))
-                rows.append(
-                    Sample(name, path, label, UNKNOWN if typical is None else _group(label, typical), split)
-                )
+                group = UNKNOWN if typical is None else _group(label, typical)
+                rows.append(Sample(name, path, label, group, split))
         return rows

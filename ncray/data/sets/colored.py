@@ -81,7 +81,7 @@ class ColoredDigits(_Colored):
         return _read_digits()
 
 
-@functools.lru_cache(maxsize=1)  # a reused actor reads it once for all its trials
+@functools.lru_cache(maxsize=1)  # A reused actor then reads MNIST once for all its trials.
 def _read_mnist(paths: tuple[Path, ...], unless_changed: str) -> Source:
     train_images, train_labels, test_images, test_labels = map(mnist.read, mnist.MD5, paths)
     return Source.of(
@@ -91,7 +91,7 @@ def _read_mnist(paths: tuple[Path, ...], unless_changed: str) -> Source:
 
 @functools.cache
 def _read_digits() -> Source:
-    from sklearn.datasets import load_digits  # slow to import
+    from sklearn.datasets import load_digits  # This is slow to import.
 
     digits = load_digits()
     whole = Clean(np.rint(digits.images * 255 / 16).astype(np.uint8), digits.target.astype(np.int64))

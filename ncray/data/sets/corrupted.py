@@ -34,12 +34,12 @@ class CorruptedCifar(Generated, UserCopy):
 
     @property
     def effects(self) -> tuple[str, ...]:
-        from ncray.data.corruptions import SETS  # SciPy is slow to import
+        from ncray.data.corruptions import SETS  # SciPy is slow to import.
 
         return tuple(SETS[self.options.type])
 
     def validation_per_class(self, train: Clean) -> int:
-        return len(train.labels) // 100  # a tenth: 500 of the full set
+        return len(train.labels) // 100  # This is a tenth of each class.
 
     def source(self, download: bool) -> Source:
         try:
@@ -49,9 +49,8 @@ class CorruptedCifar(Generated, UserCopy):
                 raise
             target = self.locations.cache / "cifar10" / "cifar-10-python.tar.gz"
             archive = fetch(cifar.URL, target, checksum("md5", cifar.MD5, cifar.URL), str(absent), download)
-            return type(self)(self.options.model_copy(update={"path": str(archive)}), self.locations).source(
-                download
-            )
+            options = self.options.model_copy(update={"path": str(archive)})
+            return type(self)(options, self.locations).source(download)
         return _read(paths, cache.signature(paths))
 
     def load(self, ratio: float, seed: int, side: int, prepare: bool = True) -> Data:
@@ -59,30 +58,22 @@ class CorruptedCifar(Generated, UserCopy):
         total = sum(map(len, data.splits.values()))
         if self.options.type == 0:
             data = data.noting("frost is a synthetic texture, where the papers use photographs")
-        return (
-            data
-            if total == 60_000
-            else data.noting(f"this copy has {total:,} images, and CIFAR-10 has 60,000")
-        )
+        if total != 60_000:
+            data = data.noting(f"this copy has {total:,} images, and CIFAR-10 has 60,000")
+        return data
 
     def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Images:
-        """Kept in the cache, since every method of a sweep asks for the same."""
+        """The result is cached, because every method of a sweep asks for the same images."""
         from ncray.data.corruptions import corrupt
 
         kind, severity = self.options.type, self.options.severity
-        inputs = (
-            clean.tobytes(),
-            groups.tobytes(),
-            random.bytes(16),
-            bytes([kind, severity, self.total_revision()]),
-        )
-        entry = self.locations.cache / "generated" / hashlib.sha256(b"".join(inputs)).hexdigest()[:24]
-        cache.ensure(
-            entry,
-            lambda folder: write_bytes(
-                folder / "pixels", corrupt(clean, groups, kind, severity, random).tobytes()
-            ),
-        )
+        settings = bytes([kind, severity, self.total_revision()])
+        digest = hashlib.sha256(b"".join([clean.tobytes(), groups.tobytes(), random.bytes(16), settings]))
+
+        def fill(folder: Path) -> None:
+            write_bytes(folder / "pixels", corrupt(clean, groups, kind, severity, random).tobytes())
+
+        entry = cache.ensure(self.locations.cache / "generated" / digest.hexdigest()[:24], fill)
         return Images.mapped(entry / "pixels", clean.shape[1])
 
 

@@ -25,8 +25,7 @@ from ncray.data.user_copy import UserCopy, UserCopyOptions
 
 
 class _LfFOptions(UserCopyOptions):
-    severity: int = Field(4, ge=1, le=4)
-    """As in the folder's name."""
+    severity: int = Field(4, ge=1, le=4)  # This is the number in the folder's name.
 
 
 class _LfFArrays(UserCopy):
@@ -77,7 +76,7 @@ class _LfFArrays(UserCopy):
 
 def _array(path: Path) -> Any:
     try:
-        return np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+        return np.lib.format.open_memmap(path, mode="r")  # This call never unpickles.
     except (OSError, ValueError, EOFError) as error:
         raise InputError(f"cannot read {path} as a plain array: {error}") from None
 

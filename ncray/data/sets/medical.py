@@ -17,10 +17,8 @@ _SEXES = {"male": 0, "m": 0, "female": 1, "f": 1}
 
 class _MedicalOptions(ListedOptions):
     attribute: Literal["sex", "age"] = "sex"
-    threshold: float = 60
-    """Older means above this age."""
-    group: str | None = None
-    """Whose positives a ratio relabels. By default the second: female, older or non-White."""
+    threshold: float = 60  # The group `older` is above this age.
+    group: str | None = None  # This group is relabelled. The default is female, older or non-White.
 
 
 class _Medical(Listed):
@@ -110,9 +108,8 @@ class Ham10000(_Medical):
             if label is None or record.number("age") is None:
                 listing.dropped["no diagnosis" if label is None else "no age"].append(name)
             else:
-                listing.rows.append(
-                    Sample(name, tree.image(name), label, self.group(record, "sex"), patient=lesion)
-                )
+                group = self.group(record, "sex")
+                listing.rows.append(Sample(name, tree.image(name), label, group, patient=lesion))
         return listing
 
 
@@ -134,7 +131,7 @@ class CheXpert(_Medical):
         if self.options.attribute == "race":
             races, listing.lacking_group = _races(tree), "not known to be non-Hispanic White, Black or Asian"
         for record in records:
-            # The path begins with the release's folder, which people rename.
+            # Only the end of the path is used, because people rename the release's top folder.
             inside = re.search(r"(train|valid)/(patient[0-9]+)/.*", record.present("Path").replace("\\", "/"))
             if not inside:
                 raise record.fault("Path should be like train/patient00001/study1/view1_frontal.jpg")
@@ -143,14 +140,13 @@ class CheXpert(_Medical):
                 listing.dropped["lateral view"].append(name)
                 continue
             group = self.group(record, "Sex") if races is None else races.get(patient)
-            listing.rows.append(
-                Sample(name, tree.image(name), int(record.number("No Finding") != 1), group, patient=patient)
-            )
+            label = int(record.number("No Finding") != 1)
+            listing.rows.append(Sample(name, tree.image(name), label, group, patient=patient))
         return listing
 
 
 def _races(tree: Tree) -> dict[str, int]:
-    """The cohort of Glocker et al. The workbook's values are free text."""
+    """Each patient's group, for the cohort of Glocker et al. The workbook's values are free text."""
     path = tree.first_of(*(f"CHEXPERT{gap}DEMO.{kind}" for kind in ("xlsx", "csv") for gap in " _"))
     races, patients = {}, Unique("patient")
     for record in read_table(path, ["PATIENT", "PRIMARY_RACE", "ETHNICITY"]):

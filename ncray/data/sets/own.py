@@ -70,7 +70,7 @@ class Csv(Listed):
         if options.bias == "label" and None in (options.group, options.positive, options.patient):
             raise InputError(
                 "dataset csv: `bias: label` needs `group` and `positive`, to say who is relabelled, "
-                "and `patient`, which is a column or none"
+                "and also `patient`: the name of a column, or none"
             )
 
     def expected_facts(self) -> Facts:
@@ -81,24 +81,18 @@ class Csv(Listed):
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
         data = _without_unused_names(super().load(ratio, seed, side, prepare))
-        # In every plan, since a misspelt value makes a class or a group of its own.
+        # Every plan lists these, because a misspelt value would become a class or a group of its own.
         sizes_kg = np.sum([data.cell_sizes(split) for split in data.splits], axis=0)
-        classes, groups = (
-            _counted(data.class_names, sizes_kg.sum(1)),
-            _counted(data.group_names, sizes_kg.sum(0)),
-        )
+        classes = _counted(data.class_names, sizes_kg.sum(1))
+        groups = _counted(data.group_names, sizes_kg.sum(0))
         data = data.noting(f"the classes are {classes}, and the groups {groups}")
         if self.options.bias == "label":
             return bias.relabel(data, _place(self.options.group, data.group_names, "group"), ratio or 0, seed)
         if self.options.bias == "shortcut":
             tie = bias.commonest_tie(data)
-            pairs = (
-                f"{name} with {data.group_names[group]}"
-                for name, group in zip(data.class_names, tie, strict=True)
-            )
-            data = replace(data, aligned_group=tie).noting(
-                f"by the training counts, the shortcut ties {', '.join(pairs)}"
-            )
+            pairs = ", ".join(f"{data.class_names[k]} with {data.group_names[g]}" for k, g in enumerate(tie))
+            data = replace(data, aligned_group=tie)
+            data = data.noting(f"by the training counts, the shortcut ties {pairs}")
             return data if ratio is None else bias.subsample(data, ratio, seed)
         return data
 
@@ -122,7 +116,7 @@ class Csv(Listed):
         patients = [_patient(record.present(patient)) if patient else None for record in records]
         _refuse_crossing(records, patients, splits)
         listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
-        if "val" not in splits:  # it is then held out from training
+        if "val" not in splits:  # Validation is then held out from training.
             splits = [None if split == "train" else split for split in splits]
         images = self._images(records, tree)
         for record, (name, file), group, split, own in zip(
@@ -148,14 +142,12 @@ class Csv(Listed):
         attribute, threshold = self.options.attribute, self.options.threshold
         if threshold is not None:
             numbers = (record.number(attribute) for record in records)
-            return ["low", "high"], [
-                None if number is None else int(float(number) > threshold) for number in numbers
-            ]
+            return ["low", "high"], [None if n is None else int(float(n) > threshold) for n in numbers]
         values = [record.value(attribute) for record in records]
         names = _in_order(filter(None, values))
         if len(names) > max(_FEW_GROUPS, len(records) / 20) and all(name[-1].isdigit() for name in names):
             raise InputError(
-                f"{self.options.path}: {attribute} has {len(names)} values. Cut it with a `threshold`."
+                f"{self.options.path}: {attribute} has {len(names)} values. Set `threshold` to group them."
             )
         numbered = {name: group for group, name in enumerate(names)}
         return names, [None if value is None else numbered[value] for value in values]
@@ -164,28 +156,28 @@ class Csv(Listed):
         (base,), once, images = self.places(), Unique("image"), []
         listed = [record.text(self.options.image).replace("\\", "/") for record in records]
         for record, text, name in zip(records, listed, _names(listed), strict=True):
-            # The plain path first, which spares walking a folder that may be huge.
+            # Trying the path as written first avoids walking a folder that may be huge.
             file = Path(os.path.normpath(base / text)) if os.path.isfile(base / text) else tree.image(text)
             once.add(record, file or name)
             images.append((name, file))
         return images
 
     def _may_be_packed(self, listing: Listing) -> bool:
-        """Archives that merely lie near the table are opened only if there are no loose images at all."""
+        """Archives beside the table are opened only if no image was found outside them."""
         return bool(self.options.images) or not any(row.file for row in listing.rows)
 
 
 def _names(paths: Sequence[str]) -> list[str]:
-    """The split is drawn from these, so they leave out the shared folders and all matters of spelling."""
+    """Sample names that survive moving or respelling the paths, because the split is drawn from the names."""
     parts = [stem_and_suffix(path) for path in paths]
     folders = zip(*(stem.split("/")[:-1] for stem, _ in parts), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
     with_suffix = len({stem for stem, _ in parts}) < len(parts)
-    return [stem.split("/", shared)[-1] + suffix * with_suffix for stem, suffix in parts]
+    return [stem.split("/", shared)[-1] + (suffix if with_suffix else "") for stem, suffix in parts]
 
 
 def _without_unused_names(data: Data) -> Data:
-    """A label or a group that only dropped rows had is none."""
+    """Remove the classes and groups that occurred only in dropped rows."""
     classes = np.unique(np.concatenate([split.labels for split in data.splits.values()]))
     groups = np.unique(np.concatenate([split.groups for split in data.splits.values()]))
     if len(classes) < 2:
@@ -205,7 +197,7 @@ def _counted(names: Sequence[str], sizes: Iterable[int]) -> str:
 
 
 def _in_order(names: Iterable[str]) -> list[str]:
-    """Whole numbers by value, so that a column of class numbers keeps them."""
+    """Sort whole numbers by value, so that a column of class numbers keeps its numbering."""
     return sorted(
         set(names), key=lambda name: (0, int(name), name) if re.fullmatch(r"-?[0-9]+", name) else (1, 0, name)
     )
@@ -218,7 +210,7 @@ def _place(name: str | None, names: Sequence[str], option: str) -> int:
 
 
 def _patient(value: str) -> str:
-    """Spreadsheets drop leading zeros, from some rows and not from others."""
+    """Ignore leading zeros, which spreadsheets drop from some rows and keep in others."""
     return value.lstrip("0") or "0"
 
 
@@ -228,6 +220,4 @@ def _refuse_crossing(
     first: dict[str, str | None] = {}
     for record, patient, split in zip(records, patients, splits, strict=True):
         if patient and first.setdefault(patient, split) != split:
-            raise record.fault(
-                f"the patient {patient} is in both {first[patient]} and {split}, which would leak"
-            )
+            raise record.fault(f"the patient {patient} is in both {first[patient]} and {split}. Keep one.")

@@ -49,7 +49,7 @@ class CelebA(Listed):
         for name, record in _by_image(attributes, ["Blond_Hair", "Male"]):
             if name not in split_of:
                 raise record.fault(f"{name} is not in {partitions.name}")
-            file = tree.image(f"img_align_celeba/{name}")  # the unaligned images have the same names
+            file = tree.image(f"img_align_celeba/{name}")  # The unaligned images have the same names.
             label, group = (record.one_of(column, _SIGNS) for column in ("Blond_Hair", "Male"))
             listing.rows.append(Sample(name, file, label, group, split_of[name]))
         return listing

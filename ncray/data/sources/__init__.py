@@ -1,1 +1,1 @@
-"""Getting at files: finding, downloading, unpacking, reading tables and decoding images."""
+"""Finding, downloading and unpacking files, reading tables and decoding images."""

@@ -1,4 +1,4 @@
-"""Unpacking zip and tar archives into the cache. Only plain files come out, and only inside it."""
+"""Unpacking zip and tar archives into the cache. Links are skipped, and nothing is written outside it."""
 
 import shutil
 import sys
@@ -40,23 +40,23 @@ def _unpack(archive: Path, folder: Path) -> None:
                 raise InputError(f"{archive} is refused: its member {name} would land outside the cache")
             if (room := room - size) < 0:
                 raise InputError(
-                    f"{archive} does not fit in {folder.parent}. NCRAY_CACHE names another cache."
+                    f"{archive} does not fit in {folder.parent}. Set NCRAY_CACHE to a larger disk."
                 )
             (folder / inside).parent.mkdir(parents=True, exist_ok=True)
             with content, (folder / inside).open("wb") as file:
                 shutil.copyfileobj(content, file)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, RuntimeError) as error:
-        raise InputError(f"cannot unpack {archive}: {str(error).partition(':')[0]}. Is it whole?") from None
+        raise InputError(
+            f"cannot unpack {archive}: {str(error).partition(':')[0]}. Is the download complete?"
+        ) from None
 
 
 def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
-            yield from (
-                (each.filename, each.file_size, zipped.open(each))
-                for each in zipped.infolist()
-                if not each.is_dir()
-            )
+            for each in zipped.infolist():
+                if not each.is_dir():
+                    yield each.filename, each.file_size, zipped.open(each)
     else:
         with tarfile.open(archive) as tarred:
             for member in tarred:

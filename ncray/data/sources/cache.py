@@ -1,4 +1,4 @@
-"""Cache entries that are whole or absent, and are made once however many trials ask at the same time."""
+"""Cache entries. Each is created atomically, and only once even if many trials ask for it together."""
 
 import hashlib
 import shutil
@@ -13,7 +13,7 @@ from ncray.core.files import PARTIAL
 
 
 def signature(paths: Iterable[Path], *more: object) -> str:
-    """Changes when any of the files does. The change time catches a copy that keeps its size and date."""
+    """A hash that changes with any of the files. `ctime` catches a copy that keeps its size and date."""
     digest = hashlib.sha256(repr(more).encode())
     for path in paths:
         try:
@@ -30,17 +30,19 @@ def writing(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. NCRAY_CACHE names another cache.") from None
+        raise InputError(
+            f"cannot write {path}: {error.strerror}. Set NCRAY_CACHE to another folder."
+        ) from None
 
 
 def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
-    """The folder `entry`, which `fill` makes under another name if it does not exist yet."""
+    """Return the folder `entry`. If it does not exist, `fill` first writes it under a temporary name."""
     if entry.exists():
         return entry
     with writing(entry), filelock.FileLock(entry.with_name(f"{entry.name}.lock")):
         if not entry.exists():
             partial = entry.with_name(entry.name + PARTIAL)
-            shutil.rmtree(partial, ignore_errors=True)  # left by a killed run
+            shutil.rmtree(partial, ignore_errors=True)  # A killed run may have left one.
             partial.mkdir()
             try:
                 fill(partial)

@@ -46,7 +46,7 @@ def _records(path: Path) -> Any:
             records = np.column_stack([np.array(batch["labels"], np.uint8), pixels])
         if records[:, 0].max() >= len(CLASSES):
             raise ValueError("a label is above 9")
-    except Exception as error:  # a damaged pickle can raise anything
+    except Exception as error:  # A damaged pickle can raise any exception.
         raise InputError(f"{path} is not a CIFAR-10 batch: {error}") from None
     return records
 
@@ -64,11 +64,11 @@ class _Inert:
 
 
 class _BytesOnly(pickle.Unpickler):
-    """A pickle can run code, but this one reaches nothing that does."""
+    """An unpickler that can reach no function which runs code."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
             return _Inert
-        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in old protocols
+        if (module, name) == ("_codecs", "encode"):  # Python 3 writes bytes like this in old protocols.
             return lambda text, _: codecs.encode(text, "latin-1")
         raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")

@@ -21,10 +21,10 @@ from ncray.core.errors import InputError
 from ncray.data.images import Images
 from ncray.data.sources import cache
 
-_REVISION = 1
-"""Raise this, and the revision of every dataset of files, with any change to the decoded pixels."""
+_REVISION = 1  # When decoded pixels change, raise this and the revision of every `Listed` dataset.
 _MOST_PIXELS = 100_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")  # Pillow would hand EPS to Ghostscript
+# EPS is left out, because Pillow would hand it to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _FILES_AT_ONCE = 256
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,17 +41,15 @@ _TURNS = {
 class Decoded:
     _all: Images
     _row_of: dict[Path, int]
-    digests: dict[Path, str]
-    """Of each file's bytes."""
-    unreadable: dict[Path, str]
-    """With the reason."""
+    digests: dict[Path, str]  # This has a hash of each file's bytes.
+    unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
 
     def images(self, files: Sequence[Path]) -> Images:
         return self._all.subset(np.array([self._row_of[file] for file in files]))
 
 
 def decode(files: Sequence[Path], side: int, cache_folder: Path, name: str, prepare: bool) -> Decoded | None:
-    """`None` if the cache lacks them and `prepare` is false."""
+    """Returns `None` if the images are not in the cache and `prepare` is false."""
     entry = cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, _REVISION)}"
     if not prepare and not entry.exists():
         return None
@@ -69,20 +67,19 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str) -> None:
     needed = len(files) * side * side * 3
     if needed > shutil.disk_usage(folder).free:
         raise InputError(
-            f"{name} needs {needed / 1e9:.1f} GB in {folder.parent}. NCRAY_CACHE names another cache."
+            f"{name} needs {needed / 1e9:.1f} GB in {folder.parent}. Set NCRAY_CACHE to a larger disk."
         )
     outcomes = []
     with (
-        warnings.catch_warnings(action="ignore"),  # Pillow's, on sizes that are checked here
+        warnings.catch_warnings(action="ignore"),  # Pillow warns of sizes that `_one` checks itself.
         Progress(console=Console(stderr=True)) as progress,
-        ThreadPoolExecutor(joblib.cpu_count()) as pool,  # Pillow decodes and resizes without Python's lock
+        ThreadPoolExecutor(joblib.cpu_count()) as pool,  # Pillow works without holding the GIL.
         (folder / "pixels").open("wb") as out,
     ):
         task = progress.add_task(f"Decoding {len(files):,} images of {name}", total=len(files))
         for start in range(0, len(files), _FILES_AT_ONCE):
-            for pixels, *outcome in pool.map(
-                lambda file: _one(file, side), files[start : start + _FILES_AT_ONCE]
-            ):
+            chunk = files[start : start + _FILES_AT_ONCE]
+            for pixels, *outcome in pool.map(lambda file: _one(file, side), chunk):
                 out.write(pixels)
                 outcomes.append(outcome)
             progress.update(task, completed=len(outcomes))
@@ -92,18 +89,18 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str) -> None:
 
 
 def _one(file: Path, side: int) -> tuple[bytes, str, str | None]:
-    """Its pixels, the digest of its bytes, and why it is unreadable if it is."""
+    """A file's pixels, the hash of its bytes and, if it is unreadable, the reason."""
     try:
         content = file.read_bytes()
-    except OSError as error:  # perhaps only for now, so it must not be cached as unreadable
+    except OSError as error:  # This may be temporary, so the file must not be cached as unreadable.
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     if content[128:132] == b"DICM" or file.suffix.lower() in (".dcm", ".dicom"):
         raise InputError(
-            f"{file} is DICOM, whose windowing ncray will not guess. Convert the images to PNG first, "
+            f"{file} is a DICOM file, which ncray does not read. Convert the images to PNG first, "
             "for example with DCMTK's dcmj2pnm or with pydicom."
         )
     digest = hashlib.sha256(content).hexdigest()[:32]
-    too_large = InputError(f"{file} has over 100 megapixels, which is refused. Scale it down.")
+    too_large = InputError(f"{file} has over 100 megapixels, which is the limit. Scale it down.")
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > _MOST_PIXELS:
@@ -117,19 +114,19 @@ def _one(file: Path, side: int) -> tuple[bytes, str, str | None]:
         return bytes(side * side * 3), digest, "not an image"
     except MemoryError:
         raise
-    except Exception as error:  # a damaged file can make a decoder raise anything
+    except Exception as error:  # A damaged file can make a decoder raise any exception.
         return bytes(side * side * 3), digest, str(error) or type(error).__name__
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    """`ImageOps.exif_transpose` would also write all tags anew, and fails on a damaged one."""
-    rgb = _as_rgb(image)  # first, since loading a TIFF turns it and removes the tag
+    """Apply the EXIF rotation. `ImageOps.exif_transpose` would fail on any damaged tag."""
+    rgb = _as_rgb(image)  # This comes first, because loading a TIFF rotates it and removes the tag.
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return rgb if turn is None else rgb.transpose(turn)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit values at 255, and show what lies under transparency."""
+    """Pillow's own conversion would clip 16-bit values at 255, and show transparent pixels' colours."""
     if image.mode.startswith("I") or image.mode == "F":
         values = np.asarray(image)
         if image.mode == "F" or values.min() < 0 or values.max() > 65535:

@@ -15,7 +15,7 @@ from ncray.data.sources.cache import writing
 
 
 def fetch(url: str, target: Path, check: Callable[[Path], object], absent: str, download: bool) -> Path:
-    """`absent` says what was looked for, and `check` raises if the file is not the right one."""
+    """Download unless `target` exists. `absent` starts the error message, and `check` verifies the file."""
     if target.is_file():
         return target
     if not download:
@@ -40,9 +40,7 @@ def fetch(url: str, target: Path, check: Callable[[Path], object], absent: str, 
 def checksum(algorithm: str, begins: str, origin: str) -> Callable[[Path], None]:
     def check(path: Path) -> None:
         if not file_digest(path, algorithm).startswith(begins):
-            raise InputError(
-                f"what {origin} sent has the wrong checksum. Try again, or download it yourself."
-            )
+            raise InputError(f"the file from {origin} has the wrong checksum. Try again, or get it yourself.")
 
     return check
 

@@ -12,7 +12,7 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.data.sources.download import fetch
 
-# Of the unpacked bytes, since copies get compressed anew. Fashion-MNIST uses the same file names.
+# The sums are of the unpacked bytes, since copies get recompressed. Fashion-MNIST has the same file names.
 MD5 = {
     "train-images-idx3-ubyte": "6bbc9ace898e44ae57da46a324031adb",
     "train-labels-idx1-ubyte": "a25bea736e30d166cdddb491f175f624",

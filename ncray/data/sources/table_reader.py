@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]{1,3}
 
 
 def plain(text: str) -> str:
-    """The form in which names and values are compared. `1`, `1.0` and `1,0` are one value."""
+    """Normalise text for comparison. Case and spacing are ignored, and `1`, `1.0` and `1,0` are equal."""
     text = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split()).removesuffix(
         "."
     )
@@ -54,7 +54,7 @@ class Record:
         return self._cells[place] if place < len(self._cells) else ""
 
     def value(self, column: str | int) -> str | None:
-        """Plain, or `None` for an empty cell or a word that means one."""
+        """The normalised value, or `None` for an empty cell or a word such as N/A."""
         value = plain(self.text(column))
         return None if value in _ABSENT else value
 
@@ -84,7 +84,7 @@ class Record:
         return None if self.value(column) is None else self.one_of(column, meanings)
 
     def left_of(self, column: str) -> str:
-        """For a column that has no heading."""
+        """The text in the column before `column`, for a column that has no heading of its own."""
         return self.text(self._columns[_heading(column)] - 1)
 
     def fault(self, cause: str) -> InputError:
@@ -105,7 +105,7 @@ class Unique:
 
 
 def read_table(path: Path, columns: Sequence[str]) -> list[Record]:
-    """The rows under the first line that names all these columns. Empty rows and repeated headers aside."""
+    """The rows below the first line that names all `columns`, without empty rows and repeated headers."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -121,7 +121,7 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Record]:
                 if wanted <= set(map(_heading, cells)):
                     found[reading] = (cells, lines)
                     break
-        except csv.Error:  # not this delimiter
+        except csv.Error:  # The table has another delimiter.
             continue
     if len(found) > 1:
         raise InputError(f"{path} has those columns in more than one sheet ({', '.join(found)}). Keep one.")
@@ -136,7 +136,7 @@ def read_table(path: Path, columns: Sequence[str]) -> list[Record]:
 
 
 def read_words(path: Path, columns: Sequence[str]) -> list[Record]:
-    """CelebA's lists: words apart by spaces. A header, after a count, names all columns but the first."""
+    """Read CelebA's space-separated lists. Their header, if any, does not name the first column."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     lines = [(number, words) for number, line in enumerate(text.splitlines(), 1) if (words := line.split())]
     if lines and len(lines[0][1]) == 1:
@@ -169,10 +169,10 @@ def _records(path: Path, header: list[str], lines: Lines, wanted: Iterable[str])
     for line, cells in filled:
         record = Record(path, line, cells, columns)
         too_long = any(cells[len(header) :]) or len(cells) > max(usual, len(header))
-        # A line of one cell is a remark, such as a total, and readers treat it as lacking values.
+        # A line with a single cell is a remark, such as a total. Readers treat its values as missing.
         if too_long or 1 < len(cells) < min(needed, usual):
             raise record.fault(
-                f"{len(cells)} cells under a header of {len(header)}. Is a delimiter unquoted, or lost?"
+                f"{len(cells)} cells under a header of {len(header)}. Is a delimiter missing, or in a value?"
             )
         yield record
 
@@ -193,13 +193,13 @@ def _delimited(content: bytes) -> dict[str, Lines]:
 
 
 def _sheets(content: bytes, path: Path) -> dict[str, Lines]:
-    import openpyxl  # slow to import
+    import openpyxl  # This is slow to import.
 
     def cells(row: Sequence[object]) -> list[str]:
         return ["" if cell is None else str(cell).strip() for cell in row]
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # on styles and extensions
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles and extensions.
             book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
         raise InputError(f"{path} is not a readable .xlsx file: {error}") from None

@@ -22,7 +22,7 @@ class Tree:
 
     @cached_property
     def files(self) -> dict[Path, str]:
-        """Each file's path within its place, with forward slashes."""
+        """Each file's path relative to the folder that was searched, with forward slashes."""
         return dict(pair for place in (*self._places, *self._unpacked) for pair in _walk(place))
 
     @cached_property
@@ -34,27 +34,25 @@ class Tree:
         return not self._unpacked and bool(self._archives)
 
     def unpacked(self, cache: Path, unpack: bool) -> "Tree":
-        """With what its archives hold, and the archives inside those: portals zip up a dataset's zips."""
+        """Add the contents of the archives, and of archives inside those, which download portals produce."""
         outer = [archives.unpacked(path, cache, unpack) for path in self._archives]
-        return Tree(
-            self._places,
-            [*outer, *(archives.unpacked(path, cache, unpack) for path in Tree(outer)._archives)],
-        )
+        inner = [archives.unpacked(path, cache, unpack) for path in Tree(outer)._archives]
+        return Tree(self._places, outer + inner)
 
     def matching(self, pattern: str) -> dict[Path, re.Match[str]]:
-        """The files whose path ends so, in any letter case. The group `above` has the folders before that."""
+        """The files whose paths end in `pattern`, in any letter case. The group `above` has the rest."""
         search = re.compile(f"(?P<above>(?:.*/)??){pattern}", re.IGNORECASE).fullmatch
         return {path: match for path, inside in self.files.items() if (match := search(inside))}
 
     def first_of(self, *names: str) -> Path:
-        """The file with the first of these names that any has."""
+        """The file with the first of these names that exists."""
         for name in names:
             if found := list(self.matching(re.escape(name))):
                 return _the_same(found, name)
         raise MissingData(" or ".join(names))
 
     def image(self, listed: str) -> Path | None:
-        """The image that a table means, whatever the letter case, the slashes or the folders above it.
+        """Find the image that a table names, ignoring letter case, slashes and leading folders.
 
         One path must end with the whole of the other, so `a/1.png` is never taken for `b/1.png`.
         """
@@ -63,7 +61,7 @@ class Tree:
         candidates = [endings.get(stem, [])]
         for ending in _endings(stem):
             candidates.append(wholes.get(ending, []))
-            if ending.rpartition("/")[0] in folders:  # its folder is here, so the image is not elsewhere
+            if ending.rpartition("/")[0] in folders:  # Its folder is here, so do not look elsewhere.
                 break
         for paths in candidates:
             if found := [path for path in paths if suffix in ("", path.suffix.lower())]:
@@ -72,7 +70,7 @@ class Tree:
 
     @cached_property
     def _image_index(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]], set[str]]:
-        """Images by every ending of their paths, images by their whole paths, and folders' endings."""
+        """Three indexes: images by each ending of their path, images by whole path, and folder endings."""
         endings, wholes = defaultdict(list), defaultdict(list)
         for path, inside in self.files.items():
             stem, suffix = stem_and_suffix(inside)
@@ -89,7 +87,7 @@ def _walk(place: Path) -> Iterator[tuple[Path, str]]:
     for folder, subfolders, names in os.walk(place, followlinks=True):
         here, inside = Path(folder), Path(folder).relative_to(place).as_posix()
         if here != place and here.is_symlink() and any(here.samefile(above) for above in here.parents):
-            subfolders.clear()  # a link that loops
+            subfolders.clear()  # This link points to a folder above it.
             continue
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         for name in sorted(names):
@@ -98,11 +96,11 @@ def _walk(place: Path) -> Iterator[tuple[Path, str]]:
 
 
 def _the_same(paths: list[Path], described: str) -> Path:
-    """Some downloads hold every file twice, which is harmless as long as the two agree."""
+    """Return one of the paths if the files are identical, as they are in downloads that hold two copies."""
     for other in paths[1:]:
         if not filecmp.cmp(paths[0], other, shallow=False):
             raise InputError(
-                f"{described} could be {paths[0]} or {other}, which differ. Name one more exactly."
+                f"{described} could be {paths[0]} or {other}, which differ. Give a more exact path."
             )
     return paths[0]
 
@@ -114,6 +112,6 @@ def stem_and_suffix(path: str) -> tuple[str, str]:
 
 
 def _endings(path: str) -> list[str]:
-    """`a/b/c`, `b/c` and `c`."""
+    """For `a/b/c`, return `a/b/c`, `b/c` and `c`."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

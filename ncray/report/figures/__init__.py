@@ -1,1 +1,1 @@
-"""The report's figures. Each function here returns them undrawn, as `document.Figure`s."""
+"""The report's figures, as `document.Figure` objects that are drawn only when they are written."""

@@ -22,8 +22,7 @@ from ncray.report.scores import Scores
 from ncray.results.colours import COLOURS, method_colours
 from ncray.results.plan import Cell, Plan
 
-Look = dict[str, Any]
-"""Keywords for a line. Markers and dashes repeat what colours say, for print in grey."""
+Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
 
 MARKERS = "os^DvPX<>p*hd"
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
@@ -32,10 +31,10 @@ BANDS = (
 )
 _MOST_METHODS = 14
 _STYLE = {
-    "font.family": ["STIXGeneral", "DejaVu Sans"],  # the first matches Times, and is far quicker to embed
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # STIX matches Times, and is quick to embed.
     "font.size": 10,
     "axes.titlesize": 10,
-    "axes.titley": 1.0,  # fixed, since placing titles is a large part of the drawing time
+    "axes.titley": 1.0,  # Placing titles automatically takes much of the drawing time.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
@@ -43,13 +42,13 @@ _STYLE = {
     "ytick.labelsize": 9,
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
-    "text.parse_math": False,  # a $ in a name stays a $
-    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "text.parse_math": False,  # A $ in a user's name must stay a $.
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
 }
 
 
 def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
-    """By suffix. The user's own matplotlib settings play no part."""
+    """Draw the figure as PNG and PDF bytes, ignoring the user's own matplotlib settings."""
     saved = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -62,7 +61,7 @@ def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
 
 
 class Looks:
-    """One colour for each method throughout. Its variants differ in marker and dash."""
+    """Gives each method one colour in all figures. Markers and dashes tell lines apart in greyscale too."""
 
     def __init__(self, plan: Plan) -> None:
         self._colours = method_colours(plan)
@@ -87,7 +86,7 @@ def look(number: int) -> Look:
 
 
 class Strip(NamedTuple):
-    """The methods of one row of a table that have something to show."""
+    """The cells of one table row that go into one figure."""
 
     label: str
     row: tuple[str, ...]
@@ -95,11 +94,11 @@ class Strip(NamedTuple):
 
 
 def strips(layout: Layout, has_something: Callable[[Cell], object]) -> Iterator[Strip]:
-    """A row with more methods than one figure can hold comes in parts."""
+    """Each row's cells that have something to show. A row with too many for one figure is split."""
     for row, cells in layout.cells.items():
         shown = [(name, cell) for name, cell in cells.items() if has_something(cell)]
         for start in range(0, len(shown), _MOST_METHODS):
-            part = (f"part {start // _MOST_METHODS + 1}",) * (len(shown) > _MOST_METHODS)
+            part = [f"part {start // _MOST_METHODS + 1}"] if len(shown) > _MOST_METHODS else []
             label = ", ".join([layout.label(row), *part])
             yield Strip(label, (*row, *part), dict(shown[start : start + _MOST_METHODS]))
 
@@ -113,7 +112,7 @@ def panels(
     gaps: tuple[float, float] = (0.7, 0.72),
     right: float = 0.2,
 ) -> tuple[Figure, list[Axes]]:
-    """Laid out by arithmetic, in inches: matplotlib's own layouts draw everything several times."""
+    """A grid of axes, placed by hand in inches. matplotlib's layout engines draw everything several times."""
     across, legend = min(across, count), legend or {}
     down = math.ceil(count / across)
     used = across * (size[0] + gaps[0]) + right
@@ -146,25 +145,24 @@ def panels(
 
 
 def wrapped(name: str, width: int = 32) -> str:
-    """A panel's title has room for two lines."""
+    """Wrap a panel's title into at most two lines."""
     return "\n".join(textwrap.wrap(name, width, max_lines=2, placeholder="…"))
 
 
 def seeds_with_curves(scores: Scores, cell: Cell) -> list[str]:
-    """The finished ones or, until there is one, those under way."""
+    """The keys of the finished seeds or, if there is none yet, of those that have started."""
     outcomes = [scores.outcomes[key] for key in cell.trials.values()]
     under_way = [each["trial"] for each in outcomes if each["status"] == "pending" and each["epochs_run"]]
     return list(scores.finished(cell).values()) or under_way
 
 
 def with_seeds(name: str, scores: Scores, cell: Cell) -> str:
-    return (
-        f"{name} (n={len(seeds_with_curves(scores, cell))}{'' if scores.finished(cell) else ', unfinished'})"
-    )
+    seeds = len(seeds_with_curves(scores, cell))
+    return f"{name} (n={seeds})" if scores.finished(cell) else f"{name} (n={seeds}, unfinished)"
 
 
 def band(axes: Axes, scores: Scores, cell: Cell, metric: str, line: Look) -> None:
-    """Only epochs that every seed has a value for, so that no step in a mean comes from a seed leaving."""
+    """Plot the mean and range over seeds. Only epochs that all seeds have count, so the mean cannot jump."""
     curves = [scale(metric) * scores.curve(key, metric) for key in seeds_with_curves(scores, cell)]
     if not curves:
         return
@@ -177,7 +175,7 @@ def band(axes: Axes, scores: Scores, cell: Cell, metric: str, line: Look) -> Non
 
 
 def finish(axes: Axes, title: str, x_label: str = "epoch", y_label: str = "", log: bool = False) -> None:
-    """`log` holds where the values are positive and span more than a factor of ten."""
+    """Label the axes. `log` applies only if the values are positive and span over a factor of ten."""
     axes.set(title=wrapped(title), xlabel=x_label, ylabel=y_label)
     if not axes.has_data():
         blank(axes, "no value")
@@ -201,9 +199,8 @@ def logarithmic(axes: Axes, which: str) -> None:
 
 def blank(axes: Axes, why: str) -> None:
     axes.set(xticks=[], yticks=[])
-    axes.text(
-        0.5, 0.5, textwrap.fill(why, 26), ha="center", va="center", color="#666666", transform=axes.transAxes
-    )
+    text = textwrap.fill(why, 26)
+    axes.text(0.5, 0.5, text, ha="center", va="center", color="#666666", transform=axes.transAxes)
 
 
 def refuse_empty(axes: Sequence[Axes]) -> None:

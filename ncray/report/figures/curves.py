@@ -46,9 +46,8 @@ def shortcut_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Fi
             f"{strip.label}: test accuracy where the shortcut gives the label, and where it conflicts with "
             f"it. A model that has learnt the shortcut keeps the two apart. {BANDS}"
         )
-        yield Figure(
-            layout.file_name("shortcut", strip.row), caption, partial(_shortcut, strip, scores, looks)
-        )
+        draw = partial(_shortcut, strip, scores, looks)
+        yield Figure(layout.file_name("shortcut", strip.row), caption, draw)
 
 
 def _shortcut(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:

@@ -21,7 +21,7 @@ def feature_plane(restored: Restored) -> Arrays:
     """Test images' features on their first two principal components."""
     method, data, epoch = restored
     settings, test = method.setup.settings, data.splits["test"]
-    count = 600 if settings.image_size <= 64 else 200  # large images are slow on a CPU
+    count = 600 if settings.image_size <= 64 else 200  # Large images are slow on a CPU.
     sample = test.subset(np.sort(np.random.RandomState(0).permutation(len(test))[:count]))
     features_nd = outputs(method.features, BatchSource(sample, settings, method.setup.dist), 32).double()
     left, values, _ = torch.linalg.svd(features_nd - features_nd.mean(dim=0), full_matrices=False)
@@ -36,7 +36,7 @@ def feature_plane(restored: Restored) -> Arrays:
 
 
 def grad_cam(restored: Restored) -> Arrays:
-    """For test images that the data alone chooses: from as many classes and groups as there is room for."""
+    """Grad-CAM of a few test images from different classes and groups, the same for every method."""
     method, data, epoch = restored
     settings, dist, test = method.setup.settings, method.setup.dist, data.splits["test"]
     rows = np.random.RandomState(0).permutation(len(test))

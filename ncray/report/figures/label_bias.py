@@ -45,9 +45,8 @@ def study_figures(plan: Plan, scores: Scores) -> Iterator[Figure]:
                     "dataset. * marks the relabelled group, and a grey vertical the mean early-stopping "
                     f"epoch. {BANDS}"
                 )
-                yield Figure(
-                    f"study collapse {name}", caption, partial(_collapse, family, conditions, scores)
-                )
+                draw = partial(_collapse, family, conditions, scores)
+                yield Figure(f"study collapse {name}", caption, draw)
             if any(map(scores.finished, cells)):
                 caption = (
                     f"{family}: test scores for each group, and how well a linear probe reads the attribute, "
@@ -89,9 +88,8 @@ def _stages(family: Family, conditions: _Conditions, scores: Scores) -> matplotl
     ]
     names = (f"{name} (n={len(scores.finished(cell))})" for name, (cell, _) in conditions.items())
     width = max(2.6, 0.9 * len(stages) * len(family.groups))
-    figure, panels = canvas.panels(
-        str(family), 4, 2, dict(zip(names, dots, strict=True)), (width, 1.6), (0.6, 0.82)
-    )
+    legend = dict(zip(names, dots, strict=True))
+    figure, panels = canvas.panels(str(family), 4, 2, legend, size=(width, 1.6), gaps=(0.6, 0.82))
 
     def dot_plot(axes: Axes, title: str, spots: list[tuple[str, str, str]]) -> None:
         for place, (_, metric, rule) in enumerate(spots):
@@ -115,9 +113,8 @@ def _stages(family: Family, conditions: _Conditions, scores: Scores) -> matplotl
                 ]
                 spots.append((f"{group[:10]} ({span(positives)})\n{stage}", f"test/{name}/{key}", rule))
         dot_plot(axes, f"test {title} (%)", spots)
-    dot_plot(
-        panels[-1], "probe AUROC (%)", [(stage, "test/probe_auroc", rule) for stage, rule in stages.items()]
-    )
+    probes = [(stage, "test/probe_auroc", rule) for stage, rule in stages.items()]
+    dot_plot(panels[-1], "probe AUROC (%)", probes)
     canvas.refuse_empty(panels)
     panels[-1].axhline(50, color="#999999", linewidth=0.8, zorder=0)
     return figure

@@ -1,5 +1,6 @@
 """What trained models see: their features in two dimensions, and Grad-CAM maps."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 from functools import partial
@@ -18,10 +19,12 @@ from ncray.report.layout import Layout
 from ncray.report.scores import Scores
 
 _MOST_IN_LEGEND = 14
+_OVERLAY: dict[str, Any] = {"alpha": 0.6, "interpolation": "bilinear", "extent": (0, 1, 0, 1)}
+_SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9, "labelspacing": 0.25, "markerscale": 1.6}
 
 
 def _shared_seed(strip: Strip, scores: Scores) -> int:
-    """The first that most methods have finished. One seed means the same test images for all."""
+    """The seed that most methods have finished. Using one seed gives all methods the same test images."""
     seeds = [seed for cell in strip.cells.values() for seed in scores.finished(cell)]
     return max(seeds, key=seeds.count)
 
@@ -56,29 +59,22 @@ def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
     found = _gather(strip, seed, views, "features")
     first = next(iter(strip.cells.values()))
     across = min(len(found), 5)
-    bands = -(-len(found) // across)
-    figure, panels = canvas.panels(
-        f"{strip.label}, seed {seed}",
-        2 * bands * across,
-        across,
-        size=(1.9, 1.9),
-        gaps=(0.3, 0.45),
-        right=1.5,
-    )
+    bands = math.ceil(len(found) / across)
+    title, count = f"{strip.label}, seed {seed}", 2 * bands * across
+    figure, panels = canvas.panels(title, count, across, size=(1.9, 1.9), gaps=(0.3, 0.45), right=1.5)
     kinds = {"labels": ("class", first.class_names), "groups": ("group", first.group_names)}
     unused = set(panels)
     for place, (method, arrays) in enumerate(found.items()):
         for down, (key, (kind, names)) in enumerate(kinds.items()):
             axes = panels[(2 * (place // across) + down) * across + place % across]
             unused.remove(axes)
-            axes.set(xticks=[], yticks=[], ylabel=f"by {kind}" * (place % across == 0))
+            axes.set(xticks=[], yticks=[], ylabel=f"by {kind}" if place % across == 0 else "")
             if isinstance(arrays, str):
                 axes.set_title(canvas.wrapped(method, 28))
                 canvas.blank(axes, arrays)
             else:
-                axes.set_title(
-                    f"{method[:30]}\nepoch {arrays['epoch']}, {arrays['share']:.0%} of variance" * (down == 0)
-                )
+                title = f"{method[:30]}\nepoch {arrays['epoch']}, {arrays['share']:.0%} of variance"
+                axes.set_title(title if down == 0 else "")
                 _scatter(axes, arrays["points"], arrays[key])
             if place == across - 1 and len(names) <= _MOST_IN_LEGEND:
                 handles = [Line2D([], [], **_dot(number)) for number in range(len(names))]
@@ -89,16 +85,13 @@ def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
     return figure
 
 
-_SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9, "labelspacing": 0.25, "markerscale": 1.6}
-
-
 def _dot(number: int) -> canvas.Look:
     return canvas.look(number) | {"linestyle": "none", "markersize": 3, "markeredgewidth": 0, "alpha": 0.8}
 
 
 def _scatter(axes: Axes, points_n2: Any, kinds_n: Any) -> None:
     kinds, counts = np.unique(kinds_n[kinds_n >= 0], return_counts=True)
-    for kind in kinds[np.argsort(-counts, kind="stable")]:  # so that the rare are not buried
+    for kind in kinds[np.argsort(-counts, kind="stable")]:  # Rare kinds are drawn last, on top.
         axes.plot(*points_n2[kinds_n == kind].T, **_dot(kind))
     if not len(kinds):
         canvas.blank(axes, "the test split has no bias labels")
@@ -126,15 +119,8 @@ def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figur
     if not usable:
         raise CannotDraw("the model has no convolutional feature map")
     images, names = usable[0]["images"], next(iter(strip.cells.values())).class_names
-    figure, panels = canvas.panels(
-        f"{strip.label}, seed {seed}",
-        len(images) * (len(found) + 1),
-        len(images),
-        None,
-        (0.85, 0.85),
-        (0.08, 0.42),
-        1.7,
-    )
+    title, count = f"{strip.label}, seed {seed}", len(images) * (len(found) + 1)
+    figure, panels = canvas.panels(title, count, len(images), size=(0.85, 0.85), gaps=(0.08, 0.42), right=1.7)
     rows = [panels[start : start + len(images)] for start in range(0, len(panels), len(images))]
     for axes in panels:
         axes.set_axis_off()
@@ -148,24 +134,14 @@ def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figur
             continue
         height, width = arrays["maps"].shape[1:]
         _beside(row[-1], f"{method}\nepoch {arrays['epoch']}, {height}×{width} map")
-        # Its own images, since methods in one row may differ in their input settings.
+        # Each method shows its own images, because methods in one row may differ in their input settings.
         for axes, image, heat, predicted in zip(
             row, *(arrays[key] for key in ("images", "maps", "predicted")), strict=False
         ):
             axes.imshow(image.mean(axis=2), cmap="gray", vmin=0, vmax=255, extent=(0, 1, 0, 1))
-            axes.imshow(heat / (heat.max() or 1), **_OVERLAY)
+            axes.imshow(heat / (heat.max() or 1), cmap="inferno", vmin=0, vmax=1, **_OVERLAY)
             _below(axes, names[predicted])
     return figure
-
-
-_OVERLAY: dict[str, Any] = {
-    "cmap": "inferno",
-    "vmin": 0,
-    "vmax": 1,
-    "alpha": 0.6,
-    "interpolation": "bilinear",
-    "extent": (0, 1, 0, 1),
-}
 
 
 def _below(axes: Axes, text: str) -> None:
@@ -173,10 +149,5 @@ def _below(axes: Axes, text: str) -> None:
 
 
 def _beside(axes: Axes, text: str) -> None:
-    axes.text(
-        1.12,
-        0.5,
-        "\n".join(textwrap.fill(line, 24) for line in text.split("\n")),
-        va="center",
-        transform=axes.transAxes,
-    )
+    wrapped = "\n".join(textwrap.fill(line, 24) for line in text.split("\n"))
+    axes.text(1.12, 0.5, wrapped, va="center", transform=axes.transAxes)

@@ -22,13 +22,12 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 
-Series = dict[str, list[Cell]]
-"""Each method's cells."""
+Series = dict[str, list[Cell]]  # This maps each method's column to its cells.
 _MOST_TICKS = 12
 
 
 def _over_ratios(layout: Layout, scores: Scores) -> dict[RowKey, Series]:
-    """Rows that differ in the ratio alone, joined."""
+    """Join the table rows that differ only in their bias ratio."""
     joined: dict[RowKey, Series] = defaultdict(lambda: defaultdict(list))
     for (dataset, model, _, *rest), cells in layout.cells.items():
         for name, cell in cells.items():
@@ -80,10 +79,10 @@ def _against_ratio(
 def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
     for row, series in _over_ratios(layout, scores).items():
         if sum(len(scores.finished(cell)) for own in series.values() for cell in own) > 1:
+            chosen = _chosen(scores, series)
             caption = (
                 f"{layout.label(row)}: the test score against collapse on the training split, with a point "
-                "for "
-                "each trial. Larger points have larger ratios, which move both. " + _chosen(scores, series)
+                f"for each trial. Larger points have larger ratios, which move both. {chosen}"
             )
             draw = partial(_against_collapse, layout.label(row), series, scores, looks)
             yield Figure(layout.file_name("collapse", (*row[:2], *row[3:])), caption, draw)
@@ -101,12 +100,11 @@ def _against_collapse(label: str, series: Series, scores: Scores, looks: Looks) 
             for cell in own:
                 across, up = scores.values(cell, collapse), scores.values(cell, metric)
                 if points := [(across[seed], scale(metric) * up[seed]) for seed in across if seed in up]:
-                    axes.plot(
-                        *zip(*points, strict=True), markersize=sizes[cell.bias_ratio or 0], **legend[name]
-                    )
+                    size = sizes[cell.bias_ratio or 0]
+                    axes.plot(*zip(*points, strict=True), markersize=size, **legend[name])
         axes.xaxis.set_major_locator(MaxNLocator(3))
         canvas.logarithmic(axes, "x")
-        canvas.finish(axes, "", COLLAPSE[collapse], with_unit(metric) * (axes is panels[0]))
+        canvas.finish(axes, "", COLLAPSE[collapse], with_unit(metric) if axes is panels[0] else "")
     canvas.refuse_empty(panels)
     return figure
 
@@ -121,13 +119,12 @@ def heat_maps(layout: Layout, scores: Scores, folder: OutputFolder) -> Iterator[
             f"{strip.label}: test accuracy for each label and group, as a mean over seeds. A blank has no "
             f"test image. {_chosen(scores, {name: [cell] for name, cell in strip.cells.items()})}"
         )
-        yield Figure(
-            layout.file_name("cells", strip.row), caption, partial(_heat_maps, strip, scores, folder)
-        )
+        draw = partial(_heat_maps, strip, scores, folder)
+        yield Figure(layout.file_name("cells", strip.row), caption, draw)
 
 
 def cell_accuracies(cell: Cell, scores: Scores, folder: OutputFolder) -> tuple[Floats, int]:
-    """By label and group, as a mean over seeds; and how many seeds."""
+    """Test accuracy by label and group, averaged over seeds, and the number of seeds."""
     seeds = []
     for seed, epoch in scores.epochs(cell).items():
         own = folder.trial(cell.trials[seed])

@@ -1,4 +1,4 @@
-"""What figures need from weights and data, kept in the trial's folder for copies that have neither."""
+"""Arrays for figures that need weights and data. They are cached, so that a copy of OUT needs neither."""
 
 import contextlib
 import math
@@ -25,19 +25,18 @@ class Views:
     folder: OutputFolder
     locations: Locations
     scores: Scores
-    run_plugins: bool
-    """A folder may be someone else's, so reading it does not by itself run the code in it."""
+    run_plugins: bool  # A folder may be someone else's, so its plug-ins run only on request.
 
     def of(self, key: str, kind: Kind) -> dict[str, Any]:
         path = self.folder.trial(key).path / f"{kind}.npz"
-        # No two trainings take the same time, so this tells when a folder has been trained anew.
+        # Training times never repeat exactly, so their sum shows whether the trial has been trained again.
         stamp = math.fsum(np.nan_to_num(self.scores.curve(key, "time/train_s")))
         damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with damaged, path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
             if saved["stamp"] == stamp:
                 return dict(saved)
         arrays: dict[str, Any] = self._make(self.trials[key], kind) | {"stamp": stamp}
-        with contextlib.suppress(OSError), files.replacing(path) as cache:  # the folder may be read-only
+        with contextlib.suppress(OSError), files.replacing(path) as cache:  # The folder may be read-only.
             np.savez_compressed(cache, **arrays)
         return arrays
 
@@ -48,7 +47,7 @@ class Views:
             raise CannotDraw("it would run plug-in code, which `ncray report` does only with --images")
         from ncray.data.dataset import MissingData
         from ncray.report.figures import inside
-        from ncray.training.trained import restored  # torch is slow to import
+        from ncray.training.trained import restored  # torch is slow to import.
 
         try:
             with restored(self.folder, trial, self.locations) as model:

@@ -1,1 +1,1 @@
-"""The report as text, one format a file. Each keeps the user's text as text."""
+"""The report's output formats, one to a file. Each escapes the user's text."""

@@ -1,4 +1,4 @@
-"""Tables and frames as CSV, in which no text can be taken for a formula."""
+"""Tables as CSV."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from ncray.results.csv_files import csv_text
 
 
 def laid_out(table: Table) -> str:
-    """As it is printed, with its title and notes below."""
+    """The table as it is printed, with its title and notes below it."""
     header = table.headings + table.columns
     lines = [
         [*names, *(str(entries.get(name, "")) for name in table.columns)] for names, entries in table.lines
@@ -19,7 +19,7 @@ def laid_out(table: Table) -> str:
 
 
 def entry_by_entry(tables: Mapping[str, Table]) -> str:
-    """For programs: a row for each entry of every table, with its unrounded numbers."""
+    """One row for each entry of every table, with unrounded numbers, for programs to read."""
 
     def numbers(entry: TableEntry) -> list[Any]:
         values = (*(entry.estimate or [math.nan] * 4), entry.p)

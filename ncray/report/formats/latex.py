@@ -15,7 +15,7 @@ _COMMANDS = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
-    "[": "{[}",  # after a line break or a rule, LaTeX would read this and the star as options
+    "[": "{[}",  # After a line break or a rule, LaTeX would read [ and * as options.
     "*": "{*}",
     "±": r"$\pm$",
     "–": "--",
@@ -48,7 +48,7 @@ def document(sections: Iterable[Section]) -> str:
     for section in sections:
         if section.text or section.tables:
             parts += [rf"\subsection*{{{escape(section.title)}}}", *map(escape, section.text)]
-            # Page breaks keep tables under their heading, and LaTeX holds only so many floats.
+            # Page breaks keep tables under their heading, and below LaTeX's limit on pending floats.
             floats = [each for table in section.tables for each in _floats(table)]
             for start in range(0, len(floats), 12):
                 parts += [*floats[start : start + 12], r"\clearpage"]
@@ -67,7 +67,7 @@ def _letter(letter: str) -> str:
     if letter in _COMMANDS:
         return _COMMANDS[letter]
     printable = " " <= letter <= "~" or letter in _ACCENTED + _ACCENTED.upper()
-    return letter if printable else f"{{[}}U+{ord(letter):04X}]"  # pdflatex would stop at it
+    return letter if printable else f"{{[}}U+{ord(letter):04X}]"  # pdflatex would stop at it.
 
 
 def _entry(entry: TableEntry) -> str:
@@ -82,16 +82,17 @@ def _width(entry: TableEntry) -> int:
 
 
 def _floats(table: Table) -> Iterator[str]:
-    """A table too wide or too long for a page comes in parts, each with its notes."""
-    table = table.fitted(_CHARACTERS_ACROSS - 20, _width)  # before it has to shrink
+    """One LaTeX float or, for a table that does not fit on a page, several that each repeat the notes."""
+    # The margin lets this act before LaTeX has to shrink the table.
+    table = table.fitted(_CHARACTERS_ACROSS - 20, _width)
     panels = table.panels(_CHARACTERS_ACROSS, _width)
     parts = [(columns, start) for columns in panels for start in range(0, len(table.lines), _LINES_DOWN)]
     for number, (columns, start) in enumerate(parts, 1):
-        title = table.title + f" (part {number} of {len(parts)})" * (len(parts) > 1)
+        title = f"{table.title} (part {number} of {len(parts)})" if len(parts) > 1 else table.title
         rows = list(table.rows(columns, slice(start, start + _LINES_DOWN)))
         grouped = not all(names[0] for names, _ in rows)
         body = [
-            "\\addlinespace " * (grouped and place > 0 and bool(names[0]))
+            ("\\addlinespace " if grouped and place > 0 and names[0] else "")
             + " & ".join([*map(escape, names), *map(_entry, entries)])
             + r" \\"
             for place, (names, entries) in enumerate(rows)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ncray.report.document import Section, Table, TableEntry
 
-# An underscore inside a word is no emphasis, and names such as etf_debias stay easy to search for.
+# An underscore inside a word is not markup, so it is left as it is and names stay easy to search for.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 

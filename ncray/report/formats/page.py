@@ -10,7 +10,7 @@ from ncray.report.document import Section
 
 
 def document(title: str, sections: Sequence[Section], pictures: Mapping[str, bytes | str]) -> str:
-    """`pictures` has, by each figure's name, its PNG or else the note that takes its place."""
+    """`pictures` maps each figure's name to its PNG, or to the note that is shown in its place."""
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(template).render(

@@ -23,7 +23,7 @@ def print_sections(sections: Iterable[Section]) -> None:
             for columns in table.panels(screen.width, _width):
                 panel = terminal.table(table.headings, columns)
                 for names, entries in table.rows(columns):
-                    panel.add_row(*names, *(Text(str(entry), "bold" * entry.bold) for entry in entries))
+                    panel.add_row(*names, *(Text(str(each), "bold" if each.bold else "") for each in entries))
                 screen.print()
                 screen.print(panel)
             screen.print("\n" + "\n".join(table.notes), style="dim", soft_wrap=True)

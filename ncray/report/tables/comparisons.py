@@ -28,7 +28,7 @@ def check_baseline(layouts: Sequence[Layout], given: str) -> None:
 
 
 def baseline_column(layout: Layout, given: str | None = None) -> str:
-    """The one given, or else vanilla, or else the first. A table's title says which."""
+    """The given method's column, or else vanilla's, or else the first."""
     return [*_named(layout, given or _USUAL_BASELINE), *_named(layout, _USUAL_BASELINE), *layout.columns][0]
 
 
@@ -67,8 +67,7 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
     in_points = any(scale(metric) == 100 for _, metric, _, _ in contrasts)
     notes = [
         f"The difference is the method's score less {baseline}'s, averaged over the n seeds that both have"
-        + ", and in points for a percentage." * in_points
-        + "." * (not in_points),
+        + (", and in points for a percentage." if in_points else "."),
         "The interval is Student's, and is not adjusted.",
         "Each test gives its two-sided p after Holm's correction over this table, and in brackets before it.",
         f"The verdict is the paired t-test's, at {LEVEL}. Mann-Whitney U ignores the pairing.",
@@ -92,7 +91,7 @@ def _difference(metric: str, found: Estimate, cell: Cell, base: Cell | None) -> 
     if cell.skipped or base is None or base.skipped:
         return {"difference": TableEntry("skipped" if cell.skipped else "no baseline")}
     unpaired = len(cell.trials | base.trials) - found.n
-    count = f"n={found.n}" + f", {unpaired} without a pair" * (unpaired > 0)
+    count = f"n={found.n}, {unpaired} without a pair" if unpaired > 0 else f"n={found.n}"
     ends = (written(metric, found.mean + side * found.ci95, signed=True) for side in (-1, 1))
     return {
         "difference": TableEntry(written(metric, found.mean, signed=True), count, estimate=found),

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.layout import Layout, legend
-from ncray.report.measures import COLLAPSE, direction, scale, written
+from ncray.report.measures import COLLAPSE, direction, scale, with_unit, written
 from ncray.report.scores import Scores
 from ncray.results.history import LAST
 from ncray.results.plan import Cell, Plan
@@ -24,7 +25,7 @@ def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> 
     lines, shown = [], []
     for row, cells in layout.cells.items():
         own = metrics or [headline(cells)]
-        # A model that merely inverts the shortcut scores 100% on conflicting samples.
+        # Inverting the shortcut scores 100% on conflicting samples, so aligned accuracy is shown too.
         for metric in [*own, "test/acc_aligned"] if not metrics and own == ["test/acc_conflicting"] else own:
             label = metric if metrics else metric.removeprefix("test/")
             lines.append(Line([*row, label], _ranked(cells, scores, metric)))
@@ -67,7 +68,7 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
         for metric in asked or [headline(cells)]:
             rules = {"validation": validation, "last": _always(LAST), "test (oracle)": _always(metric)}
             for label, rule in rules.items():
-                name = metric.removeprefix("test/") + " (%)" * (scale(metric) == 100)
+                name = with_unit(metric).removeprefix("test/")
                 lines.append(Line([*row, name, label], _ranked(cells, scores, metric, rule)))
     notes = [
         MEAN_AND_STD,
@@ -83,7 +84,7 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
 
 
 def time_table(layout: Layout, scores: Scores, reference: str) -> Table:
-    """Against the column `reference`, seed by seed."""
+    """Training time relative to the column `reference`, paired by seed."""
     lines, unlike = [], False
     measures: dict[str, Callable[..., float]] = {"median epoch": np.nanmedian, "all epochs": np.nansum}
     for row, cells in layout.cells.items():
@@ -105,7 +106,7 @@ def time_table(layout: Layout, scores: Scores, reference: str) -> Table:
         MEAN_AND_STD,
         "All epochs counts every phase, up to where a trial stopped. Measuring is left out.",
         "Trials that share a machine slow each other, so small differences mean little.",
-        *["Within a row, trials ran on different devices or numbers of workers."] * unlike,
+        *(["Within a row, trials ran on different devices or numbers of workers."] if unlike else []),
         *terms(layout),
     ]
     title = f"{layout.title}: training time relative to {reference}"
@@ -119,19 +120,19 @@ def _relative_time(
         return TableEntry("skipped")
     found = estimate(own / base[seed] for seed, own in seconds.items() if base.get(seed))
     shown = " ± ".join(f"{value:.2f}" for value in (found.mean, found.std)[: found.n])
-    absolute = [f"{written('time/train_s', estimate(seconds.values()).mean)} s"] * bool(seconds)
+    absolute = [f"{written('time/train_s', estimate(seconds.values()).mean)} s"] if seconds else []
     return TableEntry(shown or "–", ", ".join([*absolute, scores.seed_count(cell, found.n)]), estimate=found)
 
 
 def remarks(plan: Plan, scores: Scores) -> list[str]:
-    """What a reader of any table should know."""
+    """The plan's notes and the trials' warnings, which apply to every table."""
     counts: Counter[tuple[str, str]] = Counter()
     for cell in plan.cells:
         where = f"{cell.method} on {cell.dataset}"
         caveats = (scores.outcomes[key]["caveat"] for key in cell.trials.values())
         counts.update((where, caveat) for caveat in caveats if caveat)
         counts[where, "the model predicts one class only."] += scores.one_class(cell)
-    found = (f"{where}, in {n} trial{'s' * (n != 1)}: {what}" for (where, what), n in counts.items() if n)
+    found = (f"{where}, in {plural(n, 'trial')}: {what}" for (where, what), n in counts.items() if n)
     return [*plan.notes, *found]
 
 
@@ -144,7 +145,7 @@ def how_chosen(layout: Layout, scores: Scores) -> Iterator[str]:
 
 
 def terms(layout: Layout) -> Iterator[str]:
-    """What the ratio means, who used bias labels, and what else differs between methods."""
+    """Notes on what the ratio means, which methods used bias labels, and what else differs between them."""
     yield from _by_dataset(layout, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
     yield from legend(layout.all_cells) or ["No method trains on bias labels."]
     if searched := dict.fromkeys(name for cell in layout.all_cells for name in cell.searched):
@@ -155,12 +156,12 @@ def terms(layout: Layout) -> Iterator[str]:
 
 
 def oracle_warning(scores: Scores) -> str:
-    """For a title, which is copied into papers more often than a caption."""
-    return ", at an oracle's epoch" * selection.is_oracle(scores.select or "")
+    """The warning goes into the title, because titles are copied into papers more often than notes."""
+    return ", at an oracle's epoch" if selection.is_oracle(scores.select or "") else ""
 
 
 def _by_dataset(layout: Layout, statement: Callable[[Cell], str | None]) -> Iterator[str]:
-    """Each statement once, after the datasets that it holds for, and their ratios if not for all."""
+    """Make each distinct statement once, after the datasets and ratios that it holds for."""
     ratios: dict[str, dict[str | None, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for (dataset, _, ratio, *_), cells in layout.cells.items():
         for cell in cells.values():
@@ -168,7 +169,7 @@ def _by_dataset(layout: Layout, statement: Callable[[Cell], str | None]) -> Iter
     subjects = defaultdict(list)
     for dataset, statements in ratios.items():
         for text, own in statements.items():
-            subjects[text].append(dataset + f" at {'/'.join(own)}" * (len(statements) > 1))
+            subjects[text].append(f"{dataset} at {'/'.join(own)}" if len(statements) > 1 else dataset)
     return (f"{', '.join(names)}: {text}." for text, names in subjects.items() if text)
 
 
@@ -193,7 +194,7 @@ def _ranked(
     order = sorted(means, key=lambda name: -direction(metric) * means[name])
     best = [name for name in order if np.isclose(means[name], means[order[0]], rtol=1e-12, atol=0)]
     entries |= {name: replace(entries[name], bold=True) for name in best}
-    # A method's own variant is no rival.
+    # The margin is over the best other method, and not over a variant of the same one.
     if rival := next((name for name in order if cells[name].method != cells[order[0]].method), None):
         lead = written(metric, means[order[0]] - means[rival], signed=True)
         entries[_MARGIN] = TableEntry("tie") if rival in best else TableEntry(lead, order[0])
@@ -201,11 +202,11 @@ def _ranked(
 
 
 def _if_ranked(lines: list[Line], note: str) -> list[str]:
-    return [note] * any(entry.bold for line in lines for entry in line.entries.values())
+    return [note] if any(entry.bold for line in lines for entry in line.entries.values()) else []
 
 
 def _columns(layout: Layout, lines: list[Line]) -> list[str]:
-    return layout.columns + [_MARGIN] * any(_MARGIN in line.entries for line in lines)
+    return [*layout.columns, _MARGIN] if any(_MARGIN in line.entries for line in lines) else layout.columns
 
 
 def _table(

@@ -1,4 +1,4 @@
-"""What produced the numbers: the trials' fates, the settings and the versions."""
+"""What produced the numbers: the trials' outcomes, the settings and the versions."""
 
 from collections import Counter, defaultdict
 
@@ -9,15 +9,17 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, flatten
 
 
-def standing(plan: Plan, scores: Scores) -> str:
+def status_line(plan: Plan, scores: Scores) -> str:
     counts = Counter(outcome["status"] for outcome in scores.outcomes.values())
     rest = "".join(f", {count} {status}" for status, count in counts.items() if status != "done")
-    unfinished = " The sweep is unfinished, and scores count finished trials only." * (counts["pending"] > 0)
+    unfinished = (
+        " The sweep is unfinished, and scores count finished trials only." if counts["pending"] else ""
+    )
     return f"Sweep {plan.name}: {counts['done']} of {counts.total()} trials done{rest}.{unfinished}"
 
 
 def failures(plan: Plan, scores: Scores, causes: bool) -> list[str]:
-    """An error's text can name a patient's file."""
+    """The failed trials. `causes` is off for private data, because an error can name a patient's file."""
     outcomes = ((trial, scores.outcomes[trial.key]) for trial in plan.trials())
     return [
         f"{trial} failed: {outcome['stop_reason'] if causes else '`ncray status` gives the cause.'}"
@@ -27,7 +29,7 @@ def failures(plan: Plan, scores: Scores, causes: bool) -> list[str]:
 
 
 def settings_tables(plan: Plan) -> list[Table]:
-    """One for each dataset and model."""
+    """One table of settings for each dataset and model."""
     seen: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for cell in plan.cells:
         others = {name: value for name, value in cell.settings.items() if name not in cell.identity}
@@ -42,7 +44,7 @@ def settings_tables(plan: Plan) -> list[Table]:
 
 
 def versions_table(plan: Plan, folder: OutputFolder) -> Table:
-    """The trials' own, since a sweep may have been continued under other versions than it began with."""
+    """The versions that each trial recorded, because a sweep may have been continued after an upgrade."""
     seen: dict[str, dict[str, None]] = defaultdict(dict)
     results = [result for trial in plan.trials() if (result := folder.trial(trial.key).result())]
     for used in [result.versions for result in results if result.versions] or [plan.versions]:

@@ -40,12 +40,10 @@ _SAME_STAGE = (
 
 @dataclass(frozen=True)
 class Family:
-    """Cells with label bias that differ in the ratio alone."""
+    """The cells of a label-bias study that differ only in their ratio."""
 
-    data: str
-    """The dataset and its attribute."""
-    setup: str
-    """The method, and whatever else tells families apart."""
+    data: str  # This names the dataset and its attribute.
+    setup: str  # This names the method, and any other setting in which families differ.
     clean: Cell | None
     biased: list[Cell]
 
@@ -58,9 +56,9 @@ class Family:
 
     @property
     def groups(self) -> dict[str, str]:
-        """Each group's label, by its spelling in metric names."""
+        """Each group's label for display, by its spelling in metric names."""
         names, relabelled = self.cells[0].group_names, self.cells[0].relabelled_group
-        labels = [name + "*" * (name == relabelled and bool(self.biased)) for name in names]
+        labels = [f"{name}*" if name == relabelled and self.biased else name for name in names]
         return dict(zip(group_keys(names), labels, strict=True))
 
 
@@ -73,12 +71,12 @@ def families(plan: Plan) -> list[Family]:
     found = []
     for own in alike.values():
         first = own[0]
-        # Datasets differ in their recipes, which their names already stand for.
+        # Only cells of one dataset are compared, because every dataset has its own recipe.
         swept = varying([cell for cell in cells if _data(cell) == _data(first)])
         details = [
             f"{name}={first.details[name]}" for name in swept if name in first.details.keys() - {"select"}
         ]
-        setup = " ".join([first.method + marks(first), *[first.model] * several_models, *details])
+        setup = " ".join([first.method + marks(first), *([first.model] if several_models else []), *details])
         clean = next((cell for cell in own if not cell.bias_ratio), None)
         found.append(Family(_data(first), setup, clean, [cell for cell in own if cell.bias_ratio]))
     return found
@@ -90,7 +88,7 @@ def _data(cell: Cell) -> str:
 
 
 def stages(scores: Scores, *cells: Cell) -> dict[str, str]:
-    """Each stage's rule. Where they are the same models, they count once."""
+    """The selection rule of each stage. If both stages are the same models, there is only one."""
     if all(scores.epochs(cell, EARLY_STOP) == scores.epochs(cell, LAST) for cell in cells):
         return {"both" if any(map(scores.finished, cells)) else "final": LAST}
     return {"early": EARLY_STOP, "final": LAST}
@@ -127,9 +125,8 @@ def _warnings(family: Family, scores: Scores) -> Iterator[str]:
 
 def _entry(scores: Scores, cell: Cell, metric: str, rule: str) -> TableEntry:
     entry, count = scores.entry(cell, metric, rule), scores.one_class(cell, rule)
-    return TableEntry(
-        entry.value, entry.remark + f", {count} one-class" * (count > 0), estimate=entry.estimate
-    )
+    remark = f"{entry.remark}, {count} one-class" if count else entry.remark
+    return TableEntry(entry.value, remark, estimate=entry.estimate)
 
 
 def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
@@ -154,7 +151,7 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
                 least = statistics.least_p_unpaired(len(before), len(after))
                 tests.append((statistics.mann_whitney(after, before), least, _side(after, before)))
     adjusted = statistics.holm([p for p, _, _ in tests])
-    # What Holm's correction would leave if every test gave the least p that its seeds allow.
+    # These are the adjusted p values if every test gave the smallest p that its number of seeds allows.
     reachable = statistics.holm([least if p >= 0 else p for p, least, _ in tests])
     for line, (raw, _, side), p, least in zip(lines, tests, adjusted, reachable, strict=True):
         verdict = side if p <= LEVEL else "no clear change" if least <= LEVEL else TOO_FEW
@@ -175,7 +172,7 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
 
 
 def _side(after: list[float], before: list[float]) -> str:
-    """By ranks, as the test is. One outlier can turn the means the other way."""
+    """The direction by ranks, which is what the test compares. One outlier can reverse the means."""
     return "higher" if sum((a > b) - (a < b) for a in after for b in before) > 0 else "lower"
 
 
@@ -198,10 +195,8 @@ def _stage_table(found: list[Family], scores: Scores) -> Table:
         "Probe AUROC is how well a linear probe reads the attribute from the frozen features: 50 is chance.",
         *_shared_notes(found, lines),
     ]
-    title, headings = (
-        "Test scores (%) and the attribute probe at each stage",
-        ["data", "method", "ratio", "stage"],
-    )
+    title = "Test scores (%) and the attribute probe at each stage"
+    headings = ["data", "method", "ratio", "stage"]
     return Table("study stages", title, headings, ["epoch", *_BY_STAGE], lines, notes)
 
 
