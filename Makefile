@@ -2,15 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-TWO_AT_ONCE := --numprocesses 2 --dist loadgroup
+TWO_AT_ONCE := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: sweep test quick lint
+.PHONY: sweep test test-cluster quick lint
 
 sweep: $(INSTALLED)
 	$(BIN)/python sweeps/main.py --local $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(TWO_AT_ONCE) $(ARGS)
+	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m "not cluster" --durations=30 $(ARGS)
+
+test-cluster: $(INSTALLED)
+	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m cluster --durations=3 $(ARGS)
 
 quick: $(INSTALLED)
 	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m "not slow" $(ARGS)

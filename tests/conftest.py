@@ -12,6 +12,11 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first, so that no pytest worker is left alone with one at the end."""
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("cluster", "ray")])
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     """No test may reach the user's cache, data, MLflow server or, through cluster.yaml, cluster."""

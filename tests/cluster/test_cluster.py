@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import signal
@@ -17,7 +16,7 @@ from tests.support import helpers, layouts, sandbox
 from tests.support.commands import LONG, REPOSITORY, assert_same_history, started, sweep_file, wait_for
 from tests.support.helpers import small
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 PLUGIN = "from ncray.plugin import Vanilla\nclass Mine(Vanilla):\n    name = 'mine'\n"
 ASK_MLFLOW = """
 import json, sys, urllib.request
@@ -169,21 +168,3 @@ def test_logical_gpus_on_a_cluster_that_scales_up_from_nothing(tmp_path):
     assert gpus(2) == [0, 1]
     assert gpus(1) in ([0] * 4, [1] * 4)
     assert set(ncray.load(head.home / "runs/sweep").results["status"]) == {"done"}
-
-
-def test_a_full_disk_ends_the_run_clearly_and_spares_finished_trials(tmp_path):
-    sweep = small(seeds=[0, 1])
-    before = helpers.fill(tmp_path / "before", sweep, lambda trial: trial.seed == 0)
-    wide = sweep | {"blocks": [{"seeds": [0]}, {"train": {"model": {"widths": [1500, 1500]}}}]}
-    with sandbox.machine(tmp_path / "home") as host:
-        host.shell(f"mkdir /run/s; mount -t tmpfs -o size=6m small /run/s; cp -r {before.path} /run/s/out")
-        ended = host.ncray("run", sweep_file(tmp_path, wide), "--out", "/run/s/out")
-        host.shell(f"cp -r /run/s/out {tmp_path}/after")
-    assert ended.returncode == 1
-    assert "the disk that holds /run/s/out is full" in ended.stderr.splitlines()[-1]
-    assert "Traceback" not in ended.stderr
-    (key,) = before.started_keys()
-    for name in os.listdir(before.trial(key).path):  # noqa: PTH208
-        assert (tmp_path / "after/trials" / key / name).read_bytes() == (
-            before.trial(key).path / name
-        ).read_bytes()

@@ -408,7 +408,7 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
         str({"datasets": entries, "methods": ["vanilla", "etf_debias"], "train": train})
     )
     status, output, _ = command(
-        "run", tmp_path / "sweep.yaml", "--data-root", root, "--out", tmp_path / "out"
+        "run", tmp_path / "sweep.yaml", "--data-root", root, "--out", tmp_path / "out", "--in-process"
     )
     assert status == 0
     results = ncray.load(tmp_path / "out").results
@@ -423,7 +423,8 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
 def test_real_mnist_trains_through_the_command(real_data, tmp_path):
     assert mnist.find(Locations.choose(real_data), download=False)
     sweep = helpers.small(datasets="colored_mnist", train={"epochs": 1})
-    assert ncray.run(sweep, out=tmp_path, data_root=real_data).results["test/acc_unbiased"][0] > 0.5
+    done = ncray.run(sweep, out=tmp_path, data_root=real_data, in_process=True)
+    assert done.results["test/acc_unbiased"][0] > 0.5
 
 
 def test_linked_folders_count_and_a_loop_does_not(tmp_path):

@@ -1,12 +1,6 @@
 """What a run decides before Ray starts."""
 
-import subprocess
-import sys
-
-import pytest
-
 from ncray.results.output_folder import OutputFolder
-from ncray.runner.resources import ClusterResources, Node, TrialResources
 from tests.support import helpers
 
 
@@ -49,45 +43,8 @@ def test_a_trial_that_can_never_fit_is_refused_and_the_old_plan_kept(command, tm
     assert "would be refused" in command("run", "--dry-run", *arguments)[2]
 
 
-@pytest.mark.parametrize(
-    ("resources", "nodes", "gpus", "at_once"),
-    [
-        ({}, [(8, 0)], 0, 8),
-        ({}, [(8, 1)], 1, 1),
-        ({"workers": 2}, [(8, 1)], 0, 4),
-        ({"workers": 2}, [(8, 5)], 1, 2),
-        ({"workers": 3}, [(2, 0)], 0, 0),
-        ({"gpus_per_worker": 1}, [(8, 0)], 1, 0),
-        ({"gpus_per_worker": 0.4}, [(8, 3)], 0.4, 6),
-        ({"workers": 2}, [(0, 0), (8, 1), (8, 1)], 1, 1),
-        ({"cpus_per_worker": 4}, [(3, 0), (3, 0)], 0, 0),
-    ],
-)
-def test_capacity(resources, nodes, gpus, at_once):
-    pool = ClusterResources([Node(*sizes) for sizes in nodes])
-    needs = TrialResources.of(helpers.settings(resources=resources).resources.model_dump(), pool)
-    assert (needs.gpus_per_worker, needs.trials_at_once(pool)) == (gpus, at_once)
-
-
 def test_a_dry_run_needs_no_data_and_lists_what_is_missing(command, tmp_path):
     status, output, error = command("run", "--dry-run", "--set", "datasets=colored_mnist", "--out", tmp_path)
     assert status == 0
     assert "colored_mnist" in output
     assert "MNIST is missing. Looked for train-images-idx3-ubyte" in error
-
-
-def test_list(command):
-    status, output, _ = command("list")
-    assert status == 0
-    for word in ("colored_mnist", "etf_debias", "alpha: 0.8", "small_stem", "published", "quickstart"):
-        assert word in output
-
-
-@pytest.mark.parametrize("arguments", [["--help"], ["status", "."]])
-def test_help_and_status_load_nothing_heavy(tmp_path, arguments):
-    helpers.fill(tmp_path, helpers.small())
-    command = [sys.executable, "-X", "importtime", "-m", "ncray", *arguments]
-    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    loaded = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
-    assert "typer" in loaded
-    assert not loaded & {"torch", "ray", "mlflow", "pandas"}

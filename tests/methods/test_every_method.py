@@ -25,8 +25,16 @@ def test_it_learns_with_its_defaults(tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [method.name for method in METHODS])
-@pytest.mark.parametrize("model", [model.name for model in MODELS])
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        (method.name, model.name)
+        for method in METHODS
+        for model in MODELS
+        # torchvision's ResNets are slow and alike, so two methods with their own heads stand for all.
+        if model.name in ("mlp", "resnet20") or method.name in ("etf_debias", "selecmix")
+    ],
+)
 def test_it_works_with_every_model(tmp_path, name, model):
     """Five images have no conflicting sample, and leave most cells empty."""
     data = helpers.digits(0, validation="biased")

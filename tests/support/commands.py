@@ -1,6 +1,7 @@
 """Running the real command, and checking what it leaves."""
 
 import contextlib
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,9 @@ from tests.support.helpers import curve, mlflow_runs, small
 
 REPOSITORY = Path(__file__).parents[2]
 NCRAY = [sys.executable, "-m", "ncray"]
+PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP = re.findall(
+    r"```(?:python|yaml)\n(.*?)```", (REPOSITORY / "docs" / "plugins.md").read_text(), re.S
+)
 LONG = small(
     methods="etf_debias",
     seeds=[0, 1],

@@ -108,7 +108,7 @@ def fill(out, sweep, only=lambda trial: True):
 
 def run(sweep, out):
     """A whole run, for tests in which it does not matter what runs the trials."""
-    return ncray.run(sweep, out)
+    return ncray.run(sweep, out, in_process=True)
 
 
 def numbers(folder):

@@ -1,4 +1,4 @@
-"""Searches. `search` stands in for the engine where Ray is not the point."""
+"""Searches. `search` runs the candidates directly, where the runner is not the point."""
 
 import math
 import random
@@ -28,7 +28,7 @@ from ncray.sweep.planning import remaining_work
 from ncray.training.loop import Trainer, run_trial
 from ncray.training.settings import Settings
 from tests.support import helpers
-from tests.support.commands import NCRAY, finish, sweep_file, without_timings
+from tests.support.commands import sweep_file, without_timings
 from tests.support.helpers import small
 
 LR = {"lr": {"loguniform": [1e-5, 1e-2]}}
@@ -267,10 +267,11 @@ def test_candidates_are_cut_within_their_cell_in_their_last_phase_and_across_a_r
 
 
 @pytest.mark.slow
-def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path):
+def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path, command):
     sweep = small(train=LR | {"epochs": 12}, seeds=[0, 1], search={"samples": 8, "grace": 2})
     folder = OutputFolder(tmp_path / "out")
-    ended = finish(*NCRAY, "run", sweep_file(tmp_path, sweep), "--out", folder.path)
+    status, output, _ = command("run", sweep_file(tmp_path, sweep), "--out", folder.path, "--in-process")
+    assert status == 0
     table, results = pd.read_csv(folder.table("search")), ncray.load(folder.path)
     pruned, (best,) = table[table["status"] == "pruned"], table.loc[table["winner"], "train.lr"]
     assert len(table) == 8
@@ -279,7 +280,7 @@ def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path):
         [0, best, 12],
         [1, best, 12],
     ]
-    assert all(text in ended.stdout for text in ("The values chosen", str(best), "epochs saved"))
+    assert all(text in output for text in ("The values chosen", str(best), "epochs saved"))
     assert list(folder.path.glob("report/figures/search-*.png"))
     runs = helpers.mlflow_runs(folder)[1]
     tagged = [run.data for run in runs if run.data.tags.get("ncray.kind") == "candidate"]
@@ -290,6 +291,7 @@ def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_a_cut_candidate_of_two_workers_frees_them_for_the_next_trial(tmp_path):
     """Each trial takes every CPU there is, so none starts unless the one before has let go."""
     resources = {"workers": 2, "cpus_per_worker": joblib.cpu_count() // 2, "gpus_per_worker": 0}

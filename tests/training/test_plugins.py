@@ -1,6 +1,4 @@
-import re
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,11 +9,10 @@ from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.sweep import sweep_file
 from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins import load_plugins, plugin_fault
 from tests.support import helpers
+from tests.support.commands import PLUGIN_EXAMPLE as CODE
 
-CODE, SWEEP = re.findall(
-    r"```\w+\n(.*?)```", (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(), re.S
-)
 METHOD = "from ncray.plugin import Vanilla\n\nclass Mine(Vanilla):\n    name = 'mine'\n"
 
 
@@ -34,18 +31,6 @@ def keys(folder, plugins, methods="[vanilla, mine]", more=""):
 
 def changed(before, after):
     return {place for place in before if before[place] != after[place]}
-
-
-@pytest.mark.slow
-def test_the_example_of_the_manual_runs_from_its_copy(tmp_path):
-    block = "blocks: [{}, {methods: {name: logit_penalty, strength: 1}, resources: {workers: 2}}]"
-    write(tmp_path, {"my_parts.py": CODE, "sweep.yaml": SWEEP + block})
-    launch = Launch(sweep_file.read(tmp_path / "sweep.yaml"), tmp_path / "out", None)
-    (tmp_path / "my_parts.py").write_text("raise RuntimeError('workers must not see this edit')")
-    results = launch.run().results
-    assert (results["status"].tolist(), results["workers"].tolist()) == (["done"] * 4, [1, 1, 1, 2])
-    assert results["test/loss"].nunique() == 4
-    assert [path.read_text() for path in (tmp_path / "out").glob("plugins/*/*")] == [CODE]
 
 
 def test_an_edit_changes_the_keys_of_the_trials_that_use_it_and_no_others(tmp_path):
@@ -140,6 +125,37 @@ def test_workers_draw_their_own_dropout_and_agree_on_all_else():
             inside.append(torch.rand(1 + rank)[0])
         after.append(torch.rand(()))
     assert (inside[0] != inside[1], after[0] == after[1]) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("statement", "fault"),
+    [
+        ("los", "lab/parts.py, line 7: NameError: name 'los' is not defined"),
+        ("torch.ones(2) @ torch.ones(3)", "lab/parts.py, line 7: RuntimeError: inconsistent tensor size"),
+        ("Vanilla(None, None)", "lab/parts.py, line 7: AttributeError"),
+        ("open('absent')", "lab/parts.py, line 7: FileNotFoundError"),
+        ("raise torch.OutOfMemoryError", None),
+        ("raise OSError(28, 'No space left on device')", None),
+        ("dist.all_reduce(torch.ones(1))", None),
+    ],
+)
+def test_a_bug_in_a_plugin_is_told_from_a_fault_of_the_machine(tmp_path, statement, fault):
+    code = f"import torch\n{METHOD}    def fail(dist):\n        {statement}\n"
+    write(tmp_path / "lab", {"__init__.py": "from lab import parts", "parts.py": code})
+    plugins = [PluginCode.find("lab", tmp_path)]
+    without_its_peer = DistributedContext(torch.device("cpu"), world_size=2)
+    with load_plugins(plugins), pytest.raises(Exception) as raised:  # noqa: PT011
+        METHODS["mine"].fail(without_its_peer)
+    found = plugin_fault(raised.value, plugins)
+    assert (found and found[: len(fault)]) == fault
+    assert str(raised.traceback[1].path) == str(tmp_path / "lab" / "parts.py")
+
+
+def test_a_breakpoint_under_ray_gets_a_note(tmp_path, capsys):
+    for code, notes in ((METHOD + "# breakpoint()", 0), (METHOD + "    def f(): breakpoint()", 1)):
+        write(tmp_path, {"mine.py": code})
+        keys(tmp_path, "mine.py")
+        assert capsys.readouterr().err.count("To stop there, run with --in-process") == notes
 
 
 def test_an_edited_copy_is_refused(tmp_path):

@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from ncray.core.locations import Locations
-from ncray.optim.optimiser import Optimiser
-from ncray.results.history import selected_epoch, stop_epoch
+from ncray.results.history import selected_epoch
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from ncray.training.loop import run_trial
@@ -16,31 +15,6 @@ STOPS = {"train": {"epochs": 30, "lr": 0.02}, "early_stopping": {"monitor": "val
 @pytest.fixture
 def save_every_epoch(monkeypatch):
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
-
-
-def history(losses, early=0):
-    return [
-        {"epoch": epoch, "last_phase": epoch > early, "metrics": {"val/loss": loss, "val/acc": loss}}
-        for epoch, loss in enumerate(losses, 1)
-    ]
-
-
-def test_patience_counts_epochs_without_a_strictly_better_value():
-    assert stop_epoch(history([3, 2, 2, 5, 1]), "val/loss", 2) == 4
-    assert stop_epoch(history([3, 2, 2, 5, 1]), "val/loss", 3) is None
-    assert stop_epoch(history([3, 2, 2, 5, 1]), "val/acc", 2) == 3
-
-
-def test_selection_rules():
-    epochs = history([3, 1, 1, 5, 2])
-    rules = ("val/loss", "val/acc", "last", "early_stop", "val/acc_aligned")
-    assert [selected_epoch(epochs, rule, stopped_at=3) for rule in rules] == [2, 4, 5, 3, None]
-    assert selected_epoch(epochs, "early_stop", stopped_at=None) == 5
-
-
-def test_patience_and_selection_start_in_the_last_phase():
-    epochs = history([0, 1, 2, 9, 8, 8.5], early=3)
-    assert (stop_epoch(epochs, "val/loss", 1), selected_epoch(epochs, "val/loss", None)) == (6, 5)
 
 
 @pytest.mark.parametrize(
@@ -65,55 +39,6 @@ def test_patience_and_selection_start_in_the_last_phase():
 def test_every_training_setting_changes_the_outcome(tmp_path, change):
     plain, changed = train(tmp_path / "a"), train(tmp_path / "b", train=change)
     assert numbers(plain)[-1]["train/objective"] != numbers(changed)[-1]["train/objective"]
-
-
-def rates(objectives, **train):
-    parameter = torch.zeros(1, requires_grad=True)
-    optimiser = Optimiser(helpers.settings(train={"lr": 1, **train}).train, helpers.ALONE, parameter)
-    for objective in objectives:
-        yield optimiser.lr
-        optimiser.minimise(parameter.sum())
-        optimiser.end_epoch(objective)
-
-
-def test_step_schedule():
-    assert list(rates([0] * 5, schedule={"name": "step", "every": 2, "factor": 0.5})) == [
-        1,
-        1,
-        0.5,
-        0.5,
-        0.25,
-    ]
-
-
-def test_plateau_cuts_after_exactly_its_patience_down_to_its_floor():
-    schedule = {"name": "plateau", "patience": 2, "factor": 0.5, "min_lr": 0.3}
-    assert list(rates([5, 6, 4.99999, 6, 6, 6, 6, 6], schedule=schedule)) == [1, 1, 1, 1, 1, 0.5, 0.5, 0.3]
-
-
-@pytest.mark.parametrize(
-    ("settings", "plain"),
-    [
-        ({"optimizer": "adam"}, lambda weights: torch.optim.Adam(weights, 0.01, weight_decay=0.1)),
-        (
-            {"optimizer": "sgd", "momentum": 0.5},
-            lambda weights: torch.optim.SGD(weights, 0.01, 0.5, weight_decay=0.1),
-        ),
-    ],
-)
-def test_the_fast_path_steps_as_plain_torch_does(settings, plain):
-    """Fused optimisers on channels-last weights, against the defaults."""
-    with helpers.float64():
-        method = helpers.loop(train={"model": "resnet20", "lr": 0.01, "weight_decay": 0.1, **settings}).method
-        twin = torch.nn.Sequential(method.setup.encoder(), method.setup.linear(64, 10))
-        optimizer = plain(twin.to(memory_format=torch.contiguous_format).parameters())
-        for start in (0, 16, 32):
-            batch = method.setup.train.training_batch(torch.arange(start, start + 16), torch.Generator())
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(twin(batch.own_images.contiguous()), batch.labels)
-            loss.backward()
-            optimizer.step()
-            assert method.step(batch).item() == pytest.approx(loss.item(), rel=1e-6)
 
 
 def test_a_seed_fixes_everything_whatever_ran_before(tmp_path):

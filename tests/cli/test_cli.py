@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import helpers
+
+
+def test_list(command):
+    status, output, _ = command("list")
+    assert status == 0
+    for word in ("colored_mnist", "etf_debias", "alpha: 0.8", "small_stem", "published", "quickstart"):
+        assert word in output
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["status", "."]])
+def test_help_and_status_load_nothing_heavy(tmp_path, arguments):
+    helpers.fill(tmp_path, helpers.small())
+    command = [sys.executable, "-X", "importtime", "-m", "ncray", *arguments]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"torch", "ray", "mlflow", "pandas"}

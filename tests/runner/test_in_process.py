@@ -1,0 +1,210 @@
+"""`--in-process`. `tests/end_to_end/test_ray.py` compares its numbers with Ray's."""
+
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import ncray
+from ncray.results.output_folder import OutputFolder
+from ncray.runner.in_process import like_a_ray_worker
+from tests.support import helpers
+from tests.support.commands import (
+    LONG,
+    NCRAY,
+    REPOSITORY,
+    assert_mlflow_mirrors,
+    assert_same_history,
+    started,
+    sweep_file,
+    wait_for,
+)
+from tests.support.helpers import small
+
+PLUGIN = """\
+from ncray.plugin import Vanilla
+
+
+class Mine(Vanilla):
+    name = "mine"
+
+    def begin_epoch(self, epochs_done):
+        {statement}
+"""
+
+
+def with_plugin(folder, statement, **changes):
+    (folder / "mine.py").write_text(PLUGIN.format(statement=statement))
+    return sweep_file(folder, small(plugins="mine.py", methods="mine") | changes)
+
+
+@pytest.mark.slow
+def test_from_python_adding_a_seed_trains_only_that_seed(tmp_path):
+    first = ncray.load(helpers.fill(tmp_path, small()).path)
+    both = ncray.run(small(seeds=[0, 1]), out=tmp_path, in_process=True)
+    assert both.results["status"].tolist() == ["done", "done"]
+    pd.testing.assert_frame_equal(both.history[:3], first.history, check_exact=True)  # the timings too
+    assert_mlflow_mirrors(OutputFolder(tmp_path))
+
+
+@pytest.mark.slow
+def test_failures_spare_the_sweep_and_are_tried_again(tmp_path, command):
+    sweep = small(seeds=[0, 1], train={"lr": [1e-3, 1e30]})
+    folder = helpers.fill(tmp_path / "out", sweep, lambda _: False)
+    obstacle = folder.trial(next(folder.plan().trials()).key).weights
+    obstacle.mkdir(parents=True)
+    arguments = ("run", sweep_file(tmp_path, sweep), "--out", folder.path, "--in-process")
+
+    status, output, error = command(*arguments)
+    assert status == 1
+    assert "(n=1, 1 failed)" in output
+    assert "(n=0, 2 failed)" in output
+    assert "failed: IsADirectoryError" in error
+    assert "failed: the loss turned non-finite in epoch 1" in error
+    assert "Traceback" in error
+    assert "in _finish" in obstacle.with_name("error.txt").read_text()
+
+    obstacle.rmdir()
+    assert "(n=2)" in command(*arguments)[1]
+
+
+@pytest.mark.slow
+def test_a_typo_in_a_plugin_is_shown_in_its_own_file_and_tried_once(tmp_path, command):
+    file = with_plugin(tmp_path, "print('once'); los", methods=["mine", "lff"])
+    status, output, error = command("run", file, "--out", tmp_path / "out", "--in-process")
+    assert (status, output.count("once")) == (1, 1)
+    assert f'File "{tmp_path / "mine.py"}", line 8, in begin_epoch' in error
+    assert "failed: mine.py, line 8: NameError: name 'los' is not defined" in error
+    assert "lff seed 0: done after 3 epochs" in error
+
+
+@pytest.mark.slow
+def test_a_breakpoint_stops_and_quitting_there_fails_no_trial(tmp_path):
+    file = with_plugin(tmp_path, "breakpoint(); self.seen = epochs_done")
+    typed = "p 'epoch', epochs_done\ncontinue\np 'epoch', epochs_done\nquit\n"
+    arguments = [*NCRAY, "run", file, "--local", "--in-process", "--out", tmp_path / "out"]
+    ended = subprocess.run(arguments, input=typed, capture_output=True, text=True)
+    assert f"> {tmp_path / 'mine.py'}(8)begin_epoch()" in ended.stdout
+    assert ("('epoch', 0)" in ended.stdout, "('epoch', 1)" in ended.stdout) == (True, True)
+    assert "mine seed 0: epoch 1/3" in ended.stderr
+    assert (ended.returncode, "Traceback" in ended.stderr) == (130, False)
+    assert ncray.load(tmp_path / "out").results["status"].tolist() == ["pending"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_path, command, monkeypatch):
+    monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
+    sweep, folder = LONG | {"seeds": [0]}, OutputFolder(tmp_path / "out")
+    arguments = ("run", sweep_file(tmp_path, sweep), "--out", folder.path, "--in-process")
+
+    def epochs():
+        return len(ncray.load(folder.path).history)
+
+    with started(*arguments) as process:
+        wait_for(lambda: list(folder.path.glob("trials/*/checkpoint.pt")))
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == 130
+
+    before = epochs()
+    assert command(*arguments, "--max-hours", 2 / 3600)[0] == 130
+    assert before < epochs() < 60
+
+    before = epochs()
+    try:
+        assert command(*arguments, "--detach")[0] == 0
+        wait_for(lambda: epochs() > before)
+    finally:
+        assert "Asked to stop" in command("stop", folder.path)[1]
+    assert command(*arguments)[0] == 130  # The command attaches, and sees the stop.
+    assert command(*arguments)[0] == 0
+    assert not folder.ray_log.exists()
+    assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
+    assert_mlflow_mirrors(folder)
+
+
+@pytest.mark.slow
+def test_curves_reach_mlflow_while_a_trial_trains(tmp_path, monkeypatch):
+    monkeypatch.setattr("ncray.tracking.tracker._SECONDS_APART_IN_PROCESS", 0)
+    seen = []
+    monkeypatch.setattr(helpers, "seen", seen, raising=False)
+    runs = f"helpers.mlflow_runs(helpers.OutputFolder('{tmp_path}'))[1]"
+    statement = f"from tests.support import helpers; epochs_done == 1 and helpers.seen.extend({runs})"
+    helpers.run(with_plugin(tmp_path, statement), tmp_path)
+    assert [(run.info.status, "train/nc1" in run.data.metrics) for run in seen] == [("RUNNING", True)]
+
+
+@pytest.mark.slow
+def test_it_needs_neither_ray_nor_mlflow(tmp_path):
+    """Python sees links to every installed package but those two."""
+    (tmp_path / "packages").mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not package.name.startswith(("ray", "mlflow")):
+            (tmp_path / "packages" / package.name).symlink_to(package)
+
+    def run(sweep, *flags):
+        arguments = [sys.executable, "-S", "-m", "ncray", "run", sweep_file(tmp_path, sweep), *flags]
+        environment = os.environ | {"PYTHONPATH": f"{tmp_path / 'packages'}:{REPOSITORY}"}
+        return subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    refused = run(small())
+    assert (refused.returncode, "run with --in-process" in refused.stderr) == (2, True)
+    refused = run(small(train={"lr": {"choice": [0.1, 0.2]}}, search={}), "--in-process")
+    assert (refused.returncode, "search.scheduler=none" in refused.stderr) == (2, True)
+    assert not (tmp_path / "runs").exists()
+
+    ended = run(small(), "--in-process")
+    assert (ended.returncode, "(n=1)" in ended.stdout) == (0, True), ended.stderr
+    assert ended.stderr.count("MLflow") == 1
+    assert (tmp_path / "runs" / "sweep" / "report" / "index.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--set", "resources.workers=2"], "Add --set resources.workers=1"),
+        (["--address", "auto"], "cannot go with --address or --cluster"),
+        (["--cluster", "cluster.yaml"], "cannot go with --address or --cluster"),
+    ],
+)
+def test_what_one_process_cannot_do_is_refused(tmp_path, command, flags, cause):
+    file = sweep_file(tmp_path, small())
+    status, _, error = command("run", file, "--in-process", "--out", tmp_path / "out", *flags)
+    assert (status, error.count("\n"), cause in error) == (2, 1, True)
+    assert not (tmp_path / "out").exists()
+
+
+def torch_options():
+    return {
+        "threads": torch.get_num_threads(),
+        "denormals": sys.float_info.min / 2 > 0,
+        "dtype": torch.get_default_dtype(),
+        "matmul": torch.get_float32_matmul_precision(),
+        "tf32": torch.backends.cudnn.allow_tf32,
+        "gradients": torch.is_grad_enabled(),
+        "autocast": torch.is_autocast_enabled("cpu"),
+        "generator": torch.get_rng_state().tolist(),
+    }
+
+
+def test_the_callers_torch_options_change_no_number_and_are_restored(tmp_path):
+    torch.set_num_threads(2)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with helpers.float64(), torch.no_grad(), torch.autocast("cpu"):
+            before = torch_options()
+            with like_a_ray_worker(1, torch.device("cpu")):
+                assert torch_options()["denormals"] is False
+                loop = helpers.loop(tmp_path / "unusual")
+                loop.run(lambda record: None)
+            assert torch_options() == before
+    finally:
+        torch.set_num_threads(1)
+        torch.set_float32_matmul_precision("highest")
+    assert helpers.numbers(loop.folder) == helpers.numbers(helpers.train(tmp_path / "usual"))
