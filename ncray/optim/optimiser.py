@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ncray.core.distributed import DistributedContext
 from ncray.optim.schedules import SCHEDULES
-from ncray.optim.settings import Train
+from ncray.optim.settings import OPTIMIZERS, Train
 
 
 class Optimiser:
@@ -27,12 +27,9 @@ class Optimiser:
     def restart(self) -> None:
         """Reset the optimiser's state, and start the schedule again."""
         train = self._train
-        shared: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay, "fused": True}
-        self._optimizer: torch.optim.Optimizer
-        if train.optimizer == "adam":
-            self._optimizer = torch.optim.Adam(self.parameters, betas=train.betas, **shared)
-        else:
-            self._optimizer = torch.optim.SGD(self.parameters, momentum=train.momentum, **shared)
+        torch_class, own_settings = OPTIMIZERS[train.optimizer]
+        settings = {name: getattr(train, name) for name in ("lr", "weight_decay", *own_settings)}
+        self._optimizer: torch.optim.Optimizer = torch_class(self.parameters, fused=True, **settings)
         self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
 
     @property

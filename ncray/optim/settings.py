@@ -3,10 +3,14 @@
 from typing import Annotated, Literal
 
 from pydantic import Field
+from torch import optim
 
 from ncray.core.options import ComponentConfig
 from ncray.data.batches import InputSettings
 
+# Each optimiser's class, and the settings of `Train` that it takes besides `lr` and `weight_decay`.
+OPTIMIZERS = {"adam": (optim.Adam, ("betas",)), "sgd": (optim.SGD, ("momentum",))}
+OPTIMIZER_SETTINGS = {name for _, names in OPTIMIZERS.values() for name in names}
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -22,6 +26,6 @@ class Train(InputSettings):
     schedule: ComponentConfig | None = None
 
     @property
-    def unused(self) -> str:
-        """The setting that belongs to the other optimiser. It is left out of the trial's key."""
-        return "momentum" if self.optimizer == "adam" else "betas"
+    def unused(self) -> set[str]:
+        """The settings that only other optimisers take. They are left out of the trial's key."""
+        return OPTIMIZER_SETTINGS - set(OPTIMIZERS[self.optimizer][1])

@@ -71,8 +71,8 @@ class Cell(BaseModel):
         """The identity under dotted names. A searched setting shows its distribution, not its value."""
         inside = tuple(f"{name}." for name in self.searched)
         flat = flatten(self.identity)
-        if "train.optimizer" in self.searched:  # Each candidate's identity lacks one of these two.
-            flat |= flatten({name: self.settings["train"][name] for name in ("betas", "momentum")}, "train.")
+        if "train.optimizer" in self.searched:  # The identity has only one optimiser's settings.
+            flat |= flatten(self.settings["train"], "train.")
         return {name: value for name, value in flat.items() if not name.startswith(inside)} | self.searched
 
     @cached_property

@@ -52,7 +52,7 @@ def _block(cell: Cell, table: str) -> dict[str, Any]:
         "bias_ratios": percent(ratio),
         "methods": [dict(method)],
         "seeds": list(cell.trials),
-        "train": {key: value for key, value in train.items() if key != unused},
+        "train": {key: value for key, value in train.items() if key not in unused},
         **({"tuned": dict(cell.searched)} if cell.searched else {}),
         **settings,
     }

@@ -9,6 +9,7 @@ from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
+from ncray.optim.settings import OPTIMIZER_SETTINGS
 from ncray.results.history import EARLY_STOP
 from ncray.sweep import axes, distributions, keys
 from ncray.sweep.distributions import shown
@@ -39,12 +40,12 @@ def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
     points = [_point(raw, grid, locations) for grid in subgrids(sweep) for raw in axes.expand(grid.tree)]
     if any(point.subgrid.search for point in points) and not any(point.tuning for point in points):
         raise InputError("search has nothing to tune. Write a setting as lr: {loguniform: [1e-4, 1e-2]}.")
-    for name in ("momentum", "betas"):
+    for name in sorted(OPTIMIZER_SETTINGS):
         stating = [point for point in points if _states(point.subgrid.stated.get("train"), name)]
         every = [
             each for point in stating for each in (point.tuning.finals if point.tuning else [point.settings])
         ]
-        if stating and all(settings.train.unused == name for settings in every):
+        if stating and all(name in settings.train.unused for settings in every):
             raise InputError(f"train.{name} would be ignored: the chosen train.optimizer has no such setting")
     return points
 

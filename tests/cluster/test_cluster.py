@@ -13,10 +13,16 @@ import pytest
 import ncray
 from ncray.results.output_folder import OutputFolder
 from tests.support import helpers, layouts, sandbox
-from tests.support.commands import LONG, REPOSITORY, assert_same_history, started, sweep_file, wait_for
+from tests.support.commands import REPOSITORY, assert_same_history, started, sweep_file, wait_for
 from tests.support.helpers import small
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
+LONG = small(
+    methods="etf_debias",
+    seeds=[0, 1],
+    train={"epochs": 60, "batch_size": 8},
+    resources={"gpus_per_worker": 0},
+)
 PLUGIN = "from ncray.plugin import Vanilla\nclass Mine(Vanilla):\n    name = 'mine'\n"
 ASK_MLFLOW = """
 import json, sys, urllib.request

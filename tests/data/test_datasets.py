@@ -407,9 +407,10 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
     (tmp_path / "sweep.yaml").write_text(
         str({"datasets": entries, "methods": ["vanilla", "etf_debias"], "train": train})
     )
-    status, output, _ = command(
-        "run", tmp_path / "sweep.yaml", "--data-root", root, "--out", tmp_path / "out", "--in-process"
-    )
+    with helpers.without_figures():
+        status, output, _ = command(
+            "run", tmp_path / "sweep.yaml", "--data-root", root, "--out", tmp_path / "out", "--in-process"
+        )
     assert status == 0
     results = ncray.load(tmp_path / "out").results
     skipped = results[results["status"] != "done"]

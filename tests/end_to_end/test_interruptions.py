@@ -11,12 +11,11 @@ import ncray
 from ncray.results.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import (
-    LONG,
     alive,
     assert_mlflow_mirrors,
     assert_same_history,
+    slow_sweep,
     started,
-    sweep_file,
     wait_for,
 )
 from tests.support.helpers import mlflow_runs
@@ -28,7 +27,8 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
     """One sweep meets every fault, because each start of Ray is slow. It is finished in process."""
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
     folder = OutputFolder(tmp_path / "out")
-    arguments = ("run", sweep_file(tmp_path, LONG), "--out", folder.path)
+    sweep = slow_sweep(tmp_path, seeds=[0, 1], resources={"gpus_per_worker": 0})
+    arguments = ("run", sweep, "--out", folder.path)
 
     def checkpoint_after(moment):
         with contextlib.suppress(FileNotFoundError):  # it is being replaced
@@ -78,8 +78,9 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
     assert command(*arguments)[0] == 130  # attached, it sees the end
     assert "It is not running" in command("status", folder.path)[1]
 
+    (tmp_path / "slow").unlink()
     before = ncray.load(folder.path).history
     assert command(*arguments, "--in-process")[0] == 0
     assert len(before.merge(ncray.load(folder.path).history)) == len(before)  # a stop repeats no epoch
-    assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", LONG).path))
+    assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
     assert_mlflow_mirrors(folder)

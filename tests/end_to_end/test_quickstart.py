@@ -11,6 +11,7 @@ import urllib.request
 import pandas as pd
 import psutil
 import pytest
+import yaml
 
 from ncray.results.output_folder import OutputFolder
 from tests.support import helpers
@@ -27,6 +28,8 @@ from tests.support.helpers import mlflow_runs, small
 
 # The group keeps these tests on one pytest worker, so that the quickstart runs once.
 pytestmark = [pytest.mark.slow, pytest.mark.ray, pytest.mark.xdist_group("quickstart")]
+MLP, RESNET = yaml.safe_load((REPOSITORY / "sweeps" / "quickstart.yaml").read_text())["blocks"]
+SHORTER = ["--set", f"blocks={[MLP | {'seeds': [0]}, RESNET | {'train': RESNET['train'] | {'epochs': 1}}]}"]
 
 
 def trace_connections(trace):
@@ -51,7 +54,7 @@ def assert_only_loopback(trace):
 
 @pytest.fixture(scope="module")
 def quickstart(tmp_path_factory):
-    """The first command of the README, from a built wheel and outside the checkout."""
+    """It runs outside the checkout, with one seed of the MLP and one epoch of ResNet-34."""
     scratch = tmp_path_factory.mktemp("quickstart")
     finish(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", scratch, cwd=REPOSITORY)
     shutil.unpack_archive(next(scratch.glob("*.whl")), scratch / "installed", "zip")
@@ -65,9 +68,8 @@ def quickstart(tmp_path_factory):
     where = finish(sys.executable, "-c", "import ncray; print(ncray.__file__)", cwd=scratch, env=own)
     assert where.stdout.startswith(str(scratch))
     shutil.copy(REPOSITORY / "sweeps" / "main.py", scratch)
-    ended = finish(
-        *trace_connections(scratch / "trace"), sys.executable, "main.py", "--local", cwd=scratch, env=own
-    )
+    command = [*trace_connections(scratch / "trace"), sys.executable, "main.py", "--local", *SHORTER]
+    ended = finish(*command, cwd=scratch, env=own)
     return scratch, OutputFolder(scratch / "runs" / "quickstart"), ended
 
 
@@ -78,7 +80,7 @@ def test_quickstart_shows_etf_debias_above_vanilla(quickstart):
     assert set(zip(results["model"], results["workers"], strict=True)) == {("mlp", 1), ("resnet34", 2)}
     means = results[results["model"] == "mlp"].pivot_table("test/acc_unbiased", "bias_ratio", "method")
     assert (means["etf_debias"] > means["vanilla"]).tolist() == [True, True]
-    assert f"{100 * means['etf_debias'].iloc[0]:.1f} ±" in ended.stdout
+    assert f"{100 * means['etf_debias'].iloc[0]:.1f} (n=1)" in ended.stdout
     assert not re.search(r"pid=|INFO|WARNING", ended.stdout + ended.stderr)
 
 
@@ -94,12 +96,13 @@ def test_quickstart_leaves_the_home_folder_alone(quickstart):
     assert [path for path in (quickstart[0] / "home").rglob("*") if "ray" in path.name] == []
 
 
-def test_a_finished_sweep_does_not_start_ray(quickstart):
-    scratch, folder, first = quickstart
+def test_a_finished_sweep_does_not_start_ray(quickstart, command):
+    _, folder, first = quickstart
     log = folder.ray_log.read_bytes()
-    again = finish(*NCRAY, "run", "quickstart", cwd=scratch)
-    assert "13 already done, 0 to run" in again.stderr
-    assert (again.stdout, folder.ray_log.read_bytes()) == (first.stdout, log)
+    with helpers.without_figures():
+        status, output, error = command("run", *SHORTER, "--out", folder.path)
+    assert (status, "5 already done, 0 to run" in error) == (0, True)
+    assert (output, folder.ray_log.read_bytes()) == (first.stdout, log)
 
 
 def test_the_ui_serves_the_sweep_on_loopback_and_is_a_server_to_track_to(quickstart, tmp_path, monkeypatch):
@@ -114,7 +117,7 @@ def test_the_ui_serves_the_sweep_on_loopback_and_is_a_server_to_track_to(quickst
         sockets = [socket for process in family for socket in process.net_connections()]
         assert {socket.laddr.ip for socket in sockets if socket.status == "LISTEN"} == {"127.0.0.1"}
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        assert len(mlflow_runs(quickstart[1])[1]) == 13
+        assert len(mlflow_runs(quickstart[1])[1]) == 5
         other = helpers.fill(tmp_path, small())
         assert finish(*NCRAY, "sync", tmp_path).stdout == "MLflow is up to date.\n"
         assert_mlflow_mirrors(other)

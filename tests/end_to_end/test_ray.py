@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import pandas as pd
 import pytest
 import torch
@@ -28,16 +29,27 @@ class Faulty(Vanilla):
     def loss(self, batch):
         dist = self.setup.dist
         if dist.rank == dist.world_size - 1:
-            with pathlib.Path({attempts!r}, f"{{self.options.fault}} on {{dist.world_size}}").open("a") as file:
+            attempts = pathlib.Path({scratch!r}, f"{{self.options.fault}} on {{dist.world_size}}")
+            with attempts.open("a") as file:
                 file.write("x")
             if self.options.fault == "memory":
                 raise MemoryError("none left")
             return los
         return super().loss(batch)
 """
-UNEVEN = {"methods": "etf_debias", "train": {"model": "mlp", "epochs": 3, "batch_size": 157}}
-TWO = {"workers": 2, "gpus_per_worker": 0, "retries": 1}
+UNEVEN = {"model": "mlp", "epochs": 6, "batch_size": 157}
+# Each of these trials takes every CPU, so nothing can start until the trial before has freed its workers.
+TWO_WORKERS = {"workers": 2, "cpus_per_worker": joblib.cpu_count() // 2, "gpus_per_worker": 0, "retries": 0}
+# With this seed the search draws the rate that learns first, and then the one that does not.
+STRONG_THEN_WEAK = {"samples": 2, "grace": 1, "reduction": 2, "seed": 3}
+WINNER = {"methods": "etf_debias", "early_stopping": {"patience": 99}, "keep": "stages"}
 BLOCKS = {
+    "two workers": WINNER
+    | {
+        "train": UNEVEN | {"lr": {"choice": [1e-3, 1e-9]}},
+        "search": STRONG_THEN_WEAK,
+        "resources": TWO_WORKERS,
+    },
     "example": {},
     "search": {
         "methods": "vanilla",
@@ -46,9 +58,11 @@ BLOCKS = {
     },
     "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}},
     "diverges": {"methods": "vanilla", "train": {"lr": 1e30}},
-    "typo on two": {"methods": {"name": "faulty", "fault": "typo"}, "train": {"epochs": 1}, "resources": TWO},
-    "crash on two": UNEVEN | {"seeds": 1, "train": {"epochs": 1}, "resources": TWO | {"retries": 0}},
-    "two workers": UNEVEN | {"resources": TWO | {"retries": 0}},
+    "typo on two": {
+        "methods": {"name": "faulty", "fault": "typo"},
+        "train": {"epochs": 1},
+        "resources": TWO_WORKERS | {"retries": 1},
+    },
 }
 
 
@@ -57,24 +71,31 @@ def ran(tmp_path_factory):
     """The output folder, and the trial folders of each block."""
     scratch = tmp_path_factory.mktemp("ray")
     (scratch / "my_parts.py").write_text(PLUGIN_EXAMPLE)
-    (scratch / "faulty.py").write_text(FAULTY.format(attempts=str(scratch)))
+    (scratch / "faulty.py").write_text(FAULTY.format(scratch=str(scratch)))
     sweep = yaml.safe_load(PLUGIN_EXAMPLE_SWEEP) | {"plugins": ["my_parts.py", "faulty.py"]}
     file = sweep_file(scratch, sweep | {"blocks": [{"name": name} | own for name, own in BLOCKS.items()]})
     folder = OutputFolder(scratch / "out")
 
-    def trials(plan, block):
-        return [folder.trial(trial.key) for trial in plan.trials() if block in trial.cell.tables]
+    # Ray Train is slow to start a trial, so the strong candidate is trained here.
+    strong, _ = helpers.plan(file).searches[0].trials()
+    assert strong.cell.drawn == {"train.lr": 1e-3}
+    helpers.run_candidates([strong], folder)
+    # The winner's trial saves its weights, and then fails to save those of the other stage.
+    (winner,) = helpers.plan(helpers.small(**WINNER, train=UNEVEN)).trials()
+    folder.trial(winner.key).stop_weights.mkdir(parents=True)
 
     def edit_the_plugin():
         wait_for(folder.ray_log.exists)
         (scratch / "my_parts.py").write_text("raise RuntimeError('workers must not see this edit')")
 
-    trials(helpers.plan(file), "crash on two")[0].weights.mkdir(parents=True)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, helpers.without_figures():
         editing = pool.submit(edit_the_plugin)
         ncray.run(file, out=folder.path)
         editing.result()
-    return folder, {block: trials(folder.plan(), block) for block in BLOCKS}
+    trials = list(folder.plan().trials())
+    return folder, {
+        block: [folder.trial(trial.key) for trial in trials if block in trial.cell.tables] for block in BLOCKS
+    }
 
 
 def attempts(folder, name):
@@ -91,7 +112,8 @@ def test_the_plugin_example_of_the_manual_runs_from_its_copy(ran):
 def test_in_process_gives_the_same_keys_files_and_numbers(ran, tmp_path):
     (tmp_path / "my_parts.py").write_text(PLUGIN_EXAMPLE)
     (tmp_path / "sweep.yaml").write_text(PLUGIN_EXAMPLE_SWEEP)
-    ncray.run(tmp_path / "sweep.yaml", out=tmp_path / "out", in_process=True)
+    with helpers.without_figures():
+        ncray.run(tmp_path / "sweep.yaml", out=tmp_path / "out", in_process=True)
     for under_ray in ran[1]["example"]:
         own = OutputFolder(tmp_path / "out").trial(under_ray.path.name)
         assert helpers.numbers(own) == helpers.numbers(under_ray)
@@ -102,7 +124,7 @@ def test_in_process_gives_the_same_keys_files_and_numbers(ran, tmp_path):
 
 def test_a_search_prunes_and_its_winner_is_trained(ran):
     folder, trials = ran
-    table = pd.read_csv(folder.table("search"))
+    table = pd.read_csv(folder.table("search")).query("search == 2")
     assert 0 < table.query("status == 'pruned'")["epochs_run"].max() < 12
     assert helpers.numbers(trials["search"][0])[-1]["train/lr"] == table.query("winner")["train.lr"].item()
 
@@ -111,7 +133,7 @@ def test_a_search_prunes_and_its_winner_is_trained(ran):
 def test_a_bug_in_a_plugin_is_not_retried_and_says_where_it_is(ran, block, workers):
     folder, trials = ran
     reason = trials[block][0].result().reason
-    assert reason.startswith("faulty.py, line 19: NameError: name 'los' is not defined. ")
+    assert reason.startswith("faulty.py, line 20: NameError: name 'los' is not defined. ")
     assert "--in-process" in reason
     assert "return los" in trials[block][0].error.read_text()
     assert attempts(folder, f"typo on {workers}") == 1
@@ -125,9 +147,17 @@ def test_any_other_error_is_retried_and_then_recorded(ran):
     assert "the loss turned non-finite in epoch 1" in trials["diverges"][0].result().reason
 
 
-def test_ray_train_gives_the_weights_of_one_worker_and_goes_on_after_a_failure(ran, tmp_path):
-    (failing,), (sound,) = ran[1]["crash on two"], ran[1]["two workers"]
-    assert "IsADirectoryError" in failing.result().reason
-    assert sound.result().workers == 2
-    alone = helpers.train(tmp_path, **UNEVEN)
-    torch.testing.assert_close(helpers.weights(sound), helpers.weights(alone), rtol=1e-4, atol=1e-5)
+def test_a_pruned_candidate_of_two_workers_frees_them_for_the_next_trial(ran):
+    folder = ran[0]
+    _, weak, after, *_ = (folder.trial(trial.key) for trial in folder.plan().candidates())
+    assert (weak.result().stop_reason, weak.result().workers) == ("pruned", 2)
+    assert len(weak.history()) < 6
+    assert weak.history()[-1]["timestamp"] < after.history()[0]["timestamp"]
+
+
+def test_ray_train_gives_the_weights_of_one_worker_and_the_sweep_goes_on_after_its_failure(ran, tmp_path):
+    (winner,), (after, *_) = ran[1]["two workers"], ran[1]["example"]
+    alone = helpers.train(tmp_path, **WINNER, train=UNEVEN)
+    torch.testing.assert_close(helpers.weights(winner), helpers.weights(alone), rtol=1e-4, atol=1e-5)
+    assert winner.result().reason.startswith("IsADirectoryError")
+    assert winner.history()[-1]["timestamp"] < after.history()[0]["timestamp"]

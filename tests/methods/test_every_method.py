@@ -20,7 +20,8 @@ from tests.support.variants import UNEVEN, VARIANTS, each_method
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
 def test_it_learns_with_its_defaults(tmp_path, name):
-    folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": 40}, metrics={"every": 99})
+    epochs = 5 if name == "jtt" else 40  # JTT's copies make each of its epochs many times as long.
+    folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": epochs}, metrics={"every": 99})
     assert numbers(folder)[-1]["test/acc_unbiased"] > 0.6
 
 

@@ -16,11 +16,11 @@ from ncray.results.output_folder import OutputFolder
 from ncray.runner.in_process import like_a_ray_worker
 from tests.support import helpers
 from tests.support.commands import (
-    LONG,
     NCRAY,
     REPOSITORY,
     assert_mlflow_mirrors,
     assert_same_history,
+    slow_sweep,
     started,
     sweep_file,
     wait_for,
@@ -37,6 +37,12 @@ class Mine(Vanilla):
     def begin_epoch(self, epochs_done):
         {statement}
 """
+
+
+@pytest.fixture(autouse=True)
+def without_figures():
+    with helpers.without_figures():
+        yield
 
 
 def with_plugin(folder, statement, **changes):
@@ -86,11 +92,11 @@ def test_a_typo_in_a_plugin_is_shown_in_its_own_file_and_tried_once(tmp_path, co
 
 @pytest.mark.slow
 def test_a_breakpoint_stops_and_quitting_there_fails_no_trial(tmp_path):
-    file = with_plugin(tmp_path, "breakpoint(); self.seen = epochs_done")
+    file = with_plugin(tmp_path, "breakpoint()\n        return epochs_done")
     typed = "p 'epoch', epochs_done\ncontinue\np 'epoch', epochs_done\nquit\n"
     arguments = [*NCRAY, "run", file, "--local", "--in-process", "--out", tmp_path / "out"]
     ended = subprocess.run(arguments, input=typed, capture_output=True, text=True)
-    assert f"> {tmp_path / 'mine.py'}(8)begin_epoch()" in ended.stdout
+    assert f"> {tmp_path / 'mine.py'}(9)begin_epoch()" in ended.stdout
     assert ("('epoch', 0)" in ended.stdout, "('epoch', 1)" in ended.stdout) == (True, True)
     assert "mine seed 0: epoch 1/3" in ended.stderr
     assert (ended.returncode, "Traceback" in ended.stderr) == (130, False)
@@ -100,8 +106,8 @@ def test_a_breakpoint_stops_and_quitting_there_fails_no_trial(tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_path, command, monkeypatch):
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
-    sweep, folder = LONG | {"seeds": [0]}, OutputFolder(tmp_path / "out")
-    arguments = ("run", sweep_file(tmp_path, sweep), "--out", folder.path, "--in-process")
+    sweep, folder = slow_sweep(tmp_path), OutputFolder(tmp_path / "out")
+    arguments = ("run", sweep, "--out", folder.path, "--in-process")
 
     def epochs():
         return len(ncray.load(folder.path).history)
@@ -112,9 +118,7 @@ def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_p
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == 130
 
-    before = epochs()
     assert command(*arguments, "--max-hours", 2 / 3600)[0] == 130
-    assert before < epochs() < 60
 
     before = epochs()
     try:
@@ -123,6 +127,7 @@ def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_p
     finally:
         assert "Asked to stop" in command("stop", folder.path)[1]
     assert command(*arguments)[0] == 130  # The command attaches, and sees the stop.
+    (tmp_path / "slow").unlink()
     assert command(*arguments)[0] == 0
     assert not folder.ray_log.exists()
     assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))

@@ -20,12 +20,16 @@ NCRAY = [sys.executable, "-m", "ncray"]
 PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP = re.findall(
     r"```(?:python|yaml)\n(.*?)```", (REPOSITORY / "docs" / "plugins.md").read_text(), re.S
 )
-LONG = small(
-    methods="etf_debias",
-    seeds=[0, 1],
-    train={"epochs": 60, "batch_size": 8},
-    resources={"gpus_per_worker": 0},
-)
+_SLOW_METHOD = """\
+import os, time
+from ncray.plugin import Vanilla
+
+class Slow(Vanilla):
+    name = "slow"
+
+    def begin_epoch(self, epochs_done):
+        time.sleep(0.4 if os.path.exists({switch!r}) else 0)
+"""
 
 
 def finish(*command, **options):
@@ -68,6 +72,15 @@ def alive(processes):
 def sweep_file(tmp_path, sweep):
     (tmp_path / "sweep.yaml").write_text(str(sweep))
     return tmp_path / "sweep.yaml"
+
+
+def slow_sweep(folder, **changes):
+    """A sweep whose epochs last long enough to interrupt, until the file `slow` is removed."""
+    (folder / "slow").touch()
+    (folder / "slow_method.py").write_text(_SLOW_METHOD.format(switch=str(folder / "slow")))
+    return sweep_file(
+        folder, small(plugins="slow_method.py", methods="slow", train={"epochs": 60}, **changes)
+    )
 
 
 def without_timings(frame):

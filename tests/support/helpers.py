@@ -3,6 +3,7 @@
 import contextlib
 import os
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.multiprocessing as mp
@@ -11,6 +12,7 @@ import ncray
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.report.document import CannotDraw
 from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialFolder
 from ncray.sweep import keys, points, sweep_file
@@ -101,14 +103,25 @@ def fill(out, sweep, only=lambda trial: True):
         folder.write_plan(planned)
     for trial in filter(only, planned.trials()):
         chosen = Settings.model_validate(trial.cell.settings)
-        with as_a_worker():
+        with as_a_worker(), load_plugins(sweep_file.read(sweep).plugins):
             run_trial(chosen, trial.seed, folder.trial(trial.key), Locations.choose(), ALONE, lambda _: None)
     return folder
+
+
+def run_candidates(trials, folder):
+    for key, seed, cell in trials:
+        arguments = (Settings.model_validate(cell.settings), seed, folder.trial(key), Locations.choose())
+        run_trial(*arguments, ALONE, lambda record: None, candidate=True)
 
 
 def run(sweep, out):
     """A whole run, for tests in which it does not matter what runs the trials."""
     return ncray.run(sweep, out, in_process=True)
+
+
+def without_figures():
+    """For whole runs whose tests look at no figure. Drawing would take most of their time."""
+    return mock.patch("ncray.report.writing.render", side_effect=CannotDraw("this test draws none"))
 
 
 def numbers(folder):
@@ -146,8 +159,10 @@ def float64():
 
 
 def on_workers(size, function, scratch):
-    """Call `function(team, scratch)` in `size` processes joined by gloo."""
-    mp.spawn(_worker, (size, function, scratch), nprocs=size)
+    """Call `function(dist, scratch)` in `size` processes joined by gloo."""
+    # Forking from a server that has imported these saves several seconds for each worker.
+    mp.set_forkserver_preload([__name__, "torch._dynamo", "sklearn.datasets", "sklearn.linear_model"])
+    mp.start_processes(_worker, (size, function, scratch), nprocs=size, start_method="forkserver")
 
 
 def _worker(rank, size, function, scratch):

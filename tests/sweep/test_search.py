@@ -4,14 +4,12 @@ import math
 import random
 from dataclasses import replace
 
-import joblib
 import pandas as pd
 import pytest
 import yaml
 
 import ncray
 from ncray import InputError
-from ncray.core.locations import Locations
 from ncray.data.sets.colored import ColoredDigits
 from ncray.report.layout import layouts
 from ncray.results.candidates import candidates
@@ -19,14 +17,11 @@ from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Rule
 from ncray.results.ranking import CandidateResult, winner
-from ncray.runner.resources import ClusterResources
-from ncray.runner.specs import SchedulerSpec, make_experiment
-from ncray.runner.start import ray_driver
+from ncray.runner.specs import SchedulerSpec
 from ncray.sweep.best import best_sweep
 from ncray.sweep.distributions import Distribution
 from ncray.sweep.planning import remaining_work
-from ncray.training.loop import Trainer, run_trial
-from ncray.training.settings import Settings
+from ncray.training.loop import Trainer
 from tests.support import helpers
 from tests.support.commands import sweep_file, without_timings
 from tests.support.helpers import small
@@ -38,15 +33,9 @@ def searching(samples=3, **changes):
     return small(train=LR, search={"samples": samples, "scheduler": "none"}, **changes)
 
 
-def run(trials, folder):
-    for key, seed, cell in trials:
-        arguments = (Settings.model_validate(cell.settings), seed, folder.trial(key), Locations.choose())
-        run_trial(*arguments, helpers.ALONE, lambda record: None, candidate=cell.candidate)
-
-
 def search(out, sweep):
     folder = OutputFolder(out)
-    run(remaining_work(helpers.plan(sweep, out), folder).candidates, folder)
+    helpers.run_candidates(remaining_work(helpers.plan(sweep, out), folder).candidates, folder)
     return helpers.plan(sweep, out), folder
 
 
@@ -288,31 +277,3 @@ def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path, command
 
     again = ncray.load(helpers.fill(tmp_path / "again", folder.path / "best.yaml").path).history
     pd.testing.assert_frame_equal(without_timings(again), without_timings(results.history), check_exact=True)
-
-
-@pytest.mark.slow
-@pytest.mark.ray
-def test_a_cut_candidate_of_two_workers_frees_them_for_the_next_trial(tmp_path):
-    """Each trial takes every CPU there is, so none starts unless the one before has let go."""
-    resources = {"workers": 2, "cpus_per_worker": joblib.cpu_count() // 2, "gpus_per_worker": 0}
-    rule = {"samples": 2, "grace": 1, "reduction": 2}
-    sweep = small(train={"lr": {"choice": [1e-2, 1e-9]}, "epochs": 20}, resources=resources, search=rule)
-    sweep["search"]["seed"] = next(
-        seed
-        for seed in range(1, 99)
-        if drawn(sweep | {"search": rule | {"seed": seed}}) == [[{"train.lr": 1e-2}, {"train.lr": 1e-9}]]
-    )
-    sweep["blocks"] = [{}, {"bias_ratios": "20%", "search": {"samples": 1}, "train": {"epochs": 1}}]
-    folder, plan = OutputFolder(tmp_path), helpers.plan(sweep, tmp_path)
-    strong, weak, after = plan.candidates()
-    run([strong], folder)  # without Ray Train, which takes half a minute to start a trial
-
-    with ray_driver(
-        make_experiment(plan, [weak, after], ClusterResources.local(), folder, Locations.choose()),
-        folder.ray_log,
-    ) as ray:
-        assert ray.has_ended(wait=800)
-    cut, next_one = folder.trial(weak.key), folder.trial(after.key)
-    assert (cut.result().stop_reason, cut.result().workers, next_one.result().workers) == ("pruned", 2, 2)
-    assert len(cut.history()) < 20
-    assert cut.history()[-1]["timestamp"] < next_one.history()[0]["timestamp"]
