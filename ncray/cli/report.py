@@ -8,7 +8,7 @@ import typer
 
 _SELECT = "Select epochs by a val/ metric, last, early_stop, or a test/ metric (marked as an oracle)."
 _METRIC = "Show this in place of the headline, such as test/acc_worst_group or train/nc1. Repeatable."
-_IMAGES = "For medical and own data, let the report hold images, file names and error messages."
+_IMAGES = "For medical and own data, show images, paths and errors. This also runs plug-in code in OUT."
 
 
 def report(

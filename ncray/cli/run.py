@@ -61,10 +61,11 @@ def run_command(source: str | None, assignments: Sequence[str], target: Target, 
     out = flags.out or Path("runs", sweep.name)
     if target.takes_jobs:
         # An absolute --out names a folder on the cluster, so the mirror goes to the default place.
-        here = Path("runs", sweep.name) if str(out).startswith(("/", "~")) else out
+        local_out = Path("runs", sweep.name) if str(out).startswith(("/", "~")) else out
     else:
-        here = on_shared_mount(out) if target.address and not flags.out and SHARED in os.environ else out
-    launch = Launch(sweep, here, flags.data_root, flags.in_process)
+        use_shared_mount = target.address and not flags.out and SHARED in os.environ
+        local_out = on_shared_mount(out) if use_shared_mount else out
+    launch = Launch(sweep, local_out, flags.data_root, flags.in_process)
     if flags.dry_run:
         plan = launch.preview(None if target.is_local else str(target))
         _say_most_instances(launch, target)
@@ -106,7 +107,7 @@ def _in_the_background(launch: Launch, address: str | None, flags: Flags) -> int
     if background.is_running():
         background.attach(request())
     else:
-        with folder.driving():
+        with folder.locked():
             background.state.mkdir(exist_ok=True)
             background.start(request())
     with _leaving_it_running():
@@ -120,7 +121,7 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
         raise InputError(
             f"{mirror.path} mirrors the cluster's {earlier.out}. Move it away, or use that --out."
         )
-    with cluster.connected(link, mirror) as head, cluster.with_the_code() as code:
+    with cluster.connected(link, mirror) as head, cluster.job_folder() as code:
         if earlier is None and mirror.saved_plan():
             raise InputError(f"{mirror.path} holds a local run. Move it away, or choose another --out.")
         request = _request(launch, code, flags, "auto", out=link.out, data_root=flags.data_root)

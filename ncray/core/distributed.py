@@ -85,5 +85,5 @@ class _AllGather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        # Only this worker back-propagates these rows, and the later mean divides them by the world size.
+        # Multiplying by the world size cancels the later averaging of gradients over workers.
         return gradient[ctx.own_rows] * ctx.world_size, None, None

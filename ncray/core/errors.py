@@ -7,7 +7,7 @@ SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # These are the command's exit 
 
 
 class InputError(ValueError):
-    """The input is bad. This is raised before any training, and its message names the cause."""
+    """Something that the user must fix, most often bad input. The message names the cause."""
 
 
 class Unreachable(InputError):

@@ -29,7 +29,7 @@ class Options(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _read_as_typed(cls, given: Any) -> Any:
+    def _normalise_input(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             raise ValueError(f"expected settings such as {{key: value}}, got {given!r}")
         values = dict(given)
@@ -69,7 +69,7 @@ class Component:
     name: ClassVar[str]
     revision: ClassVar[int] = 1  # Raise this when a fix changes results, so that finished trials run again.
     Options: ClassVar[type[Options]] = Options
-    plugins: ClassVar[tuple[str, ...]] = ()  # `load_plugins` lists the code that it came from here.
+    plugins: ClassVar[tuple[str, ...]] = ()  # `load_plugins` sets these paths of its code in OUT.
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:

@@ -20,9 +20,9 @@ class MissingData(InputError):
 
 @dataclass(frozen=True)
 class Facts:
-    """The facts that decide which methods and selection rules can apply. Missing data gets the defaults."""
+    """What decides which methods and selection rules can apply. The defaults are for data not on disk."""
 
-    validation: str = "unseen"
+    validation: str = "unseen"  # `_validation` names the kinds of validation split.
     bias_labels: BiasLabels = "true"
     tied: bool = True  # True if a shortcut ties a group to each class.
 
@@ -49,7 +49,7 @@ class Dataset(Component, ABC):
     recipes: ClassVar[dict[str, dict[str, Any]]]
     headline: ClassVar[str] = "acc_unbiased"
     private: ClassVar[bool] = False  # A report leaves out private images, such as patients'.
-    # A released dataset lists its ratios here, with `None` for "as it is". A generated one takes any ratio.
+    # The bias ratios on offer. `(None,)` offers only the unchanged data, and `None` allows any ratio.
     ratios: ClassVar[tuple[float | None, ...] | None] = None
 
     def __init__(self, options: Any, locations: Locations) -> None:

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     name: str  # The name is unique, and stays the same when the data is moved.
     file: Path | None
     label: int
-    # `None` drops the sample, but only after decoding, so that all attributes share one cache entry.
+    # `None` drops the sample. It is still decoded, so that changing `attribute` reuses the cache.
     group: int | None
     split: str | None = None  # With `None`, ncray assigns the split.
     patient: str | None = None
@@ -53,6 +53,11 @@ class ListedOptions(UserCopyOptions):
 
 
 class Listed(UserCopy):
+    """A subclass sets `name`, `recipes`, `ratios`, `folder_pattern` and `download_hint`, and writes `read`.
+
+    It must also set `private` if its images may be of patients. `Waterbirds` is a short example.
+    """
+
     Options = ListedOptions
 
     @abstractmethod

@@ -21,10 +21,10 @@ class UserCopyOptions(BaseOptions):
 
 class UserCopy(Dataset):
     Options = UserCopyOptions
-    called: ClassVar[str]  # The names of the dataset's folders and archives start with this pattern.
+    folder_pattern: ClassVar[str]  # The names of the dataset's folders and archives start with this pattern.
     # If the data root contains this glob, the root itself is the dataset's folder.
-    marker: ClassVar[str | None] = None
-    obtain: ClassVar[str]
+    root_marker: ClassVar[str | None] = None
+    download_hint: ClassVar[str]  # If the data is missing, this tells the user where to get it.
     path_options: ClassVar[tuple[str, ...]] = ("path",)
 
     @classmethod
@@ -41,9 +41,10 @@ class UserCopy(Dataset):
         root = self.locations.root
         if root is None or not root.is_dir():
             return []
-        if re.match(self.called, root.name, re.IGNORECASE) or (self.marker and any(root.glob(self.marker))):
+        is_named_for_it = re.compile(self.folder_pattern, re.IGNORECASE).match
+        if is_named_for_it(root.name) or (self.root_marker and any(root.glob(self.root_marker))):
             return [root]
-        return sorted(path for path in root.iterdir() if re.match(self.called, path.name, re.IGNORECASE))
+        return sorted(path for path in root.iterdir() if is_named_for_it(path.name))
 
     def look(self, read: Callable[[Tree], T], unpack: bool) -> T:
         """Call `read` on the loose files, and unpack archives only if it fails. People often keep both."""
@@ -60,7 +61,7 @@ class UserCopy(Dataset):
             raise MissingData(f"{self.name} is in archives, which a run unpacks into the cache.") from None
         except MissingData as absent:
             raise MissingData(
-                f"{self.name} is missing. {self._where(places, absent)} {self.obtain}"
+                f"{self.name} is missing. {self._where(places, absent)} {self.download_hint}"
             ) from None
 
     def _where(self, places: list[Path], absent: MissingData) -> str:

@@ -98,8 +98,8 @@ class Launch:
                 monitor.run_under_ray(experiment)
 
         try:
-            with self.folder.driving():
-                return self._run_stages(inputs, cluster, train)
+            with self.folder.locked():
+                return self._search_and_train(inputs, cluster, train)
         except OSError as error:
             if not is_disk_full(error):
                 raise
@@ -108,7 +108,7 @@ class Launch:
                 "Free some space, or set `keep: none` to save no weights. Then run the same command again."
             ) from None
 
-    def _run_stages(self, inputs: InputCache, cluster: ClusterResources, train: _Train) -> Results:
+    def _search_and_train(self, inputs: InputCache, cluster: ClusterResources, train: _Train) -> Results:
         """First the candidates of any searches, then the trials that the tables show."""
         plan = self._plan(inputs)  # Another run may have changed the folder before this one took the lock.
         work = remaining_work(plan, self.folder)
@@ -116,19 +116,19 @@ class Launch:
         for code in self.sweep.plugins:
             code.copy_into(self.folder.path)
         if work.candidates:
-            with self._stage(plan, work.candidates) as tracker:
+            with self._tracking(plan, work.candidates) as tracker:
                 train(plan, work.candidates, tracker)
             plan = self._plan(inputs, conclude=True)
             work = remaining_work(plan, self.folder)
             say(f"The search has ended. Its winners have {plural(len(work.todo), 'trial')} to run.")
-        with self._stage(plan, work.todo) as tracker:
+        with self._tracking(plan, work.todo) as tracker:
             train(plan, work.todo, tracker)
             results = self._write_tables(plan)
             write_report(plan, self.folder, results, self._locations)
         return results
 
     @contextmanager
-    def _stage(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
+    def _tracking(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
         """Save the plan and track its trials. If the block is interrupted, still write the CSV files."""
         self.folder.write_plan(plan)
         self.folder.last_error.unlink(missing_ok=True)

@@ -45,7 +45,7 @@ class Monitor:
                         self.on_start()
                     else:
                         say(message)
-                # This comes before the refresh. A trial that starts after it sees the request by itself.
+                # Check for a stop before reading the progress. A trial that starts later checks for itself.
                 stopping = self._should_stop()
                 show(self._refresh())
                 unfinished = self._unfinished()

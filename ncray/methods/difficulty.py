@@ -34,7 +34,7 @@ class RelativeDifficulty(nn.Module):
 
     @torch.no_grad()
     def forward(self, batch: Batch, biased_losses: Tensor, debiased_losses: Tensor) -> Tensor:
-        """w = t_B / (t_B + t_D), where t is a sample's average loss over the highest in its class."""
+        """w = t_B / (t_B + t_D), where t is a sample's average loss divided by the highest in its class."""
         losses_2b = torch.stack([biased_losses, debiased_losses])
         moved_2b = self.decay * self.averages_2n[:, batch.index] + (1 - self.decay) * losses_2b
         averages_2b = torch.where(self.seen_n[batch.index], moved_2b, losses_2b)

@@ -26,7 +26,7 @@ def etf_distance(gram_kk: Tensor) -> Tensor:
 
 
 def equinorm(rows_kd: Tensor) -> Tensor:
-    """Standard deviation over mean of the rows' lengths (Papyan et al.)."""
+    """The standard deviation of the rows' lengths, divided by their mean (Papyan et al.)."""
     lengths_k = rows_kd.norm(dim=1)
     return lengths_k.std() / lengths_k.mean()
 

@@ -11,7 +11,7 @@ class Encoder(Component, nn.Module):
     """Built as `Encoder(options, image_size)`. Maps n × 3 × size × size images to n × `width` features."""
 
     width: int
-    batch_norm: ClassVar[bool] = True  # With batch norm, the number of workers changes the results.
+    batch_norm: ClassVar[bool] = True  # With batch norm or dropout, the number of workers matters.
 
     @classmethod
     def prepare(cls, options: Any, download: bool) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ncray.core.distributed import DistributedContext
@@ -27,9 +26,9 @@ class Optimiser:
     def restart(self) -> None:
         """Reset the optimiser's state, and start the schedule again."""
         train = self._train
-        torch_class, own_settings = OPTIMIZERS[train.optimizer]
+        build, own_settings = OPTIMIZERS[train.optimizer]
         settings = {name: getattr(train, name) for name in ("lr", "weight_decay", *own_settings)}
-        self._optimizer: torch.optim.Optimizer = torch_class(self.parameters, fused=True, **settings)
+        self._optimizer = build(self.parameters, **settings)
         self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
 
     @property

@@ -1,5 +1,7 @@
 """The `train:` section of a sweep file."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -8,8 +10,11 @@ from torch import optim
 from ncray.core.options import ComponentConfig
 from ncray.data.batches import InputSettings
 
-# Each optimiser's class, and the settings of `Train` that it takes besides `lr` and `weight_decay`.
-OPTIMIZERS = {"adam": (optim.Adam, ("betas",)), "sgd": (optim.SGD, ("momentum",))}
+# Each optimiser's constructor, and the settings of `Train` that it takes besides `lr` and `weight_decay`.
+OPTIMIZERS: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
+    "adam": (partial(optim.Adam, fused=True), ("betas",)),
+    "sgd": (partial(optim.SGD, fused=True), ("momentum",)),
+}
 OPTIMIZER_SETTINGS = {name for _, names in OPTIMIZERS.values() for name in names}
 Beta = Annotated[float, Field(ge=0, lt=1)]
 

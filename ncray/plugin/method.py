@@ -18,7 +18,7 @@ from ncray.plugin.setup import Setup
 class Phase:
     name: str
     epochs: int
-    has_model: bool = True  # Nothing is measured in a phase that comes before the predicting network.
+    has_model: bool = True  # False if the final network is not trained yet. Nothing is measured then.
 
 
 class Method(Component, nn.Module, ABC):

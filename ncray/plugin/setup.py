@@ -40,6 +40,8 @@ class Network(nn.Module):
 
 
 class Setup:
+    """Makes seeded networks and optimisers. `settings` is `train:`, and `train` and `val` are the splits."""
+
     def __init__(
         self, settings: Train, seed: int, data: Data, train: BatchSource, val: BatchSource | None
     ) -> None:
@@ -50,7 +52,7 @@ class Setup:
         tie = data.aligned_group
         self.aligned_group = None if tie is None else torch.tensor(tie, device=self.device)
         self._training_data = replace(data, splits={"train": data.splits["train"]})
-        self.bias_labels = data.bias_labels
+        self.bias_label_kind = data.bias_labels
         self.optimisers: list[Optimiser] = []
         self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
 

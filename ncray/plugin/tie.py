@@ -24,7 +24,7 @@ class TieOptions(Options):
 
 
 def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
-    """Each group's class: the given one, else the shortcut's, else the class most concentrated in the group.
+    """Each group's class: from `given`, or from the shortcut, or the class with the largest share in it.
 
     The group's commonest class would not do, because on imbalanced data it is the same for every group.
     """

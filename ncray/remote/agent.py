@@ -28,17 +28,17 @@ class AgentRequest(BaseModel):
 class AgentResponse(BaseModel):
     out: Path
     sweep_id: str | None
-    driven: bool
+    running: bool
     status: str
     pack: str | None  # The changed files, in base64. This is `None` if OUT is itself the mirror.
 
 
 def respond(request: AgentRequest) -> AgentResponse:
     folder = OutputFolder(on_shared_mount(request.out))
-    driven = folder.has_driver()
-    if request.action == "stop" and driven:
+    running = folder.is_running()
+    if request.action == "stop" and running:
         folder.ask_to_stop()
-    elif request.action == "sync" and not driven:  # A running sweep syncs by itself.
+    elif request.action == "sync" and not running:  # A running sweep syncs by itself.
         from ncray.tracking.tracker import sync
 
         sync(folder)
@@ -48,7 +48,7 @@ def respond(request: AgentRequest) -> AgentResponse:
     return AgentResponse(
         out=folder.path,
         sweep_id=plan.id if plan else None,
-        driven=driven,
+        running=running,
         status=describe_status(folder) if plan else "The sweep has not begun.",
         pack=None if pack is None else base64.b64encode(pack).decode(),
     )

@@ -21,7 +21,7 @@ _SECONDS_FOR_AN_ANSWER = 600
 
 
 @contextlib.contextmanager
-def with_the_code() -> Iterator[Path]:
+def job_folder() -> Iterator[Path]:
     """A job's working folder, with a copy of this ncray, so that the cluster runs the same code."""
     with tempfile.TemporaryDirectory(prefix="ncray") as scratch:
         shutil.copytree(PACKAGE, Path(scratch, "ncray"), ignore=shutil.ignore_patterns("__pycache__"))
@@ -61,7 +61,7 @@ class Cluster:
         return self._client.submit("python -u -m ncray.remote.job .", folder, tags)
 
     def update_mirror(self, action: agent.Action = None) -> agent.AgentResponse:
-        # Asking before the copy means that a settled mirror is complete.
+        # If the sweep had ended before the copy, the mirror is complete.
         settled = self.running_sweep() is None
         had, after = transfer.inventory(self._mirror.path), ""
         while True:
@@ -74,7 +74,7 @@ class Cluster:
             own = self._mirror.saved_plan()
             if own and response.sweep_id != own.id:
                 raise InputError(
-                    f"{self._mirror.path} holds another run than the cluster's {response.out}. Move it away."
+                    f"{self._mirror.path} is not a copy of the cluster's {response.out}. Move it away."
                 )
             after = transfer.unpack(base64.b64decode(response.pack), self._mirror.path, had)
             if not after:
@@ -84,7 +84,7 @@ class Cluster:
         return response
 
     def _ask(self, request: agent.AgentRequest) -> agent.AgentResponse:
-        with with_the_code() as folder:
+        with job_folder() as folder:
             (folder / agent.REQUEST).write_text(request.model_dump_json(), encoding="utf-8")
             job = self._client.submit("python -m ncray.remote.agent", folder, {_AGENT: ""})
         deadline = time.monotonic() + _SECONDS_FOR_AN_ANSWER

@@ -38,7 +38,7 @@ def status(folder: OutputFolder) -> str:
 def stop(folder: OutputFolder) -> str:
     link = Link.of(folder)
     if link is None:
-        if folder.has_driver():
+        if folder.is_running():
             folder.ask_to_stop()
             return _STOPPING
         if Background(folder).is_running():
@@ -51,13 +51,13 @@ def stop(folder: OutputFolder) -> str:
         job = cluster.running_sweep()
         if job is None:
             return _IDLE
-        if not cluster.update_mirror("stop").driven:
+        if not cluster.update_mirror("stop").running:
             job.stop()  # The job has not started training, so killing it loses nothing.
     return _STOPPING
 
 
 def refresh(folder: OutputFolder, sync: bool = False) -> None:
-    """Bring a mirror up to date. If the cluster is gone, only warn, because the mirror is made for that case.
+    """Bring a mirror up to date. If the cluster is gone, warn and leave the mirror as it is.
 
     With `sync`, the head also brings its own MLflow up to date.
     """

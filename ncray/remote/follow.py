@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ncray.core.terminal import say
-from ncray.remote.request import BEGIN, BEGUN
+from ncray.remote.request import OUTPUT_STARTS, TRAINING_STARTS
 
 _SECONDS_BETWEEN_LOOKS = 1
 
@@ -21,13 +21,13 @@ def follow(job: JobHandle, detach: bool, meanwhile: Callable[[], None] = lambda:
     shown = 0
     while True:
         status = job.exit_status()  # Reading this before the log means that an ended job's log is complete.
-        preamble, began, text = job.log().partition(BEGIN + "\n")
+        preamble, began, text = job.log().partition(OUTPUT_STARTS + "\n")
         *lines, _unfinished = (text if began or status is None else preamble + "\n").split("\n")
         for line in lines[shown:]:
-            if line != BEGUN:
+            if line != TRAINING_STARTS:
                 say(line)
         shown = len(lines)
-        if status is not None or (detach and BEGUN in lines):
+        if status is not None or (detach and TRAINING_STARTS in lines):
             return status
         meanwhile()
         time.sleep(_SECONDS_BETWEEN_LOOKS)

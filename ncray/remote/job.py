@@ -1,4 +1,4 @@
-"""Running a request, on a cluster's head or in the background: `python -m ncray.remote.job FOLDER`."""
+"""Running a request on a cluster's head or detached: `python -m ncray.remote.job FOLDER [STATUS_FILE]`."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError, Stopped
 from ncray.core.locations import on_shared_mount
-from ncray.remote.request import BEGIN, BEGUN, Request
+from ncray.remote.request import OUTPUT_STARTS, TRAINING_STARTS, Request
 from ncray.results.output_folder import OutputFolder
 
 _MUST_MATCH = ("python", "ray", "torch")
@@ -32,7 +32,7 @@ def run(folder: Path) -> int:
         sweep = Sweep.unpacked(request.sweep, folder, request.base or folder)
         launch = Launch(sweep, out.path, request.data_root, request.in_process)
         launch.git_commit = request.git_commit or launch.git_commit
-        results = launch.run(request.address, request.max_hours, on_start=lambda: say(BEGUN))
+        results = launch.run(request.address, request.max_hours, on_start=lambda: say(TRAINING_STARTS))
     except Stopped:
         return INTERRUPTED
     except (InputError, RunnerError) as error:
@@ -48,12 +48,12 @@ def run(folder: Path) -> int:
 def _record(error: str, out: OutputFolder) -> None:
     """Save the error for `ncray status`, because nobody may be reading the log."""
     with contextlib.suppress(OSError):
-        if not out.has_driver():
+        if not out.is_running():
             out.last_error.write_text(error, encoding="utf-8")
 
 
 if __name__ == "__main__":
-    print(BEGIN, file=sys.stderr, flush=True)
+    print(OUTPUT_STARTS, file=sys.stderr, flush=True)
     status = run(Path(sys.argv[1]).resolve())
     if len(sys.argv) > 2:  # Nobody waits for a detached process, so its exit status goes into a file.
         Path(sys.argv[2]).write_text(str(status))

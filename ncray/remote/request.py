@@ -11,8 +11,8 @@ from ncray.core import files
 from ncray.core.errors import InputError
 
 _FILE = "request.json"
-# The job logs the first line where Ray's own output ends, and the second once it is safe to detach.
-BEGIN, BEGUN = "--- ncray begins", "--- ncray trains"
+# These lines mark where ncray's output starts in a job's log, and where training starts.
+OUTPUT_STARTS, TRAINING_STARTS = "--- ncray begins", "--- ncray trains"
 
 
 class Request(BaseModel):

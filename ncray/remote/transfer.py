@@ -25,30 +25,31 @@ def inventory(out: Path) -> dict[str, str]:
     return {_stamp(name, status): name for name, status in _walk(out)}
 
 
-def pack(out: Path, has: set[str], after: str) -> bytes:
-    """Zip the files that the mirror lacks, from past the file `after`. Large changes take several packs."""
+def pack(out: Path, mirror_stamps: set[str], resume_after: str) -> bytes:
+    """Zip the files that the mirror lacks. A large change takes several packs, each resuming the last."""
     content, times, stamps, rest = io.BytesIO(), {}, set(), ""
-    passed = not after
+    resumed = not resume_after
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, status in _walk(out):
             stamps.add(stamp := _stamp(name, status))
-            if passed and not rest and stamp not in has:
+            if resumed and not rest and stamp not in mirror_stamps:
                 try:
                     archive.writestr(name, files.read_bytes(out / name))
                 except FileNotFoundError:
                     continue
                 times[name] = status.st_mtime_ns
                 rest = name if content.tell() > _MOST_BYTES else ""
-            passed = passed or name == after
-        archive.writestr(_INDEX, json.dumps({"times": times, "outdated": sorted(has - stamps), "rest": rest}))
+            resumed = resumed or name == resume_after
+        index = {"times": times, "outdated": sorted(mirror_stamps - stamps), "rest": rest}
+        archive.writestr(_INDEX, json.dumps(index))
     return content.getvalue()
 
 
-def unpack(content: bytes, mirror: Path, had: dict[str, str]) -> str:
-    """Returns `after` for the next pack, or "" once the mirror is complete."""
+def unpack(content: bytes, mirror: Path, before: dict[str, str]) -> str:
+    """Returns `resume_after` for the next pack, or "" once the mirror is complete."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         index = json.loads(archive.read(_INDEX))
-        for name in filter(None, map(had.get, index["outdated"])):
+        for name in filter(None, map(before.get, index["outdated"])):
             if name not in index["times"] and _is_past_failure(mirror / name):
                 (mirror / name).unlink(missing_ok=True)
         for name, nanoseconds in index["times"].items():

@@ -13,6 +13,8 @@ MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split w
 
 @dataclass(frozen=True)
 class Layout:
+    """The rows and columns of one block. The report makes each kind of table once for each layout."""
+
     title: str
     headings: list[str]  # These head the left-hand columns, which name each row.
     columns: list[str]

@@ -1,1 +1,1 @@
-"""Reads and writes the output folder, without torch. Import nothing here: `ncray status` loads it."""
+"""Reads and writes the output folder, without torch. Even `ncray status` loads it, so it is light."""

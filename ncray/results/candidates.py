@@ -20,7 +20,7 @@ def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
                 {"trial": key, "search": place + 1, "candidate": number + 1}
                 | {"dataset": cell.dataset, "model": cell.model, "bias_ratio": cell.bias_ratio}
                 | {"method": cell.method, "seed": seed}
-                | {name: cell.values.get(name) for name in settings}
+                | {name: cell.details_as_drawn.get(name) for name in settings}
                 | {"metric": search.rule.metric, "score": score, "status": status}
                 | {"epochs_run": len(state.history), "epochs": cell.epochs, "winner": number == search.winner}
             )

@@ -35,7 +35,7 @@ def load(out: str | os.PathLike[str]) -> Results:
 
 
 @contextmanager
-def _without_cycle_search() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Pause the garbage collector, which would spend a fifth of the time scanning parsed JSON for cycles."""
     was_on = gc.isenabled()
     gc.disable()
@@ -46,7 +46,7 @@ def _without_cycle_search() -> Iterator[None]:
             gc.enable()
 
 
-@_without_cycle_search()
+@_gc_paused()
 def collect(plan: Plan, folder: OutputFolder) -> Results:
     differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
     swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
@@ -55,7 +55,7 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
         state = TrialState.read(trial, folder)
         workers = (state.result and state.result.workers) or trial.cell.workers
         described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
-        settings = {name: trial.cell.values.get(name) for name in swept}
+        settings = {name: trial.cell.details_as_drawn.get(name) for name in swept}
         selected = state.selected()
         scores = selected["metrics"] if selected else {}
         trials.append(described | _outcome(state, selected and selected["epoch"]) | settings | scores)
@@ -68,7 +68,7 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
     cells = pd.DataFrame(
         _names(cell)
         | {"workers": _common({workers_of[key] for key in cell.trials.values()}), "select": cell.select}
-        | {name: cell.values.get(name) for name in swept}
+        | {name: cell.details_as_drawn.get(name) for name in swept}
         | {"seeds": len(cell.trials)}
         for cell in plan.cells
     )
@@ -81,14 +81,16 @@ class _Epochs:
 
     def __init__(self) -> None:
         self._lengths: list[int] = []
-        self._places: list[tuple[int, str, bool]] = []
+        self._epoch_columns: list[tuple[int, str, bool]] = []
         # A block holds the metric names, first row and values of consecutive epochs with the same metrics.
         self._blocks: list[tuple[tuple[str, ...], int, NDArray[np.float64]]] = []
 
     def add(self, history: Sequence[Epoch]) -> None:
-        start = len(self._places)
+        start = len(self._epoch_columns)
         self._lengths.append(len(history))
-        self._places += [(record["epoch"], record["phase"], record["last_phase"]) for record in history]
+        self._epoch_columns += [
+            (record["epoch"], record["phase"], record["last_phase"]) for record in history
+        ]
         for names, records in groupby((record["metrics"] for record in history), key=tuple):
             values = np.array([list(metrics.values()) for metrics in records], float)
             self._blocks.append((names, start, values))
@@ -98,11 +100,11 @@ class _Epochs:
         """`trials` has one row of descriptive columns for each history that was added."""
         metrics = sorted({name for names, _, _ in self._blocks for name in names})
         column = {name: place for place, name in enumerate(metrics)}
-        values = np.full((len(self._places), len(metrics)), np.nan, order="F")
+        values = np.full((len(self._epoch_columns), len(metrics)), np.nan, order="F")
         for names, start, block in self._blocks:
             values[start : start + len(block), [column[name] for name in names]] = block
         described = trials.loc[trials.index.repeat(self._lengths)].reset_index(drop=True)
-        places = pd.DataFrame(self._places, columns=["epoch", "phase", "last_phase"])
+        places = pd.DataFrame(self._epoch_columns, columns=["epoch", "phase", "last_phase"])
         described.insert(1, "epoch", places.pop("epoch"))
         return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
 

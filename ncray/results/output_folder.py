@@ -58,7 +58,7 @@ class OutputFolder:
     def write_plan(self, plan: Plan) -> None:
         files.write_json(self._plan, plan.model_dump(mode="json"))
 
-    def has_driver(self) -> bool:
+    def is_running(self) -> bool:
         return files.is_locked(self._lock)
 
     def ask_to_stop(self) -> None:
@@ -80,7 +80,7 @@ class OutputFolder:
                 tempfile.TemporaryFile(dir=folder).close()
 
     @contextmanager
-    def driving(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Create and lock the folder, so that one run at a time uses it. The lock dies with the process."""
         self.create()
         with ExitStack() as stack:
@@ -96,7 +96,7 @@ class OutputFolder:
             yield
         except filelock.Timeout:
             raise InputError(
-                f"another ncray is running in {self.path}. Wait for it to end, or choose another --out."
+                f"another ncray is running in {self.path}. Wait for it to end, or use another folder."
             ) from None
         except OSError as error:
             raise InputError(f"cannot write to the output folder {self.path}: {error.strerror}") from None

@@ -67,11 +67,11 @@ class Cell(BaseModel):
         return f"{self.method} on {self.dataset} at {percent(self.bias_ratio)}"
 
     @cached_property
-    def as_planned(self) -> dict[str, Any]:
+    def flat_identity(self) -> dict[str, Any]:
         """The identity under dotted names. A searched setting shows its distribution, not its value."""
         inside = tuple(f"{name}." for name in self.searched)
         flat = flatten(self.identity)
-        if "train.optimizer" in self.searched:  # The identity has only one optimiser's settings.
+        if "train.optimizer" in self.searched:  # Add all optimisers' settings, so that candidates match.
             flat |= flatten(self.settings["train"], "train.")
         return {name: value for name, value in flat.items() if not name.startswith(inside)} | self.searched
 
@@ -79,17 +79,18 @@ class Cell(BaseModel):
     def details(self) -> dict[str, Any]:
         """The settings besides dataset, model, ratio and method. Winners of one search have equal details."""
         shown = ("dataset", "train.model", "bias_ratio", "method")
-        flat = self.as_planned | {"select": self.select}
+        flat = self.flat_identity | {"select": self.select}
         return {name: value for name, value in flat.items() if name not in shown or name in self.searched}
 
     @cached_property
-    def values(self) -> dict[str, Any]:
+    def details_as_drawn(self) -> dict[str, Any]:
         """Like `details`, but with the drawn value of each searched setting."""
         return self.details | dict.fromkeys(self.searched) | self.drawn
 
     def spell(self, names: Iterable[str]) -> list[str]:
         """Write those of the named settings that this cell has, in the form `lr=0.01`."""
-        return [f"{name.rpartition('.')[2]}={self.values[name]}" for name in names if name in self.values]
+        values = self.details_as_drawn
+        return [f"{name.rpartition('.')[2]}={values[name]}" for name in names if name in values]
 
 
 class Trial(NamedTuple):

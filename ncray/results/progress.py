@@ -94,7 +94,7 @@ class Progress:
         state = TrialState.read(trial, self._folder)
         metrics = [record["metrics"] for record in state.history]
         seconds = sum((each["time/train_s"] or 0) + (each["time/eval_s"] or 0) for each in metrics)
-        # A search expects some to diverge.
+        # This counts as done, not as failed.
         if trial.cell.candidate and state.result and state.result.diverged:
             return TrialProgress("done", state.reason, False, len(state.history), seconds)
         running = claimed and state.status == "pending"
@@ -102,13 +102,13 @@ class Progress:
 
 
 def describe_status(folder: OutputFolder) -> str:
-    plan, driven = folder.plan(), folder.has_driver()
+    plan, running = folder.plan(), folder.is_running()
     progress = Progress(plan, folder)
     lines = [f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures()]
-    if not driven and folder.last_error.exists():
+    if not running and folder.last_error.exists():
         lines.append(f"Its last run ended with: {folder.last_error.read_text(encoding='utf-8')}")
-    if not driven and progress.counts()["pending"]:
+    if not running and progress.counts()["pending"]:
         lines.append("It is not running. To continue it, run the command that started it.")
-    elif driven and folder.is_asked_to_stop():
+    elif running and folder.is_asked_to_stop():
         lines.append("It will stop once each running trial has finished its epoch.")
     return "\n".join(lines)

@@ -30,11 +30,11 @@ def candidate_results(search: Search, folder: OutputFolder) -> list[CandidateRes
 
 def winner(search: Search, found: Sequence[CandidateResult]) -> int | None:
     """The index of the best candidate. A tie goes to the one that was drawn first."""
-    # A pruned candidate competes only if its score is a best over epochs, which more epochs could not lower.
-    cut_counts = search.candidates[0].select == search.rule.metric
+    # If `select` is the search's metric, more epochs could only improve a score, so pruned ones may win.
+    pruned_may_win = search.candidates[0].select == search.rule.metric
     sign = 1 if HIGHER_IS_BETTER[search.rule.metric] else -1
     ranks = {
-        number: (cut_counts or each.status == "complete", sign * each.score, each.status == "complete")
+        number: (pruned_may_win or each.status == "complete", sign * each.score, each.status == "complete")
         for number, each in enumerate(found)
         if each.score is not None
     }

@@ -42,16 +42,16 @@ def check(plan: Plan, trials: Sequence[Trial]) -> None:
 
 
 class InProcessRunner:
-    """Calls `on_progress(False)` after each epoch and `on_progress(True)` after each trial."""
+    """`on_progress` is called after each epoch and each trial, and is told whether the trial has ended."""
 
     def __init__(
         self,
         plugins: Sequence[PluginCode],
-        should_pause: Callable[[], bool],
+        should_stop: Callable[[], bool],
         on_progress: Callable[[bool], None],
     ) -> None:
         self._plugins = {code.place: code for code in plugins}
-        self._should_pause, self._on_progress = should_pause, on_progress
+        self._should_stop, self._on_progress = should_stop, on_progress
         self._pruners: dict[str, Any] = {}
 
     def run(self, experiment: ExperimentSpec) -> None:
@@ -61,7 +61,7 @@ class InProcessRunner:
 
             self._pruners = pruners_by_key(experiment.schedulers, specs[0].out)
         for spec in specs:
-            if self._should_pause():
+            if self._should_stop():
                 return
             self._train(spec)
             self._on_progress(True)
@@ -76,7 +76,7 @@ class InProcessRunner:
         device = torch.device("cuda" if spec.resources.gpus_per_worker else "cpu")
         try:
             with like_a_ray_worker(spec.resources.threads, device):
-                worker.train(spec, plugins, DistributedContext(device), on_epoch, self._should_pause)
+                worker.train(spec, plugins, DistributedContext(device), on_epoch, self._should_stop)
         except bdb.BdbQuit:  # Quitting the debugger ends the run, and is no failure of the trial.
             raise KeyboardInterrupt from None
         except Exception as error:

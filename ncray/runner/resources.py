@@ -88,7 +88,7 @@ def leaves_gpus_idle(trial: Trial, cluster: ClusterResources) -> bool:
 def by_resources(trials: Sequence[Trial], cluster: ClusterResources) -> dict[TrialResources, list[Trial]]:
     """Raises `InputError` for a trial that can never fit, because Ray would wait for it for ever."""
     groups = defaultdict(list)
-    for trial in {trial.key: trial for trial in trials}.values():  # A search's winner can equal another cell.
+    for trial in {trial.key: trial for trial in trials}.values():  # A search's winner may repeat a key.
         resources = TrialResources.of(trial.cell.settings["resources"], cluster)
         if resources.trials_at_once(cluster) == 0:
             raise InputError(

@@ -45,7 +45,7 @@ class TrialSpec(BaseModel):
         return replace(self.locations, cache=cache if cache.is_dir() else cache_folder())
 
     def require_shared_storage(self) -> None:
-        """Without this check, a node could train into a local folder that nobody ever reads."""
+        """Raise if this node lacks OUT. It would otherwise train into a local folder that nobody reads."""
         if not self.storage_marker.exists():
             raise RunnerError(
                 f"the output folder {self.out} cannot be seen. Put it on storage that every node mounts "
@@ -54,7 +54,7 @@ class TrialSpec(BaseModel):
 
 
 def scheduler_result(record: Epoch, metric: str | None) -> dict[str, Any]:
-    """Report no other metric, because Tune keeps statistics of each one in memory until the sweep ends."""
+    """What Tune is told of an epoch. It gets only the search's metric, because it keeps all in memory."""
     value = {name: value for name, value in record["metrics"].items() if name == metric}
     return value | {"epoch": record["epoch"], "last_phase": record["last_phase"]}
 

@@ -87,8 +87,8 @@ def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None
         worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop)
     except Exception as error:
         fault = plugin_fault(error, plugins)
-        if fault:  # A retry would meet the same bug, and a trial with a recorded result is not run again.
+        if fault:  # Once the failure is recorded, a retry skips the trial and does not meet the bug again.
             hint = "To debug the plug-in, run with --in-process."
             spec.folder.fail(f"{fault.rstrip('.')}. {hint}", traceback.format_exc())
-        if not fault or spec.resources.workers > 1:  # Only an exception frees workers that wait for this one.
+        if not fault or spec.resources.workers > 1:  # Other workers would otherwise wait for ever.
             raise

@@ -15,8 +15,8 @@ def train(
     plugins: Sequence[PluginCode],
     dist: DistributedContext,
     on_epoch: EpochCallback,
-    should_pause: Callable[[], bool],
+    should_stop: Callable[[], bool],
 ) -> None:
     trial = (Settings.model_validate(spec.settings), spec.seed, spec.folder, spec.locations_on_this_node())
     with load_plugins(plugins):
-        run_trial(*trial, dist, on_epoch, spec.fingerprint, should_pause, spec.candidate)
+        run_trial(*trial, dist, on_epoch, spec.fingerprint, should_stop, spec.candidate)

@@ -19,7 +19,7 @@ _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.sched
 
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
-    """Return `value` with only its axes left as lists. `kind` is the setting's declared type."""
+    """Turn list-valued settings into tuples, so that every list left is an axis. `kind` is the type."""
     if distribution := kind_of(value):
         return _distribution(distribution, next(iter(value.values())), kind, where)
     registry = (

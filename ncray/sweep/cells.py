@@ -22,7 +22,8 @@ def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Search
             cell = _marked_as_tuned(cell, tuned)
         if point.subgrid.search and not point.tuning:
             inputs.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
-        _join(cells.setdefault(keys.digest(cell.as_planned), cell), cell, inputs.notes)
+        _join(cells.setdefault(keys.digest(cell.flat_identity), cell), cell, inputs.notes)
+    # Two different cells must not share a key.
     owners = {
         (key, keys.digest(cell.identity)) for cell in cells.values() for key in cell.trials.values() if key
     }
@@ -85,7 +86,7 @@ def _marked_as_tuned(cell: Cell, tuned: Any) -> Cell:
     """Apply the `tuned:` key of `best.yaml`, which keeps winners with different values in one column."""
     values = flatten(cell.identity)
     if not isinstance(tuned, dict) or cell.searched:
-        raise InputError("tuned: write it as {train.lr: a search}, and only in a block without a search")
+        raise InputError("tuned: expected {setting: description}, as in best.yaml, and no search")
     for name in tuned:
         if not any(f"{known}.".startswith(f"{name}.") for known in values) or "." not in str(name):
             raise InputError(f"tuned: {unknown('setting', name, values)}")

@@ -74,7 +74,7 @@ def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
         notes.append(f"{name} leaves out some rows ({counts}). `ncray data inspect` lists them.")
     if data.fingerprint is None:
         notes.append(
-            f"{name} is not in the cache yet, so its images are unchecked and its trials count as to run."
+            f"{name} is not in the cache yet, so its images are unchecked and no trial counts as done."
         )
     return notes
 

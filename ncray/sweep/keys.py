@@ -59,14 +59,14 @@ def trial_keys(
         return MODELS[entry["name"]].for_key(entry)
 
     method, train = identity["method"], identity["train"]
-    movable = identity | {
+    pathless = identity | {
         "dataset": dataset.for_key(identity["dataset"]),
         "method": method | {option: model(entry) for option, entry in model_options(method).items()},
         "train": train | {"model": model(train["model"])},
     }
     if search:
-        movable["search"] = search
-    return {seed: f"{digest(movable | {'seed': seed})[:16]}-{digest(version)[:8]}" for seed in seeds}
+        pathless["search"] = search
+    return {seed: f"{digest(pathless | {'seed': seed})[:16]}-{digest(version)[:8]}" for seed in seeds}
 
 
 def settings_part(key: str) -> str:

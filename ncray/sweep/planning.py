@@ -17,7 +17,7 @@ from ncray.sweep.searches import Searches
 def make_plan(
     name: str, points: Sequence[GridPoint], folder: OutputFolder, inputs: InputCache, conclude: bool = False
 ) -> Plan:
-    """A search whose candidates have ended in `folder` gets its winner. `Searches` explains `conclude`."""
+    """A search that has ended gets its winner. With `conclude`, it does so even if candidates crashed."""
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches)
     return Plan(

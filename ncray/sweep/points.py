@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry, model_options
+from ncray.core.text import plural
 from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
@@ -76,7 +77,7 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
 
 
 def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
-    """Leave out work that cannot change a candidate's score: saving weights, measuring NC, training on."""
+    """Skip what cannot change a candidate's score: weights, NC and epochs after the early stop."""
     changes: dict[str, Any] = {"keep": "none", "metrics": Metrics(every=10**9)}
     if settings.early_stopping and settings.select == EARLY_STOP:
         changes["early_stopping"] = settings.early_stopping.model_copy(update={"train_on": False})
@@ -113,8 +114,8 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
     least = resources.workers * (2 if keys.has_batch_norm(settings) else 1)
     if train.batch_size < least:
         raise InputError(
-            f"train.batch_size is {train.batch_size} over all workers, and {train.model['name']} "
-            f"on {resources.workers} needs at least {least}"
+            f"train.batch_size is {train.batch_size} in all, but {train.model['name']} "
+            f"on {plural(resources.workers, 'worker')} needs at least {least}"
         )
     if resources.workers > 1 and resources.gpus_per_worker not in ("auto", 0, 1):
         raise InputError("resources.gpus_per_worker: a fraction needs workers: 1, as NCCL cannot share a GPU")

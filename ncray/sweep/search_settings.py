@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from ncray.core.options import Options
-from ncray.training.settings import steering_rule
+from ncray.training.settings import epoch_rule
 
 
 class SearchSettings(Options):
     samples: int = Field(16, ge=1, le=1000)  # Each cell draws this many candidates.
-    metric: Annotated[str, steering_rule()] | None = None
+    metric: Annotated[str, epoch_rule()] | None = None
     scheduler: Literal["asha", "median", "none"] = "asha"
     grace: int | None = Field(None, ge=1)  # No candidate is pruned before this many epochs.
     reduction: float = Field(3, gt=1)
@@ -21,5 +21,5 @@ class SearchSettings(Options):
     @classmethod
     def _is_held_out(cls, metric: str | None) -> str | None:
         if metric and not metric.startswith("val/"):
-            raise ValueError(f"{metric} would favour whatever setting shrinks the loss. Use a val/ metric.")
+            raise ValueError(f"{metric} is a training loss, so it cannot rank settings. Use a val/ metric.")
         return metric

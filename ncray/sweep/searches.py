@@ -21,18 +21,18 @@ class Searches:
     """With `conclude`, a search gets a winner even if some of its candidates have crashed."""
 
     def __init__(self, inputs: InputCache, folder: OutputFolder, conclude: bool) -> None:
-        self._survey, self._folder, self._conclude = inputs, folder, conclude
-        self._by_space: dict[str, Search] = {}
+        self._inputs, self._folder, self._conclude = inputs, folder, conclude
+        self._by_id: dict[str, Search] = {}
 
     @property
     def planned(self) -> list[Search]:
-        return list(self._by_space.values())
+        return list(self._by_id.values())
 
     def final_cell(self, point: GridPoint, tuning: Tuning, make_cell: MakeCell) -> Cell:
         """The winner's cell or, until there is a winner, a placeholder whose trials cannot be run."""
 
         def final(candidate: int) -> Cell:
-            cell = make_cell(point._replace(settings=tuning.finals[candidate]), self._survey)
+            cell = make_cell(point._replace(settings=tuning.finals[candidate]), self._inputs)
             return cell.model_copy(update={"searched": tuning.space})
 
         first = final(0)
@@ -41,7 +41,7 @@ class Searches:
         search = self._search(point, tuning, make_cell, first)
         if search.winner is not None:
             return final(search.winner).model_copy(update={"drawn": search.candidates[search.winner].drawn})
-        name = keys.digest(first.as_planned)[:16]
+        name = keys.digest(first.flat_identity)[:16]
         return first.model_copy(
             update={
                 "trials": {seed: f"undecided-{name}-{seed}" for seed in first.trials},
@@ -55,18 +55,19 @@ class Searches:
 
         def candidate(settings: Settings, drawn: dict[str, object]) -> Cell:
             # Pruning depends on the other candidates, so the search itself is part of a candidate's key.
-            apart = {"rule": rule.model_dump(), "space": tuning.space}
-            cell = make_cell(point._replace(settings=settings), self._survey, [tuning.settings.seed], apart)
+            identity = {"rule": rule.model_dump(), "space": tuning.space}
+            seeds = [tuning.settings.seed]
+            cell = make_cell(point._replace(settings=settings), self._inputs, seeds, identity)
             return cell.model_copy(update={"searched": tuning.space, "drawn": drawn, "candidate": True})
 
         first = candidate(tuning.candidates[0], tuning.drawn[0])
-        space = keys.digest([first.as_planned, first.select, rule.model_dump(), tuning.settings.seed])
-        if known := self._by_space.get(space):
+        search_id = keys.digest([first.flat_identity, first.select, rule.model_dump(), tuning.settings.seed])
+        if known := self._by_id.get(search_id):
             if [cell.drawn for cell in known.candidates] != tuning.drawn:
                 raise InputError(f"two blocks search {first.label} with different budgets. Keep one.")
             return known
         candidates = list(map(candidate, tuning.candidates, tuning.drawn))
-        search = self._by_space[space] = Search(rule=rule, candidates=candidates)
+        search = self._by_id[search_id] = Search(rule=rule, candidates=candidates)
         self._decide(search)
         return search
 
@@ -75,7 +76,7 @@ class Searches:
         metric = given.metric or (
             settings.select if settings.select.startswith("val/") else f"val/{final.headline}"
         )
-        if lack := lack_of(metric, self._survey.data(settings).facts):
+        if lack := lack_of(metric, self._inputs.data(settings).facts):
             where = f"{final.dataset} at {percent(settings.bias_ratio)}"
             raise InputError(f"search.metric cannot be {metric}: {where} has {lack}")
         phases = METHODS[final.method].phases(METHODS.options(settings.method), settings.train.epochs)
@@ -89,7 +90,7 @@ class Searches:
             return
         search.ended, search.winner = True, winner(search, found)
         if search.crashed:
-            self._survey.notes.append(
+            self._inputs.notes.append(
                 f"{search.candidates[0].label} had a smaller budget: {search.crashed} of its candidates "
                 "failed without diverging. The same command tries them again."
             )

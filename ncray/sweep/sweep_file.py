@@ -90,7 +90,7 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
 def merge(base: Any, over: Any) -> Any:
     """Mappings merge by key, and other values are replaced. A mapping merges with each item of a list."""
     if kind_of(over) == "choice" and not kind_of(base) and not isinstance(base, list):
-        # Each choice merges with the recipe, as the items of a list do.
+        # Merge each choice with `base`, so that it keeps the settings that it does not name.
         return {"choice": merge(base, next(iter(over.values())))}
     if kind_of(base) or kind_of(over):
         return over
@@ -108,9 +108,9 @@ def merge(base: Any, over: Any) -> Any:
         return base if same_part else over
     if named is not None and "name" in base and not same_part:
         return over  # Another model or schedule has other options, so the old ones are dropped.
-    # `datasets` and `methods` are lists even when written as one name, so naming any replaces them all.
-    anew = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
-    return base | {key: value if key in anew else merge(base.get(key), value) for key, value in over.items()}
+    # A name or a list that is given for `datasets` or `methods` replaces the old list.
+    lists = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
+    return base | {key: value if key in lists else merge(base.get(key), value) for key, value in over.items()}
 
 
 def _spelling(name: object) -> str:
@@ -132,7 +132,7 @@ def _locate(path: Path) -> Path:
         return shipped[name]
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"there is no sweep file {path}")
-    raise InputError(f"there is no file {path}, and it is an {unknown('shipped sweep', name, shipped)}")
+    raise InputError(f"{path} is not a file, nor a shipped sweep: {unknown('name', name, shipped)}")
 
 
 def _read_file(path: Path) -> Any:

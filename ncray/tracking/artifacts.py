@@ -9,7 +9,7 @@ from ncray.tracking import database
 
 def location(folder: OutputFolder) -> str | None:
     """`None` lets a server choose. A database needs a location, or it would use the current folder."""
-    server = database.own_server() or ""
+    server = database.user_tracking_uri() or ""
     return (
         None
         if server.startswith(("http://", "https://", "databricks"))
@@ -20,7 +20,7 @@ def location(folder: OutputFolder) -> str | None:
 def follow_folder(folder: OutputFolder, sweep_id: str, recorded: str) -> None:
     """Update the artifact paths after OUT has moved. This uses SQL, because MLflow has no call for it."""
     here = location(folder)
-    if database.own_server() or recorded == here:
+    if database.user_tracking_uri() or recorded == here:
         return
     with closing(sqlite3.connect(database.database_path(folder, sweep_id), timeout=20)) as store, store:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):

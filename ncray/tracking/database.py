@@ -32,7 +32,7 @@ _DEFAULTS = {
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "fuse.")
 
 
-def own_server() -> str | None:
+def user_tracking_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
@@ -64,7 +64,7 @@ def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
     # These loggers print a traceback for each database error, which the tracker reports in one line.
     for talkative in ("mlflow.store", "sqlalchemy.pool"):
         logging.getLogger(talkative).setLevel(logging.CRITICAL)
-    if server := own_server():
+    if server := user_tracking_uri():
         return MlflowClient(server)
     path = database_path(folder, sweep_id)
     if not path.exists():

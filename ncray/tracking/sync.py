@@ -73,8 +73,8 @@ class MlflowSync:
     def summarise(self) -> None:
         """Log the cells' means and the report. They change with every trial, so this is done last."""
         stale = {run.id: run for run in self._others["mean"]}
-        whole = {run.synced: run for run in stale.values()}
-        self._others["mean"] = [run for cell in self._plan.cells if (run := self._mean(cell, whole))]
+        by_digest = {run.synced: run for run in stale.values()}
+        self._others["mean"] = [run for cell in self._plan.cells if (run := self._mean(cell, by_digest))]
         for run_id in stale.keys() - {run.id for run in self._others["mean"]}:
             self._client.delete_run(run_id)
         self._upload_report()
@@ -139,7 +139,7 @@ class MlflowSync:
         run.synced, run.logged = digest, None
 
     def _contradicts(self, run: _Run, wanted: dict[tuple[str, int], Point], complete: bool) -> bool:
-        """True if MLflow holds a point that the folder does not, as after a change of `select`."""
+        """True if a logged value differs from the folder's, or if a finished trial no longer has it."""
         return any(
             wanted[place].value != value if place in wanted else complete
             for place, value in self._logged(run).items()

@@ -15,7 +15,8 @@ from ncray.tracking.database import without_password
 from ncray.tracking.sync import MlflowSync
 
 _SECONDS_APART, _SECONDS_AFTER_FAILURE, _SECONDS_WHEN_INTERRUPTED = 2, 30, 5
-_SECONDS_APART_IN_PROCESS, _WORK_PER_SYNC = 30, 20
+_SECONDS_APART_IN_PROCESS = 30
+_WAIT_FACTOR = 20  # After a sync in process, wait at least this many times as long as it took.
 
 
 def has_mlflow() -> bool:
@@ -25,7 +26,7 @@ def has_mlflow() -> bool:
 def sync(folder: OutputFolder) -> None:
     """Catch up once, holding the folder's lock, because two writers would each create a run for a trial."""
     plan = folder.plan()
-    with folder.driving():
+    with folder.locked():
         try:
             syncer = MlflowSync(plan, folder)
             for trial in plan.all_trials():
@@ -43,8 +44,7 @@ def _describe(error: Exception) -> str:
 class Tracker:
     """Syncs on a background thread or, without `background`, whenever `sync_if_due` finds it is time.
 
-    The second is for trials that train in this process. A thread would compete with them for Python's
-    lock, and inflate the training times that they record.
+    In-process runs use no background thread, because it would compete for the GIL and inflate training times.
     """
 
     def __init__(self, plan: Plan, folder: OutputFolder, background: bool) -> None:
@@ -79,7 +79,7 @@ class Tracker:
         if (start := time.monotonic()) >= self._due:
             self._sync()
             end = time.monotonic()
-            self._due = end + max(_SECONDS_APART_IN_PROCESS, _WORK_PER_SYNC * (end - start))
+            self._due = end + max(_SECONDS_APART_IN_PROCESS, _WAIT_FACTOR * (end - start))
 
     def _work(self) -> None:
         while not self._closing.is_set():

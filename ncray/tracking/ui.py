@@ -14,7 +14,7 @@ _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 def show(folder: OutputFolder, port: int | None) -> None:
     """This process is replaced by the server, so that Ctrl-C reaches it directly."""
-    plan, server = folder.plan(), database.own_server()
+    plan, server = folder.plan(), database.user_tracking_uri()
     if server and server.startswith(("http://", "https://")):
         print(
             f"MLFLOW_TRACKING_URI names a server, so the runs are there: {database.without_password(server)}"
@@ -22,7 +22,7 @@ def show(folder: OutputFolder, port: int | None) -> None:
         return
     port = _free_port(port)
     path = database.database_path(folder, plan.id)
-    if not folder.has_driver():
+    if not folder.is_running():
         sync(folder)
     elif not server and not path.exists():
         raise InputError(f"the sweep in {folder.path} has only just started. Try again in a moment.")

@@ -15,7 +15,7 @@ from ncray.core.files import replacing
 from ncray.results.trial_folder import TrialFolder
 
 LEAST_SECONDS_APART = 5.0
-_WORK_PER_SAVE = 20  # Saving then takes at most a twentieth of the time.
+_WAIT_FACTOR = 20  # After a save, wait at least this many times as long as it took.
 
 
 def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
@@ -59,4 +59,4 @@ class Checkpoints:
         start = time.monotonic()
         save(self._path, state, old_becomes=self._previous)
         end = time.monotonic()
-        self._due = end + max(self._apart, _WORK_PER_SAVE * (end - start))
+        self._due = end + max(self._apart, _WAIT_FACTOR * (end - start))

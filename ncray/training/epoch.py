@@ -16,7 +16,7 @@ from ncray.training import gpu
 
 
 def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValues:
-    """All generators are seeded from the epoch's number, so a checkpoint need not hold their states."""
+    """Train one epoch. Generators are seeded from its number, so checkpoints need not hold their states."""
     setup = method.setup
     dist, source = setup.dist, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
@@ -63,7 +63,7 @@ def _steps(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
 
 
 def _refuse_untrained_parameters(method: Method) -> None:
-    """Otherwise a layer that a plug-in gave to no optimiser would silently keep its initial weights."""
+    """Raise if a layer has a gradient but no optimiser. It would silently keep its initial weights."""
     trained = {id(parameter) for optimiser in method.setup.optimisers for parameter in optimiser.parameters}
     for name, parameter in method.named_parameters():
         if parameter.grad is not None and id(parameter) not in trained:

@@ -31,7 +31,7 @@ class Evaluator:
 
     def knows_groups(self, split: str) -> bool:
         source = self._sources.get(split)
-        return self._setup.bias_labels == "true" and source is not None and source.has_groups
+        return self._setup.bias_label_kind == "true" and source is not None and source.has_groups
 
     @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
@@ -45,7 +45,7 @@ class Evaluator:
         confusion = Confusion(logits_nk, labels_n, groups_n, setup.groups)
         scores = accuracy(logits_nk, labels_n, groups_n, setup.aligned_group) | confusion.overall()
         scores |= {"auroc": auroc(logits_nk, labels_n), "ece": ece(logits_nk, labels_n)}
-        if setup.bias_labels != "true":  # Such groups say only if a sample is aligned.
+        if setup.bias_label_kind != "true":  # A group then only tells aligned from conflicting.
             scores |= dict.fromkeys(("acc_unbiased", "acc_worst_group", "worst_group_size"))
         if not source.has_groups:
             scores |= dict.fromkeys(("acc_aligned", "acc_conflicting"))

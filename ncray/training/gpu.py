@@ -15,7 +15,7 @@ _FEWEST_STEPS_TO_REPLAY = 6
 
 
 def allow_tf32(allowed: bool) -> None:
-    """By default torch allows TF32 in convolutions, although it keeps only 10 of float32's 23 bits."""
+    """Switch TF32, which keeps only 10 of float32's 23 bits. By default torch uses it in convolutions."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
@@ -52,7 +52,7 @@ def _compile_for_training(encoder: Encoder, usual_size: int) -> None:
 
 
 def suits_graphs(method: Method) -> bool:
-    """A replayed CUDA graph runs no Python, so a plug-in that keeps Python state would silently fail."""
+    """Whether steps may be replayed. A replay runs no Python, so a plug-in's steps never are."""
     setup = method.setup
     return (
         setup.train.storage_device.type == "cuda"

@@ -39,12 +39,12 @@ def run_trial(
     dist: DistributedContext,
     on_epoch: EpochCallback,
     fingerprint: str | None = None,
-    should_pause: Callable[[], bool] = lambda: False,
+    should_stop: Callable[[], bool] = lambda: False,
     candidate: bool = False,
 ) -> None:
-    """Call this on every worker. A failure that a retry would repeat is recorded, and any other is raised."""
+    """Call this on every worker. It records a `TrialError` as final, and raises other errors for a retry."""
     with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
-        if dist.broadcast_object(folder.result() is not None or should_pause()):
+        if dist.broadcast_object(folder.result() is not None or should_stop()):
             return
         try:
             data = DATASETS.build(settings.dataset, locations).load(
@@ -53,7 +53,7 @@ def run_trial(
             differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=dist.device)
             if dist.all_reduce(differs):  # All workers must give up together, or some would wait for ever.
                 raise TrialError("the data has changed since the sweep was started, or differs between nodes")
-            Trainer(settings, seed, data, folder, dist, candidate).run(on_epoch, should_pause)
+            Trainer(settings, seed, data, folder, dist, candidate).run(on_epoch, should_stop)
         except TrialError as error:
             if dist.is_rank_zero:
                 folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
@@ -105,7 +105,7 @@ class Trainer:
         self.stopped: dict[str, Any] | None = None  # This holds the weights at the early-stopping epoch.
         self.selected: dict[str, Any] | None = None  # This holds the weights at the best epoch so far.
 
-    def run(self, on_epoch: EpochCallback, should_pause: Callable[[], bool] = lambda: False) -> None:
+    def run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool] = lambda: False) -> None:
         saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load())
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
@@ -113,13 +113,13 @@ class Trainer:
             if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
                 return self._finish("pruned")
             record = self._run_epoch(*epochs[len(self.history)])
-            pausing = self.dist.broadcast_object(should_pause())
+            stopping = self.dist.broadcast_object(should_stop())
             if self.dist.is_rank_zero:
                 self.folder.append(record)
-                if pausing or saves.is_due():
+                if stopping or saves.is_due():
                     saves.save(self._state())
             on_epoch(record)
-            if pausing:
+            if stopping:
                 return None
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
 
@@ -146,7 +146,7 @@ class Trainer:
 
         self.history.append(self.dist.broadcast_object(record))
         if epoch == self._stop_epoch():
-            self._measure_stage(epoch)
+            self._add_skipped_metrics(epoch)
             self.stopped = self._weights() if self.settings.keep == "stages" else None
         if last_phase and epoch == self._selected_epoch():
             self.selected = self._weights()
@@ -154,11 +154,11 @@ class Trainer:
 
     def _finish(self, reason: Literal["epochs", "early_stopping", "pruned"]) -> None:
         self.method.phase = self.phases[-1]
-        self._measure_stage(len(self.history))
+        self._add_skipped_metrics(len(self.history))
         kept = self._weights()
         if self.selected is not None:
             self.method.load_state_dict(self.selected["weights"])
-            self._measure_stage(self.selected["epoch"])
+            self._add_skipped_metrics(self.selected["epoch"])
             if self.settings.keep == "selected":
                 kept = self.selected
         if not self.dist.is_rank_zero:
@@ -181,7 +181,7 @@ class Trainer:
         )
         self.folder.finish(result)
 
-    def _measure_stage(self, epoch: int) -> None:
+    def _add_skipped_metrics(self, epoch: int) -> None:
         """Add the metrics that not every epoch gets. The method must hold the weights of `epoch`."""
         if self.candidate:
             return

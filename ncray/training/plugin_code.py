@@ -69,7 +69,7 @@ class PluginCode:
 
     @property
     def place(self) -> str:
-        """The folder in OUT that holds the copy, followed by the name to import from it."""
+        """`plugins/<hash>/<module>`, which says where in OUT the copy is and what to import from it."""
         return f"plugins/{self.digest}/{self.module}"
 
     def copy_into(self, out: Path) -> Path:

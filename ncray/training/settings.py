@@ -11,7 +11,9 @@ from ncray.optim.settings import Train
 from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 
 
-def steering_rule(*stages: str) -> AfterValidator:
+def epoch_rule(*stages: str) -> AfterValidator:
+    """Accept a metric that may stop a trial or select its epoch, or one of `stages`."""
+
     def check(given: str) -> str:
         rule = canonical(given)
         if rule.startswith("test/"):
@@ -33,7 +35,7 @@ def _gpu_share(given: Any) -> Any:
 
 
 class EarlyStopping(Options):
-    monitor: Annotated[str, steering_rule()] = "val/loss"
+    monitor: Annotated[str, epoch_rule()] = "val/loss"
     patience: int = Field(10, ge=1)
     train_on: bool = False
 
@@ -61,7 +63,7 @@ class Settings(Options):
     method: ComponentConfig
     train: Train = Train()
     early_stopping: EarlyStopping | None = None
-    select: Annotated[str, steering_rule(LAST, EARLY_STOP)] = LAST
+    select: Annotated[str, epoch_rule(LAST, EARLY_STOP)] = LAST
     metrics: Metrics = Metrics()
     resources: Resources = Resources()
     keep: Literal["selected", "last", "stages", "none"] = "selected"

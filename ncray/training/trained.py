@@ -109,7 +109,7 @@ def restored(
     own = folder.trial(trial.key)
     if not own.is_done():
         raise InputError(f"{trial} has not finished, so it has no model")
-    saved = _read(own.stop_weights, "stages") if early_stop else _read(own.weights, "selected")
+    saved = _read(own.stop_weights if early_stop else own.weights, early_stop)
     plugins = PluginCode.from_copies(folder.path, trial.cell.plugins)
     with load_plugins(plugins), torch.random.fork_rng(devices=[]):
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
@@ -130,9 +130,10 @@ def restored(
         yield Restored(method.eval().requires_grad_(False), data, saved["epoch"])
 
 
-def _read(path: Path, keep: str) -> dict[str, Any]:
+def _read(path: Path, early_stop: bool) -> dict[str, Any]:
     if not path.exists():
-        raise InputError(f"there is no {path}. A trial saves it only with `keep: {keep}`.")
+        when = "only with `keep: stages`" if early_stop else "unless the sweep has `keep: none`"
+        raise InputError(f"there is no {path}. A trial saves it {when}.")
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {"epoch": saved["epoch"], "weights": saved["weights"]}

@@ -59,7 +59,7 @@ def test_ray_up_then_the_bare_command_then_ray_down(tmp_path):
         assert f"ncray stop {mirror.path}" in error
         assert "`ray down` is not safe yet" in laptop.ncray("status", mirror.path).stdout
         assert "Asked to stop" in laptop.ncray("stop", mirror.path).stdout
-        wait_for(lambda: not remote.has_driver())
+        wait_for(lambda: not remote.is_running())
 
         assert "attaches again" in laptop.do(*main, "--detach").stderr
         attached = laptop.do(*main)

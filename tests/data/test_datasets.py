@@ -340,7 +340,7 @@ def test_label_bias_changes_only_the_chosen_groups_positives_and_never_test(root
 ABSENT = [
     dataset.name
     for dataset in DATASETS
-    if hasattr(dataset, "obtain") and dataset.name not in ("csv", "corrupted_cifar10")
+    if hasattr(dataset, "download_hint") and dataset.name not in ("csv", "corrupted_cifar10")
 ]
 
 
@@ -348,7 +348,7 @@ ABSENT = [
 def test_an_absent_dataset_says_where_to_get_it_and_passes_a_dry_run(tmp_path, command, name):
     status, _, error = command("data", "inspect", name, "--data-root", tmp_path)
     assert (status, error.count("\n")) == (2, 1)
-    assert all(words in error for words in (DATASETS[name].obtain, "Looked for", str(tmp_path)))
+    assert all(words in error for words in (DATASETS[name].download_hint, "Looked for", str(tmp_path)))
     status, _, error = command(
         "run",
         "--dry-run",

@@ -25,7 +25,7 @@ def test_an_unwritable_folder(command, tmp_path):
 
 
 def test_a_second_driver(command, tmp_path):
-    with OutputFolder(tmp_path).driving():
+    with OutputFolder(tmp_path).locked():
         assert "another ncray is running" in refused(command, "--out", tmp_path)
 
 

@@ -98,7 +98,7 @@ def test_status(by_hand, command):
     assert "etf_debias seed 1 failed: the [red]cause" in output
     assert "It is not running" in output
 
-    with by_hand.driving(), by_hand.trial(list(by_hand.plan().trials())[-1].key).claim():
+    with by_hand.locked(), by_hand.trial(list(by_hand.plan().trials())[-1].key).claim():
         _, output, _ = command("status", by_hand.path)
     assert "1 running" in output
     assert "seed 2: epoch 1/3" in output

@@ -99,7 +99,7 @@ def train(path, dist=ALONE, report=lambda record: None, seed=0, **changes):
 def fill(out, sweep, only=lambda trial: True):
     """An output folder as a run leaves it, but for MLflow and the CSV files."""
     folder, planned = OutputFolder(out), plan(sweep, out, prepare=True)
-    with folder.driving():
+    with folder.locked():
         folder.write_plan(planned)
     for trial in filter(only, planned.trials()):
         chosen = Settings.model_validate(trial.cell.settings)

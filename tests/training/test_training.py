@@ -120,7 +120,7 @@ def test_a_torn_checkpoint_and_history_line_fall_back_to_the_last_whole_one(
 def test_a_pause_saves_the_epoch_that_has_just_ended(tmp_path):
     folder, epochs = TrialFolder(tmp_path / "b"), []
     arguments = (helpers.settings(), 0, folder, Locations.choose(), helpers.ALONE, epochs.append)
-    run_trial(*arguments, should_pause=lambda: len(epochs) == 1)
+    run_trial(*arguments, should_stop=lambda: len(epochs) == 1)
     assert (len(epochs), folder.result()) == (2, None)
     run_trial(*arguments)
     assert [record["epoch"] for record in epochs] == [1, 2, 3]

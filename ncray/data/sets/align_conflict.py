@@ -71,7 +71,7 @@ def fields(path: Path, classes: int) -> tuple[int, int]:
 class _AlignConflict(Listed):
     ratios: ClassVar[tuple[float, ...]] = (0.005, 0.01, 0.02, 0.05)
     class_names: ClassVar[tuple[str, ...]] = ("0", "1")
-    obtain = BIAS_ENSEMBLE
+    download_hint = BIAS_ENSEMBLE
     ratio_of_train_folder: ClassVar[float | None] = None
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
@@ -104,7 +104,7 @@ class _AlignConflict(Listed):
 class Bffhq(_AlignConflict):
     """Biased FFHQ (Kim et al., 2021): age, with gender as the shortcut."""
 
-    name, called, headline = "bffhq", "bffhq", "acc_conflicting"
+    name, folder_pattern, headline = "bffhq", "bffhq", "acc_conflicting"
     recipes: ClassVar = {"default": recipes.photographs(recipes.FOUR_RATIOS, epochs=167)}
     ratio_of_train_folder = 0.005  # Some copies of DisEnt's release name the 0.5% folder `train`.
 
@@ -112,14 +112,14 @@ class Bffhq(_AlignConflict):
 class DogsAndCats(_AlignConflict):
     """Dogs & Cats (Kim et al., 2019): species, with the shade of the fur as the shortcut."""
 
-    name, called, ratios = "dogs_and_cats", r"dogs[-_ ]?(and|&)?[-_ ]?cats", (0.01, 0.05)
+    name, folder_pattern, ratios = "dogs_and_cats", r"dogs[-_ ]?(and|&)?[-_ ]?cats", (0.01, 0.05)
     recipes: ClassVar = {"default": recipes.photographs(["1%", "5%"], epochs=400)}
 
 
 class ColoredMnistDisEnt(_AlignConflict):
     """DisEnt's own Colored MNIST, the folder `cmnist`."""
 
-    name, called, class_names = "colored_mnist_disent", "cmnist", DIGITS
+    name, folder_pattern, class_names = "colored_mnist_disent", "cmnist", DIGITS
     _mlp: ClassVar = {"name": "mlp", "widths": [100, 100, 16]}
     recipes: ClassVar = {
         "default": recipes.recipe(
@@ -131,8 +131,8 @@ class ColoredMnistDisEnt(_AlignConflict):
 class CorruptedCifarDisEnt(_AlignConflict):
     """DisEnt's own Corrupted CIFAR-10, the folder `cifar10c`."""
 
-    name, called, class_names = "corrupted_cifar10_disent", "cifar10c", cifar.CLASSES
-    obtain = "The README of github.com/kakaoenterprise/Learning-Debiased-Disentangled links to it."
+    name, folder_pattern, class_names = "corrupted_cifar10_disent", "cifar10c", cifar.CLASSES
+    download_hint = "The README of github.com/kakaoenterprise/Learning-Debiased-Disentangled links to it."
     recipes: ClassVar = {
         "default": recipes.photographs(
             recipes.FOUR_RATIOS, epochs=284, image_size=32, batch_size=256, lr=1e-3

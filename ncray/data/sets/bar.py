@@ -26,8 +26,8 @@ def _group(label: int, typical: bool) -> int:
 class Bar(Listed):
     """Biased Action Recognition: the original at ratio none, or BiasEnsemble's arrangement at 1% and 5%."""
 
-    name, called, headline, ratios = "bar", r"bar($|[-_. ])", "acc", (None, 0.01, 0.05)
-    obtain = f"The original is github.com/alinlab/BAR. For 1% and 5%: {align_conflict.BIAS_ENSEMBLE}"
+    name, folder_pattern, headline, ratios = "bar", r"bar($|[-_. ])", "acc", (None, 0.01, 0.05)
+    download_hint = f"The original is github.com/alinlab/BAR. For 1% and 5%: {align_conflict.BIAS_ENSEMBLE}"
     _pretrained: ClassVar = {"name": "resnet18", "pretrained": "IMAGENET1K_V1"}
     recipes: ClassVar = {
         "default": recipes.photographs(["none"], epochs=1600, model=_pretrained, lr=1e-5)

@@ -24,8 +24,8 @@ class CorruptedCifar(Generated, UserCopy):
 
     name = "corrupted_cifar10"
     class_names = cifar.CLASSES
-    called, marker = r"cifar[-_]?10($|\.|[-_](batches|python|binary))", "data_batch_1*"
-    obtain = "It is at https://www.cs.toronto.edu/~kriz/cifar.html."
+    folder_pattern, root_marker = r"cifar[-_]?10($|\.|[-_](batches|python|binary))", "data_batch_1*"
+    download_hint = "It is at https://www.cs.toronto.edu/~kriz/cifar.html."
     recipes: ClassVar = {"default": recipes.CIFAR_BY_TYPE[0], "type1": recipes.CIFAR_BY_TYPE[1]}
 
     class Options(GeneratedOptions, UserCopyOptions):
@@ -39,7 +39,7 @@ class CorruptedCifar(Generated, UserCopy):
         return tuple(SETS[self.options.type])
 
     def validation_per_class(self, train: Clean) -> int:
-        return len(train.labels) // 100  # This is a tenth of each class.
+        return len(train.labels) // 100  # A tenth of the images is split among ten classes.
 
     def source(self, download: bool) -> Source:
         try:

@@ -31,7 +31,7 @@ class _LfFOptions(UserCopyOptions):
 class _LfFArrays(UserCopy):
     Options: ClassVar[type[_LfFOptions]] = _LfFOptions
     ratios = (0.005, 0.01, 0.02, 0.05)
-    obtain = "The script in github.com/alinlab/LfF generates it."
+    download_hint = "The script in github.com/alinlab/LfF generates it."
     class_names: ClassVar[tuple[str, ...]]
     folder: ClassVar[str]
 
@@ -84,7 +84,7 @@ def _array(path: Path) -> Any:
 class ColoredMnistLfF(_LfFArrays):
     """Colored MNIST as LfF's script generated it."""
 
-    name, called, class_names = "colored_mnist_lff", "ColoredMNIST-", DIGITS
+    name, folder_pattern, class_names = "colored_mnist_lff", "ColoredMNIST-", DIGITS
     folder = "ColoredMNIST-Skewed{ratio}-Severity{severity}"
     recipes: ClassVar = {"default": recipes.PUBLISHED_MNIST}
 
@@ -92,7 +92,7 @@ class ColoredMnistLfF(_LfFArrays):
 class CorruptedCifarLfF(_LfFArrays):
     """Corrupted CIFAR-10 as LfF's script generated it."""
 
-    name, called, class_names = "corrupted_cifar10_lff", "CorruptedCIFAR10-", cifar.CLASSES
+    name, folder_pattern, class_names = "corrupted_cifar10_lff", "CorruptedCIFAR10-", cifar.CLASSES
     folder = "CorruptedCIFAR10-Type{type}-Skewed{ratio}-Severity{severity}"
     recipes: ClassVar = {
         "default": recipes.CIFAR_BY_TYPE[0] | {"select": "last"},

@@ -62,8 +62,8 @@ class _Medical(Listed):
 class Papila(_Medical):
     """PAPILA (Kovalyk et al., 2022): glaucoma in fundus photographs, by sex or age."""
 
-    name, called, marker = "papila", "papila", "ClinicalData"
-    obtain = "It is PAPILA.zip, on figshare under DOI 10.6084/m9.figshare.14798004."
+    name, folder_pattern, root_marker = "papila", "papila", "ClinicalData"
+    download_hint = "It is PAPILA.zip, on figshare under DOI 10.6084/m9.figshare.14798004."
     recipes: ClassVar = {"default": recipes.medical([0], batch_size=32)}
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
@@ -91,8 +91,8 @@ class Papila(_Medical):
 class Ham10000(_Medical):
     """HAM10000 (Tschandl et al., 2018): malignant skin lesions, by sex or age."""
 
-    name, called, marker = "ham10000", "(skin-cancer-mnist-)?ham[-_]?10000", "HAM10000_metadata*"
-    obtain = "It is on Harvard Dataverse under DOI 10.7910/DVN/DBW86T, and on Kaggle."
+    name, folder_pattern, root_marker = "ham10000", "(skin-cancer-mnist-)?ham[-_]?10000", "HAM10000_metadata*"
+    download_hint = "It is on Harvard Dataverse under DOI 10.7910/DVN/DBW86T, and on Kaggle."
     # As in MEDFAIR, basal cell carcinoma (bcc) counts as benign.
     _malignant: ClassVar = {"mel": 1, "akiec": 1, "nv": 0, "bkl": 0, "bcc": 0, "vasc": 0, "df": 0}
 
@@ -116,8 +116,8 @@ class Ham10000(_Medical):
 class CheXpert(_Medical):
     """CheXpert (Irvin et al., 2019): any finding in a frontal chest X-ray, by sex, age or race."""
 
-    name, called = "chexpert", "chexpert"
-    obtain = "It is at stanfordmlgroup.github.io/competitions/chexpert, after a research agreement."
+    name, folder_pattern = "chexpert", "chexpert"
+    download_hint = "It is at stanfordmlgroup.github.io/competitions/chexpert, after a research agreement."
 
     class Options(_MedicalOptions):
         attribute: Literal["sex", "age", "race"] = "sex"  # type: ignore[assignment]

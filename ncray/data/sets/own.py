@@ -27,7 +27,10 @@ _FEW_GROUPS = 20
 class Csv(Listed):
     """Your own images, listed in a CSV or .xlsx table."""
 
-    name, obtain = "csv", "`path` names the table, and `images` the folder or archive if it is not beside it."
+    name, download_hint = (
+        "csv",
+        "`path` names the table, and `images` the folder or archive if it is not beside it.",
+    )
     private = True
     path_options = ("path", "images")
     recipes: ClassVar = {"default": recipes.medical(["none"])}

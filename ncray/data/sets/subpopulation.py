@@ -16,8 +16,8 @@ _ZERO_ONE, _SIGNS = {"0": 0, "1": 1}, {"-1": 0, "0": 0, "1": 1}
 class Waterbirds(Listed):
     """Waterbirds: the kind of bird, with the background as the shortcut."""
 
-    name, called, ratios = "waterbirds", "waterbird", (None,)
-    obtain = "It is waterbird_complete95_forest2water2.tar.gz, from nlp.stanford.edu/data/dro."
+    name, folder_pattern, ratios = "waterbirds", "waterbird", (None,)
+    download_hint = "It is waterbird_complete95_forest2water2.tar.gz, from nlp.stanford.edu/data/dro."
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
@@ -32,8 +32,8 @@ class Waterbirds(Listed):
 class CelebA(Listed):
     """CelebA: blond hair, with gender as the shortcut."""
 
-    name, called, marker, ratios = "celeba", "celeb-?a", "list_attr_celeba.*", (None,)
-    obtain = (
+    name, folder_pattern, root_marker, ratios = "celeba", "celeb-?a", "list_attr_celeba.*", (None,)
+    download_hint = (
         "It is at mmlab.ie.cuhk.edu.hk/projects/CelebA.html, and on Kaggle as jessicali9530/celeba-dataset."
     )
     recipes: ClassVar = {"default": recipes.medical(["none"])}

@@ -156,7 +156,7 @@ def terms(layout: Layout) -> Iterator[str]:
 
 
 def oracle_warning(scores: Scores) -> str:
-    """The warning goes into the title, because titles are copied into papers more often than notes."""
+    """Words for the title if test data chose the epoch. Papers copy titles more often than notes."""
     return ", at an oracle's epoch" if selection.is_oracle(scores.select or "") else ""
 
 

@@ -33,7 +33,7 @@ def settings_tables(plan: Plan) -> list[Table]:
     seen: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for cell in plan.cells:
         others = {name: value for name, value in cell.settings.items() if name not in cell.identity}
-        own = cell.as_planned if cell.undecided else flatten(cell.identity)
+        own = cell.flat_identity if cell.undecided else flatten(cell.identity)
         more = {"seeds": ", ".join(map(str, cell.trials)), "data fingerprint": cell.fingerprint}
         for name, value in (own | flatten(others) | more).items():
             owned = name.replace("method.", f"{cell.method}.")

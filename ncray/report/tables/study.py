@@ -66,7 +66,7 @@ def families(plan: Plan) -> list[Family]:
     cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
     alike = defaultdict(list)
     for cell in cells:
-        alike[json.dumps(cell.as_planned | {"bias_ratio": None}, sort_keys=True)].append(cell)
+        alike[json.dumps(cell.flat_identity | {"bias_ratio": None}, sort_keys=True)].append(cell)
     several_models = len({cell.model for cell in cells}) > 1
     found = []
     for own in alike.values():
