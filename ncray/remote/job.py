@@ -35,6 +35,9 @@ def run(folder: Path) -> int:
         results = launch.run(request.address, request.max_hours, on_start=lambda: say(TRAINING_STARTS))
     except Stopped:
         return INTERRUPTED
+    except KeyboardInterrupt:  # A debugger that has no terminal quits like this.
+        _record("an interrupt, or a breakpoint(), which cannot stop a detached run", out)
+        return INTERRUPTED
     except (InputError, RunnerError) as error:
         say(f"ncray: {error}")
         _record(str(error), out)

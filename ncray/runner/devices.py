@@ -1,5 +1,6 @@
-"""Checking that a GPU which Ray has reserved really exists."""
+"""Checking that a reserved GPU really exists, and freeing its memory between trials."""
 
+import gc
 from pathlib import Path
 
 from ncray.core.errors import RunnerError
@@ -18,3 +19,11 @@ def gpu_is_real() -> bool:
             f"torch {torch.__version__} cannot use the NVIDIA GPU. Is its driver missing or too old?"
         )
     return False
+
+
+def free_gpu_memory() -> None:
+    """The next trial decides by the free memory whether its images can stay on the GPU."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()

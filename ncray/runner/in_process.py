@@ -2,22 +2,21 @@
 
 import bdb
 import importlib.util
-import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import threadpoolctl
 import torch
 
 from ncray.core.distributed import DistributedContext
-from ncray.core.errors import InputError, first_line
+from ncray.core.errors import InputError, RunnerError, first_line
 from ncray.core.files import is_disk_full
 from ncray.results.history import Epoch
 from ncray.results.plan import Plan, Trial
 from ncray.runner import worker
+from ncray.runner.devices import free_gpu_memory
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
+from ncray.runner.torch_options import like_a_ray_worker
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import plugin_fault
 
@@ -79,35 +78,12 @@ class InProcessRunner:
                 worker.train(spec, plugins, DistributedContext(device), on_epoch, self._should_stop)
         except bdb.BdbQuit:  # Quitting the debugger ends the run, and is no failure of the trial.
             raise KeyboardInterrupt from None
+        except SystemExit as error:  # Left alone, `sys.exit()` would end the run with status 0.
+            raise RunnerError("the run has ended, because sys.exit() was called during a trial") from error
         except Exception as error:
             if is_disk_full(error):
                 raise
             traceback.print_exc()
             spec.folder.fail(plugin_fault(error, plugins) or first_line(error), traceback.format_exc())
-
-
-@contextmanager
-def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
-    """Give torch the process-wide options that it has in a worker, and restore the caller's afterwards."""
-    import scipy.linalg  # noqa: F401 (threadpoolctl can limit only a BLAS that is already loaded.)
-
-    def set_cudnn_tf32(allowed: bool) -> None:
-        torch.backends.cudnn.allow_tf32 = allowed
-
-    flushes_denormals = sys.float_info.min / 2 == 0  # torch has no getter for this.
-    options: list[tuple[Callable[[Any], object], Any, Any]] = [
-        (torch.set_num_threads, torch.get_num_threads(), threads),
-        (torch.set_flush_denormal, flushes_denormals, True),
-        (torch.set_default_dtype, torch.get_default_dtype(), torch.float32),
-        (torch.set_float32_matmul_precision, torch.get_float32_matmul_precision(), "highest"),
-        (set_cudnn_tf32, torch.backends.cudnn.allow_tf32, False),
-    ]
-    with ExitStack() as stack:
-        for setter, callers_value, workers_value in options:
-            stack.callback(setter, callers_value)
-            setter(workers_value)
-        stack.enter_context(threadpoolctl.threadpool_limits(threads, user_api="blas"))
-        stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
-        stack.enter_context(torch.inference_mode(False))  # This also turns gradients on.
-        stack.enter_context(torch.autocast(device.type, enabled=False))
-        yield
+        if device.type == "cuda":
+            free_gpu_memory()

@@ -3,7 +3,6 @@
 torch is imported inside the functions, because Ray also loads this module in processes that never train.
 """
 
-import gc
 import os
 import traceback
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any
 
 from ray import tune
 
-from ncray.runner.devices import gpu_is_real
+from ncray.runner.devices import free_gpu_memory, gpu_is_real
 from ncray.runner.specs import TrialSpec, scheduler_result
 
 _MOST_PREEMPTIONS = 100  # Ray Train counts these apart from failures, and by default has no limit.
@@ -19,14 +18,11 @@ _MOST_PREEMPTIONS = 100  # Ray Train counts these apart from failures, and by de
 
 def tune_trainable(config: dict[str, Any]) -> None:
     """Train on one worker, in a Tune actor that the next trial reuses. Ray Train is much slower to start."""
-    import torch
-
     spec = TrialSpec.model_validate_json(config["spec"])
     on_gpu = spec.resources.gpus_per_worker and gpu_is_real()
     _train(spec, "cuda" if on_gpu else "cpu", tune.report)
     if on_gpu:
-        gc.collect()
-        torch.cuda.empty_cache()
+        free_gpu_memory()
 
 
 def train_trainable(config: dict[str, Any]) -> None:

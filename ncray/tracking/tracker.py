@@ -92,15 +92,16 @@ class Tracker:
             return
         with self._lock:
             trials, self._changed = list(self._changed.values()), {}
+        syncer, self._syncer = self._syncer, None  # It is reused only if this sync ends normally.
         try:
-            self._syncer = self._syncer or MlflowSync(self._plan, self._folder)
+            syncer = syncer or MlflowSync(self._plan, self._folder)
             for trial in trials:
-                self._syncer.update(trial)
+                syncer.update(trial)
             if last:
-                self._syncer.summarise()
-            self._failed = False
+                syncer.summarise()
+            self._syncer, self._failed = syncer, False
         except Exception as error:
             if not self._failed:
                 say(f"MLflow failed, and training goes on without it: {_describe(error)}")
-            self._syncer, self._failed = None, True
+            self._failed = True
             self.notice(trials)

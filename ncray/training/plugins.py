@@ -1,7 +1,10 @@
 """Importing plug-ins, and registering their methods and models for as long as they are needed."""
 
 import importlib
+import importlib.util
 import inspect
+import linecache
+import re
 import sys
 import tempfile
 import traceback
@@ -16,7 +19,6 @@ import torch
 
 from ncray.core import distributed
 from ncray.core.errors import InputError, first_line
-from ncray.core.files import is_disk_full
 from ncray.core.options import Options, Registry, canonical
 from ncray.methods import METHODS
 from ncray.models import MODELS
@@ -24,7 +26,8 @@ from ncray.models.encoder import Encoder
 from ncray.plugin.method import Method
 from ncray.training.plugin_code import PluginCode
 
-_MACHINE_FAULTS = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
+_MACHINE_FAULTS = (MemoryError, ConnectionError, TimeoutError, torch.OutOfMemoryError, torch.AcceleratorError)
+_MACHINE_FAULT_TEXT = re.compile("can't allocate|CUDA error|cuDNN|NCCL")  # These come as RuntimeError.
 _REGISTRIES: dict[type, Registry[Any]] = {Method: METHODS, Encoder: MODELS}
 
 
@@ -63,7 +66,12 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
         """Names the user's own file in the compiled code, so that tracebacks and debuggers point there."""
 
         def source_to_code(self, data: Any, path: Any, *_: Any) -> Any:  # type: ignore[override]
-            return super().source_to_code(data, code.home / Path(path).relative_to(copy))
+            original = str(code.home / Path(path).relative_to(copy))
+            compiled = super().source_to_code(data, original)
+            # `torch.jit.script` reads the source again. It must get this text, even if the file was edited.
+            lines = importlib.util.decode_source(data).splitlines(keepends=True)
+            linecache.cache[original] = (len(data), None, lines, original)
+            return compiled
 
     loaders = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (Loader, [".py"]))
     folders = {str(copy / folder) for name in code.files for folder in Path(name).parents}
@@ -77,6 +85,8 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
         for name in _modules_of(code):
             del sys.modules[name]
         sys.modules.update(displaced)
+        for file in _file_names([code]):
+            linecache.cache.pop(file, None)
 
 
 def _import(code: PluginCode, codes: Sequence[PluginCode]) -> None:
@@ -96,7 +106,9 @@ def plugin_fault(error: Exception, codes: Sequence[PluginCode]) -> str | None:
     lines, names = _lines(error), _file_names(codes)
     own = [f"{names[file]}, line {line}" for file, line in lines if file in names]
     lost_a_worker = any(file == distributed.__file__ for file, _ in lines)
-    if not own or lost_a_worker or isinstance(error, _MACHINE_FAULTS) or is_disk_full(error):
+    storage_failed = type(error) is OSError  # A missing file or the like raises a subclass.
+    machine_failed = isinstance(error, _MACHINE_FAULTS) or _MACHINE_FAULT_TEXT.search(str(error))
+    if not own or lost_a_worker or storage_failed or machine_failed:
         return None
     return f"{own[-1]}: {first_line(error)}"
 

@@ -24,7 +24,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.ray]
 
 
 def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tmp_path, command, monkeypatch):
-    """One sweep meets every fault, because each start of Ray is slow. It is finished in process."""
+    """One sweep meets every fault, because each start of Ray is slow."""
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
     folder = OutputFolder(tmp_path / "out")
     sweep = slow_sweep(tmp_path, seeds=[0, 1], resources={"gpus_per_worker": 0})
@@ -63,7 +63,7 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
         wait_for(lambda: checkpoint_after(restarted))
         assert end(driver, signal.SIGKILL) == -9
 
-    status, _, error = command(*arguments, "--max-hours", 1e-6, "--in-process")
+    status, _, error = command(*arguments, "--max-hours", 1e-6)
     assert (status, "Stopped with checkpoints saved" in error) == (130, True)
 
     try:
@@ -80,7 +80,8 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
 
     (tmp_path / "slow").unlink()
     before = ncray.load(folder.path).history
-    assert command(*arguments, "--in-process")[0] == 0
+    folder.trial(next(folder.plan().trials()).key).fail("a failure that the next run tries again", "")
+    assert command(*arguments)[0] == 0
     assert len(before.merge(ncray.load(folder.path).history)) == len(before)  # a stop repeats no epoch
     assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
     assert_mlflow_mirrors(folder)

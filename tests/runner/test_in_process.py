@@ -13,7 +13,7 @@ import torch
 
 import ncray
 from ncray.results.output_folder import OutputFolder
-from ncray.runner.in_process import like_a_ray_worker
+from ncray.runner.torch_options import like_a_ray_worker
 from tests.support import helpers
 from tests.support.commands import (
     NCRAY,
@@ -185,31 +185,65 @@ def test_what_one_process_cannot_do_is_refused(tmp_path, command, flags, cause):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
+def test_a_plugin_that_exits_does_not_pass_for_success(tmp_path, command):
+    file = with_plugin(tmp_path, "raise SystemExit")
+    status, _, error = command("run", file, "--out", tmp_path / "out", "--in-process")
+    assert (status, "sys.exit() was called" in error) == (1, True)
+
+
+def denormals_kept():
+    """Of enough numbers for every thread to compute some."""
+    return int((torch.full((200_000,), 1e-30, dtype=torch.float32, device="cpu") * 1e-10).count_nonzero())
+
+
 def torch_options():
     return {
         "threads": torch.get_num_threads(),
-        "denormals": sys.float_info.min / 2 > 0,
+        "denormals": denormals_kept(),
         "dtype": torch.get_default_dtype(),
-        "matmul": torch.get_float32_matmul_precision(),
-        "tf32": torch.backends.cudnn.allow_tf32,
+        "device": torch.get_default_device(),
+        "matmul": [backend.matmul.fp32_precision for backend in (torch.backends.mkldnn, torch.backends.cuda)],
         "gradients": torch.is_grad_enabled(),
         "autocast": torch.is_autocast_enabled("cpu"),
         "generator": torch.get_rng_state().tolist(),
     }
 
 
-def test_the_callers_torch_options_change_no_number_and_are_restored(tmp_path):
+@pytest.fixture
+def two_threads():
     torch.set_num_threads(2)
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with helpers.float64(), torch.no_grad(), torch.autocast("cpu"):
-            before = torch_options()
-            with like_a_ray_worker(1, torch.device("cpu")):
-                assert torch_options()["denormals"] is False
-                loop = helpers.loop(tmp_path / "unusual")
-                loop.run(lambda record: None)
-            assert torch_options() == before
-    finally:
-        torch.set_num_threads(1)
-        torch.set_float32_matmul_precision("highest")
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(params=["older", "newer"])
+def low_precision(request):
+    """Through each of torch's two interfaces for it."""
+    if request.param == "older":
+        torch.set_float32_matmul_precision("medium")
+    else:
+        torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision = (
+            "tf32",
+            "bf16",
+        )
+    yield
+    torch.set_float32_matmul_precision("highest")
+
+
+def test_the_callers_torch_options_change_no_number_and_are_restored(tmp_path, two_threads, low_precision):
+    with helpers.float64(), torch.no_grad(), torch.autocast("cpu"), torch.device("meta"):
+        before = torch_options()
+        with like_a_ray_worker(1, torch.device("cpu")):
+            loop = helpers.loop(tmp_path / "unusual")
+            loop.run(lambda record: None)
+        assert torch_options() == before
+    torch.set_float32_matmul_precision("highest")
     assert helpers.numbers(loop.folder) == helpers.numbers(helpers.train(tmp_path / "usual"))
+
+
+def test_every_thread_flushes_denormals_in_a_trial_and_none_does_afterwards(two_threads):
+    assert denormals_kept() == 200_000
+    with like_a_ray_worker(2, torch.device("cpu")):
+        assert denormals_kept() == 0
+    assert denormals_kept() == 200_000

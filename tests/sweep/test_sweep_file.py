@@ -106,6 +106,7 @@ BAD = [
     (BASE + "bias_ratios: []", "bias_ratios is empty"),
     (BASE + "seeds: [0, 1, 0]", "seeds: 0 is repeated"),
     (BASE + "seeds: [1.5]", "is not a seed"),
+    (BASE + "seeds: !!int [1]", "expected a scalar"),
     (BASE + "seeds: []", "seeds is empty"),
     (BASE + "methods: [etf_debias]", "line 3: the key 'methods' is repeated"),
     (BASE + "train: {lr: 1, epochs: 2, lr: 2}", "the key 'lr' is repeated"),

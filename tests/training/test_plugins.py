@@ -134,6 +134,8 @@ def test_workers_draw_their_own_dropout_and_agree_on_all_else():
         ("torch.ones(2) @ torch.ones(3)", "lab/parts.py, line 7: RuntimeError: inconsistent tensor size"),
         ("Vanilla(None, None)", "lab/parts.py, line 7: AttributeError"),
         ("open('absent')", "lab/parts.py, line 7: FileNotFoundError"),
+        ("torch.empty(2**60, dtype=torch.uint8)", None),
+        ("raise OSError(116, 'Stale file handle')", None),
         ("raise torch.OutOfMemoryError", None),
         ("raise OSError(28, 'No space left on device')", None),
         ("dist.all_reduce(torch.ones(1))", None),
@@ -149,6 +151,16 @@ def test_a_bug_in_a_plugin_is_told_from_a_fault_of_the_machine(tmp_path, stateme
     found = plugin_fault(raised.value, plugins)
     assert (found and found[: len(fault)]) == fault
     assert str(raised.traceback[1].path) == str(tmp_path / "lab" / "parts.py")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_an_edit_during_a_run_does_not_reach_code_that_torch_compiles_from_its_source(tmp_path):
+    code = f"import torch\n{METHOD}\n@torch.jit.script\ndef scaled(x):\n    return x * 1.0\n"
+    write(tmp_path, {"mine.py": code})
+    plugins = [PluginCode.find("mine.py", tmp_path)]
+    write(tmp_path, {"mine.py": code.replace("1.0", "100.0")})
+    with load_plugins(plugins):
+        assert sys.modules["mine"].scaled(torch.ones(())) == 1
 
 
 def test_a_breakpoint_under_ray_gets_a_note(tmp_path, capsys):

@@ -1,0 +1,54 @@
+"""Giving the caller's process the torch options of a Ray worker, so that a trial has the same numbers."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import threadpoolctl
+import torch
+from torch import backends
+
+
+@contextmanager
+def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
+    """The caller's own options are restored when the block ends."""
+    import scipy.linalg  # noqa: F401 (threadpoolctl can limit only a BLAS that is already loaded.)
+
+    with ExitStack() as stack:
+        stack.callback(_end_openmp_threads)
+        stack.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)  # torch has no getter for it.
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        _end_openmp_threads()
+        torch.set_flush_denormal(True)
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(torch.float32)
+        _use_full_float32(stack)
+        if torch.get_default_device().type != "cpu":  # Entering this context slows every operation.
+            stack.enter_context(torch.device("cpu"))
+        stack.enter_context(threadpoolctl.threadpool_limits(threads, user_api="blas"))
+        stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        stack.enter_context(torch.inference_mode(False))  # This also turns gradients on.
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+def _end_openmp_threads() -> None:
+    """A thread keeps the denormal setting that it was started with. OpenMP starts new ones when needed."""
+    for library in threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers:
+        if hasattr(library.dynlib, "omp_pause_resource_all"):
+            library.dynlib.omp_pause_resource_all(1)
+
+
+def _use_full_float32(stack: ExitStack) -> None:
+    """The trainer switches TF32 off on a GPU, so those flags only need restoring."""
+    on_cpu = (backends.mkldnn.matmul, backends.mkldnn.conv)  # type: ignore[attr-defined]
+    for operation in (*on_cpu, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):  # type: ignore[attr-defined]
+        stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+    # torch's older flags cannot be read if the caller has used `fp32_precision`.
+    with suppress(RuntimeError):
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+    with suppress(RuntimeError):
+        stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+    for operation in on_cpu:
+        operation.fp32_precision = "ieee"
