@@ -126,10 +126,10 @@ def train_all(dist, scratch):
             train(scratch / name, dist, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 
-# Grouped, so that each team trains once when tests run side by side.
+# Grouped, so that each number of workers trains once when tests run side by side.
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(size, marks=pytest.mark.xdist_group(f"team{size}")) for size in (2, 3)],
+    params=[pytest.param(size, marks=pytest.mark.xdist_group(f"workers{size}")) for size in (2, 3)],
 )
 def trained_by_several(request, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("several")
