@@ -44,8 +44,15 @@ def exit_status(plan: Plan, results: Results) -> int:
 class Launch:
     """A sweep whose settings have been checked, ready to be previewed or run."""
 
-    def __init__(self, sweep: Sweep, out: PathArg, data_root: PathArg, in_process: bool = False) -> None:
-        self.sweep, self.in_process, self.git_commit = sweep, in_process, git_commit(Path())
+    def __init__(
+        self,
+        sweep: Sweep,
+        out: PathArg,
+        data_root: PathArg,
+        in_process: bool = False,
+        commit: str | None = None,
+    ) -> None:
+        self.sweep, self.in_process, self.git_commit = sweep, in_process, commit or git_commit(Path())
         self._locations = Locations.choose(data_root, sweep.base)
         with load_plugins(sweep.plugins):
             self._points = points.resolve(sweep, self._locations)

@@ -30,8 +30,7 @@ def run(folder: Path) -> int:
             say(f"Note: the cluster has {name} {own}, and your machine {theirs}.")
     try:
         sweep = Sweep.unpacked(request.sweep, folder, request.base or folder)
-        launch = Launch(sweep, out.path, request.data_root, request.in_process)
-        launch.git_commit = request.git_commit or launch.git_commit
+        launch = Launch(sweep, out.path, request.data_root, request.in_process, request.git_commit)
         results = launch.run(request.address, request.max_hours, on_start=lambda: say(TRAINING_STARTS))
     except Stopped:
         return INTERRUPTED

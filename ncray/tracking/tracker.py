@@ -3,11 +3,11 @@
 import importlib.util
 import shlex
 import threading
-import time
 from collections.abc import Iterable
 from typing import Self
 
 from ncray.core.errors import InputError
+from ncray.core.pacing import Pace
 from ncray.core.terminal import say
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
@@ -16,7 +16,6 @@ from ncray.tracking.sync import MlflowSync
 
 _SECONDS_APART, _SECONDS_AFTER_FAILURE, _SECONDS_WHEN_INTERRUPTED = 2, 30, 5
 _SECONDS_APART_IN_PROCESS = 30
-_WAIT_FACTOR = 20  # After a sync in process, wait at least this many times as long as it took.
 
 
 def has_mlflow() -> bool:
@@ -52,7 +51,7 @@ class Tracker:
         self._syncer: MlflowSync | None = None
         self._failed = False
         self._changed = {trial.key: trial for trial in plan.all_trials()}
-        self._due = time.monotonic() + _SECONDS_APART_IN_PROCESS
+        self._pace = Pace(_SECONDS_APART_IN_PROCESS)
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
@@ -76,10 +75,9 @@ class Tracker:
             self._changed |= {trial.key: trial for trial in trials}
 
     def sync_if_due(self) -> None:
-        if (start := time.monotonic()) >= self._due:
-            self._sync()
-            end = time.monotonic()
-            self._due = end + max(_SECONDS_APART_IN_PROCESS, _WAIT_FACTOR * (end - start))
+        if self._pace.is_due():
+            with self._pace.timing():
+                self._sync()
 
     def _work(self) -> None:
         while not self._closing.is_set():

@@ -3,7 +3,6 @@
 import io
 import os
 import pickle
-import time
 import warnings
 import zipfile
 from pathlib import Path
@@ -12,10 +11,10 @@ from typing import Any
 import torch
 
 from ncray.core.files import replacing
+from ncray.core.pacing import Pace
 from ncray.results.trial_folder import TrialFolder
 
 LEAST_SECONDS_APART = 5.0
-_WAIT_FACTOR = 20  # After a save, wait at least this many times as long as it took.
 
 
 def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
@@ -44,8 +43,7 @@ class Checkpoints:
     def __init__(self, folder: TrialFolder) -> None:
         self._path, self._previous = folder.checkpoint, folder.previous_checkpoint
         # Users can lengthen the interval, because some storage is billed by the byte written.
-        self._apart = float(os.environ.get("NCRAY_CHECKPOINT_SECONDS") or LEAST_SECONDS_APART)
-        self._due = time.monotonic() + self._apart
+        self._pace = Pace(float(os.environ.get("NCRAY_CHECKPOINT_SECONDS") or LEAST_SECONDS_APART))
 
     def load(self) -> dict[str, Any] | None:
         """The newest checkpoint that is not damaged, if there is one."""
@@ -53,10 +51,8 @@ class Checkpoints:
         return next(filter(None, map(_read, paths)), None)
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+        return self._pace.is_due()
 
     def save(self, state: dict[str, Any]) -> None:
-        start = time.monotonic()
-        save(self._path, state, old_becomes=self._previous)
-        end = time.monotonic()
-        self._due = end + max(self._apart, _WAIT_FACTOR * (end - start))
+        with self._pace.timing():
+            save(self._path, state, old_becomes=self._previous)

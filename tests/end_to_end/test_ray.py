@@ -79,7 +79,7 @@ def ran(tmp_path_factory):
     # Ray Train is slow to start a trial, so the strong candidate is trained here.
     strong, _ = helpers.plan(file).searches[0].trials()
     assert strong.cell.drawn == {"train.lr": 1e-3}
-    helpers.run_candidates([strong], folder)
+    helpers.run_trials([strong], folder)
     # The winner's trial saves its weights, and then fails to save those of the other stage.
     (winner,) = helpers.plan(helpers.small(**WINNER, train=UNEVEN)).trials()
     folder.trial(winner.key).stop_weights.mkdir(parents=True)

@@ -101,17 +101,16 @@ def fill(out, sweep, only=lambda trial: True):
     folder, planned = OutputFolder(out), plan(sweep, out, prepare=True)
     with folder.locked():
         folder.write_plan(planned)
-    for trial in filter(only, planned.trials()):
-        chosen = Settings.model_validate(trial.cell.settings)
-        with as_a_worker(), load_plugins(sweep_file.read(sweep).plugins):
-            run_trial(chosen, trial.seed, folder.trial(trial.key), Locations.choose(), ALONE, lambda _: None)
+    with load_plugins(sweep_file.read(sweep).plugins):
+        run_trials(filter(only, planned.trials()), folder)
     return folder
 
 
-def run_candidates(trials, folder):
+def run_trials(trials, folder):
     for key, seed, cell in trials:
         arguments = (Settings.model_validate(cell.settings), seed, folder.trial(key), Locations.choose())
-        run_trial(*arguments, ALONE, lambda record: None, candidate=True)
+        with as_a_worker():
+            run_trial(*arguments, ALONE, lambda record: None, candidate=cell.candidate)
 
 
 def run(sweep, out):

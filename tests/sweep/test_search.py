@@ -35,7 +35,7 @@ def searching(samples=3, **changes):
 
 def search(out, sweep):
     folder = OutputFolder(out)
-    helpers.run_candidates(remaining_work(helpers.plan(sweep, out), folder).candidates, folder)
+    helpers.run_trials(remaining_work(helpers.plan(sweep, out), folder).candidates, folder)
     return helpers.plan(sweep, out), folder
 
 
