@@ -15,8 +15,7 @@ from torchvision import transforms
 
 from ncray.data.table import Data, Split
 from ncray.metrics import collapse
-from ncray.metrics.accuracy import accuracy, auroc
-from ncray.metrics.fairness import Confusion, ece
+from ncray.metrics.predictions import score
 from ncray.models import MODELS
 from ncray.optim.settings import Train
 
@@ -91,16 +90,13 @@ class UsualTrial:
         """What ncray measures on Colored MNIST."""
         self.network.eval()
         measured: dict[str, float] = {}
-        tied = torch.tensor(self.data.aligned_group, device=self.device)
         for name, loader in self.in_order.items():
             batches = [(self.encoder(images.to(self.device)), *rest) for images, *rest in loader]
             features, labels, groups = (
                 torch.cat(each).to(self.device) for each in zip(*batches, strict=True)
             )
-            logits = self.head(features)
-            confusion = Confusion(logits, labels, groups, self.data.groups)
-            scores = accuracy(logits, labels, groups, tied) | confusion.overall() | confusion.gaps()
-            scores |= {"auroc": auroc(logits, labels), "ece": ece(logits, labels)}
+            scored = score(self.head(features), labels, groups, self.data.groups, self.data.aligned_group)
+            scores = scored.overall | scored.gaps
             if name == "train":
                 scores |= collapse(features, labels, self.head.weight, self.head.bias)
             measured |= {f"{name}/{metric}": value for metric, value in scores.items() if value is not None}

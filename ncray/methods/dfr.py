@@ -59,7 +59,7 @@ class Dfr(Vanilla):
             raise TrialError("dfr needs validation samples of every class")
         self.eval()
         train_nd, val_nd = (
-            outputs(self.features, split, setup.settings.batch_size).cpu().double()
+            outputs(self.features, split, setup.inference_batch).cpu().double()
             for split in (setup.train, setup.val)
         )
         mean_d, scale_d = train_nd.mean(0), train_nd.std(0, correction=0)

@@ -1,58 +1,62 @@
 """Accuracy over samples, classes and cells. A cell is a (label, group) pair; empty ones are left out."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from ncray.metrics.neural_collapse import MetricValues
+from ncray.metrics.host import Floats, MetricValues, defined, mean_of_defined
 
 
-def accuracy(logits_nk: Tensor, labels_n: Tensor, groups_n: Tensor, aligned_k: Tensor | None) -> MetricValues:
-    """Accuracies as fractions, and the plain mean cross-entropy as `loss`.
+@np.errstate(invalid="ignore")
+def accuracy(right_kg: Floats, sizes_kg: Floats, aligned_k: Sequence[int] | None) -> MetricValues:
+    """Accuracies as fractions, from each cell's number of correct predictions and its size.
 
     `aligned_k` holds the group tied to each class. Without it, aligned and conflicting are undefined.
     """
-    classes, groups = logits_nk.shape[1], int(groups_n.max()) + 1
-    cells_n = labels_n * groups + groups_n
-
-    def count(cells: Tensor) -> Tensor:
-        return torch.bincount(cells, minlength=classes * groups).view(classes, groups).double()
-
-    sizes_kg, right_kg = count(cells_n), count(cells_n[logits_nk.argmax(1) == labels_n])
     cells_kg = right_kg / sizes_kg
-    filled_kg = sizes_kg > 0
-    worst = cells_kg[filled_kg].min()
+    worst = np.nanmin(cells_kg)
     values = {
-        "loss": functional.cross_entropy(logits_nk.double(), labels_n),
         "acc": right_kg.sum() / sizes_kg.sum(),
-        "acc_balanced": (right_kg.sum(1) / sizes_kg.sum(1)).nanmean(),
-        "acc_unbiased": cells_kg.nanmean(),
+        "acc_balanced": mean_of_defined(right_kg.sum(1) / sizes_kg.sum(1)),
+        "acc_unbiased": mean_of_defined(cells_kg.flatten()),
         "acc_worst_group": worst,
-        "worst_group_size": sizes_kg[cells_kg == worst].min().long(),
+        "worst_group_size": int(sizes_kg[cells_kg == worst].min()),
+        "acc_aligned": np.nan,
+        "acc_conflicting": np.nan,
     }
     if aligned_k is not None:
-        tied_kg = aligned_k[:, None] == torch.arange(groups, device=aligned_k.device)
-        values["acc_aligned"] = cells_kg[tied_kg].nanmean()
-        values["acc_conflicting"] = cells_kg[~tied_kg].nanmean()
-    defined = {name: value.item() for name, value in values.items() if value.isfinite()}
-    return {name: defined.get(name) for name in (*values, "acc_aligned", "acc_conflicting")}
+        tied_kg = np.array(aligned_k)[:, None] == np.arange(sizes_kg.shape[1])
+        values["acc_aligned"] = mean_of_defined(cells_kg[tied_kg])
+        values["acc_conflicting"] = mean_of_defined(cells_kg[~tied_kg])
+    return defined(values)
 
 
-def auroc(logits_nk: Tensor, labels_n: Tensor) -> float | None:
+def auroc(logits_nk: Tensor, labels_n: Tensor, among_n: Tensor | None = None) -> Tensor:
     """With two classes, of logit 1 − logit 0. Otherwise the mean of one against the rest, by softmax.
 
-    Ties count a half. A class that lacks positives or negatives is left out.
+    Ties count a half. A class that lacks positives or negatives is left out, and with none left the area is
+    NaN. `among_n` marks the samples to score, which by default are all.
     """
     logits_nk = logits_nk.double()
-    binary = logits_nk.shape[1] == 2
-    scores = {1: logits_nk[:, 1] - logits_nk[:, 0]} if binary else dict(enumerate(logits_nk.softmax(1).T))
-    areas = []
-    for label, scores_n in scores.items():
-        positives, negatives = scores_n[labels_n == label], scores_n[labels_n != label]
-        if len(positives) and len(negatives):
-            ranked = positives.sort().values  # Positives are usually fewer, so sorting them is cheaper.
-            beaten = sum(
-                torch.searchsorted(ranked, negatives, side=side).sum().item() for side in ("left", "right")
-            )
-            areas.append(1 - beaten / (2 * len(positives) * len(negatives)))
-    return sum(areas) / len(areas) if areas else None
+    classes_k = torch.arange(logits_nk.shape[1], device=labels_n.device)
+    if len(classes_k) == 2:
+        classes_k, scores_kn = classes_k[1:], (logits_nk[:, 1] - logits_nk[:, 0])[None]
+        own_scores_n = scores_kn[0]
+    else:
+        scores_kn = logits_nk.softmax(1).T.contiguous()
+        own_scores_n = scores_kn.gather(0, labels_n[None])[0]
+    positive_kn = classes_k[:, None] == labels_n
+    negative_kn = ~positive_kn
+    if among_n is not None:
+        positive_kn, negative_kn = positive_kn & among_n, negative_kn & among_n
+    # A sample is a positive of its own class alone, so one sort ranks the positives of every class.
+    ranked_n, order_n = own_scores_n.sort()
+    positives_before_kn = torch.nn.functional.pad(positive_kn[:, order_n].cumsum(1), (1, 0))
+    below_kn, not_above_kn = (
+        positives_before_kn.gather(1, torch.searchsorted(ranked_n, scores_kn, side=side))
+        for side in ("left", "right")
+    )
+    beaten_k = ((below_kn + not_above_kn) * negative_kn).sum(1).double()
+    return (1 - beaten_k / (2 * positive_kn.sum(1) * negative_kn.sum(1))).nanmean()

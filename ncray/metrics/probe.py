@@ -28,4 +28,5 @@ def probe_auroc(
     logits_mg = torch.from_numpy(probe.decision_function(held_out_md.cpu()[known_m].double().numpy()))
     if len(seen_g) == 2:
         logits_mg = torch.stack([torch.zeros_like(logits_mg), logits_mg], dim=1)
-    return auroc(logits_mg, torch.searchsorted(seen_g, held_out_groups_m[known_m]))
+    area = auroc(logits_mg, torch.searchsorted(seen_g, held_out_groups_m[known_m]))
+    return area.item() if area.isfinite() else None

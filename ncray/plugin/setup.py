@@ -55,6 +55,7 @@ class Setup:
         self.bias_label_kind = data.bias_labels
         self.optimisers: list[Optimiser] = []
         self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
+        self.inference_batch = settings.batch_size  # The trainer raises this where memory allows.
 
     def generator(self, *purpose: str | int) -> torch.Generator:
         """A new CPU generator that depends on the seed and the purpose alone."""
@@ -81,7 +82,7 @@ class Setup:
 
     def probabilities(self, network: Network) -> Tensor:
         """A network's softmax on every training image, unaugmented and in evaluation mode."""
-        return outputs(network.eval().predict, self.train, self.settings.batch_size).softmax(dim=1)
+        return outputs(network.eval().predict, self.train, self.inference_batch).softmax(dim=1)
 
     def tied_classes(self, given: Mapping[str, str] | None = None) -> Tensor:
         """The class tied to each group. See `tie.tied_classes`."""

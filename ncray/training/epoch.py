@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ncray.core.errors import Diverged, TrialError
 from ncray.core.seeds import derive_seed
-from ncray.metrics.neural_collapse import MetricValues
+from ncray.metrics.host import MetricValues
 from ncray.plugin.method import Method
 from ncray.plugin.setup import batch_norms
 from ncray.training import gpu

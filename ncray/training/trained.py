@@ -16,14 +16,14 @@ from torch.nn import functional
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
-from ncray.core.options import ComponentConfig, model_options
+from ncray.core.options import model_options
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.images import Images
 from ncray.data.inference import outputs
 from ncray.data.table import Data, Split
 from ncray.methods import METHODS
-from ncray.models import MODELS
+from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
 from ncray.plugin.setup import Setup
 from ncray.results.output_folder import OutputFolder
@@ -143,11 +143,6 @@ def _read(path: Path, early_stop: bool) -> dict[str, Any]:
 
 def _without_pretraining(settings: Settings) -> Settings:
     """Skip the pretrained weights: the saved weights overwrite them, and their file may no longer exist."""
-
-    def bare(entry: ComponentConfig) -> ComponentConfig:
-        built_in = not MODELS[entry["name"]].plugins
-        return entry | {"pretrained": None} if built_in and "pretrained" in entry else entry
-
-    train = settings.train.model_copy(update={"model": bare(settings.train.model)})
-    models = {option: bare(entry) for option, entry in model_options(settings.method).items()}
+    train = settings.train.model_copy(update={"model": without_pretraining(settings.train.model)})
+    models = {option: without_pretraining(entry) for option, entry in model_options(settings.method).items()}
     return settings.model_copy(update={"train": train, "method": settings.method | models})

@@ -4,9 +4,10 @@ import torch
 from sklearn import metrics as sklearn_metrics
 
 import ncray
-from ncray.metrics.accuracy import accuracy, auroc
-from ncray.metrics.fairness import GAPS, Confusion, auroc_by_group, ece
+from ncray.metrics.accuracy import auroc
+from ncray.metrics.fairness import GAPS
 from ncray.metrics.neural_collapse import NAMES, collapse_by_group, collapse_over_workers
+from ncray.metrics.predictions import score
 from ncray.metrics.probe import probe_auroc
 from tests.support import helpers
 from tests.support.golden import CASES, assert_golden, each_case, tensors
@@ -23,9 +24,8 @@ ACCURACIES = (
 
 
 def golden_accuracy(case, logits):
-    aligned = case["aligned_group"] and torch.tensor(case["aligned_group"])
-    labels = torch.tensor(case["labels"])
-    return accuracy(logits, labels, torch.tensor(case["groups"]), aligned) | {"auroc": auroc(logits, labels)}
+    labels, groups = torch.tensor(case["labels"]), torch.tensor(case["groups"])
+    return score(logits, labels, groups, int(groups.max()) + 1, case["aligned_group"]).overall
 
 
 @each_case
@@ -64,10 +64,8 @@ def assert_golden_by_group(case, got, collapse):
 
 
 def fairness(logits, labels, groups):
-    confusion = Confusion(logits, labels, groups, int(groups.max()) + 1)
-    areas, gap = auroc_by_group(logits, labels, members(groups))
-    overall = confusion.overall() | confusion.gaps() | gap | {"ece": ece(logits, labels)}
-    return overall, [confusion.of_group(group) | area for group, area in enumerate(areas)]
+    scores = score(logits, labels, groups, int(groups.max()) + 1, by_group=True)
+    return scores.overall | scores.gaps, scores.by_group
 
 
 @each_case
@@ -190,7 +188,7 @@ def test_nc1_is_the_textbook_trace(seed):
 def test_accuracy_agrees_with_scikit_learn(seed):
     features, labels, weight, _ = draw(seed)
     logits = features @ weight.T
-    got = accuracy(torch.tensor(logits), torch.tensor(labels), torch.arange(len(labels)) % 3, None)
+    got = score(torch.tensor(logits), torch.tensor(labels), torch.arange(len(labels)) % 3, 3).overall
     assert got["acc"] == pytest.approx(sklearn_metrics.accuracy_score(labels, logits.argmax(1)))
     assert got["acc_balanced"] == pytest.approx(
         sklearn_metrics.balanced_accuracy_score(labels, logits.argmax(1))
@@ -203,13 +201,22 @@ def test_auroc_with_ties_agrees_with_scikit_learn(seed):
     random = np.random.default_rng(seed)
     logits, labels = random.integers(3, size=(40, 2)), random.integers(2, size=40)
     wanted = sklearn_metrics.roc_auc_score(labels, logits[:, 1] - logits[:, 0])
-    assert auroc(torch.tensor(logits), torch.tensor(labels)) == pytest.approx(wanted)
-    assert auroc(torch.tensor(logits), torch.zeros(40)) is None
+    assert auroc(torch.tensor(logits), torch.tensor(labels)).item() == pytest.approx(wanted)
+    assert auroc(torch.tensor(logits), torch.zeros(40)).isnan()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_auroc_of_several_classes_among_some_samples_agrees_with_scikit_learn(seed):
+    random = torch.Generator().manual_seed(seed)
+    logits = torch.randint(3, (200, 4), generator=random).double()
+    labels, among = torch.randint(4, (200,), generator=random), torch.rand(200, generator=random) < 0.5
+    wanted = sklearn_metrics.roc_auc_score(labels[among], logits[among].softmax(1), multi_class="ovr")
+    assert auroc(logits, labels, among).item() == pytest.approx(wanted)
 
 
 def test_worst_group_comes_with_its_size():
     logits = torch.tensor([[1.0, 0]] * 5)
-    got = accuracy(logits, torch.tensor([0, 0, 0, 1, 1]), torch.tensor([0, 0, 0, 0, 0]), torch.tensor([0, 1]))
+    got = score(logits, torch.tensor([0, 0, 0, 1, 1]), torch.tensor([0, 0, 0, 0, 0]), 2, [0, 1]).overall
     assert (got["acc_worst_group"], got["worst_group_size"], got["acc_aligned"]) == (0, 2, 1)
 
 
