@@ -1,4 +1,4 @@
-"""The training loop against its floors and the usual way, without Ray, on the GPU if there is one.
+"""The training loop on one CPU thread, against its floors and the usual way. `gpu.py` shares its parts.
 
 python benchmarks/loop.py [--data-root DIR] [mlp] [resnet]
 
@@ -28,6 +28,7 @@ from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.results.trial_folder import TrialFolder
 from ncray.training.epoch import train_epoch
+from ncray.training.gpu import training_precision
 from ncray.training.loop import Trainer
 from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
@@ -77,7 +78,7 @@ def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resource
 
 
 def training(loop: Trainer) -> Work:
-    return lambda: train_epoch(loop.method, 1, loop.graphs)
+    return lambda: train_epoch(loop.steps, 1)
 
 
 def measuring(loop: Trainer) -> Work:
@@ -107,12 +108,13 @@ def bare_training(loop: Trainer) -> Work:
     ready, labels = source.images(slice(0, train.batch_size)), source.labels[: train.batch_size]
 
     def work() -> None:
-        for _ in range(len(source) // train.batch_size):
-            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=train.precision == "bf16"):
-                loss = cross_entropy(network.predict(ready), labels)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+        with training_precision(loop.method):
+            for _ in range(len(source) // train.batch_size):
+                with torch.autocast(DEVICE.type, torch.bfloat16, enabled=train.precision == "bf16"):
+                    loss = cross_entropy(network.predict(ready), labels)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
 
     return work
 
@@ -142,14 +144,10 @@ def colored_mnist(root: Path | None, seed: int = 0) -> Data:
 
 def mlp(root: Path | None) -> None:
     data = colored_mnist(root)
-    vanilla = trial(data, MNIST, cuda_graphs=True)
+    vanilla = trial(data, MNIST)
     contestants = {"floor": floor(vanilla), "first layer": first_layer(vanilla), "vanilla": training(vanilla)}
-    contestants |= {
-        name: training(trial(data, MNIST, name, cuda_graphs=True)) for name in ("etf_debias", "lff")
-    }
+    contestants |= {name: training(trial(data, MNIST, name)) for name in ("etf_debias", "lff")}
     contestants |= {"forward": bare_forward(vanilla), "measuring": measuring(vanilla)}
-    if GPU:
-        contestants["without graphs"] = training(trial(data, MNIST))
     contestants["usual"] = UsualTrial(vanilla.settings.train, data, DEVICE, LOADER_PROCESSES).train_epoch
     seconds = race(contestants, rounds=9)
     compare(seconds, ("vanilla", "floor"), ("usual", "vanilla"), ("first layer", "vanilla"))
@@ -168,31 +166,18 @@ def noise(side: int, images: int) -> Data:
     return Data(splits, ("0", "1"), ("a", "b"), None, None)
 
 
+def medical_recipe(size: int) -> dict[str, Any]:
+    """Its augmentation is the costliest."""
+    return recipes.medical([])["train"] | {"model": "resnet34", "image_size": size}
+
+
 def resnet() -> None:
-    """With the medical recipe, whose augmentation is the costliest."""
-    size, images = (224, 8192) if GPU else (32, 768)
-    recipe = recipes.medical([])["train"] | {"model": "resnet34", "image_size": size}
-    data = noise(round(size / recipe["crop"]), images)
-    print(f"ResNet-34 at {size} px, on {images:,} images.")
-    plain = trial(data, recipe)
+    recipe = medical_recipe(32)
+    print("ResNet-34 at 32 px, on 768 images.")
+    plain = trial(noise(round(32 / recipe["crop"]), 768), recipe)
     contestants = {"float32": training(plain), "bare float32": bare_training(plain)}
     contestants |= {"forward": bare_forward(plain), "measuring": measuring(plain)}
-    pairs = [("bare float32", "float32"), ("measuring", "forward")]
-    if GPU:
-        bf16 = recipe | {"precision": "bf16"}
-        resident, streamed = trial(data, bf16), trial(data, bf16, pinned_memory=True)
-        streamed.sources["train"]._resident = None
-        contestants |= {
-            "usual": UsualTrial(plain.settings.train, data, DEVICE, LOADER_PROCESSES).train_epoch,
-            "tf32": training(trial(data, recipe | {"precision": "tf32"})),
-            "bf16": training(resident),
-            "bare bf16": bare_training(resident),
-            "bf16 from the host": training(streamed),
-            "bf16 compiled": training(trial(data, bf16, compile=True)),
-        }
-        pairs += [("bare bf16", "bf16"), ("bf16", "bf16 from the host")]
-        pairs += [("usual", name) for name in ("float32", "tf32", "bf16", "bf16 compiled")]
-    compare(race(contestants, rounds=3), *pairs)
+    compare(race(contestants, rounds=3), ("bare float32", "float32"), ("measuring", "forward"))
 
 
 def main() -> None:

@@ -1,46 +1,94 @@
-"""Small trials sharing one GPU, as `gpus_per_worker: 0.25` has them do, but without Ray.
-
-python benchmarks/sharing.py [DATA_ROOT]
-"""
+"""Small trials that share one GPU, each in a process of its own, as under Ray. `gpu.py` runs these."""
 
 import multiprocessing
-import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-from loop import MNIST, colored_mnist, measuring, training, trial
+from loop import DEVICE, MNIST, colored_mnist, training, trial
 
+import ncray
+from ncray.core.distributed import DistributedContext
+from ncray.core.locations import Locations
+from ncray.results.output_folder import OutputFolder
+from ncray.runner import worker
+from ncray.runner.devices import free_gpu_memory
+from ncray.runner.packing import by_resources
+from ncray.runner.resources import ClusterResources
+from ncray.runner.specs import TrialSpec, make_experiment
+from ncray.sweep import points, sweep_file
+from ncray.sweep.inputs import InputCache
+from ncray.sweep.planning import make_plan
 from ncray.training.process import dedicate_to_training
 
-EPOCHS, SHARERS = 40, (1, 2, 4, 8)
+EPOCHS, SHARERS = 20, (1, 2, 4, 8)
+POSTER = {
+    "name": "gpu-table",
+    "datasets": "colored_mnist",
+    "bias_ratios": ["0.5%", "1%", "2%", "5%"],
+    "methods": ["selecmix", "disent", "lff_be", "lff", "end", "sd", "etf_debias", "vanilla"],
+    "seeds": [0, 1, 2],
+    "metrics": {"every": 40},
+}
+_SPAWN = multiprocessing.get_context("spawn")
 
 
-def worker(number: int, root: Path | None, everyone: Barrier) -> None:
-    dedicate_to_training(threads=1)
-    loop = trial(colored_mnist(root, seed=number), MNIST, cuda_graphs=True)
-    for sharers in (max(SHARERS), *SHARERS):
-        everyone.wait()
-        for _ in range(EPOCHS if number < sharers else 0):
-            training(loop)()
-            measuring(loop)()
-        everyone.wait()
-
-
-def main() -> None:
-    root, context = Path(sys.argv[1]) if sys.argv[1:] else None, multiprocessing.get_context("spawn")
-    everyone = context.Barrier(max(SHARERS) + 1, timeout=300)
+def trials_at_once(root: Path | None) -> None:
+    """Vanilla epochs on Colored MNIST, each followed by measuring the validation and test splits."""
+    everyone = _SPAWN.Barrier(max(SHARERS) + 1, timeout=120)
     for number in range(max(SHARERS)):
-        context.Process(target=worker, args=(number, root, everyone), daemon=True).start()
-    rates = {}
-    for sharers in (max(SHARERS), *SHARERS):  # the first round warms up, and its rate is replaced
-        everyone.wait()
+        _SPAWN.Process(target=_share, args=(number, root, everyone), daemon=True).start()
+    everyone.wait()
+    for sharers in SHARERS:
         start = time.perf_counter()
         everyone.wait()
-        rates[sharers] = sharers * EPOCHS / (time.perf_counter() - start)
+        print(
+            f"{sharers} at once: {sharers * EPOCHS / (time.perf_counter() - start):.1f} trial-epochs a second"
+        )
+
+
+def _share(number: int, root: Path | None, everyone: Barrier) -> None:
+    dedicate_to_training(threads=1)
+    loop = trial(colored_mnist(root, seed=number), MNIST)
+
+    def epochs(count: int) -> None:
+        for _ in range(count):
+            training(loop)()
+            for split in ("val", "test"):
+                loop.evaluator.measure(split, 1)
+        everyone.wait()
+
+    epochs(1)
     for sharers in SHARERS:
-        print(f"{sharers} at once: {rates[sharers]:.1f} epochs a second, {rates[sharers] / rates[1]:.2f}×")
+        epochs(EPOCHS if number < sharers else 0)
 
 
-if __name__ == "__main__":
-    main()
+def poster_table(root: Path | None) -> None:
+    start = time.perf_counter()
+    sweep, folder, locations = sweep_file.read(POSTER), OutputFolder("runs/gpu-table"), Locations.choose(root)
+    plan = make_plan(
+        sweep.name, points.resolve(sweep, locations), folder, InputCache(locations, prepare=True)
+    )
+    with folder.locked():
+        folder.write_plan(plan)
+    machine = ClusterResources.local()
+    specs = make_experiment(
+        plan, by_resources(list(plan.trials()), machine), machine, folder, locations
+    ).specs
+    at_once = specs[0].resources.sharers
+    with ProcessPoolExecutor(at_once, _SPAWN) as pool:
+        list(pool.map(_train, specs))
+    print(f"{len(specs)} trials, {at_once} at once: {time.perf_counter() - start:.0f} s")
+    print(
+        ncray.load(folder.path)
+        .results.groupby(["bias_ratio", "method"])["test/acc_unbiased"]
+        .mean()
+        .unstack()
+    )
+
+
+def _train(spec: TrialSpec) -> None:
+    dedicate_to_training(threads=1)
+    worker.train(spec, [], DistributedContext(DEVICE), lambda record: None, lambda: False)
+    free_gpu_memory()

@@ -37,7 +37,11 @@ class Pictures(Dataset[tuple[Tensor, int, int]]):
 
 
 def _transform(train: Train, augmented: bool) -> Callable[[Any], Tensor]:
-    """For Colored MNIST's recipe or the medical one."""
+    """For the recipe of Colored MNIST, of Corrupted CIFAR-10 or of the medical datasets."""
+    if augmented and train.augment.pad:
+        crop = transforms.RandomCrop(train.image_size, train.augment.pad)
+        flip, normalise = transforms.RandomHorizontalFlip(), transforms.Normalize(*_IMAGENET)
+        return transforms.Compose([Image.fromarray, crop, flip, transforms.ToTensor(), normalise])
     if train.crop == 1:
         return transforms.ToTensor()
     geometry = [transforms.CenterCrop(train.image_size)]
@@ -63,10 +67,11 @@ class UsualTrial:
         self.data, self.device = data, device
         self.shuffled = loader(data.splits["train"], training=True)
         self.in_order = {name: loader(split, training=False) for name, split in data.splits.items()}
-        self.encoder: nn.Module = MODELS.build(train.model, train.image_size).to(device)
+        encoder = MODELS.build(train.model, train.image_size).to(device)
+        self.encoder: nn.Module = encoder
         if train.model["name"] == "mlp":  # ncray's flattens in the order of its own batches
             self.encoder = nn.Sequential(nn.Flatten(), self.encoder.get_submodule("layers"))
-        self.head = nn.Linear(100 if train.model["name"] == "mlp" else 512, data.classes).to(device)
+        self.head = nn.Linear(encoder.width, data.classes).to(device)
         self.network = nn.Sequential(self.encoder, self.head)
         self.optimiser = torch.optim.Adam(
             self.network.parameters(), train.lr, weight_decay=train.weight_decay

@@ -1,6 +1,6 @@
 """A trial's workers, and the collective operations between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -39,11 +39,22 @@ class DistributedContext:
 
     def all_reduce_mean(self, tensors: Sequence[Tensor]) -> None:
         """Average each tensor over workers, in place and in one exchange."""
+        self.begin_mean(tensors)()
+
+    def begin_mean(self, tensors: Sequence[Tensor]) -> Callable[[], None]:
+        """Start `all_reduce_mean` in the background. The tensors change when the result is called."""
         if self.world_size == 1 or not tensors:
-            return
-        flat = self.all_reduce(torch.cat([tensor.reshape(-1) for tensor in tensors])).div_(self.world_size)
-        for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-            tensor.copy_(mean.view(tensor.shape))
+            return lambda: None
+        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
+        exchange: Any = torch.distributed.all_reduce(flat, async_op=True)
+
+        def finish() -> None:
+            exchange.wait()
+            means = flat.div_(self.world_size).split([tensor.numel() for tensor in tensors])
+            for tensor, mean in zip(tensors, means, strict=True):
+                tensor.copy_(mean.view(tensor.shape))
+
+        return finish
 
     def all_gather(self, shard: Tensor, rows: int) -> Tensor:
         """Join every worker's shard into one tensor of `rows` rows, through which gradients flow.

@@ -22,6 +22,10 @@ class Diverged(TrialError):
     """The loss or the outputs are no longer finite."""
 
 
+class SpeedUpFailed(RuntimeError):
+    """A faster way of training on a GPU has gone wrong. The trial can go on by the plain path."""
+
+
 class RunnerError(RuntimeError):
     """Ray, a node or the storage has failed, and trials are left unfinished."""
 

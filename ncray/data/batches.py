@@ -12,7 +12,7 @@ from ncray.core.distributed import DistributedContext
 from ncray.core.options import Options
 from ncray.data.augmentation import DRAWS, Augment, augmented, centre
 from ncray.data.table import UNKNOWN, Split
-from ncray.data.upload import fits_on, upload, upload_all
+from ncray.data.upload import PinnedUploads, fits_on, upload_all, upload_plainly
 
 _NO_AUGMENT = Augment()
 _MEAN_AND_DEVIATION = {
@@ -82,12 +82,13 @@ class BatchSource:
     ) -> None:
         self.settings, self.dist = settings, dist
         device = dist.device
-        self._pinned = pinned and device.type == "cuda"
         self.labels = torch.tensor(split.labels, device=device)
         self.groups = torch.tensor(split.groups, device=device)
         self.has_groups = UNKNOWN not in split.groups
         self._images = split.images()
         self._resident = upload_all(device, self._images) if fits_on(device, self._images) else None
+        self.is_pinned = pinned and device.type == "cuda" and self._resident is None
+        self._upload = PinnedUploads() if self.is_pinned else upload_plainly
         self._statistics = None
         if settings.normalize != "none":
             self._statistics = torch.tensor(_MEAN_AND_DEVIATION[settings.normalize], device=device)
@@ -126,9 +127,7 @@ class BatchSource:
         if self._resident is not None:
             return self._resident[rows]
         on_host = rows if isinstance(rows, slice) else rows.cpu().numpy()
-        if self._pinned:
-            return upload(self.dist.device, self._images, on_host)
-        return torch.from_numpy(self._images[on_host]).to(self.dist.device, non_blocking=True)
+        return self._upload(self.dist.device, self._images, on_host)
 
     def _pixels(self, rows: Tensor | slice) -> Tensor:
         images_nhwc = self._stored(rows).to(torch.get_default_dtype())

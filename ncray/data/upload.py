@@ -8,9 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ncray.core.errors import SpeedUpFailed
 from ncray.data.images import Images
 
 _BYTES_AT_ONCE = 2**25
+_CHECKED_UPLOADS = 3
+Rows = NDArray[np.int64] | slice
 
 
 def fits_on(device: torch.device, images: Images) -> bool:
@@ -26,7 +29,26 @@ def upload_all(device: torch.device, images: Images) -> Tensor:
     return resident
 
 
-def upload(device: torch.device, images: Images, rows: NDArray[np.int64] | slice) -> Tensor:
+def upload_plainly(device: torch.device, images: Images, rows: Rows) -> Tensor:
+    return torch.from_numpy(images[rows]).to(device, non_blocking=True)
+
+
+class PinnedUploads:
+    """Uploads through pinned memory. The first few are compared with plain ones."""
+
+    def __init__(self) -> None:
+        self._to_check = _CHECKED_UPLOADS
+
+    def __call__(self, device: torch.device, images: Images, rows: Rows) -> Tensor:
+        uploaded = _upload_pinned(device, images, rows)
+        if self._to_check:
+            self._to_check -= 1
+            if not torch.equal(uploaded, upload_plainly(device, images, rows)):
+                raise SpeedUpFailed("images that went through pinned memory differed from plain copies")
+        return uploaded
+
+
+def _upload_pinned(device: torch.device, images: Images, rows: Rows) -> Tensor:
     """Copy through pinned memory on a separate stream, so that the copy overlaps the previous step."""
     chosen = images.subset(rows)
     pinned = torch.empty((len(chosen), *images.shape), dtype=torch.uint8, pin_memory=True)

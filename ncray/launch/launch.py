@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ncray.core.errors import SOME_FAILED, InputError, RunnerError
@@ -13,6 +13,7 @@ from ncray.core.locations import Locations
 from ncray.core.terminal import say
 from ncray.core.text import plural
 from ncray.core.versions import git_commit
+from ncray.launch.gpu_lines import gpu_lines
 from ncray.launch.monitor import Monitor
 from ncray.report.writing import write_report
 from ncray.results.candidates import write_candidates
@@ -22,7 +23,8 @@ from ncray.results.plan import Plan, Trial
 from ncray.results.progress import Progress
 from ncray.runner import in_process
 from ncray.runner.nodes import cluster_at
-from ncray.runner.resources import ClusterResources, by_resources, leaves_gpus_idle
+from ncray.runner.packing import by_resources
+from ncray.runner.resources import ClusterResources
 from ncray.runner.specs import make_experiment
 from ncray.sweep import points
 from ncray.sweep.best import write_best
@@ -97,7 +99,8 @@ class Launch:
         def train(plan: Plan, trials: list[Trial], tracker: Tracker) -> None:
             if not trials:
                 return
-            experiment = make_experiment(plan, trials, cluster, self.folder, self._locations)
+            groups = by_resources(trials, cluster, self.in_process)
+            experiment = make_experiment(plan, groups, cluster, self.folder, self._locations)
             monitor = Monitor(trials, self.folder, Progress(plan, self.folder), tracker, deadline, on_start)
             if self.in_process:
                 monitor.run_in_process(experiment, self.sweep.plugins)
@@ -180,8 +183,11 @@ class Launch:
             say(f"A search comes first: {candidates} candidates, of which {len(work.candidates)} are to run")
         if work.stale:
             say(f"{work.stale} finished earlier but are stale: their data or code has changed since.")
-        if isinstance(where, ClusterResources) and any(leaves_gpus_idle(trial, where) for trial in work.todo):
-            say("Note: trials with more workers than there are GPUs train on CPUs. Lower resources.workers.")
+        if isinstance(where, ClusterResources):
+            with suppress(InputError):  # A preview has already noted that the trials do not fit.
+                groups = by_resources(work.candidates or work.todo, where, self.in_process)
+                for line in gpu_lines(groups, where):
+                    say(line)
         if not self.in_process and any(code.has_breakpoint() for code in self.sweep.plugins):
             say("Note: a plug-in calls breakpoint(). To stop there, run with --in-process.")
         if not has_mlflow():

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ncray.core.distributed import DistributedContext
+from ncray.optim import exchange
 from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import OPTIMIZERS, Train
 
@@ -43,9 +44,7 @@ class Optimiser:
         """Take one step on the global batch's `loss`, and return the loss detached."""
         for parameter in self.parameters:  # This is five times as fast as `zero_grad`.
             parameter.grad = None
-        loss.backward()
-        # DistributedDataParallel is not used, because it expects one module and one forward pass per step.
-        self._dist.all_reduce_mean([each.grad for each in self.parameters if each.grad is not None])
+        exchange.backward(loss, self.parameters, self._dist)
         self._optimizer.step()
         return loss.detach()
 

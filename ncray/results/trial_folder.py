@@ -29,6 +29,8 @@ class TrialResult(BaseModel):
     test_sizes: list[list[int]] | None = None  # This counts test samples by label and group.
     workers: int | None = None
     device: str | None = None
+    training_path: str | None = None  # This is "plain", or the speed-ups in use, joined by "+".
+    fallback: str | None = None  # If a speed-up failed and the trial went on without it, this says why.
     versions: dict[str, str] = {}
 
 

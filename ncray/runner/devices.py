@@ -1,11 +1,18 @@
-"""Checking that a reserved GPU really exists, and freeing its memory between trials."""
+"""Checking that a reserved GPU exists and works, and freeing its memory between trials.
+
+torch is imported inside the functions, because Ray also loads this module in processes that never train.
+"""
 
 import gc
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from ncray.core.errors import RunnerError
+from ncray.core.errors import InputError, RunnerError, first_line
 
 _NVIDIA = "0x10de"
+_LEAST_DRIVER = {"12": 525, "13": 580}  # This is by the major version of CUDA.
+_ANOTHER_BUILD = "pytorch.org/get-started lists the builds"
 
 
 def gpu_is_real() -> bool:
@@ -14,11 +21,50 @@ def gpu_is_real() -> bool:
 
     if torch.cuda.is_available():
         return True
-    if any(path.read_text().strip() == _NVIDIA for path in Path("/sys/bus/pci/devices").glob("*/vendor")):
-        raise RunnerError(
-            f"torch {torch.__version__} cannot use the NVIDIA GPU. Is its driver missing or too old?"
-        )
+    vendors = Path("/sys/bus/pci/devices").glob("*/vendor")
+    if torch.cuda.device_count() or any(path.read_text().strip() == _NVIDIA for path in vendors):
+        raise RunnerError(driver_mismatch(torch.__version__, torch.version.cuda))
     return False
+
+
+def check_gpus() -> None:
+    """Run small kernels of torch, cuBLAS and cuDNN on each kind of GPU. Raises `InputError` if one fails."""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise InputError(driver_mismatch(torch.__version__, torch.version.cuda))
+    for name, gpu in {
+        torch.cuda.get_device_name(gpu): gpu for gpu in range(torch.cuda.device_count())
+    }.items():
+        try:
+            ones = torch.ones(2, 2, 4, 4, device=f"cuda:{gpu}")
+            torch.conv2d(ones @ ones, ones).cpu()
+        except RuntimeError as error:
+            capability, built_for = torch.cuda.get_device_capability(gpu), torch.cuda.get_arch_list()
+            raise InputError(kernel_fault(error, name, capability, built_for)) from None
+
+
+def driver_mismatch(torch_version: str, cuda: str | None) -> str:
+    if cuda is None:
+        return f"torch {torch_version} is built without CUDA. Install it with CUDA: {_ANOTHER_BUILD}."
+    least = _LEAST_DRIVER.get(cuda.partition(".")[0])
+    driver = f"NVIDIA's driver {least} or later" if least else "an NVIDIA driver that supports it"
+    return (
+        f"torch {torch_version} cannot use the GPU. It is built for CUDA {cuda}, which needs {driver}. "
+        f"Update the driver, or install torch for the CUDA version that `nvidia-smi` shows: {_ANOTHER_BUILD}."
+    )
+
+
+def kernel_fault(error: Exception, name: str, capability: tuple[int, int], built_for: Iterable[str]) -> str:
+    if "no kernel image" in str(error):
+        return (
+            f"the {name} has the architecture sm_{capability[0]}{capability[1]}, and this torch is built for "
+            f"{', '.join(built_for)}. Install a build that includes it: {_ANOTHER_BUILD}."
+        )
+    return (
+        f"a test kernel failed on the {name} ({first_line(error)}). See in `nvidia-smi` whether the GPU is "
+        "free and healthy, or set resources.gpus_per_worker=0 to train on CPUs."
+    )
 
 
 def free_gpu_memory() -> None:
@@ -26,4 +72,5 @@ def free_gpu_memory() -> None:
     import torch
 
     gc.collect()
-    torch.cuda.empty_cache()
+    with suppress(RuntimeError):  # After a CUDA error, every later call fails too.
+        torch.cuda.empty_cache()

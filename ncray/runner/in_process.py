@@ -1,19 +1,30 @@
-"""Running trials one after another on the main thread, without Ray, so that debuggers work."""
+"""Running trials one after another on the main thread, without Ray, so that debuggers work.
+
+After a setback this process's CUDA context may be broken, so each further round runs in a child process:
+`python -m ncray.runner.in_process EXPERIMENT`.
+"""
 
 import bdb
 import importlib.util
+import os
+import subprocess
+import sys
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from ncray.core import processes
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError, RunnerError, first_line
 from ncray.core.files import is_disk_full
+from ncray.core.terminal import say
 from ncray.results.history import Epoch
 from ncray.results.plan import Plan, Trial
-from ncray.runner import worker
+from ncray.runner import setbacks, worker
 from ncray.runner.devices import free_gpu_memory
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
 from ncray.runner.torch_options import like_a_ray_worker
@@ -53,17 +64,42 @@ class InProcessRunner:
         self._should_stop, self._on_progress = should_stop, on_progress
         self._pruners: dict[str, Any] = {}
 
-    def run(self, experiment: ExperimentSpec) -> None:
-        specs = [spec for group in experiment.groups for spec in group]
+    def run(self, experiment: ExperimentSpec, log: Path) -> None:
+        """`log` gets the output of any child process."""
+        with experiment.fresh_storage():
+            self.run_round(experiment)
+            for later in setbacks.later_rounds(experiment, say):
+                self._run_round_in_child(later, log)
+
+    def run_round(self, experiment: ExperimentSpec) -> None:
+        """The round ends at the first setback."""
         if experiment.schedulers:
             from ncray.runner.schedulers import pruners_by_key  # This imports Ray, but does not start it.
 
-            self._pruners = pruners_by_key(experiment.schedulers, specs[0].out)
-        for spec in specs:
+            self._pruners = pruners_by_key(experiment.schedulers, experiment.specs[0].out)
+        for spec in experiment.specs:
             if self._should_stop():
                 return
-            self._train(spec)
+            with suppress(setbacks.PutOff):
+                self._train(spec)
+            if spec.resources.gpus_per_worker:
+                free_gpu_memory()
+            if setbacks.is_put_off(spec):
+                return
             self._on_progress(True)
+
+    def _run_round_in_child(self, experiment: ExperimentSpec, log: Path) -> None:
+        path = experiment.storage / "round.json"
+        path.write_text(experiment.model_dump_json(), encoding="utf-8")
+        command = processes.python(__name__, path)
+        with log.open("ab") as output, processes.child(command, os.environ, output) as child:
+            while child.returncode is None:
+                self._should_stop()  # At the deadline this writes the request to stop, which the child reads.
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(1)
+                self._on_progress(child.returncode is not None)
+        if child.returncode != 0:
+            raise RunnerError(f"the process that took over the trials has failed. Its log is {log}.")
 
     def _train(self, spec: TrialSpec) -> None:
         def on_epoch(record: Epoch) -> None:
@@ -81,9 +117,19 @@ class InProcessRunner:
         except SystemExit as error:  # Left alone, `sys.exit()` would end the run with status 0.
             raise RunnerError("the run has ended, because sys.exit() was called during a trial") from error
         except Exception as error:
-            if is_disk_full(error):
+            if is_disk_full(error) or isinstance(error, setbacks.PutOff):
                 raise
             traceback.print_exc()
             spec.folder.fail(plugin_fault(error, plugins) or first_line(error), traceback.format_exc())
-        if device.type == "cuda":
-            free_gpu_memory()
+
+
+def _main(path: Path) -> None:
+    processes.die_with_parent()
+    experiment = ExperimentSpec.model_validate_json(path.read_bytes())
+    first, places = experiment.specs[0], {place for spec in experiment.specs for place in spec.plugins}
+    plugins = PluginCode.from_copies(first.out, sorted(places))
+    InProcessRunner(plugins, first.is_asked_to_stop, lambda trial_ended: None).run_round(experiment)
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""Checking, before training starts, that every node of a cluster can reach the storage and the data.
+"""Checking, before training starts, that every GPU works and every node can reach the storage and the data.
 
 A node that joins later is checked by its first trial.
 """
@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ncray.core.errors import InputError, RunnerError
 from ncray.core.options import model_options
-from ncray.runner.devices import gpu_is_real
+from ncray.runner.devices import check_gpus, gpu_is_real
 from ncray.runner.specs import ExperimentSpec, TrialSpec
 
 _SECONDS_BETWEEN_MESSAGES = 60
@@ -24,24 +24,32 @@ class _NodeCheck(NamedTuple):
     real_gpus: bool = True
 
 
-def check_nodes(experiment: ExperimentSpec, tell: Callable[[str], None]) -> bool:
+def check(experiment: ExperimentSpec, tell: Callable[[str], None]) -> bool:
     """Raises `InputError` for the first node that cannot train. Returns whether the GPUs are real."""
-    tell("Checking that the nodes can reach the output folder and the data")
+    on_cluster, first = experiment.cluster.address is not None, experiment.specs[0]
     real_gpus = True
-    for spec, *_ in experiment.groups:
-        # Asking for a worker's resources makes the autoscaler add a node, if there is none yet.
-        cpus, gpus = spec.resources.cpus_per_worker, spec.resources.gpus_per_worker
-        check = _check.options(num_cpus=cpus, num_gpus=gpus)
-        real_gpus &= _await([check.remote(spec, [], gpus > 0)], "a node to start", tell)
+    if on_cluster:
+        tell("Checking that the nodes can reach the output folder and the data")
+        for spec, *_ in experiment.groups:
+            # Asking for a worker's resources makes the autoscaler add a node, if there is none yet.
+            worker = {"num_cpus": spec.resources.cpus_per_worker, "num_gpus": spec.resources.gpus_per_worker}
+            _await([_check.options(**worker).remote(spec, [])], "a node to start", tell)
+    if experiment.uses_gpus:
+        real_gpus = _await([task.remote() for task in _on_each("GPU", _check_gpus)], "the GPUs' check", tell)
     if not real_gpus:
         tell("Note: Ray was told of GPUs that its nodes do not have, so the trials compute on CPUs.")
-
-    specs = list({_inputs(spec): spec for group in experiment.groups for spec in group}.values())
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    strategies = (NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes)
-    on_each = (_check.options(scheduling_strategy=strategy) for strategy in strategies)
-    _await([check.remote(specs[0], specs, False) for check in on_each], "the nodes to prepare the data", tell)
+    if on_cluster:
+        specs = list({_inputs(spec): spec for spec in experiment.specs}.values())
+        checks = [task.remote(first, specs) for task in _on_each("CPU", _check)]
+        _await(checks, "the nodes to prepare the data", tell)
     return real_gpus
+
+
+def _on_each(resource: str, task: Any) -> list[Any]:
+    """The task, bound to each live node that has the resource."""
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
+    strategies = (NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes)
+    return [task.options(scheduling_strategy=strategy) for strategy in strategies]
 
 
 def _inputs(spec: TrialSpec) -> str:
@@ -71,15 +79,31 @@ def _await(checks: list[Any], awaited: str, tell: Callable[[str], None]) -> bool
 
 
 @ray.remote(num_cpus=0)
-def _check(spec: TrialSpec, to_prepare: Sequence[TrialSpec], has_gpu: bool) -> _NodeCheck:
+def _check(spec: TrialSpec, to_prepare: Sequence[TrialSpec]) -> _NodeCheck:
     try:
         spec.require_shared_storage()
         tempfile.TemporaryFile(dir=spec.storage_marker.parent).close()
         if to_prepare:
             _prepare_data(to_prepare)
-        return _NodeCheck(real_gpus=not has_gpu or gpu_is_real())
+        return _NodeCheck()
     except (RunnerError, InputError, OSError) as error:
-        return _NodeCheck(f"on the node {ray.util.get_node_ip_address()}, {error}")
+        return _fault(error)
+
+
+# A task that reserves no GPU sees them all. Its process ends after the call, and so frees their memory.
+@ray.remote(num_cpus=0, max_calls=1)
+def _check_gpus() -> _NodeCheck:
+    try:
+        if not gpu_is_real():
+            return _NodeCheck(real_gpus=False)
+        check_gpus()
+        return _NodeCheck()
+    except (RunnerError, InputError) as error:
+        return _fault(error)
+
+
+def _fault(error: Exception) -> _NodeCheck:
+    return _NodeCheck(f"on the node {ray.util.get_node_ip_address()}, {error}")
 
 
 def _prepare_data(specs: Sequence[TrialSpec]) -> None:

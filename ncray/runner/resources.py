@@ -1,12 +1,11 @@
 """The CPUs and GPUs that a trial needs, and how many trials the nodes can run at once."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
 from typing import Any, NamedTuple, Self
 
-from ncray.core.errors import InputError
 from ncray.core.text import plural
-from ncray.results.plan import Trial
+
+_ASSUMED_GPU_MEMORY = 15 * 2**30  # This is a T4's. Nodes that have not started yet cannot be asked.
 
 
 class Node(NamedTuple):
@@ -22,6 +21,7 @@ class ClusterResources(NamedTuple):
 
     nodes: list[Node]
     address: str | None = None
+    gpu_memory: int = _ASSUMED_GPU_MEMORY  # This is in bytes, of the smallest GPU.
 
     @classmethod
     def local(cls) -> Self:
@@ -29,7 +29,11 @@ class ClusterResources(NamedTuple):
         import joblib  # Ray's processes import this module too, and most of them need neither library.
         import torch
 
-        return cls([Node(joblib.cpu_count(), torch.cuda.device_count())])
+        node = Node(joblib.cpu_count(), torch.cuda.device_count())
+        if not torch.cuda.is_available():
+            return cls([node])
+        memories = (torch.cuda.get_device_properties(gpu).total_memory for gpu in range(node.gpus))
+        return cls([node], gpu_memory=min(memories))
 
     @property
     def total(self) -> Node:
@@ -66,34 +70,23 @@ class TrialResources(NamedTuple):
     def threads(self) -> int:
         return max(1, int(self.cpus_per_worker))
 
+    @property
+    def sharers(self) -> int:
+        """How many such workers Ray puts on one GPU."""
+        return int(1 / self.gpus_per_worker) if self.gpus_per_worker else 0
+
+    def shared_by(self, sharers: int) -> Self:
+        """The share is rounded down, because Ray counts in ten-thousandths."""
+        return self._replace(gpus_per_worker=math.floor(10_000 / sharers) / 10_000)
+
     def trials_at_once(self, cluster: ClusterResources) -> int:
         """A trial's workers may be on different nodes, but one worker cannot span two."""
         return sum(map(self._workers_on, cluster.nodes)) // self.workers
 
     def _workers_on(self, node: Node) -> int:
         workers = int(node.cpus / self.cpus_per_worker)
-        return min(workers, node.gpus * int(1 / self.gpus_per_worker)) if self.gpus_per_worker else workers
+        return min(workers, node.gpus * self.sharers) if self.gpus_per_worker else workers
 
     def __str__(self) -> str:
         each = f"{plural(self.cpus_per_worker, 'CPU')} and {plural(self.gpus_per_worker, 'GPU')}"
         return f"{plural(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"
-
-
-def leaves_gpus_idle(trial: Trial, cluster: ClusterResources) -> bool:
-    """Whether `auto` puts this trial on CPUs because there are fewer GPUs than it has workers."""
-    section = trial.cell.settings["resources"]
-    return section["gpus_per_worker"] == "auto" and 0 < cluster.total.gpus < section["workers"]
-
-
-def by_resources(trials: Sequence[Trial], cluster: ClusterResources) -> dict[TrialResources, list[Trial]]:
-    """Raises `InputError` for a trial that can never fit, because Ray would wait for it for ever."""
-    groups = defaultdict(list)
-    for trial in {trial.key: trial for trial in trials}.values():  # A search's winner may repeat a key.
-        resources = TrialResources.of(trial.cell.settings["resources"], cluster)
-        if resources.trials_at_once(cluster) == 0:
-            raise InputError(
-                f"{trial} needs {resources}, which is more than {cluster} has. "
-                "Lower resources.workers, resources.cpus_per_worker or resources.gpus_per_worker."
-            )
-        groups[resources].append(trial)
-    return groups

@@ -1,7 +1,10 @@
 """What a runner is asked to run. These models travel to Ray's processes as JSON."""
 
+import shutil
 import uuid
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +17,7 @@ from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Rule, Trial
 from ncray.results.trial_folder import TrialFolder
-from ncray.runner.resources import ClusterResources, TrialResources, by_resources
+from ncray.runner.resources import ClusterResources, TrialResources
 
 
 class TrialSpec(BaseModel):
@@ -31,10 +34,16 @@ class TrialSpec(BaseModel):
     resources: TrialResources
     candidate: bool
     metric: str | None  # A search compares its candidates by this metric.
+    fallback: str | None = None  # If a speed-up has failed in this run, this says how.
 
     @property
     def folder(self) -> TrialFolder:
         return OutputFolder(self.out).trial(self.key)
+
+    @property
+    def label(self) -> str:
+        method, dataset = (self.settings[part]["name"] for part in ("method", "dataset"))
+        return f"{method} with {self.settings['train']['model']['name']} on {dataset}"
 
     def is_asked_to_stop(self) -> bool:
         return OutputFolder(self.out).is_asked_to_stop()
@@ -71,18 +80,44 @@ class ExperimentSpec(BaseModel):
     """Everything that a runner is told."""
 
     cluster: ClusterResources
-    groups: list[list[TrialSpec]]  # The trials of one group have equal resources.
+    specs: list[TrialSpec]
     schedulers: list[SchedulerSpec]
     storage_marker: Path
 
     @property
+    def groups(self) -> list[list[TrialSpec]]:
+        """The trials of one group have equal resources."""
+        groups = defaultdict(list)
+        for spec in self.specs:
+            groups[spec.resources].append(spec)
+        return list(groups.values())
+
+    @property
+    def uses_gpus(self) -> bool:
+        return any(spec.resources.gpus_per_worker for spec in self.specs)
+
+    @property
     def storage(self) -> Path:
-        """Ray writes its own files here, and they are deleted after the run."""
+        """Ray's own files and the setbacks are written here, and deleted after the run."""
         return self.storage_marker.parent
+
+    @contextmanager
+    def fresh_storage(self) -> Iterator[None]:
+        shutil.rmtree(self.storage, ignore_errors=True)  # A killed run leaves its files behind.
+        self.storage.mkdir(exist_ok=True)
+        try:
+            self.storage_marker.touch()
+            yield
+        finally:
+            shutil.rmtree(self.storage, ignore_errors=True)
 
 
 def make_experiment(
-    plan: Plan, trials: Sequence[Trial], cluster: ClusterResources, folder: OutputFolder, locations: Locations
+    plan: Plan,
+    groups: Mapping[TrialResources, Sequence[Trial]],
+    cluster: ClusterResources,
+    folder: OutputFolder,
+    locations: Locations,
 ) -> ExperimentSpec:
     marker = folder.path / ".ray" / uuid.uuid4().hex
     metrics = {trial.key: search.rule.metric for search in plan.searches for trial in search.trials()}
@@ -102,8 +137,7 @@ def make_experiment(
             metric=metrics.get(trial.key),
         )
 
-    grouped = by_resources(trials, cluster)
-    groups = [[spec(trial, resources) for trial in group] for resources, group in grouped.items()]
+    specs = [spec(trial, resources) for resources, trials in groups.items() for trial in trials]
     schedulers = [
         SchedulerSpec(
             rule=search.rule,
@@ -113,4 +147,4 @@ def make_experiment(
         for search in plan.searches
         if search.is_pruning
     ]
-    return ExperimentSpec(cluster=cluster, groups=groups, schedulers=schedulers, storage_marker=marker)
+    return ExperimentSpec(cluster=cluster, specs=specs, schedulers=schedulers, storage_marker=marker)

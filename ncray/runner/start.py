@@ -50,12 +50,8 @@ def ray_driver(experiment: ExperimentSpec, log: Path) -> Iterator[Driver]:
     short_temp = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP else "/tmp"
     state = Path(tempfile.mkdtemp(prefix="ncray", dir=short_temp))
     with contextlib.ExitStack() as stack:
-        for scratch in (state, experiment.storage):
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        # A killed run leaves Ray's files behind, and Ray Train would resume from them.
-        shutil.rmtree(experiment.storage, ignore_errors=True)
-        experiment.storage.mkdir(exist_ok=True)
-        experiment.storage_marker.touch()
+        stack.callback(shutil.rmtree, state, ignore_errors=True)
+        stack.enter_context(experiment.fresh_storage())
         (state / EXPERIMENT).write_text(experiment.model_dump_json(), encoding="utf-8")
         (state / MESSAGES).touch()
         environment = os.environ if experiment.cluster.address else private_environment(state)

@@ -11,6 +11,7 @@ from typing import Any
 from ray import tune
 
 from ncray.runner.devices import free_gpu_memory, gpu_is_real
+from ncray.runner.setbacks import PutOff, is_put_off
 from ncray.runner.specs import TrialSpec, scheduler_result
 
 _MOST_PREEMPTIONS = 100  # Ray Train counts these apart from failures, and by default has no limit.
@@ -35,7 +36,7 @@ def train_trainable(config: dict[str, Any]) -> None:
 
     spec = TrialSpec.model_validate_json(config["spec"])
     workers, gpus = spec.resources.workers, spec.resources.gpus_per_worker
-    if spec.is_asked_to_stop():
+    if spec.is_asked_to_stop() or is_put_off(spec):
         return
     failures = FailureConfig(max_failures=spec.resources.retries, max_preemption_failures=_MOST_PREEMPTIONS)
     TorchTrainer(
@@ -81,6 +82,8 @@ def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None
     plugins = PluginCode.from_copies(spec.out, spec.plugins)
     try:
         worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop)
+    except PutOff:
+        raise  # After an error, Ray replaces the process.
     except Exception as error:
         fault = plugin_fault(error, plugins)
         if fault:  # Once the failure is recorded, a retry skips the trial and does not meet the bug again.

@@ -7,6 +7,7 @@ it cannot extend a grid, and after a crash it trains finished trials again.
 import os
 import pickle
 import re
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ray.tune.experiment import Trial
 
 from ncray.core.errors import first_line
 from ncray.runner.schedulers import PerSearchScheduler
+from ncray.runner.setbacks import is_put_off
 from ncray.runner.specs import ExperimentSpec, TrialSpec
 from ncray.runner.trainables import train_trainable, tune_trainable
 
@@ -26,7 +28,8 @@ _ON_THE_HEAD = {"node:__internal_head__": 0.001}
 def run_group(specs: Sequence[TrialSpec], experiment: ExperimentSpec, real_gpus: bool) -> None:
     """Run trials of equal resources. In a mixed group, small trials would keep large ones from starting."""
     os.environ["TUNE_DISABLE_AUTO_CALLBACK_LOGGERS"] = "1"  # The trial folders already hold every metric.
-    resources, storage, keys = specs[0].resources, str(experiment.storage), {spec.key for spec in specs}
+    resources, keys = specs[0].resources, {spec.key for spec in specs}
+    storage = str(experiment.storage / uuid.uuid4().hex)  # Ray Train would resume from an earlier round's.
     schedulers = [scheduler for scheduler in experiment.schedulers if keys.intersection(scheduler.keys)]
     if resources.ray_train:
         trainable, bundle, retries = train_trainable, _ON_THE_HEAD, 0  # Ray Train does its own retries.
@@ -65,9 +68,10 @@ class _RecordFailures(tune.Callback):
     """Records a trial's failure after its last retry. A worker that was killed cannot do that itself."""
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        folder = _spec(trial).folder
+        spec = _spec(trial)
+        folder = spec.folder
         try:
-            if folder.result() is None:
+            if folder.result() is None and not is_put_off(spec):
                 folder.fail(*_cause(trial))
         except Exception as failure:  # An exception in a callback would end the whole sweep.
             print(f"cannot record the failure of {folder.path}: {failure}")

@@ -24,6 +24,11 @@ def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> 
         file.write(content.getbuffer())
 
 
+def save_weights(path: Path, kept: dict[str, Any]) -> None:
+    """They are moved to the CPU, so that they load on any machine."""
+    save(path, kept | {"weights": {name: tensor.cpu() for name, tensor in kept["weights"].items()}})
+
+
 def _read(path: Path) -> dict[str, Any] | None:
     # A read error must not be mistaken for a damaged checkpoint, so this is outside the `try`.
     content = io.BytesIO(path.read_bytes())

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -13,39 +12,32 @@ from ncray.metrics.host import MetricValues
 from ncray.plugin.method import Method
 from ncray.plugin.setup import batch_norms
 from ncray.training import gpu
+from ncray.training.steps import Steps
 
 
-def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValues:
+def train_epoch(steps: Steps, epoch: int) -> MetricValues:
     """Train one epoch. Generators are seeded from its number, so checkpoints need not hold their states."""
-    setup = method.setup
+    method, setup = steps.method, steps.method.setup
     dist, source = setup.dist, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
-    augmentation = torch.Generator(dist.device).manual_seed(derive_seed(setup.seed, "augmentation", epoch))
+    steps.augmentation.manual_seed(derive_seed(setup.seed, "augmentation", epoch))
     torch.manual_seed(derive_seed(setup.seed, "global", epoch))
     order = method.order(setup.generator("order", epoch)).to(source.storage_device)
     if len(order) == 0:
         return {}
 
     method.train()
-    total = torch.zeros((), dtype=torch.float64, device=dist.device)
-    size = setup.settings.batch_size
-    steps = _steps(order, size * method.batches_per_step, setup.least_batch(method))
-
-    def take(rows: Tensor) -> None:
-        total.add_(method.step(source.training_batch(rows, augmentation)) * len(rows))
-
+    steps.loss_sum.zero_()
     with gpu.training_precision(method):
-        if graphs:
-            steps = gpu.replay_steps(take, steps, method, augmentation)
-        for rows, upcoming in pairwise([*steps, order[:0]]):
-            source.prefetch(upcoming[dist.shard(len(upcoming))])
-            take(rows)
+        steps.take(
+            _cut(order, setup.settings.batch_size * method.batches_per_step, setup.least_batch(method))
+        )
     _refuse_untrained_parameters(method)
     # Each worker has batch-norm statistics of its own shard. Averaging gives all workers the same model.
     buffers = [buffer for norm in batch_norms(method) for buffer in norm.buffers()]
     dist.all_reduce_mean([buffer for buffer in buffers if buffer.is_floating_point()])
 
-    objective = dist.broadcast_object(total.item() / len(order))
+    objective = dist.broadcast_object(steps.loss_sum.item() / len(order))
     if not math.isfinite(objective):
         raise Diverged(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
     rate = setup.optimisers[0].lr
@@ -54,7 +46,7 @@ def train_epoch(method: Method, epoch: int, graphs: bool = False) -> MetricValue
     return {"train/objective": objective, "train/lr": rate}
 
 
-def _steps(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
+def _cut(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
     """Cut the rows into steps. A last step that is too small for batch norm joins the one before it."""
     steps = list(order.split(size))
     if len(steps[-1]) < least:

@@ -1,22 +1,24 @@
-"""Optional speed-ups for training steps on a GPU. They affect neither evaluation nor training on a CPU."""
+"""How a trial computes on a GPU: precision, repeatability, compiled encoders and the measuring batch."""
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
+from torch.backends import cudnn
 
 from ncray.models.encoder import Encoder
+from ncray.models.footprint import footprint
 from ncray.plugin.method import Method
 
-_MOST_PIXELS_TO_REPLAY = 2**20  # In larger batches, launching kernels is not the bottleneck.
-_FEWEST_STEPS_TO_REPLAY = 6
+MEASURING_BYTES = 2**29
+_LAYERS_ALIVE = 4  # Without gradients, about this many layers' outputs are in memory at once.
 
 
 def allow_tf32(allowed: bool) -> None:
     """Switch TF32, which keeps only 10 of float32's 23 bits. By default torch uses it in convolutions."""
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+    cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 @contextmanager
@@ -29,6 +31,44 @@ def training_precision(method: Method) -> Iterator[None]:
         yield
     finally:
         allow_tf32(False)
+
+
+@contextmanager
+def determinism(wanted: bool) -> Iterator[None]:
+    """If it is wanted, torch uses only kernels that repeat exactly, and raises where it has none."""
+    with ExitStack() as stack:
+        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = False  # Autotuning would choose the kernels by their timings.
+        if wanted:
+            was_on = torch.are_deterministic_algorithms_enabled()
+            only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+            stack.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
+            torch.use_deterministic_algorithms(True)
+        yield
+
+
+@contextmanager
+def repeatable_convolutions() -> Iterator[None]:
+    before, cudnn.deterministic = cudnn.deterministic, True
+    try:
+        yield
+    finally:
+        cudnn.deterministic = before
+
+
+def is_cuda_error(error: Exception) -> bool:
+    """torch has no class for the errors of cuBLAS and cuDNN, so the message decides."""
+    return isinstance(error, RuntimeError) and bool(
+        re.search(r"CUDA (error|out of)|cuDNN|CUBLAS", str(error))
+    )
+
+
+def measuring_batch(method: Method) -> int:
+    """As many images as fit in `MEASURING_BYTES`. Free memory is not asked, so that the rounding repeats."""
+    settings = method.setup.settings
+    size = None if has_plugins(method) else footprint(settings.model, settings.image_size)
+    fitting = MEASURING_BYTES // (_LAYERS_ALIVE * size.largest_layer) if size else 0
+    return max(settings.batch_size, fitting * method.setup.dist.world_size)
 
 
 def compile_encoders(method: Method) -> None:
@@ -51,54 +91,8 @@ def _compile_for_training(encoder: Encoder, usual_size: int) -> None:
     encoder.forward = forward
 
 
-def suits_graphs(method: Method) -> bool:
-    """Whether steps may be replayed. A replay runs no Python, so a plug-in's steps never are."""
-    setup = method.setup
-    return (
-        setup.train.storage_device.type == "cuda"
-        and setup.dist.world_size == 1
-        and setup.settings.batch_size * setup.settings.image_size**2 <= _MOST_PIXELS_TO_REPLAY
-        and not any(part.plugins for part in (method, *_encoders(method)))
-    )
-
-
-def replay_steps(
-    take: Callable[[Tensor], None], steps: Sequence[Tensor], method: Method, augmentation: torch.Generator
-) -> Sequence[Tensor]:
-    """Run the full-size steps by replaying a CUDA graph, and return the steps that are left.
-
-    A graph freezes the learning rate and the phase, so a new one is recorded in every epoch.
-    """
-    full = sum(len(rows) == len(steps[0]) for rows in steps)
-    if full < _FEWEST_STEPS_TO_REPLAY:
-        return steps
-    device, recorded_rows = method.setup.device, steps[0].clone()
-    main, side = torch.cuda.current_stream(device), _recording_stream(device)
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        # This first step allocates optimiser state and workspaces, which a recording cannot do.
-        take(steps[0])
-    main.wait_stream(side)
-
-    graph = torch.cuda.CUDAGraph()
-    if hasattr(graph, "register_generator_state"):  # torch 2.14 no longer needs this call.
-        for generator in (method.setup.random, augmentation):
-            graph.register_generator_state(generator)
-    with ExitStack() as recording:
-        for optimiser in method.setup.optimisers:
-            recording.enter_context(optimiser.recordable())
-        recording.enter_context(torch.cuda.graph(graph, stream=side))
-        take(recorded_rows)
-    for rows in steps[1:full]:
-        recorded_rows.copy_(rows)
-        graph.replay()
-    main.synchronize()  # The replays must end before the graph's memory is freed.
-    return steps[full:]
-
-
-@functools.cache  # One stream is reused, because each new one would get its own cuBLAS workspace.
-def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
+def has_plugins(method: Method) -> bool:
+    return any(part.plugins for part in (method, *_encoders(method)))
 
 
 def _encoders(method: Method) -> list[Encoder]:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from ncray.core.distributed import DistributedContext
-from ncray.core.errors import Diverged, TrialError
+from ncray.core.errors import Diverged, SpeedUpFailed, TrialError, first_line
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
 from ncray.core.seeds import derive_seed
@@ -22,10 +22,11 @@ from ncray.plugin.method import Phase
 from ncray.plugin.setup import Setup
 from ncray.results.history import Epoch, selected_epoch, stop_epoch
 from ncray.results.trial_folder import DISK_FULL, TrialFolder, TrialResult
-from ncray.training import checkpoints, gpu
+from ncray.training import checkpoints, gpu, replay
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator
 from ncray.training.settings import Settings
+from ncray.training.steps import Steps
 
 EpochCallback = Callable[[Epoch], None]
 _MOST_TEST_CELLS = 400
@@ -41,8 +42,12 @@ def run_trial(
     fingerprint: str | None = None,
     should_stop: Callable[[], bool] = lambda: False,
     candidate: bool = False,
+    fallback: str | None = None,
 ) -> None:
-    """Call this on every worker. It records a `TrialError` as final, and raises other errors for a retry."""
+    """Call this on every worker. It records a `TrialError` as final, and raises other errors for a retry.
+
+    `fallback` says how a speed-up failed in an earlier attempt. If it is given, none is used.
+    """
     with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
         if dist.broadcast_object(folder.result() is not None or should_stop()):
             return
@@ -53,7 +58,8 @@ def run_trial(
             differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=dist.device)
             if dist.all_reduce(differs):  # All workers must give up together, or some would wait for ever.
                 raise TrialError("the data has changed since the sweep was started, or differs between nodes")
-            Trainer(settings, seed, data, folder, dist, candidate).run(on_epoch, should_stop)
+            with gpu.determinism(settings.resources.deterministic and dist.device.type == "cuda"):
+                Trainer(settings, seed, data, folder, dist, candidate, fallback).run(on_epoch, should_stop)
         except TrialError as error:
             if dist.is_rank_zero:
                 folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
@@ -74,8 +80,9 @@ class Trainer:
         folder: TrialFolder,
         dist: DistributedContext,
         candidate: bool = False,
+        fallback: str | None = None,
     ) -> None:
-        self.candidate = candidate
+        self.candidate, self.fallback = candidate, fallback
         self.settings, self.seed, self.folder, self.dist = settings, seed, folder, dist
         on_gpu = dist.device.type == "cuda"
         if on_gpu:
@@ -87,16 +94,19 @@ class Trainer:
             # A method that trains on validation data is fitted on one half of it, and scored on the other.
             if "val" in METHODS[settings.method["name"]].bias_labels:
                 fitted_on, splits["val"] = splits["val"].halves()
-        source = partial(
-            BatchSource, settings=settings.train, dist=dist, pinned=settings.resources.pinned_memory
-        )
+        pinned = bool(settings.resources.pinned_memory) and not fallback
+        source = partial(BatchSource, settings=settings.train, dist=dist, pinned=pinned)
         self.sources = {name: source(split) for name, split in splits.items()}
         val = source(fitted_on) if fitted_on else self.sources.get("val")
         setup = Setup(settings.train, seed, data, self.sources["train"], val)
         self.method = METHODS.build(settings.method, setup).to(dist.device)
-        if on_gpu and settings.resources.compile:
+        if on_gpu:
+            setup.inference_batch = gpu.measuring_batch(self.method)
+        self._is_compiled = on_gpu and settings.resources.compile and not fallback
+        if self._is_compiled:
             gpu.compile_encoders(self.method)
-        self.graphs = settings.resources.cuda_graphs and gpu.suits_graphs(self.method)
+        recorder = settings.resources.cuda_graphs and not fallback and replay.recorder_for(self.method)
+        self.steps = replay.ReplayedSteps(self.method, recorder) if recorder else Steps(self.method)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
         self.evaluator = Evaluator(self.method, data, self.sources)
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
@@ -106,6 +116,22 @@ class Trainer:
         self.selected: dict[str, Any] | None = None  # This holds the weights at the best epoch so far.
 
     def run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool] = lambda: False) -> None:
+        try:
+            self._run(on_epoch, should_stop)
+        except Exception as error:
+            if gpu.is_cuda_error(error) and self._speed_ups() and not isinstance(error, SpeedUpFailed):
+                raise SpeedUpFailed(f"{'+'.join(self._speed_ups())} met {first_line(error)}") from error
+            raise
+
+    def _speed_ups(self) -> list[str]:
+        in_use = {
+            "cuda_graphs": self.steps.is_replayed,
+            "pinned_memory": any(source.is_pinned for source in self.sources.values()),
+            "compile": self._is_compiled,
+        }
+        return [name for name, used in in_use.items() if used]
+
+    def _run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool]) -> None:
         saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load())
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
@@ -130,7 +156,7 @@ class Trainer:
             for optimiser in self.method.setup.optimisers:
                 optimiser.begin_phase()
         self.method.begin_epoch(epochs_done)
-        metrics = train_epoch(self.method, epoch, self.graphs)
+        metrics = train_epoch(self.steps, epoch)
         metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}
         trained = time.perf_counter()
         last_phase = phase is self.phases[-1]
@@ -165,9 +191,9 @@ class Trainer:
             return
         self.folder.write_history(self.history)
         if self.settings.keep != "none":
-            checkpoints.save(self.folder.weights, kept)
+            checkpoints.save_weights(self.folder.weights, kept)
         if self.settings.keep == "stages":
-            checkpoints.save(self.folder.stop_weights, self.stopped or kept)
+            checkpoints.save_weights(self.folder.stop_weights, self.stopped or kept)
         device = self.dist.device
         result = TrialResult(
             status="done",
@@ -177,6 +203,8 @@ class Trainer:
             test_sizes=self.test_sizes,
             workers=self.dist.world_size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            training_path="+".join(self._speed_ups()) or "plain",
+            fallback=self.fallback,
             versions=versions(),
         )
         self.folder.finish(result)
@@ -204,7 +232,8 @@ class Trainer:
         return selected_epoch(self.history, self.settings.select, self._stop_epoch())
 
     def _weights(self) -> dict[str, Any]:
-        weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.method.state_dict().items()}
+        """The copy stays on the device, because the best epoch changes often and is saved seldom."""
+        weights = {name: tensor.clone() for name, tensor in self.method.state_dict().items()}
         return {"epoch": len(self.history), "weights": weights}
 
     def _state(self) -> dict[str, Any]:

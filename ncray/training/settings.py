@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 
 from ncray.core.errors import unknown
 from ncray.core.options import ComponentConfig, Options, canonical
@@ -34,6 +34,18 @@ def _gpu_share(given: Any) -> Any:
     raise ValueError(f"should be auto, 0, 1 or a fraction of one GPU, got {given!r}")
 
 
+def _speed_up(given: Any) -> Any:
+    if canonical(given) == "auto":
+        return "auto"
+    with suppress(ValueError):
+        return TypeAdapter(bool).validate_python(given)
+    raise ValueError(f"should be auto or false, got {given!r}")
+
+
+# `true` means the same as `auto`: it is used where it can be, once it has passed its check.
+SpeedUp = Annotated[bool | Literal["auto"], BeforeValidator(_speed_up)]
+
+
 class EarlyStopping(Options):
     monitor: Annotated[str, epoch_rule()] = "val/loss"
     patience: int = Field(10, ge=1)
@@ -50,9 +62,10 @@ class Resources(Options):
     cpus_per_worker: float = Field(1.0, ge=0.01)
     retries: int = Field(2, ge=0, le=100)  # A trial is retried after an error or a lost worker.
     executor: Literal["auto", "train"] = "auto"
-    cuda_graphs: bool = False
-    pinned_memory: bool = False
+    cuda_graphs: SpeedUp = "auto"
+    pinned_memory: SpeedUp = "auto"
     compile: bool = False
+    deterministic: bool = False
 
 
 class Settings(Options):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.functional import normalize
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ncray.methods import METHODS
 from ncray.models import MODELS
@@ -14,6 +13,7 @@ from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
+from tests.support.operations import Operations
 from tests.support.variants import UNEVEN, VARIANTS, each_method
 
 
@@ -59,35 +59,16 @@ def test_it_starts_from_the_same_encoder_as_vanilla(name):
     assert not torch.allclose(own, other_seeds)
 
 
-class HostReads(TorchDispatchMode):
-    """Collects the operations that would make the host wait for a GPU."""
-
-    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "bincount", "unique", "repeat_interleave")
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        name = operation.__name__
-        masks = name.startswith(("index.", "index_put")) and any(
-            index is not None and index.dtype == torch.bool for index in arguments[1]
-        )
-        if masks or any(word in name for word in self.WAITING):
-            self.seen.append(name)
-        return operation(*arguments, **(options or {}))
-
-
 @each_method
 def test_a_step_reads_nothing_back_to_the_host(name):
     loop = helpers.loop(methods=VARIANTS[name], train=UNEVEN)
-    with HostReads() as reads:
+    with Operations() as seen:
         for phase in loop.phases:
             loop.method.phase = phase
             loss = loop.method.step(loop.sources["train"].training_batch(torch.arange(64), torch.Generator()))
-        assert reads.seen == []
+        assert seen.host_reads == []
         loss.item()
-        assert reads.seen != []
+        assert seen.host_reads != []
 
 
 @each_method

@@ -21,3 +21,5 @@ UNEVEN = {
     "schedule": {"name": "step", "every": 2},
     "augment": {"pad": 1, "flip": True},
 }
+# These are enough steps for SelecMix too to be replayed, with a short last one.
+MANY_STEPS = UNEVEN | {"batch_size": 36, "augment": {"pad": 1, "flip": True, "rotate": 10}}

@@ -10,20 +10,20 @@ from ncray.data import batches
 from ncray.methods import METHODS
 from ncray.metrics.neural_collapse import NAMES
 from ncray.models import MODELS
+from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialFolder
-from ncray.training import checkpoints, gpu
+from ncray.training import checkpoints, replay
 from ncray.training.epoch import train_epoch
 from ncray.training.loop import Trainer
 from tests.support import helpers
+from tests.support.commands import NCRAY, finish, sweep_file
 from tests.support.golden import assert_golden, each_case, tensors
 from tests.support.helpers import numbers, train, weights
-from tests.support.variants import UNEVEN, VARIANTS, each_method
+from tests.support.variants import MANY_STEPS, UNEVEN, VARIANTS, each_method
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = DistributedContext(torch.device("cuda"))
-GRAPHS = {"cuda_graphs": True}
-# Enough steps for SelecMix too to be replayed, and a short last one.
-MANY_STEPS = UNEVEN | {"batch_size": 36, "augment": {"pad": 1, "flip": True, "rotate": 10}}
+PLAIN = {"cuda_graphs": False}
 
 
 def assert_alike(one, other):
@@ -63,33 +63,32 @@ def test_it_gives_the_numbers_of_a_cpu(tmp_path, name):
 def test_graphs_give_the_numbers_of_plain_steps(tmp_path, replays, name, optimizer):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS | {"optimizer": optimizer}, "keep": "last"}
     with helpers.float64():
-        plain = train(tmp_path / "plain", GPU, **changes)
+        plain = train(tmp_path / "plain", GPU, resources=PLAIN, **changes)
         assert not replays
-        assert_alike(train(tmp_path / "replayed", GPU, resources=GRAPHS, **changes), plain)
+        assert_alike(train(tmp_path / "replayed", GPU, **changes), plain)
     assert len(replays) >= 18
 
 
 def test_graphs_keep_batch_norm_as_it_is(tmp_path, replays):
     changes = {"train": MANY_STEPS | {"model": "resnet20", "optimizer": "sgd", "epochs": 2}, "keep": "last"}
     with helpers.float64():
-        plain = train(tmp_path / "plain", GPU, **changes)
-        assert_alike(train(tmp_path / "replayed", GPU, resources=GRAPHS, **changes), plain)
+        plain = train(tmp_path / "plain", GPU, resources=PLAIN, **changes)
+        assert_alike(train(tmp_path / "replayed", GPU, **changes), plain)
     assert replays
 
 
 @pytest.mark.parametrize("part", [METHODS["vanilla"], MODELS["mlp"]])
 def test_a_plugin_is_never_replayed(monkeypatch, part):
     method = on_gpu().method
-    assert gpu.suits_graphs(method)
+    assert replay.recorder_for(method)
     monkeypatch.setattr(part, "plugins", ("plugins/mine",))
-    assert not gpu.suits_graphs(method)
+    assert not replay.recorder_for(method)
 
 
 @each_method
 def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
     changes = {"dist": GPU, "methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
-    changes["resources"] = GRAPHS
     with helpers.float64():
         straight = train(tmp_path / "a", **changes)
         helpers.train_until(len(straight.history()) - 2, tmp_path / "b", **changes)
@@ -100,21 +99,69 @@ def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
 @pytest.mark.parametrize("pinned", [False, True])
 def test_images_left_on_the_host_give_the_same_numbers(tmp_path, monkeypatch, replays, name, pinned):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
-    changes["resources"] = GRAPHS | {"pinned_memory": pinned}
+    changes["resources"] = {"pinned_memory": pinned}
     with helpers.float64():
         resident = train(tmp_path / "resident", GPU, **changes)
         replays.clear()
         monkeypatch.setattr(batches, "fits_on", lambda device, images: False)
-        assert_alike(train(tmp_path / "streamed", GPU, **changes), resident)
+        streamed = train(tmp_path / "streamed", GPU, **changes)
+    assert_alike(streamed, resident)
     assert not replays
+    assert streamed.result().training_path == ("pinned_memory" if pinned else "plain")
 
 
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
-@pytest.mark.parametrize("model", [model.name for model in MODELS])
-def test_every_method_trains_every_model_in_bf16(tmp_path, name, model):
-    recipe = {"model": model, "epochs": 1, "batch_size": 44, "precision": "bf16", "lr": 1e-4}
+@pytest.mark.parametrize(
+    ("model", "precision"),
+    [("mlp", "float32"), ("resnet20", "float32"), ("resnet20", "bf16"), ("resnet18", "bf16")],
+)
+def test_every_method_passes_the_check_of_its_replay(tmp_path, name, model, precision):
+    recipe = {"model": model, "epochs": 1, "batch_size": 44, "precision": precision, "lr": 1e-4}
     folder = train(tmp_path, GPU, methods=VARIANTS[name], train=recipe, keep="none")
     assert numbers(folder)[-1]["train/nc4"] is not None
+    assert folder.result().training_path == "cuda_graphs"
+
+
+@pytest.mark.parametrize("name", [method.name for method in METHODS])
+def test_a_deterministic_trial_repeats_exactly(tmp_path, name):
+    recipe = MANY_STEPS | {"model": "resnet18", "image_size": 32, "epochs": 1, "lr": 1e-4}
+    changes = {"methods": VARIANTS[name], "train": recipe}
+    first = train(tmp_path / "first", GPU, resources={"deterministic": True}, **changes)
+    plain = train(tmp_path / "plain", GPU, resources={"deterministic": True} | PLAIN, **changes)
+    assert numbers(first) == numbers(plain)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_weights_are_saved_for_any_machine(tmp_path):
+    assert {tensor.device.type for tensor in weights(train(tmp_path, GPU)).values()} == {"cpu"}
+
+
+FAULT = """\
+import torch
+from ncray.plugin import Vanilla
+from ncray.training import cuda_graph, replay
+
+replay.recorder_for = lambda method: cuda_graph.record
+
+class Mine(Vanilla):
+    name = "mine"
+
+    def loss(self, batch):
+        if torch.cuda.is_current_stream_capturing():
+            {statement}
+        return super().loss(batch)
+"""
+
+
+@pytest.mark.parametrize("statement", ["batch.labels[0].item()", "batch.labels[batch.labels + 10**6]"])
+def test_a_sweep_outlives_a_spoilt_recording_and_a_broken_context(tmp_path, statement):
+    (tmp_path / "mine.py").write_text(FAULT.format(statement=statement))
+    sweep = helpers.small(plugins="mine.py", methods=["mine", "vanilla"], train=MANY_STEPS)
+    ended = finish(*NCRAY, "run", sweep_file(tmp_path, sweep), "--in-process", "--out", tmp_path / "out")
+    assert ended.stderr.count("goes on by the slower, plain path") == 1
+    folder = OutputFolder(tmp_path / "out")
+    paths = [folder.trial(trial.key).result().training_path for trial in folder.plan().trials()]
+    assert paths == ["plain", "cuda_graphs"]
 
 
 def gradient(precision, **resources):
@@ -123,7 +170,7 @@ def gradient(precision, **resources):
     data.splits["train"] = data.splits["train"].subset(np.arange(256))
     recipe = {"model": {"name": "resnet18", "zero_init_residual": True}, "image_size": 32, "batch_size": 256}
     loop = on_gpu(data, train=recipe | {"precision": precision}, resources=resources)
-    train_epoch(loop.method, 1)
+    train_epoch(loop.steps, 1)
     assert not torch.backends.cudnn.allow_tf32
     assert not torch.backends.cuda.matmul.allow_tf32
     return torch.cat([parameter.grad.flatten() for parameter in loop.method.parameters()])

@@ -9,7 +9,10 @@ from torch.utils.data import DataLoader
 from torchvision.transforms.functional import to_tensor
 
 import ncray
+from ncray.core.errors import InputError, SpeedUpFailed
+from ncray.data import upload
 from ncray.methods.selecmix import partners
+from ncray.training import gpu
 from tests.support import helpers
 
 
@@ -68,6 +71,31 @@ def test_selecmix_finds_the_partners_of_a_search_pair_by_pair(same):
 
 
 def test_options_for_a_gpu_change_nothing_on_a_cpu(tmp_path):
-    for_gpu = {"cuda_graphs": True, "pinned_memory": True, "compile": True}
+    for_gpu = {"cuda_graphs": True, "pinned_memory": True, "compile": True, "deterministic": True}
     asked = helpers.train(tmp_path / "asked", train={"precision": "tf32"}, resources=for_gpu)
     assert helpers.numbers(asked) == helpers.numbers(helpers.train(tmp_path / "plain"))
+
+
+def test_pinned_uploads_are_checked_against_plain_ones_at_first(monkeypatch):
+    images, cpu, rows = helpers.digits().splits["train"].images(), torch.device("cpu"), slice(4)
+    monkeypatch.setattr(upload, "_upload_pinned", upload.upload_plainly)
+    assert upload.PinnedUploads()(cpu, images, rows).tolist() == images[rows].tolist()
+    monkeypatch.setattr(upload, "_upload_pinned", lambda *given: upload.upload_plainly(*given).flip(0))
+    with pytest.raises(SpeedUpFailed, match="pinned memory"):
+        upload.PinnedUploads()(cpu, images, rows)
+
+
+def test_determinism_lasts_for_one_trial(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    with gpu.determinism(True):
+        assert torch.are_deterministic_algorithms_enabled()
+        assert not torch.backends.cudnn.benchmark
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert torch.backends.cudnn.benchmark
+
+
+@pytest.mark.parametrize(("given", "read"), [("Auto", "auto"), ("off", False), (True, True), (0, False)])
+def test_a_speed_up_is_auto_or_a_switch(given, read):
+    assert helpers.settings(resources={"cuda_graphs": given}).resources.cuda_graphs == read
+    with pytest.raises(InputError, match="pinned_memory: should be auto or false, got 'fast'"):
+        helpers.settings(resources={"pinned_memory": "fast"})
