@@ -13,7 +13,6 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 from ncray.results.progress import Progress, TrialProgress
 from ncray.results.trial_folder import DISK_FULL
-from ncray.runner.devices import check_gpus
 from ncray.runner.in_process import InProcessRunner
 from ncray.runner.specs import ExperimentSpec
 from ncray.runner.start import READY, ray_driver
@@ -67,10 +66,8 @@ class Monitor:
                 self.tracker.sync_if_due()
                 last_line = time.monotonic()
 
-        if experiment.uses_gpus:
-            check_gpus()
-        self.on_start()
-        InProcessRunner(plugins, self._should_stop, on_progress).run(experiment, self.folder.ray_log)
+        runner = InProcessRunner(plugins, self._should_stop, on_progress)
+        runner.run(experiment, self.on_start, self.folder.ray_log)
         if self._unfinished():
             raise Stopped
 

@@ -4,6 +4,7 @@ torch is imported inside the functions, because Ray also loads this module in pr
 """
 
 import gc
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,16 @@ from ncray.core.errors import InputError, RunnerError, first_line
 _NVIDIA = "0x10de"
 _LEAST_DRIVER = {"12": 525, "13": 580}  # This is by the major version of CUDA.
 _ANOTHER_BUILD = "pytorch.org/get-started lists the builds"
+# cuBLAS and cuDNN have their own words for a full GPU. One in exclusive mode is "busy" for all but one.
+_CROWDED = re.compile(
+    "out of memory|ALLOC(ATION)?_FAILED|STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR|"
+    "unable to find an engine|busy or unavailable"
+)
+
+
+def is_crowded(error: Exception) -> bool:
+    """Whether this error may only mean that other processes have filled the GPU."""
+    return isinstance(error, RuntimeError) and bool(_CROWDED.search(str(error)))
 
 
 def gpu_is_real() -> bool:
@@ -27,21 +38,25 @@ def gpu_is_real() -> bool:
     return False
 
 
-def check_gpus() -> None:
+def check_gpus(only_current: bool = False) -> None:
     """Run small kernels of torch, cuBLAS and cuDNN on each kind of GPU. Raises `InputError` if one fails."""
     import torch
 
     if not torch.cuda.is_available():
         raise InputError(driver_mismatch(torch.__version__, torch.version.cuda))
-    for name, gpu in {
-        torch.cuda.get_device_name(gpu): gpu for gpu in range(torch.cuda.device_count())
-    }.items():
+    passed = set()
+    for gpu in [torch.cuda.current_device()] if only_current else range(torch.cuda.device_count()):
+        name = torch.cuda.get_device_name(gpu)
+        if name in passed:
+            continue
         try:
             ones = torch.ones(2, 2, 4, 4, device=f"cuda:{gpu}")
             torch.conv2d(ones @ ones, ones).cpu()
+            passed.add(name)
         except RuntimeError as error:
-            capability, built_for = torch.cuda.get_device_capability(gpu), torch.cuda.get_arch_list()
-            raise InputError(kernel_fault(error, name, capability, built_for)) from None
+            if not is_crowded(error):  # Another job may hold a card that this run will never be given.
+                capability, built_for = torch.cuda.get_device_capability(gpu), torch.cuda.get_arch_list()
+                raise InputError(kernel_fault(error, name, capability, built_for)) from None
 
 
 def driver_mismatch(torch_version: str, cuda: str | None) -> str:
@@ -63,7 +78,7 @@ def kernel_fault(error: Exception, name: str, capability: tuple[int, int], built
         )
     return (
         f"a test kernel failed on the {name} ({first_line(error)}). See in `nvidia-smi` whether the GPU is "
-        "free and healthy, or set resources.gpus_per_worker=0 to train on CPUs."
+        "healthy, or set resources.gpus_per_worker=0 to train on CPUs."
     )
 
 

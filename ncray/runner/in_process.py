@@ -25,7 +25,7 @@ from ncray.core.terminal import say
 from ncray.results.history import Epoch
 from ncray.results.plan import Plan, Trial
 from ncray.runner import setbacks, worker
-from ncray.runner.devices import free_gpu_memory
+from ncray.runner.devices import check_gpus, free_gpu_memory
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
 from ncray.runner.torch_options import like_a_ray_worker
 from ncray.training.plugin_code import PluginCode
@@ -54,6 +54,8 @@ def check(plan: Plan, trials: Sequence[Trial]) -> None:
 class InProcessRunner:
     """`on_progress` is called after each epoch and each trial, and is told whether the trial has ended."""
 
+    _cuda_is_suspect = False  # Once set, this holds for the process, and so for its later runs too.
+
     def __init__(
         self,
         plugins: Sequence[PluginCode],
@@ -64,10 +66,17 @@ class InProcessRunner:
         self._should_stop, self._on_progress = should_stop, on_progress
         self._pruners: dict[str, Any] = {}
 
-    def run(self, experiment: ExperimentSpec, log: Path) -> None:
-        """`log` gets the output of any child process."""
+    def run(self, experiment: ExperimentSpec, on_start: Callable[[], None], log: Path) -> None:
+        """`on_start` is called once the GPU has passed its check. `log` gets any child process's output."""
+        is_usable = not (experiment.uses_gpus and self._cuda_is_suspect)
+        if experiment.uses_gpus and is_usable:
+            check_gpus(only_current=True)
+        on_start()
         with experiment.fresh_storage():
-            self.run_round(experiment)
+            if is_usable:
+                self.run_round(experiment)
+            else:
+                self._run_round_in_child(experiment, log)
             for later in setbacks.later_rounds(experiment, say):
                 self._run_round_in_child(later, log)
 
@@ -80,11 +89,11 @@ class InProcessRunner:
         for spec in experiment.specs:
             if self._should_stop():
                 return
-            with suppress(setbacks.PutOff):
-                self._train(spec)
+            self._train(spec)
             if spec.resources.gpus_per_worker:
                 free_gpu_memory()
             if setbacks.is_put_off(spec):
+                InProcessRunner._cuda_is_suspect |= spec.resources.gpus_per_worker > 0
                 return
             self._on_progress(True)
 
@@ -117,8 +126,10 @@ class InProcessRunner:
         except SystemExit as error:  # Left alone, `sys.exit()` would end the run with status 0.
             raise RunnerError("the run has ended, because sys.exit() was called during a trial") from error
         except Exception as error:
-            if is_disk_full(error) or isinstance(error, setbacks.PutOff):
+            if is_disk_full(error):
                 raise
+            if setbacks.is_put_off(spec):
+                return
             traceback.print_exc()
             spec.folder.fail(plugin_fault(error, plugins) or first_line(error), traceback.format_exc())
 

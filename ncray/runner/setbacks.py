@@ -6,7 +6,6 @@ and stop. They all go on in the next round, with more room or on the plain path.
 """
 
 import hashlib
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -15,10 +14,8 @@ from pydantic import BaseModel
 
 from ncray.core import files
 from ncray.core.errors import SpeedUpFailed
+from ncray.runner.devices import is_crowded
 from ncray.runner.specs import ExperimentSpec, TrialSpec
-
-# A GPU in exclusive mode is "busy" for every process but the first.
-_CROWDED = re.compile("out of memory|ALLOC(ATION)?_FAILED|busy or unavailable")
 
 
 class PutOff(Exception):
@@ -46,7 +43,7 @@ class Setback(BaseModel):
 
 def put_off_after(error: Exception, spec: TrialSpec) -> None:
     """If the error is a setback, record it and raise `PutOff`."""
-    if isinstance(error, RuntimeError) and spec.resources.sharers > 1 and _CROWDED.search(str(error)):
+    if spec.resources.sharers > 1 and is_crowded(error):
         setback = Setback(remedy="more room", cause=str(error))
     elif isinstance(error, SpeedUpFailed) and not spec.fallback:
         setback = Setback(remedy="plain path", cause=str(error))

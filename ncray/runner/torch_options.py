@@ -27,10 +27,18 @@ def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
         if torch.get_default_device().type != "cpu":  # Entering this context slows every operation.
             stack.enter_context(torch.device("cpu"))
         stack.enter_context(threadpoolctl.threadpool_limits(threads, user_api="blas"))
-        stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if device.type == "cuda":
+            stack.callback(_restore_cuda_generator, torch.cuda.get_rng_state())
         stack.enter_context(torch.inference_mode(False))  # This also turns gradients on.
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        # Only the outermost autocast block clears torch's cache, so every step would get the first weights.
+        stack.enter_context(torch.autocast(device.type, enabled=False, cache_enabled=False))
         yield
+
+
+def _restore_cuda_generator(state: torch.Tensor) -> None:
+    with suppress(RuntimeError):  # After a CUDA error this fails too, and would hide the first error.
+        torch.cuda.set_rng_state(state)
 
 
 def _end_openmp_threads() -> None:

@@ -28,6 +28,6 @@ def test_each_mismatch_has_its_own_mend():
     card = ("Tesla V100", (7, 0), ["sm_75", "sm_80"])
     too_old = RuntimeError("CUDA error: no kernel image is available for execution on the device\nand more")
     assert "sm_70, and this torch is built for sm_75, sm_80" in devices.kernel_fault(too_old, *card)
-    full = devices.kernel_fault(RuntimeError("CUDA error: out of memory\nand more"), *card)
-    assert "out of memory" in full
-    assert "\n" not in full
+    broken = devices.kernel_fault(RuntimeError("CUDA error: uncorrectable ECC error\nand more"), *card)
+    assert "ECC error" in broken
+    assert "\n" not in broken

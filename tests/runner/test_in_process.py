@@ -247,3 +247,11 @@ def test_every_thread_flushes_denormals_in_a_trial_and_none_does_afterwards(two_
     with like_a_ray_worker(2, torch.device("cpu")):
         assert denormals_kept() == 0
     assert denormals_kept() == 200_000
+
+
+@pytest.mark.parametrize("callers_autocast", [False, True])
+def test_bf16_gives_the_numbers_of_a_worker(tmp_path, callers_autocast):
+    with torch.autocast("cpu", enabled=callers_autocast), like_a_ray_worker(1, torch.device("cpu")):
+        in_process = helpers.train(tmp_path / "in process", train={"precision": "bf16"})
+    worker = helpers.train(tmp_path / "worker", train={"precision": "bf16"})
+    assert helpers.numbers(in_process) == helpers.numbers(worker)

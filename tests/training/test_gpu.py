@@ -1,5 +1,7 @@
 """The GPU gives the CPU's numbers, and each of its speed-ups gives those of its plain path."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,7 @@ from ncray.training import checkpoints, replay
 from ncray.training.epoch import train_epoch
 from ncray.training.loop import Trainer
 from tests.support import helpers
-from tests.support.commands import NCRAY, finish, sweep_file
+from tests.support.commands import finish, sweep_file
 from tests.support.golden import assert_golden, each_case, tensors
 from tests.support.helpers import numbers, train, weights
 from tests.support.variants import MANY_STEPS, UNEVEN, VARIANTS, each_method
@@ -157,8 +159,11 @@ class Mine(Vanilla):
 def test_a_sweep_outlives_a_spoilt_recording_and_a_broken_context(tmp_path, statement):
     (tmp_path / "mine.py").write_text(FAULT.format(statement=statement))
     sweep = helpers.small(plugins="mine.py", methods=["mine", "vanilla"], train=MANY_STEPS)
-    ended = finish(*NCRAY, "run", sweep_file(tmp_path, sweep), "--in-process", "--out", tmp_path / "out")
-    assert ended.stderr.count("goes on by the slower, plain path") == 1
+    twice = "import ncray, sys; [ncray.run(sys.argv[1], out, in_process=True) for out in sys.argv[2:]]"
+    ended = finish(
+        sys.executable, "-c", twice, sweep_file(tmp_path, sweep), tmp_path / "first", tmp_path / "out"
+    )
+    assert ended.stderr.count("goes on by the slower, plain path") == 2
     folder = OutputFolder(tmp_path / "out")
     paths = [folder.trial(trial.key).result().training_path for trial in folder.plan().trials()]
     assert paths == ["plain", "cuda_graphs"]
