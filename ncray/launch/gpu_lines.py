@@ -21,8 +21,8 @@ def gpu_lines(groups: Groups, cluster: ClusterResources) -> Iterator[str]:
         yield "Note: trials with more workers than there are GPUs train on CPUs. Lower resources.workers."
     if models := sorted({cell.model for _, cell in on_gpus if _is_slow_resnet(cell)}):
         yield (
-            f"Note: a GPU trains {' and '.join(models)} much faster with `precision: bf16` under `train:`. "
-            "It changes the numbers a little, so those are new trials."
+            f"Note: an A100, RTX 30 or newer GPU trains {' and '.join(models)} faster with `precision: bf16` "
+            "under `train:`. It changes the numbers a little, so those are new trials."
         )
 
 

@@ -51,7 +51,7 @@ def test_the_plan_says_how_many_share_and_points_to_bf16():
     blocks = [MANY, {"train": RESNET34}, {"train": RESNET20 | {"precision": "bf16"}}]
     sharing, hint = gpu_lines(*grouped({"blocks": blocks}))
     assert sharing == "On GPUs: 25 trials, 8 at once on each GPU; 1 trial, a whole GPU for each worker"
-    assert "trains resnet34 much faster with `precision: bf16`" in hint
+    assert "trains resnet34 faster with `precision: bf16`" in hint
     assert list(gpu_lines(*grouped({"blocks": blocks}, nodes=[(16, 0)]))) == []
 
 
