@@ -3,7 +3,7 @@
 python benchmarks/gpu.py [--data-root DIR] [tests] [mlp] [resnet34] [resnet20] [sharing] [tuning]
 
 Without names it runs all of these, which are sized for 8 minutes. `table` runs only when it is named: it
-trains the 96 trials of the poster's Colored MNIST table into runs/gpu-table, as many at once as Ray would.
+trains the 96 trials of the poster's Colored MNIST table, as many at once as Ray would.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The training loop on one CPU thread, against its floors and the usual way. `gpu.py` shares its parts.
+"""The training loop against its floors and the usual way, at a CPU's sizes. `gpu.py` has a GPU's.
 
 python benchmarks/loop.py [--data-root DIR] [mlp] [resnet]
 

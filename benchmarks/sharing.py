@@ -1,6 +1,7 @@
 """Small trials that share one GPU, each in a process of its own, as under Ray. `gpu.py` runs these."""
 
 import multiprocessing
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.synchronize import Barrier
@@ -65,27 +66,24 @@ def _share(number: int, root: Path | None, everyone: Barrier) -> None:
 
 
 def poster_table(root: Path | None) -> None:
-    start = time.perf_counter()
-    sweep, folder, locations = sweep_file.read(POSTER), OutputFolder("runs/gpu-table"), Locations.choose(root)
-    plan = make_plan(
-        sweep.name, points.resolve(sweep, locations), folder, InputCache(locations, prepare=True)
-    )
+    # The folder is new, because finished trials would be skipped and so flatter the time.
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        specs = _poster_trials(OutputFolder(out), Locations.choose(root))
+        at_once = specs[0].resources.sharers
+        with ProcessPoolExecutor(at_once, _SPAWN) as pool:
+            list(pool.map(_train, specs))
+        print(f"{len(specs)} trials, {at_once} at once: {time.perf_counter() - start:.0f} s")
+        print(ncray.load(out).results.pivot_table("test/acc_unbiased", "bias_ratio", "method"))
+
+
+def _poster_trials(folder: OutputFolder, locations: Locations) -> list[TrialSpec]:
+    sweep, machine = sweep_file.read(POSTER), ClusterResources.local()
+    inputs = InputCache(locations, prepare=True)
+    plan = make_plan(sweep.name, points.resolve(sweep, locations), folder, inputs)
     with folder.locked():
         folder.write_plan(plan)
-    machine = ClusterResources.local()
-    specs = make_experiment(
-        plan, by_resources(list(plan.trials()), machine), machine, folder, locations
-    ).specs
-    at_once = specs[0].resources.sharers
-    with ProcessPoolExecutor(at_once, _SPAWN) as pool:
-        list(pool.map(_train, specs))
-    print(f"{len(specs)} trials, {at_once} at once: {time.perf_counter() - start:.0f} s")
-    print(
-        ncray.load(folder.path)
-        .results.groupby(["bias_ratio", "method"])["test/acc_unbiased"]
-        .mean()
-        .unstack()
-    )
+    return make_experiment(plan, by_resources(list(plan.trials()), machine), machine, folder, locations).specs
 
 
 def _train(spec: TrialSpec) -> None:

@@ -185,8 +185,10 @@ class Launch:
             say(f"{work.stale} finished earlier but are stale: their data or code has changed since.")
         if isinstance(where, ClusterResources):
             with suppress(InputError):  # A preview has already noted that the trials do not fit.
-                groups = by_resources(work.candidates or work.todo, where, self.in_process)
-                for line in gpu_lines(groups, where):
+                stages = [
+                    by_resources(trials, where, self.in_process) for trials in (work.candidates, work.todo)
+                ]
+                for line in dict.fromkeys(line for groups in stages for line in gpu_lines(groups, where)):
                     say(line)
         if not self.in_process and any(code.has_breakpoint() for code in self.sweep.plugins):
             say("Note: a plug-in calls breakpoint(). To stop there, run with --in-process.")

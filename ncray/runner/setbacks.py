@@ -19,7 +19,7 @@ from ncray.runner.specs import ExperimentSpec, TrialSpec
 
 
 class PutOff(Exception):
-    """The trial has had a setback, and waits for the next round."""
+    """The trial waits for the next round. This must reach Ray, which replaces a process after an error."""
 
 
 class Setback(BaseModel):

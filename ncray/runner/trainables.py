@@ -11,7 +11,7 @@ from typing import Any
 from ray import tune
 
 from ncray.runner.devices import free_gpu_memory, gpu_is_real
-from ncray.runner.setbacks import PutOff, is_put_off
+from ncray.runner.setbacks import is_put_off
 from ncray.runner.specs import TrialSpec, scheduler_result
 
 _MOST_PREEMPTIONS = 100  # Ray Train counts these apart from failures, and by default has no limit.
@@ -82,8 +82,6 @@ def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None
     plugins = PluginCode.from_copies(spec.out, spec.plugins)
     try:
         worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop)
-    except PutOff:
-        raise  # After an error, Ray replaces the process.
     except Exception as error:
         fault = plugin_fault(error, plugins)
         if fault:  # Once the failure is recorded, a retry skips the trial and does not meet the bug again.

@@ -4,6 +4,7 @@ from ncray.launch.gpu_lines import gpu_lines
 from ncray.runner.packing import by_resources
 from ncray.runner.resources import ClusterResources, Node
 from tests.support import helpers
+from tests.support.commands import sweep_file
 
 MANY = {"seeds": list(range(24))}
 RESNET20 = {"model": "resnet20", "image_size": 32, "batch_size": 256}
@@ -58,3 +59,12 @@ def test_the_plan_says_how_many_share_and_points_to_bf16():
 def test_the_plan_says_when_gpus_stay_idle():
     (note,) = gpu_lines(*grouped({"resources": {"workers": 2}}))
     assert "train on CPUs" in note
+
+
+def test_it_says_so_beside_a_search_too(tmp_path, monkeypatch, command):
+    monkeypatch.setattr(ClusterResources, "local", lambda: ClusterResources([Node(16, 1)]))
+    search = {"train": {"lr": {"loguniform": [1e-4, 1e-2]}}, "search": {"samples": 4}}
+    sweep = helpers.small(blocks=[search, {"methods": "lff", "resources": {"workers": 2}}])
+    _, _, errors = command("run", sweep_file(tmp_path, sweep), "--dry-run")
+    assert "On GPUs: 4 trials, 4 at once on each GPU" in errors
+    assert errors.count("train on CPUs") == 1
