@@ -36,6 +36,12 @@ def _group(data: Data, label: int, group: int) -> str | int:
 def print_json(data: Data) -> None:
     dropped = {reason: len(rows) for reason, rows in data.dropped.items()}
     print(json.dumps({"cells": list(cells(data)), "dropped": dropped}))
+    for note in _notes(data):
+        terminal.say(note)
+
+
+def _notes(data: Data) -> list[str]:
+    return [f"Note: {note}" for note in (data.dropped_hint, *(f"{note}." for note in data.notes)) if note]
 
 
 def print_counts(data: Data) -> None:
@@ -54,8 +60,8 @@ def print_counts(data: Data) -> None:
     for reason, rows in data.dropped.items():
         screen.print(f"\nDropped, {reason}: {len(rows):,}", style="bold")
         screen.print(", ".join(rows), soft_wrap=True)
-    for note in data.notes:
-        screen.print(f"\nNote: {note}.", soft_wrap=True)
+    for note in _notes(data):
+        screen.print(f"\n{note}", soft_wrap=True)
 
 
 def write_contact_sheet(data: Data, path: Path) -> None:

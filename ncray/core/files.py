@@ -1,12 +1,12 @@
 """Atomic writes and careful reads. Whenever a process dies, each file is either complete or absent."""
 
-import codecs
 import errno
 import json
+import math
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +16,7 @@ import filelock
 from ncray.core.errors import InputError
 
 PARTIAL = ".partial"
+UNICODE = ("utf_8", "utf_16")
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -42,11 +43,16 @@ def replacing(path: Path, old_becomes: Path | None = None) -> Iterator[BinaryIO]
         partial.unlink(missing_ok=True)
 
 
-def as_text(content: bytes) -> str:
-    """A user's file: UTF-8 or, after a byte order mark, UTF-16."""
-    return content.decode(
-        "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    )
+def as_text(content: bytes, encodings: Sequence[str] = UNICODE) -> tuple[str, str]:
+    """The text in the first of these encodings that fits every byte, and that encoding's name."""
+    from charset_normalizer import from_bytes  # `ncray status` should not wait for this import.
+
+    # Without a threshold, no text is refused for looking odd, as a table of codes does.
+    fitting = from_bytes(content, cp_isolation=list(encodings), threshold=math.inf, enable_fallback=False)
+    texts = {name: match for match in fitting for name in match.could_be_from_charset}
+    for name in filter(texts.__contains__, encodings):
+        return str(texts[name]), name
+    raise UnicodeError
 
 
 def read_bytes(path: Path) -> bytes:

@@ -22,6 +22,11 @@ def canonical(name: object) -> str:
     return re.sub(r"[-+\s]+", "_", str(name).strip().lower())
 
 
+def optional() -> Any:
+    """A setting that is `None` by default, and is then left out of the key, so that older keys hold."""
+    return pydantic.Field(None, exclude_if=lambda value: value is None)
+
+
 class Options(pydantic.BaseModel):
     """Frozen settings that refuse unknown keys."""
 

@@ -1,4 +1,6 @@
-"""Numbers in words, for messages."""
+"""Numbers and lists in words, for messages."""
+
+from collections.abc import Iterable
 
 
 def percent(ratio: float | None) -> str:
@@ -7,3 +9,9 @@ def percent(ratio: float | None) -> str:
 
 def plural(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def some(items: Iterable[str], most: int = 5) -> str:
+    """The first few items, and the number of the rest."""
+    every = list(items)
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")

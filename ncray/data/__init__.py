@@ -2,7 +2,18 @@
 
 from ncray.core.options import Registry
 from ncray.data.dataset import Dataset
-from ncray.data.sets import align_conflict, bar, colored, corrupted, lff_arrays, medical, own, subpopulation
+from ncray.data.sets import (
+    align_conflict,
+    bar,
+    chexpert,
+    colored,
+    corrupted,
+    ham10000,
+    lff_arrays,
+    own,
+    papila,
+    subpopulation,
+)
 
 DATASETS = Registry[Dataset](
     "dataset",
@@ -11,6 +22,6 @@ DATASETS = Registry[Dataset](
     *(align_conflict.ColoredMnistDisEnt, align_conflict.CorruptedCifarDisEnt),
     *(lff_arrays.ColoredMnistLfF, lff_arrays.CorruptedCifarLfF),
     *(subpopulation.Waterbirds, subpopulation.CelebA),
-    *(medical.Papila, medical.Ham10000, medical.CheXpert),
+    *(papila.Papila, ham10000.Ham10000, chexpert.CheXpert),
     own.Csv,
 )

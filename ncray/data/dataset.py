@@ -76,6 +76,10 @@ class Dataset(Component, ABC):
         if self.ratios is not None and ratio not in self.ratios:
             raise InputError(f"{self.name} has no ratio {percent(ratio)}. {offer(self.ratios)}")
 
+    def variants(self, entry: ComponentConfig) -> list[ComponentConfig]:
+        """The entries that this one stands for, where only the data can tell whether a list is an axis."""
+        return [entry]
+
     def expected_facts(self) -> Facts:
         """The facts that are known without the data."""
         return Facts(NO_VALIDATION) if getattr(self.options, "validation", None) == NO_VALIDATION else Facts()

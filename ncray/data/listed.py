@@ -5,13 +5,15 @@ import hashlib
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pydantic
 
 from ncray.core.errors import InputError
+from ncray.core.options import optional
 from ncray.core.text import plural
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
@@ -46,10 +48,21 @@ class Listing:
     lacking_group: str = "no value for the attribute"
     rows: list[Sample] = field(default_factory=list)
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    dropped_hint: str = ""
+    notes: list[str] = field(default_factory=list)
 
 
 class ListedOptions(UserCopyOptions):
     skip_missing: bool = False
+    bits: int | dict[str, int] | None = optional()  # A mapping gives them by a pattern of the file's path.
+
+    @pydantic.field_validator("bits", mode="before")
+    @classmethod
+    def _bits(cls, given: Any) -> Any:
+        each = given.values() if isinstance(given, Mapping) and all(given) else [given]
+        if given is not None and not all(type(bits) is int and 1 <= bits <= 16 for bits in each):
+            raise ValueError(f"should be from 1 to 16, or like {{'site_a/*': 12}}, got {given!r}")
+        return given
 
 
 class Listed(UserCopy):
@@ -69,7 +82,7 @@ class Listed(UserCopy):
         # Split before dropping rows without an image, so that adding an image later moves no patient.
         rows = self._with_splits(listing)
         files = [row.file for row in sorted(listing.rows) if row.file]
-        decoded = decode(files, side, self.locations.cache, self.name, prepare)
+        decoded = decode(files, side, self.locations.cache, self.name, prepare, self.options.bits)
         rows = self._with_usable_images(rows, decoded, listing)
 
         splits = {}
@@ -78,19 +91,24 @@ class Listed(UserCopy):
                 labels, groups = np.array([row.label for row in own]), np.array([row.group for row in own])
                 splits[name] = Split(labels, groups, functools.partial(_images, decoded, own))
             elif name != "val":
-                raise InputError(f"{self.name} has no {name} samples among its {len(rows)} usable rows")
+                raise InputError(
+                    f"{self.name} has no {name} samples among its {len(rows)} usable rows. "
+                    f"{listing.dropped_hint}".strip()
+                )
         fingerprint = _fingerprint(rows, decoded, listing) if decoded else None
         names = (listing.class_names, listing.group_names)
-        data = Data(splits, *names, listing.aligned_group, fingerprint, dropped=dict(listing.dropped))
+        notes = [*listing.notes, *(decoded.notes if decoded else ())]
         if decoded and (leaked := _copies_of_training_images(rows, decoded)):
-            return data.noting(f"{leaked:,} held-out images are exact copies of training images")
-        return data
+            notes.append(f"{leaked:,} held-out images are exact copies of training images")
+        data = Data(splits, *names, listing.aligned_group, fingerprint, notes=tuple(dict.fromkeys(notes)))
+        return replace(data, dropped=dict(listing.dropped), dropped_hint=listing.dropped_hint)
 
     def _read_with_images(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.read(tree, ratio)
         if not listing.rows:
             reasons = "; ".join(f"{reason} ({len(names)})" for reason, names in listing.dropped.items())
-            raise InputError(f"{self.name} has no usable rows. Dropped: {reasons or 'none'}.")
+            dropped = f"Dropped: {reasons or 'none'}. {listing.dropped_hint}".strip()
+            raise InputError(f"{self.name} has no usable rows. {dropped}")
         incomplete = not all(row.file for row in listing.rows)
         if incomplete and self._may_be_packed(listing) and tree.has_packed_archives:
             raise MissingData("some images")  # The archives may hold them.

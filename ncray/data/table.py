@@ -47,6 +47,7 @@ class Data:
     fingerprint: str | None  # This hash of the source data is `None` until the images have been read.
     bias_labels: BiasLabels = "true"  # Unless "true", groups say only whether a sample is aligned.
     dropped: dict[str, list[str]] = field(default_factory=dict)  # These rows were left out, by reason.
+    dropped_hint: str = ""  # This says how to keep rows that may have been left out wrongly.
     notes: tuple[str, ...] = ()
 
     @property

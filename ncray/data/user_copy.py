@@ -13,6 +13,8 @@ from ncray.data.sources.archives import StillPacked
 from ncray.data.sources.tree import Tree
 
 T = TypeVar("T")
+# Whatever these options change is in the fingerprint. So one that changes nothing costs no training.
+_READING_OPTIONS = ("skip_missing", "encoding", "na_values", "splits", "bits")
 
 
 class UserCopyOptions(BaseOptions):
@@ -33,7 +35,8 @@ class UserCopy(Dataset):
 
     @classmethod
     def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
-        return {key: value for key, value in entry.items() if key not in (*cls.path_options, "skip_missing")}
+        left_out = (*cls.path_options, *_READING_OPTIONS)
+        return {key: value for key, value in entry.items() if key not in left_out}
 
     def places(self) -> list[Path]:
         if self.options.path:

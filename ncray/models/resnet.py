@@ -5,11 +5,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from ncray.core.locations import Locations
-from ncray.core.options import ComponentConfig
+from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
 from ncray.data.sources.download import file_digest
 from ncray.models import pretrained
 from ncray.models.encoder import Encoder
+from ncray.models.weights_files import read_weights
 
 
 def _weights_path(entry: ComponentConfig) -> str | None:
@@ -23,6 +24,7 @@ class _ResNet(Encoder):
         small_stem: bool = False  # This is a 3×3 first layer without pooling, for up to 64 pixels.
         zero_init_residual: bool = False
         pretrained: str | None = None  # This is torchvision's name for the weights, or a file.
+        network: str | None = optional()  # If that file holds several networks, this is the key of one.
 
     def __init__(self, options: Options, image_size: int) -> None:
         super().__init__()
@@ -44,7 +46,7 @@ class _ResNet(Encoder):
         net.fc = nn.Identity()
         if options.pretrained:
             path = pretrained.weights_file(cls.name, options.pretrained, download=True)
-            net.load_state_dict(pretrained.read_weights(path, net.state_dict()))
+            net.load_state_dict(read_weights(path, net.state_dict(), options.network))
         return net
 
     @classmethod

@@ -32,6 +32,8 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
             (t for t in (kind, *get_args(kind)) if isinstance(t, type) and issubclass(t, Options)), None
         )
         kinds = {key: field.annotation for key, field in schema.model_fields.items()} if schema else {}
+        for mapping in (t for t in get_args(kind) if get_origin(t) is dict):
+            kinds = dict.fromkeys(value, get_args(mapping)[1])
         return {
             key: mark_axes(item, kinds.get(key), f"{where}.{key}".lstrip(".")) for key, item in value.items()
         }

@@ -29,7 +29,8 @@ def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Search
     }
     if len(dict(owners)) < len(owners):
         raise InputError(
-            "two entries hold the same data or weights, and differ only in a path or skip_missing. Keep one."
+            "two entries hold the same data or weights, and differ only in a path or in how it is read. "
+            "Keep one."
         )
     return list(cells.values())
 

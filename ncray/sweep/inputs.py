@@ -1,17 +1,18 @@
 """What planning needs to know about datasets and pretrained weights. Each is read only once."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig
-from ncray.core.text import percent
+from ncray.core.text import percent, some
 from ncray.data import DATASETS
 from ncray.data.dataset import Dataset, Facts, MissingData
 from ncray.data.table import UNKNOWN, Data
 from ncray.models import MODELS
 from ncray.sweep.keys import digest
 from ncray.training.settings import Settings
+
+_MOST_NOTED = 3
 
 
 class Finding(NamedTuple):
@@ -71,7 +72,8 @@ def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
     notes += [f"{name}: {lack}." for lack in _groups_without_positives(data)]
     if data.dropped:
         counts = "; ".join(f"{reason}: {len(rows):,}" for reason, rows in data.dropped.items())
-        notes.append(f"{name} leaves out some rows ({counts}). `ncray data inspect` lists them.")
+        listed = f"`ncray data inspect` lists them. {data.dropped_hint}".strip()
+        notes.append(f"{name} leaves out some rows ({counts}). {listed}")
     if data.fingerprint is None:
         notes.append(
             f"{name} is not in the cache yet, so its images are unchecked and no trial counts as done."
@@ -79,12 +81,18 @@ def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
     return notes
 
 
-def _groups_without_positives(data: Data) -> Iterator[str]:
-    if data.is_scored_by_group and data.classes == 2:
-        labelled = [split for split, samples in data.splits.items() if UNKNOWN not in samples.groups]
-        for group, name in enumerate(data.group_names):
-            if splits := [split for split in labelled if data.cell_sizes(split)[1, group] == 0]:
-                yield (
-                    f"the group {name} has no positives ({data.class_names[1]}) in {' and '.join(splits)}, "
-                    "so its F1, TPR and AUROC are undefined there, and are left out of the gaps"
-                )
+def _groups_without_positives(data: Data) -> list[str]:
+    if not (data.is_scored_by_group and data.classes == 2):
+        return []
+    labelled = [split for split, samples in data.splits.items() if UNKNOWN not in samples.groups]
+    positives = {split: data.cell_sizes(split)[1] for split in labelled}
+    lacking = {
+        name: " and ".join(splits)
+        for group, name in enumerate(data.group_names)
+        if (splits := [split for split in labelled if positives[split][group] == 0])
+    }
+    lack = f"no positives ({data.class_names[1]})"
+    result = "F1, TPR and AUROC are undefined there, and are left out of the gaps"
+    if len(lacking) > _MOST_NOTED:
+        return [f"{len(lacking):,} groups have {lack} in some split, so their {result}: {some(lacking)}"]
+    return [f"the group {name} has {lack} in {splits}, so its {result}" for name, splits in lacking.items()]

@@ -18,15 +18,17 @@ def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> t
         entry = sweep_file.merge(entry, sweep_file.assignment(text))
     if "bias_ratio" in entry:
         entry["bias_ratios"] = entry.pop("bias_ratio")
-    if listed := [key for key, value in entry.items() if isinstance(value, list)]:
-        raise InputError(f"--set {listed[0]} takes one value here")
     train = {"image_size": entry.pop("image_size")} if "image_size" in entry else {}
     sweep = sweep_file.read(
         {"seeds": entry.pop("seed", 0), "datasets": entry, "methods": "vanilla", "train": train}
     )
     locations = Locations.choose(data_root)
     locations.check_root()
-    settings, subgrid, _ = points.resolve(sweep, locations)[0]
+    settings, subgrid, _ = (found := points.resolve(sweep, locations))[0]
+    has_own_ratios = "bias_ratios" not in entry  # The first of the recipe's ratios is then taken.
+    asked = {str((each.settings.dataset, has_own_ratios or each.settings.bias_ratio)) for each in found}
+    if len(asked) > 1 or len(subgrid.seeds) > 1 or isinstance(train.get("image_size"), list):
+        raise InputError("a list makes several datasets of this one. Give --set one value.")
     dataset = DATASETS.build(settings.dataset, locations)
     return (
         dataset.name,

@@ -38,7 +38,12 @@ class GridPoint(NamedTuple):
 
 
 def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
-    points = [_point(raw, grid, locations) for grid in subgrids(sweep) for raw in axes.expand(grid.tree)]
+    points = [
+        _point(raw, grid, locations)
+        for grid in subgrids(sweep)
+        for entry in _variants(grid.tree["dataset"], locations)
+        for raw in axes.expand(grid.tree | {"dataset": entry})
+    ]
     if any(point.subgrid.search for point in points) and not any(point.tuning for point in points):
         raise InputError("search has nothing to tune. Write a setting as lr: {loguniform: [1e-4, 1e-2]}.")
     for name in sorted(OPTIMIZER_SETTINGS):
@@ -49,6 +54,11 @@ def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
         if stating and all(name in settings.train.unused for settings in every):
             raise InputError(f"train.{name} would be ignored: the chosen train.optimizer has no such setting")
     return points
+
+
+def _variants(entry: ComponentConfig, locations: Locations) -> list[ComponentConfig]:
+    located = DATASETS[entry["name"]].located(DATASETS.resolve(entry), locations)
+    return DATASETS.build(located, locations).variants(entry)
 
 
 def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:

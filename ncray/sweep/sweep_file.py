@@ -144,9 +144,9 @@ def _read_file(path: Path) -> Any:
     if len(content) > _LARGEST_FILE:
         raise InputError(f"{path} is over 1 MB, which is too large for a sweep file")
     try:
-        text = as_text(content)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from None
+        text, _ = as_text(content)
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     return yaml_text.parse(text, str(path))
 
 

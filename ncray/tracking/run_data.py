@@ -1,5 +1,6 @@
 """The metrics, params and name of an MLflow run, for a trial or for the mean of a cell's seeds."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -66,7 +67,9 @@ def params(cell: Cell, seed: int | str) -> dict[str, str]:
     }
     shown = ("dataset", "train.model", "bias_ratio", "method")
     details = {name: value for name, value in flatten(cell.identity).items() if name not in shown}
-    return {name: str(value) for name, value in (named | {"seed": seed} | details).items()}
+    # A name may hold the user's own text, such as a column's heading, and MLflow allows few characters.
+    every = named | {"seed": seed} | details
+    return {re.sub(r"[^\w. -]", "_", name): str(value) for name, value in every.items()}
 
 
 def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:

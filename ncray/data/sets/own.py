@@ -2,29 +2,37 @@
 
 import itertools
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pydantic
 
-from ncray.core.errors import InputError, unknown
+from ncray.core.errors import InputError
+from ncray.core.options import ComponentConfig, optional
+from ncray.core.text import some
 from ncray.data import bias, recipes
 from ncray.data.dataset import SHORTCUT, Facts, MissingData
-from ncray.data.listed import Listed, ListedOptions, Listing, Sample
-from ncray.data.sources.table_reader import Record, Unique, plain, read_table
+from ncray.data.listed import Listing, Sample
+from ncray.data.naming import classes_of, groups_of, place
+from ncray.data.sources import columns
+from ncray.data.sources.cells import plain
+from ncray.data.sources.foreign_paths import with_foreign
+from ncray.data.sources.table_reader import Record, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
+from ncray.data.split_names import read_splits, usual_split
 from ncray.data.table import Data
+from ncray.data.tabled import NaValuesOptions, Tabled, cell_values
 
-_SPLITS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
-_SPLITS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
-_FEW_GROUPS = 20
+_MOST_PAIRS = 1_000_000
+_NAMES_SHOWN = 30
 
 
-class Csv(Listed):
+class Csv(Tabled):
     """Your own images, listed in a CSV or .xlsx table."""
 
     name, download_hint = (
@@ -35,7 +43,7 @@ class Csv(Listed):
     path_options = ("path", "images")
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
-    class Options(ListedOptions):
+    class Options(NaValuesOptions):
         model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
         path: str
         images: str | None = None
@@ -43,16 +51,36 @@ class Csv(Listed):
         label: str
         attribute: str
         split: str | None = None
+        splits: dict[str, tuple[str, ...]] | None = optional()
         patient: str | None = None
         threshold: float | None = None
-        positive: str | None = None
+        positive: str | tuple[str, ...] | None = None
         bias: Literal["none", "shortcut", "label"] = "none"
         group: str | None = None
 
-        @pydantic.field_validator("positive", "group", mode="before")
+        @pydantic.field_validator("group", mode="before")
         @classmethod
-        def _cell_value(cls, given: object) -> object:
+        def _group(cls, given: object) -> object:
             return plain(str(given)) if isinstance(given, str | int | float) else given
+
+        @pydantic.field_validator("positive", mode="before")
+        @classmethod
+        def _positive(cls, given: object) -> object:
+            values = () if given is None else cell_values(given)
+            return values[0] if len(values) == 1 else values or None
+
+        @pydantic.field_validator("splits", mode="before")
+        @classmethod
+        def _splits(cls, given: Any) -> Any:
+            if given is None:
+                return None
+            if not isinstance(given, Mapping) or not all(usual_split(plain(str(key))) for key in given):
+                raise ValueError(f"should be like {{train: [0, 1, 2], val: 3, test: 4}}, got {given!r}")
+            splits = {usual_split(plain(str(key))): cell_values(values) for key, values in given.items()}
+            listed = [value for values in splits.values() for value in values]
+            if len(splits) < len(given) or len(set(listed)) < len(listed):
+                raise ValueError("a split or a value is given twice")
+            return splits
 
     options: Options
 
@@ -70,11 +98,23 @@ class Csv(Listed):
                 "dataset csv: a bias ratio needs `bias: shortcut`, to subsample the training split to it, "
                 "or `bias: label`, to relabel one group's positives. Or give the entry `bias_ratios: none`."
             )
+        if options.splits and not options.split:
+            raise InputError("dataset csv: `splits` maps the values of a column, which `split` must name")
         if options.bias == "label" and None in (options.group, options.positive, options.patient):
             raise InputError(
                 "dataset csv: `bias: label` needs `group` and `positive`, to say who is relabelled, "
                 "and also `patient`: the name of a column, or none"
             )
+
+    def variants(self, entry: ComponentConfig) -> list[ComponentConfig]:
+        """A `positive` that lists both of two classes cannot be one set of positives, so it is an axis."""
+        positive = self.options.positive
+        if isinstance(positive, tuple) and len(positive) == 2:
+            with suppress(InputError):  # Loading the data reports this.
+                records = self._usable_records(Listing((), ()))
+                if {record.value(self.options.label) for record in records} == set(positive):
+                    return [entry | {"positive": each} for each in entry["positive"]]
+        return [entry]
 
     def expected_facts(self) -> Facts:
         return Facts(tied=self.options.bias == "shortcut")
@@ -90,7 +130,8 @@ class Csv(Listed):
         groups = _counted(data.group_names, sizes_kg.sum(0))
         data = data.noting(f"the classes are {classes}, and the groups {groups}")
         if self.options.bias == "label":
-            return bias.relabel(data, _place(self.options.group, data.group_names, "group"), ratio or 0, seed)
+            group = place(self.options.group or "", data.group_names, "group", data.dropped_hint)
+            return bias.relabel(data, group, ratio or 0, seed)
         if self.options.bias == "shortcut":
             tie = bias.commonest_tie(data)
             pairs = ", ".join(f"{data.class_names[k]} with {data.group_names[g]}" for k, g in enumerate(tie))
@@ -100,69 +141,84 @@ class Csv(Listed):
         return data
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
-        options, path = self.options, Path(self.options.path)
-        if not path.is_file():
-            raise MissingData(f"the table {path}")
-        patient = None if plain(options.patient or "none") == "none" else options.patient
-        needed = list(filter(None, (options.image, options.label, options.split, patient)))
-        listing, records = Listing((), (), lacking_group=f"no {options.attribute}"), []
-        for record in read_table(path, [*needed, options.attribute]):
-            if empty := next((column for column in needed if record.value(column) is None), None):
-                listing.dropped[f"no {empty}"].append(f"line {record.line}")
-            else:
-                records.append(record)
-
-        listing.class_names = self._class_names(records)
-        listing.group_names, groups = self._groups(records)
-        labels = {name: label for label, name in enumerate(listing.class_names)}
-        splits = [record.one_of(options.split, _SPLITS) if options.split else None for record in records]
-        patients = [_patient(record.present(patient)) if patient else None for record in records]
+        options = self.options
+        listing = Listing((), (), lacking_group=f"no {options.attribute}")
+        records, notes = self._usable_records(listing), listing.notes
+        if not records:
+            return listing
+        positive = [options.positive] if isinstance(options.positive, str) else options.positive or []
+        listing.class_names, labels = classes_of(
+            records, options.label, positive, notes, listing.dropped_hint
+        )
+        listing.group_names, groups = groups_of(records, options.attribute, options.threshold, notes)
+        if (pairs := len(listing.class_names) * len(listing.group_names)) > _MOST_PAIRS:
+            raise InputError(
+                f"{options.path} has {pairs:,} pairs of a class and a group, and the limit is {_MOST_PAIRS:,}"
+            )
+        splits: Sequence[str | None] = [None] * len(records)
+        if options.split:
+            splits = read_splits(records, options.split, options.splits, notes)
+        patients = self._patients(records, notes)
         _refuse_crossing(records, patients, splits)
         listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
         if "val" not in splits:  # Validation is then held out from training.
             splits = [None if split == "train" else split for split in splits]
         images = self._images(records, tree)
-        for record, (name, file), group, split, own in zip(
-            records, images, groups, splits, patients, strict=True
+        for record, (name, file), label, group, split, patient in zip(
+            records, images, labels, groups, splits, patients, strict=True
         ):
-            label = labels[record.present(options.label)]
-            listing.rows.append(
-                Sample(name, file, label, group, split, own, written=record.text(options.image))
-            )
+            listing.rows.append(Sample(name, file, label, group, split, patient, record.text(options.image)))
         return listing
 
-    def _class_names(self, records: Sequence[Record]) -> list[str]:
-        label, positive = self.options.label, self.options.positive
-        names = _in_order(record.present(label) for record in records)
-        if len(names) == 1 or (positive is not None and len(names) > 2):
-            wanted = "at least two classes" if len(names) == 1 else "just two classes for `positive`"
-            raise InputError(f"{self.options.path}: {label} needs {wanted}, and has {', '.join(names[:10])}")
-        if positive is not None and names:
-            names.append(names.pop(_place(positive, names, "positive")))
-        return names
+    @property
+    def _patient_column(self) -> str | None:
+        return None if plain(self.options.patient or "none") == "none" else self.options.patient
 
-    def _groups(self, records: Sequence[Record]) -> tuple[list[str], list[int | None]]:
-        attribute, threshold = self.options.attribute, self.options.threshold
-        if threshold is not None:
-            numbers = (record.number(attribute) for record in records)
-            return ["low", "high"], [None if n is None else int(float(n) > threshold) for n in numbers]
-        values = [record.value(attribute) for record in records]
-        names = _in_order(filter(None, values))
-        if len(names) > max(_FEW_GROUPS, len(records) / 20) and all(name[-1].isdigit() for name in names):
-            raise InputError(
-                f"{self.options.path}: {attribute} has {len(names)} values. Set `threshold` to group them."
-            )
-        numbered = {name: group for group, name in enumerate(names)}
-        return names, [None if value is None else numbered[value] for value in values]
+    def _usable_records(self, listing: Listing) -> list[Record]:
+        """A row without a group is still usable, so that changing `attribute` reuses the decoded images."""
+        options, path = self.options, Path(self.options.path)
+        if not path.is_file():
+            raise MissingData(f"the table {path}")
+        needed = list(filter(None, (options.image, options.label, options.split, self._patient_column)))
+        reader = self.reader(listing, [*needed, options.attribute])
+        reader.absent.usual_words_always = False
+        records = reader.read(path, [*needed, options.attribute])
+        # `None` is a usual class, and a usual group where there would otherwise be just one.
+        reader.absent.none_is_real_in.add(options.label)
+        if len({record.value(options.attribute) for record in records} - {None}) < 2:
+            reader.absent.none_is_real_in.add(options.attribute)
+        listing.dropped_hint = columns.taken_for_no_value(records, [*needed, options.attribute])
+        usable = []
+        for record in records:
+            if empty := next((column for column in needed if record.value(column) is None), None):
+                listing.dropped[f"no {empty}"].append(f"line {record.line}")
+            else:
+                usable.append(record)
+        return usable
+
+    def _patients(self, records: Sequence[Record], notes: list[str]) -> Sequence[str | None]:
+        if not (column := self._patient_column):
+            return [None] * len(records)
+        written = [record.present(column) for record in records]
+        # A code for no value would make many people one patient. Any other ID may be a number like 999.
+        sizes = Counter(written)
+        usual_size = len(written) / len(sizes)
+        ordinary = [patient for patient, size in sizes.items() if size <= 2 * usual_size]
+        notes += columns.doubts(records, column, written, meant=ordinary)
+        # Spreadsheets drop leading zeros from some rows, and keep them in others.
+        return [patient.lstrip("0") or "0" for patient in written]
 
     def _images(self, records: Sequence[Record], tree: Tree) -> list[tuple[str, Path | None]]:
-        (base,), once, images = self.places(), Unique("image"), []
+        (base,), once = self.places(), Unique("image")
         listed = [record.text(self.options.image).replace("\\", "/") for record in records]
-        for record, text, name in zip(records, listed, _names(listed), strict=True):
-            # Trying the path as written first avoids walking a folder that may be huge.
-            file = Path(os.path.normpath(base / text)) if os.path.isfile(base / text) else tree.image(text)
+        # Trying the path as written first avoids walking a folder that may be huge.
+        found = [
+            Path(os.path.normpath(base / text)) if os.path.isfile(base / text) else tree.image(text)
+            for text in listed
+        ]
+        images = list(zip(_names(listed), with_foreign(listed, found, tree), strict=True))
+        for record, (name, file) in zip(records, images, strict=True):
             once.add(record, file or name)
-            images.append((name, file))
         return images
 
     def _may_be_packed(self, listing: Listing) -> bool:
@@ -184,7 +240,8 @@ def _without_unused_names(data: Data) -> Data:
     classes = np.unique(np.concatenate([split.labels for split in data.splits.values()]))
     groups = np.unique(np.concatenate([split.groups for split in data.splits.values()]))
     if len(classes) < 2:
-        raise InputError(f"dataset csv: only the class {data.class_names[classes[0]]} has usable rows")
+        only = data.class_names[classes[0]]
+        raise InputError(f"dataset csv: only the class {only} has usable rows. {data.dropped_hint}".strip())
     splits = {
         name: replace(
             split, labels=classes.searchsorted(split.labels), groups=groups.searchsorted(split.groups)
@@ -196,25 +253,7 @@ def _without_unused_names(data: Data) -> Data:
 
 
 def _counted(names: Sequence[str], sizes: Iterable[int]) -> str:
-    return ", ".join(f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True))
-
-
-def _in_order(names: Iterable[str]) -> list[str]:
-    """Sort whole numbers by value, so that a column of class numbers keeps its numbering."""
-    return sorted(
-        set(names), key=lambda name: (0, int(name), name) if re.fullmatch(r"-?[0-9]+", name) else (1, 0, name)
-    )
-
-
-def _place(name: str | None, names: Sequence[str], option: str) -> int:
-    if name not in names:
-        raise InputError(f"dataset csv: {unknown(option, name, names)}")
-    return list(names).index(name or "")
-
-
-def _patient(value: str) -> str:
-    """Ignore leading zeros, which spreadsheets drop from some rows and keep in others."""
-    return value.lstrip("0") or "0"
+    return some((f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)), _NAMES_SHOWN)
 
 
 def _refuse_crossing(

@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from ncray.data import recipes
-from ncray.data.listed import Listed, Listing, Sample
-from ncray.data.sources.table_reader import Record, Unique, read_table, read_words
-from ncray.data.sources.tree import Tree
+from ncray.data.listed import Listing, Sample
+from ncray.data.sources.table_reader import Record, TableReader, Unique
+from ncray.data.sources.tree import Tree, stem_and_suffix
+from ncray.data.tabled import Tabled, gaps
 
 _SPLITS = {"0": "train", "1": "val", "2": "test"}
 _ZERO_ONE, _SIGNS = {"0": 0, "1": 1}, {"-1": 0, "0": 0, "1": 1}
 
 
-class Waterbirds(Listed):
+class Waterbirds(Tabled):
     """Waterbirds: the kind of bird, with the background as the shortcut."""
 
     name, folder_pattern, ratios = "waterbirds", "waterbird", (None,)
@@ -22,14 +23,17 @@ class Waterbirds(Listed):
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing, images = Listing(("landbird", "waterbird"), ("land", "water"), (0, 1)), Unique("image")
-        for record in read_table(tree.first_of("metadata.csv"), ["img_filename", "y", "split", "place"]):
+        path = tree.first_of("metadata.csv")
+        for record in self.reader(listing).read(path, ["img_filename", "y", "split", "place"]):
             name = images.add(record, record.text("img_filename").replace("\\", "/"))
             label, group = (record.one_of(column, _ZERO_ONE) for column in ("y", "place"))
             listing.rows.append(Sample(name, tree.image(name), label, group, record.one_of("split", _SPLITS)))
+        listed = (stem_and_suffix(row.name)[0].rpartition("/")[2] for row in listing.rows)
+        listing.notes += gaps(path.name, listed, "images", tree.named(r"[0-9]{3}\.[^/]+/(?P<name>[^/]+)"))
         return listing
 
 
-class CelebA(Listed):
+class CelebA(Tabled):
     """CelebA: blond hair, with gender as the shortcut."""
 
     name, folder_pattern, root_marker, ratios = "celeba", "celeb-?a", "list_attr_celeba.*", (None,)
@@ -39,23 +43,31 @@ class CelebA(Listed):
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
-        partitions = tree.first_of("list_eval_partition.txt", "list_eval_partition.csv")
-        split_of = {
-            name: record.one_of("partition", _SPLITS) for name, record in _by_image(partitions, ["partition"])
-        }
         # Blond men are the rare cell, so blond goes with group 0.
         listing = Listing(("not blond", "blond"), ("female", "male"), aligned_group=(1, 0))
+        reader = self.reader(listing)
+        partitions = tree.first_of("list_eval_partition.txt", "list_eval_partition.csv")
+        split_of = {
+            name: record.one_of("partition", _SPLITS)
+            for name, record in _by_image(reader, partitions, ["partition"])
+        }
         attributes = tree.first_of("list_attr_celeba.txt", "list_attr_celeba.csv")
-        for name, record in _by_image(attributes, ["Blond_Hair", "Male"]):
+        for name, record in _by_image(reader, attributes, ["Blond_Hair", "Male"]):
             if name not in split_of:
-                raise record.fault(f"{name} is not in {partitions.name}")
+                raise record.fault(f"{name} is not in {partitions.name}, which has {len(split_of):,} rows")
             file = tree.image(f"img_align_celeba/{name}")  # The unaligned images have the same names.
             label, group = (record.one_of(column, _SIGNS) for column in ("Blond_Hair", "Male"))
             listing.rows.append(Sample(name, file, label, group, split_of[name]))
+        listed = [row.name for row in listing.rows]
+        stems = [stem_and_suffix(name)[0] for name in listed]
+        images = tree.named("img_align_celeba/(?P<name>[0-9]+)")
+        listing.notes += gaps(attributes.name, listed, f"rows of {partitions.name}", split_of) or gaps(
+            attributes.name, stems, "images", images
+        )
         return listing
 
 
-def _by_image(path: Path, columns: list[str]) -> Iterator[tuple[str, Record]]:
+def _by_image(reader: TableReader, path: Path, columns: list[str]) -> Iterator[tuple[str, Record]]:
     columns, images = ["image_id", *columns], Unique("image")
-    records = read_words(path, columns) if path.suffix.lower() == ".txt" else read_table(path, columns)
+    records = (reader.read_words if ".txt" in path.name.lower() else reader.read)(path, columns)
     return ((images.add(record, record.text("image_id").lower()), record) for record in records)

@@ -13,6 +13,7 @@ from ncray.core.errors import InputError
 from ncray.data.sources import cache
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+FAULTS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, RuntimeError)
 
 
 class StillPacked(Exception):
@@ -25,7 +26,7 @@ def is_archive(path: Path) -> bool:
 
 def unpacked(archive: Path, cache_folder: Path, unpack: bool) -> Path:
     entry = cache_folder / "unpacked" / cache.signature([archive])
-    if not unpack and not entry.exists():
+    if not unpack and not cache.is_whole(entry):
         raise StillPacked
     return cache.ensure(entry, lambda folder: _unpack(archive, folder))
 
@@ -34,7 +35,7 @@ def _unpack(archive: Path, folder: Path) -> None:
     print(f"Unpacking {archive}", file=sys.stderr)
     room = shutil.disk_usage(folder).free
     try:
-        for name, size, content in _members(archive):
+        for name, size, content in members(archive):
             inside = PurePosixPath(name.replace("\\", "/"))
             if inside.is_absolute() or ".." in inside.parts:
                 raise InputError(f"{archive} is refused: its member {name} would land outside the cache")
@@ -45,13 +46,13 @@ def _unpack(archive: Path, folder: Path) -> None:
             (folder / inside).parent.mkdir(parents=True, exist_ok=True)
             with content, (folder / inside).open("wb") as file:
                 shutil.copyfileobj(content, file)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, RuntimeError) as error:
+    except FAULTS as error:
         raise InputError(
             f"cannot unpack {archive}: {str(error).partition(':')[0]}. Is the download complete?"
         ) from None
 
 
-def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+def members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             for each in zipped.infolist():

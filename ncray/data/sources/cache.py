@@ -1,15 +1,20 @@
-"""Cache entries. Each is created atomically, and only once even if many trials ask for it together."""
+"""Cache entries. Each is created atomically, once even if many trials ask together, and anew if damaged."""
 
 import hashlib
+import json
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
 from ncray.core.errors import InputError
-from ncray.core.files import PARTIAL
+from ncray.core.files import PARTIAL, write_json
+from ncray.core.terminal import say
+
+_CONTENTS = ".contents.json"  # This has each file's checksum, and its size and times when that was right.
 
 
 def signature(paths: Iterable[Path], *more: object) -> str:
@@ -36,17 +41,61 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
-    """Return the folder `entry`. If it does not exist, `fill` first writes it under a temporary name."""
-    if entry.exists():
+    """Return the folder `entry`. Unless it is whole, `fill` first writes it under a temporary name."""
+    if is_whole(entry):
         return entry
     with writing(entry), filelock.FileLock(entry.with_name(f"{entry.name}.lock")):
-        if not entry.exists():
-            partial = entry.with_name(entry.name + PARTIAL)
-            shutil.rmtree(partial, ignore_errors=True)  # A killed run may have left one.
-            partial.mkdir()
-            try:
-                fill(partial)
-                partial.rename(entry)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+        if entry.exists():
+            if not (damaged := _damaged_file(entry)):
+                return entry
+            say(f"Note: {damaged} is damaged or missing, so that part of the cache is made again.")
+            shutil.rmtree(entry)
+        partial = entry.with_name(entry.name + PARTIAL)
+        shutil.rmtree(partial, ignore_errors=True)  # A killed run may have left one.
+        partial.mkdir()
+        try:
+            fill(partial)
+            made = (path for path in partial.rglob("*") if path.is_file())
+            contents = {str(path.relative_to(partial)): [_checksum(path), _stamp(path)] for path in made}
+            write_json(partial / _CONTENTS, contents)
+            partial.rename(entry)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
     return entry
+
+
+def is_whole(entry: Path) -> bool:
+    return _damaged_file(entry) is None
+
+
+def _damaged_file(entry: Path) -> Path | None:
+    """Only a file whose size or times have changed is read again, because an entry may be huge."""
+    path, renewed = entry / _CONTENTS, {}
+    try:
+        contents = dict(json.loads(path.read_bytes()))
+        for name, (checksum, stamp) in contents.items():
+            if (now := _stamp(path := entry / name)) != stamp:
+                if _checksum(path) != checksum:
+                    return path
+                renewed[name] = [checksum, now]
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+        return path
+    except OSError as error:  # This may pass, and is no reason to delete anything.
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if renewed:
+        with suppress(OSError):  # The cache may be read-only.
+            write_json(entry / _CONTENTS, contents | renewed)
+    return None
+
+
+def _stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**24):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum

@@ -1,69 +1,90 @@
 """Decoding image files once, in parallel, into one uint8 array in the cache."""
 
 import hashlib
-import io
 import json
 import os
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
 from ncray.core.errors import InputError
 from ncray.data.images import Images
-from ncray.data.sources import cache
+from ncray.data.sources import cache, dicom, pixels
 
-_REVISION = 1  # When decoded pixels change, raise this and the revision of every `Listed` dataset.
-_MOST_PIXELS = 100_000_000
-# EPS is left out, because Pillow would hand it to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+# When decoded pixels change, raise this, and change the digests of the files that it affects.
+_REVISION = 2
 _FILES_AT_ONCE = 256
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+
+Bits = int | Mapping[str, int] | None
+
+
+class _Outcome(NamedTuple):
+    digest: str
+    fault: str | None = None
+    depth: int = 8
+    bits_in_use: int | None = None  # This is `None` if the user has said, or if the image cannot show it.
 
 
 @dataclass(frozen=True)
 class Decoded:
     _all: Images
     _row_of: dict[Path, int]
-    digests: dict[Path, str]  # This has a hash of each file's bytes.
+    digests: dict[Path, str]  # This has a hash of each file's bytes, and of any unusual reading of them.
     unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
+    notes: list[str]
 
     def images(self, files: Sequence[Path]) -> Images:
         return self._all.subset(np.array([self._row_of[file] for file in files]))
 
 
-def decode(files: Sequence[Path], side: int, cache_folder: Path, name: str, prepare: bool) -> Decoded | None:
+def decode(
+    files: Sequence[Path], side: int, cache_folder: Path, name: str, prepare: bool, bits: Bits = None
+) -> Decoded | None:
     """Returns `None` if the images are not in the cache and `prepare` is false."""
-    entry = cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, _REVISION)}"
-    if not prepare and not entry.exists():
+    entry = cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, _REVISION, bits)}"
+    if not prepare and not cache.is_whole(entry):
         return None
-    cache.ensure(entry, lambda folder: _fill(folder, files, side, name))
-    outcomes = dict(zip(files, json.loads((entry / "files.json").read_bytes()), strict=True))
+    cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits))
+    outcomes = [_Outcome(*each) for each in json.loads((entry / "files.json").read_bytes())]
     return Decoded(
         Images.mapped(entry / "pixels", side),
         {file: row for row, file in enumerate(files)},
-        digests={file: digest for file, (digest, _) in outcomes.items()},
-        unreadable={file: fault for file, (_, fault) in outcomes.items() if fault},
+        digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},
+        unreadable={file: each.fault for file, each in zip(files, outcomes, strict=True) if each.fault},
+        notes=list(_too_dark(outcomes)),
     )
 
 
-def _fill(folder: Path, files: Sequence[Path], side: int, name: str) -> None:
+def _too_dark(outcomes: Sequence[_Outcome]) -> Iterator[str]:
+    """Notes on files that use only part of their range. Stretching each would erase real differences."""
+    in_use = Counter((each.depth, each.bits_in_use) for each in outcomes if each.bits_in_use)
+    for depth in sorted({depth for depth, _ in in_use}):
+        counts = {bits: count for (own, bits), count in in_use.items() if own == depth and bits}
+        # One image may well stay below half of the range, but a whole set does not.
+        most = depth - (1 if max(counts) < depth > 8 else 2)
+        narrow, total = sum(count for bits, count in counts.items() if bits <= most), sum(counts.values())
+        if narrow > (0 if depth > 8 else total / 10):  # Among photographs, a few dark ones are usual.
+            bits = max(bits for bits in counts if bits <= most)
+            option = bits if narrow == total else f"{{'their_folder/*': {bits}}}"
+            yield (
+                f"{narrow:,} of {total:,} {depth}-bit images use at most {bits} bits, and so come out dark. "
+                f"To use their own range, set `bits: {option}`. If they are right, set `bits: {depth}`"
+            )
+
+
+def _fill(folder: Path, files: Sequence[Path], side: int, name: str, bits: Bits) -> None:
     needed = len(files) * side * side * 3
     if needed > shutil.disk_usage(folder).free:
         raise InputError(
@@ -71,7 +92,7 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str) -> None:
         )
     outcomes = []
     with (
-        warnings.catch_warnings(action="ignore"),  # Pillow warns of sizes that `_one` checks itself.
+        warnings.catch_warnings(action="ignore"),  # Pillow warns of sizes that are checked here.
         Progress(console=Console(stderr=True)) as progress,
         ThreadPoolExecutor(joblib.cpu_count()) as pool,  # Pillow works without holding the GIL.
         (folder / "pixels").open("wb") as out,
@@ -79,8 +100,8 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str) -> None:
         task = progress.add_task(f"Decoding {len(files):,} images of {name}", total=len(files))
         for start in range(0, len(files), _FILES_AT_ONCE):
             chunk = files[start : start + _FILES_AT_ONCE]
-            for pixels, *outcome in pool.map(lambda file: _one(file, side), chunk):
-                out.write(pixels)
+            for image, outcome in pool.map(lambda file: _one(file, side, _bits_of(file, bits)), chunk):
+                out.write(image)
                 outcomes.append(outcome)
             progress.update(task, completed=len(outcomes))
         out.flush()
@@ -88,50 +109,34 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str) -> None:
     (folder / "files.json").write_text(json.dumps(outcomes))
 
 
-def _one(file: Path, side: int) -> tuple[bytes, str, str | None]:
-    """A file's pixels, the hash of its bytes and, if it is unreadable, the reason."""
+def _bits_of(file: Path, bits: Bits) -> int | None:
+    if not isinstance(bits, Mapping):
+        return bits
+    return next((own for pattern, own in bits.items() if fnmatch(str(file), f"*/{pattern}")), None)
+
+
+def _one(file: Path, side: int, bits: int | None) -> tuple[bytes, _Outcome]:
+    """An unreadable file gives black pixels, and the reason."""
     try:
         content = file.read_bytes()
     except OSError as error:  # This may be temporary, so the file must not be cached as unreadable.
         raise InputError(f"cannot read {file}: {error.strerror}") from None
-    if content[128:132] == b"DICM" or file.suffix.lower() in (".dcm", ".dicom"):
-        raise InputError(
-            f"{file} is a DICOM file, which ncray does not read. Convert the images to PNG first, "
-            "for example with DCMTK's dcmj2pnm or with pydicom."
-        )
-    digest = hashlib.sha256(content).hexdigest()[:32]
-    too_large = InputError(f"{file} has over 100 megapixels, which is the limit. Scale it down.")
+    digest, black = hashlib.sha256(content).hexdigest()[:32], bytes(side * side * 3)
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > _MOST_PIXELS:
-                raise Image.DecompressionBombError
-            if image.format == "TIFF" and (image.mode == "I" or getattr(image, "n_frames", 1) > 1):
-                raise ValueError("a TIFF of 32-bit pixels or of several pages")
-            return _upright(image).resize((side, side), Image.Resampling.BILINEAR).tobytes(), digest, None
+        is_dicom = dicom.is_dicom(file, content)
+        stored = dicom.read(content) if is_dicom else pixels.read(content, full_depth=(bits or 16) < 16)
+        used = min(bits or stored.depth, stored.depth)
+        image = stored.scaled(used).resize((side, side), Image.Resampling.BILINEAR)
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise InputError(f"{file} has over 100 megapixels, which is the limit. Scale it down.") from None
+    except InputError as error:
+        raise InputError(f"cannot use {file}: {error}") from None
     except UnidentifiedImageError:
-        return bytes(side * side * 3), digest, "not an image"
+        return black, _Outcome(digest, "not an image")
     except MemoryError:
         raise
     except Exception as error:  # A damaged file can make a decoder raise any exception.
-        return bytes(side * side * 3), digest, str(error) or type(error).__name__
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    """Apply the EXIF rotation. `ImageOps.exif_transpose` would fail on any damaged tag."""
-    rgb = _as_rgb(image)  # This comes first, because loading a TIFF rotates it and removes the tag.
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return rgb if turn is None else rgb.transpose(turn)
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit values at 255, and show transparent pixels' colours."""
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise ValueError("floating-point, signed or 32-bit pixels have no fixed range")
-        image = Image.fromarray(np.rint(values / 257).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert("RGB")
+        return black, _Outcome(digest, str(error) or type(error).__name__)
+    if used not in (8, 16) or used != stored.depth or stored.zero_is_white:
+        digest += f" {used} bits{', turned over' if stored.zero_is_white else ''}"
+    return image.tobytes(), _Outcome(digest, None, stored.depth, None if bits else stored.bits_in_use)

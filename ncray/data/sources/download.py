@@ -11,13 +11,23 @@ from pathlib import Path
 from ncray.core.errors import InputError
 from ncray.core.files import partial_beside
 from ncray.data.dataset import MissingData
-from ncray.data.sources.cache import writing
+from ncray.data.sources.cache import signature, writing
+
+_verified: set[str] = set()  # A reused worker checks each download once, unless the file changes.
 
 
 def fetch(url: str, target: Path, check: Callable[[Path], object], absent: str, download: bool) -> Path:
-    """Download unless `target` exists. `absent` starts the error message, and `check` verifies the file."""
+    """Download unless `target` is whole. `absent` starts the error message, and `check` verifies the file."""
     if target.is_file():
-        return target
+        try:
+            if (unchanged := signature([target])) not in _verified:
+                check(target)
+                _verified.add(unchanged)
+            return target
+        except InputError:
+            absent = f"{target} is damaged."
+            if download:
+                print(f"Note: {target} is damaged, so it is downloaded again.", file=sys.stderr)
     if not download:
         raise MissingData(f"{absent} A run downloads it.")
     partial = partial_beside(target)

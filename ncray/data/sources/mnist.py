@@ -31,9 +31,9 @@ def find(locations: Locations, download: bool) -> tuple[Path, ...]:
     def one(name: str) -> Path:
         spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
         paths = (folder / spelling for folder in folders for spelling in spellings)
-        if found := next((path for path in paths if path.is_file()), None):
-            return found
         url, target = f"{MIRROR}{name}.gz", folders[-1] / f"{name}.gz"
+        if found := next((path for path in paths if path != target and path.is_file()), None):
+            return found
         absent = f"MNIST is missing. Looked for {name}[.gz] in {', '.join(map(str, folders))}."
         return fetch(url, target, lambda path: _checked(name, path.read_bytes(), url), absent, download)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from ncray.core.errors import InputError
 from ncray.data.dataset import MissingData
 from ncray.data.sources import archives
+from ncray.data.sources.table_files import COMPRESSIONS
 
 IMAGE = r"\.(?:jpe?g|png|bmp|tiff?|webp|gif|p[bgp]m|dcm|dicom)"
 
@@ -45,8 +46,8 @@ class Tree:
         return {path: match for path, inside in self.files.items() if (match := search(inside))}
 
     def first_of(self, *names: str) -> Path:
-        """The file with the first of these names that exists."""
-        for name in names:
+        """The file with the first of these names that exists, as it is or else compressed."""
+        for name in (name + suffix for suffix in ("", *COMPRESSIONS) for name in names):
             if found := list(self.matching(re.escape(name))):
                 return _the_same(found, name)
         raise MissingData(" or ".join(names))
@@ -67,6 +68,17 @@ class Tree:
             if found := [path for path in paths if suffix in ("", path.suffix.lower())]:
                 return _the_same(found, f"the image {listed}")
         return None
+
+    def images_ending_in(self, ending: str, suffix: str) -> list[Path]:
+        """The arguments are spelt as `stem_and_suffix` gives them."""
+        return [path for path in self._image_index[0].get(ending, []) if suffix in ("", path.suffix.lower())]
+
+    def has_folder(self, ending: str) -> bool:
+        return ending in self._image_index[2]
+
+    def named(self, pattern: str) -> list[str]:
+        """The group `name` of each image whose path, without its suffix, ends in `pattern`."""
+        return [match["name"] for match in self.matching(pattern + IMAGE).values()]
 
     @cached_property
     def _image_index(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]], set[str]]:

@@ -1,0 +1,99 @@
+"""Naming and numbering the classes and groups of a user's own table."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ncray.core.errors import InputError, unknown
+from ncray.core.text import some
+from ncray.data.sources import columns
+from ncray.data.sources.cells import meaning
+from ncray.data.sources.table_reader import Record
+
+_MOST_CLASSES, _MOST_GROUPS = 10_000, 5_000
+_FEW_GROUPS = 20
+
+
+def classes_of(
+    records: Sequence[Record], column: str, positive: Sequence[str], notes: list[str], hint: str
+) -> tuple[list[str], list[int]]:
+    """The classes' names, and each row's class. With `positive`, all other values are the negative class."""
+    values = [value or "" for value in columns.names(records, column, notes)]
+    names, path = _in_order(values), records[0].path
+    if len(names) == 1:
+        raise InputError(f"{path}: {column} needs at least two classes, and has {names[0]}. {hint}".strip())
+    positives = _in_order(names[place(name, names, "positive", hint)] for name in positive)
+    notes += columns.doubts(records, column, values, meant=positives)
+    if not positives:
+        _refuse_over(_MOST_CLASSES, names, "classes", records[0], column)
+        if len(names) > _FEW_GROUPS and columns.is_a_measurement(names, most_numbered=math.inf):
+            notes.append(
+                f"{column} looks like a measurement, and each of its {len(names):,} values is a class"
+            )
+        numbered = {name: label for label, name in enumerate(names)}
+        return names, [numbered[value] for value in values]
+
+    negatives = [name for name in names if name not in positives]
+    if not negatives:
+        raise InputError(f"{path}: `positive` lists every value of {column}, which leaves no negative class")
+    negative = negatives[0]
+    if len(negatives) > 1:
+        negative = f"{'neither' if len(positives) > 1 else 'not'} {' nor '.join(positives)}"
+        sizes = Counter(values)
+        notes.append(f"the negatives are {some((f'{name} ({sizes[name]:,})' for name in negatives), 30)}")
+    return [negative, " or ".join(positives)], [int(value in positives) for value in values]
+
+
+def groups_of(
+    records: Sequence[Record], column: str, threshold: float | None, notes: list[str]
+) -> tuple[list[str], list[int | None]]:
+    """The groups' names, and each row's group."""
+    if threshold is not None:
+        numbers = columns.numbers(records, column, notes)
+        notes += columns.doubts(records, column, numbers)
+        return ["low", "high"], columns.above(numbers, threshold, column)
+    values = columns.names(records, column, notes)
+    names = _in_order(filter(None, values))
+    is_measured = columns.is_a_measurement(names, most_numbered=_FEW_GROUPS)
+    are_small = len(names) > max(_FEW_GROUPS, len(records) / 20)
+    if is_measured and are_small and all(name[-1].isdigit() for name in names):
+        raise InputError(
+            f"{records[0].path}: {column} has {len(names)} values. Set `threshold` to group them."
+        )
+    _refuse_over(_MOST_GROUPS, names, "groups", records[0], column)
+    if is_measured:
+        notes.append(
+            f"{column} looks like a measurement, and each of its {len(names):,} values is a group. "
+            "Set `threshold` to make two groups"
+        )
+    elif are_small:
+        notes.append(f"{column} has {len(names):,} values, so most groups are too small to score")
+    notes += columns.doubts(records, column, values)
+    numbered = {name: group for group, name in enumerate(names)}
+    return names, [None if value is None else numbered[value] for value in values]
+
+
+def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
+    """The number of the class or group that an option names. YAML reads `01` as `1`, so meanings decide."""
+    meanings = list(map(meaning, names))
+    if meaning(name) not in meanings:
+        raise InputError(f"dataset csv: {unknown(option, name, names[:100])} {hint}".strip())
+    return meanings.index(meaning(name))
+
+
+def _refuse_over(most: int, names: Sequence[str], kind: str, record: Record, column: str) -> None:
+    if len(names) > most:
+        raise InputError(
+            f"{record.path}: {column} has {len(names):,} values, and the limit is {most:,} {kind}. "
+            "Is it the right column?"
+        )
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """Whole numbers keep their order, so class numbers stay as they are. A `-` comes before a `+`."""
+
+    def rank(name: str) -> tuple[int, int, str]:
+        return (0, int(name), name) if re.fullmatch(r"-?[0-9]+", name) else (1, name != "-", name)
+
+    return sorted(set(names), key=rank)

@@ -1,0 +1,70 @@
+"""What the text of a table's cell means: a name, a number or no value."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+NO_VALUE = frozenset(("na", "n/a", "<na>", "nan", "nat", "null", "\\n", "?", "-", "unknown"))
+_SPREADSHEET_ERROR = re.compile(r"#(n/a|[\w/¡¿]+[!?]|nv|#+)|err:[0-9]+")
+_NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]{1,3})?")
+_TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+NaValues = Sequence[str] | Mapping[str, Sequence[str]] | None
+
+
+def plain(text: str) -> str:
+    """Normalise text for comparison. Case and spacing are ignored, and `1`, `1.0` and `1,0` are equal."""
+    text = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split()).removesuffix(
+        "."
+    )
+    return re.sub(r"^([-+]?[0-9]+)[.,]0{1,2}$", r"\1", text)
+
+
+@functools.cache
+def heading(text: str) -> str:
+    return re.sub(r"[-_ ]", "", plain(text))
+
+
+def number_and_unit(value: str) -> tuple[Decimal, str] | None:
+    """58 and "y" for `058y`. The unit of a bare number is empty."""
+    value = value.replace("−", "-")
+    number = _NUMBER.match(value)
+    unit = value[number.end() :].strip() if number else ""
+    if number is None or not re.fullmatch(r"([^\W\d]|[%°])[^\d]*2?|", unit):
+        return None
+    return Decimal(number[0].replace(",", ".")), unit
+
+
+def meaning(value: str) -> Decimal | str:
+    """This is equal for the spellings that spreadsheets turn into each other: `1`, `01`, `+1` and `true`."""
+    number, unit = number_and_unit(_TRUTH.get(value, value)) or (None, "")
+    return value if number is None or unit else number
+
+
+@dataclass
+class Absent:
+    """The values that stand for no value. The user's list takes the place of the usual words."""
+
+    declared: NaValues = None
+    # If the columns have a fixed vocabulary, none of the usual words can be a real value.
+    usual_words_always: bool = True
+    none_is_real_in: set[str] = field(default_factory=set)
+
+    def declared_for(self, column: str) -> Sequence[str] | None:
+        if not isinstance(self.declared, Mapping):
+            return self.declared
+        return next((own for name, own in self.declared.items() if heading(name) == heading(column)), None)
+
+    def is_declared(self, column: str, value: str) -> bool:
+        return any(meaning(value) == meaning(each) for each in self.declared_for(column) or ())
+
+    def holds(self, column: str, text: str, value: str) -> bool:
+        if not value or _SPREADSHEET_ERROR.fullmatch(value) or self.is_declared(column, value):
+            return True
+        if not self.usual_words_always and self.declared_for(column) is not None:
+            return False
+        # This is how Python writes a missing value. In other spellings the word is a usual answer.
+        return value in NO_VALUE or (text == "None" and column not in self.none_is_real_in)

@@ -1,0 +1,52 @@
+"""Finding images by paths from another machine, where the leading folders differ on both sides.
+
+The longest ending that a path shares with a file decides. The guards keep a missing image from being replaced
+by another patient's image of the same name.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ncray.data.sources.tree import Tree, stem_and_suffix
+
+
+class _Match(NamedTuple):
+    leading: tuple[str, ...]  # These folders of the listed path are not in the file's.
+    ending: tuple[str, ...]
+    files: list[Path]
+
+
+def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree) -> list[Path | None]:
+    """Fill the gaps in `found`, which has the file of each listed path that was found in the usual ways."""
+    if all(found):
+        return list(found)
+    matches = [_longest(path, tree) for path in listed]
+    leadings = {match.leading for match in matches if match.files}
+    claims = Counter(file for match in matches for file in match.files)
+    folders = {folder for match in matches for folder in (*match.leading, *match.ending[:-1])}
+    taken = set(found)
+
+    def file_of(match: _Match) -> Path | None:
+        if len(match.files) != 1 or claims[match.files[0]] > 1 or match.files[0] in taken:
+            return None
+        (file,), leading = match.files, match.leading
+        # If other rows find their folders at this depth, this row's own folder is simply missing.
+        least = 0 if leading and leading[0] and not leading[0].endswith(":") else 1
+        is_missing = any(leading[:depth] in leadings for depth in range(least, len(leading)))
+        above = stem_and_suffix(tree.files[file])[0].split("/")[: -len(match.ending)]
+        is_anothers = bool(above) and above[-1] in folders and above[-1] not in leading
+        has_own_folder = bool(leading) and tree.has_folder("/".join([leading[-1], *match.ending[:-1]]))
+        return None if is_missing or is_anothers or has_own_folder else file
+
+    return [file or file_of(match) for file, match in zip(found, matches, strict=True)]
+
+
+def _longest(path: str, tree: Tree) -> _Match:
+    stem, suffix = stem_and_suffix(path.removeprefix("./"))
+    parts = tuple(stem.split("/"))
+    for start in range(len(parts)):
+        if files := tree.images_ending_in("/".join(parts[start:]), suffix):
+            return _Match(parts[:start], parts[start:], files)
+    return _Match(parts[:-1], parts[-1:], [])

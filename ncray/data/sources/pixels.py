@@ -1,0 +1,111 @@
+"""What an image file's values mean: their range, which end is white, and which way is up."""
+
+import io
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, TiffImagePlugin
+
+from ncray.core.errors import InputError
+
+MOST_PIXELS = 100_000_000
+# EPS is left out, because Pillow would hand it to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_WHITE_IS_ZERO = 0
+# Pillow opens 16-bit TIFFs whose zero is white in one byte order only.
+TiffImagePlugin.OPEN_INFO.setdefault((b"MM", _WHITE_IS_ZERO, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
+
+
+class Stored(NamedTuple):
+    """An image's values as its file holds them, height × width with or without three channels."""
+
+    values: NDArray[Any]
+    depth: int  # The file has room for this many bits in each value.
+    zero_is_white: bool = False
+
+    @property
+    def bits_in_use(self) -> int | None:
+        """`None` for an image of one colour, which says nothing about the range."""
+        bits = int(self.values.max()).bit_length()
+        return bits if bits == self.depth or np.any(self.values != self.values[0, 0]) else None
+
+    def scaled(self, bits: int) -> Image.Image:
+        """The image as RGB, with the largest value of `bits` as full brightness."""
+        white = 2**bits - 1
+        if self.values.max() > white:
+            raise InputError(f"it has values up to {self.values.max()}, which do not fit in `bits: {bits}`")
+        values = white - self.values.astype(np.int32) if self.zero_is_white else self.values
+        levels = values if bits == 8 else np.rint(values / (white / 255))
+        return Image.fromarray(np.asarray(levels, np.uint8)).convert("RGB")
+
+
+def read(content: bytes, full_depth: bool) -> Stored:
+    """Pillow keeps only the high byte of 16-bit colour. With `full_depth`, the low byte is read too."""
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        if image.width * image.height > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        if image.format == "TIFF" and (image.mode == "I" or getattr(image, "n_frames", 1) > 1):
+            raise ValueError("a TIFF of 32-bit pixels or of several pages")
+        if image.mode.startswith("I") or image.mode == "F":
+            return _deep_grey(image)
+        is_deep = _raw_mode(image).endswith((";16B", ";16L", ";16N"))
+        values = _upright(image, _as_rgb(image))
+    if not is_deep:
+        return Stored(values, 8)
+    return Stored(values.astype(np.uint16) << 8 | (_low_bytes(content) if full_depth else values), 16)
+
+
+def _deep_grey(image: Image.Image) -> Stored:
+    tags = getattr(image, "tag_v2", {})
+    depth = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
+    # Pillow turns over such files of up to 8 bits by itself.
+    zero_is_white = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
+    values = _upright(image, image.copy())
+    if image.mode == "F" or values.min() < 0 or values.max() > 65535:
+        raise ValueError("floating-point, signed or 32-bit pixels have no fixed range")
+    return Stored(values, depth, zero_is_white)
+
+
+def _raw_mode(image: Any) -> str:
+    arguments = image.tile[0].args if image.tile else ""
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+
+
+def _low_bytes(content: bytes) -> NDArray[np.uint8]:
+    """Told of the other byte order, Pillow's decoder keeps the low bytes."""
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        if not re.fullmatch("RGB[AX]?;16.", mode := _raw_mode(image)):
+            raise ValueError("`bits` needs grey or RGB pixels")
+        other = mode[:-1] + ("L" if mode.endswith("B") else "B")
+        image.tile = [
+            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+            for tile in image.tile
+        ]
+        return _upright(image, image.convert("RGB"))
+
+
+def _upright(opened: Image.Image, loaded: Image.Image) -> NDArray[Any]:
+    """Apply the EXIF rotation. `ImageOps.exif_transpose` would fail on any damaged tag.
+
+    The pixels must be loaded first, because loading a TIFF rotates it and removes the tag.
+    """
+    turn = _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
+    return np.asarray(loaded if turn is None else loaded.transpose(turn))
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would show transparent pixels' colours."""
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return image.convert("RGB")
