@@ -67,16 +67,18 @@ def _run(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before using a cluster.")] = False,
 ) -> None:
     """Run a sweep, or continue it, and print its tables."""
+    from ncray.core.processes import ending_as_by_ctrl_c
     from ncray.remote.target import Target
 
     if in_process and (address or cluster):
         raise InputError("--in-process runs on this machine, so it cannot go with --address or --cluster")
     target = Target.choose(local or in_process, address, cluster)
     try:
-        from ncray.cli.run import Flags, run_command
+        with ending_as_by_ctrl_c():
+            from ncray.cli.run import Flags, run_command
 
-        flags = Flags(out, data_root, dry_run, detach, max_hours, yes, in_process)
-        status = run_command(sweep, assignments or (), target, flags)
+            flags = Flags(out, data_root, dry_run, detach, max_hours, yes, in_process)
+            status = run_command(sweep, assignments or (), target, flags)
     except KeyboardInterrupt:
         print("Interrupted. To continue, run the same command again.", file=sys.stderr)
         status = INTERRUPTED

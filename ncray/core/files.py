@@ -67,6 +67,10 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
+def begins_with(path: Path, text: str) -> bool:
+    return path.is_file() and read_bytes(path).startswith(text.encode())
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)

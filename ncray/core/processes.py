@@ -1,7 +1,8 @@
-"""Child processes that never outlive their parent, however it ends."""
+"""How processes end: children never outlive their parent, and a signal to end is like Ctrl-C."""
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -50,6 +51,33 @@ def die_with_parent(clean_up: Callable[[], None] = lambda: None) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def handling(number: signal.Signals, handler: Callable[[], None]) -> Iterator[None]:
+    """Python lets only the main thread handle signals, so on any other this does nothing."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: handler()))
+        yield
+
+
+@contextlib.contextmanager
+def ending_as_by_ctrl_c() -> Iterator[None]:
+    """Have SIGTERM and SIGHUP raise `KeyboardInterrupt`, unless `nohup` or the caller has settled them."""
+    is_ending = False
+
+    def interrupt() -> None:
+        nonlocal is_ending
+        if not is_ending:  # A closing terminal sends its signal twice, and the second would cut the clean-up.
+            is_ending = True
+            raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.enter_context(handling(number, interrupt))
+        yield
 
 
 def _kill_session(session: int) -> None:

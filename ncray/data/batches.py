@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.options import Options
 from ncray.data.augmentation import DRAWS, Augment, augmented, centre
@@ -113,6 +114,7 @@ class BatchSource:
 
     def images(self, rows: Tensor | slice, draws_n4: Tensor | None = None) -> Tensor:
         """A network's input, n × 3 × size × size. Without draws it is not augmented."""
+        heartbeat.beat()
         images_nhwc, size = self._pixels(rows), self.settings.image_size
         if draws_n4 is None:
             images_nhwc = centre(images_nhwc, size)

@@ -4,23 +4,27 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ncray.core.errors import SOME_FAILED, InputError, RunnerError
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
+from ncray.core.processes import ending_as_by_ctrl_c
 from ncray.core.terminal import say
 from ncray.core.text import plural
 from ncray.core.versions import git_commit
-from ncray.launch.gpu_lines import gpu_lines
+from ncray.launch.announcement import runner_notes, work_lines
 from ncray.launch.monitor import Monitor
 from ncray.report.writing import write_report
-from ncray.results.candidates import write_candidates
+from ncray.results import repair
+from ncray.results.candidates import remove_candidates, write_candidates
+from ncray.results.flaws import flaw_notes
 from ncray.results.frames import Results, collect, write_tables
-from ncray.results.output_folder import OutputFolder
+from ncray.results.output_folder import TABLES, OutputFolder
 from ncray.results.plan import Plan, Trial
 from ncray.results.progress import Progress
+from ncray.results.report_folder import ReportFolder
 from ncray.runner import in_process
 from ncray.runner.nodes import cluster_at
 from ncray.runner.packing import by_resources
@@ -31,11 +35,12 @@ from ncray.sweep.best import write_best
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.sweep_file import Sweep
-from ncray.tracking.tracker import Tracker, has_mlflow
+from ncray.tracking.tracker import Tracker
 from ncray.training.plugins import load_plugins
 
 PathArg = str | os.PathLike[str] | None
 _Train = Callable[[Plan, list[Trial], Tracker], None]
+_SHOWN = {"cells", "searches"}  # The tables follow from these parts of a plan.
 
 
 def exit_status(plan: Plan, results: Results) -> int:
@@ -70,7 +75,8 @@ class Launch:
     def preview(self, cluster_name: str | None = None) -> Plan:
         """Say what `run` would do, here or on the named cluster. Nothing is written or downloaded."""
         plan = self._plan(InputCache(self._locations, prepare=False))
-        work, cluster = remaining_work(plan, self.folder), ClusterResources.local()
+        flaws = repair.flawed_trials(plan, self.folder)
+        work, cluster = remaining_work(plan, self.folder, flaws), ClusterResources.local()
         if cluster_name:
             plan.notes.append("The data and finished trials were looked for here, not on the cluster.")
         else:
@@ -79,7 +85,7 @@ class Launch:
                 self._check_runnable(plan, work, cluster)
             except InputError as error:
                 plan.notes.append(f"A run here would be refused: {error}")
-        self._announce(plan, work, cluster_name or cluster)
+        self._announce(plan, work, cluster_name or cluster, flaw_notes(flaws.values()))
         return plan
 
     def run(
@@ -108,7 +114,7 @@ class Launch:
                 monitor.run_under_ray(experiment)
 
         try:
-            with self.folder.locked():
+            with ending_as_by_ctrl_c(), self.folder.locked():
                 return self._search_and_train(inputs, cluster, train)
         except OSError as error:
             if not is_disk_full(error):
@@ -120,39 +126,67 @@ class Launch:
 
     def _search_and_train(self, inputs: InputCache, cluster: ClusterResources, train: _Train) -> Results:
         """First the candidates of any searches, then the trials that the tables show."""
-        plan = self._plan(inputs)  # Another run may have changed the folder before this one took the lock.
+        if earlier := self.folder.saved_plan():
+            repair.record_names(earlier, self.folder)
+        # Another run may have changed the folder before this one took the lock.
+        plan, notes = self._repaired_plan(inputs)
         work = remaining_work(plan, self.folder)
-        self._announce(plan, work, cluster)
+        self._check_runnable(plan, work, cluster)
+        self._announce(plan, work, cluster, notes)
         for code in self.sweep.plugins:
             code.copy_into(self.folder.path)
         if work.candidates:
             with self._tracking(plan, work.candidates) as tracker:
                 train(plan, work.candidates, tracker)
-            plan = self._plan(inputs, conclude=True)
+            plan, notes = self._repaired_plan(inputs, conclude=True)
             work = remaining_work(plan, self.folder)
             say(f"The search has ended. Its winners have {plural(len(work.todo), 'trial')} to run.")
+            for note in notes:
+                say(f"Note: {note}")
         with self._tracking(plan, work.todo) as tracker:
             train(plan, work.todo, tracker)
             results = self._write_tables(plan)
             write_report(plan, self.folder, results, self._locations)
         return results
 
+    def _repaired_plan(self, inputs: InputCache, conclude: bool = False) -> tuple[Plan, list[str]]:
+        """Set flawed trials aside. That can change a search's winner, so the plan is then made again."""
+        flaws: dict[str, str] = {}
+        while True:
+            plan = self._plan(inputs, conclude)
+            flaws |= (found := repair.flawed_trials(plan, self.folder))
+            if not repair.set_aside(found, plan, self.folder):
+                break
+        unmended = (flaw for key, flaw in flaws.items() if not self.folder.trial(key).is_done())
+        return plan, [*flaw_notes(unmended), *repair.remake_settings(plan, self.folder)]
+
     @contextmanager
     def _tracking(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
-        """Save the plan and track its trials. If the block is interrupted, still write the CSV files."""
+        """Save the plan and track its trials. If the block is interrupted, still write the tables."""
+        self._remove_outdated(plan)
         self.folder.write_plan(plan)
         self.folder.last_error.unlink(missing_ok=True)
-        write_best(plan, self.sweep.plugins, self.folder)
+        write_best(plan, self.sweep, self.folder)
         for trial in trials:
             self.folder.trial(trial.key).reopen()
         with Tracker(plan, self.folder, background=not self.in_process) as tracker:
             try:
                 yield tracker
             except BaseException:
-                self._write_tables(plan)
+                self.folder.require_in_place()
+                write_report(plan, self.folder, self._write_tables(plan), self._locations, with_figures=False)
                 raise
             finally:
                 tracker.notice(trials)
+
+    def _remove_outdated(self, plan: Plan) -> None:
+        """A killed run cannot rewrite the last plan's tables, so they must not be there to mislead."""
+        earlier = self.folder.saved_plan()
+        if earlier and earlier.model_dump(include=_SHOWN) != plan.model_dump(include=_SHOWN):
+            for name in TABLES:
+                self.folder.table(name).unlink(missing_ok=True)
+            remove_candidates(self.folder)
+            ReportFolder(self.folder).clear()
 
     def _write_tables(self, plan: Plan) -> Results:
         results = collect(plan, self.folder)
@@ -173,26 +207,9 @@ class Launch:
             raise InputError("Ray is not installed. Install it, or run with --in-process.")
         by_resources(trials, cluster)
 
-    def _announce(self, plan: Plan, work: Work, where: ClusterResources | str) -> None:
-        total = sum(len(cell.trials) for cell in plan.cells)
-        counts = f"{plural(total, 'trial')}: {work.done} already done, {len(work.todo)} to run"
-        skipped = total - work.done - len(work.todo)
-        say(f"Sweep {plan.name}, on {where}, into {self.folder.path}")
-        say(f"{counts}, {skipped} skipped" if skipped else counts)
-        if candidates := len(list(plan.candidates())):
-            say(f"A search comes first: {candidates} candidates, of which {len(work.candidates)} are to run")
-        if work.stale:
-            say(f"{work.stale} finished earlier but are stale: their data or code has changed since.")
-        if isinstance(where, ClusterResources):
-            with suppress(InputError):  # A preview has already noted that the trials do not fit.
-                stages = [
-                    by_resources(trials, where, self.in_process) for trials in (work.candidates, work.todo)
-                ]
-                for line in dict.fromkeys(line for groups in stages for line in gpu_lines(groups, where)):
-                    say(line)
-        if not self.in_process and any(code.has_breakpoint() for code in self.sweep.plugins):
-            say("Note: a plug-in calls breakpoint(). To stop there, run with --in-process.")
-        if not has_mlflow():
-            say("Note: MLflow is not installed, so no curves are logged. `ncray sync` can add them later.")
-        for note in plan.notes:
+    def _announce(self, plan: Plan, work: Work, where: ClusterResources | str, notes: list[str]) -> None:
+        for line in work_lines(plan, work, self.folder, where, self.in_process):
+            say(line)
+        about_the_runner = runner_notes(work, self.sweep.plugins, self.in_process)
+        for note in (*notes, *repair.shortfalls(plan, self.folder), *about_the_runner, *plan.notes):
             say(f"Note: {note}")

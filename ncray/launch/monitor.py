@@ -4,10 +4,11 @@ import errno
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ncray.core.errors import RunnerError, Stopped
 from ncray.core.terminal import say
+from ncray.core.text import plural
 from ncray.launch.live import live_progress
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
@@ -30,6 +31,7 @@ class Monitor:
     tracker: Tracker
     deadline: float
     on_start: Callable[[], None]  # This is called once every check has passed, and training can begin.
+    _warned: set[str] = field(default_factory=set)
 
     def run_under_ray(self, experiment: ExperimentSpec) -> None:
         say(f"Starting Ray. Its log is {self.folder.ray_log}")
@@ -48,8 +50,12 @@ class Monitor:
                 # Check for a stop before reading the progress. A trial that starts later checks for itself.
                 stopping = self._should_stop()
                 show(self._refresh())
+                self._warn_of_stalls()
                 unfinished = self._unfinished()
-                if stopping and unfinished and (ended or not any(trial.running for trial in unfinished)):
+                is_waiting = any(trial.running and not trial.overdue for trial in unfinished)
+                if stopping and unfinished and (ended or not is_waiting):
+                    if hung := sum(trial.overdue for trial in unfinished):
+                        say(f"{plural(hung, 'stalled trial')} had to be ended within an epoch.")
                     raise Stopped
         if unfinished:
             raise RunnerError(f"Ray ended with trials unfinished. See {self.folder.ray_log}.")
@@ -71,7 +77,14 @@ class Monitor:
         if self._unfinished():
             raise Stopped
 
+    def _warn_of_stalls(self) -> None:
+        for key, now in self.progress.by_key.items():
+            if now.stalled and key not in self._warned:
+                self._warned.add(key)
+                say(f"Warning: {self.progress.describe(key)}. `ncray stop` would end it.")
+
     def _should_stop(self) -> bool:
+        self.folder.require_in_place()
         if time.monotonic() > self.deadline:
             self.folder.ask_to_stop()
         return self.folder.is_asked_to_stop()

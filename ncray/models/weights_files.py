@@ -74,7 +74,7 @@ def _load(path: Path) -> Any:
     except Exception as error:  # A damaged pickle can raise any exception.
         if named := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise InputError(
-                f"{path} holds a {named[1]}, and reading that could run code. Save only the `state_dict()`."
+                f"{path} refers to {named[1]}, and so could run code. Save only the `state_dict()`."
             ) from None
         raise InputError(
             f"{path} is damaged, or is neither a torch.save file nor a .safetensors file. "

@@ -49,4 +49,6 @@ class Background:
         return int(self._status.read_text() or SOME_FAILED) if self._status.exists() else SOME_FAILED
 
     def log(self) -> str:
+        if not self._log.exists():
+            self._folder.require_in_place()
         return self._log.read_text(encoding="utf-8", errors="replace")

@@ -35,7 +35,7 @@ def run(folder: Path) -> int:
     except Stopped:
         return INTERRUPTED
     except KeyboardInterrupt:  # A debugger that has no terminal quits like this.
-        _record("an interrupt, or a breakpoint(), which cannot stop a detached run", out)
+        _record("a signal to end, or a breakpoint(), which cannot stop a detached run", out)
         return INTERRUPTED
     except (InputError, RunnerError) as error:
         say(f"ncray: {error}")
@@ -58,5 +58,6 @@ if __name__ == "__main__":
     print(OUTPUT_STARTS, file=sys.stderr, flush=True)
     status = run(Path(sys.argv[1]).resolve())
     if len(sys.argv) > 2:  # Nobody waits for a detached process, so its exit status goes into a file.
-        Path(sys.argv[2]).write_text(str(status))
+        with contextlib.suppress(FileNotFoundError):  # The output folder has been moved.
+            Path(sys.argv[2]).write_text(str(status))
     sys.exit(status)

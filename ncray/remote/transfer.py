@@ -18,6 +18,7 @@ from ncray.remote import link
 _MOST_BYTES = 30_000_000
 _INDEX = ".index"
 _RESULT, _ERRORS = "result.json", ("error.txt", "last-error.txt")
+_OF_A_SEARCH = ("best.yaml", "search.csv")  # These go when their search does.
 
 
 def inventory(out: Path) -> dict[str, str]:
@@ -50,7 +51,7 @@ def unpack(content: bytes, mirror: Path, before: dict[str, str]) -> str:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         index = json.loads(archive.read(_INDEX))
         for name in filter(None, map(before.get, index["outdated"])):
-            if name not in index["times"] and _is_past_failure(mirror / name):
+            if name not in index["times"] and (name in _OF_A_SEARCH or _is_past_failure(mirror / name)):
                 (mirror / name).unlink(missing_ok=True)
         for name, nanoseconds in index["times"].items():
             parts = PurePosixPath(name).parts
@@ -64,7 +65,7 @@ def unpack(content: bytes, mirror: Path, before: dict[str, str]) -> str:
 
 
 def _is_past_failure(path: Path) -> bool:
-    """Only records of failures are ever deleted, because the mirror may hold a finished trial's only copy."""
+    """Of a trial, only records of failures are deleted, because the mirror may hold its only copy."""
     return path.name in _ERRORS or (
         path.name == _RESULT and (files.read_json(path) or {}).get("status") != "done"
     )

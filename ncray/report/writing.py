@@ -19,10 +19,13 @@ from ncray.results.plan import Plan
 from ncray.results.report_folder import ReportFolder
 
 
-def write_report(plan: Plan, folder: OutputFolder, results: Results, locations: Locations) -> None:
+def write_report(
+    plan: Plan, folder: OutputFolder, results: Results, locations: Locations, with_figures: bool = True
+) -> None:
     """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own."""
     confidential = privacy.is_private(plan)
-    write(Report(plan, folder, Scores(results), locations, confidential=confidential, run_plugins=True))
+    report = Report(plan, folder, Scores(results), locations, confidential=confidential, run_plugins=True)
+    write(report, with_figures)
 
 
 def write(report: Report, with_figures: bool = True) -> bool:

@@ -28,6 +28,13 @@ def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
 
 
 def write_candidates(plan: Plan, folder: OutputFolder) -> None:
-    if plan.searches:
+    if not plan.searches:
+        remove_candidates(folder)
+    else:
         with files.replacing(folder.table("search")) as file:
             write_frame(candidates(plan, folder), file)
+
+
+def remove_candidates(folder: OutputFolder) -> None:
+    if files.begins_with(folder.table("search"), "trial,search,candidate,"):  # It may be the user's own.
+        folder.table("search").unlink()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from ncray.core import files
 from ncray.results.csv_files import write_frame
+from ncray.results.flaws import flaw_notes
 from ncray.results.history import Epoch
 from ncray.results.output_folder import TABLES, OutputFolder
 from ncray.results.plan import Cell, Plan, varying
@@ -31,7 +33,10 @@ class Results:
 def load(out: str | os.PathLike[str]) -> Results:
     """Read a sweep's output folder, finished or not. This needs no data and writes nothing."""
     folder = OutputFolder(out)
-    return collect(folder.plan(), folder)
+    loaded = collect(folder.plan(), folder)
+    for note in flaw_notes(loaded.results.query("status == 'pending'")["stop_reason"].dropna()):
+        warnings.warn(note, stacklevel=2)
+    return loaded
 
 
 @contextmanager

@@ -33,6 +33,10 @@ class Epoch(TypedDict):
     test_right: NotRequired[list[list[int]]]
 
 
+def seconds_of(record: Epoch) -> float:
+    return (record["metrics"]["time/train_s"] or 0) + (record["metrics"]["time/eval_s"] or 0)
+
+
 def stop_epoch(history: Sequence[Epoch], monitor: str, patience: int) -> int | None:
     """The first epoch at which `monitor` has not improved for `patience` epochs, or `None`."""
     return next((epoch for epoch, best in _best_so_far(history, monitor) if epoch - best >= patience), None)

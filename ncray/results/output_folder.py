@@ -9,12 +9,13 @@ from pathlib import Path
 import filelock
 
 from ncray.core import files
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, RunnerError
 from ncray.core.locations import user_path
 from ncray.results.plan import FORMAT, Plan
 from ncray.results.trial_folder import TrialFolder
 
 TABLES = ("results", "history", "summary")
+_REMAKE = "If you remove it, the next run writes it again and keeps the finished trials."
 
 
 class OutputFolder:
@@ -22,6 +23,7 @@ class OutputFolder:
         self.path = user_path(path).resolve()
         self.ray_log = self.path / "ray.log"
         self.last_error = self.path / "last-error.txt"
+        self.set_aside = self.path / "set-aside"
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"
         self._lock = self.path / ".lock"
@@ -37,7 +39,10 @@ class OutputFolder:
         return self.path / f"{name}.csv"
 
     def saved_plan(self) -> Plan | None:
-        saved = files.read_json(self._plan)
+        try:
+            saved = files.read_json(self._plan)
+        except InputError as error:
+            raise InputError(f"{error}. {_REMAKE}") from None
         if saved is None:
             return None
         if isinstance(saved, dict) and isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
@@ -47,7 +52,7 @@ class OutputFolder:
         try:
             return Plan.model_validate(saved)
         except ValueError:
-            raise InputError(f"{self._plan} is damaged, or was not written by ncray") from None
+            raise InputError(f"{self._plan} is damaged, or was not written by ncray. {_REMAKE}") from None
 
     def plan(self) -> Plan:
         plan = self.saved_plan()
@@ -66,6 +71,14 @@ class OutputFolder:
 
     def is_asked_to_stop(self) -> bool:
         return self._stop.exists()
+
+    def require_in_place(self) -> None:
+        """Raise if the folder has gone, because writing on would fill a new one under the old name."""
+        if not (self._lock.exists() or self._plan.exists()):
+            raise RunnerError(
+                f"{self.path} was moved or deleted during the run, which has therefore ended. "
+                "To continue, name the folder's new place with --out."
+            ) from None
 
     def require_space(self) -> None:
         """Raise if nothing can be written, because a worker on a full disk cannot even record its failure."""
@@ -88,7 +101,11 @@ class OutputFolder:
                 # The timeout allows for `ncray status`, which takes the lock briefly to see if it is free.
                 stack.enter_context(filelock.FileLock(self._lock, timeout=1))
                 self._stop.unlink(missing_ok=True)
-            yield
+            try:
+                yield
+            except Exception:
+                self.require_in_place()
+                raise
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

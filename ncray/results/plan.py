@@ -25,6 +25,7 @@ class Cell(BaseModel):
     validation: str
     ratio_means: str | None
     fingerprint: str | None  # This is a hash of the source data.
+    weights: str = ""  # This joins the hashes of any pretrained weights.
     bias_labels: list[str] = []  # The method trains on the bias labels of these splits.
     stand_in: bool = False  # True if those bias labels are made up, because the data has none.
     plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.

@@ -1,12 +1,15 @@
 """How far a sweep has come, read from its folders. The live display and `ncray status` share it."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from ncray.core.text import plural
+from ncray.results.flaws import flaw_notes
+from ncray.results.history import seconds_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial, swept_within
+from ncray.results.trial_folder import Pulse
 from ncray.results.trial_state import Status, TrialState
 
 
@@ -17,6 +20,8 @@ class TrialProgress:
     running: bool = False
     epochs: int = 0
     seconds: float = 0.0
+    stalled: bool = False
+    overdue: bool = False  # A stop does not wait for such a trial.
 
 
 class Progress:
@@ -49,6 +54,11 @@ class Progress:
     def failures(self) -> list[str]:
         return [self.describe(key) for key, now in self.by_key.items() if now.status == "failed"]
 
+    def flaws(self) -> list[str]:
+        return flaw_notes(
+            now.reason for now in self.by_key.values() if now.status == "pending" and now.reason
+        )
+
     def running(self) -> list[str]:
         return [self.describe(key) for key, now in self.by_key.items() if now.running]
 
@@ -60,7 +70,8 @@ class Progress:
             return f"{name} failed: {now.reason} ({self._folder.trial(key).error})"
         if now.status == "done":
             return f"{name}: {now.reason or 'done after ' + plural(now.epochs, 'epoch')}"
-        return f"{name}: epoch {now.epochs}/{cell.epochs}"
+        pulse = self._folder.trial(key).pulse() if now.stalled else None
+        return f"{name}: epoch {now.epochs}/{cell.epochs}{f', {stall_warning(pulse)}' if pulse else ''}"
 
     def summary(self, with_time: bool = True) -> str:
         counts = self.counts()
@@ -74,6 +85,8 @@ class Progress:
 
     def _time_left(self, at_once: int) -> str:
         """Estimate from the pace of similar trials. Start-up time and early stopping are not counted."""
+        if any(now.stalled for now in self.by_key.values()):
+            return "time left not known while a trial is stalled"
         seconds: dict[object, float] = defaultdict(float)
         ran, left = Counter[object](), Counter[object]()
         for key, now in self.by_key.items():
@@ -90,25 +103,32 @@ class Progress:
         return f"{'about' if len(paced) == len(left) else 'over'} {timedelta(seconds=round(estimate))} left"
 
     def _read(self, trial: Trial) -> TrialProgress:
-        claimed = self._folder.trial(trial.key).is_claimed()
+        own = self._folder.trial(trial.key)
+        claimed = own.is_claimed()
         state = TrialState.read(trial, self._folder)
-        metrics = [record["metrics"] for record in state.history]
-        seconds = sum((each["time/train_s"] or 0) + (each["time/eval_s"] or 0) for each in metrics)
+        seconds = sum(map(seconds_of, state.history))
         # This counts as done, not as failed.
         if trial.cell.candidate and state.result and state.result.diverged:
             return TrialProgress("done", state.reason, False, len(state.history), seconds)
         running = claimed and state.status == "pending"
-        return TrialProgress(state.status, state.reason, running, len(state.history), seconds)
+        progress = TrialProgress(state.status, state.reason, running, len(state.history), seconds)
+        pulse = own.pulse() if running else None
+        return replace(progress, stalled=pulse.is_stalled, overdue=pulse.is_overdue) if pulse else progress
+
+
+def stall_warning(pulse: Pulse) -> str:
+    return f"stalled: no progress for {timedelta(seconds=round(pulse.silence))}"
 
 
 def describe_status(folder: OutputFolder) -> str:
     plan, running = folder.plan(), folder.is_running()
     progress = Progress(plan, folder)
     lines = [f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures()]
+    lines += progress.flaws()
     if not running and folder.last_error.exists():
         lines.append(f"Its last run ended with: {folder.last_error.read_text(encoding='utf-8')}")
     if not running and progress.counts()["pending"]:
         lines.append("It is not running. To continue it, run the command that started it.")
     elif running and folder.is_asked_to_stop():
-        lines.append("It will stop once each running trial has finished its epoch.")
+        lines.append("It will stop once each running trial has finished its epoch, or has stalled.")
     return "\n".join(lines)

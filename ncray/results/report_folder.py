@@ -51,6 +51,11 @@ class ReportFolder:
                 (self.path / name).unlink(missing_ok=True)
             yield save
 
+    def clear(self) -> None:
+        if self.path.is_dir():
+            with self.rewriting(private=True):
+                pass
+
     def _read(self) -> _Listing:
         with suppress(OSError, ValueError):
             listing = _Listing.model_validate_json(self._listing.read_bytes())

@@ -1,20 +1,26 @@
 """One trial's files. `docs/output.md` describes them."""
 
 import json
+import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import filelock
 import pydantic_core
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from ncray.core import files
 from ncray.core.errors import InputError
 from ncray.results.history import Epoch
 
 DISK_FULL = "the disk is full"  # This failure ends the whole run, since every trial would meet it.
+_GRACE = 1.5  # A stop waits for a stalled trial until it has been silent for this many times its patience.
+_EPOCH_KEYS = {"epoch", "phase", "last_phase", "timestamp", "metrics"}
+_Settings = RootModel[dict[str, Any]]
+M = TypeVar("M", bound=BaseModel)
 
 
 class TrialResult(BaseModel):
@@ -32,6 +38,35 @@ class TrialResult(BaseModel):
     training_path: str | None = None  # This is "plain", or the speed-ups in use, joined by "+".
     fallback: str | None = None  # If a speed-up failed and the trial went on without it, this says why.
     versions: dict[str, str] = {}
+    history_checksum: int | None = None  # Trials from the first releases have none.
+
+
+class Names(BaseModel):
+    """What the numbers of the classes and groups stood for. The key holds only the numbers."""
+
+    classes: list[str]
+    groups: list[str]
+
+
+class Pulse(BaseModel):
+    """How long a running trial had been silent at the time `at`, and how long it may be."""
+
+    at: float
+    silent: float
+    patience: float
+
+    @property
+    def silence(self) -> float:
+        """A frozen process stops writing its pulse, so the time since then counts too."""
+        return self.silent + time.time() - self.at
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.silence > self.patience
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.silence > _GRACE * self.patience
 
 
 @dataclass(frozen=True)
@@ -59,12 +94,20 @@ class TrialFolder:
         return self.path / "error.txt"
 
     @property
-    def _history(self) -> Path:
+    def history_file(self) -> Path:
         return self.path / "history.jsonl"
 
     @property
-    def _result(self) -> Path:
+    def result_file(self) -> Path:
         return self.path / "result.json"
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
+    def names_file(self) -> Path:
+        return self.path / "names.json"
 
     @property
     def _lock(self) -> Path:
@@ -85,57 +128,100 @@ class TrialFolder:
         epoch = files.read_json(self.path / ".end")
         return epoch is not None and epochs_run >= epoch
 
+    def write_pulse(self, pulse: Pulse) -> None:
+        files.write_json(self.path / ".pulse", pulse.model_dump())
+
+    def remove_pulse(self) -> None:
+        (self.path / ".pulse").unlink(missing_ok=True)
+
+    def pulse(self) -> Pulse | None:
+        return _read(self.path / ".pulse", Pulse)
+
     def write_settings(self, settings: dict[str, Any]) -> None:
-        files.write_json(self.path / "settings.json", settings)
+        files.write_json(self.settings_file, settings)
+
+    def settings(self) -> dict[str, Any] | None:
+        found = _read(self.settings_file, _Settings)
+        return found.root if found else None
+
+    def write_names(self, names: Names) -> None:
+        files.write_json(self.names_file, names.model_dump())
+
+    def names(self) -> Names | None:
+        return _read(self.names_file, Names)
+
+    def history_bytes(self) -> bytes:
+        """A copy may have gone through Windows, which changes the line ends and nothing else."""
+        return _content(self.history_file).replace(b"\r\n", b"\n")
 
     def history(self) -> list[Epoch]:
-        try:
-            *lines, _unfinished = files.read_bytes(self._history).split(b"\n")
-        except FileNotFoundError:
-            return []
-        history = []
-        for line in lines:
-            try:
-                history.append(pydantic_core.from_json(line))  # This is three times as fast as `json`.
-            except ValueError:  # A crash has cut this line short. The resumed trial writes it again.
-                break
-        return history
+        return parse_history(self.history_bytes())
 
     def append(self, record: Epoch) -> None:
-        with self._history.open("a", encoding="utf-8") as file:
+        with self.history_file.open("a", encoding="utf-8") as file:
             file.write(_line(record))
 
     def write_history(self, history: Sequence[Epoch]) -> None:
-        files.write_text(self._history, "".join(map(_line, history)))
+        files.write_text(self.history_file, "".join(map(_line, history)))
 
     def result(self) -> TrialResult | None:
-        saved = files.read_json(self._result)
-        try:
-            return None if saved is None else TrialResult.model_validate(saved)
-        except ValueError:
-            raise InputError(f"{self._result} is damaged. Remove it to train that trial again.") from None
+        """`None` if the trial has not ended, or if the file is damaged."""
+        return _read(self.result_file, TrialResult)
 
     def is_done(self) -> bool:
         result = self.result()
         return result is not None and result.status == "done"
 
     def finish(self, result: TrialResult) -> None:
-        files.write_json(self._result, result.model_dump())
-        partials = self.path.glob(f"*{files.PARTIAL}")
+        sealed = result.model_copy(update={"history_checksum": zlib.crc32(self.history_bytes())})
+        files.write_json(self.result_file, sealed.model_dump())
+        partials = self.path.glob(f"[!.]*{files.PARTIAL}")  # The watchdog may be writing the pulse.
         for leftover in (self.checkpoint, self.previous_checkpoint, self.error, *partials):
             leftover.unlink(missing_ok=True)
 
     def fail(self, reason: str, details: str, diverged: bool = False) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.mkdir(exist_ok=True)
         files.write_text(self.error, details.rstrip() + "\n")
         files.write_json(
-            self._result, TrialResult(status="failed", reason=reason, diverged=diverged).model_dump()
+            self.result_file, TrialResult(status="failed", reason=reason, diverged=diverged).model_dump()
         )
 
     def reopen(self) -> None:
         """Make a failed trial pending again. Its checkpoint stays."""
         if not self.is_done():
-            self._result.unlink(missing_ok=True)
+            self.result_file.unlink(missing_ok=True)
+
+
+def parse_history(content: bytes) -> list[Epoch]:
+    *lines, _unfinished = content.split(b"\n")
+    history = []
+    for line in lines:
+        try:
+            record = pydantic_core.from_json(line)  # This is three times as fast as `json`.
+        except ValueError:  # A crash has cut this line short. The resumed trial writes it again.
+            break
+        if not (isinstance(record, dict) and record.keys() >= _EPOCH_KEYS):
+            break
+        history.append(cast(Epoch, record))
+    return history
+
+
+def _read(path: Path, model: type[M]) -> M | None:
+    content = _content(path)
+    try:
+        return model.model_validate_json(content)
+    except ValueError:
+        return None
+
+
+def _content(path: Path) -> bytes:
+    """A file that cannot be read just now must not be taken for a damaged one."""
+    try:
+        return files.read_bytes(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _line(record: Epoch) -> str:

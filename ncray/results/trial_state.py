@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from ncray.results.flaws import flaw_of
 from ncray.results.history import Epoch, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
-from ncray.results.trial_folder import TrialResult
+from ncray.results.trial_folder import TrialResult, parse_history
 
 Status = Literal["done", "failed", "skipped", "pending"]
 
@@ -16,12 +17,16 @@ class TrialState:
     trial: Trial
     result: TrialResult | None
     history: list[Epoch]
+    flaw: str | None = None  # If the folder is damaged or stale, this says how, and the trial is pending.
 
     @classmethod
     def read(cls, trial: Trial, folder: OutputFolder) -> Self:
         own = folder.trial(trial.key)
         # The result is read first, because the history is complete only once the result exists.
-        return cls(trial, own.result(), own.history())
+        result, history = own.result(), own.history_bytes()
+        if flaw := flaw_of(own, trial.cell, result, history):
+            return cls(trial, None, [], flaw)
+        return cls(trial, result, parse_history(history))
 
     @property
     def status(self) -> Status:
@@ -31,7 +36,7 @@ class TrialState:
 
     @property
     def reason(self) -> str | None:
-        return self.trial.cell.skipped or (self.result.reason if self.result else None)
+        return self.trial.cell.skipped or self.flaw or (self.result.reason if self.result else None)
 
     def selected(self) -> Epoch | None:
         """The epoch that tables show. Only a finished trial has one."""

@@ -23,9 +23,11 @@ from ncray.core.errors import InputError, RunnerError, first_line
 from ncray.core.files import is_disk_full
 from ncray.core.terminal import say
 from ncray.results.history import Epoch
+from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
 from ncray.runner import setbacks, worker
 from ncray.runner.devices import check_gpus, free_gpu_memory
+from ncray.runner.interrupter import Hung, interrupter
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
 from ncray.runner.torch_options import like_a_ray_worker
 from ncray.training.plugin_code import PluginCode
@@ -119,8 +121,13 @@ class InProcessRunner:
         plugins = [self._plugins[place] for place in spec.plugins]
         device = torch.device("cuda" if spec.resources.gpus_per_worker else "cpu")
         try:
-            with like_a_ray_worker(spec.resources.threads, device):
-                worker.train(spec, plugins, DistributedContext(device), on_epoch, self._should_stop)
+            with (
+                like_a_ray_worker(spec.resources.threads, device),
+                interrupter(spec, self._should_stop) as end,
+            ):
+                worker.train(spec, plugins, DistributedContext(device), on_epoch, self._should_stop, end)
+        except Hung:
+            say(f"{spec.label} was ended within its epoch, because it had stalled.")
         except bdb.BdbQuit:  # Quitting the debugger ends the run, and is no failure of the trial.
             raise KeyboardInterrupt from None
         except SystemExit as error:  # Left alone, `sys.exit()` would end the run with status 0.
@@ -130,6 +137,7 @@ class InProcessRunner:
                 raise
             if setbacks.is_put_off(spec):
                 return
+            OutputFolder(spec.out).require_in_place()
             traceback.print_exc()
             spec.folder.fail(plugin_fault(error, plugins) or first_line(error), traceback.format_exc())
 

@@ -78,7 +78,8 @@ def _await(checks: list[Any], awaited: str, tell: Callable[[str], None]) -> bool
     return real_gpus
 
 
-@ray.remote(num_cpus=0)
+# This imports plug-ins, so Ray must not hand its process to a trial afterwards.
+@ray.remote(num_cpus=0, max_calls=1)
 def _check(spec: TrialSpec, to_prepare: Sequence[TrialSpec]) -> _NodeCheck:
     try:
         spec.require_shared_storage()
@@ -109,6 +110,7 @@ def _fault(error: Exception) -> _NodeCheck:
 def _prepare_data(specs: Sequence[TrialSpec]) -> None:
     from ncray.sweep import keys
     from ncray.sweep.inputs import InputCache
+    from ncray.training.loop import names_in
     from ncray.training.plugin_code import PluginCode
     from ncray.training.plugins import load_plugins
     from ncray.training.settings import Settings
@@ -116,7 +118,7 @@ def _prepare_data(specs: Sequence[TrialSpec]) -> None:
     inputs = InputCache(specs[0].locations_on_this_node(), prepare=True)
     for spec in specs:
         dataset, _, data = inputs.data(Settings.model_validate(spec.settings))
-        if data and data.fingerprint != spec.fingerprint:
+        if data and (data.fingerprint, names_in(data)) != (spec.fingerprint, spec.names):
             raise InputError(f"the copy of {dataset.name} differs from the head's")
         with load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
             for model in keys.models(spec.settings):

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 
 from ncray.core.errors import RunnerError
 from ncray.core.locations import Locations, cache_folder
+from ncray.results.flaws import names_of
 from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Rule, Trial
-from ncray.results.trial_folder import TrialFolder
+from ncray.results.trial_folder import Names, TrialFolder
 from ncray.runner.resources import ClusterResources, TrialResources
 
 
@@ -27,6 +28,8 @@ class TrialSpec(BaseModel):
     settings: dict[str, Any]
     seed: int
     fingerprint: str | None
+    names: Names
+    weights: str  # This joins the hashes of any pretrained weights.
     out: Path
     storage_marker: Path  # This file is new in every run. Only nodes on the shared storage can see it.
     plugins: list[str]
@@ -86,10 +89,10 @@ class ExperimentSpec(BaseModel):
 
     @property
     def groups(self) -> list[list[TrialSpec]]:
-        """The trials of one group have equal resources."""
+        """The trials of one group have equal resources, and either all use plug-ins or none does."""
         groups = defaultdict(list)
         for spec in self.specs:
-            groups[spec.resources].append(spec)
+            groups[spec.resources, bool(spec.plugins)].append(spec)
         return list(groups.values())
 
     @property
@@ -128,6 +131,8 @@ def make_experiment(
             settings=trial.cell.settings,
             seed=trial.seed,
             fingerprint=trial.cell.fingerprint,
+            names=names_of(trial.cell),
+            weights=trial.cell.weights,
             out=folder.path,
             storage_marker=marker,
             plugins=trial.cell.plugins,
@@ -138,6 +143,9 @@ def make_experiment(
         )
 
     specs = [spec(trial, resources) for resources, trials in groups.items() for trial in trials]
+    specs.sort(
+        key=lambda spec: bool(spec.plugins)
+    )  # In one process, a plug-in can affect whatever follows it.
     schedulers = [
         SchedulerSpec(
             rule=search.rule,

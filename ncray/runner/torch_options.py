@@ -8,6 +8,8 @@ import threadpoolctl
 import torch
 from torch import backends
 
+from ncray.training.generators import callers_generators_kept
+
 
 @contextmanager
 def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
@@ -27,7 +29,7 @@ def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
         if torch.get_default_device().type != "cpu":  # Entering this context slows every operation.
             stack.enter_context(torch.device("cpu"))
         stack.enter_context(threadpoolctl.threadpool_limits(threads, user_api="blas"))
-        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(callers_generators_kept())
         if device.type == "cuda":
             stack.callback(_restore_cuda_generator, torch.cuda.get_rng_state())
         stack.enter_context(torch.inference_mode(False))  # This also turns gradients on.

@@ -10,9 +10,11 @@ from typing import Any
 
 from ray import tune
 
+from ncray.results.progress import stall_warning
 from ncray.runner.devices import free_gpu_memory, gpu_is_real
 from ncray.runner.setbacks import is_put_off
 from ncray.runner.specs import TrialSpec, scheduler_result
+from ncray.runner.watchdog import Watchdog
 
 _MOST_PREEMPTIONS = 100  # Ray Train counts these apart from failures, and by default has no limit.
 
@@ -76,12 +78,18 @@ def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None
     def on_epoch(record: Any) -> None:
         report(scheduler_result(record, spec.metric))
 
+    def on_stall(watchdog: Watchdog) -> None:
+        if watchdog.is_hopeless:
+            hint = "If it was only slow, raise resources.stall_seconds."
+            spec.folder.fail(f"{stall_warning(watchdog.pulse)}. {hint}", watchdog.stack())
+            os._exit(1)  # Nothing gentler reaches a process that waits inside a driver or a library.
+
     spec.require_shared_storage()
     dedicate_to_training(spec.resources.threads)
     context = DistributedContext.of_process_group if spec.resources.ray_train else DistributedContext
     plugins = PluginCode.from_copies(spec.out, spec.plugins)
     try:
-        worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop)
+        worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop, on_stall)
     except Exception as error:
         fault = plugin_fault(error, plugins)
         if fault:  # Once the failure is recorded, a retry skips the trial and does not meet the bug again.

@@ -1,11 +1,18 @@
 """Training one `TrialSpec`. Both runners call this, so they write the same files and numbers."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from ncray.core.distributed import DistributedContext
+from ncray.data.table import Data
+from ncray.results.history import Epoch
 from ncray.runner import setbacks
 from ncray.runner.specs import TrialSpec
-from ncray.training.loop import EpochCallback, run_trial
+from ncray.runner.watchdog import Watchdog
+from ncray.sweep import keys
+from ncray.sweep.inputs import InputCache
+from ncray.training.generators import seed_globally
+from ncray.training.loop import EpochCallback, names_in, run_trial
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
@@ -17,16 +24,29 @@ def train(
     dist: DistributedContext,
     on_epoch: EpochCallback,
     should_stop: Callable[[], bool],
+    on_stall: Callable[[Watchdog], None] = lambda watchdog: None,
 ) -> None:
     """Raises `PutOff` after a setback."""
+    settings, locations = Settings.model_validate(spec.settings), spec.locations_on_this_node()
+    watchdog = Watchdog(spec.folder, settings.resources.stall_seconds, on_stall)
 
     def must_stop() -> bool:
         return should_stop() or setbacks.is_put_off(spec)
 
-    trial = (Settings.model_validate(spec.settings), spec.seed, spec.folder, spec.locations_on_this_node())
+    def after_epoch(record: Epoch) -> None:
+        watchdog.on_epoch(record)
+        on_epoch(record)
+
+    def is_planned(data: Data) -> bool:
+        inputs = InputCache(locations, prepare=True)
+        weights = spec.weights and "".join(map(inputs.weights, keys.models(spec.settings)))
+        return (data.fingerprint, names_in(data), weights) == (spec.fingerprint, spec.names, spec.weights)
+
+    trial = (settings, spec.seed, spec.folder, locations)
+    seed_globally(spec.seed, "import")  # A plug-in may draw as it is imported.
     try:
-        with load_plugins(plugins):
-            run_trial(*trial, dist, on_epoch, spec.fingerprint, must_stop, spec.candidate, spec.fallback)
+        with watchdog.watching() if dist.is_rank_zero else nullcontext(), load_plugins(plugins):
+            run_trial(*trial, dist, after_epoch, is_planned, must_stop, spec.candidate, spec.fallback)
     except Exception as error:
         setbacks.put_off_after(error, spec)
         raise

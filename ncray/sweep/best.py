@@ -11,19 +11,19 @@ from ncray.core.text import percent
 from ncray.optim.settings import Train
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan
+from ncray.sweep.sweep_file import Sweep
 from ncray.training.plugin_code import PluginCode
 
 _HEADING = "# The values that a search chose on validation data. Run this to repeat its table without it.\n"
 
 
-def write_best(plan: Plan, plugins: Sequence[PluginCode], folder: OutputFolder) -> None:
-    """While a search is unfinished the file is removed, so that an old one is not mistaken for its result."""
+def write_best(plan: Plan, sweep: Sweep, folder: OutputFolder) -> None:
+    """An earlier search's file is removed, so that it is not mistaken for this sweep's result."""
     path = folder.path / "best.yaml"
-    if any(search.winner is not None for search in plan.searches) and all(
-        each.ended for each in plan.searches
-    ):
-        files.write_text(path, best_sweep(plan, plugins))
-    elif plan.searches:
+    has_winner = any(search.winner is not None for search in plan.searches)
+    if has_winner and all(search.ended for search in plan.searches):
+        files.write_text(path, best_sweep(plan, sweep.plugins))
+    elif plan.searches or (files.begins_with(path, _HEADING) and not sweep.is_written_in(path)):
         path.unlink(missing_ok=True)
 
 

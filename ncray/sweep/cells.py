@@ -50,6 +50,7 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         if fingerprint
         else dict.fromkeys(seeds, ""),
         fingerprint=fingerprint,
+        weights=weights,
         tables=[point.subgrid.table],
         epochs=sum(phase.epochs for phase in method.phases(options, settings.train.epochs)),
         headline=dataset.headline,

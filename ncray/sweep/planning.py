@@ -1,7 +1,7 @@
 """Making the plan, and comparing it with what a folder holds."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ncray.core.versions import versions
@@ -38,8 +38,8 @@ class Work:
     candidates: list[Trial]  # These search candidates are still to run.
 
 
-def remaining_work(plan: Plan, folder: OutputFolder) -> Work:
-    results = {key: folder.trial(key).result() for key in folder.started_keys()}
+def remaining_work(plan: Plan, folder: OutputFolder, flawed: Collection[str] = ()) -> Work:
+    results = {key: folder.trial(key).result() for key in folder.started_keys() - set(flawed)}
     finished = {key for key, result in results.items() if result and result.status == "done"}
     diverged = {key for key, result in results.items() if result and result.diverged}
     trials = [trial for trial in plan.trials() if not trial.cell.skipped]

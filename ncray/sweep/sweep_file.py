@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -45,6 +46,13 @@ class Sweep:
                 block["datasets"] = _without(block.get("datasets"), override.keys() & set(PER_DATASET))
             yield str(block.pop("name", None) or ""), block
 
+    def is_written_in(self, path: Path) -> bool:
+        """Whether that file has this sweep's blocks."""
+        with suppress(InputError):
+            written = _read_file(path)
+            return isinstance(written, dict) and written.get("blocks") == self._blocks
+        return False
+
     def packed(self, folder: Path) -> dict[str, Any]:
         """The sweep as JSON data, for another process or machine. Its plug-ins are copied into `folder`."""
         for code in self.plugins:
@@ -84,6 +92,7 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
     listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
     plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
+    plugins = [code.with_helpers([each.top for each in plugins], path) for code in plugins]
     return Sweep(name, path.parent, plugins, top, blocks, overrides)
 
 

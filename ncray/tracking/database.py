@@ -69,7 +69,10 @@ def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
     path = database_path(folder, sweep_id)
     if not path.exists():
         # Create it under a temporary name, because MLflow cannot open a half-created database.
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.parent != folder.path:  # If OUT has been moved away, no new one should appear.
+            path.parent.mkdir(parents=True, exist_ok=True)
+        elif not folder.path.is_dir():
+            folder.require_in_place()
         for leftover in path.parent.glob(f"{path.name}.*{files.PARTIAL}*"):
             leftover.unlink()
         partial = files.partial_beside(path)

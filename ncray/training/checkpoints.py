@@ -12,7 +12,9 @@ import torch
 
 from ncray.core.files import replacing
 from ncray.core.pacing import Pace
+from ncray.results.history import selected_epoch, stop_epoch
 from ncray.results.trial_folder import TrialFolder
+from ncray.training.settings import Settings
 
 LEAST_SECONDS_APART = 5.0
 
@@ -44,16 +46,33 @@ def _read(path: Path) -> dict[str, Any] | None:
         return None
 
 
+def _with_wanted_weights(state: dict[str, Any], settings: Settings) -> dict[str, Any] | None:
+    """`select` and `keep` are not in the key, so they may have changed since the checkpoint was saved."""
+    history, rule = state["history"], settings.early_stopping
+    stop = stop_epoch(history, rule.monitor, rule.patience) if rule else None
+    best = selected_epoch(history, settings.select, stop)
+    wanted = {
+        "selected": best if best and history[best - 1]["last_phase"] else None,
+        "stopped": stop if settings.keep == "stages" else None,
+    }
+    saved = ({"epoch": len(history), "weights": state["method"]}, state["selected"], state.get("stopped"))
+    by_epoch = {kept["epoch"]: kept for kept in saved if kept}
+    if not {*wanted.values()} <= {None, *by_epoch}:
+        return None
+    return state | {name: by_epoch.get(epoch) for name, epoch in wanted.items()}
+
+
 class Checkpoints:
     def __init__(self, folder: TrialFolder) -> None:
         self._path, self._previous = folder.checkpoint, folder.previous_checkpoint
         # Users can lengthen the interval, because some storage is billed by the byte written.
         self._pace = Pace(float(os.environ.get("NCRAY_CHECKPOINT_SECONDS") or LEAST_SECONDS_APART))
 
-    def load(self) -> dict[str, Any] | None:
-        """The newest checkpoint that is not damaged, if there is one."""
-        paths = filter(Path.exists, (self._path, self._previous))
-        return next(filter(None, map(_read, paths)), None)
+    def load(self, settings: Settings | None = None) -> dict[str, Any] | None:
+        """The newest checkpoint that is not damaged, and that has the weights which `settings` want kept."""
+        states = filter(None, map(_read, filter(Path.exists, (self._path, self._previous))))
+        usable = (_with_wanted_weights(state, settings) if settings else state for state in states)
+        return next(filter(None, usable), None)
 
     def is_due(self) -> bool:
         return self._pace.is_due()

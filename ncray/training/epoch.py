@@ -16,7 +16,7 @@ from ncray.training.steps import Steps
 
 
 def train_epoch(steps: Steps, epoch: int) -> MetricValues:
-    """Train one epoch. Generators are seeded from its number, so checkpoints need not hold their states."""
+    """Train one epoch. Its generators are seeded from its number, so no draw depends on an earlier epoch."""
     method, setup = steps.method, steps.method.setup
     dist, source = setup.dist, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))

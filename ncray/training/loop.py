@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import torch
 
+from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import Diverged, SpeedUpFailed, TrialError, first_line
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
-from ncray.core.seeds import derive_seed
 from ncray.core.versions import versions
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
@@ -21,8 +21,8 @@ from ncray.methods import METHODS
 from ncray.plugin.method import Phase
 from ncray.plugin.setup import Setup
 from ncray.results.history import Epoch, selected_epoch, stop_epoch
-from ncray.results.trial_folder import DISK_FULL, TrialFolder, TrialResult
-from ncray.training import checkpoints, gpu, replay
+from ncray.results.trial_folder import DISK_FULL, Names, TrialFolder, TrialResult
+from ncray.training import checkpoints, generators, gpu, replay
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator
 from ncray.training.settings import Settings
@@ -32,6 +32,10 @@ EpochCallback = Callable[[Epoch], None]
 _MOST_TEST_CELLS = 400
 
 
+def names_in(data: Data) -> Names:
+    return Names(classes=list(data.class_names), groups=list(data.group_names))
+
+
 def run_trial(
     settings: Settings,
     seed: int,
@@ -39,13 +43,14 @@ def run_trial(
     locations: Locations,
     dist: DistributedContext,
     on_epoch: EpochCallback,
-    fingerprint: str | None = None,
+    is_planned: Callable[[Data], bool] = lambda data: True,
     should_stop: Callable[[], bool] = lambda: False,
     candidate: bool = False,
     fallback: str | None = None,
 ) -> None:
     """Call this on every worker. It records a `TrialError` as final, and raises other errors for a retry.
 
+    `is_planned` says whether the data, and whatever else the trial reads, is what its key was made from.
     `fallback` says how a speed-up failed in an earlier attempt. If it is given, none is used.
     """
     with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
@@ -55,9 +60,13 @@ def run_trial(
             data = DATASETS.build(settings.dataset, locations).load(
                 settings.bias_ratio, seed, settings.train.stored_size
             )
-            differs = torch.tensor(int(fingerprint not in (None, data.fingerprint)), device=dist.device)
+            heartbeat.beat()
+            differs = torch.tensor(int(not is_planned(data)), device=dist.device)
             if dist.all_reduce(differs):  # All workers must give up together, or some would wait for ever.
-                raise TrialError("the data has changed since the sweep was started, or differs between nodes")
+                raise TrialError(
+                    "the data or the pretrained weights have changed since the sweep was started, "
+                    "or differ between nodes"
+                )
             with gpu.determinism(settings.resources.deterministic and dist.device.type == "cuda"):
                 Trainer(settings, seed, data, folder, dist, candidate, fallback).run(on_epoch, should_stop)
         except TrialError as error:
@@ -87,7 +96,8 @@ class Trainer:
         on_gpu = dist.device.type == "cuda"
         if on_gpu:
             gpu.allow_tf32(False)
-        torch.manual_seed(derive_seed(seed, "build"))
+        generators.seed_globally(seed, "build")
+        self.names = names_in(data)
         splits, fitted_on = dict(data.splits), None
         if candidate:
             del splits["test"]  # Candidates get no test split, so test data cannot affect the winner.
@@ -133,7 +143,7 @@ class Trainer:
 
     def _run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool]) -> None:
         saves = checkpoints.Checkpoints(self.folder)
-        self._restore(saves.load())
+        self._restore(saves.load(None if self.candidate else self.settings))
         epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
         while len(self.history) < len(epochs) and not self._has_stopped():
             if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
@@ -155,6 +165,7 @@ class Trainer:
         if epochs_done == 0:
             for optimiser in self.method.setup.optimisers:
                 optimiser.begin_phase()
+        generators.seed_numpy_and_python(self.seed, "epoch", epoch)
         self.method.begin_epoch(epochs_done)
         metrics = train_epoch(self.steps, epoch)
         metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}
@@ -240,6 +251,7 @@ class Trainer:
         return {
             "method": self.method.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self.method.setup.optimisers],
+            "generators": generators.states(self.method.setup),
             "history": self.history,
             "selected": self.selected,
             "stopped": self.stopped,
@@ -250,10 +262,12 @@ class Trainer:
             self.method.load_state_dict(state["method"])
             for optimiser, saved in zip(self.method.setup.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
+            generators.restore(self.method.setup, state.get("generators", {}))
             self.history, self.selected = state["history"], state["selected"]
             self.stopped = state.get("stopped")
         if self.dist.broadcast_object(len(self.history)) != len(self.history):
             raise RuntimeError(f"the workers see different files in {self.folder.path}. Is the disk shared?")
         if self.dist.is_rank_zero:
             self.folder.write_settings(self.settings.model_dump(mode="json") | {"seed": self.seed})
+            self.folder.write_names(self.names)
             self.folder.write_history(self.history)  # Epochs after the checkpoint will run again.

@@ -5,17 +5,18 @@ import contextlib
 import hashlib
 import importlib.util
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from ncray.core.errors import InputError
-from ncray.core.files import write_bytes
+from ncray.core.files import PARTIAL, write_bytes
 from ncray.core.locations import user_path
 
 _MOST_BYTES = 50_000_000
+_IMPORTERS = ("import_module", "__import__")
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,40 @@ class PluginCode:
 
     @classmethod
     def read(cls, module: str, home: Path, sweep_file: Path | None = None) -> Self:
-        top = module.partition(".")[0]
-        paths = _package_files(home / top) if (home / top / "__init__.py").is_file() else [home / f"{top}.py"]
-        paths = [path for path in paths if not (sweep_file and path.resolve() == sweep_file.resolve())]
-        try:
-            if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
-                raise InputError(f"plugins: {home / top} is over the limit of 50 MB. Move large files out.")
-            return cls(module, home, {path.relative_to(home).as_posix(): path.read_bytes() for path in paths})
-        except OSError as error:
-            raise InputError(f"plugins: cannot read {error.filename}: {error.strerror}") from None
+        return cls(module, home, _read(_module_files(home, module.partition(".")[0]), home, sweep_file))
+
+    def with_helpers(self, listed: Collection[str], sweep_file: Path | None = None) -> Self:
+        """Add the user's own modules that this imports, so that they are hashed and copied along with it.
+
+        `listed` has the names of all plug-ins, which have hashes of their own.
+        """
+        for name in self.imports():
+            if name not in (*listed, *self.tops) and (folder := self.folder_of_helper(name)):
+                files = self.files | _read(_module_files(folder, name), folder, sweep_file)
+                return replace(self, files=files).with_helpers(listed, sweep_file)
+        return self
+
+    def folder_of_helper(self, name: str) -> Path | None:
+        """The plug-in's folder or the current one, if that is where the module is. Libraries are not."""
+        installed, places = _installed(name), (self.home, Path.cwd())
+        if name == "ncray" or (
+            installed and not any(installed.resolve() in _entry_files(each, name) for each in places)
+        ):
+            return None
+        for folder in places:
+            has_it = any(map(os.path.isfile, _entry_files(folder, name)))
+            if has_it or (not installed and any((folder / name).glob("*.py"))):
+                return None if any(folder.glob("*.dist-info")) else folder
+        return None
 
     @property
     def top(self) -> str:
         return self.module.partition(".")[0]
+
+    @property
+    def tops(self) -> set[str]:
+        """The names of the plug-in and of its helpers."""
+        return {name.partition("/")[0].removesuffix(".py") for name in self.files}
 
     @cached_property
     def digest(self) -> str:
@@ -81,7 +103,11 @@ class PluginCode:
 
     @classmethod
     def from_copy(cls, out: Path, place: str) -> Self:
-        code = cls.read(Path(place).name, (out / place).parent)
+        home = (out / place).parent
+        if not home.is_dir():
+            raise InputError(f"the plug-in's copy in {home} is missing. Running the sweep makes it again.")
+        paths = [path for path in _package_files(home) if path.suffix != PARTIAL]
+        code = cls(Path(place).name, home, _read(paths, home))
         if code.place != place:
             raise InputError(f"the copy in {code.home} has been edited. Remove it, and edit the original.")
         return code
@@ -97,6 +123,10 @@ class PluginCode:
                 yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:
                 yield node.module.partition(".")[0]
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
+                first = getattr(node.args[0], "value", None) if node.args else None
+                if isinstance(first, str) and (name := first.partition(".")[0]).isidentifier():
+                    yield name
 
     def has_breakpoint(self) -> bool:
         return any(isinstance(node, ast.Name) and node.id == "breakpoint" for node in self._syntax())
@@ -115,6 +145,30 @@ def _installed(name: str) -> Path | None:
     except ValueError:  # The module is loaded, but not from a file.
         return Path(name)
     return Path(spec.origin) if spec and spec.origin else None
+
+
+def _entry_files(folder: Path, name: str) -> tuple[Path, Path]:
+    return (folder / name / "__init__.py").resolve(), (folder / f"{name}.py").resolve()
+
+
+def _module_files(folder: Path, name: str) -> list[Path]:
+    if (folder / name / "__init__.py").is_file():
+        return _package_files(folder / name)
+    if os.path.isfile(folder / f"{name}.py"):
+        return [folder / f"{name}.py"]
+    # Python imports from a folder without an `__init__.py` too. Such a folder often holds data as well.
+    return [path for path in _package_files(folder / name) if path.suffix == ".py"]
+
+
+def _read(paths: list[Path], home: Path, sweep_file: Path | None = None) -> dict[str, bytes]:
+    paths = [path for path in paths if not (sweep_file and path.resolve() == sweep_file.resolve())]
+    try:
+        if sum(path.stat().st_size for path in paths) > _MOST_BYTES:
+            package = os.path.commonpath(paths)
+            raise InputError(f"plugins: {package} is over the limit of 50 MB. Move large files out.")
+        return {path.relative_to(home).as_posix(): path.read_bytes() for path in paths}
+    except OSError as error:
+        raise InputError(f"plugins: cannot read {error.filename}: {error.strerror}") from None
 
 
 def _package_files(package: Path) -> list[Path]:

@@ -41,8 +41,10 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
             packages = _by_top_name(codes)
             for code in packages.values():
                 stack.enter_context(_importable(code, code.copy_into(scratch)))
+            loaded = set(sys.modules)
             for code in codes:
                 _import(code, codes)
+            _refuse_unhashed(sys.modules.keys() - loaded, codes)
             for code in packages.values():
                 _register(code, codes, stack)
         yield
@@ -56,8 +58,20 @@ def _by_top_name(codes: Sequence[PluginCode]) -> dict[str, PluginCode]:
     return packages
 
 
-def _modules_of(code: PluginCode) -> dict[str, ModuleType]:
-    return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] == code.top}
+def _modules_of(*tops: str) -> dict[str, ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in tops}
+
+
+def _refuse_unhashed(imported: set[str], codes: Sequence[PluginCode]) -> None:
+    """A helper that is imported by a computed name cannot be found by reading the code."""
+    hashed = {top for code in codes for top in code.tops}
+    for name in sorted(name for name in imported - hashed if name.isidentifier()):
+        if any(code.folder_of_helper(name) for code in codes):
+            del sys.modules[name]
+            raise InputError(
+                f"plugins: {name} is imported in a way that ncray cannot follow, so an edit to it would go "
+                f"unnoticed. Write `import {name}`."
+            )
 
 
 @contextmanager
@@ -76,13 +90,13 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
     loaders = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (Loader, [".py"]))
     folders = {str(copy / folder) for name in code.files for folder in Path(name).parents}
     sys.path_importer_cache.update({folder: machinery.FileFinder(folder, *loaders) for folder in folders})
-    displaced = {name: sys.modules.pop(name) for name in _modules_of(code)}
+    displaced = {name: sys.modules.pop(name) for name in _modules_of(*code.tops)}
     sys.path.insert(0, str(copy))
     try:
         yield
     finally:
         sys.path.remove(str(copy))
-        for name in _modules_of(code):
+        for name in _modules_of(*code.tops):
             del sys.modules[name]
         sys.modules.update(displaced)
         for file in _file_names([code]):
@@ -122,7 +136,7 @@ def _file_names(codes: Sequence[PluginCode]) -> dict[str, str]:
 
 
 def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -> None:
-    modules = _modules_of(code)
+    modules = _modules_of(code.top)
     classes = (
         value for module in modules.values() for value in vars(module).values() if inspect.isclass(value)
     )

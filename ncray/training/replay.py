@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ncray.core import heartbeat
 from ncray.core.errors import SpeedUpFailed, first_line
 from ncray.plugin.method import Method
 from ncray.plugin.setup import Setup
@@ -85,6 +86,7 @@ class ReplayedSteps(Steps):
         for rows in steps:
             self._rows.copy_(rows)
             self._replay()
+            heartbeat.beat()
 
     def _conditions(self) -> object:
         """What a recording has frozen. Restarting an optimiser shows here too, since that drops its state."""

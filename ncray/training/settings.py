@@ -61,6 +61,7 @@ class Resources(Options):
     gpus_per_worker: Annotated[float | Literal["auto"], BeforeValidator(_gpu_share)] = "auto"
     cpus_per_worker: float = Field(1.0, ge=0.01)
     retries: int = Field(2, ge=0, le=100)  # A trial is retried after an error or a lost worker.
+    stall_seconds: float = Field(60.0, gt=0)  # A trial that takes no batch for this long may have hung.
     executor: Literal["auto", "train"] = "auto"
     cuda_graphs: SpeedUp = "auto"
     pinned_memory: SpeedUp = "auto"

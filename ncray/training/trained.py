@@ -2,8 +2,9 @@
 
 import os
 import pickle
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,8 +27,12 @@ from ncray.methods import METHODS
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
 from ncray.plugin.setup import Setup
+from ncray.results.flaws import flaw_notes, flaw_of, has_right_checksums, names_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
+from ncray.results.trial_state import TrialState
+from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
+from ncray.training.loop import names_in
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
@@ -98,6 +103,14 @@ def load_model(
     if trial not in trials:
         raise InputError(f"{folder.path} has no trial {trial!r}. The keys are in results.csv.")
     with restored(folder, trials[trial], Locations.choose(data_root), early_stop, prepare=True) as found:
+        selected = TrialState.read(trials[trial], folder).selected()
+        is_meant = early_stop or trials[trial].cell.settings["keep"] != "selected"
+        if selected and selected["epoch"] != found.epoch and not is_meant:
+            warnings.warn(
+                f"these weights are of epoch {found.epoch}, and the tables show epoch {selected['epoch']}, "
+                "because the trial finished under another `select` or `keep`",
+                stacklevel=2,
+            )
         return Model(found)
 
 
@@ -107,20 +120,27 @@ def restored(
 ) -> Iterator[Restored]:
     """Rebuild a finished trial's method. Without `prepare`, no data is downloaded or decoded."""
     own = folder.trial(trial.key)
+    if flaw := flaw_of(own, trial.cell, own.result(), own.history_bytes()):
+        raise InputError(flaw_notes([flaw])[0])
     if not own.is_done():
         raise InputError(f"{trial} has not finished, so it has no model")
     saved = _read(own.stop_weights if early_stop else own.weights, early_stop)
     plugins = PluginCode.from_copies(folder.path, trial.cell.plugins)
-    with load_plugins(plugins), torch.random.fork_rng(devices=[]):
+    with callers_generators_kept(), ExitStack() as stack:
+        seed_on_the_cpu(
+            trial.seed, "import"
+        )  # What a plug-in draws and does not save must come out the same.
+        stack.enter_context(load_plugins(plugins))
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
         dataset = DATASETS.build(settings.dataset, locations)
         data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
-        if data.fingerprint != trial.cell.fingerprint:
+        if (data.fingerprint, names_in(data)) != (trial.cell.fingerprint, names_of(trial.cell)):
             raise InputError(
                 f"the {trial.cell.dataset} found here is not the data that {trial} was trained on"
             )
         sources = {name: BatchSource(split, settings.train, _CPU) for name, split in data.splits.items()}
         setup = Setup(settings.train, trial.seed, data, sources["train"], sources.get("val"))
+        seed_on_the_cpu(trial.seed, "build")
         method = METHODS.build(settings.method, setup)
         method.phase = method.phases(method.options, settings.train.epochs)[-1]
         try:
@@ -135,6 +155,8 @@ def _read(path: Path, early_stop: bool) -> dict[str, Any]:
         when = "only with `keep: stages`" if early_stop else "unless the sweep has `keep: none`"
         raise InputError(f"there is no {path}. A trial saves it {when}.")
     try:
+        if not has_right_checksums(path):
+            raise ValueError
         saved = torch.load(path, map_location="cpu", weights_only=True)
         return {"epoch": saved["epoch"], "weights": saved["weights"]}
     except (RuntimeError, EOFError, ValueError, LookupError, TypeError, OSError, pickle.UnpicklingError):

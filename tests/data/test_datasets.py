@@ -175,7 +175,7 @@ def test_no_pickle_runs_code(tmp_path):
     with pytest.raises(InputError, match="as a plain array"):
         load("colored_mnist_lff", tmp_path, 0.01)
     torch.save(trap, tmp_path / "weights.pth")
-    with pytest.raises(InputError, match="not a plain state dict"):
+    with pytest.raises(InputError, match=r"refers to _?io.open, and so could run code"):
         helpers.plan(
             helpers.small(train={"model": {"name": "resnet18", "pretrained": str(tmp_path / "weights.pth")}})
         )

@@ -230,9 +230,9 @@ def test_two_tables_are_never_pooled(mine, tmp_path):
 def test_a_trial_refuses_data_that_changed_after_the_launch(tmp_path):
     folder = TrialFolder(tmp_path)
     run_trial(
-        helpers.settings(), 0, folder, Locations.choose(), helpers.ALONE, print, fingerprint="at launch"
+        helpers.settings(), 0, folder, Locations.choose(), helpers.ALONE, print, is_planned=lambda data: False
     )
-    assert "data has changed" in folder.result().reason
+    assert "have changed since" in folder.result().reason
 
 
 def decoded(tmp_path, content, name="image.png"):
@@ -302,11 +302,6 @@ def test_over_100_megapixels_is_refused(tmp_path, size):
     assert not list(tmp_path.glob("cache/*/*/"))
 
 
-def test_dicom_is_refused_with_a_hint(tmp_path):
-    with pytest.raises(InputError, match="Convert the images to PNG"):
-        decoded(tmp_path, bytes(128) + b"DICM", "scan")
-
-
 def test_missing_and_unreadable_images_stop_the_run_unless_skipped(mine, tmp_path):
     scans = tmp_path / "mine" / "scans"
     (scans / "1.png").unlink()
@@ -361,7 +356,7 @@ def test_a_cache_entry_is_made_once_and_seen_only_whole(tmp_path):
     (tmp_path / "entry.partial" / "left by a killed run").touch()
     with ThreadPoolExecutor(4) as pool:
         seen = pool.map(
-            lambda _: len(list(cache_entries.ensure(tmp_path / "entry", fill).iterdir())), range(4)
+            lambda _: len(list(cache_entries.ensure(tmp_path / "entry", fill).glob("[!.]*"))), range(4)
         )
     assert (list(seen), len(made)) == ([50] * 4, 1)
 

@@ -1,5 +1,6 @@
 """One sweep under Ray with a block for each behaviour, because every start of Ray is slow."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -15,7 +16,7 @@ from tests.support.commands import PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP, sweep_f
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray, pytest.mark.xdist_group("one sweep under Ray")]
 FAULTY = """\
-import pathlib
+import os, pathlib, threading
 
 from ncray.plugin import Options, Vanilla
 
@@ -32,10 +33,16 @@ class Faulty(Vanilla):
             attempts = pathlib.Path({scratch!r}, f"{{self.options.fault}} on {{dist.world_size}}")
             with attempts.open("a") as file:
                 file.write("x")
+            if self.options.fault == "hang":
+                threading.Event().wait()
             if self.options.fault == "memory":
                 raise MemoryError("none left")
             return los
         return super().loss(batch)
+
+
+with open({scratch!r} + "/importers", "a") as file:
+    print(os.getpid(), file=file)
 """
 UNEVEN = {"model": "mlp", "epochs": 6, "batch_size": 157}
 # Each of these trials takes every CPU, so nothing can start until the trial before has freed its workers.
@@ -57,6 +64,7 @@ BLOCKS = {
         "search": {"samples": 8, "grace": 2},
     },
     "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}},
+    "hang": {"methods": {"name": "faulty", "fault": "hang"}, "resources": {"stall_seconds": 0.2}},
     "diverges": {"methods": "vanilla", "train": {"lr": 1e30}},
     "typo on two": {
         "methods": {"name": "faulty", "fault": "typo"},
@@ -118,8 +126,8 @@ def test_in_process_gives_the_same_keys_files_and_numbers(ran, tmp_path):
         own = OutputFolder(tmp_path / "out").trial(under_ray.path.name)
         assert helpers.numbers(own) == helpers.numbers(under_ray)
         torch.testing.assert_close(helpers.weights(own), helpers.weights(under_ray), rtol=0, atol=0)
-        for name in ("settings.json", "result.json"):
-            assert (own.path / name).read_bytes() == (under_ray.path / name).read_bytes()
+        assert (own.settings(), own.names()) == (under_ray.settings(), under_ray.names())
+        assert helpers.outcome(own) == helpers.outcome(under_ray)
 
 
 def test_a_search_prunes_and_its_winner_is_trained(ran):
@@ -133,7 +141,7 @@ def test_a_search_prunes_and_its_winner_is_trained(ran):
 def test_a_bug_in_a_plugin_is_not_retried_and_says_where_it_is(ran, block, workers):
     folder, trials = ran
     reason = trials[block][0].result().reason
-    assert reason.startswith("faulty.py, line 20: NameError: name 'los' is not defined. ")
+    assert reason.startswith("faulty.py, line 22: NameError: name 'los' is not defined. ")
     assert "--in-process" in reason
     assert "return los" in trials[block][0].error.read_text()
     assert attempts(folder, f"typo on {workers}") == 1
@@ -145,6 +153,18 @@ def test_any_other_error_is_retried_and_then_recorded(ran):
     assert "in loss" in trials["failures"][1].error.read_text()
     assert attempts(folder, "memory on 1") == 3
     assert "the loss turned non-finite in epoch 1" in trials["diverges"][0].result().reason
+
+
+def test_a_hung_trial_is_given_up_and_says_where_it_hung(ran):
+    (trial,) = ran[1]["hang"]
+    assert trial.result().reason.startswith("stalled: no progress for 0:00:")
+    assert "threading.Event().wait()" in trial.error.read_text()
+
+
+def test_no_worker_goes_on_after_a_plugin(ran):
+    importers = ran[0].path.with_name("importers").read_text().split()
+    workers = [pid for pid in importers if int(pid) != os.getpid()]
+    assert len(set(workers)) == len(workers) > 4
 
 
 def test_a_pruned_candidate_of_two_workers_frees_them_for_the_next_trial(ran):

@@ -1,12 +1,18 @@
+import argparse
 import hashlib
 import shutil
+from collections import defaultdict
+from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torchvision
 
 from ncray import InputError
 from ncray.models import MODELS, pretrained
+from ncray.models.weights_files import read_weights
 from tests.support import helpers
 
 
@@ -96,3 +102,65 @@ def test_weights_by_name_are_downloaded_and_checksummed(weights_file, web, cache
         build("resnet18", pretrained="IMAGENET1K_V1").net.conv1.weight,
         torch.load(weights_file)["conv1.weight"],
     )
+    (cached,) = cache.glob("weights/*.pth")
+    cached.write_bytes(b"cut short")
+    key("IMAGENET1K_V1", prepare=True)
+    assert cached.read_bytes() == weights_file.read_bytes()
+
+
+WANTED = {"conv1.weight": torch.zeros(2), "layer1.0.weight": torch.zeros(3)}
+SAVED = {name: weight + 1 for name, weight in WANTED.items()}
+
+
+def under(prefix, weights=SAVED):
+    return {prefix + name: weight for name, weight in weights.items()}
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"epoch": 9, "state_dict": under("module.")},
+        {
+            "model": under("_orig_mod.backbone.") | {"head.weight": torch.ones(1)},
+            "optimizer": {"state": {0: {}}},
+        },
+        {"net": {"weights": SAVED | {"classifier.bias": torch.ones(1)}}, "copy": under("ema.")},
+        [SAVED, 9],
+        {"state_dict": SAVED, "args": argparse.Namespace(lr=0.1, out=Path("runs")), "best": np.float64(0.9)},
+        {"state_dict": SAVED, "losses": defaultdict(list, val=[np.ones(2)])},
+    ],
+    ids=range(6),
+)
+def test_weights_as_training_scripts_save_them(tmp_path, saved):
+    torch.save(saved, tmp_path / "last.pth")
+    torch.testing.assert_close(read_weights(tmp_path / "last.pth", WANTED), SAVED)
+
+
+def test_safetensors(tmp_path):
+    safetensors.torch.save_file(under("model."), tmp_path / "model.safetensors")
+    torch.testing.assert_close(read_weights(tmp_path / "model.safetensors", WANTED), SAVED)
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ({"state_dict": SAVED, "ema": WANTED}, "several such networks: 'state_dict', 'ema'"),
+        ({"state_dict": {"conv1.weight": torch.ones(2)}}, "state_dict.layer1.0.weight does not fit"),
+        (under("module.", SAVED | {"layer1.1.weight": torch.ones(3)}), "layer1.1.weight does not fit"),
+        (torch.nn.Linear(1, 1), "refers to torch.nn.modules.linear.Linear"),
+    ],
+    ids=["two networks", "part of one", "a deeper one", "a whole model"],
+)
+def test_weights_files_that_are_refused(tmp_path, saved, cause):
+    torch.save(saved, tmp_path / "last.pth")
+    with pytest.raises(InputError, match=cause):
+        read_weights(tmp_path / "last.pth", WANTED)
+
+
+def test_one_of_two_networks_can_be_chosen(weights_file, tmp_path):
+    saved = torch.load(weights_file)
+    torch.save({"q": saved, "k": saved | {"bn1.bias": torch.ones(64)}}, tmp_path / "both.pth")
+    for network, bias in (("q", 0), ("k", 1)):
+        assert (
+            build("resnet18", pretrained=str(tmp_path / "both.pth"), network=network).net.bn1.bias[0] == bias
+        )

@@ -152,6 +152,6 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
     assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5
 
     trial = OutputFolder(copy).trial(next(folder.plan().trials()).key)
-    trial.write_history([made_up.record(1, {})])  # as if trained anew
+    made_up.rewrite(trial, [made_up.record(1, {})])  # as if trained anew
     with pytest.raises(CannotDraw, match="weights"):
         figures(OutputFolder(copy))["features colored_digits resnet20 5%"].draw()

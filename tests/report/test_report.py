@@ -10,7 +10,7 @@ from ncray.cli.final_tables import print_tables
 from ncray.report.layout import layouts
 from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialResult
-from tests.support import helpers
+from tests.support import helpers, made_up
 from tests.support.helpers import small
 
 
@@ -82,7 +82,7 @@ def test_a_moved_folder_gives_the_same_files(by_hand, command, tmp_path):
 
 def test_the_csv_files_hold_the_frames_to_the_last_digit(by_hand, command):
     first, *_, failed, _ = (by_hand.trial(trial.key) for trial in by_hand.plan().trials())
-    first.write_history([epoch(1, 0.1 + 0.2, 1e-300), epoch(2, 1.0, -1.5e22) | {"phase": 'a,"b"\r\nc'}])
+    made_up.rewrite(first, [epoch(1, 0.1 + 0.2, 1e-300), epoch(2, 1.0, -1.5e22) | {"phase": 'a,"b"\r\nc'}])
     failed.fail("=cmd()", "")
     command("report", by_hand.path, "--tables-only")
     loaded = ncray.load(by_hand.path)

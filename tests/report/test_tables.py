@@ -99,7 +99,7 @@ def test_choosing_after_the_fact_agrees_with_choosing_in_training(tmp_path):
     for seed, history in histories.items():
         for record in history[: seed % 4]:
             record["last_phase"] = False
-        folder.trial(cell.trials[seed]).write_history(history)
+        made_up.rewrite(folder.trial(cell.trials[seed]), history)
     scores = Scores(ncray.load(tmp_path))
     for rule in (*HIGHER_IS_BETTER, "early_stop"):
         wanted = {seed: selected_epoch(history, rule, 5) for seed, history in histories.items()}

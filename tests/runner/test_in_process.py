@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,7 @@ import torch
 
 import ncray
 from ncray.results.output_folder import OutputFolder
+from ncray.results.progress import describe_status
 from ncray.runner.torch_options import like_a_ray_worker
 from tests.support import helpers
 from tests.support.commands import (
@@ -132,6 +134,61 @@ def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_p
     assert not folder.ray_log.exists()
     assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
     assert_mlflow_mirrors(folder)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_to_end_leaves_the_tables_of_this_plan(tmp_path, command, name):
+    helpers.run_bare(small(methods="lff"), out := tmp_path / "out")
+    seen = f"print('left:', [*pathlib.Path('{out}').rglob('*.csv')])"
+    file = with_plugin(tmp_path, f"import pathlib, signal; {seen}; signal.raise_signal(signal.{name})")
+    status, output, _ = command("run", file, "--out", out, "--in-process")
+    assert (status, "left: []" in output) == (130, True)  # A run that is killed leaves no old table either.
+    assert pd.read_csv(out / "results.csv")["method"].tolist() == ["mine"]
+    assert [word in (out / "report" / "table.md").read_text() for word in ("mine", "lff")] == [True, False]
+    assert signal.getsignal(signal.Signals[name]) == signal.SIG_DFL
+
+
+@pytest.mark.slow
+def test_a_stall_is_told_and_a_stop_ends_it_but_waits_for_a_slow_epoch(tmp_path, command):
+    out, quick = tmp_path / "out", {"resources": {"stall_seconds": 0.4}}
+    hangs = with_plugin(tmp_path, "import time; time.sleep(999 * epochs_done)", **quick)
+
+    def stop_once_stalled():
+        try:
+            wait_for(out.joinpath("sweep.json").exists)
+            return wait_for(
+                lambda: "epoch 1/3, stalled" in (text := describe_status(OutputFolder(out))) and text
+            )
+        finally:
+            OutputFolder(out).ask_to_stop()
+
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(stop_once_stalled)
+        status, _, error = command("run", hangs, "--out", out, "--in-process")
+    assert "time left not known" in stopping.result()
+    assert (status, "has stalled: no progress" in error, "ended within its epoch" in error) == (
+        130,
+        True,
+        True,
+    )
+
+    stop = f"open('{out}/.stop', 'w'); import time"
+    slow = f"{stop}; [(time.sleep(0.05), self.setup.train.images(slice(1))) for _ in range(40)]"
+    status, _, error = command("run", with_plugin(tmp_path, slow, **quick), "--out", out, "--in-process")
+    assert (status, "ended within" in error, len(ncray.load(out).history)) == (130, False, 1)
+
+
+@pytest.mark.slow
+def test_a_folder_that_is_renamed_ends_the_run_with_a_message(tmp_path, command):
+    out, moved = tmp_path / "out", tmp_path / "moved"
+    rename = f"import os; os.path.exists('{out}') and epochs_done and os.rename('{out}', '{moved}')"
+    file = with_plugin(tmp_path, rename, methods=["mine", "lff"], seeds=[0, 1])
+    status, _, error = command("run", file, "--out", out, "--in-process")
+    assert (status, "Traceback" in error, out.exists()) == (1, False, False)
+    assert f"{out} was moved or deleted during the run" in error
+    assert "plug-ins' trials run last" in error
+    assert "2 already done, 2 to run" in command("run", file, "--out", moved, "--in-process")[2]
 
 
 @pytest.mark.slow

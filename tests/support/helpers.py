@@ -123,10 +123,21 @@ def without_figures():
     return mock.patch("ncray.report.writing.render", side_effect=CannotDraw("this test draws none"))
 
 
+def run_bare(sweep, out):
+    """A whole run without figures and MLflow, for tests that need many."""
+    with without_figures(), mock.patch("ncray.tracking.tracker.has_mlflow", return_value=False):
+        return run(sweep, out)
+
+
 def numbers(folder):
     """Each epoch's metrics, but for its timings."""
     rows = (record["metrics"] for record in folder.history())
     return [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows]
+
+
+def outcome(folder):
+    """Its result, but for the history's checksum, which covers timings."""
+    return folder.result().model_dump(exclude={"history_checksum"})
 
 
 def weights(folder):

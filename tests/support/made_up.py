@@ -21,6 +21,12 @@ def folder(out, sweep, epochs_of, stop_epoch=None, **cell_fields):
     return made
 
 
+def rewrite(trial, history):
+    """Give a finished trial another history, which its result then vouches for."""
+    trial.write_history(history)
+    trial.finish(trial.result())
+
+
 def record(number, metrics):
     metrics = {"time/train_s": 1.0, "time/eval_s": 1.0} | metrics
     return {"epoch": number, "phase": "main", "last_phase": True, "timestamp": 0.0, "metrics": metrics}

@@ -1,8 +1,11 @@
+import random
 import sys
 
+import numpy as np
 import pytest
 import torch
 
+import ncray
 from ncray.core.distributed import DistributedContext
 from ncray.launch.launch import Launch
 from ncray.methods import METHODS
@@ -74,6 +77,76 @@ def test_a_listed_helper_counts_towards_the_plugin_that_imports_it(tmp_path):
     before = keys(tmp_path, "[mine.py, my_helper.py]")
     write(tmp_path, {"my_helper.py": "rate = 2"})
     assert changed(before, keys(tmp_path, "[mine.py, my_helper.py]")) == {("mine", "mlp")}
+
+
+@pytest.mark.parametrize(
+    ("statement", "helper"),
+    [
+        ("import my_helper", "my_helper.py"),
+        ("def later():\n    from my_tools import losses", "my_tools/losses.py"),
+        ("import my_first", "my_helper.py"),
+        ("import importlib\nimportlib.import_module('my_helper')", "my_helper.py"),
+    ],
+)
+@pytest.mark.parametrize("is_on_the_path", [False, True])
+def test_an_unlisted_helper_is_hashed_and_copied(tmp_path, monkeypatch, statement, helper, is_on_the_path):
+    if is_on_the_path:  # `python -m ncray` puts the current folder there.
+        monkeypatch.syspath_prepend(tmp_path)
+    write(
+        tmp_path, {"mine.py": f"{statement}\n{METHOD}", "my_first.py": "import my_helper", helper: "rate = 1"}
+    )
+    before = keys(tmp_path, "mine.py")
+    write(tmp_path, {"unused.py": "rate = 2"})
+    assert keys(tmp_path, "mine.py") == before
+    write(tmp_path, {helper: "rate = 2"})
+    assert changed(before, keys(tmp_path, "mine.py")) == {("mine", "mlp")}
+    (code,) = sweep_file.read(tmp_path / "sweep.yaml").plugins
+    code.copy_into(tmp_path / "out")
+    assert PluginCode.from_copy(tmp_path / "out", code.place).files[helper] == b"rate = 2"
+    assert "my_helper" not in sys.modules
+
+
+def test_a_helper_imported_by_a_computed_name_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write(tmp_path, {"mine.py": "__import__('my_' + 'helper')\n" + METHOD, "my_helper.py": ""})
+    with pytest.raises(ValueError, match="Write `import my_helper`"):
+        keys(tmp_path, "mine.py")
+
+
+class Drawing(Vanilla):
+    name = "drawing"
+
+    def __init__(self, options, setup):
+        super().__init__(options, setup)
+        self.scale = 1 + self.draw()
+
+    def draw(self):
+        return (
+            np.random.rand() + random.random() + torch.rand(()) + torch.rand((), generator=self.setup.random)
+        )
+
+    def begin_epoch(self, epochs_done):
+        self.shift = self.draw()
+
+    def features(self, images):
+        return super().features(images) * self.scale
+
+    def loss(self, batch):
+        return super().loss(batch) * (self.shift + self.draw())
+
+
+def test_draws_from_any_global_generator_repeat_and_resume(tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS.components, "drawing", Drawing)
+    monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "1e-9")
+    folder = helpers.fill(tmp_path / "whole", helpers.small(methods="drawing", select="last"))
+    (trial,) = folder.plan().trials()
+    helpers.train_until(1, tmp_path / "resumed", methods="drawing")
+    wanted = helpers.numbers(folder.trial(trial.key))
+    assert helpers.numbers(helpers.train(tmp_path / "resumed", methods="drawing")) == wanted
+    test = helpers.digits().splits["test"]
+    logits = ncray.load_model(folder.path, trial.key).logits(helpers.pixels(test))
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(test.labels))
+    assert loss.item() == pytest.approx(wanted[-1]["test/loss"], rel=1e-5)
 
 
 def test_a_package_may_hold_its_own_sweep_and_output(tmp_path):

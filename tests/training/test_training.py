@@ -7,7 +7,7 @@ from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from ncray.training.loop import run_trial
 from tests.support import helpers
-from tests.support.helpers import numbers, train, train_until, weights
+from tests.support.helpers import numbers, outcome, train, train_until, weights
 
 STOPS = {"train": {"epochs": 30, "lr": 0.02}, "early_stopping": {"monitor": "val/loss", "patience": 2}}
 
@@ -95,7 +95,7 @@ def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, changes, sav
     trained = []
     resumed = train(tmp_path / "b", report=trained.append, **changes)
     assert trained == []
-    assert (numbers(resumed), resumed.result()) == (numbers(straight), straight.result())
+    assert (numbers(resumed), outcome(resumed)) == (numbers(straight), outcome(straight))
     torch.testing.assert_close(weights(resumed), weights(straight), rtol=0, atol=0)
 
 
@@ -155,3 +155,26 @@ def test_test_labels_steer_nothing(tmp_path):
         loop.run(lambda record: None)
     torch.testing.assert_close(*(weights(loop.folder) for loop in loops), rtol=0, atol=0)
     assert numbers(loops[0].folder)[-1]["test/acc"] != numbers(loops[1].folder)[-1]["test/acc"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"select": "last"}, {"select": "val/loss"}),
+        ({"select": "val/loss"}, {"select": "last"}),
+        ({"select": "val/acc_aligned"}, {"select": "val/loss"}),
+        ({"select": "last"}, {"select": "early_stop"}),
+        ({}, {"keep": "stages"}),
+    ],
+    ids=str,
+)
+def test_another_rule_after_an_interruption_keeps_the_weights_of_a_fresh_trial(
+    tmp_path, monkeypatch, before, after
+):
+    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
+    shared = {"train": {"lr": 0.1, "epochs": 8}, "early_stopping": {"patience": 1, "train_on": True}}
+    helpers.train_until(7, tmp_path / "resumed", **shared, **before)
+    resumed, fresh = (helpers.train(tmp_path / name, **shared, **after) for name in ("resumed", "fresh"))
+    assert fresh.result().stop_epoch < 6
+    for path in fresh.path.glob("weights*.pt"):
+        torch.testing.assert_close(torch.load(resumed.path / path.name), torch.load(path), rtol=0, atol=0)

@@ -15,6 +15,7 @@ _LIKE_NO_VALUE = re.compile(
     r"|(not|no)[ _](available|applicable|known|recorded|reported|specified|stated|data|value)"
 )
 _CODE = re.compile(r"9|9+[789]|88+|77+|1000+|255|65535")
+_USUAL_AGES = {Decimal(9), Decimal(77), Decimal(88)}
 # An age is counted in these parts of a year. DICOM writes ages as 058Y, 018M, 002W and 003D.
 _IN_A_YEAR = {
     re.compile(r"y|yrs?|years?( old)?|y[./]?o"): 1,
@@ -116,19 +117,24 @@ def _codes(values: Iterable[str]) -> list[str]:
     """Numbers such as -1 and 999 that lie apart from all the others. A column of -1 and 1 has none."""
     number_of = {value: found[0] for value in values if (found := number_and_unit(value))}
     every = set(number_of.values())
-    negative = {number for number in every if number < 0}
     codes = {number for number in every if _CODE.fullmatch(f"{abs(number).normalize():f}")}
-    rest = every - codes
-    whole_negatives = all(number == int(number) for number in negative)
-    is_a_scale = len(negative - codes) > 1 and {-number for number in negative} <= every
-    apart = set()
-    if whole_negatives and len(negative) <= 3 and not is_a_scale and len(every - negative) > 1:
-        apart, rest = negative, rest - negative
+    apart = _few_negatives(every, codes)
+    rest = every - codes - apart
     if len(rest) > 1:
-        span = max(rest) - min(rest)
-        gap = 1 if span == len(rest) - 1 < _FEW else span  # After a few numbered values, any gap counts.
+        gap = Decimal(1)  # After a few numbered values, any gap counts.
+        if not max(rest) - min(rest) == len(rest) - 1 < _FEW:
+            rest |= every & _USUAL_AGES
+            gap = max(rest) - min(rest)
         apart |= {code for code in codes if not min(rest) - gap <= code <= max(rest) + gap}
     return [value for value, number in number_of.items() if number in apart]
+
+
+def _few_negatives(every: set[Decimal], codes: set[Decimal]) -> set[Decimal]:
+    """A few whole negative numbers below other values, unless they make a scale such as -2 to 2."""
+    negative = {number for number in every if number < 0}
+    is_a_scale = len(negative - codes) > 1 and {-number for number in negative} <= every
+    are_few = len(negative) <= 3 and all(number == int(number) for number in negative)
+    return negative if are_few and not is_a_scale and len(every - negative) > 1 else set()
 
 
 def is_a_measurement(names: Collection[str], most_numbered: float) -> bool:

@@ -4,7 +4,7 @@ The longest ending that a path shares with a file decides. The guards keep a mis
 by another patient's image of the same name.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -24,21 +24,25 @@ def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree
         return list(found)
     matches = [_longest(path, tree) for path in listed]
     leadings = {match.leading for match in matches if match.files}
-    claims = Counter(file for match in matches for file in match.files)
+    claims = defaultdict(list)  # This has the lengths of the endings that point to each file alone.
+    for match in matches:
+        if len(match.files) == 1:
+            claims[match.files[0]].append(len(match.ending))
     folders = {folder for match in matches for folder in (*match.leading, *match.ending[:-1])}
     taken = set(found)
 
     def file_of(match: _Match) -> Path | None:
-        if len(match.files) != 1 or claims[match.files[0]] > 1 or match.files[0] in taken:
+        if len(match.files) != 1:
             return None
         (file,), leading = match.files, match.leading
+        is_contested = file in taken or sum(length >= len(match.ending) for length in claims[file]) > 1
         # If other rows find their folders at this depth, this row's own folder is simply missing.
-        least = 0 if leading and leading[0] and not leading[0].endswith(":") else 1
-        is_missing = any(leading[:depth] in leadings for depth in range(least, len(leading)))
+        is_absolute = bool(leading) and (leading[0] == "" or leading[0].endswith(":"))
+        is_missing = any(leading[:depth] in leadings for depth in range(int(is_absolute), len(leading)))
         above = stem_and_suffix(tree.files[file])[0].split("/")[: -len(match.ending)]
         is_anothers = bool(above) and above[-1] in folders and above[-1] not in leading
         has_own_folder = bool(leading) and tree.has_folder("/".join([leading[-1], *match.ending[:-1]]))
-        return None if is_missing or is_anothers or has_own_folder else file
+        return None if is_contested or is_missing or is_anothers or has_own_folder else file
 
     return [file or file_of(match) for file, match in zip(found, matches, strict=True)]
 

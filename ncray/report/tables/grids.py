@@ -12,6 +12,7 @@ from ncray.report.document import Line, Table, TableEntry
 from ncray.report.layout import Layout, legend
 from ncray.report.measures import COLLAPSE, direction, scale, with_unit, written
 from ncray.report.scores import Scores
+from ncray.results.flaws import flaw_notes
 from ncray.results.history import LAST
 from ncray.results.plan import Cell, Plan
 from ncray.results.statistics import estimate
@@ -133,7 +134,8 @@ def remarks(plan: Plan, scores: Scores) -> list[str]:
         counts.update((where, caveat) for caveat in caveats if caveat)
         counts[where, "the model predicts one class only."] += scores.one_class(cell)
     found = (f"{where}, in {plural(n, 'trial')}: {what}" for (where, what), n in counts.items() if n)
-    return [*plan.notes, *found]
+    pending = (each["stop_reason"] for each in scores.outcomes.values() if each["status"] == "pending")
+    return [*plan.notes, *flaw_notes(filter(None, pending)), *found]
 
 
 def headline(cells: dict[str, Cell]) -> str:

@@ -1,0 +1,47 @@
+"""What a run says before it trains."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from ncray.core.errors import InputError
+from ncray.core.text import plural
+from ncray.launch.gpu_lines import gpu_lines
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan
+from ncray.runner.packing import by_resources
+from ncray.runner.resources import ClusterResources
+from ncray.sweep.planning import Work
+from ncray.tracking.tracker import has_mlflow
+from ncray.training.plugin_code import PluginCode
+
+
+def work_lines(
+    plan: Plan, work: Work, folder: OutputFolder, where: ClusterResources | str, in_process: bool
+) -> Iterator[str]:
+    total = sum(len(cell.trials) for cell in plan.cells)
+    counts = f"{plural(total, 'trial')}: {work.done} already done, {len(work.todo)} to run"
+    skipped = total - work.done - len(work.todo)
+    yield f"Sweep {plan.name}, on {where}, into {folder.path}"
+    yield f"{counts}, {skipped} skipped" if skipped else counts
+    if candidates := len(list(plan.candidates())):
+        yield f"A search comes first: {candidates} candidates, of which {len(work.candidates)} are to run"
+    if work.stale:
+        yield f"{work.stale} finished earlier but are stale: their data or code has changed since."
+    if isinstance(where, ClusterResources):
+        with suppress(InputError):  # A preview has already noted that the trials do not fit.
+            stages = [by_resources(trials, where, in_process) for trials in (work.candidates, work.todo)]
+            yield from dict.fromkeys(line for groups in stages for line in gpu_lines(groups, where))
+
+
+def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) -> Iterator[str]:
+    trials = [*work.candidates, *work.todo]
+    if in_process and len(trials) > 1 and any(trial.cell.plugins for trial in trials):
+        within = " in the search and again after it" if work.candidates else ""
+        yield (
+            f"plug-ins' trials run last{within}, because what one changes in this process can reach later "
+            "trials. Without --in-process, each has a process of its own."
+        )
+    if not in_process and any(code.has_breakpoint() for code in plugins):
+        yield "a plug-in calls breakpoint(). To stop there, run with --in-process."
+    if not has_mlflow():
+        yield "MLflow is not installed, so no curves are logged. `ncray sync` can add them later."
