@@ -1,16 +1,21 @@
 """How processes end: children never outlive their parent, and a signal to end is like Ctrl-C."""
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import psutil
+
+_SECONDS_TO_CLEAN_UP = 10
 
 
 def python(module: str, *arguments: object) -> list[str]:
@@ -65,18 +70,22 @@ def handling(number: signal.Signals, handler: Callable[[], None]) -> Iterator[No
 @contextlib.contextmanager
 def ending_as_by_ctrl_c() -> Iterator[None]:
     """Have SIGTERM and SIGHUP raise `KeyboardInterrupt`, unless `nohup` or the caller has settled them."""
-    is_ending = False
+    own_pid, last = os.getpid(), -math.inf
 
-    def interrupt() -> None:
-        nonlocal is_ending
-        if not is_ending:  # A closing terminal sends its signal twice, and the second would cut the clean-up.
-            is_ending = True
+    def interrupt(number: signal.Signals) -> None:
+        nonlocal last
+        if os.getpid() != own_pid:  # A forked child, as of a plug-in's pool, should simply end.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        # A closing terminal sends its signal twice, and the second would cut the clean-up short.
+        if time.monotonic() - last > _SECONDS_TO_CLEAN_UP:
+            last = time.monotonic()
             raise KeyboardInterrupt
 
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:
-                stack.enter_context(handling(number, interrupt))
+                stack.enter_context(handling(number, partial(interrupt, number)))
         yield
 
 

@@ -60,7 +60,7 @@ class ListedOptions(UserCopyOptions):
     @classmethod
     def _bits(cls, given: Any) -> Any:
         each = given.values() if isinstance(given, Mapping) and all(given) else [given]
-        if given is not None and not all(type(bits) is int and 1 <= bits <= 16 for bits in each):
+        if given is not None and not all(str(bits) in map(str, range(1, 17)) for bits in each):
             raise ValueError(f"should be from 1 to 16, or like {{'site_a/*': 12}}, got {given!r}")
         return given
 

@@ -13,6 +13,7 @@ from ncray.data.sources.table_reader import Record
 
 _MOST_CLASSES, _MOST_GROUPS = 10_000, 5_000
 _FEW_GROUPS = 20
+_MOST_NUMBERED = 40  # More groups than this, numbered in a row, may well be ages.
 
 
 def classes_of(
@@ -55,7 +56,7 @@ def groups_of(
         return ["low", "high"], columns.above(numbers, threshold, column)
     values = columns.names(records, column, notes)
     names = _in_order(filter(None, values))
-    is_measured = columns.is_a_measurement(names, most_numbered=_FEW_GROUPS)
+    is_measured = columns.is_a_measurement(names, most_numbered=_MOST_NUMBERED)
     are_small = len(names) > max(_FEW_GROUPS, len(records) / 20)
     if is_measured and are_small and all(name[-1].isdigit() for name in names):
         raise InputError(
@@ -76,6 +77,8 @@ def groups_of(
 
 def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
     """The number of the class or group that an option names. YAML reads `01` as `1`, so meanings decide."""
+    if name in names:
+        return names.index(name)
     meanings = list(map(meaning, names))
     if meaning(name) not in meanings:
         raise InputError(f"dataset csv: {unknown(option, name, names[:100])} {hint}".strip())

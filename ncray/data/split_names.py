@@ -9,7 +9,20 @@ from ncray.data.sources.table_reader import Record
 
 _WORDS = {
     "train": ("train", "training", "tr", "trn"),
-    "val": ("val", "valid", "validate", "validation", "va", "vl", "vld", "dev", "devel", "tune", "tuning"),
+    "val": (
+        "val",
+        "valid",
+        "validate",
+        "validation",
+        "va",
+        "vl",
+        "vld",
+        "dev",
+        "devel",
+        "development",
+        "tune",
+        "tuning",
+    ),
     "test": ("test", "testing", "te", "ts", "tst"),
 }
 _NUMBERED = {"0": "train", "1": "val", "2": "test"}

@@ -1,16 +1,15 @@
 """The base of datasets that a table lists, and the options that say how the table is read."""
 
 import codecs
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pydantic
 from charset_normalizer.utils import iana_name
 
-from ncray.core.errors import InputError, unknown
 from ncray.core.options import optional
 from ncray.data.listed import Listed, ListedOptions, Listing
-from ncray.data.sources.cells import Absent, heading, plain
+from ncray.data.sources.cells import Absent, plain
 from ncray.data.sources.table_reader import TableReader
 
 
@@ -49,13 +48,10 @@ class NaValuesOptions(TabledOptions):
 class Tabled(Listed):
     Options = TabledOptions
 
-    def reader(self, listing: Listing, columns: Collection[str] = ()) -> TableReader:
-        """Its notes go to the listing. `columns` are those that `na_values` may name."""
-        declared = getattr(self.options, "na_values", None)
-        for column in declared if isinstance(declared, Mapping) else ():
-            if heading(column) not in map(heading, columns):
-                raise InputError(f"dataset {self.name}: na_values: {unknown('column', column, columns)}")
-        return TableReader(self.options.encoding, Absent(declared), listing.notes)
+    def reader(self, listing: Listing) -> TableReader:
+        """Its notes go to the listing."""
+        absent = Absent(getattr(self.options, "na_values", None))
+        return TableReader(self.options.encoding, absent, listing.notes)
 
 
 def gaps(table: str, listed: Iterable[str], source: str, there: Iterable[str]) -> list[str]:

@@ -35,11 +35,11 @@ def work_lines(
 
 def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) -> Iterator[str]:
     trials = [*work.candidates, *work.todo]
-    if in_process and len(trials) > 1 and any(trial.cell.plugins for trial in trials):
+    if in_process and plugins and (len(trials) > 1 or any(not trial.cell.plugins for trial in trials)):
         within = " in the search and again after it" if work.candidates else ""
         yield (
-            f"plug-ins' trials run last{within}, because what one changes in this process can reach later "
-            "trials. Without --in-process, each has a process of its own."
+            f"plug-ins' trials run last{within}, because what one changes in this process reaches later "
+            "trials. What it changes as it is imported reaches all. Without --in-process, neither can happen."
         )
     if not in_process and any(code.has_breakpoint() for code in plugins):
         yield "a plug-in calls breakpoint(). To stop there, run with --in-process."

@@ -15,13 +15,21 @@ _DEEPEST = 4
 # Scripts save these beside the weights. Each is read as a stand-in, which holds no code.
 _SETTINGS = (
     *("argparse.Namespace", "types.SimpleNamespace", "easydict.EasyDict", "yacs.config.CfgNode"),
-    *("collections.defaultdict", "builtins.dict", "builtins.list", "builtins.int", "typing.Any"),
+    *(
+        "collections.defaultdict",
+        "builtins.dict",
+        "builtins.list",
+        "builtins.int",
+        "builtins.float",
+        "typing.Any",
+    ),
     *("omegaconf.dictconfig.DictConfig", "omegaconf.listconfig.ListConfig", "omegaconf.nodes.AnyNode"),
     *("omegaconf.base.ContainerMetadata", "omegaconf.base.Metadata"),
 )
 _VALUES = (
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
     *("numpy.dtype", "numpy.ndarray", "datetime.datetime", "datetime.timedelta", "builtins.range"),
+    *("datetime.date", "datetime.timezone", "torch.torch_version.TorchVersion"),
     *(f"pathlib{inner}.{name}Path" for inner in ("", "._local") for name in ("Posix", "Windows")),
 )
 
@@ -51,9 +59,10 @@ def read_weights(path: Path, wanted: dict[str, Tensor], network: str | None = No
     if not found:
         odd = min(filter(None, faults.values()), key=len, default=first)
         raise InputError(f"{path} holds another model's weights: {odd} does not fit")
-    if network is not None and network not in found:
+    chosen = [own for name, own in found.items() if network is None or f".{network}." in f".{name}."]
+    if not chosen:
         raise InputError(f"{path}: {unknown('network', network, found)}")
-    weights, *others = found.values() if network is None else [found[network]]
+    weights, *others = [found[network]] if network in found else chosen
     if any(not torch.equal(other.get(name, own), own) for other in others for name, own in weights.items()):
         raise InputError(
             f"{path} holds several such networks: {', '.join(map(repr, found))}. "
@@ -64,6 +73,7 @@ def read_weights(path: Path, wanted: dict[str, Tensor], network: str | None = No
 
 def _load(path: Path) -> Any:
     stand_ins: list[Any] = [*((_Settings, name) for name in _SETTINGS), *((_Value, name) for name in _VALUES)]
+    stand_ins.append((lambda *_: [], "collections.deque"))
     try:
         if path.suffix.lower() == ".safetensors":
             from safetensors.torch import load_file
@@ -78,7 +88,7 @@ def _load(path: Path) -> Any:
             ) from None
         raise InputError(
             f"{path} is damaged, or is neither a torch.save file nor a .safetensors file. "
-            "TorchScript, ONNX and Keras files cannot be read."
+            "TorchScript, ONNX, Keras and a `pickle_protocol` above 3 cannot be read."
         ) from None
 
 

@@ -24,7 +24,7 @@ def flaw_of(own: TrialFolder, cell: Cell, result: TrialResult | None, history: b
         is_whole = zlib.crc32(history) == result.history_checksum
         return _renamed(own, cell, []) if is_whole else described(own.history_file)
     records = parse_history(history)
-    if result and result.status == "done" and not _is_complete(records, history, result, cell):
+    if result and result.status == "done" and not _is_complete(own, records, history, result, cell):
         return described(own.history_file)
     if result is None and _has_lost_its_result(own, cell, records):
         return described(own.result_file)
@@ -64,15 +64,17 @@ def described(path: Path) -> str:
     return f"{Path(*path.parts[-3:])} is {'damaged' if path.exists() else 'missing'}"
 
 
-def _is_complete(records: list[Epoch], history: bytes, result: TrialResult, cell: Cell) -> bool:
+def _is_complete(
+    own: TrialFolder, records: list[Epoch], history: bytes, result: TrialResult, cell: Cell
+) -> bool:
     """Without a checksum, the way in which the trial ended says how many epochs there must be."""
     ends = {"epochs": cell.epochs, "early_stopping": result.stop_epoch}
-    last = ends.get(result.stop_reason or "") or max(len(history.splitlines()), 1)
+    last = ends.get(result.stop_reason or "") or max(len(history.splitlines()), own.asked_end() or 1)
     return [record["epoch"] for record in records] == list(range(1, last + 1))
 
 
 def _has_lost_its_result(own: TrialFolder, cell: Cell, records: list[Epoch]) -> bool:
-    has_ended = own.weights.is_file() or len(records) == cell.epochs
+    has_ended = own.weights.is_file() or (len(records) == cell.epochs and own.was_trained_here())
     goes_on = own.checkpoint.exists() or own.error.exists() or own.is_claimed()
     is_lost = own.result_file.exists() or (has_ended and not goes_on)
     return is_lost and own.result() is None  # The trial may have finished since it was first read.

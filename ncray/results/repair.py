@@ -18,7 +18,7 @@ def flawed_trials(plan: Plan, folder: OutputFolder) -> dict[str, str]:
     for trial, own in _started(plan, folder):
         result = own.result()
         flaw = flaw_of(own, trial.cell, result, own.history_bytes())
-        if not flaw and result and result.status == "done":
+        if not flaw and result and result.status == "done" and trial.cell.settings["keep"] != "none":
             flaw = flawed_weights(own)
         if flaw:
             flaws[trial.key] = flaw

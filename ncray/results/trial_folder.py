@@ -39,6 +39,11 @@ class TrialResult(BaseModel):
     fallback: str | None = None  # If a speed-up failed and the trial went on without it, this says why.
     versions: dict[str, str] = {}
     history_checksum: int | None = None  # Trials from the first releases have none.
+    checksum: int | None = None  # This covers the fields from which tables are made.
+
+    def expected_checksum(self) -> int:
+        fields = (self.status, self.stop_reason, self.stop_epoch, self.test_sizes, self.workers)
+        return zlib.crc32(json.dumps(fields).encode())
 
 
 class Names(BaseModel):
@@ -121,11 +126,18 @@ class TrialFolder:
     def is_claimed(self) -> bool:
         return files.is_locked(self._lock)
 
+    def was_trained_here(self) -> bool:
+        """A mirror has neither locks nor checkpoints."""
+        return self._lock.exists()
+
     def ask_to_end_at(self, epoch: int) -> None:
         files.write_json(self.path / ".end", epoch)
 
+    def asked_end(self) -> int | None:
+        return files.read_json(self.path / ".end")
+
     def is_asked_to_end(self, epochs_run: int) -> bool:
-        epoch = files.read_json(self.path / ".end")
+        epoch = self.asked_end()
         return epoch is not None and epochs_run >= epoch
 
     def write_pulse(self, pulse: Pulse) -> None:
@@ -166,14 +178,19 @@ class TrialFolder:
 
     def result(self) -> TrialResult | None:
         """`None` if the trial has not ended, or if the file is damaged."""
-        return _read(self.result_file, TrialResult)
+        result = _read(self.result_file, TrialResult)
+        return result if result and result.checksum in (None, result.expected_checksum()) else None
 
     def is_done(self) -> bool:
         result = self.result()
         return result is not None and result.status == "done"
 
     def finish(self, result: TrialResult) -> None:
-        sealed = result.model_copy(update={"history_checksum": zlib.crc32(self.history_bytes())})
+        checksums = {
+            "history_checksum": zlib.crc32(self.history_bytes()),
+            "checksum": result.expected_checksum(),
+        }
+        sealed = result.model_copy(update=checksums)
         files.write_json(self.result_file, sealed.model_dump())
         partials = self.path.glob(f"[!.]*{files.PARTIAL}")  # The watchdog may be writing the pulse.
         for leftover in (self.checkpoint, self.previous_checkpoint, self.error, *partials):

@@ -17,6 +17,7 @@ from ncray.runner.specs import TrialSpec
 from ncray.runner.watchdog import Watchdog
 
 _ATTEMPTS = 4
+_SIGNAL = signal.SIGURG  # Schedulers use SIGUSR1 and SIGUSR2, and hardly anything uses this.
 
 
 class Hung(BaseException):
@@ -38,12 +39,13 @@ def interrupter(spec: TrialSpec, should_stop: Callable[[], bool]) -> Iterator[Ca
             if should_stop() and watchdog.pulse.is_overdue and can_interrupt:
                 attempts += 1
                 if attempts > _ATTEMPTS:
-                    say("The trial waits inside a library, so the process ends. Finished trials are safe.")
+                    say("The trial cannot be reached, so the process ends. For tables, run `ncray report`.")
                     os._exit(INTERRUPTED)
-                signal.pthread_kill(main.ident or 0, signal.SIGUSR2)
+                signal.pthread_kill(main.ident or 0, _SIGNAL)
 
     def interrupt() -> None:
-        raise Hung
+        if attempts:
+            raise Hung
 
-    with processes.handling(signal.SIGUSR2, interrupt):
+    with processes.handling(_SIGNAL, interrupt):
         yield on_stall

@@ -47,10 +47,12 @@ class Sweep:
             yield str(block.pop("name", None) or ""), block
 
     def is_written_in(self, path: Path) -> bool:
-        """Whether that file has this sweep's blocks."""
+        """Whether that file has this sweep's blocks or, without any, its settings."""
         with suppress(InputError):
             written = _read_file(path)
-            return isinstance(written, dict) and written.get("blocks") == self._blocks
+            if isinstance(written, dict) and "blocks" in written:
+                return written["blocks"] == self._blocks
+            return isinstance(written, dict) and self._top.items() <= written.items()
         return False
 
     def packed(self, folder: Path) -> dict[str, Any]:
@@ -92,7 +94,7 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
     listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
     plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
-    plugins = [code.with_helpers([each.top for each in plugins], path) for code in plugins]
+    plugins = [code.with_helpers([each.top for each in plugins]) for code in plugins]
     return Sweep(name, path.parent, plugins, top, blocks, overrides)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import importlib.util
 import os
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,46 +35,56 @@ class PluginCode:
             name = path.name.removesuffix(".py")
             if "." in name or (path.is_file() and path.suffix != ".py"):
                 raise InputError(f"plugins: Python cannot import {path}. Name it like my_method.py.")
-            taken = _installed(name)
+            taken = installed_file(name)
             if taken and taken.resolve() not in (path, path / "__init__.py"):
                 raise InputError(f"plugins: {path} would hide another module named {name}. Rename it.")
             return cls.read(name, path.parent, sweep_file)
         names = listed.split(".")
-        origin = _installed(names[0]) if all(map(str.isidentifier, names)) and names[-1] != "py" else None
+        origin = installed_file(names[0]) if all(map(str.isidentifier, names)) and names[-1] != "py" else None
         if origin is None or origin.suffix != ".py":
             raise InputError(
                 f"plugins: {listed} is neither an installed package nor, as {path}, "
                 "a Python file or a folder with an __init__.py"
             )
-        return cls.read(listed, origin.parents[1 if origin.name == "__init__.py" else 0], sweep_file)
+        return cls.read(listed, folder_of(origin), sweep_file)
 
     @classmethod
     def read(cls, module: str, home: Path, sweep_file: Path | None = None) -> Self:
         return cls(module, home, _read(_module_files(home, module.partition(".")[0]), home, sweep_file))
 
-    def with_helpers(self, listed: Collection[str], sweep_file: Path | None = None) -> Self:
+    def with_helpers(self, listed: Collection[str]) -> Self:
         """Add the user's own modules that this imports, so that they are hashed and copied along with it.
 
         `listed` has the names of all plug-ins, which have hashes of their own.
         """
         for name in self.imports():
-            if name not in (*listed, *self.tops) and (folder := self.folder_of_helper(name)):
-                files = self.files | _read(_module_files(folder, name), folder, sweep_file)
-                return replace(self, files=files).with_helpers(listed, sweep_file)
+            if name not in (*listed, *self.tops) and (folder := self._folder_of_helper(name)):
+                # A helper's package is often a whole project, with notes, logs and weights.
+                paths = [path for path in _module_files(folder, name) if path.suffix in (".py", ".so")]
+                return replace(self, files=self.files | _read(paths, folder)).with_helpers(listed)
         return self
 
-    def folder_of_helper(self, name: str) -> Path | None:
-        """The plug-in's folder or the current one, if that is where the module is. Libraries are not."""
-        installed, places = _installed(name), (self.home, Path.cwd())
-        if name == "ncray" or (
-            installed and not any(installed.resolve() in _entry_files(each, name) for each in places)
-        ):
+    def _folder_of_helper(self, name: str) -> Path | None:
+        """The plug-in's folder or the current one, if that is where the module is."""
+        installed, places = installed_file(name), (self.home, Path.cwd())
+        is_elsewhere = installed and not any(
+            installed.resolve() in _entry_files(each, name) for each in places
+        )
+        if is_elsewhere or name == "ncray":
             return None
         for folder in places:
             has_it = any(map(os.path.isfile, _entry_files(folder, name)))
             if has_it or (not installed and any((folder / name).glob("*.py"))):
-                return None if any(folder.glob("*.dist-info")) else folder
+                return None if _is_a_library(folder, name) else folder
         return None
+
+    def unhashed(self, hashed: Collection[str]) -> Iterator[str]:
+        """Its imports that are neither hashed nor libraries. Load it first, as it may extend the path."""
+        for name in sorted({*self.imports()} - {*hashed, "ncray", *sys.stdlib_module_names}):
+            if (file := installed_file(name)) and not _is_a_library(folder_of(file), name):
+                yield name
+        if None in map(_imported_by, self._import_calls()):
+            yield "a module whose name it computes"
 
     @property
     def top(self) -> str:
@@ -123,10 +134,11 @@ class PluginCode:
                 yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:
                 yield node.module.partition(".")[0]
-            elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
-                first = getattr(node.args[0], "value", None) if node.args else None
-                if isinstance(first, str) and (name := first.partition(".")[0]).isidentifier():
-                    yield name
+        yield from filter(str.isidentifier, filter(None, map(_imported_by, self._import_calls())))
+
+    def _import_calls(self) -> Iterator[ast.Call]:
+        calls = (node for node in self._syntax() if isinstance(node, ast.Call))
+        return (call for call in calls if ast.unparse(call.func).endswith(_IMPORTERS))
 
     def has_breakpoint(self) -> bool:
         return any(isinstance(node, ast.Name) and node.id == "breakpoint" for node in self._syntax())
@@ -138,7 +150,7 @@ class PluginCode:
                     yield from ast.walk(ast.parse(content))
 
 
-def _installed(name: str) -> Path | None:
+def installed_file(name: str) -> Path | None:
     """The file that `import name` would run."""
     try:
         spec = importlib.util.find_spec(name)
@@ -147,17 +159,32 @@ def _installed(name: str) -> Path | None:
     return Path(spec.origin) if spec and spec.origin else None
 
 
+def folder_of(module_file: Path) -> Path:
+    """The folder from which that module or package is imported."""
+    return module_file.parents[1 if module_file.name == "__init__.py" else 0]
+
+
+def _is_a_library(folder: Path, name: str) -> bool:
+    """Whether a package manager has put the module into that folder."""
+    lines = (
+        line for record in folder.glob("*.dist-info/RECORD") for line in record.read_bytes().splitlines()
+    )
+    own = (f"{name}/".encode(), f"{name}.".encode())
+    return folder.name in ("site-packages", "dist-packages") or any(line.startswith(own) for line in lines)
+
+
+def _imported_by(call: ast.Call) -> str | None:
+    first = call.args[0] if call.args else None
+    return str(first.value).partition(".")[0] if isinstance(first, ast.Constant) else None
+
+
 def _entry_files(folder: Path, name: str) -> tuple[Path, Path]:
     return (folder / name / "__init__.py").resolve(), (folder / f"{name}.py").resolve()
 
 
 def _module_files(folder: Path, name: str) -> list[Path]:
-    if (folder / name / "__init__.py").is_file():
-        return _package_files(folder / name)
-    if os.path.isfile(folder / f"{name}.py"):
-        return [folder / f"{name}.py"]
-    # Python imports from a folder without an `__init__.py` too. Such a folder often holds data as well.
-    return [path for path in _package_files(folder / name) if path.suffix == ".py"]
+    is_a_file = os.path.isfile(folder / f"{name}.py") and not (folder / name / "__init__.py").is_file()
+    return [folder / f"{name}.py"] if is_a_file else _package_files(folder / name)
 
 
 def _read(paths: list[Path], home: Path, sweep_file: Path | None = None) -> dict[str, bytes]:

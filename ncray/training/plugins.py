@@ -24,7 +24,7 @@ from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
 from ncray.plugin.method import Method
-from ncray.training.plugin_code import PluginCode
+from ncray.training.plugin_code import PluginCode, folder_of, installed_file
 
 _MACHINE_FAULTS = (MemoryError, ConnectionError, TimeoutError, torch.OutOfMemoryError, torch.AcceleratorError)
 _MACHINE_FAULT_TEXT = re.compile("can't allocate|CUDA error|cuDNN|NCCL")  # These come as RuntimeError.
@@ -41,10 +41,8 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
             packages = _by_top_name(codes)
             for code in packages.values():
                 stack.enter_context(_importable(code, code.copy_into(scratch)))
-            loaded = set(sys.modules)
             for code in codes:
                 _import(code, codes)
-            _refuse_unhashed(sys.modules.keys() - loaded, codes)
             for code in packages.values():
                 _register(code, codes, stack)
         yield
@@ -55,6 +53,10 @@ def _by_top_name(codes: Sequence[PluginCode]) -> dict[str, PluginCode]:
     for code in codes:
         if packages.setdefault(code.top, code).digest != code.digest:
             raise InputError(f"plugins: two are named {code.top}. Rename one.")
+    contents: dict[str, bytes] = {}
+    for name, content in (pair for code in codes for pair in code.files.items()):
+        if contents.setdefault(name, content) != content:
+            raise InputError(f"plugins: two of them import different files named {name}. Rename one.")
     return packages
 
 
@@ -62,16 +64,15 @@ def _modules_of(*tops: str) -> dict[str, ModuleType]:
     return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in tops}
 
 
-def _refuse_unhashed(imported: set[str], codes: Sequence[PluginCode]) -> None:
-    """A helper that is imported by a computed name cannot be found by reading the code."""
+def unhashed_notes(codes: Sequence[PluginCode]) -> list[str]:
+    """Call this while the plug-ins are loaded."""
     hashed = {top for code in codes for top in code.tops}
-    for name in sorted(name for name in imported - hashed if name.isidentifier()):
-        if any(code.folder_of_helper(name) for code in codes):
-            del sys.modules[name]
-            raise InputError(
-                f"plugins: {name} is imported in a way that ncray cannot follow, so an edit to it would go "
-                f"unnoticed. Write `import {name}`."
-            )
+    return [
+        f"the plug-in {code.top} imports {name}, which is in no key, so an edit there would go unnoticed. "
+        "List it under `plugins`."
+        for code in codes
+        for name in code.unhashed(hashed)
+    ]
 
 
 @contextmanager
@@ -87,6 +88,14 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
             linecache.cache[original] = (len(data), None, lines, original)
             return compiled
 
+        def exec_module(self, module: ModuleType) -> None:
+            # Only a helper's code is copied, so it must look for its other files beside the original.
+            if folder := originals.get(module.__name__.partition(".")[0]):
+                module.__file__ = str(folder / Path(self.path).relative_to(copy))
+            super().exec_module(module)
+
+    helpers = {name: installed_file(name) for name in code.tops - {code.top}}
+    originals = {name: folder_of(file) if file else code.home for name, file in helpers.items()}
     loaders = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (Loader, [".py"]))
     folders = {str(copy / folder) for name in code.files for folder in Path(name).parents}
     sys.path_importer_cache.update({folder: machinery.FileFinder(folder, *loaders) for folder in folders})

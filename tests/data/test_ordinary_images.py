@@ -68,6 +68,8 @@ NARROW = {
     "12 in a colour PNG": (12, colour_png(levels(12))),
     "12 in a colour TIFF": (12, tiff(levels(12), photometric=2)),
     "12 in a compressed colour TIFF": (12, tiff(levels(12), ">", photometric=2, compressed=True)),
+    "8 in a colour PNG": (8, colour_png(levels(8))),
+    "12 with a white marker": (12, tiff(np.where(RAMP == 1, 65535, levels(12)))),
     "4 in 8": (4, encoded(Image.fromarray(levels(4)))),
 }
 
@@ -120,8 +122,8 @@ def dicom(values, compressed=False, **tags):
 
 def look_up_table():
     item = pydicom.Dataset()
-    item.add_new("LUTDescriptor", "US", [16, 100, 12])
-    item.add_new("LUTData", "US", levels(12).ravel().tolist())
+    item.add_new("LUTDescriptor", "US", [4096, 100, 8])
+    item.add_new("LUTData", "OW", levels(8, np.linspace(0, 1, 4096)).astype("<u2").tobytes())
     return [item]
 
 
@@ -145,9 +147,8 @@ DICOMS = {
         WindowCenter=1128,
         WindowWidth=256,
     ),
-    "look-up table": dicom(
-        np.arange(100, 116, dtype=np.uint16).reshape(4, 4), VOILUTSequence=look_up_table()
-    ),
+    "look-up table": dicom(levels(12) + 100, BitsStored=16, VOILUTSequence=look_up_table()),
+    "empty tags": dicom(levels(12), RescaleSlope=None, RescaleIntercept=None),
     "colour": dicom(np.dstack([levels(8)] * 3), PhotometricInterpretation="RGB", BitsStored=8),
     "compressed": dicom(levels(12), compressed=True),
 }
@@ -186,4 +187,5 @@ def test_a_damaged_file_of_the_cache_is_named_and_made_again(tmp_path, capsys, n
     assert decode([file], 4, tmp_path / "cache", "test", False) is None
     again = decode([file], 4, tmp_path / "cache", "test", True)
     assert again.images([file])[:][0, ..., 0].tolist() == WANTED.tolist()
-    assert f"{path} is damaged or missing" in capsys.readouterr().err
+    is_unlisted = (name, damage) == (".contents.json", "removed")
+    assert ("has no checksums" if is_unlisted else f"{path} is damaged or missing") in capsys.readouterr().err

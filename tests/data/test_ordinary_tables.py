@@ -72,6 +72,10 @@ def refusal(entry, **options):
         [3, 17, 40],
         ["01", "02"],
         [0, 255],
+        [6, 7, 9],
+        range(101, 113),
+        [1, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12],
+        [40, 100, 200, 400, 1000],
     ],
     ids=str,
 )
@@ -97,6 +101,26 @@ def test_a_code_among_measurements_must_lie_far_from_them(table):
     assert warnings(load("csv", **table(group=[20, 45, 77, 88, 99]) | by_age)) == ""
     assert "999 in 12 rows" in warnings(load("csv", **table(group=[20, 45, 77, 88, 999]) | by_age))
     assert "-99 in 12" in warnings(load("csv", **table(group=[-1.5, -0.2, 0.4, 2.1, -99]), threshold=0))
+
+
+@pytest.mark.parametrize("code", ["-99.9", "996", "32767", "411", "1e20"])
+def test_any_far_number_that_repeats_is_pointed_out(table, code):
+    entry = table(group=[f"{age}Y" for age in (*range(20, 80, 5), code)]) | {"threshold": 50}
+    assert "may stand for no value" in warnings(load("csv", **entry))
+    assert len(load("csv", na_values=[code], **entry).dropped["no group"]) == 4
+
+
+@pytest.mark.parametrize(
+    "groups", [["M", "F", -1], ["white", "black", "asian", 999], ["TRUE", "FALSE", -1]], ids=str
+)
+def test_a_code_among_words_is_pointed_out(table, groups):
+    assert f"group has {groups[-1]} in" in warnings(load("csv", **table(group=groups)))
+
+
+def test_na_values_may_name_any_column_of_the_table(table):
+    entry = table(site=[1, 2, -1])
+    assert load("csv", na_values={"site": [-1]}, **entry).dropped == {}
+    assert "Did you mean site?" in refusal(entry, na_values={"sight": [-1]})
 
 
 def test_an_uncertain_label_can_be_dropped_or_counted_with_either_class(table):
@@ -142,6 +166,11 @@ def test_spellings_of_one_value_are_one_group(table, one):
     mixed = load("csv", **table(group=[0, 1, 0, one]))
     assert (mixed.fingerprint, mixed.group_names) == (clean.fingerprint, ["0", "1"])
     assert f"1 and {one.lower()}" in warnings(mixed)
+
+
+def test_merging_keeps_true_positive_and_codes_apart(table):
+    data = load("csv", **table(label=["TRUE", "FALSE", 1], group=["250.1", "250.10"]))
+    assert (sizes(data, 1), data.groups, "stay apart" in warnings(data)) == ({"0": 20, "1": 40}, 2, True)
 
 
 def test_an_option_finds_a_value_with_leading_zeros(table):
@@ -345,6 +374,18 @@ def test_another_patients_image_is_never_taken(tmp_path, name):
         lambda row: f"scans/p{row // 2 or 99}/{name(row)}.png",
     )
     assert found_rows(entry) == list(range(2, 40))
+
+
+def test_no_other_set_of_pictures_is_taken(tmp_path):
+    others = foreign(tmp_path / "a", lambda row: f"/lab/p{row}/{row}.png", lambda row: f"q{row}/{row}.png")
+    assert "is missing" in refusal(others)
+    entry = foreign(tmp_path / "b", *[lambda row: f"images/{row}.png"] * 2)
+    shutil.make_archive(tmp_path / "b" / "images", "zip", tmp_path / "b", "images")
+    masks = (tmp_path / "b" / "images").rename(tmp_path / "b" / "masks")
+    layouts.image(masks / "0.png", colour=(100, 0, 0))
+    assert found_rows(entry) == list(range(40))
+    (tmp_path / "b" / "images.zip").unlink()
+    assert "40 images had to be found by the ending" in warnings(load("csv", **entry))
 
 
 def lines_of(path):

@@ -361,6 +361,19 @@ def test_a_cache_entry_is_made_once_and_seen_only_whole(tmp_path):
     assert (list(seen), len(made)) == ([50] * 4, 1)
 
 
+def test_an_archive_is_unpacked_again_if_a_file_is_lost_but_not_for_lack_of_checksums(
+    tmp_path, cache, capsys
+):
+    layouts.waterbirds(tmp_path / "whole")
+    shutil.make_archive(tmp_path / "waterbirds", "zip", tmp_path / "whole")
+    whole = load("waterbirds", tmp_path)
+    capsys.readouterr()
+    for lost, unpackings in ((".contents.json", 0), ("7.jpg", 1)):
+        next(cache.glob(f"unpacked/**/{lost}")).unlink()
+        assert load("waterbirds", tmp_path).fingerprint == whole.fingerprint
+        assert capsys.readouterr().err.count("Unpacking") == unpackings
+
+
 def test_training_prefetches_each_next_batch_from_the_map(mine, tmp_path, monkeypatch):
     events = []
     for name in ("prefetch", "__getitem__"):

@@ -60,12 +60,12 @@ BLOCKS = {
     "example": {},
     "search": {
         "methods": "vanilla",
-        "train": {"lr": {"loguniform": [1e-5, 1e-2]}, "epochs": 12},
+        "train": {"model": "mlp", "lr": {"loguniform": [1e-5, 1e-2]}, "epochs": 12},
         "search": {"samples": 8, "grace": 2},
     },
     "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}},
     "hang": {"methods": {"name": "faulty", "fault": "hang"}, "resources": {"stall_seconds": 0.2}},
-    "diverges": {"methods": "vanilla", "train": {"lr": 1e30}},
+    "diverges": {"methods": "vanilla", "train": {"model": "mlp", "lr": 1e30}},
     "typo on two": {
         "methods": {"name": "faulty", "fault": "typo"},
         "train": {"epochs": 1},

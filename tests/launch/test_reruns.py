@@ -98,7 +98,9 @@ def test_after_any_one_edit_a_rerun_equals_a_fresh_folder(tmp_path, seed, edit):
 
 def as_the_first_release_left_it(out):
     for path in out.glob("trials/*/result.json"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"history_checksum": None}))
+        path.write_text(
+            json.dumps(json.loads(path.read_text()) | {"history_checksum": None, "checksum": None})
+        )
         path.with_name("names.json").unlink()
 
 
@@ -140,6 +142,7 @@ DAMAGE = {
     "cut at a line": lambda content: content[: content.index(b"\n") + 1],
     "emptied": lambda content: b"",
     "one bit": flipped,
+    "another number": lambda content: content.replace(b'"stop_epoch": null', b'"stop_epoch": 1'),
     "removed": None,
 }
 
@@ -154,8 +157,8 @@ def damage(path, how):
 @pytest.mark.parametrize(
     ("name", "how"),
     [
-        *(("history.jsonl", how) for how in DAMAGE),
-        *(("result.json", how) for how in ("cut at a line", "removed")),
+        *(("history.jsonl", how) for how in ("cut at a line", "emptied", "one bit", "removed")),
+        *(("result.json", how) for how in ("cut at a line", "another number", "removed")),
         *(("weights.pt", how) for how in ("cut at a line", "one bit")),
         ("settings.json", "emptied"),
     ],

@@ -1,7 +1,8 @@
 import argparse
 import hashlib
 import shutil
-from collections import defaultdict
+from collections import defaultdict, deque
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -128,8 +129,9 @@ def under(prefix, weights=SAVED):
         [SAVED, 9],
         {"state_dict": SAVED, "args": argparse.Namespace(lr=0.1, out=Path("runs")), "best": np.float64(0.9)},
         {"state_dict": SAVED, "losses": defaultdict(list, val=[np.ones(2)])},
+        {"model": SAVED, "torch": torch.__version__, "at": datetime.now(UTC), "recent": deque([1.0], 5)},
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_weights_as_training_scripts_save_them(tmp_path, saved):
     torch.save(saved, tmp_path / "last.pth")

@@ -140,7 +140,7 @@ def test_a_point_that_the_folder_contradicts_does_not_stay(out):
     folder, trial = interrupted(out)
     history = trial.history()
     history[1]["metrics"]["train/nc1"] = 123.0
-    made_up.rewrite(trial, history)
+    trial.write_history(history)
     sync(folder)
     sync(helpers.fill(out, small()))
     client, (run,) = mlflow_runs(folder)

@@ -106,11 +106,32 @@ def test_an_unlisted_helper_is_hashed_and_copied(tmp_path, monkeypatch, statemen
     assert "my_helper" not in sys.modules
 
 
-def test_a_helper_imported_by_a_computed_name_is_refused(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    write(tmp_path, {"mine.py": "__import__('my_' + 'helper')\n" + METHOD, "my_helper.py": ""})
-    with pytest.raises(ValueError, match="Write `import my_helper`"):
-        keys(tmp_path, "mine.py")
+@pytest.mark.parametrize(
+    ("statement", "notes"),
+    [("def f(name): __import__(name)", 1), ("import my_far", 1), ("import numpy, json, ncray, my_near", 0)],
+)
+def test_code_that_cannot_be_hashed_gets_a_note(tmp_path, monkeypatch, capsys, statement, notes):
+    write(tmp_path, {"mine.py": f"{statement}\n{METHOD}", "lib/my_far.py": "", "my_near.py": ""})
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    keys(tmp_path, "mine.py")
+    assert capsys.readouterr().err.count("an edit there would go unnoticed") == notes
+
+
+def test_a_helper_finds_its_own_files_which_are_not_hashed(tmp_path):
+    reads = "import pathlib\npathlib.Path(__file__).with_name('notes.md').read_text()"
+    write(
+        tmp_path, {"mine.py": "import my_lab\n" + METHOD, "my_lab/__init__.py": reads, "my_lab/notes.md": ""}
+    )
+    before = keys(tmp_path, "mine.py")
+    write(tmp_path, {"my_lab/notes.md": "edited"})
+    assert keys(tmp_path, "mine.py") == before
+
+
+def test_two_helpers_of_one_name_are_refused(tmp_path):
+    write(tmp_path / "a", {"mine.py": "import my_utils\n" + METHOD, "my_utils.py": "rate = 1"})
+    write(tmp_path / "b", {"my_parts.py": "import my_utils\n" + CODE, "my_utils.py": "rate = 2"})
+    with pytest.raises(ValueError, match=r"different files named my_utils\.py"):
+        keys(tmp_path, "[a/mine.py, b/my_parts.py]")
 
 
 class Drawing(Vanilla):

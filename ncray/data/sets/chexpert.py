@@ -30,7 +30,7 @@ class CheXpert(Medical):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.listing(("no finding", "finding"), val=0.1, test=0.1)
         path, needed = tree.first_of("train.csv"), ["Path", "Sex", "Age", "Frontal/Lateral", "No Finding"]
-        reader, images = self.reader(listing, needed), Unique("image")
+        reader, images = self.reader(listing), Unique("image")
         records = reader.read(path, needed)
         # An empty cell stands for 0.
         marks = [mark or Decimal(0) for mark in columns.numbers(records, "No Finding", listing.notes)]
@@ -80,4 +80,4 @@ def _with_races(samples: Sequence[Sample], tree: Tree, reader: TableReader) -> l
 def _is_non_hispanic(ethnicity: str) -> bool:
     """The first mention decides, since `not` also covers the rest of `not Hispanic or Latino`."""
     first = re.search(f"({_NOT})?(hisp|latin|spanish)", ethnicity)
-    return bool(first and first[1])
+    return bool(first and first[1]) and not re.search("unknown|unsure|declin|refus", ethnicity)

@@ -43,7 +43,7 @@ class Ham10000(Medical):
             *(f"HAM10000_metadata{suffix}" for suffix in (".csv", ".tab", "", ".tsv", ".xlsx"))
         )
         needed = ["lesion_id", "image_id", "dx", "age", "sex"]
-        records = self.reader(listing, needed).read(path, needed)
+        records = self.reader(listing).read(path, needed)
         labels = {name: int(name in (self.options.positive or _MALIGNANT)) for name in _DIAGNOSES}
         ages, listed, kept = columns.numbers(records, "age", listing.notes), [], []
         for record, age in zip(records, ages, strict=True):

@@ -14,7 +14,7 @@ import pydantic
 
 from ncray.core.errors import InputError
 from ncray.core.options import ComponentConfig, optional
-from ncray.core.text import some
+from ncray.core.text import plural, some
 from ncray.data import bias, recipes
 from ncray.data.dataset import SHORTCUT, Facts, MissingData
 from ncray.data.listed import Listing, Sample
@@ -163,7 +163,7 @@ class Csv(Tabled):
         listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
         if "val" not in splits:  # Validation is then held out from training.
             splits = [None if split == "train" else split for split in splits]
-        images = self._images(records, tree)
+        images = self._images(records, tree, notes)
         for record, (name, file), label, group, split, patient in zip(
             records, images, labels, groups, splits, patients, strict=True
         ):
@@ -180,7 +180,7 @@ class Csv(Tabled):
         if not path.is_file():
             raise MissingData(f"the table {path}")
         needed = list(filter(None, (options.image, options.label, options.split, self._patient_column)))
-        reader = self.reader(listing, [*needed, options.attribute])
+        reader = self.reader(listing)
         reader.absent.usual_words_always = False
         records = reader.read(path, [*needed, options.attribute])
         # `None` is a usual class, and a usual group where there would otherwise be just one.
@@ -203,12 +203,16 @@ class Csv(Tabled):
         # A code for no value would make many people one patient. Any other ID may be a number like 999.
         sizes = Counter(written)
         usual_size = len(written) / len(sizes)
-        ordinary = [patient for patient, size in sizes.items() if size <= 2 * usual_size]
+        ordinary = [
+            patient for patient, size in sizes.items() if size <= 2 * usual_size and patient.isdigit()
+        ]
         notes += columns.doubts(records, column, written, meant=ordinary)
         # Spreadsheets drop leading zeros from some rows, and keep them in others.
         return [patient.lstrip("0") or "0" for patient in written]
 
-    def _images(self, records: Sequence[Record], tree: Tree) -> list[tuple[str, Path | None]]:
+    def _images(
+        self, records: Sequence[Record], tree: Tree, notes: list[str]
+    ) -> list[tuple[str, Path | None]]:
         (base,), once = self.places(), Unique("image")
         listed = [record.text(self.options.image).replace("\\", "/") for record in records]
         # Trying the path as written first avoids walking a folder that may be huge.
@@ -216,7 +220,15 @@ class Csv(Tabled):
             Path(os.path.normpath(base / text)) if os.path.isfile(base / text) else tree.image(text)
             for text in listed
         ]
-        images = list(zip(_names(listed), with_foreign(listed, found, tree), strict=True))
+        # An archive that is about to be opened may hold the images under their right paths.
+        is_waiting = tree.has_packed_archives and (self.options.images or not any(found))
+        files = found if is_waiting else with_foreign(listed, found, tree)
+        if foreign := found.count(None) - files.count(None):
+            notes.append(
+                f"{plural(foreign, 'image')} had to be found by the ending of the path, below a folder of "
+                "another name. If those are other pictures, such as masks, name the folder with `images`"
+            )
+        images = list(zip(_names(listed), files, strict=True))
         for record, (name, file) in zip(records, images, strict=True):
             once.add(record, file or name)
         return images

@@ -23,7 +23,7 @@ class Papila(Medical):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.listing(("healthy", "glaucoma"), val=0.1, test=0.2)
         needed = ["Age", "Gender", "Diagnosis"]
-        reader, eyes = self.reader(listing, needed), []
+        reader, eyes = self.reader(listing), []
         for side in ("OD", "OS"):
             path = tree.first_of(*(f"patient_data_{side.lower()}.{kind}" for kind in ("xlsx", "csv")))
             patients = _by_patient(reader.read(path, needed))

@@ -26,6 +26,10 @@ def is_archive(path: Path) -> bool:
 
 def unpacked(archive: Path, cache_folder: Path, unpack: bool) -> Path:
     entry = cache_folder / "unpacked" / cache.signature([archive])
+    if cache.is_unlisted(entry):
+        if unpack:
+            cache.adopt(entry)
+        return entry
     if not unpack and not cache.is_whole(entry):
         raise StillPacked
     return cache.ensure(entry, lambda folder: _unpack(archive, folder))

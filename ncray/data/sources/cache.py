@@ -48,20 +48,36 @@ def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
         if entry.exists():
             if not (damaged := _damaged_file(entry)):
                 return entry
-            say(f"Note: {damaged} is damaged or missing, so that part of the cache is made again.")
+            fault = f"{entry} has no checksums" if is_unlisted(entry) else f"{damaged} is damaged or missing"
+            say(f"Note: {fault}, so that part of the cache is made again.")
             shutil.rmtree(entry)
         partial = entry.with_name(entry.name + PARTIAL)
         shutil.rmtree(partial, ignore_errors=True)  # A killed run may have left one.
         partial.mkdir()
         try:
             fill(partial)
-            made = (path for path in partial.rglob("*") if path.is_file())
-            contents = {str(path.relative_to(partial)): [_checksum(path), _stamp(path)] for path in made}
-            write_json(partial / _CONTENTS, contents)
+            _list_contents(partial)
             partial.rename(entry)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return entry
+
+
+def is_unlisted(entry: Path) -> bool:
+    """The first releases wrote their entries without checksums."""
+    return entry.is_dir() and not (entry / _CONTENTS).exists()
+
+
+def adopt(entry: Path) -> None:
+    """Take such an entry as it is, where making it again would cost too much."""
+    with suppress(OSError):  # The cache may be read-only.
+        _list_contents(entry)
+
+
+def _list_contents(entry: Path) -> None:
+    made = (path for path in entry.rglob("[!.]*") if path.is_file())
+    contents = {str(path.relative_to(entry)): [_checksum(path), _stamp(path)] for path in made}
+    write_json(entry / _CONTENTS, contents)
 
 
 def is_whole(entry: Path) -> bool:

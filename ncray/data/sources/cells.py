@@ -44,6 +44,13 @@ def meaning(value: str) -> Decimal | str:
     return value if number is None or unit else number
 
 
+@functools.lru_cache(maxsize=2**16)
+def _is_among(value: str, declared: tuple[str, ...]) -> bool:
+    """A number stands for every spelling of it."""
+    number = number_and_unit(value)
+    return value in declared or (number is not None and number in map(number_and_unit, declared))
+
+
 @dataclass
 class Absent:
     """The values that stand for no value. The user's list takes the place of the usual words."""
@@ -59,7 +66,8 @@ class Absent:
         return next((own for name, own in self.declared.items() if heading(name) == heading(column)), None)
 
     def is_declared(self, column: str, value: str) -> bool:
-        return any(meaning(value) == meaning(each) for each in self.declared_for(column) or ())
+        declared = self.declared_for(column)
+        return bool(declared) and _is_among(value, tuple(declared or ()))
 
     def holds(self, column: str, text: str, value: str) -> bool:
         if not value or _SPREADSHEET_ERROR.fullmatch(value) or self.is_declared(column, value):

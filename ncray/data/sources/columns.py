@@ -14,7 +14,7 @@ _LIKE_NO_VALUE = re.compile(
     r"none|nil|unk|missing|undefined|unspecified|declined|refused|n\.a|n\.d|[-–—?]+|-?inf"
     r"|(not|no)[ _](available|applicable|known|recorded|reported|specified|stated|data|value)"
 )
-_CODE = re.compile(r"9|9+[789]|88+|77+|1000+|255|65535")
+_CODE = re.compile(r"9|9+[6-9](\.9+)?|88+|77+|255|32767|65535")
 _USUAL_AGES = {Decimal(9), Decimal(77), Decimal(88)}
 # An age is counted in these parts of a year. DICOM writes ages as 058Y, 018M, 002W and 003D.
 _IN_A_YEAR = {
@@ -27,15 +27,29 @@ _FEW = 10
 
 
 def names(records: Sequence[Record], column: str, notes: list[str]) -> list[str | None]:
-    """Each row's value. Spellings of one value, such as `01` and `1`, become the shortest of them."""
+    """Each row's value. Spellings of one whole number, such as `01`, `1` and `true`, become that number."""
     values = [record.value(column) for record in records]
     spellings = defaultdict(list)
     for value in sorted(set(filter(None, values)), key=lambda value: (len(value), value)):
         spellings[meaning(value)].append(value)
-    if merged := [" and ".join(same) for same in spellings.values() if len(same) > 1]:
-        notes.append(f"in {column}, these are read as one value: {some(merged)}. If they differ, rename them")
-    shortest = {value: same[0] for same in spellings.values() for value in same}
-    return [value and shortest[value] for value in values]
+    mixed = {number: same for number, same in spellings.items() if len(same) > 1}
+    merged = {number: same for number, same in mixed.items() if Decimal(number) == int(number)}
+    if apart := [" and ".join(same) for number, same in mixed.items() if number not in merged]:
+        notes.append(
+            f"in {column}, these stay apart, as codes would: {some(apart)}. If they are one, respell them"
+        )
+    if not merged:
+        return values
+    joined = some(" and ".join(same) for same in merged.values())
+    notes.append(f"in {column}, these are read as one value: {joined}. If they differ, rename them")
+    # Every whole number is respelt, so that `false` beside `true` and `1` still comes first.
+    numbered = {
+        value: str(int(number))
+        for number, same in spellings.items()
+        if isinstance(number, Decimal) and number == int(number)
+        for value in same
+    }
+    return [value and numbered.get(value, value) for value in values]
 
 
 def numbers(records: Sequence[Record], column: str, notes: list[str]) -> list[Decimal | None]:
@@ -65,7 +79,7 @@ def _number(record: Record, column: str) -> tuple[Decimal, str] | None:
             f"{column} is {value}, whose comma may mark decimals or thousands. Use a point, or neither."
         )
     if found := number_and_unit(value):
-        return found
+        return None if record.absent.is_declared(column, str(found[0]).lower()) else found
     raise record.fault(
         f"{column} is {record.text(column)!r}, which is not a number. "
         "If it means no value, list it under `na_values`."
@@ -93,7 +107,7 @@ def doubts(
     declared = records[0].absent.declared_for(column) if records else None
     if declared is not None and not declared:
         return []
-    counts = Counter(str(value) for value in values if value is not None)
+    counts = Counter(str(value).lower() for value in values if value is not None)
     doubtful = [value for value in counts if value in NO_VALUE or _LIKE_NO_VALUE.fullmatch(value)]
     doubtful = sorted({*doubtful, *_codes(counts)} - set(meant))
     if not doubtful:
@@ -113,20 +127,32 @@ def _option(column: str, values: Iterable[str]) -> str:
     return f"`na_values: {setting}`"
 
 
-def _codes(values: Iterable[str]) -> list[str]:
+def _codes(counts: Counter[str]) -> list[str]:
     """Numbers such as -1 and 999 that lie apart from all the others. A column of -1 and 1 has none."""
-    number_of = {value: found[0] for value in values if (found := number_and_unit(value))}
+    number_of = {value: found[0] for value in counts if (found := number_and_unit(value))}
     every = set(number_of.values())
     codes = {number for number in every if _CODE.fullmatch(f"{abs(number).normalize():f}")}
+    if len(counts) - len(number_of) >= max(len(number_of), 2):  # Among words, any such number stands out.
+        return [value for value, number in number_of.items() if number < 0 or number in codes]
     apart = _few_negatives(every, codes)
     rest = every - codes - apart
     if len(rest) > 1:
         gap = Decimal(1)  # After a few numbered values, any gap counts.
-        if not max(rest) - min(rest) == len(rest) - 1 < _FEW:
+        if not (min(rest) in (0, 1) and max(rest) - min(rest) == len(rest) - 1 < _FEW):
             rest |= every & _USUAL_AGES
             gap = max(rest) - min(rest)
         apart |= {code for code in codes if not min(rest) - gap <= code <= max(rest) + gap}
-    return [value for value, number in number_of.items() if number in apart]
+    ends = _far_ends(sorted(rest))
+    # A real extreme is seldom met twice.
+    return [value for value, n in number_of.items() if n in apart or (n in ends and counts[value] > 1)]
+
+
+def _far_ends(ordered: list[Decimal]) -> set[Decimal]:
+    """The least and the greatest of many numbers, if they lie further from the rest than the rest is wide."""
+    if len(ordered) <= _FEW:
+        return set()
+    least, low, *_, high, greatest = ordered
+    return {end for end, gap in ((least, low - least), (greatest, greatest - high)) if gap > high - low}
 
 
 def _few_negatives(every: set[Decimal], codes: set[Decimal]) -> set[Decimal]:
@@ -144,7 +170,8 @@ def is_a_measurement(names: Collection[str], most_numbered: float) -> bool:
         return False
     if any(number != int(number) for number in found):
         return len(found) > _FEW / 2
-    is_numbering = min(found) in (0, 1) and max(found) - min(found) == len(found) - 1
+    # Numbering starts at 0, at 1 or beyond any age, and has few gaps.
+    is_numbering = not 1 < min(found) < 100 and max(found) - min(found) < 1.25 * len(found)
     return len(found) > (most_numbered if is_numbering else _FEW)
 
 

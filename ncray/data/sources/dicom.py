@@ -49,10 +49,12 @@ def read(content: bytes) -> Stored:
 def _grey(values: NDArray[Any], scan: Any, zero_is_white: bool) -> Stored:
     from pydicom import pixels
 
+    for name in ("RescaleSlope", "RescaleIntercept", "VOILUTFunction"):
+        if name in scan and scan[name].is_empty:
+            del scan[name]
     rescaled = pixels.apply_modality_lut(values, scan)
     if scan.get("VOILUTSequence"):
-        white = 2 ** scan.VOILUTSequence[0].LUTDescriptor[2] - 1
-        brightness = pixels.apply_voi(np.rint(rescaled).astype(np.int32), scan) / white
+        brightness = _looked_up(rescaled, scan.VOILUTSequence[0])
     elif scan.get("WindowCenter") is not None and scan.get("WindowWidth") is not None:
         black, white = pixels.apply_windowing(_BEYOND_ANY_WINDOW, scan)
         brightness = (pixels.apply_windowing(rescaled, scan) - black) / (white - black)
@@ -64,3 +66,12 @@ def _grey(values: NDArray[Any], scan: Any, zero_is_white: bool) -> Stored:
         is_falling = float(scan.get("RescaleSlope") or 1) < 0
         return Stored(values, scan.BitsStored - scan.PixelRepresentation, zero_is_white != is_falling)
     return Stored(np.rint(255 * brightness.clip(0, 1)).astype(np.uint8), 8, zero_is_white)
+
+
+def _looked_up(values: NDArray[Any], table: Any) -> NDArray[np.float64]:
+    """pydicom's own look-up overflows in a table of more than 256 entries of 8 bits."""
+    count, first, bits = table.LUTDescriptor
+    entries = table.LUTData
+    if isinstance(entries, bytes):
+        entries = np.frombuffer(entries, np.uint8 if len(entries) == count else "<u2")
+    return np.take(entries, np.rint(values).astype(np.int64) - first, mode="clip") / (2**bits - 1)

@@ -6,6 +6,7 @@ by another patient's image of the same name.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from ncray.data.sources.tree import Tree, stem_and_suffix
 class _Match(NamedTuple):
     leading: tuple[str, ...]  # These folders of the listed path are not in the file's.
     ending: tuple[str, ...]
-    files: list[Path]
+    files: list[Path]  # Two are enough to show that the ending is ambiguous.
 
 
 def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree) -> list[Path | None]:
@@ -30,9 +31,12 @@ def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree
             claims[match.files[0]].append(len(match.ending))
     folders = {folder for match in matches for folder in (*match.leading, *match.ending[:-1])}
     taken = set(found)
+    # A name alone is enough only if one side is flat. Otherwise the folders may be two sets of patients.
+    by_name = [match for match in matches if len(match.ending) == 1 == len(match.files)]
+    is_flat = 1 in (len({each.leading for each in by_name}), len({each.files[0].parent for each in by_name}))
 
     def file_of(match: _Match) -> Path | None:
-        if len(match.files) != 1:
+        if len(match.files) != 1 or (len(match.ending) == 1 and not is_flat):
             return None
         (file,), leading = match.files, match.leading
         is_contested = file in taken or sum(length >= len(match.ending) for length in claims[file]) > 1
@@ -51,6 +55,6 @@ def _longest(path: str, tree: Tree) -> _Match:
     stem, suffix = stem_and_suffix(path.removeprefix("./"))
     parts = tuple(stem.split("/"))
     for start in range(len(parts)):
-        if files := tree.images_ending_in("/".join(parts[start:]), suffix):
+        if files := list(islice(tree.images_ending_in("/".join(parts[start:]), suffix), 2)):
             return _Match(parts[:start], parts[start:], files)
     return _Match(parts[:-1], parts[-1:], [])

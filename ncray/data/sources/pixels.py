@@ -37,15 +37,25 @@ class Stored(NamedTuple):
     @property
     def bits_in_use(self) -> int | None:
         """`None` for an image of one colour, which says nothing about the range."""
-        bits = int(self.values.max()).bit_length()
+        bits = self._peak.bit_length()
         return bits if bits == self.depth or np.any(self.values != self.values[0, 0]) else None
+
+    @property
+    def _peak(self) -> int:
+        """In a deep file, a burnt-in marker may be fully white however few bits the picture uses."""
+        peak = int(self.values.max())
+        is_saturated = self.depth > 8 and peak == 2**self.depth - 1
+        return int(self.values.max(initial=0, where=self.values < peak)) if is_saturated else peak
 
     def scaled(self, bits: int) -> Image.Image:
         """The image as RGB, with the largest value of `bits` as full brightness."""
         white = 2**bits - 1
-        if self.values.max() > white:
+        if bits < self.depth and self._peak > white:
             raise InputError(f"it has values up to {self.values.max()}, which do not fit in `bits: {bits}`")
-        values = white - self.values.astype(np.int32) if self.zero_is_white else self.values
+        values = (
+            self.values if bits == 8 * self.values.itemsize else self.values.astype(np.int32).clip(max=white)
+        )
+        values = white - values if self.zero_is_white else values
         levels = values if bits == 8 else np.rint(values / (white / 255))
         return Image.fromarray(np.asarray(levels, np.uint8)).convert("RGB")
 
@@ -60,10 +70,16 @@ def read(content: bytes, full_depth: bool) -> Stored:
         if image.mode.startswith("I") or image.mode == "F":
             return _deep_grey(image)
         is_deep = _raw_mode(image).endswith((";16B", ";16L", ";16N"))
+        is_rgb, tags = image.mode == "RGB", getattr(image, "tag_v2", {})
+        in_planes = tags.get(ExifTags.Base.PlanarConfiguration) == 2
+        if in_planes and is_rgb and 16 in tags[ExifTags.Base.BitsPerSample] and (full_depth or not is_deep):
+            raise ValueError("a 16-bit TIFF whose colours are in separate planes, which Pillow misreads")
         values = _upright(image, _as_rgb(image))
     if not is_deep:
         return Stored(values, 8)
-    return Stored(values.astype(np.uint16) << 8 | (_low_bytes(content) if full_depth else values), 16)
+    # If the high bytes are all 0, only the low ones can show that there is a picture.
+    low = _low_bytes(content) if full_depth or (is_rgb and not values.any()) else values
+    return Stored(values.astype(np.uint16) << 8 | low, 16)
 
 
 def _deep_grey(image: Image.Image) -> Stored:

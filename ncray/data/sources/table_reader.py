@@ -81,6 +81,7 @@ class TableReader:
     encoding: str | None = None
     absent: Absent = field(default_factory=Absent)
     notes: list[str] = field(default_factory=list)
+    _headings: set[str] = field(default_factory=set)
 
     def read(self, path: Path, columns: Sequence[str]) -> list[Record]:
         """The rows below the first line that names all `columns`, without empty rows and repeated headers."""
@@ -100,7 +101,15 @@ class TableReader:
         if not found:
             raise self._no_header(path, columns, seen)
         ((header, lines),) = found.values()
+        self._check_declared(path, header)
         return list(self._records(path, header, lines, columns))
+
+    def _check_declared(self, path: Path, header: list[str]) -> None:
+        """The columns that `na_values` names must be in the dataset's first table."""
+        self._headings |= set(map(heading, header))
+        for column in self.absent.declared if isinstance(self.absent.declared, Mapping) else ():
+            if heading(column) not in self._headings:
+                raise InputError(f"{path}: na_values: {unknown('column', column, filter(None, header))}")
 
     def read_words(self, path: Path, columns: Sequence[str]) -> list[Record]:
         """Read CelebA's space-separated lists. Their header, if any, does not name the first column."""

@@ -69,9 +69,9 @@ class Tree:
                 return _the_same(found, f"the image {listed}")
         return None
 
-    def images_ending_in(self, ending: str, suffix: str) -> list[Path]:
+    def images_ending_in(self, ending: str, suffix: str) -> Iterator[Path]:
         """The arguments are spelt as `stem_and_suffix` gives them."""
-        return [path for path in self._image_index[0].get(ending, []) if suffix in ("", path.suffix.lower())]
+        return (path for path in self._image_index[0].get(ending, []) if suffix in ("", path.suffix.lower()))
 
     def has_folder(self, ending: str) -> bool:
         return ending in self._image_index[2]
