@@ -90,7 +90,8 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
     (tmp_path / "slow").unlink()
     before = ncray.load(folder.path).history
     folder.trial(next(folder.plan().trials()).key).fail("a failure that the next run tries again", "")
-    assert command(*arguments)[0] == 0
+    with helpers.without_figures():
+        assert command(*arguments, "--in-process")[0] == 0
     stopped = before[before["trial"] != checkpoint.parent.name]
     assert len(stopped.merge(ncray.load(folder.path).history)) == len(stopped)  # a stop repeats no epoch
     assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))

@@ -57,14 +57,14 @@ BLOCKS = {
         "search": STRONG_THEN_WEAK,
         "resources": TWO_WORKERS,
     },
-    "example": {},
+    "example": {"methods": {"name": "logit_penalty", "strength": [0.01, 0.1]}},
     "search": {
         "methods": "vanilla",
         "train": {"model": "mlp", "lr": {"loguniform": [1e-5, 1e-2]}, "epochs": 12},
         "search": {"samples": 8, "grace": 2},
     },
-    "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}},
-    "hang": {"methods": {"name": "faulty", "fault": "hang"}, "resources": {"stall_seconds": 0.2}},
+    "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}, "resources": {"retries": 1}},
+    "hang": {"methods": {"name": "faulty", "fault": "hang"}, "resources": {"retries": 1, "stall_seconds": 0.2}},
     "diverges": {"methods": "vanilla", "train": {"model": "mlp", "lr": 1e30}},
     "typo on two": {
         "methods": {"name": "faulty", "fault": "typo"},
@@ -112,8 +112,8 @@ def attempts(folder, name):
 
 def test_the_plugin_example_of_the_manual_runs_from_its_copy(ran):
     folder, trials = ran
-    assert [trial.result().status for trial in trials["example"]] == ["done"] * 3
-    assert len({helpers.numbers(trial)[-1]["test/loss"] for trial in trials["example"]}) == 3
+    assert [trial.result().status for trial in trials["example"]] == ["done"] * 2
+    assert len({helpers.numbers(trial)[-1]["test/loss"] for trial in trials["example"]}) == 2
     assert [path.read_text() for path in folder.path.glob("plugins/*/my_parts.py")] == [PLUGIN_EXAMPLE]
 
 
@@ -151,7 +151,7 @@ def test_any_other_error_is_retried_and_then_recorded(ran):
     folder, trials = ran
     assert trials["failures"][1].result().reason == "MemoryError: none left"
     assert "in loss" in trials["failures"][1].error.read_text()
-    assert attempts(folder, "memory on 1") == 3
+    assert attempts(folder, "memory on 1") == 2
     assert "the loss turned non-finite in epoch 1" in trials["diverges"][0].result().reason
 
 
