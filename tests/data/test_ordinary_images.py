@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from ncray import InputError
+from ncray.data.sources import cache
 from ncray.data.sources.decoding import decode
 from tests.support.layouts import encoded
 
@@ -189,3 +190,12 @@ def test_a_damaged_file_of_the_cache_is_named_and_made_again(tmp_path, capsys, n
     assert again.images([file])[:][0, ..., 0].tolist() == WANTED.tolist()
     is_unlisted = (name, damage) == (".contents.json", "removed")
     assert ("has no checksums" if is_unlisted else f"{path} is damaged or missing") in capsys.readouterr().err
+
+
+def test_a_dry_run_can_use_an_entry_of_the_first_release(tmp_path):
+    (file := tmp_path / "image.png").touch()
+    (entry := tmp_path / "decoded" / f"test-1px-{cache.signature([file], 1)}").mkdir(parents=True)
+    (entry / "files.json").write_text('[["its digest", null]]')
+    (entry / "pixels").write_bytes(bytes(3))
+    assert decode([file], 1, tmp_path, "test", prepare=False).digests == {file: "its digest"}
+    assert decode([file], 1, tmp_path, "test", prepare=True).unreadable

@@ -64,7 +64,10 @@ BLOCKS = {
         "search": {"samples": 8, "grace": 2},
     },
     "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}, "resources": {"retries": 1}},
-    "hang": {"methods": {"name": "faulty", "fault": "hang"}, "resources": {"retries": 1, "stall_seconds": 0.2}},
+    "hang": {
+        "methods": {"name": "faulty", "fault": "hang"},
+        "resources": {"retries": 1, "stall_seconds": 0.2},
+    },
     "diverges": {"methods": "vanilla", "train": {"model": "mlp", "lr": 1e30}},
     "typo on two": {
         "methods": {"name": "faulty", "fault": "typo"},

@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -53,13 +54,25 @@ def decode(
     files: Sequence[Path], side: int, cache_folder: Path, name: str, prepare: bool, bits: Bits = None
 ) -> Decoded | None:
     """Returns `None` if the images are not in the cache and `prepare` is false."""
-    entry = cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, _REVISION, bits)}"
-    if not prepare and not cache.is_whole(entry):
-        return None
-    cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits))
+
+    def entry_of(*version: object) -> Path:
+        return cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, *version)}"
+
+    entry = entry_of(_REVISION, bits)
+    if prepare or cache.is_whole(entry):
+        return _open(cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits)), files, side)
+    # Until a run has decoded them anew, the first releases' entry lets a dry run find the finished trials.
+    with suppress(OSError, ValueError):
+        return None if bits else _open(entry_of(1), files, side)
+    return None
+
+
+def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
     outcomes = [_Outcome(*each) for each in json.loads((entry / "files.json").read_bytes())]
+    if len(images := Images.mapped(entry / "pixels", side)) != len(files):
+        raise ValueError(f"{entry} is cut short")
     return Decoded(
-        Images.mapped(entry / "pixels", side),
+        images,
         {file: row for row, file in enumerate(files)},
         digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},
         unreadable={file: each.fault for file, each in zip(files, outcomes, strict=True) if each.fault},
