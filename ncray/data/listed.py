@@ -109,14 +109,14 @@ class Listed(UserCopy):
             reasons = "; ".join(f"{reason} ({len(names)})" for reason, names in listing.dropped.items())
             dropped = f"Dropped: {reasons or 'none'}. {listing.dropped_hint}".strip()
             raise InputError(f"{self.name} has no usable rows. {dropped}")
-        incomplete = not all(row.file for row in listing.rows)
-        if incomplete and self._may_be_packed(listing) and tree.has_packed_archives:
+        files = [row.file for row in listing.rows]
+        if not all(files) and self._may_be_packed(files) and tree.has_packed_archives:
             raise MissingData("some images")  # The archives may hold them.
-        if not any(row.file for row in listing.rows):
+        if not any(files):
             raise MissingData(f"its {len(listing.rows):,} images, such as {listing.rows[0]}")
         return listing
 
-    def _may_be_packed(self, listing: Listing) -> bool:
+    def _may_be_packed(self, files: Sequence[Path | None]) -> bool:
         return True
 
     def _with_splits(self, listing: Listing) -> list[Sample]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pydantic
-from charset_normalizer.utils import iana_name
 
 from ncray.core.options import optional
 from ncray.data.listed import Listed, ListedOptions, Listing
@@ -27,6 +26,8 @@ class TabledOptions(ListedOptions):
     @pydantic.field_validator("encoding")
     @classmethod
     def _codec(cls, given: str | None) -> str | None:
+        from charset_normalizer.utils import iana_name  # A worker that reads no table should not wait for it.
+
         try:
             name = given and codecs.lookup(given).name.removesuffix("-sig")
         except LookupError:

@@ -18,12 +18,21 @@ def names_of(cell: Cell) -> Names:
     return Names(classes=cell.class_names, groups=cell.group_names)
 
 
-def flaw_of(own: TrialFolder, cell: Cell, result: TrialResult | None, history: bytes) -> str | None:
-    """`result` and `history` are what was read from the folder, in that order."""
+def flaw_of(
+    own: TrialFolder,
+    cell: Cell,
+    result: TrialResult | None,
+    history: bytes,
+    parsed: list[Epoch] | None = None,
+) -> str | None:
+    """`result` and `history` are what was read from the folder, in that order.
+
+    The history is parsed only if it has no checksum, and the caller has not done so already.
+    """
     if result and result.history_checksum is not None:
         is_whole = zlib.crc32(history) == result.history_checksum
         return _renamed(own, cell, []) if is_whole else described(own.history_file)
-    records = parse_history(history)
+    records = parse_history(history) if parsed is None else parsed
     if result and result.status == "done" and not _is_complete(own, records, history, result, cell):
         return described(own.history_file)
     if result is None and _has_lost_its_result(own, cell, records):

@@ -24,9 +24,10 @@ class TrialState:
         own = folder.trial(trial.key)
         # The result is read first, because the history is complete only once the result exists.
         result, history = own.result(), own.history_bytes()
-        if flaw := flaw_of(own, trial.cell, result, history):
+        records = parse_history(history)
+        if flaw := flaw_of(own, trial.cell, result, history, records):
             return cls(trial, None, [], flaw)
-        return cls(trial, result, parse_history(history))
+        return cls(trial, result, records)
 
     @property
     def status(self) -> Status:

@@ -143,9 +143,8 @@ def make_experiment(
         )
 
     specs = [spec(trial, resources) for resources, trials in groups.items() for trial in trials]
-    specs.sort(
-        key=lambda spec: bool(spec.plugins)
-    )  # In one process, a plug-in can affect whatever follows it.
+    # In one process, a plug-in can affect whatever follows it.
+    specs.sort(key=lambda spec: bool(spec.plugins))
     schedulers = [
         SchedulerSpec(
             rule=search.rule,

@@ -127,9 +127,8 @@ def restored(
     saved = _read(own.stop_weights if early_stop else own.weights, early_stop)
     plugins = PluginCode.from_copies(folder.path, trial.cell.plugins)
     with callers_generators_kept(), ExitStack() as stack:
-        seed_on_the_cpu(
-            trial.seed, "import"
-        )  # What a plug-in draws and does not save must come out the same.
+        # What a plug-in draws and does not save must come out the same.
+        seed_on_the_cpu(trial.seed, "import")
         stack.enter_context(load_plugins(plugins))
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
         dataset = DATASETS.build(settings.dataset, locations)

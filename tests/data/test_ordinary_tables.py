@@ -131,6 +131,13 @@ def test_an_uncertain_label_can_be_dropped_or_counted_with_either_class(table):
     assert sizes(load("csv", positive=[1, -1], **entry), 1) == {"0": 20, "-1 or 1": 40}
 
 
+@pytest.mark.parametrize("labels", [[0, 1, -9], [1, 2, 99], ["benign", "malignant", -1]], ids=str)
+def test_other_codes_among_labels(table, labels):
+    entry = table(label=labels)
+    assert f"label has {labels[-1]} in 20 rows" in warnings(load("csv", **entry))
+    assert sizes(load("csv", na_values=labels[-1:], **entry), 1) == dict.fromkeys(map(str, labels[:2]), 20)
+
+
 def test_a_code_for_an_unknown_patient_is_pointed_out(table):
     entry = table(patient=[*range(1, 21), *[-1] * 10]) | {"patient": "patient"}
     assert "patient has -1 in 20 rows" in warnings(load("csv", **entry))
@@ -425,13 +432,12 @@ def test_ham10000_takes_other_positives_and_codes_for_no_age(tmp_path):
     assert (sizes(data, 1), len(data.dropped["no age"])) == ({"benign": 36, "malignant": 40}, 4)
 
 
-def test_chexpert_in_the_folders_of_its_official_download(tmp_path):
+@pytest.mark.parametrize("folder", ["CheXpert-v1.0 batch {} (train {})", "part{}_{}", "x-rays {}.{}"])
+def test_chexpert_in_the_folders_of_its_official_download(tmp_path, folder):
     layouts.chexpert(tmp_path)
     whole = load("chexpert", path=str(tmp_path))
     for number, patient in enumerate(sorted(tmp_path.glob("*/train/patient*"))):
-        (batch := tmp_path / f"CheXpert-v1.0 batch {2 + number % 3} (train {1 + number % 3})").mkdir(
-            exist_ok=True
-        )
+        (batch := tmp_path / folder.format(2 + number % 3, 1 + number % 3)).mkdir(exist_ok=True)
         patient.rename(batch / patient.name)
     assert load("chexpert", path=str(tmp_path)).fingerprint == whole.fingerprint
     shutil.rmtree(shutil.make_archive(batch, "zip", tmp_path, batch.name).removesuffix(".zip"))

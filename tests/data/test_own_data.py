@@ -418,6 +418,11 @@ def test_no_other_file_stands_in_for_a_missing_image(mine, tmp_path):
     assert load("csv", skip_missing=True, **mine).dropped == {"missing image": ["scans/7.png"]}
 
 
+def test_paths_that_are_right_as_written_need_no_walk_of_the_folder(mine, monkeypatch):
+    monkeypatch.setattr("ncray.data.sources.tree._walk", lambda place: pytest.fail(f"walked {place}"))
+    assert sum(map(len, load("csv", **mine).splits.values())) == 60
+
+
 def test_a_label_that_only_dropped_rows_have_is_no_class(mine):
     rewrite(mine, CLEAN.replace("naevus,Oslo", "a doubt,", 1))
     data = load("csv", **mine)

@@ -221,7 +221,7 @@ class Csv(Tabled):
             for text in listed
         ]
         # An archive that is about to be opened may hold the images under their right paths.
-        is_waiting = tree.has_packed_archives and (self.options.images or not any(found))
+        is_waiting = not all(found) and self._may_be_packed(found) and tree.has_packed_archives
         files = found if is_waiting else with_foreign(listed, found, tree)
         if foreign := found.count(None) - files.count(None):
             notes.append(
@@ -233,9 +233,9 @@ class Csv(Tabled):
             once.add(record, file or name)
         return images
 
-    def _may_be_packed(self, listing: Listing) -> bool:
+    def _may_be_packed(self, files: Sequence[Path | None]) -> bool:
         """Archives beside the table are opened only if no image was found outside them."""
-        return bool(self.options.images) or not any(row.file for row in listing.rows)
+        return bool(self.options.images) or not any(files)
 
 
 def _names(paths: Sequence[str]) -> list[str]:

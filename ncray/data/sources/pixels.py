@@ -60,7 +60,26 @@ class Stored(NamedTuple):
         return Image.fromarray(np.asarray(levels, np.uint8)).convert("RGB")
 
 
-def read(content: bytes, full_depth: bool) -> Stored:
+class EightBit(NamedTuple):
+    """Like `Stored`, for an ordinary RGB image. A copy into NumPy and back would slow decoding by half."""
+
+    image: Image.Image
+    depth: int = 8
+    zero_is_white: bool = False
+
+    @property
+    def bits_in_use(self) -> int | None:
+        few_pixels = self.image.resize((16, 16), Image.Resampling.NEAREST).tobytes()
+        return 8 if max(few_pixels) >= 2**7 else self._stored().bits_in_use
+
+    def scaled(self, bits: int) -> Image.Image:
+        return self.image if bits == 8 else self._stored().scaled(bits)
+
+    def _stored(self) -> Stored:
+        return Stored(np.asarray(self.image), 8)
+
+
+def read(content: bytes, full_depth: bool) -> Stored | EightBit:
     """Pillow keeps only the high byte of 16-bit colour. With `full_depth`, the low byte is read too."""
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
         if image.width * image.height > MOST_PIXELS:
@@ -74,9 +93,10 @@ def read(content: bytes, full_depth: bool) -> Stored:
         in_planes = tags.get(ExifTags.Base.PlanarConfiguration) == 2
         if in_planes and is_rgb and 16 in tags[ExifTags.Base.BitsPerSample] and (full_depth or not is_deep):
             raise ValueError("a 16-bit TIFF whose colours are in separate planes, which Pillow misreads")
-        values = _upright(image, _as_rgb(image))
+        rgb = _upright(image, _as_rgb(image))
     if not is_deep:
-        return Stored(values, 8)
+        return EightBit(rgb)
+    values = np.asarray(rgb)
     # If the high bytes are all 0, only the low ones can show that there is a picture.
     low = _low_bytes(content) if full_depth or (is_rgb and not values.any()) else values
     return Stored(values.astype(np.uint16) << 8 | low, 16)
@@ -87,7 +107,7 @@ def _deep_grey(image: Image.Image) -> Stored:
     depth = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
     # Pillow turns over such files of up to 8 bits by itself.
     zero_is_white = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
-    values = _upright(image, image.copy())
+    values = np.asarray(_upright(image, image.copy()))
     if image.mode == "F" or values.min() < 0 or values.max() > 65535:
         raise ValueError("floating-point, signed or 32-bit pixels have no fixed range")
     return Stored(values, depth, zero_is_white)
@@ -108,16 +128,16 @@ def _low_bytes(content: bytes) -> NDArray[np.uint8]:
             tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
             for tile in image.tile
         ]
-        return _upright(image, image.convert("RGB"))
+        return np.asarray(_upright(image, image.convert("RGB")))
 
 
-def _upright(opened: Image.Image, loaded: Image.Image) -> NDArray[Any]:
+def _upright(opened: Image.Image, loaded: Image.Image) -> Image.Image:
     """Apply the EXIF rotation. `ImageOps.exif_transpose` would fail on any damaged tag.
 
     The pixels must be loaded first, because loading a TIFF rotates it and removes the tag.
     """
     turn = _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
-    return np.asarray(loaded if turn is None else loaded.transpose(turn))
+    return loaded if turn is None else loaded.transpose(turn)
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

@@ -7,7 +7,6 @@ import io
 import lzma
 import warnings
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -65,7 +64,7 @@ def _content(path: Path) -> bytes:
         if len(names) != 1:
             raise InputError(f"{path} holds {len(names)} files. Unpack it, and name the table with `path`.")
         return next(limited(file) for name, _, file in archives.members(path) if name in names)
-    except (OSError, lzma.LZMAError, zlib.error, *archives.FAULTS) as error:
+    except (OSError, lzma.LZMAError, *archives.FAULTS) as error:
         cause = getattr(error, "strerror", None) or f"it is cut short, or is no {path.suffix} file"
         raise InputError(f"cannot read {path}: {cause}") from None
 
