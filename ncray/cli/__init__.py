@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ncray.cli.predictions import evaluate, predictions
 from ncray.cli.report import report
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError
 
@@ -104,6 +105,8 @@ def _stop(out: _Out) -> None:
 
 
 _app.command("report")(report)
+_app.command("predictions")(predictions)
+_app.command("evaluate")(evaluate)
 
 
 @_app.command("sync")
@@ -156,6 +159,9 @@ def _inspect(
     sheet: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: <dataset>-samples.png.")
     ] = None,
+    splits: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each sample's split to this CSV file.")
+    ] = None,
 ) -> None:
     """Count samples by split, label and group, list the dropped rows, and write a contact sheet."""
     from ncray.cli import inspection
@@ -165,6 +171,9 @@ def _inspect(
 
     name, ratio, data = load_one(dataset, assignments or (), data_root)
     say(f"{name}, with the bias ratio {percent(ratio)}")
+    if splits:
+        inspection.write_splits(data, splits)
+        say(f"Each sample's split is in {splits}")
     sheet = sheet or Path(f"{name}-samples.png")
     try:
         inspection.write_contact_sheet(data, sheet)

@@ -1,7 +1,7 @@
 """The plan as a table, for `--dry-run`."""
 
 from ncray.core import terminal
-from ncray.report.layout import layouts, legend
+from ncray.results.layout import layouts, legend
 from ncray.results.plan import Plan
 
 

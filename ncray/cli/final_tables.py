@@ -3,24 +3,25 @@
 from ncray.report.document import Section
 from ncray.report.figures.canvas import Looks
 from ncray.report.formats.screen import print_sections
-from ncray.report.layout import layouts
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
 from ncray.report.tables import grids
 from ncray.report.tables.study import study_section
 from ncray.results.frames import Results
+from ncray.results.layout import layouts
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 
 
 def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = None) -> None:
-    """The scores, Neural Collapse, the fairness study and, given the folder, a search's choices.
+    """The scores, the operating point, Neural Collapse, the fairness study and a search's choices.
 
-    `ncray report` prints the rest too.
+    The last need the folder. `ncray report` prints the rest too.
     """
     scores = Scores(results)
-    builders = (grids.score_table, grids.collapse_table)
-    tables = [build(layout, scores) for layout in layouts(plan) for build in builders]
+    builders = (grids.score_table, grids.operating_table, grids.collapse_table)
+    built = (build(layout, scores) for layout in layouts(plan) for build in builders)
+    tables = [table for table in built if table.lines]
     remarks = Section("Notes", grids.remarks(plan, scores))
     search = [search_section(plan, folder, Looks(plan))] if folder else []
     print_sections([*search, Section("", tables=tables), study_section(plan, scores), remarks])

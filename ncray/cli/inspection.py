@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ncray.core import terminal
+from ncray.core import files, terminal
+from ncray.core.errors import InputError
 from ncray.data.table import UNKNOWN, Data
+from ncray.results.csv_files import csv_text
 
 _TILE, _MARGIN, _LINE = 96, 110, 14
 _MOST_ROWS_OR_COLUMNS = 20
+_SPLIT_COLUMNS = ["id", "patient", "split", "label", "group"]
 
 
 def cells(data: Data) -> Iterator[dict[str, Any]]:
@@ -28,8 +31,8 @@ def cells(data: Data) -> Iterator[dict[str, Any]]:
 def _group(data: Data, label: int, group: int) -> str | int:
     if group == UNKNOWN:
         return "unknown"
-    if data.bias_labels == "none":
-        return "aligned" if data.aligned_group and data.aligned_group[label] == group else "conflicting"
+    if data.bias_labels == "none" and data.aligned_group:
+        return "aligned" if data.aligned_group[label] == group else "conflicting"
     return group if data.group_names[group] == str(group) else data.group_names[group]
 
 
@@ -62,6 +65,24 @@ def print_counts(data: Data) -> None:
         screen.print(", ".join(rows), soft_wrap=True)
     for note in _notes(data):
         screen.print(f"\n{note}", soft_wrap=True)
+
+
+def write_splits(data: Data, path: Path) -> None:
+    """An earlier file of splits is replaced, but never another file, such as the user's own table."""
+    rows: list[list[Any]] = [_SPLIT_COLUMNS]
+    for split, samples in data.splits.items():
+        who, names = samples.who(), [*data.group_names, ""] if data.bias_labels == "true" else None
+        patients = [""] * len(samples) if who.patients is None else who.patients
+        for name, patient, label, group in zip(
+            who.ids, patients, samples.labels, samples.groups, strict=True
+        ):
+            rows.append([name, patient, split, label, names[group] if names else ""])
+    try:
+        if path.exists() and path.stat().st_size and not files.begins_with(path, csv_text(rows[:1])):
+            raise InputError(f"{path} is not a file of splits, and would be overwritten. Name another.")
+        path.write_bytes(csv_text(rows).encode())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_contact_sheet(data: Data, path: Path) -> None:

@@ -8,6 +8,7 @@ import typer
 
 _SELECT = "Select epochs by a val/ metric, last, early_stop, or a test/ metric (marked as an oracle)."
 _METRIC = "Show this in place of the headline, such as test/acc_worst_group or train/nc1. Repeatable."
+_OPERATING_POINT = "Fit the cutoff anew: youden, f1, sensitivity=0.9 or specificity=0.9."
 _IMAGES = "For medical and own data, show images, paths and errors. This also runs plug-in code in OUT."
 
 
@@ -18,6 +19,7 @@ def report(
     baseline: Annotated[
         str | None, typer.Option(metavar="METHOD", help="The method to compare with. Default: vanilla.")
     ] = None,
+    operating_point: Annotated[str | None, typer.Option(metavar="RULE", help=_OPERATING_POINT)] = None,
     images: Annotated[bool, typer.Option("--images", help=_IMAGES)] = False,
     tables_only: Annotated[
         bool, typer.Option("--tables-only", help="Draw no figures, which is faster.")
@@ -34,8 +36,8 @@ def report(
     from ncray.report.contents import Report
     from ncray.report.formats.screen import print_sections
     from ncray.report.scores import Scores
-    from ncray.report.tables import comparisons
     from ncray.results import privacy
+    from ncray.results.baselines import check_baseline
     from ncray.results.frames import collect, write_tables
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
@@ -46,12 +48,14 @@ def report(
     if data_root:
         locations.check_root()
     results = collect(plan, folder)
-    known = {*results.summary["metric"], *(name for name in results.history.columns if "/" in name)}
-    scores = Scores(results, None if select is None else selection.checked_rule(select, known))
+    by_epoch = {*(f"test/{cell.headline}" for cell in plan.cells), *results.history.filter(like="/")}
+    point = None if operating_point is None else selection.checked_operating_point(operating_point, plan)
+    scores = Scores(results, None if select is None else selection.checked_rule(select, by_epoch), point)
+    known = {*by_epoch, *results.summary["metric"], *scores.added_metrics()}
     metrics = tuple(dict.fromkeys(measures.full_name(name, known) for name in metric or ()))
     asked = Report(plan, folder, scores, locations, metrics, baseline, confidential=False, run_plugins=images)
     if baseline is not None:
-        comparisons.check_baseline(asked.layouts, baseline)
+        check_baseline(asked.layouts, baseline, "--baseline")
 
     print_sections(asked.sections)
     try:
@@ -63,3 +67,5 @@ def report(
         say(f"\nThe report is {ReportFolder(folder).page}")
     if select:
         say("results.csv, summary.csv and MLflow's scores keep the sweep's own rule for the epoch.")
+    if point:
+        say("results.csv, summary.csv and MLflow's scores keep the sweep's own operating point.")

@@ -8,6 +8,7 @@ from ncray.data.sets import (
     chexpert,
     colored,
     corrupted,
+    folder,
     ham10000,
     lff_arrays,
     own,
@@ -23,5 +24,5 @@ DATASETS = Registry[Dataset](
     *(lff_arrays.ColoredMnistLfF, lff_arrays.CorruptedCifarLfF),
     *(subpopulation.Waterbirds, subpopulation.CelebA),
     *(papila.Papila, ham10000.Ham10000, chexpert.CheXpert),
-    own.Csv,
+    *(own.Csv, folder.Folder),
 )

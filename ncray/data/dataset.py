@@ -61,6 +61,16 @@ class Dataset(Component, ABC):
         """Choose by `type`, because the ETF-Debias code has a recipe for each type of Corrupted CIFAR-10."""
         return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
 
+    @classmethod
+    def for_identity(cls, entry: ComponentConfig) -> ComponentConfig:
+        """The options that can change a trial's numbers, as the report and MLflow may show them."""
+        return entry
+
+    @property
+    def usual_score(self) -> str:
+        """The headline under these options."""
+        return self.headline
+
     @property
     def ratio_means(self) -> str:
         return SHORTCUT

@@ -16,7 +16,7 @@ from ncray.core.seeds import derive_seed
 from ncray.data import shortcut
 from ncray.data.dataset import Dataset
 from ncray.data.images import Images, Pixels
-from ncray.data.table import Data, Integers, Split
+from ncray.data.table import Data, Identities, Integers, Split
 
 
 class Clean(NamedTuple):
@@ -83,9 +83,8 @@ class Generated(Dataset):
         for name, (clean, rows, share) in parts.items():
             random = np.random.RandomState(derive_seed(seed, "colours", name))
             groups = shortcut.assign_groups(clean.labels[rows], len(self.class_names), share, random)
-            splits[name] = Split(
-                clean.labels[rows], groups, functools.partial(self._images, clean, rows, groups, random)
-            )
+            images = functools.partial(self._images, clean, rows, groups, random)
+            splits[name] = Split(clean.labels[rows], groups, images, identities=Identities(rows))
         return Data(splits, self.class_names, self.effects, tuple(range(len(self.class_names))), fingerprint)
 
     def _images(

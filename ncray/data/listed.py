@@ -4,8 +4,8 @@ import functools
 import hashlib
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +18,10 @@ from ncray.core.text import plural
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
 from ncray.data.sources.decoding import Decoded, decode
+from ncray.data.sources.table_reader import Record
 from ncray.data.sources.tree import Tree
 from ncray.data.splitting import split_units
-from ncray.data.table import Data, Split
+from ncray.data.table import UNKNOWN, Attribute, Data, Identities, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions
 
 
@@ -33,6 +34,7 @@ class Sample(NamedTuple):
     split: str | None = None  # With `None`, ncray assigns the split.
     patient: str | None = None
     written: str | None = None  # This is the user's own spelling, if it differs from `name`.
+    record: Record | None = None  # If a table lists the sample, this is its row.
 
     def __str__(self) -> str:
         return self.written or self.name
@@ -50,6 +52,9 @@ class Listing:
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     dropped_hint: str = ""
     notes: list[str] = field(default_factory=list)
+    patients_as_written: dict[str, str] = field(default_factory=dict)
+    # An audit reads these attributes through the dataset, which knows their codes.
+    decoders: dict[str, Callable[[Record], str | None]] = field(default_factory=dict)
 
 
 class ListedOptions(UserCopyOptions):
@@ -77,31 +82,64 @@ class Listed(UserCopy):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         """List the samples. Raises `MissingData` if the files do not hold the dataset."""
 
+    def audited(self, rows: Sequence[Sample], listing: Listing) -> dict[str, Attribute]:
+        """These rows' groups under the attributes that are only scored."""
+        return {}
+
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
         listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=prepare)
         # Split before dropping rows without an image, so that adding an image later moves no patient.
-        rows = self._with_splits(listing)
+        return self._data(listing, self._with_splits(listing), ("train", "test"), side, prepare)
+
+    def load_for_testing(self, ratio: float | None, side: int) -> Data:
+        """Every row in the test split, even one without a group."""
+        listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=True)
+        rows = [
+            row._replace(split="test", group=UNKNOWN if row.group is None else row.group)
+            for row in sorted(listing.rows)
+        ]
+        return self._data(listing, rows, ("test",), side, prepare=True)
+
+    def _data(
+        self, listing: Listing, rows: list[Sample], needed: Sequence[str], side: int, prepare: bool
+    ) -> Data:
         files = [row.file for row in sorted(listing.rows) if row.file]
         decoded = decode(files, side, self.locations.cache, self.name, prepare, self.options.bits)
         rows = self._with_usable_images(rows, decoded, listing)
-
-        splits = {}
-        for name in ("train", "val", "test"):
-            if own := [row for row in rows if row.split == name]:
-                labels, groups = np.array([row.label for row in own]), np.array([row.group for row in own])
-                splits[name] = Split(labels, groups, functools.partial(_images, decoded, own))
-            elif name != "val":
-                raise InputError(
-                    f"{self.name} has no {name} samples among its {len(rows)} usable rows. "
-                    f"{listing.dropped_hint}".strip()
-                )
-        fingerprint = _fingerprint(rows, decoded, listing) if decoded else None
-        names = (listing.class_names, listing.group_names)
+        split_names = np.array([row.split for row in rows])
+        if lacking := next((name for name in needed if name not in set(split_names)), None):
+            raise InputError(
+                f"{self.name} has no {lacking} samples among its {len(rows)} usable rows. "
+                f"{listing.dropped_hint}".strip()
+            )
+        every = self._all_in_one(rows, decoded, listing)
+        places = {name: np.flatnonzero(split_names == name) for name in ("train", "val", "test")}
         notes = [*listing.notes, *(decoded.notes if decoded else ())]
         if decoded and (leaked := _copies_of_training_images(rows, decoded)):
             notes.append(f"{leaked:,} held-out images are exact copies of training images")
-        data = Data(splits, *names, listing.aligned_group, fingerprint, notes=tuple(dict.fromkeys(notes)))
-        return replace(data, dropped=dict(listing.dropped), dropped_hint=listing.dropped_hint)
+        return Data(
+            {name: every.subset(own) for name, own in places.items() if len(own)},
+            listing.class_names,
+            listing.group_names,
+            listing.aligned_group,
+            fingerprint=_fingerprint(rows, decoded, listing) if decoded else None,
+            bias_labels=self.expected_facts().bias_labels,
+            dropped=dict(listing.dropped),
+            dropped_hint=listing.dropped_hint,
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
+    def _all_in_one(self, rows: list[Sample], decoded: Decoded | None, listing: Listing) -> Split:
+        files = [row.file for row in rows if row.file]
+        patients = [listing.patients_as_written.get(row.patient or "", row.patient or "") for row in rows]
+        who = Identities(
+            ids=np.array(list(map(str, rows)), object),
+            patients=np.array(patients, object) if any(patients) else None,
+            digests=np.array([decoded.digest_of_bytes(file) for file in files], object) if decoded else None,
+            audited=self.audited(rows, listing),
+        )
+        labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
+        return Split(labels, groups, functools.partial(_images, decoded, files), identities=who)
 
     def _read_with_images(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.read(tree, ratio)
@@ -148,10 +186,10 @@ class Listed(UserCopy):
         return [row for row in rows if row.file and row.file not in unreadable]
 
 
-def _images(decoded: Decoded | None, rows: list[Sample]) -> Images:
+def _images(decoded: Decoded | None, files: list[Path]) -> Images:
     if decoded is None:
         raise RuntimeError("these images have not been decoded")
-    return decoded.images([row.file for row in rows if row.file])
+    return decoded.images(files)
 
 
 def _copies_of_training_images(rows: list[Sample], decoded: Decoded) -> int:

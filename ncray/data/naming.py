@@ -4,30 +4,33 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.text import some
 from ncray.data.sources import columns
 from ncray.data.sources.cells import meaning
 from ncray.data.sources.table_reader import Record
+from ncray.data.table import Data
 
+EVERYONE = "all"  # Data without an attribute has this one group.
 _MOST_CLASSES, _MOST_GROUPS = 10_000, 5_000
-_FEW_GROUPS = 20
+_FEW_GROUPS, _NAMES_SHOWN = 20, 30
 _MOST_NUMBERED = 40  # More groups than this, numbered in a row, may well be ages.
 
 
 def classes_of(
-    records: Sequence[Record], column: str, positive: Sequence[str], notes: list[str], hint: str
+    values: Sequence[str], path: object, column: str, positive: Sequence[str], notes: list[str], hint: str
 ) -> tuple[list[str], list[int]]:
     """The classes' names, and each row's class. With `positive`, all other values are the negative class."""
-    values = [value or "" for value in columns.names(records, column, notes)]
-    names, path = _in_order(values), records[0].path
+    names = in_order(values)
     if len(names) == 1:
         raise InputError(f"{path}: {column} needs at least two classes, and has {names[0]}. {hint}".strip())
-    positives = _in_order(names[place(name, names, "positive", hint)] for name in positive)
-    notes += columns.doubts(records, column, values, meant=positives)
+    positives = in_order(names[place(name, names, "positive", hint)] for name in positive)
     if not positives:
-        _refuse_over(_MOST_CLASSES, names, "classes", records[0], column)
+        _refuse_over(_MOST_CLASSES, names, "classes", path, column)
         if len(names) > _FEW_GROUPS and columns.is_a_measurement(names, most_numbered=math.inf):
             notes.append(
                 f"{column} looks like a measurement, and each of its {len(names):,} values is a class"
@@ -55,14 +58,14 @@ def groups_of(
         notes += columns.doubts(records, column, numbers)
         return ["low", "high"], columns.above(numbers, threshold, column)
     values = columns.names(records, column, notes)
-    names = _in_order(filter(None, values))
-    is_measured = columns.is_a_measurement(names, most_numbered=_MOST_NUMBERED)
+    names = in_order(filter(None, values))
+    is_measured = is_measured_finely(names)
     are_small = len(names) > max(_FEW_GROUPS, len(records) / 20)
     if is_measured and are_small and all(name[-1].isdigit() for name in names):
         raise InputError(
             f"{records[0].path}: {column} has {len(names)} values. Set `threshold` to group them."
         )
-    _refuse_over(_MOST_GROUPS, names, "groups", records[0], column)
+    _refuse_over(_MOST_GROUPS, names, "groups", records[0].path, column)
     if is_measured:
         notes.append(
             f"{column} looks like a measurement, and each of its {len(names):,} values is a group. "
@@ -75,25 +78,63 @@ def groups_of(
     return names, [None if value is None else numbered[value] for value in values]
 
 
+def is_measured_finely(names: Sequence[str]) -> bool:
+    """Whether these groups look like the values of a measurement, such as age."""
+    return columns.is_a_measurement(names, most_numbered=_MOST_NUMBERED)
+
+
 def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
     """The number of the class or group that an option names. YAML reads `01` as `1`, so meanings decide."""
     if name in names:
         return names.index(name)
     meanings = list(map(meaning, names))
     if meaning(name) not in meanings:
-        raise InputError(f"dataset csv: {unknown(option, name, names[:100])} {hint}".strip())
+        raise InputError(f"{unknown(option, name, names[:100])} {hint}".strip())
     return meanings.index(meaning(name))
 
 
-def _refuse_over(most: int, names: Sequence[str], kind: str, record: Record, column: str) -> None:
+def with_names_counted(data: Data, dataset: str) -> Data:
+    """Every plan lists the names, because a misspelt value would become a class or a group of its own."""
+    data = _without_unused_names(data, dataset)
+    sizes_kg = np.sum([data.cell_sizes(split) for split in data.splits], axis=0)
+    note = f"the classes are {_counted(data.class_names, sizes_kg.sum(1))}"
+    if data.bias_labels == "true":
+        note += f", and the groups {_counted(data.group_names, sizes_kg.sum(0))}"
+    return data.noting(note)
+
+
+def _without_unused_names(data: Data, dataset: str) -> Data:
+    """Remove the classes and groups that occurred only in dropped rows."""
+    classes = np.unique(np.concatenate([split.labels for split in data.splits.values()]))
+    groups = np.unique(np.concatenate([split.groups for split in data.splits.values()]))
+    if len(classes) < 2:
+        only = data.class_names[classes[0]]
+        raise InputError(
+            f"dataset {dataset}: only the class {only} has usable rows. {data.dropped_hint}".strip()
+        )
+    splits = {
+        name: replace(
+            split, labels=classes.searchsorted(split.labels), groups=groups.searchsorted(split.groups)
+        )
+        for name, split in data.splits.items()
+    }
+    class_names, group_names = [data.class_names[k] for k in classes], [data.group_names[g] for g in groups]
+    return replace(data, splits=splits, class_names=class_names, group_names=group_names)
+
+
+def _counted(names: Sequence[str], sizes: Iterable[int]) -> str:
+    return some((f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)), _NAMES_SHOWN)
+
+
+def _refuse_over(most: int, names: Sequence[str], kind: str, path: object, column: str) -> None:
     if len(names) > most:
         raise InputError(
-            f"{record.path}: {column} has {len(names):,} values, and the limit is {most:,} {kind}. "
+            f"{path}: {column} has {len(names):,} values, and the limit is {most:,} {kind}. "
             "Is it the right column?"
         )
 
 
-def _in_order(names: Iterable[str]) -> list[str]:
+def in_order(names: Iterable[str]) -> list[str]:
     """Whole numbers keep their order, so class numbers stay as they are. A `-` comes before a `+`."""
 
     def rank(name: str) -> tuple[int, int, str]:

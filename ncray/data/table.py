@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,35 @@ BiasLabels = Literal["true", "stand-in", "none"]
 UNKNOWN = -1  # This is the group of samples that have no bias label.
 
 
+class Attribute(NamedTuple):
+    """A way to group samples that is scored, and never trained on."""
+
+    group_names: Sequence[str]
+    groups: Integers
+
+
+@dataclass(frozen=True)
+class Identities:
+    """Who the samples are. Nothing here enters a fingerprint, or reaches a method."""
+
+    ids: NDArray[Any]  # An id is the image as the user names it, or its row in the source.
+    patients: NDArray[Any] | None = None
+    digests: NDArray[Any] | None = None  # These are hashes of the images' files.
+    audited: dict[str, Attribute] = field(default_factory=dict)
+
+    def subset(self, rows: Integers) -> "Identities":
+        patients, digests = (None if each is None else each[rows] for each in (self.patients, self.digests))
+        audited = {name: Attribute(names, groups[rows]) for name, (names, groups) in self.audited.items()}
+        return Identities(self.ids[rows], patients, digests, audited)
+
+
 @dataclass(frozen=True)
 class Split:
     labels: Integers  # These are the labels to train on.
     groups: Integers
     images: Callable[[], Images]  # This is lazy, so that planning need not make any pixels.
     clean_labels: Integers | None = None  # If label bias has altered `labels`, these are the originals.
+    identities: Identities | None = None
 
     def __post_init__(self) -> None:
         if not 0 < len(self.labels) == len(self.groups):
@@ -30,7 +53,12 @@ class Split:
 
     def subset(self, rows: Integers) -> "Split":
         clean = None if self.clean_labels is None else self.clean_labels[rows]
-        return Split(self.labels[rows], self.groups[rows], lambda: self.images().subset(rows), clean)
+        who = self.who().subset(rows)
+        return Split(self.labels[rows], self.groups[rows], lambda: self.images().subset(rows), clean, who)
+
+    def who(self) -> Identities:
+        """Samples that have no names go by their rows."""
+        return self.identities or Identities(np.arange(len(self)))
 
     def halves(self) -> tuple["Split", "Split"]:
         """Two splits, each with half of every (label, group) cell."""

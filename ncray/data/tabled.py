@@ -1,27 +1,25 @@
 """The base of datasets that a table lists, and the options that say how the table is read."""
 
 import codecs
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pydantic
 
-from ncray.core.options import optional
-from ncray.data.listed import Listed, ListedOptions, Listing
-from ncray.data.sources.cells import Absent, plain
+from ncray.core.options import ComponentConfig, optional
+from ncray.data.audit import Audit, attributes, parse_audit
+from ncray.data.listed import Listed, ListedOptions, Listing, Sample
+from ncray.data.sources.cells import Absent, cell_values
 from ncray.data.sources.table_reader import TableReader
-
-
-def cell_values(given: Any) -> tuple[str, ...]:
-    """One value or a list of them from a sweep file, spelt as a table's cells are once they are read."""
-    values = given if isinstance(given, list | tuple) else [given]
-    if any(isinstance(value, list | tuple | Mapping) for value in values):
-        raise ValueError(f"should be a value or a list of values, got {given!r}")
-    return tuple(sorted({plain("null" if value is None else str(value)) for value in values}))
+from ncray.data.table import Attribute
+from ncray.data.where import Where, parse_where, without_ids
 
 
 class TabledOptions(ListedOptions):
     encoding: str | None = optional()
+    audit: Audit | None = optional()
+
+    _audit = pydantic.field_validator("audit", mode="before")(parse_audit)
 
     @pydantic.field_validator("encoding")
     @classmethod
@@ -35,8 +33,13 @@ class TabledOptions(ListedOptions):
         return name and iana_name(name)
 
 
-class NaValuesOptions(TabledOptions):
+class CohortOptions(TabledOptions):
+    """For tables from which the user chooses a cohort, unlike a benchmark's."""
+
     na_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
+    where: Where | None = optional()
+
+    _where = pydantic.field_validator("where", mode="before")(parse_where)
 
     @pydantic.field_validator("na_values", mode="before")
     @classmethod
@@ -48,6 +51,23 @@ class NaValuesOptions(TabledOptions):
 
 class Tabled(Listed):
     Options = TabledOptions
+
+    @classmethod
+    def id_columns(cls, entry: ComponentConfig) -> list[str]:
+        """The columns whose values name patients or their images."""
+        return []
+
+    @classmethod
+    def for_identity(cls, entry: ComponentConfig) -> ComponentConfig:
+        shown = {option: value for option, value in entry.items() if option != "audit"}
+        if "where" in shown:
+            shown["where"] = without_ids(entry["where"], cls.id_columns(entry))
+        return shown
+
+    def audited(self, rows: Sequence[Sample], listing: Listing) -> dict[str, Attribute]:
+        records = [row.record for row in rows if row.record]
+        id_columns = self.id_columns(self.options.model_dump())
+        return attributes(self.options.audit or (), records, listing.decoders, id_columns, listing.notes)
 
     def reader(self, listing: Listing) -> TableReader:
         """Its notes go to the listing."""

@@ -14,7 +14,7 @@ from ncray.data.sources.tree import Tree
 
 T = TypeVar("T")
 # Whatever these options change is in the fingerprint. So one that changes nothing costs no training.
-_READING_OPTIONS = ("skip_missing", "encoding", "na_values", "splits", "bits")
+_READING_OPTIONS = ("skip_missing", "encoding", "na_values", "splits", "bits", "join")
 
 
 class UserCopyOptions(BaseOptions):

@@ -14,6 +14,7 @@ from ncray.core.processes import ending_as_by_ctrl_c
 from ncray.core.terminal import say
 from ncray.core.text import plural
 from ncray.core.versions import git_commit
+from ncray.launch import kept_models, predicting
 from ncray.launch.announcement import runner_notes, work_lines
 from ncray.launch.monitor import Monitor
 from ncray.report.writing import write_report
@@ -37,6 +38,7 @@ from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.sweep_file import Sweep
 from ncray.tracking.tracker import Tracker
 from ncray.training.plugins import load_plugins, unhashed_notes
+from ncray.training.settings import Settings
 
 PathArg = str | os.PathLike[str] | None
 _Train = Callable[[Plan, list[Trial], Tracker], None]
@@ -116,7 +118,7 @@ class Launch:
 
         try:
             with ending_as_by_ctrl_c(), self.folder.locked():
-                return self._search_and_train(inputs, cluster, train)
+                return self._search_and_train(inputs, cluster, train, deadline)
         except OSError as error:
             if not is_disk_full(error):
                 raise
@@ -125,7 +127,9 @@ class Launch:
                 "Free some space, or set `keep: none` to save no weights. Then run the same command again."
             ) from None
 
-    def _search_and_train(self, inputs: InputCache, cluster: ClusterResources, train: _Train) -> Results:
+    def _search_and_train(
+        self, inputs: InputCache, cluster: ClusterResources, train: _Train, deadline: float
+    ) -> Results:
         """First the candidates of any searches, then the trials that the tables show."""
         if earlier := self.folder.saved_plan():
             repair.record_names(earlier, self.folder)
@@ -144,11 +148,28 @@ class Launch:
             say(f"The search has ended. Its winners have {plural(len(work.todo), 'trial')} to run.")
             for note in notes:
                 say(f"Note: {note}")
+        predicting.save_samples(plan, self.folder, lambda cell: inputs.data(Settings(**cell.settings)).data)
         with self._tracking(plan, work.todo) as tracker:
             train(plan, work.todo, tracker)
+            tracker.notice(self._add_predictions(plan, work, deadline))
             results = self._write_tables(plan)
             write_report(plan, self.folder, results, self._locations)
         return results
+
+    def _add_predictions(self, plan: Plan, work: Work, deadline: float) -> list[Trial]:
+        """Trials that finished under the first releases stored none."""
+
+        def should_stop() -> bool:
+            return time.monotonic() > deadline or self.folder.is_asked_to_stop()
+
+        new = {trial.key for trial in work.todo}
+        earlier = kept_models.finished(
+            (trial for trial in plan.trials() if trial.key not in new), self.folder
+        )
+        added, lacks = predicting.add_missing(earlier, self.folder, self._locations, should_stop)
+        for note in predicting.lack_notes(lacks):
+            say(f"Note: {note}")
+        return added
 
     def _repaired_plan(self, inputs: InputCache, conclude: bool = False) -> tuple[Plan, list[str]]:
         """Set flawed trials aside. That can change a search's winner, so the plan is then made again."""

@@ -24,6 +24,7 @@ class DisEnt(Method):
     """DisEnt (Lee et al., NeurIPS 2021): split off a bias feature, and swap it between samples."""
 
     name = "disent"
+    weighs_classes = True
 
     class Options(DifficultyOptions):
         lambda_dis: float = Field(10.0, ge=0)
@@ -54,7 +55,7 @@ class DisEnt(Method):
     def step(self, batch: Batch) -> Tensor:
         labels, z_i, z_b = batch.labels, batch.encode(self.encoder), batch.encode(self.bias_encoder)
         intrinsic, biased = self.cross_entropies(z_i, z_b, labels, labels)
-        weights = self.difficulty(batch, biased, intrinsic)
+        weights = self.setup.weighted(self.difficulty(batch, biased, intrinsic), labels)
         loss = self._combined(weights * intrinsic, biased)
         if self.phase.name == "swap":
             other = torch.randperm(len(batch), generator=self.setup.random, device=self.setup.device)

@@ -12,7 +12,7 @@ on the batch's order; and features are normalised behind an MLP too.
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 
 from ncray.core.options import Options as BaseOptions
 from ncray.plugin import Batch, Vanilla
@@ -35,6 +35,7 @@ class EnD(Vanilla):
 
     name = "end"
     bias_labels = ("train",)
+    weighs_classes = True
 
     class Options(BaseOptions):
         alpha: float = Field(0.1, ge=0)
@@ -43,7 +44,7 @@ class EnD(Vanilla):
     def loss(self, batch: Batch) -> Tensor:
         unit_bd = normalize(batch.encode(self.network.encoder))
         orthogonal, parallel = regularisers(unit_bd, batch.labels, batch.groups, self.setup.groups)
-        task = cross_entropy(self.network.classifier(unit_bd), batch.labels)
+        task = self.setup.cross_entropy(self.network.classifier(unit_bd), batch.labels)
         return task + self.options.alpha * orthogonal + self.options.beta * parallel
 
     def features(self, images: Tensor) -> Tensor:

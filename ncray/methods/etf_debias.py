@@ -35,6 +35,7 @@ class EtfDebias(Method):
 
     name = "etf_debias"
     bias_labels = ("train",)
+    weighs_classes = True
 
     class Options(TieOptions):
         alpha: float = Field(0.8, ge=0)
@@ -59,7 +60,7 @@ class EtfDebias(Method):
         prime_logits = self.primes[batch.groups] @ prime_weight.T
         logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
         reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
-        loss = cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
+        loss = self.setup.cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
         return self.optimiser.minimise(loss)
 
     def features(self, images: Tensor) -> Tensor:

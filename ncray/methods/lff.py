@@ -20,6 +20,7 @@ class LfF(Vanilla):
     """Learning from Failure (Nam et al., NeurIPS 2020): weigh up what a biased network gets wrong."""
 
     name = "lff"
+    weighs_classes = True
     Options = DifficultyOptions
 
     def __init__(self, options: DifficultyOptions, setup: Setup) -> None:
@@ -31,7 +32,8 @@ class LfF(Vanilla):
     def loss(self, batch: Batch) -> Tensor:
         biased = cross_entropy(self.biased(batch), batch.labels, reduction="none")
         debiased = cross_entropy(self.network(batch), batch.labels, reduction="none")
-        return self.biased_loss(batch, biased) + (self.difficulty(batch, biased, debiased) * debiased).mean()
+        weighted = self.setup.weighted(self.difficulty(batch, biased, debiased) * debiased, batch.labels)
+        return self.biased_loss(batch, biased) + weighted.mean()
 
     def biased_loss(self, batch: Batch, cross_entropies: Tensor) -> Tensor:
         return generalised(cross_entropies, self.options.q).mean()

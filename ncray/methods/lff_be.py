@@ -26,6 +26,7 @@ class LfFBiasEnsemble(LfF):
     """LfF with BiasEnsemble (Lee et al., AAAI 2023): the biased network sees aligned samples only."""
 
     name = "lff_be"
+    weighs_classes = True
 
     class Options(DifficultyOptions):
         members: int = Field(5, ge=1)

@@ -28,6 +28,7 @@ class ShortcutDebiasing(Method):
 
     name = "sd"
     bias_labels = ("train",)
+    weighs_classes = True
 
     class Options(TieOptions):
         # This is the target of the second update. `none` skips it, which keeps the vectors fixed.
@@ -64,7 +65,7 @@ class ShortcutDebiasing(Method):
     def step(self, batch: Batch) -> Tensor:
         shortcut_logits = self.shortcuts.detach()[batch.groups] @ self.shortcut_weight.T
         logits = batch.encode(self.encoder) @ self.image_weight.T + shortcut_logits
-        task = self.optimiser.minimise(cross_entropy(logits, batch.labels))
+        task = self.optimiser.minimise(self.setup.cross_entropy(logits, batch.labels))
         if self.options.enhance == "none":
             return task
         return task + self.enhancer.minimise(self.enhancement(batch))

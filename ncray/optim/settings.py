@@ -29,6 +29,7 @@ class Train(InputSettings):
     betas: tuple[Beta, Beta] = (0.9, 0.999)
     momentum: Beta = 0.9
     schedule: ComponentConfig | None = None
+    class_weights: Literal["none", "balanced"] = Field("none", exclude_if=lambda kind: kind == "none")
 
     @property
     def unused(self) -> set[str]:

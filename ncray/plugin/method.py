@@ -30,7 +30,14 @@ class Method(Component, nn.Module, ABC):
 
     bias_labels: ClassVar[tuple[str, ...]] = ()  # It trains on these splits' bias labels.
     batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
+    weighs_classes: ClassVar[bool] = False  # True if its loss follows `train.class_weights`.
     phase: Phase  # The trainer sets this before each epoch.
+
+    def __init_subclass__(cls) -> None:
+        """A class with a loss of its own must say for itself that the loss has the weights."""
+        super().__init_subclass__()
+        owner = next(base for base in cls.__mro__ if {"loss", "step", "weighs_classes"} & vars(base).keys())
+        cls.weighs_classes = vars(owner).get("weighs_classes", False)
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__()
@@ -44,7 +51,8 @@ class Method(Component, nn.Module, ABC):
         if "val" in cls.bias_labels and facts.bias_labels != "true":
             return "it needs true bias labels, and the data has none"
         if cls.bias_labels and facts.bias_labels == "none":
-            return "it needs bias labels, and the data has none (`stand_in_labels: true` makes some up)"
+            hint = " (`stand_in_labels: true` makes some up)" if facts.tied else ""
+            return f"it needs bias labels, and the data has none{hint}"
         return None
 
     @classmethod

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ncray.core.options import ComponentConfig
@@ -56,6 +57,10 @@ class Setup:
         self.optimisers: list[Optimiser] = []
         self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
         self.inference_batch = settings.batch_size  # The trainer raises this where memory allows.
+        self._class_weights_k = None
+        if settings.class_weights == "balanced":
+            sizes_k = torch.bincount(train.labels, minlength=self.classes)
+            self._class_weights_k = len(train) / (sizes_k.count_nonzero() * sizes_k.clamp(min=1))
 
     def generator(self, *purpose: str | int) -> torch.Generator:
         """A new CPU generator that depends on the seed and the purpose alone."""
@@ -79,6 +84,16 @@ class Setup:
         """A new optimiser and schedule from the `train:` settings. `changes`, such as `lr`, override them."""
         self.optimisers.append(Optimiser(self.settings.model_copy(update=changes), self.dist, *parts))
         return self.optimisers[-1]
+
+    def weighted(self, losses: Tensor, labels: Tensor) -> Tensor:
+        """Each sample's loss, times N / (K · n_k) for its class under `class_weights: balanced`."""
+        return losses if self._class_weights_k is None else self._class_weights_k[labels] * losses
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The batch's mean cross-entropy, under `train.class_weights`."""
+        if self._class_weights_k is None:
+            return functional.cross_entropy(logits, labels)
+        return self.weighted(functional.cross_entropy(logits, labels, reduction="none"), labels).mean()
 
     def probabilities(self, network: Network) -> Tensor:
         """A network's softmax on every training image, unaugmented and in evaluation mode."""

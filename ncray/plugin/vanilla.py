@@ -3,7 +3,6 @@
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from ncray.data.batches import Batch
 from ncray.plugin.method import Method
@@ -17,6 +16,7 @@ class Vanilla(Method):
     """
 
     name = "vanilla"
+    weighs_classes = True
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__(options, setup)
@@ -24,7 +24,7 @@ class Vanilla(Method):
         self.optimiser = setup.optimiser(self.network)
 
     def loss(self, batch: Batch) -> Tensor:
-        return cross_entropy(self.network(batch), batch.labels)
+        return self.setup.cross_entropy(self.network(batch), batch.labels)
 
     def step(self, batch: Batch) -> Tensor:
         return self.optimiser.minimise(self.loss(batch))

@@ -6,15 +6,16 @@ from functools import cached_property
 
 from ncray.core.locations import Locations
 from ncray.report.document import Section
-from ncray.report.figures import curves, label_bias, models, summaries
+from ncray.report.figures import by_group, curves, label_bias, models, summaries
 from ncray.report.figures.canvas import Looks
 from ncray.report.figures.views import Views
-from ncray.report.layout import Layout, layouts
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.tables import comparisons, grids, provenance
+from ncray.report.tables import comparisons, grids, intervals, provenance
 from ncray.report.tables.study import study_section
 from ncray.results import privacy
+from ncray.results.baselines import baseline_column
+from ncray.results.layout import Layout, layouts
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 
@@ -70,9 +71,29 @@ def _comparisons(report: Report) -> Section:
     section = Section("Comparisons")
     for layout in report.layouts:
         if len(layout.columns) > 1:
-            baseline = comparisons.baseline_column(layout, report.baseline)
+            baseline = baseline_column(layout, report.baseline)
             table = comparisons.comparison_table(layout, report.scores, baseline, report.metrics)
             section.tables.append(table)
+    return section
+
+
+def _operating_point(report: Report) -> Section:
+    tables = (grids.operating_table(layout, report.scores) for layout in report.layouts)
+    return Section("Operating point", tables=[table for table in tables if table.lines])
+
+
+def _intervals(report: Report) -> Section:
+    section, scores = Section("Intervals and groups"), report.scores
+    section.text.extend(intervals.lack_notes(report.plan, scores))
+    for layout in report.layouts:
+        tables = [
+            intervals.interval_table(
+                layout, scores, baseline_column(layout, report.baseline), report.metrics
+            ),
+            intervals.group_table(layout, scores),
+        ]
+        section.tables.extend(table for table in tables if table.lines)
+        section.figures.extend(by_group.group_figures(layout, scores, report.looks))
     return section
 
 
@@ -118,17 +139,16 @@ def _search(report: Report) -> Section:
 
 
 def _time(report: Report) -> Section:
-    tables = [
-        grids.time_table(layout, report.scores, comparisons.baseline_column(layout))
-        for layout in report.layouts
-    ]
+    tables = [grids.time_table(layout, report.scores, baseline_column(layout)) for layout in report.layouts]
     return Section("Training time", tables=tables)
 
 
 _SECTIONS: list[Callable[[Report], Section]] = [
     _overview,
     _scores,
+    _operating_point,
     _comparisons,
+    _intervals,
     _selection,
     _search,
     _study,

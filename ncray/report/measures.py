@@ -13,9 +13,10 @@ COLLAPSE = {
     "train/nc3": "NC3",
     "train/nc4": "NC4",
 }
-_HIGHER = re.compile(r"(?!.*_gap)(acc(_.*)?|auroc|f1|tpr)")
-_LOWER = re.compile(r"nc[1-4](_.*)?|.*_gap|loss|objective|ece|fpr|train_s|eval_s")
-_SHARES = re.compile(r"acc(_.*)?|.*_gap|(probe_)?auroc|f1|tpr|fpr|ece")
+_RATES = "auroc|auprc|f1|f1_tuned|tpr|sensitivity|specificity|ppv|npv"
+_HIGHER = re.compile(rf"(?!.*_gap)(acc(_.*)?|{_RATES})")
+_LOWER = re.compile(r"nc[1-4](_.*)?|.*_gap|loss|objective|brier|ece|fpr|train_s|eval_s")
+_SHARES = re.compile(rf"acc(_.*)?|(?!brier).*_gap|probe_auroc|{_RATES}|fpr|ece")
 
 
 def _name(metric: str) -> str:

@@ -1,6 +1,7 @@
 """Looking up a cell's scores and curves, under any rule for choosing the epoch."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +12,28 @@ from ncray.report.document import TableEntry
 from ncray.report.measures import direction, written
 from ncray.results.frames import Results
 from ncray.results.history import EARLY_STOP, LAST
+from ncray.results.intervals import Intervals, Models
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
+from ncray.results.stored import Stored
+from ncray.scoring.cutoffs import OperatingPoint
+from ncray.scoring.names import AT_CUTOFF
+from ncray.scoring.scored import Scored
 
 Floats = NDArray[np.float64]
+ONE_CLASS = "one-class"
 
 
 class Scores:
-    """Only finished trials have scores. If `select` is given, it replaces every cell's own rule."""
+    """Only finished trials have scores. `select` and `operating_point` replace the sweep's own."""
 
-    def __init__(self, results: Results, select: str | None = None) -> None:
-        self.select = select
+    def __init__(
+        self, results: Results, select: str | None = None, operating_point: OperatingPoint | None = None
+    ) -> None:
+        self.select, self.stored = select, results._stored
+        if operating_point:
+            self.stored = Stored(self.stored.plan, self.stored.folder, operating_point)
+        self.intervals = Intervals(self.stored)
         self._history = results.history
         outcomes = results.results[[name for name in results.results.columns if "/" not in name]]
         plain = outcomes.astype(object).where(outcomes.notna(), None)
@@ -63,9 +75,30 @@ class Scores:
 
     def values(self, cell: Cell, metric: str, rule: str | None = None) -> dict[int, float]:
         """The metric at the selected epoch, for each seed that has a value."""
-        epochs = self.epochs(cell, rule).items()
-        values = {seed: float(self.curve(cell.trials[seed], metric)[epoch - 1]) for seed, epoch in epochs}
-        return {seed: value for seed, value in values.items() if not np.isnan(value)}
+        values = {seed: self._value(*model, metric) for seed, model in self.models(cell, rule).items()}
+        return {seed: value for seed, value in values.items() if value is not None and not np.isnan(value)}
+
+    def models(self, cell: Cell, rule: str | None = None) -> Models:
+        return {seed: (cell.trials[seed], epoch) for seed, epoch in self.epochs(cell, rule).items()}
+
+    def is_by_epoch(self, metric: str) -> bool:
+        """False for a score of stored predictions, which only the kept epochs have."""
+        return metric in self._history
+
+    def added_metrics(self) -> set[str]:
+        done = (self.stored.trials[key] for key, row in self.outcomes.items() if row["status"] == "done")
+        return {name for trial in done for scores in self.stored.scores(trial).values() for name in scores}
+
+    def predictions(self, cell: Cell, split: str) -> Iterator[Scored]:
+        """Those of each seed that has some for the epoch shown."""
+        for key, epoch in self.models(cell).values():
+            if scored := self.stored.scored(self.stored.trials[key], epoch, split):
+                yield scored
+
+    def _value(self, key: str, epoch: int, metric: str) -> float | None:
+        if self.is_by_epoch(metric):
+            return float(self.curve(key, metric)[epoch - 1])
+        return self.stored.scores(self.stored.trials[key]).get(epoch, {}).get(metric)
 
     def entry(self, cell: Cell, metric: str, rule: str | None = None) -> TableEntry:
         """The table entry: mean ± std, with n and the reason for each seed that is missing."""
@@ -73,7 +106,10 @@ class Scores:
             return TableEntry("skipped")
         found = estimate(self.values(cell, metric, rule).values())
         shown = " ± ".join(written(metric, value) for value in (found.mean, found.std)[: found.n])
-        return TableEntry(shown or "–", self.seed_count(cell, found.n), estimate=found)
+        remark = self.seed_count(cell, found.n)
+        if found.n and (count := self.one_class(cell, rule, metric)):
+            remark += f", {count} {ONE_CLASS}"
+        return TableEntry(shown or "–", remark, estimate=found)
 
     def epoch_entry(self, cell: Cell, rule: str | None = None) -> TableEntry:
         epochs = list(self.epochs(cell, rule).values())
@@ -86,9 +122,18 @@ class Scores:
         counts = [f"n={n}", *(f"{count} {why}" for why, count in absent.items() if count)]
         return ", ".join([*counts, "stand-in labels"] if cell.stand_in else counts)
 
-    def one_class(self, cell: Cell, rule: str | None = None) -> int:
-        """The number of seeds whose model predicts the same class for every test image."""
-        return list(self.values(cell, "test/classes_predicted", rule).values()).count(1)
+    def one_class(self, cell: Cell, rule: str | None = None, metric: str = "test/acc") -> int:
+        """The number of seeds whose model gives every image one class, in the way that the metric asks it."""
+        split, score, *_ = metric.split("/")
+        if split in ("train", "time") or score == "cutoff":
+            return 0
+        if score.removesuffix("_gap") in AT_CUTOFF:
+            # With no image called negative there is no NPV, and with none called positive no PPV.
+            hits, ppv, npv = (
+                self.values(cell, f"{split}/{name}", rule) for name in ("sensitivity", "ppv", "npv")
+            )
+            return len(hits.keys() - (ppv.keys() & npv.keys()))
+        return list(self.values(cell, f"{split}/classes_predicted", rule).values()).count(1)
 
     def is_multiclass(self, cell: Cell) -> bool:
         """Binary tasks leave out the ETF form of NC2, because two centred means always form an ETF."""

@@ -1,11 +1,14 @@
-"""The rules that choose a trial's epoch after the fact, and the words for them."""
+"""The rules that choose a trial's epoch and its cutoff after the fact, and the words for them."""
 
+import re
 from collections.abc import Collection
 
 from ncray.core.errors import InputError, unknown
 from ncray.report.measures import direction
 from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST, NEED_BIAS_LABELS
-from ncray.results.plan import Cell
+from ncray.results.plan import Cell, Plan
+from ncray.scoring import cutoffs
+from ncray.scoring.cutoffs import OperatingPoint
 
 
 def checked_rule(given: str, recorded: Collection[str]) -> str:
@@ -14,6 +17,15 @@ def checked_rule(given: str, recorded: Collection[str]) -> str:
     if given not in valid:
         raise InputError(f"--select: {unknown('rule', given, valid)}")
     return given
+
+
+def checked_operating_point(given: str, plan: Plan) -> OperatingPoint:
+    """A target may be written as in a sweep file, or as `sensitivity=0.9`."""
+    target = re.fullmatch(r"\{? *(\w+) *[:=] *([0-9]*\.?[0-9]+) *\}?", given.strip())
+    point = cutoffs.checked({target[1]: float(target[2])} if target else given, "--operating-point")
+    if all(len(cell.class_names) != 2 for cell in plan.cells):
+        raise InputError("--operating-point needs two classes, and the data has more")
+    return point
 
 
 def is_oracle(rule: str) -> bool:

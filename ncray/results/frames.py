@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -14,13 +14,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ncray.core import files
+from ncray.core.errors import InputError, unknown
+from ncray.results import queries
 from ncray.results.csv_files import write_frame
 from ncray.results.flaws import flaw_notes
 from ncray.results.history import Epoch
 from ncray.results.output_folder import TABLES, OutputFolder
 from ncray.results.plan import Cell, Plan, varying
 from ncray.results.statistics import over_seeds
+from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
+from ncray.scoring.names import Metric
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +32,48 @@ class Results:
     results: pd.DataFrame  # It has a row per trial, at the trial's selected epoch.
     history: pd.DataFrame  # It has a row per trial and epoch.
     summary: pd.DataFrame  # It has a row per cell (the trials that differ only in seed) and metric.
+    _source: Stored | None = field(default=None, repr=False)
+
+    def predictions(
+        self, trial: str | None = None, split: str = "test", *, select: str | None = None
+    ) -> pd.DataFrame:
+        """A row for each sample of each finished trial, or of one: `p0`, `p1`, ... are its probabilities.
+
+        `split` is val, test or the name of an outside set. `select` is `last` or `early_stop`, for a stage
+        that the trials kept. A warning names the trials that have no such predictions.
+        """
+        return queries.prediction_frame(
+            self._stored, queries.shown_epochs(self.results, select), trial, split
+        )
+
+    def intervals(self, metric: str, *, baseline: str | None = None) -> pd.DataFrame:
+        """A row for each cell, with the `mean`, `low` and `high` of a 95% interval over patients and seeds.
+
+        `difference`, `difference_low` and `difference_high` are those of the paired difference from the
+        baseline, which is vanilla unless another method is named.
+        """
+        asked, epochs = Metric.parse(metric), queries.shown_epochs(self.results)
+        queries.check_split(self._stored, asked.split)
+        scores = {key: self._stored.scores(self._stored.trials[key]) for key in epochs}
+        if lacking := [key for key, epoch in epochs.items() if epoch not in scores[key]]:
+            warnings.warn(queries.lack_note(lacking, asked.split), stacklevel=2)
+        elif epochs and str(asked) not in self.results:
+            raise InputError(unknown("metric", metric, _metrics(self.results)))
+        cells = self.summary[self.summary["metric"] == self.summary["metric"][0]].loc[:, :"seeds"]
+        rows = queries.interval_rows(self._stored, epochs, asked, baseline)
+        return cells.reset_index(drop=True).join(pd.DataFrame(rows))
+
+    @property
+    def _stored(self) -> Stored:
+        if self._source is None:
+            raise InputError("these results belong to no output folder. Get them from ncray.load.")
+        return self._source
 
 
 def load(out: str | os.PathLike[str]) -> Results:
     """Read a sweep's output folder, finished or not. This needs no data and writes nothing."""
     folder = OutputFolder(out)
-    loaded = collect(folder.plan(), folder)
+    loaded = collect(folder.plan(), folder, saves=False)
     for note in flaw_notes(loaded.results.query("status == 'pending'")["stop_reason"].dropna()):
         warnings.warn(note, stacklevel=2)
     return loaded
@@ -52,7 +92,8 @@ def _gc_paused() -> Iterator[None]:
 
 
 @_gc_paused()
-def collect(plan: Plan, folder: OutputFolder) -> Results:
+def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
+    stored = Stored(plan, folder, saves=saves)
     differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
     swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
     trials, descriptions, epochs = [], [], _Epochs()
@@ -62,7 +103,7 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
         described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
         settings = {name: trial.cell.details_as_drawn.get(name) for name in swept}
         selected = state.selected()
-        scores = selected["metrics"] if selected else {}
+        scores = stored.scores(trial).get(selected["epoch"], {}) | selected["metrics"] if selected else {}
         trials.append(described | _outcome(state, selected and selected["epoch"]) | settings | scores)
         descriptions.append(described | settings)
         epochs.add(state.history)
@@ -78,7 +119,7 @@ def collect(plan: Plan, folder: OutputFolder) -> Results:
         for cell in plan.cells
     )
     summary = cells.join(cell_statistics(plan, results).reset_index("metric")).reset_index(drop=True)
-    return Results(results, history, summary)
+    return Results(results, history, summary, stored)
 
 
 class _Epochs:
@@ -116,7 +157,7 @@ class _Epochs:
 
 def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
     """Statistics over seeds, indexed by cell number and metric. A cell with no finished trial has n = 0."""
-    metrics = dict.fromkeys([*_metrics(results), *(f"test/{cell.headline}" for cell in plan.cells)])
+    metrics = dict.fromkeys([*_metrics(results), *(cell.table_metric for cell in plan.cells)])
     cells = [number for number, cell in enumerate(plan.cells) for _ in cell.trials]
     return over_seeds(results.reindex(columns=list(metrics)), cells)
 

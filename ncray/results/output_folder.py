@@ -1,5 +1,7 @@
 """A sweep's output folder, which the commands call OUT."""
 
+import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ import filelock
 from ncray.core import files
 from ncray.core.errors import InputError, RunnerError
 from ncray.core.locations import user_path
-from ncray.results.plan import FORMAT, Plan
+from ncray.results.plan import FORMAT, Cell, Plan
 from ncray.results.trial_folder import TrialFolder
 
 TABLES = ("results", "history", "summary")
@@ -26,6 +28,7 @@ class OutputFolder:
         self.set_aside = self.path / "set-aside"
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"
+        self._samples = self.path / "samples"
         self._lock = self.path / ".lock"
         self._stop = self.path / ".stop"
 
@@ -34,6 +37,17 @@ class OutputFolder:
 
     def started_keys(self) -> set[str]:
         return {path.name for path in self._trials.iterdir()} if self._trials.is_dir() else set()
+
+    def samples(self, cell: Cell) -> Path:
+        """The file that says who the cell's validation and test samples are. Every seed has the same."""
+        data = json.dumps([cell.settings["dataset"], cell.fingerprint], sort_keys=True)
+        return self._samples / f"{hashlib.sha256(data.encode()).hexdigest()[:16]}.npz"
+
+    def outside_samples(self, name: str) -> Path:
+        return self._samples / f"outside-{name}.npz"
+
+    def outside_names(self) -> list[str]:
+        return sorted(path.stem.removeprefix("outside-") for path in self._samples.glob("outside-*.npz"))
 
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"

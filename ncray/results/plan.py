@@ -21,7 +21,7 @@ class Cell(BaseModel):
     trials: dict[int, str]  # This maps each seed to its trial's key.
     tables: list[str]  # These named blocks contain the cell. "" stands for the sweep's main table.
     epochs: int  # A trial runs at most this many epochs, over all of its method's phases.
-    headline: str
+    headline: str  # This is the dataset's usual score, which a search may rank by on validation data.
     validation: str
     ratio_means: str | None
     fingerprint: str | None  # This is a hash of the source data.
@@ -38,6 +38,12 @@ class Cell(BaseModel):
     drawn: dict[str, Any] = {}  # This maps each searched setting to the value that was drawn.
     candidate: bool = False  # A search's candidates never enter a table.
     undecided: bool = False  # Until its search has a winner, its settings and keys are placeholders.
+    chosen_headline: str | None = None  # The sweep's `headline:` replaces the usual score in tables.
+    operating_point: str | dict[str, float] | None = None
+
+    @property
+    def table_metric(self) -> str:
+        return self.chosen_headline or f"test/{self.headline}"
 
     @property
     def dataset(self) -> str:

@@ -95,6 +95,17 @@ class TrialFolder:
         return self.path / "weights-early-stop.pt"
 
     @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.npz"
+
+    def outside_predictions(self, name: str) -> Path:
+        return self.path / f"predictions-{name}.npz"
+
+    @property
+    def saved_scores(self) -> Path:
+        return self.path / ".scores"
+
+    @property
     def error(self) -> Path:
         return self.path / "error.txt"
 

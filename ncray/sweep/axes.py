@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin
 
 from ncray.core.errors import InputError
 from ncray.core.options import ComponentConfig, Options, Registry
+from ncray.data.audit import Audit
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
 from ncray.sweep.distributions import Distribution, found_in, kind_of
@@ -27,6 +28,8 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
     )
     if registry and value is not None:
         return mark_entries(value, registry, where, optional=where != "train.model")
+    if isinstance(value, dict) and kind == Audit | None:
+        return (value,)
     if isinstance(value, dict):
         schema = next(
             (t for t in (kind, *get_args(kind)) if isinstance(t, type) and issubclass(t, Options)), None
@@ -39,6 +42,8 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
         }
     if not isinstance(value, list):
         return value
+    if kind == Audit | None:  # Its inner lists are crossings, so it is never an axis.
+        return tuple(value)
     is_list_by_nature = any(get_origin(t) in (tuple, list) for t in (kind, *get_args(kind)))
     if is_list_by_nature and not any(isinstance(item, list) for item in value):
         return tuple(value)

@@ -6,7 +6,7 @@ from typing import Any
 from ncray.core.errors import InputError, unknown
 from ncray.methods import METHODS
 from ncray.results.plan import Cell, flatten
-from ncray.sweep import keys
+from ncray.sweep import keys, scoring_keys
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
@@ -32,6 +32,7 @@ def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Search
             "two entries hold the same data or weights, and differ only in a path or in how it is read. "
             "Keep one."
         )
+    scoring_keys.check_operating_point(list(cells.values()))
     return list(cells.values())
 
 
@@ -40,6 +41,10 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
     fingerprint = data.fingerprint if data else None
     settings = with_usable_rules(point, facts, inputs.notes)
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
+    if settings.train.class_weights != "none" and not method.weighs_classes:
+        inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")
+        train = settings.train.model_copy(update={"class_weights": "none"})
+        settings = settings.model_copy(update={"train": train})
     identity = keys.identity(settings)
     weights = "".join(map(inputs.weights, keys.models(identity)))
     seeds = seeds or point.subgrid.seeds
@@ -53,7 +58,7 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         weights=weights,
         tables=[point.subgrid.table],
         epochs=sum(phase.epochs for phase in method.phases(options, settings.train.epochs)),
-        headline=dataset.headline,
+        headline=dataset.usual_score,
         validation=facts.validation,
         ratio_means=None if settings.bias_ratio is None else dataset.ratio_means,
         bias_labels=list(method.bias_labels),
@@ -64,7 +69,10 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         group_names=list(data.group_names) if data else [],
         relabelled_group=dataset.relabelled_group(),
         private=dataset.private,
+        **scoring_keys.stated(point.subgrid.stated),
     )
+    if data:
+        scoring_keys.check_headline(cell, data)
     usual_model = dataset.recipes["default"]["train"].get("model")
     expects_weights = isinstance(usual_model, dict) and usual_model.get("pretrained")
     if expects_weights and not settings.train.model.get("pretrained"):
@@ -103,6 +111,11 @@ def _join(first: Cell, again: Cell, notes: list[str]) -> None:
         raise InputError(f"two blocks select {name} by {first.select} and by {again.select}. Keep one rule.")
     if (first.drawn, first.undecided) != (again.drawn, again.undecided) or first.identity != again.identity:
         raise InputError(f"two blocks search {name} in different ways. Keep one.")
+    audits = [cell.settings["dataset"].get("audit") for cell in (first, again)]
+    if all(audits) and audits[0] != audits[1]:
+        raise InputError(f"two entries audit {name} in different ways. List all the attributes in one.")
+    if audits[1]:
+        first.settings["dataset"]["audit"] = audits[1]
     for section in ("resources", "metrics", "keep"):
         if first.settings[section] != again.settings[section]:
             notes.append(f"Trials that differ in {section} alone are one trial, run as first listed.")

@@ -54,7 +54,7 @@ class InputCache:
         except MissingData as absent:
             self._note_or_raise(absent)
             return Finding(dataset, dataset.expected_facts(), None)
-        self.notes += _notes(dataset.name, ratio, data)
+        self.notes += data_notes(dataset.name, ratio, data)
         return Finding(dataset, Facts.of(data), data)
 
     def _note_or_raise(self, absent: MissingData) -> None:
@@ -63,10 +63,10 @@ class InputCache:
         self.notes.append(str(absent))
 
 
-def _notes(name: str, ratio: float | None, data: Data) -> list[str]:
+def data_notes(name: str, ratio: float | None, data: Data) -> list[str]:
     where = name if ratio is None else f"{name} at {percent(ratio)}"
     notes = [f"{where}: {note}." for note in data.notes]
-    achieved = data.conflicting_share("train")
+    achieved = None if ratio is None else data.conflicting_share("train")
     if ratio is not None and achieved is not None and abs(achieved - ratio) > 0.05 * ratio:
         notes.append(f"{where}: {achieved:.2%} of the training samples really conflict.")
     notes += [f"{name}: {lack}." for lack in _groups_without_positives(data)]

@@ -38,6 +38,7 @@ def identity(settings: Settings) -> dict[str, Any]:
     """The settings that change a trial's numbers."""
     left_out: Any = {"select": True, "metrics": True, "resources": True, "keep": True}
     values = settings.model_dump(mode="json", exclude=left_out | {"train": settings.train.unused})
+    values["dataset"] = DATASETS[settings.dataset["name"]].for_identity(values["dataset"])
     return values | {"workers": settings.resources.workers} if has_batch_norm(settings) else values
 
 

@@ -24,7 +24,8 @@ SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")  # These may stand in a dataset's entry too.
 _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", *PER_DATASET, *SECTIONS)
 _OWN_KEYS = ("name", "blocks", "plugins")  # These cannot stand in a block.
-_TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS)))
+_SCORING_KEYS = ("headline", "operating_point")  # These cannot either, and every block gets them.
+_TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))
 _LARGEST_FILE = 1_000_000
 
 
@@ -121,7 +122,8 @@ def merge(base: Any, over: Any) -> Any:
         return over  # Another model or schedule has other options, so the old ones are dropped.
     # A name or a list that is given for `datasets` or `methods` replaces the old list.
     lists = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
-    return base | {key: value if key in lists else merge(base.get(key), value) for key, value in over.items()}
+    whole = {*lists, "operating_point", "audit"}
+    return base | {key: value if key in whole else merge(base.get(key), value) for key, value in over.items()}
 
 
 def _spelling(name: object) -> str:
@@ -168,6 +170,8 @@ def _checked(settings: Any, keys: Sequence[str], where: str) -> dict[str, Any]:
     for key in settings:
         if key in Train.model_fields:
             raise InputError(f"{where}: unknown key {key!r}. Did you mean train.{key}?")
+        if key in _TOP_KEYS and key not in keys:
+            raise InputError(f"{where}: {key} applies to the whole sweep, so it belongs at the top level")
         if key not in keys:
             raise InputError(f"{where}: {unknown('key', key, keys)}")
     # A section whose lines are all commented out is read as null, and should change nothing.

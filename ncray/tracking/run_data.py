@@ -7,12 +7,15 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ncray.core.text import percent
+from ncray.results.history import Epoch
 from ncray.results.plan import Cell, flatten, group_keys
+from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
 
 # Only these curves are logged, so that MLflow's chart page stays readable. The trial folders have all.
 _CURVES = (
     *("train/nc1", "train/nc2", "train/nc3", "train/nc4"),
+    *(f"{split}/nc{number}" for split in ("val", "test") for number in range(1, 5)),
     *("train/objective", "train/loss", "val/loss", "test/loss"),
     *("val/acc_unbiased", "test/acc_unbiased", "test/acc_aligned", "test/acc_conflicting"),
 )
@@ -23,16 +26,49 @@ class Point(NamedTuple):
     milliseconds: int
 
 
-def points(state: TrialState) -> dict[tuple[str, int], Point]:
+Points = dict[tuple[str, int], Point]
+
+
+def points(state: TrialState) -> Points:
     """A trial's values by metric and step. Undefined values are left out."""
     cell = state.trial.cell
     groups = group_keys(cell.group_names) if cell.relabelled_group is not None else []
     by_group = (f"{name}/{group}" for name in ("train/nc1", "test/f1") for group in groups)
-    curves = dict.fromkeys((*_CURVES, f"val/{cell.headline}", f"test/{cell.headline}", *by_group))
+    curves = dict.fromkeys(
+        (*_CURVES, f"val/{cell.headline}", f"test/{cell.headline}", cell.table_metric, *by_group)
+    )
     rows = [(record, {name: record["metrics"].get(name) for name in curves}) for record in state.history]
     if selected := state.selected():
         scores = selected["metrics"] | {"epoch": selected["epoch"]}
         rows.append((selected, {f"selected/{name}": value for name, value in scores.items()}))
+    return _points(rows)
+
+
+def added_points(state: TrialState, stored: Stored) -> Points:
+    """The scores of the trial's stored predictions. An outside set's main ones also get their bare names."""
+    if (selected := state.selected()) is None:
+        return {}
+    scores = stored.scores(state.trial).get(selected["epoch"], {})
+    bare = [
+        name for name in scores if name.partition("/")[0] in stored.outside_names and name.count("/") == 1
+    ]
+    named = {f"selected/{name}": value for name, value in scores.items()}
+    return _points([(selected, named | {name: scores[name] for name in bare})])
+
+
+def mean_of_added(seeds: Sequence[TrialState], stored: Stored) -> Points:
+    gathered = defaultdict(list)
+    for state in seeds:
+        for (name, _), point in added_points(state, stored).items():
+            gathered[name, 0].append(point)
+    return {place: _mean(own) for place, own in gathered.items()}
+
+
+def _mean(own: Sequence[Point]) -> Point:
+    return Point(fmean(point.value for point in own), max(point.milliseconds for point in own))
+
+
+def _points(rows: Sequence[tuple[Epoch, dict[str, float | None]]]) -> Points:
     return {
         (name, record["epoch"]): Point(float(value), int(record["timestamp"] * 1000))
         for record, values in rows
@@ -41,7 +77,7 @@ def points(state: TrialState) -> dict[tuple[str, int], Point]:
     }
 
 
-def mean_points(seeds: Sequence[TrialState]) -> dict[tuple[str, int], Point]:
+def mean_points(seeds: Sequence[TrialState]) -> Points:
     """Average over seeds. A curve has only the epochs that all seeds have, so it ends with the shortest.
 
     A selected score is the mean of the seeds that have it, as in the tables.
@@ -51,7 +87,7 @@ def mean_points(seeds: Sequence[TrialState]) -> dict[tuple[str, int], Point]:
         for (name, step), point in points(state).items():
             gathered[name, 0 if name.startswith("selected/") else step].append(point)
     return {
-        (name, step): Point(fmean(point.value for point in own), max(point.milliseconds for point in own))
+        (name, step): _mean(own)
         for (name, step), own in gathered.items()
         if step == 0 or len(own) == len(seeds)
     }

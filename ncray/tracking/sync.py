@@ -13,12 +13,13 @@ from ncray.results.colours import method_colours
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Trial, swept_within
 from ncray.results.report_folder import ReportFolder
+from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
 from ncray.tracking import artifacts, database
-from ncray.tracking.run_data import Point, mean_points, params, points, run_name
+from ncray.tracking.run_data import Points, added_points, mean_of_added, mean_points, params, points, run_name
 
 _SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
-_KIND = "ncray.kind"
+_KIND, _ADDED = "ncray.kind", "ncray.added"
 _ENDED = {"done": "FINISHED", "failed": "FAILED"}
 
 
@@ -28,6 +29,7 @@ class _Run:
     status: str
     synced: str | None = None  # Once the trial has ended, this is a hash of the run's content.
     logged: dict[tuple[str, int], float] | None = None  # This is `None` until it is read from MLflow.
+    added: str | None = None  # In a mean's run, this is a hash of the scores from stored predictions.
 
 
 class MlflowSync:
@@ -49,7 +51,7 @@ class MlflowSync:
         state = TrialState.read(trial, self._folder)
         if not (state.history or state.result or trial.key in self._runs):
             return
-        wanted = points(state)
+        wanted = points(state) | added_points(state, self._stored())
         status = _ENDED.get(state.status, "RUNNING" if running else "KILLED")
         digest = _digest(status, trial.cell.select, wanted)
         run = self._runs.get(trial.key)
@@ -86,13 +88,24 @@ class MlflowSync:
             return None
         wanted, seeds = mean_points(done), ", ".join(str(state.trial.seed) for state in done)
         digest = _digest([state.trial.key for state in done], cell.select, wanted)
-        if digest in existing:
-            return existing[digest]
-        tags = {_KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
-        run = self._create_for(cell, f"mean of {len(done)}", tags)
-        self._log(run, params(cell, "mean"), wanted)
+        # These have a hash of their own, so that a run can gain scores and keep its address.
+        added = mean_of_added(done, self._stored())
+        run, added_digest = existing.get(digest), _digest(added) if added else None
+        if run and run.added == added_digest:
+            return run
+        if run is None or self._contradicts(run, wanted | added, complete=True):
+            tags = {_KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
+            run = self._create_for(cell, f"mean of {len(done)}", tags)
+        self._log(run, params(cell, "mean"), wanted | added)
+        if added_digest:
+            self._client.set_tag(run.id, _ADDED, added_digest)
+        run.added = added_digest
         self._seal(run, digest)
         return run
+
+    def _stored(self) -> Stored:
+        """Each is new, because a trial may have got predictions since the last."""
+        return Stored(self._plan, self._folder, saves=True)
 
     def _upload_report(self) -> None:
         paths = ReportFolder(self._folder).shareable_files()
@@ -118,7 +131,7 @@ class MlflowSync:
             name, tags | {_IN_PLAN: "true", "mlflow.runColor": self._colours[cell.method]}, start
         )
 
-    def _log(self, run: _Run, settings: dict[str, str], wanted: dict[tuple[str, int], Point]) -> None:
+    def _log(self, run: _Run, settings: dict[str, str], wanted: Points) -> None:
         from mlflow.entities import Metric, Param
 
         logged = self._logged(run)
@@ -138,7 +151,7 @@ class MlflowSync:
         self._client.log_batch(run.id, tags=[RunTag(*pair) for pair in tags.items()], synchronous=True)
         run.synced, run.logged = digest, None
 
-    def _contradicts(self, run: _Run, wanted: dict[tuple[str, int], Point], complete: bool) -> bool:
+    def _contradicts(self, run: _Run, wanted: Points, complete: bool) -> bool:
         """True if a logged value differs from the folder's, or if a finished trial no longer has it."""
         return any(
             wanted[place].value != value if place in wanted else complete
@@ -170,7 +183,7 @@ class MlflowSync:
         planned = {trial.key for trial in self._plan.all_trials()}
         for run in self._search_runs():
             tags, run_id = run.data.tags, run.info.run_id
-            found = _Run(run_id, run.info.status, tags.get(_SYNCED))
+            found = _Run(run_id, run.info.status, tags.get(_SYNCED), added=tags.get(_ADDED))
             if key := tags.get(_TRIAL):
                 self._runs[key] = found
                 if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):

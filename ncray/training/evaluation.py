@@ -1,9 +1,10 @@
 """Scoring a method's test-time model."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -25,8 +26,23 @@ class Measured(NamedTuple):
     right: list[list[int]]  # This counts the correct predictions by label and group.
 
 
+@torch.no_grad()
+def logits_of(method: Method, source: BatchSource) -> NDArray[Any]:
+    """The logits that `Evaluator.measure` scores. Call this on every worker."""
+    features_nd = own_outputs(method.eval().features, source, method.setup.inference_batch)
+    return source.dist.all_gather(functional.linear(features_nd, *_head(method)), len(source)).cpu().numpy()
+
+
+def _head(method: Method) -> tuple[Tensor, Tensor]:
+    weight_kd, bias_k = method.head()
+    return weight_kd, weight_kd.new_zeros(len(weight_kd)) if bias_k is None else bias_k
+
+
 class Evaluator:
-    def __init__(self, method: Method, data: Data, sources: Mapping[str, BatchSource]) -> None:
+    def __init__(
+        self, method: Method, data: Data, sources: Mapping[str, BatchSource], collapse_on: Collection[str]
+    ) -> None:
+        self.collapse_on = [split for split in sources if split in collapse_on]
         self._method, self._sources, self._setup = method, sources, method.setup
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
         self._aligned_group = data.aligned_group
@@ -37,10 +53,10 @@ class Evaluator:
 
     @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
-        """The loss, accuracies and fairness metrics. On the training split, Neural Collapse too."""
+        """The loss, accuracies and fairness metrics. On some splits, Neural Collapse too."""
         source, setup = self._sources[split], self._setup
         features_nd = own_outputs(self._method.eval().features, source, setup.inference_batch)
-        logits_nk = setup.dist.all_gather(functional.linear(features_nd, *self._head()), len(source))
+        logits_nk = setup.dist.all_gather(functional.linear(features_nd, *_head(self._method)), len(source))
         by_group = bool(self._group_keys) and self.knows_groups(split)
         samples = (logits_nk, source.labels, source.groups.clamp(min=0))
         scored = score(*samples, setup.groups, self._aligned_group, by_group)
@@ -52,12 +68,12 @@ class Evaluator:
         if not source.has_groups:
             scores |= dict.fromkeys(("acc_aligned", "acc_conflicting"))
         scores |= scored.gaps if self.knows_groups(split) else dict.fromkeys(GAPS)
-        if split == "train":
-            scores |= self._collapse(features_nd)
+        if split in self.collapse_on:
+            scores |= self._collapse(features_nd, source)
         if by_group:
             scores |= self._named_by_group(scored.by_group)
-        if by_group and split == "train":
-            scores |= self._named_by_group(self._collapse_by_group(features_nd))
+        if by_group and split in self.collapse_on:
+            scores |= self._named_by_group(self._collapse_by_group(features_nd, source))
         return Measured({f"{split}/{name}": value for name, value in scores.items()}, scored.right)
 
     @property
@@ -73,16 +89,12 @@ class Evaluator:
         area = probe_auroc(features_nd, train.groups, held_out_md, test.groups) if dist.is_rank_zero else None
         return dist.broadcast_object(area)
 
-    def _head(self) -> tuple[Tensor, Tensor]:
-        weight_kd, bias_k = self._method.head()
-        return weight_kd, weight_kd.new_zeros(len(weight_kd)) if bias_k is None else bias_k
-
     @property
     def _rows_at_once(self) -> int:
         return max(ROWS_AT_ONCE, self._setup.inference_batch)
 
-    def _collapse(self, features_nd: Tensor) -> MetricValues:
-        dist, source, (weight_kd, bias_k) = self._setup.dist, self._sources["train"], self._head()
+    def _collapse(self, features_nd: Tensor, source: BatchSource) -> MetricValues:
+        dist, (weight_kd, bias_k) = self._setup.dist, _head(self._method)
         labels_n = source.labels[dist.shard(len(source))]
 
         def of_columns(columns: slice) -> MetricValues:
@@ -97,12 +109,12 @@ class Evaluator:
             scores |= {f"{name}_{part}": of_part[name] for name in ("nc1", "nc2", "nc3", "nc4")}
         return scores
 
-    def _collapse_by_group(self, features_nd: Tensor) -> list[MetricValues]:
-        dist, source = self._setup.dist, self._sources["train"]
+    def _collapse_by_group(self, features_nd: Tensor, source: BatchSource) -> list[MetricValues]:
+        dist = self._setup.dist
         own = dist.shard(len(source))
         members_gn = torch.arange(self._setup.groups, device=dist.device)[:, None] == source.groups[own]
         samples = (features_nd, source.labels[own], members_gn)
-        return collapse_by_group(*samples, *self._head(), dist.all_reduce, self._rows_at_once)
+        return collapse_by_group(*samples, *_head(self._method), dist.all_reduce, self._rows_at_once)
 
     def _named_by_group(self, by_group: list[MetricValues]) -> MetricValues:
         pairs = zip(self._group_keys, by_group, strict=True)

@@ -18,13 +18,16 @@ from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.table import Data
 from ncray.methods import METHODS
+from ncray.metrics.host import MetricValues
 from ncray.plugin.method import Phase
 from ncray.plugin.setup import Setup
 from ncray.results.history import Epoch, selected_epoch, stop_epoch
+from ncray.results.predictions import write_predictions
 from ncray.results.trial_folder import DISK_FULL, Names, TrialFolder, TrialResult
 from ncray.training import checkpoints, generators, gpu, replay
 from ncray.training.epoch import train_epoch
-from ncray.training.evaluation import Evaluator
+from ncray.training.evaluation import Evaluator, logits_of
+from ncray.training.records import HELD_OUT, Logits, predictions_of
 from ncray.training.settings import Settings
 from ncray.training.steps import Steps
 
@@ -97,7 +100,7 @@ class Trainer:
         if on_gpu:
             gpu.allow_tf32(False)
         generators.seed_globally(seed, "build")
-        self.names = names_in(data)
+        self.data = data
         splits, fitted_on = dict(data.splits), None
         if candidate:
             del splits["test"]  # Candidates get no test split, so test data cannot affect the winner.
@@ -118,7 +121,7 @@ class Trainer:
         recorder = settings.resources.cuda_graphs and not fallback and replay.recorder_for(self.method)
         self.steps = replay.ReplayedSteps(self.method, recorder) if recorder else Steps(self.method)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
-        self.evaluator = Evaluator(self.method, data, self.sources)
+        self.evaluator = Evaluator(self.method, data, self.sources, {"train", *settings.metrics.collapse})
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
         self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
         self.history: list[Epoch] = []
@@ -192,15 +195,17 @@ class Trainer:
     def _finish(self, reason: Literal["epochs", "early_stopping", "pruned"]) -> None:
         self.method.phase = self.phases[-1]
         self._add_skipped_metrics(len(self.history))
-        kept = self._weights()
-        if self.selected is not None:
-            self.method.load_state_dict(self.selected["weights"])
-            self._add_skipped_metrics(self.selected["epoch"])
-            if self.settings.keep == "selected":
-                kept = self.selected
+        last = self._weights()
+        selected = self.selected or last
+        kept = selected if self.settings.keep == "selected" else last
+        logits = {} if self.candidate else self._logits_of([selected, kept, self.stopped or kept])
+        self.method.load_state_dict(selected["weights"])
+        self._add_skipped_metrics(selected["epoch"])
         if not self.dist.is_rank_zero:
             return
         self.folder.write_history(self.history)
+        if logits:
+            write_predictions(self.folder.predictions, predictions_of(self.data, logits))
         if self.settings.keep != "none":
             checkpoints.save_weights(self.folder.weights, kept)
         if self.settings.keep == "stages":
@@ -220,12 +225,23 @@ class Trainer:
         )
         self.folder.finish(result)
 
+    def _logits_of(self, stages: list[dict[str, Any]]) -> dict[int, Logits]:
+        logits: dict[int, Logits] = {}
+        held_out = {name: source for name, source in self.sources.items() if name in HELD_OUT}
+        for epoch, weights in {stage["epoch"]: stage["weights"] for stage in stages}.items():
+            self.method.load_state_dict(weights)
+            logits[epoch] = {name: logits_of(self.method, source) for name, source in held_out.items()}
+        return logits
+
     def _add_skipped_metrics(self, epoch: int) -> None:
         """Add the metrics that not every epoch gets. The method must hold the weights of `epoch`."""
         if self.candidate:
             return
         metrics, start = self.history[epoch - 1]["metrics"], time.perf_counter()
-        missing = {} if "train/nc1" in metrics else self.evaluator.measure("train", epoch).scores
+        missing: MetricValues = {}
+        for split in self.evaluator.collapse_on:
+            if f"{split}/nc1" not in metrics:
+                missing |= self.evaluator.measure(split, epoch).scores
         if self.evaluator.probes and "test/probe_auroc" not in metrics:
             missing["test/probe_auroc"] = self.evaluator.probe()
         if missing:
@@ -269,5 +285,5 @@ class Trainer:
             raise RuntimeError(f"the workers see different files in {self.folder.path}. Is the disk shared?")
         if self.dist.is_rank_zero:
             self.folder.write_settings(self.settings.model_dump(mode="json") | {"seed": self.seed})
-            self.folder.write_names(self.names)
+            self.folder.write_names(names_in(self.data))
             self.folder.write_history(self.history)  # Epochs after the checkpoint will run again.

@@ -10,6 +10,8 @@ from ncray.core.options import ComponentConfig, Options, canonical
 from ncray.optim.settings import Train
 from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 
+_SPLITS = ("train", "val", "test")
+
 
 def epoch_rule(*stages: str) -> AfterValidator:
     """Accept a metric that may stop a trial or select its epoch, or one of `stages`."""
@@ -46,6 +48,12 @@ def _speed_up(given: Any) -> Any:
 SpeedUp = Annotated[bool | Literal["auto"], BeforeValidator(_speed_up)]
 
 
+def _split(given: str) -> str:
+    if canonical(given) not in _SPLITS:
+        raise ValueError(unknown("split", given, _SPLITS))
+    return canonical(given)
+
+
 class EarlyStopping(Options):
     monitor: Annotated[str, epoch_rule()] = "val/loss"
     patience: int = Field(10, ge=1)
@@ -54,6 +62,9 @@ class EarlyStopping(Options):
 
 class Metrics(Options):
     every: int = Field(1, ge=1)  # The training split is measured once in this many epochs.
+    collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
+        ("train",), exclude_if=lambda splits: set(splits) <= {"train"}
+    )
 
 
 class Resources(Options):

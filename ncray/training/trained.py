@@ -116,7 +116,12 @@ def load_model(
 
 @contextmanager
 def restored(
-    folder: OutputFolder, trial: Trial, locations: Locations, early_stop: bool = False, prepare: bool = False
+    folder: OutputFolder,
+    trial: Trial,
+    locations: Locations,
+    early_stop: bool = False,
+    prepare: bool = False,
+    dist: DistributedContext = _CPU,
 ) -> Iterator[Restored]:
     """Rebuild a finished trial's method. Without `prepare`, no data is downloaded or decoded."""
     own = folder.trial(trial.key)
@@ -131,22 +136,27 @@ def restored(
         seed_on_the_cpu(trial.seed, "import")
         stack.enter_context(load_plugins(plugins))
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
-        dataset = DATASETS.build(settings.dataset, locations)
-        data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
-        if (data.fingerprint, names_in(data)) != (trial.cell.fingerprint, names_of(trial.cell)):
-            raise InputError(
-                f"the {trial.cell.dataset} found here is not the data that {trial} was trained on"
-            )
-        sources = {name: BatchSource(split, settings.train, _CPU) for name, split in data.splits.items()}
+        data = data_of(trial, locations, prepare)
+        sources = {name: BatchSource(split, settings.train, dist) for name, split in data.splits.items()}
         setup = Setup(settings.train, trial.seed, data, sources["train"], sources.get("val"))
         seed_on_the_cpu(trial.seed, "build")
-        method = METHODS.build(settings.method, setup)
+        method = METHODS.build(settings.method, setup).to(dist.device)
         method.phase = method.phases(method.options, settings.train.epochs)[-1]
         try:
             method.load_state_dict(saved["weights"])
         except RuntimeError:
             raise InputError(f"the weights of {trial} do not fit this release's method and model") from None
         yield Restored(method.eval().requires_grad_(False), data, saved["epoch"])
+
+
+def data_of(trial: Trial, locations: Locations, prepare: bool) -> Data:
+    """The data that the trial was trained on."""
+    settings = Settings.model_validate(trial.cell.settings)
+    dataset = DATASETS.build(settings.dataset, locations)
+    data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
+    if (data.fingerprint, names_in(data)) != (trial.cell.fingerprint, names_of(trial.cell)):
+        raise InputError(f"the {trial.cell.dataset} found here is not the data that {trial} was trained on")
+    return data
 
 
 def _read(path: Path, early_stop: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pytest
 
 import ncray
 from ncray.cli.final_tables import print_tables
-from ncray.report.layout import layouts
+from ncray.results.layout import layouts
 from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialResult
 from tests.support import helpers, made_up

@@ -12,6 +12,7 @@ import ncray
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.launch.predicting import save_samples
 from ncray.report.document import CannotDraw
 from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialFolder
@@ -101,6 +102,8 @@ def fill(out, sweep, only=lambda trial: True):
     folder, planned = OutputFolder(out), plan(sweep, out, prepare=True)
     with folder.locked():
         folder.write_plan(planned)
+        inputs = InputCache(Locations.choose(), prepare=True)
+        save_samples(planned, folder, lambda cell: inputs.data(Settings(**cell.settings)).data)
     with load_plugins(sweep_file.read(sweep).plugins):
         run_trials(filter(only, planned.trials()), folder)
     return folder

@@ -11,9 +11,9 @@ import yaml
 import ncray
 from ncray import InputError
 from ncray.data.sets.colored import ColoredDigits
-from ncray.report.layout import layouts
 from ncray.results.candidates import candidates
 from ncray.results.history import Epoch
+from ncray.results.layout import layouts
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Rule
 from ncray.results.ranking import CandidateResult, winner

@@ -5,7 +5,6 @@ BiasEnsemble's loader, the group equals the label if the place is typical, and t
 """
 
 import re
-from dataclasses import replace
 from typing import ClassVar
 
 from ncray.core.errors import InputError
@@ -14,7 +13,7 @@ from ncray.data.dataset import Facts, MissingData
 from ncray.data.listed import Listed, ListedOptions, Listing, Sample
 from ncray.data.sets import align_conflict
 from ncray.data.sources.tree import IMAGE, Tree
-from ncray.data.table import UNKNOWN, BiasLabels, Data
+from ncray.data.table import UNKNOWN, BiasLabels
 
 ACTIONS = ("climbing", "diving", "fishing", "racing", "throwing", "pole vaulting")
 
@@ -43,9 +42,6 @@ class Bar(Listed):
 
     def expected_facts(self) -> Facts:
         return Facts(bias_labels=self._bias_labels)
-
-    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        return replace(super().load(ratio, seed, side, prepare), bias_labels=self._bias_labels)
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing = Listing(ACTIONS, [f"place of {action}" for action in ACTIONS], tuple(range(len(ACTIONS))))

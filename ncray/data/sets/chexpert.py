@@ -1,15 +1,15 @@
 """CheXpert, from its training table and its workbook of demographics."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Literal
 
 from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import Medical, MedicalOptions
 from ncray.data.sources import columns
-from ncray.data.sources.cells import plain
-from ncray.data.sources.table_reader import TableReader, Unique
+from ncray.data.sources.cells import heading, plain
+from ncray.data.sources.table_reader import Record, TableReader, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
 from ncray.data.tabled import gaps
 
@@ -23,6 +23,7 @@ class CheXpert(Medical):
 
     name, folder_pattern = "chexpert", "chexpert"
     download_hint = "It is at stanfordmlgroup.github.io/competitions/chexpert, after a research agreement."
+    naming_columns = ("Path",)
 
     class Options(MedicalOptions):
         attribute: Literal["sex", "age", "race"] = "sex"  # type: ignore[assignment]
@@ -52,19 +53,23 @@ class CheXpert(Medical):
                 listing.dropped["no label"].append(name)
             else:
                 file = tree.image(name) or tree.image(inside)
-                kept.append((record, Sample(name, file, int(mark != 1), None, patient=patient)))
+                label, written = int(mark != 1), record.text("Path")
+                kept.append(Sample(name, file, label, None, None, patient, written, record))
+        audited = (heading(own.column) for crossing in self.options.audit or () for own in crossing)
+        if "race" in (self.options.attribute, *audited):
+            listing.decoders["race"] = _race_decoder(kept, tree, reader)
         if self.options.attribute == "race":
             listing.lacking_group = "not known to be non-Hispanic White, Black or Asian"
-            listing.rows = _with_races([sample for _, sample in kept], tree, reader)
-        else:
-            listing.rows = self.with_groups(kept, listing.notes, "Sex")
+        self.add_rows(listing, kept, "Sex")
         there = tree.named("(?P<name>patient[0-9]+/.*)")
         training = (name for name in there if name.lower().partition("/")[0] <= _LAST_PATIENT)
         listing.notes += gaps(path.name, listed, "images", training)
         return listing
 
 
-def _with_races(samples: Sequence[Sample], tree: Tree, reader: TableReader) -> list[Sample]:
+def _race_decoder(
+    samples: Sequence[Sample], tree: Tree, reader: TableReader
+) -> Callable[[Record], str | None]:
     """The groups are those of the cohort of Glocker et al. The workbook's values are free text."""
     path = tree.first_of(*(f"CHEXPERT{gap}DEMO.{kind}" for kind in ("xlsx", "csv") for gap in " _"))
     races, once = {}, Unique("patient")
@@ -72,9 +77,11 @@ def _with_races(samples: Sequence[Sample], tree: Tree, reader: TableReader) -> l
         race = re.sub(rf"{_NOT}\w+", "", record.value("PRIMARY_RACE") or "")
         named = {name for name, words in _RACES.items() if re.search(rf"\b({words})\b", race)}
         is_in_cohort = len(named) == 1 and _is_non_hispanic(record.value("ETHNICITY") or "")
-        races[once.add(record, record.present("PATIENT"))] = int(named != {"white"}) if is_in_cohort else None
+        group = "white" if named == {"white"} else "non_white"
+        races[once.add(record, record.present("PATIENT"))] = group if is_in_cohort else None
     reader.notes += gaps(path.name, races, "patients of train.csv", (each.patient or "" for each in samples))
-    return [sample._replace(group=races.get(sample.patient or "")) for sample in samples]
+    by_line = {sample.record.line: races.get(sample.patient or "") for sample in samples if sample.record}
+    return lambda record: by_line[record.line]
 
 
 def _is_non_hispanic(ethnicity: str) -> bool:

@@ -9,9 +9,10 @@ from ncray.core.options import optional
 from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import Medical, MedicalOptions
 from ncray.data.sources import columns
+from ncray.data.sources.cells import cell_values
 from ncray.data.sources.table_reader import Unique
 from ncray.data.sources.tree import Tree
-from ncray.data.tabled import cell_values, gaps
+from ncray.data.tabled import gaps
 
 _DIAGNOSES = ("akiec", "bcc", "bkl", "df", "mel", "nv", "vasc")
 _MALIGNANT = ("akiec", "mel")  # As in MEDFAIR, basal cell carcinoma (bcc) counts as benign.
@@ -23,6 +24,7 @@ class Ham10000(Medical):
 
     name, folder_pattern, root_marker = "ham10000", "(skin-cancer-mnist-)?ham[-_]?10000", "HAM10000_metadata*"
     download_hint = "It is on Harvard Dataverse under DOI 10.7910/DVN/DBW86T, and on Kaggle."
+    naming_columns = ("lesion_id", "image_id")
 
     class Options(MedicalOptions):
         positive: tuple[str, ...] | None = optional()
@@ -53,8 +55,10 @@ class Ham10000(Medical):
             if label is None or age is None:
                 listing.dropped["no diagnosis" if label is None else "no age"].append(name)
             else:
-                kept.append((record, Sample(name, tree.image(name), label, None, patient=lesion)))
-        listing.rows = self.with_groups(kept, listing.notes, "sex")
+                listing.patients_as_written.setdefault(lesion, record.text("lesion_id"))
+                written = record.text("image_id")
+                kept.append(Sample(name, tree.image(name), label, None, None, lesion, written, record))
+        self.add_rows(listing, kept, "sex")
         if self.options.attribute != "age":  # Rows without an age are dropped whatever the attribute.
             listing.notes += columns.doubts(records, "age", ages)
         there = (name for name in tree.named("(?P<name>ISIC_[0-9]+)") if name.upper() <= _LAST_IMAGE)

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from ncray.core.errors import InputError, unknown
-from ncray.core.options import canonical
+from ncray.core.options import ComponentConfig, canonical
 from ncray.data import bias, recipes
 from ncray.data.dataset import Facts
 from ncray.data.listed import Listing, Sample
 from ncray.data.sources import columns
 from ncray.data.sources.table_reader import Record
 from ncray.data.table import Data
-from ncray.data.tabled import NaValuesOptions, Tabled, TabledOptions
+from ncray.data.tabled import CohortOptions, Tabled, TabledOptions
+from ncray.data.where import exclusions
 
 SEXES = {"male": 0, "m": 0, "female": 1, "f": 1}
+_SEX_NAMES: dict[int | None, str] = {0: "male", 1: "female"}
 
 
-class MedicalOptions(NaValuesOptions):
+class MedicalOptions(CohortOptions):
     attribute: Literal["sex", "age"] = "sex"
     threshold: float = 60  # The group `older` is above this age.
     group: str | None = None  # This group is relabelled. The default is female, older or non-White.
@@ -26,6 +28,11 @@ class Medical(Tabled):
     Options: ClassVar[type[TabledOptions]] = MedicalOptions
     headline, ratio_means, private = "auroc", bias.LABEL_BIAS, True
     recipes: ClassVar = {"default": recipes.medical([0])}
+    naming_columns: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def id_columns(cls, entry: ComponentConfig) -> list[str]:
+        return list(cls.naming_columns)
 
     @property
     def group_names(self) -> tuple[str, str]:
@@ -53,15 +60,27 @@ class Medical(Tabled):
             class_names, self.group_names, held_out=shares, lacking_group=f"no {self.options.attribute}"
         )
 
-    def with_groups(
-        self, rows: Sequence[tuple[Record, Sample]], notes: list[str], sex: str, sexes: dict[str, int] = SEXES
-    ) -> list[Sample]:
-        """Each sample with the group that its record gives. `sex` is the name of that column."""
-        records = [record for record, _ in rows]
-        if self.options.attribute == "sex":
-            groups = [record.choice(sex, sexes) for record in records]
-        else:
-            ages = columns.numbers(records, "age", notes)
-            notes += columns.doubts(records, "age", ages)
+    def add_rows(
+        self, listing: Listing, samples: Sequence[Sample], sex: str, sexes: dict[str, int] = SEXES
+    ) -> None:
+        """List the samples that `where` keeps, with their groups. `sex` is the name of that column."""
+        listing.decoders["sex"] = lambda record: _SEX_NAMES.get(record.choice(sex, sexes))
+        kept = []
+        for sample, reason in zip(samples, exclusions(_records(samples), self.options.where), strict=True):
+            if reason:
+                listing.dropped[reason].append(sample.name)
+            else:
+                kept.append(sample)
+        records = _records(kept)
+        if self.options.attribute == "age":
+            ages = columns.numbers(records, "age", listing.notes)
+            listing.notes += columns.doubts(records, "age", ages)
             groups = columns.above(ages, self.options.threshold, "age")
-        return [sample._replace(group=group) for (_, sample), group in zip(rows, groups, strict=True)]
+        else:
+            names = map(listing.decoders[self.options.attribute], records)
+            groups = [None if name is None else self.group_names.index(name) for name in names]
+        listing.rows = [sample._replace(group=group) for sample, group in zip(kept, groups, strict=True)]
+
+
+def _records(samples: Sequence[Sample]) -> list[Record]:
+    return [sample.record for sample in samples if sample.record]

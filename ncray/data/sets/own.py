@@ -3,33 +3,42 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-import numpy as np
 import pydantic
 
 from ncray.core.errors import InputError
+from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, optional
+from ncray.core.options import Options as BaseOptions
 from ncray.core.text import plural, some
 from ncray.data import bias, recipes
 from ncray.data.dataset import SHORTCUT, Facts, MissingData
+from ncray.data.labels import ClassOptions, is_one_hot, merged, one_hot_label
 from ncray.data.listed import Listing, Sample
-from ncray.data.naming import classes_of, groups_of, place
+from ncray.data.naming import EVERYONE, classes_of, groups_of, in_order, place, with_names_counted
 from ncray.data.sources import columns
-from ncray.data.sources.cells import plain
+from ncray.data.sources.cells import cell_values, heading, plain
 from ncray.data.sources.foreign_paths import with_foreign
+from ncray.data.sources.joins import read_joined
 from ncray.data.sources.table_reader import Record, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
 from ncray.data.split_names import read_splits, usual_split
-from ncray.data.table import Data
-from ncray.data.tabled import NaValuesOptions, Tabled, cell_values
+from ncray.data.table import BiasLabels, Data
+from ncray.data.tabled import CohortOptions, Tabled
+from ncray.data.where import exclusions
 
 _MOST_PAIRS = 1_000_000
-_NAMES_SHOWN = 30
+
+
+class Join(BaseOptions):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+    path: str
+    on: str
 
 
 class Csv(Tabled):
@@ -43,18 +52,18 @@ class Csv(Tabled):
     path_options = ("path", "images")
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
-    class Options(NaValuesOptions):
+    class Options(CohortOptions, ClassOptions):
         model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
         path: str
         images: str | None = None
         image: str
-        label: str
-        attribute: str
+        label: str | tuple[str, ...]  # Several columns are one-hot.
+        attribute: str | None = None
+        join: Join | None = optional()
         split: str | None = None
         splits: dict[str, tuple[str, ...]] | None = optional()
         patient: str | None = None
         threshold: float | None = None
-        positive: str | tuple[str, ...] | None = None
         bias: Literal["none", "shortcut", "label"] = "none"
         group: str | None = None
 
@@ -63,11 +72,14 @@ class Csv(Tabled):
         def _group(cls, given: object) -> object:
             return plain(str(given)) if isinstance(given, str | int | float) else given
 
-        @pydantic.field_validator("positive", mode="before")
+        @pydantic.field_validator("label", mode="before")
         @classmethod
-        def _positive(cls, given: object) -> object:
-            values = () if given is None else cell_values(given)
-            return values[0] if len(values) == 1 else values or None
+        def _label(cls, given: Any) -> Any:
+            if not isinstance(given, list | tuple):
+                return given
+            if not 0 < len(given) == len({heading(str(column)) for column in given}):
+                raise ValueError(f"should name a column, or several different ones, got {list(given)!r}")
+            return given[0] if len(given) == 1 else given
 
         @pydantic.field_validator("splits", mode="before")
         @classmethod
@@ -84,6 +96,21 @@ class Csv(Tabled):
 
     options: Options
 
+    @classmethod
+    def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
+        located = super().located(entry, locations)
+        if join := entry.get("join"):
+            located["join"] = join | {"path": str(locations.find(join["path"]))}
+        return located
+
+    @classmethod
+    def id_columns(cls, entry: ComponentConfig) -> list[str]:
+        return list(filter(None, (entry["image"], entry["patient"])))
+
+    @property
+    def usual_score(self) -> str:
+        return self.headline if self.options.attribute else "auroc"
+
     @property
     def ratio_means(self) -> str:
         return bias.LABEL_BIAS if self.options.bias == "label" else SHORTCUT
@@ -98,6 +125,8 @@ class Csv(Tabled):
                 "dataset csv: a bias ratio needs `bias: shortcut`, to subsample the training split to it, "
                 "or `bias: label`, to relabel one group's positives. Or give the entry `bias_ratios: none`."
             )
+        if not options.attribute and (options.bias != "none" or options.threshold is not None):
+            raise InputError("dataset csv: `bias` and `threshold` need an `attribute`")
         if options.splits and not options.split:
             raise InputError("dataset csv: `splits` maps the values of a column, which `split` must name")
         if options.bias == "label" and None in (options.group, options.positive, options.patient):
@@ -107,28 +136,41 @@ class Csv(Tabled):
             )
 
     def variants(self, entry: ComponentConfig) -> list[ComponentConfig]:
-        """A `positive` that lists both of two classes cannot be one set of positives, so it is an axis."""
-        positive = self.options.positive
-        if isinstance(positive, tuple) and len(positive) == 2:
+        """A list is an axis where it cannot be one value: label columns that are not one-hot, or a
+        `positive` that lists both of two classes."""
+        options = self.options
+        if isinstance(options.label, tuple):
+            return [entry] if self._is_one_hot() else self._for_each_label(entry)
+        if len(options.positives) == 2:
             with suppress(InputError):  # Loading the data reports this.
-                records = self._usable_records(Listing((), ()))
-                if {record.value(self.options.label) for record in records} == set(positive):
+                if set(self._labelled_records(Listing((), ()))[1]) == set(options.positives):
                     return [entry | {"positive": each} for each in entry["positive"]]
         return [entry]
 
+    def _is_one_hot(self) -> bool:
+        options = self.options
+        if named := [value for own in (options.labels or {}).values() for value in own] or options.positives:
+            return not set(named).isdisjoint(map(plain, options.label))
+        with suppress(InputError):
+            return is_one_hot(self._records(Listing((), ())), options.label)
+        return False
+
+    def _for_each_label(self, entry: ComponentConfig) -> list[ComponentConfig]:
+        found = []
+        for column in self.options.label:
+            single = Csv(self.options.model_copy(update={"label": column}), self.locations)
+            found += single.variants(entry | {"label": column})
+        return found
+
     def expected_facts(self) -> Facts:
-        return Facts(tied=self.options.bias == "shortcut")
+        kind: BiasLabels = "true" if self.options.attribute else "none"
+        return Facts(bias_labels=kind, tied=self.options.bias == "shortcut")
 
     def places(self) -> list[Path]:
         return [Path(self.options.images) if self.options.images else Path(self.options.path).parent]
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = _without_unused_names(super().load(ratio, seed, side, prepare))
-        # Every plan lists these, because a misspelt value would become a class or a group of its own.
-        sizes_kg = np.sum([data.cell_sizes(split) for split in data.splits], axis=0)
-        classes = _counted(data.class_names, sizes_kg.sum(1))
-        groups = _counted(data.group_names, sizes_kg.sum(0))
-        data = data.noting(f"the classes are {classes}, and the groups {groups}")
+        data = with_names_counted(super().load(ratio, seed, side, prepare), self.name)
         if self.options.bias == "label":
             group = place(self.options.group or "", data.group_names, "group", data.dropped_hint)
             return bias.relabel(data, group, ratio or 0, seed)
@@ -143,14 +185,20 @@ class Csv(Tabled):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         options = self.options
         listing = Listing((), (), lacking_group=f"no {options.attribute}")
-        records, notes = self._usable_records(listing), listing.notes
+        (records, values), notes = self._labelled_records(listing), listing.notes
         if not records:
             return listing
-        positive = [options.positive] if isinstance(options.positive, str) else options.positive or []
+        where = (options.path, some(self._label_columns, 3))
         listing.class_names, labels = classes_of(
-            records, options.label, positive, notes, listing.dropped_hint
+            values, *where, options.positives, notes, listing.dropped_hint
         )
-        listing.group_names, groups = groups_of(records, options.attribute, options.threshold, notes)
+        if isinstance(options.label, str) and not options.labels:
+            names = in_order(values)
+            meant = [names[place(name, names, "positive", "")] for name in options.positives]
+            notes += columns.doubts(records, options.label, values, meant)
+        listing.group_names, groups = [EVERYONE], list[int | None]([0] * len(records))
+        if options.attribute:
+            listing.group_names, groups = groups_of(records, options.attribute, options.threshold, notes)
         if (pairs := len(listing.class_names) * len(listing.group_names)) > _MOST_PAIRS:
             raise InputError(
                 f"{options.path} has {pairs:,} pairs of a class and a group, and the limit is {_MOST_PAIRS:,}"
@@ -158,7 +206,7 @@ class Csv(Tabled):
         splits: Sequence[str | None] = [None] * len(records)
         if options.split:
             splits = read_splits(records, options.split, options.splits, notes)
-        patients = self._patients(records, notes)
+        patients = self._patients(records, listing)
         _refuse_crossing(records, patients, splits)
         listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
         if "val" not in splits:  # Validation is then held out from training.
@@ -167,36 +215,73 @@ class Csv(Tabled):
         for record, (name, file), label, group, split, patient in zip(
             records, images, labels, groups, splits, patients, strict=True
         ):
-            listing.rows.append(Sample(name, file, label, group, split, patient, record.text(options.image)))
+            written = record.text(options.image)
+            listing.rows.append(Sample(name, file, label, group, split, patient, written, record))
         return listing
 
     @property
     def _patient_column(self) -> str | None:
         return None if plain(self.options.patient or "none") == "none" else self.options.patient
 
-    def _usable_records(self, listing: Listing) -> list[Record]:
-        """A row without a group is still usable, so that changing `attribute` reuses the decoded images."""
-        options, path = self.options, Path(self.options.path)
-        if not path.is_file():
-            raise MissingData(f"the table {path}")
-        needed = list(filter(None, (options.image, options.label, options.split, self._patient_column)))
-        reader = self.reader(listing)
-        reader.absent.usual_words_always = False
-        records = reader.read(path, [*needed, options.attribute])
-        # `None` is a usual class, and a usual group where there would otherwise be just one.
-        reader.absent.none_is_real_in.add(options.label)
-        if len({record.value(options.attribute) for record in records} - {None}) < 2:
-            reader.absent.none_is_real_in.add(options.attribute)
-        listing.dropped_hint = columns.taken_for_no_value(records, [*needed, options.attribute])
-        usable = []
-        for record in records:
-            if empty := next((column for column in needed if record.value(column) is None), None):
-                listing.dropped[f"no {empty}"].append(f"line {record.line}")
-            else:
-                usable.append(record)
-        return usable
+    @property
+    def _label_columns(self) -> tuple[str, ...]:
+        return (self.options.label,) if isinstance(self.options.label, str) else self.options.label
 
-    def _patients(self, records: Sequence[Record], notes: list[str]) -> Sequence[str | None]:
+    def _records(self, listing: Listing) -> list[Record]:
+        options, path = self.options, Path(self.options.path)
+        for table in (path, *([Path(options.join.path)] if options.join else [])):
+            if not table.is_file():
+                raise MissingData(f"the table {table}")
+        named = (options.image, *self._label_columns, options.split, self._patient_column, options.attribute)
+        wanted, reader = list(filter(None, named)), self.reader(listing)
+        reader.absent.usual_words_always = False
+        if options.join:
+            records = read_joined(reader, (path, Path(options.join.path)), options.join.on, wanted)
+        else:
+            records = reader.read(path, wanted)
+        # `None` is a usual class, and a usual group where there would otherwise be just one.
+        reader.absent.none_is_real_in.update(self._label_columns)
+        if options.attribute and len({record.value(options.attribute) for record in records} - {None}) < 2:
+            reader.absent.none_is_real_in.add(options.attribute)
+        listing.dropped_hint = columns.taken_for_no_value(records, wanted)
+        return records
+
+    def _labelled_records(self, listing: Listing) -> tuple[list[Record], list[str]]:
+        """A row without a group is still usable, so that changing `attribute` reuses the decoded images."""
+        options, records = self.options, self._records(listing)
+        reasons = exclusions(records, options.where)
+        if isinstance(options.label, str):
+            needed = [options.image, options.label, options.split, self._patient_column]
+        else:
+            needed = [options.image, options.split, self._patient_column]
+        for row, record in enumerate(records):
+            empty = next((column for column in filter(None, needed) if record.value(column) is None), None)
+            reasons[row] = reasons[row] or (empty and f"no {empty}")
+        usable = [record for record, reason in zip(records, reasons, strict=True) if not reason]
+        for record, reason in zip(records, reasons, strict=True):
+            if reason:
+                listing.dropped[reason].append(f"line {record.line}")
+        return self._with_labels(usable, records, listing)
+
+    def _with_labels(
+        self, usable: list[Record], every: list[Record], listing: Listing
+    ) -> tuple[list[Record], list[str]]:
+        label, merges = self.options.label, self.options.labels
+        if isinstance(label, str):
+            values = columns.names(usable, label, listing.notes)
+            known = {record.value(label) or "" for record in every} if merges else set()
+        else:
+            values, known = [one_hot_label(record, label) for record in usable], set(map(plain, label))
+            listing.notes.append(f"{some(label, 10)} are read as the one-hot columns of one label")
+        classes = merged(values, merges, known, listing.dropped_hint) if merges else values
+        for record, value, name in zip(usable, values, classes, strict=True):
+            if name is None:
+                reason = f"{value}, which `labels` does not list" if value else "no label"
+                listing.dropped[reason].append(f"line {record.line}")
+        kept = [record for record, name in zip(usable, classes, strict=True) if name is not None]
+        return kept, [name for name in classes if name is not None]
+
+    def _patients(self, records: Sequence[Record], listing: Listing) -> Sequence[str | None]:
         if not (column := self._patient_column):
             return [None] * len(records)
         written = [record.present(column) for record in records]
@@ -206,9 +291,12 @@ class Csv(Tabled):
         ordinary = [
             patient for patient, size in sizes.items() if size <= 2 * usual_size and patient.isdigit()
         ]
-        notes += columns.doubts(records, column, written, meant=ordinary)
+        listing.notes += columns.doubts(records, column, written, meant=ordinary)
         # Spreadsheets drop leading zeros from some rows, and keep them in others.
-        return [patient.lstrip("0") or "0" for patient in written]
+        patients = [patient.lstrip("0") or "0" for patient in written]
+        for patient, record in zip(patients, records, strict=True):
+            listing.patients_as_written.setdefault(patient, record.text(column))
+        return patients
 
     def _images(
         self, records: Sequence[Record], tree: Tree, notes: list[str]
@@ -245,27 +333,6 @@ def _names(paths: Sequence[str]) -> list[str]:
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
     with_suffix = len({stem for stem, _ in parts}) < len(parts)
     return [stem.split("/", shared)[-1] + (suffix if with_suffix else "") for stem, suffix in parts]
-
-
-def _without_unused_names(data: Data) -> Data:
-    """Remove the classes and groups that occurred only in dropped rows."""
-    classes = np.unique(np.concatenate([split.labels for split in data.splits.values()]))
-    groups = np.unique(np.concatenate([split.groups for split in data.splits.values()]))
-    if len(classes) < 2:
-        only = data.class_names[classes[0]]
-        raise InputError(f"dataset csv: only the class {only} has usable rows. {data.dropped_hint}".strip())
-    splits = {
-        name: replace(
-            split, labels=classes.searchsorted(split.labels), groups=groups.searchsorted(split.groups)
-        )
-        for name, split in data.splits.items()
-    }
-    class_names, group_names = [data.class_names[k] for k in classes], [data.group_names[g] for g in groups]
-    return replace(data, splits=splits, class_names=class_names, group_names=group_names)
-
-
-def _counted(names: Sequence[str], sizes: Iterable[int]) -> str:
-    return some((f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)), _NAMES_SHOWN)
 
 
 def _refuse_crossing(

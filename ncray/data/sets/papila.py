@@ -19,6 +19,7 @@ class Papila(Medical):
     name, folder_pattern, root_marker = "papila", "papila", "ClinicalData"
     download_hint = "It is PAPILA.zip, on figshare under DOI 10.6084/m9.figshare.14798004."
     recipes: ClassVar = {"default": recipes.medical([0], batch_size=32)}
+    naming_columns = ("ID",)
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing = self.listing(("healthy", "glaucoma"), val=0.1, test=0.2)
@@ -35,8 +36,8 @@ class Papila(Medical):
             if diagnosis is None or diagnosis == 2:
                 listing.dropped["suspect" if diagnosis else "no diagnosis"].append(name)
             else:
-                kept.append((record, Sample(name, tree.image(name), diagnosis, None, patient=patient)))
-        listing.rows = self.with_groups(kept, listing.notes, "Gender", SEXES | {"0": 0, "1": 1})
+                kept.append(Sample(name, tree.image(name), diagnosis, None, patient=patient, record=record))
+        self.add_rows(listing, kept, "Gender", SEXES | {"0": 0, "1": 1})
         return listing
 
 

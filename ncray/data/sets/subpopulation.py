@@ -27,7 +27,8 @@ class Waterbirds(Tabled):
         for record in self.reader(listing).read(path, ["img_filename", "y", "split", "place"]):
             name = images.add(record, record.text("img_filename").replace("\\", "/"))
             label, group = (record.one_of(column, _ZERO_ONE) for column in ("y", "place"))
-            listing.rows.append(Sample(name, tree.image(name), label, group, record.one_of("split", _SPLITS)))
+            split = record.one_of("split", _SPLITS)
+            listing.rows.append(Sample(name, tree.image(name), label, group, split, record=record))
         listed = (stem_and_suffix(row.name)[0].rpartition("/")[2] for row in listing.rows)
         listing.notes += gaps(path.name, listed, "images", tree.named(r"[0-9]{3}\.[^/]+/(?P<name>[^/]+)"))
         return listing
@@ -57,7 +58,7 @@ class CelebA(Tabled):
                 raise record.fault(f"{name} is not in {partitions.name}, which has {len(split_of):,} rows")
             file = tree.image(f"img_align_celeba/{name}")  # The unaligned images have the same names.
             label, group = (record.one_of(column, _SIGNS) for column in ("Blond_Hair", "Male"))
-            listing.rows.append(Sample(name, file, label, group, split_of[name]))
+            listing.rows.append(Sample(name, file, label, group, split_of[name], record=record))
         listed = [row.name for row in listing.rows]
         stems = [stem_and_suffix(name)[0] for name in listed]
         images = tree.named("img_align_celeba/(?P<name>[0-9]+)")

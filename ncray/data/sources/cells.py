@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Any
 
 NO_VALUE = frozenset(("na", "n/a", "<na>", "nan", "nat", "null", "\\n", "?", "-", "unknown"))
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|[\w/¡¿]+[!?]|nv|#+)|err:[0-9]+")
@@ -21,6 +22,14 @@ def plain(text: str) -> str:
         "."
     )
     return re.sub(r"^([-+]?[0-9]+)[.,]0{1,2}$", r"\1", text)
+
+
+def cell_values(given: Any) -> tuple[str, ...]:
+    """One value or a list of them from a sweep file, spelt as a table's cells are once they are read."""
+    values = given if isinstance(given, list | tuple) else [given]
+    if any(isinstance(value, list | tuple | Mapping) for value in values):
+        raise ValueError(f"should be a value or a list of values, got {given!r}")
+    return tuple(sorted({plain("null" if value is None else str(value)) for value in values}))
 
 
 @functools.cache

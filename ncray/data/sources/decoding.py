@@ -46,6 +46,9 @@ class Decoded:
     unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
     notes: list[str]
 
+    def digest_of_bytes(self, file: Path) -> str:
+        return self.digests[file].partition(" ")[0]
+
     def images(self, files: Sequence[Path]) -> Images:
         return self._all.subset(np.array([self._row_of[file] for file in files]))
 

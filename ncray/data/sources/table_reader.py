@@ -5,7 +5,7 @@ import itertools
 import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,19 +19,38 @@ _LINES_ABOVE_HEADER = 50
 _NEVER_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
+class Header:
+    def __init__(self, table: object, names: Sequence[str]) -> None:
+        self.names, self._table = list(names), table
+        self._headings = list(map(heading, names))
+        self.places = {name: place for place, name in enumerate(self._headings)}
+
+    def require(self, *columns: str) -> None:
+        for column in columns:
+            if heading(column) not in self.places:
+                raise InputError(f"{self._table}: {unknown('column', column, filter(None, self.names))}")
+            if self._headings.count(heading(column)) > 1:
+                raise InputError(f"{self._table} has two columns named {column}. Rename one.")
+
+
 @dataclass(frozen=True)
 class Record:
     path: Path
     line: int
     absent: Absent
     _cells: list[str]
-    _columns: dict[str, int]
+    header: Header
 
     def __contains__(self, column: str) -> bool:
-        return heading(column) in self._columns
+        return heading(column) in self.header.places
+
+    def beside(self, other: "Record | None", header: Header) -> "Record":
+        """This row, and then the cells of a row of another table. `header` heads them all."""
+        own = [self.text(place) for place in range(len(self.header.names))]
+        return replace(self, _cells=own + (other._cells if other else []), header=header)
 
     def text(self, column: str | int) -> str:
-        place = column if isinstance(column, int) else self._columns[heading(column)]
+        place = column if isinstance(column, int) else self.header.places[heading(column)]
         return self._cells[place] if place < len(self._cells) else ""
 
     def value(self, column: str) -> str | None:
@@ -55,7 +74,7 @@ class Record:
 
     def left_of(self, column: str) -> str:
         """The text in the column before `column`, for a column that has no heading of its own."""
-        return self.text(self._columns[heading(column)] - 1)
+        return self.text(self.header.places[heading(column)] - 1)
 
     def fault(self, cause: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {cause}")
@@ -83,8 +102,11 @@ class TableReader:
     notes: list[str] = field(default_factory=list)
     _headings: set[str] = field(default_factory=set)
 
-    def read(self, path: Path, columns: Sequence[str]) -> list[Record]:
-        """The rows below the first line that names all `columns`, without empty rows and repeated headers."""
+    def read(self, path: Path, columns: Sequence[str], has_more: bool = False) -> list[Record]:
+        """The rows below the first line that names all `columns`, without empty rows and repeated headers.
+
+        `has_more` says that another table will add columns to these.
+        """
         wanted, found, seen = set(map(heading, columns)), {}, []
         for reading, lines in table_files.readings(path, self.encoding, self.notes).items():
             try:
@@ -101,12 +123,13 @@ class TableReader:
         if not found:
             raise self._no_header(path, columns, seen)
         ((header, lines),) = found.values()
-        self._check_declared(path, header)
+        self._headings |= set(map(heading, header))
+        if not has_more:
+            self._check_declared(path, header)
         return list(self._records(path, header, lines, columns))
 
     def _check_declared(self, path: Path, header: list[str]) -> None:
         """The columns that `na_values` names must be in the dataset's first table."""
-        self._headings |= set(map(heading, header))
         for column in self.absent.declared if isinstance(self.absent.declared, Mapping) else ():
             if heading(column) not in self._headings:
                 raise InputError(f"{path}: na_values: {unknown('column', column, filter(None, header))}")
@@ -145,12 +168,9 @@ class TableReader:
     def _records(
         self, path: Path, header: list[str], lines: Lines, wanted: Sequence[str]
     ) -> Iterator[Record]:
-        headings = list(map(heading, header))
-        for column in wanted:
-            if headings.count(heading(column)) > 1:
-                raise InputError(f"{path} has two columns named {column}. Rename one.")
-        columns, line = {name: place for place, name in enumerate(headings)}, 0
-        places = [columns[heading(column)] for column in wanted]
+        columns, line = Header(path, header), 0
+        columns.require(*wanted)
+        places = [columns.places[heading(column)] for column in wanted]
         filled = []
         try:
             for line, cells in lines:

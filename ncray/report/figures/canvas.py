@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ncray.report.document import CannotDraw
-from ncray.report.layout import Layout
 from ncray.report.measures import scale
 from ncray.report.scores import Scores
 from ncray.results.colours import COLOURS, method_colours
+from ncray.results.layout import Layout
 from ncray.results.plan import Cell, Plan
 
 Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
@@ -111,11 +111,12 @@ def panels(
     size: tuple[float, float] = (2.25, 1.75),
     gaps: tuple[float, float] = (0.7, 0.72),
     right: float = 0.2,
+    left: float = 0.0,
 ) -> tuple[Figure, list[Axes]]:
     """A grid of axes, placed by hand in inches. matplotlib's layout engines draw everything several times."""
     across, legend = min(across, count), legend or {}
     down = math.ceil(count / across)
-    used = across * (size[0] + gaps[0]) + right
+    used = across * (size[0] + gaps[0]) + left + right
     width = max(used, 5.0)
     heading = textwrap.wrap(title, int(width * 13))
     entry = 0.62 + 0.068 * max(map(len, legend), default=0)
@@ -138,9 +139,9 @@ def panels(
         )
     axes = []
     for place in range(count):
-        left = (width - used) / 2 + gaps[0] + place % across * (size[0] + gaps[0])
+        start = (width - used) / 2 + left + gaps[0] + place % across * (size[0] + gaps[0])
         bottom = height - top - size[1] - place // across * (size[1] + gaps[1])
-        axes.append(figure.add_axes((left / width, bottom / height, size[0] / width, size[1] / height)))
+        axes.append(figure.add_axes((start / width, bottom / height, size[0] / width, size[1] / height)))
     return figure, axes
 
 

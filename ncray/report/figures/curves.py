@@ -9,10 +9,10 @@ import numpy as np
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
-from ncray.report.layout import Layout
 from ncray.report.measures import COLLAPSE, with_unit
 from ncray.report.scores import Scores
-from ncray.report.tables.grids import headline
+from ncray.report.tables.grids import headline_by_epoch
+from ncray.results.layout import Layout
 from ncray.results.plan import Cell
 
 
@@ -23,7 +23,8 @@ def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Fi
 
 
 def _collapse(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
-    titles = COLLAPSE | {headline(strip.cells): with_unit(headline(strip.cells))}
+    headline = headline_by_epoch(strip.cells, scores)
+    titles = COLLAPSE | {headline: with_unit(headline)}
     if not all(map(scores.is_multiclass, strip.cells.values())):
         del titles["train/nc2_etf_means"]
     legend = {canvas.with_seeds(name, scores, cell): looks.of(cell) for name, cell in strip.cells.items()}

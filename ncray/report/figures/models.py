@@ -15,8 +15,8 @@ from ncray.report.document import CannotDraw, Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Strip
 from ncray.report.figures.views import Kind, Views
-from ncray.report.layout import Layout
 from ncray.report.scores import Scores
+from ncray.results.layout import Layout
 
 _MOST_IN_LEGEND = 14
 _OVERLAY: dict[str, Any] = {"alpha": 0.6, "interpolation": "bilinear", "extent": (0, 1, 0, 1)}

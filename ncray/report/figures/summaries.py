@@ -13,11 +13,11 @@ from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks, Strip
-from ncray.report.layout import Layout, RowKey
 from ncray.report.measures import COLLAPSE, scale, with_unit
 from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
 from ncray.report.tables import grids
+from ncray.results.layout import Layout, RowKey
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate

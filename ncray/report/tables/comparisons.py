@@ -2,45 +2,16 @@
 
 from collections.abc import Sequence
 
-from ncray.core.errors import InputError, unknown
-from ncray.core.options import canonical
 from ncray.report.document import Line, Table, TableEntry
-from ncray.report.layout import MARKS, Layout
 from ncray.report.measures import scale, written, written_p
 from ncray.report.scores import Scores
 from ncray.report.tables import grids
 from ncray.results import statistics
+from ncray.results.layout import Layout
 from ncray.results.plan import Cell
 from ncray.results.statistics import LEVEL, Estimate
 
 TOO_FEW = "too few seeds to tell"
-_USUAL_BASELINE = "vanilla"
-
-
-def check_baseline(layouts: Sequence[Layout], given: str) -> None:
-    if not any(_named(layout, given) for layout in layouts):
-        columns = {_unmarked(column) for layout in layouts for column in layout.columns}
-        raise InputError(f"--baseline: {unknown('method', given, columns)}")
-    for layout in layouts:
-        if len(named := _named(layout, given)) > 1:
-            choices = ", ".join(repr(_unmarked(column)) for column in named)
-            raise InputError(f"--baseline: {given} has several variants. Name one of {choices}.")
-
-
-def baseline_column(layout: Layout, given: str | None = None) -> str:
-    """The given method's column, or else vanilla's, or else the first."""
-    return [*_named(layout, given or _USUAL_BASELINE), *_named(layout, _USUAL_BASELINE), *layout.columns][0]
-
-
-def _unmarked(column: str) -> str:
-    return "".join(letter for letter in column if letter not in MARKS.values())
-
-
-def _named(layout: Layout, given: str) -> list[str]:
-    wanted = canonical(_unmarked(given))
-    cells = {column: cell for row in layout.cells.values() for column, cell in row.items()}
-    exact = [column for column in cells if canonical(_unmarked(column)) == wanted]
-    return exact or [column for column, cell in cells.items() if cell.method == wanted]
 
 
 def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[str] = ()) -> Table:

@@ -3,19 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
-from ncray.report.layout import Layout, legend
 from ncray.report.measures import COLLAPSE, direction, scale, with_unit, written
-from ncray.report.scores import Scores
+from ncray.report.scores import ONE_CLASS, Scores
 from ncray.results.flaws import flaw_notes
 from ncray.results.history import LAST
+from ncray.results.layout import Layout, legend
 from ncray.results.plan import Cell, Plan
 from ncray.results.statistics import estimate
+from ncray.results.stored import CUTOFF
+from ncray.scoring import cutoffs
+from ncray.scoring.names import AT_CUTOFF
 
 MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
 _MARGIN = "margin"
@@ -25,20 +29,51 @@ _BOLD = "Bold is the best mean. The margin is its lead over the best other metho
 def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:
     lines, shown = [], []
     for row, cells in layout.cells.items():
-        own = metrics or [headline(cells)]
-        # Inverting the shortcut scores 100% on conflicting samples, so aligned accuracy is shown too.
-        for metric in [*own, "test/acc_aligned"] if not metrics and own == ["test/acc_conflicting"] else own:
+        for metric in metrics or _headline_lines(cells, scores):
             label = metric if metrics else metric.removeprefix("test/")
             lines.append(Line([*row, label], _ranked(cells, scores, metric)))
             shown.append(metric)
     what = "scores" if metrics else "test scores"
     in_percent = {metric: scale(metric) == 100 for metric in shown}
-    notes = [*_if_ranked(lines, _BOLD), *_directions(metrics)]
+    notes = [
+        *_if_ranked(lines, _BOLD),
+        *_directions(metrics or [metric for metric in shown if direction(metric) < 0]),
+    ]
     if all(in_percent.values()):
         what += " (%)"
     elif any(in_percent.values()):
         notes.append(f"In percent: {', '.join(name for name, share in in_percent.items() if share)}.")
     return _table("scores", what, layout, scores, "metric", lines, notes)
+
+
+def _headline_lines(cells: dict[str, Cell], scores: Scores) -> list[str]:
+    own = headline(cells)
+    # Inverting the shortcut scores 100% on conflicting samples, so aligned accuracy is shown too.
+    lines = [own, "test/acc_aligned"] if own == "test/acc_conflicting" else [own]
+    names = (own.partition("/")[2], "auroc")
+    outside = (f"{split}/{name}" for split in scores.stored.outside_names for name in names)
+    lines += (metric for metric in outside if any(scores.values(cell, metric) for cell in cells.values()))
+    return list(dict.fromkeys(lines))
+
+
+def operating_table(layout: Layout, scores: Scores) -> Table:
+    """It has lines only for data with two classes."""
+    lines, points = [], dict[str, None]()
+    for row, cells in layout.cells.items():
+        for split in scores.stored.test_sets:
+            fitted = [cell for cell in cells.values() if scores.values(cell, f"{split}/specificity")]
+            points |= {cutoffs.describe(scores.stored.operating_point(cell)): None for cell in fitted}
+            metrics = [f"{split}/{name}" for name in (*AT_CUTOFF, "auroc", "auprc", "brier")]
+            for metric in [CUTOFF] * (split == "test") + metrics if fitted else ():
+                lines.append(Line([*row, with_unit(metric)], _entries(cells, scores, metric)))
+    notes = [
+        f"A model's cutoff is the probability that gives {' or '.join(points)} on its own validation data. "
+        "It is the same for every group and test set. auroc, auprc and brier need no cutoff.",
+        *_by_dataset(
+            layout, lambda cell: len(cell.class_names) == 2 and f"positive is {cell.class_names[1]}"
+        ),
+    ]
+    return _table("operating point", "scores at the operating point", layout, scores, "metric", lines, notes)
 
 
 def collapse_table(layout: Layout, scores: Scores) -> Table:
@@ -48,6 +83,11 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
         for metric, label in COLLAPSE.items():
             if multiclass or metric != "train/nc2_etf_means":
                 lines.append(Line([*row, label], _ranked(cells, scores, metric)))
+        for split, (metric, label) in product(("val", "test"), COLLAPSE.items()):
+            held_out = metric.replace("train", split)
+            is_measured = any(scores.values(cell, held_out) for cell in cells.values())
+            if is_measured and (multiclass or metric != "train/nc2_etf_means"):
+                lines.append(Line([*row, f"{label} on {split}"], _ranked(cells, scores, held_out)))
         lines.append(Line([*row, "epoch"], {name: scores.epoch_entry(cell) for name, cell in cells.items()}))
     notes = _if_ranked(lines, "Bold is the lowest mean. The margin is its distance from the next method's.")
     if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
@@ -63,10 +103,12 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
         rules = (scores.rule(cell), cell.select, f"val/{cell.headline}")
         return next(rule for rule in rules if rule.startswith("val/"))
 
-    asked = [metric for metric in metrics if selection.is_oracle(metric) and direction(metric)]
+    asked = [
+        name for name in metrics if selection.is_oracle(name) and direction(name) and scores.is_by_epoch(name)
+    ]
     lines = []
     for row, cells in layout.cells.items():
-        for metric in asked or [headline(cells)]:
+        for metric in asked or [headline_by_epoch(cells, scores)]:
             rules = {"validation": validation, "last": _always(LAST), "test (oracle)": _always(metric)}
             for label, rule in rules.items():
                 name = with_unit(metric).removeprefix("test/")
@@ -74,6 +116,7 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
     notes = [
         MEAN_AND_STD,
         *_if_ranked(lines, _BOLD),
+        *one_class_note(lines),
         *_by_dataset(layout, lambda cell: f"validation takes {selection.describe(validation(cell), cell)}"),
         "The oracle takes the epoch with the best test score, so it is optimistic.",
         "The last epoch of a trial that stopped early is the one at which it stopped.",
@@ -139,7 +182,22 @@ def remarks(plan: Plan, scores: Scores) -> list[str]:
 
 
 def headline(cells: dict[str, Cell]) -> str:
-    return f"test/{next(iter(cells.values())).headline}"
+    return next(iter(cells.values())).table_metric
+
+
+def headline_by_epoch(cells: dict[str, Cell], scores: Scores) -> str:
+    """The dataset's usual score stands in for a headline that is not measured in every epoch."""
+    usual = f"test/{next(iter(cells.values())).headline}"
+    return headline(cells) if scores.is_by_epoch(headline(cells)) else usual
+
+
+def one_class_note(lines: Iterable[Line]) -> list[str]:
+    if not any(ONE_CLASS in entry.remark for line in lines for entry in line.entries.values()):
+        return []
+    return [
+        "One-class counts the models that give every test image the same class: at the cutoff for a score "
+        "that has one, and otherwise by the largest logit."
+    ]
 
 
 def how_chosen(layout: Layout, scores: Scores) -> Iterator[str]:
@@ -162,9 +220,9 @@ def oracle_warning(scores: Scores) -> str:
     return ", at an oracle's epoch" if selection.is_oracle(scores.select or "") else ""
 
 
-def _by_dataset(layout: Layout, statement: Callable[[Cell], str | None]) -> Iterator[str]:
+def _by_dataset(layout: Layout, statement: Callable[[Cell], object]) -> Iterator[str]:
     """Make each distinct statement once, after the datasets and ratios that it holds for."""
-    ratios: dict[str, dict[str | None, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    ratios: dict[str, dict[object, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for (dataset, _, ratio, *_), cells in layout.cells.items():
         for cell in cells.values():
             ratios[dataset][statement(cell)][ratio] = None
@@ -185,10 +243,16 @@ def _always(rule: str) -> Callable[[Cell], str]:
     return lambda _: rule
 
 
+def _entries(
+    cells: dict[str, Cell], scores: Scores, metric: str, rule: Callable[[Cell], str] | None = None
+) -> dict[str, TableEntry]:
+    return {name: scores.entry(cell, metric, rule(cell) if rule else None) for name, cell in cells.items()}
+
+
 def _ranked(
     cells: dict[str, Cell], scores: Scores, metric: str, rule: Callable[[Cell], str] | None = None
 ) -> dict[str, TableEntry]:
-    entries = {name: scores.entry(cell, metric, rule(cell) if rule else None) for name, cell in cells.items()}
+    entries = _entries(cells, scores, metric, rule)
     estimates = {name: entry.estimate for name, entry in entries.items()}
     means = {name: found.mean for name, found in estimates.items() if found and found.n}
     if len(means) < 2 or not direction(metric):
@@ -215,6 +279,6 @@ def _table(
     name: str, what: str, layout: Layout, scores: Scores, heading: str, lines: list[Line], notes: list[str]
 ) -> Table:
     title = f"{layout.title}: {what}{oracle_warning(scores)}"
-    notes = [MEAN_AND_STD, *notes, *how_chosen(layout, scores), *terms(layout)]
+    notes = [MEAN_AND_STD, *notes, *one_class_note(lines), *how_chosen(layout, scores), *terms(layout)]
     headings = [*layout.headings, heading]
     return Table(layout.file_name(name), title, headings, _columns(layout, lines), lines, notes)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ncray.core.text import percent
 from ncray.report.document import Line, Section, Table, TableEntry
-from ncray.report.layout import legend, marks
 from ncray.report.measures import written
 from ncray.report.scores import Scores, span
 from ncray.report.tables.comparisons import TOO_FEW, p_entry
-from ncray.report.tables.grids import MEAN_AND_STD
+from ncray.report.tables.grids import MEAN_AND_STD, one_class_note
 from ncray.results import statistics
 from ncray.results.history import EARLY_STOP, LAST
+from ncray.results.layout import legend, marks
 from ncray.results.plan import Cell, Plan, group_keys, varying
 from ncray.results.statistics import LEVEL
 
@@ -123,12 +123,6 @@ def _warnings(family: Family, scores: Scores) -> Iterator[str]:
             yield f"{where}: in {same} of {finished} seeds the early and the final stage are one model."
 
 
-def _entry(scores: Scores, cell: Cell, metric: str, rule: str) -> TableEntry:
-    entry, count = scores.entry(cell, metric, rule), scores.one_class(cell, rule)
-    remark = f"{entry.remark}, {count} one-class" if count else entry.remark
-    return TableEntry(entry.value, remark, estimate=entry.estimate)
-
-
 def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
     lines, tests = [], []
     for family, clean, biased in pairs(found):
@@ -142,8 +136,8 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
                     "test positives": TableEntry(
                         span([count for own in positives for count in own.values()])
                     ),
-                    "clean": _entry(scores, clean, metric, rule),
-                    "biased": _entry(scores, biased, metric, rule),
+                    "clean": scores.entry(clean, metric, rule),
+                    "biased": scores.entry(biased, metric, rule),
                     "change": TableEntry(written(metric, change, signed=True)),
                 }
                 names = [family.data, family.setup, percent(biased.bias_ratio), stage, group]
@@ -185,7 +179,7 @@ def _stage_table(found: list[Family], scores: Scores) -> Table:
         Line(
             [family.data, family.setup, percent(cell.bias_ratio), stage],
             {"epoch": scores.epoch_entry(cell, rule)}
-            | {label: _entry(scores, cell, metric, rule) for label, metric in _BY_STAGE.items()},
+            | {label: scores.entry(cell, metric, rule) for label, metric in _BY_STAGE.items()},
         )
         for family in found
         for cell in family.cells
@@ -210,6 +204,5 @@ def _shared_notes(found: list[Family], lines: list[Line]) -> Iterator[str]:
         yield f"Early stopping watches {watched}, on labels altered as in training."
     if any(line.names[3] == "both" for line in lines):
         yield _SAME_STAGE
-    if any("one-class" in entry.remark for line in lines for entry in line.entries.values()):
-        yield "One-class counts the models that give every test image the same class."
+    yield from one_class_note(lines)
     yield from legend(cells)

@@ -1,0 +1,110 @@
+"""`ncray predictions` and `ncray evaluate`. They import what they need when they run."""
+
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ncray.core.errors import SOME_FAILED, InputError
+
+_Out = Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")]
+_DataRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Your datasets. Default: $NCRAY_DATA.")]
+
+
+def predictions(
+    out: _Out,
+    trial: Annotated[str | None, typer.Option(metavar="KEY", help="Default: every finished trial.")] = None,
+    split: Annotated[str, typer.Option(metavar="NAME", help="test, val or an outside set.")] = "test",
+    select: Annotated[
+        str | None, typer.Option(metavar="STAGE", help="last or early_stop. Default: the selected epoch.")
+    ] = None,
+    data_root: _DataRoot = None,
+) -> None:
+    """Print each sample's probabilities as CSV.
+
+    A trial that stored none gets them from its kept weights, which runs any plug-in code in OUT.
+    """
+    from ncray.core.locations import Locations
+    from ncray.core.terminal import say
+    from ncray.remote import commands
+    from ncray.results import queries
+    from ncray.results.csv_files import write_frame
+    from ncray.results.frames import collect
+    from ncray.results.output_folder import OutputFolder
+    from ncray.results.stored import Stored
+
+    folder = OutputFolder(out)
+    commands.refresh(folder)
+    plan = folder.plan()
+    stored, epochs = Stored(plan, folder), queries.shown_epochs(collect(plan, folder).results, select)
+    queries.check_split(stored, split)
+    asked = [stored.trials[key] for key in epochs if trial in (None, key)]
+    if lacking := [
+        own for own in asked if not (stored.predictions(own) and stored.samples(own.cell, "test"))
+    ]:
+        from ncray.launch import kept_models, predicting  # torch is slow to import.
+
+        states = kept_models.finished(lacking, folder)
+        for note in predicting.lack_notes(
+            predicting.add_missing(states, folder, Locations.choose(data_root))[1]
+        ):
+            say(note)
+    with warnings.catch_warnings(record=True, action="always") as lacks:
+        frame = queries.prediction_frame(Stored(plan, folder), epochs, trial, split)
+    for lack in lacks:
+        say(str(lack.message))
+    try:
+        write_frame(frame, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # The reader has seen enough, as `head` soon has.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if frame.empty:
+        raise typer.Exit(SOME_FAILED)
+
+
+def evaluate(
+    out: _Out,
+    dataset: Annotated[str, typer.Argument(help="The outside set's kind, such as csv or folder.")],
+    name: Annotated[
+        str, typer.Option("--name", metavar="NAME", help="Its scores are named like NAME/auroc.")
+    ],
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of the dataset's options.")
+    ] = None,
+    data_root: _DataRoot = None,
+) -> None:
+    """Score every finished trial on all rows of another dataset. This runs any plug-in code in OUT."""
+    from ncray.cli.final_tables import print_tables
+    from ncray.core.locations import Locations
+    from ncray.core.terminal import say
+    from ncray.launch.outside import OutsideSet, check_name
+    from ncray.launch.predicting import lack_notes
+    from ncray.report.writing import write_report
+    from ncray.results.frames import collect, write_tables
+    from ncray.results.output_folder import OutputFolder
+    from ncray.results.report_folder import ReportFolder
+    from ncray.sweep.one_dataset import choose_one
+    from ncray.tracking.tracker import Tracker
+
+    folder, locations = OutputFolder(out), Locations.choose(data_root)
+    plan = folder.plan()
+    check_name(name, folder)
+    outside = OutsideSet(name, choose_one(dataset, assignments or (), locations), folder, locations)
+    with folder.locked():
+        scored, lacks, refusals = outside.score(plan)
+        if scored:
+            with Tracker(plan, folder, background=False):
+                results = collect(plan, folder)
+                write_tables(results, folder)
+                write_report(plan, folder, results, locations)
+            print_tables(plan, results)
+            say(f"\nThe report is {ReportFolder(folder).page}")
+    for note in lack_notes(lacks, f"{name} scores"):
+        say(note)
+    if refusals:
+        raise InputError("\n".join(refusals))
+    if lacks:
+        raise typer.Exit(SOME_FAILED)

@@ -1,0 +1,76 @@
+"""Labels as people hold them: in one-hot columns, or in finer classes than the task has."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pydantic
+
+from ncray.core.errors import InputError
+from ncray.core.options import Options, optional
+from ncray.core.text import some
+from ncray.data.naming import in_order, place
+from ncray.data.sources.cells import cell_values, meaning, plain
+from ncray.data.sources.table_reader import Record
+
+Merges = dict[str, tuple[str, ...]]  # This maps each class to the labels that it is made of.
+
+
+class ClassOptions(Options):
+    positive: str | tuple[str, ...] | None = None
+    labels: Merges | None = optional()
+
+    @pydantic.field_validator("positive", mode="before")
+    @classmethod
+    def _positive(cls, given: object) -> object:
+        values = () if given is None else cell_values(given)
+        return values[0] if len(values) == 1 else values or None
+
+    @pydantic.field_validator("labels", mode="before")
+    @classmethod
+    def _labels(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        if not isinstance(given, Mapping) or len(given) < 2 or not all(map(cell_values, given.values())):
+            raise ValueError(f"should be like {{malignant: [mel, bcc], benign: [nv, bkl]}}, got {given!r}")
+        merges = {plain(str(name)): cell_values(values) for name, values in given.items()}
+        if len(merges) < len(given) or "" in merges:
+            raise ValueError("each class needs a name of its own")
+        return merges
+
+    @property
+    def positives(self) -> tuple[str, ...]:
+        return (self.positive,) if isinstance(self.positive, str) else self.positive or ()
+
+
+def merged(
+    values: Sequence[str | None], merges: Merges, known: Collection[str], hint: str
+) -> list[str | None]:
+    """Each value's class, if it has one. A label must be `known`, or a typo would leave its rows out."""
+    names, others = in_order(filter(None, values)), in_order(filter(None, known))
+    class_of: dict[str | None, str] = {}
+    for name, own in merges.items():
+        for value in own:
+            among = names if meaning(value) in map(meaning, names) else others
+            if class_of.setdefault(among[place(value, among, "label", hint)], name) != name:
+                raise InputError(f"labels: {value} is in two classes")
+    return [class_of.get(value) for value in values]
+
+
+def marked_columns(record: Record, columns: Sequence[str]) -> list[str] | None:
+    """The columns that hold a 1, or `None` if one holds anything but 1, 0 or no value."""
+    marks = [meaning(record.value(column) or "0") for column in columns]
+    if not all(mark in (0, 1) for mark in marks):
+        return None
+    return [column for column, mark in zip(columns, marks, strict=True) if mark == 1]
+
+
+def is_one_hot(records: Sequence[Record], columns: Sequence[str]) -> bool:
+    filled = (record for record in records if any(record.value(column) for column in columns))
+    return {len(marked_columns(record, columns) or ()) for record in filled} == {1}
+
+
+def one_hot_label(record: Record, columns: Sequence[str]) -> str | None:
+    marked = marked_columns(record, columns)
+    if marked is None or len(marked) > 1:
+        raise record.fault(f"{some(columns, 10)} should hold zeros, and a single 1")
+    return plain(marked[0]) if marked else None

@@ -1,0 +1,69 @@
+"""Running the models that finished trials kept, on this machine's GPU if it has one."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import joblib
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
+
+from ncray.core.distributed import DistributedContext
+from ncray.core.errors import InputError
+from ncray.core.locations import Locations
+from ncray.data.batches import BatchSource
+from ncray.data.table import Split
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Trial
+from ncray.results.trial_state import TrialState
+from ncray.runner.torch_options import like_a_ray_worker
+from ncray.training import gpu
+from ncray.training.evaluation import logits_of
+from ncray.training.trained import Restored, restored
+
+_TOLERANCE = 1e-3  # Another device rounds in another way.
+
+
+def finished(trials: Iterable[Trial], folder: OutputFolder) -> Iterator[TrialState]:
+    states = (TrialState.read(trial, folder) for trial in trials)
+    return (state for state in states if state.status == "done")
+
+
+def kept_stages(folder: OutputFolder, trial: Trial) -> list[bool]:
+    """For each file of weights, whether it is of the early-stopping epoch."""
+    own = folder.trial(trial.key)
+    stages = [early for early, path in enumerate((own.weights, own.stop_weights)) if path.is_file()]
+    if not stages:
+        raise InputError("there are no weights in this folder")
+    return list(map(bool, stages))
+
+
+@contextmanager
+def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: bool) -> Iterator[Restored]:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    with like_a_ray_worker(joblib.cpu_count(), device):
+        if device.type == "cuda":
+            gpu.allow_tf32(False)
+        with restored(
+            folder, trial, locations, early, prepare=True, dist=DistributedContext(device)
+        ) as model:
+            yield model
+
+
+def logits(model: Restored, split: Split) -> NDArray[Any]:
+    setup = model.method.setup
+    return logits_of(model.method, BatchSource(split, setup.settings, setup.dist))
+
+
+def require_same_loss(state: TrialState, model: Restored, logits_nk: NDArray[Any]) -> None:
+    labels_n = torch.tensor(model.data.splits["test"].labels)
+    loss = cross_entropy(torch.tensor(logits_nk).double(), labels_n).item()
+    require_same(loss, state.history[model.epoch - 1]["metrics"]["test/loss"])
+
+
+def require_same(now: Any, recorded: Any) -> None:
+    """A plug-in may have held state outside its weights, and would then predict wrongly in silence."""
+    if not np.allclose(now, recorded, rtol=_TOLERANCE, atol=_TOLERANCE * max(np.abs(recorded).max(), 1)):
+        raise InputError("the kept weights do not give the recorded test scores")

@@ -1,0 +1,80 @@
+"""Giving finished trials the predictions that they lack, from their kept weights. Nothing is trained."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from ncray.core.errors import InputError, Stopped, first_line
+from ncray.core.files import is_disk_full
+from ncray.core.locations import Locations
+from ncray.core.terminal import say
+from ncray.core.text import plural, some
+from ncray.data.table import Data
+from ncray.launch import kept_models
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell, Plan, Trial
+from ncray.results.predictions import read_predictions, write_predictions
+from ncray.results.samples import read_samples, write_samples
+from ncray.results.trial_state import TrialState
+from ncray.training.records import HELD_OUT, Logits, predictions_of, samples_of
+from ncray.training.trained import data_of
+
+Lacks = dict[str, list[Trial]]  # These are trials, by the reason why they have no predictions.
+
+
+def save_samples(plan: Plan, folder: OutputFolder, data_for: Callable[[Cell], Data | None]) -> None:
+    for path, cell in {folder.samples(cell): cell for cell in plan.cells}.items():
+        if data := data_for(cell):
+            write_samples(path, samples_of(data, cell.settings["dataset"]))
+
+
+def add_missing(
+    states: Iterable[TrialState],
+    folder: OutputFolder,
+    locations: Locations,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> tuple[list[Trial], Lacks]:
+    """Returns the trials that got predictions, and those that have none for their selected epoch."""
+    added, lacks, whole_samples = [], defaultdict(list), set()
+    for state in states:
+        trial, path = state.trial, folder.trial(state.trial.key).predictions
+        try:
+            if not (found := read_predictions(path)):
+                if should_stop():
+                    raise Stopped
+                _predict(state, folder, locations)
+                added.append(trial)
+                found = read_predictions(path)
+            if (samples := folder.samples(trial.cell)) not in whole_samples and not read_samples(samples):
+                write_samples(
+                    samples, samples_of(data_of(trial, locations, True), trial.cell.settings["dataset"])
+                )
+            whole_samples.add(samples)
+        except Stopped:
+            raise
+        except Exception as error:  # One plug-in's bug must not cost the others their predictions.
+            if is_disk_full(error):
+                raise
+            lacks[str(error) if isinstance(error, InputError) else first_line(error)].append(trial)
+            continue
+        if (selected := state.selected()) and selected["epoch"] not in found["test"].logits:
+            lacks["the kept weights are not those of the selected epoch"].append(trial)
+    return added, lacks
+
+
+def lack_notes(lacks: Mapping[str, Sequence[Trial]], what: str = "predictions") -> Iterator[str]:
+    for reason, trials in lacks.items():
+        names = some((f"{trial} ({trial.key})" for trial in trials), 10)
+        yield f"No {what} for {plural(len(trials), 'trial')}: {names}. The cause: {reason.rstrip('.')}."
+
+
+def _predict(state: TrialState, folder: OutputFolder, locations: Locations) -> None:
+    trial, by_epoch = state.trial, dict[int, Logits]()
+    path, stages = folder.trial(trial.key).predictions, kept_models.kept_stages(folder, trial)
+    say(f"Predicting from the kept weights of {trial}{', whose predictions are damaged' * path.exists()}")
+    for early in stages:
+        with kept_models.kept_model(folder, trial, locations, early) as model:
+            if model.epoch not in by_epoch:
+                splits = {name: split for name, split in model.data.splits.items() if name in HELD_OUT}
+                by_epoch[model.epoch] = {name: kept_models.logits(model, own) for name, own in splits.items()}
+                kept_models.require_same_loss(state, model, by_epoch[model.epoch]["test"])
+    write_predictions(path, predictions_of(model.data, by_epoch))

@@ -1,0 +1,145 @@
+"""Scores with their intervals over patients and seeds: the headline, the gaps and each group."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from ncray.core.errors import InputError
+from ncray.core.text import plural
+from ncray.report.audits import MOST_GROUPS, Audit, audits
+from ncray.report.document import Line, Table, TableEntry
+from ncray.report.measures import with_unit, written
+from ncray.report.scores import Scores
+from ncray.report.tables import grids
+from ncray.results.layout import Layout
+from ncray.results.plan import Cell, Plan
+from ncray.results.statistics import Estimate
+from ncray.scoring.bootstrap import DRAWS, Interval
+from ncray.scoring.names import FEW, Metric
+
+FEW_POSITIVES = "few positives"
+_SIZE = "images"
+_BIASED_UPWARD = (
+    "A gap is the highest group's score less the lowest's. The largest of several noisy gaps is biased "
+    "upward, so a gap's interval lies above 0 even where groups do not differ."
+)
+
+
+def interval_table(layout: Layout, scores: Scores, baseline: str, asked: Sequence[str] = ()) -> Table:
+    lines, has_gaps = [], False
+    for row, cells in layout.cells.items():
+        for metric in (metric for audit in audits(cells, scores) for metric in _metrics(audit, asked)):
+            entries = {name: _entry(scores, cell, metric) for name, cell in cells.items()}
+            if not any(entry.estimate for entry in entries.values()):
+                continue
+            has_gaps |= metric.is_gap
+            lines.append(Line([*row, with_unit(str(metric)), "mean"], entries))
+            if baseline in cells and len(cells) > 1:
+                others = (name for name in cells if name != baseline)
+                differences = {name: _entry(scores, cells[name], metric, cells[baseline]) for name in others}
+                lines.append(Line([*row, with_unit(str(metric)), f"less {baseline}"], differences))
+    notes = [
+        *_method_notes(layout, scores, lines),
+        *(["A difference is paired by patient and by seed."] if len(layout.columns) > 1 else []),
+        *([_BIASED_UPWARD] if has_gaps else []),
+    ]
+    title = f"{layout.title}: scores with 95% intervals{grids.oracle_warning(scores)}"
+    headings = [*layout.headings, "metric", "of"]
+    return Table(layout.file_name("intervals"), title, headings, layout.columns, lines, notes)
+
+
+def group_table(layout: Layout, scores: Scores) -> Table:
+    lines = []
+    for row, cells in layout.cells.items():
+        for audit in audits(cells, scores):
+            for metric, group in _of_groups(audit):
+                entries = {name: _entry(scores, cell, metric) for name, cell in cells.items()}
+                size = TableEntry(audit.size(metric.attribute, metric.group))
+                names = [with_unit(f"{metric.split}/{metric.score}"), audit.attributes[metric.attribute].name]
+                lines.append(Line([*row, *names, group], {_SIZE: size} | entries))
+    notes = [
+        *_method_notes(layout, scores, lines),
+        f"An attribute with over {MOST_GROUPS} groups is only in results.csv.",
+    ]
+    title = f"{layout.title}: each group's scores with 95% intervals{grids.oracle_warning(scores)}"
+    headings = [*layout.headings, "metric", "attribute", "group"]
+    return Table(layout.file_name("groups"), title, headings, [_SIZE, *layout.columns], lines, notes)
+
+
+def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
+    """Finished trials that these tables leave out."""
+    models = [model for cell in plan.cells for model in scores.models(cell).values()]
+    found = [scores.stored.scores(scores.stored.trials[key]).get(epoch, {}) for key, epoch in models]
+    for split in scores.stored.test_sets:
+        if lacking := sum(f"{split}/brier" not in own for own in found):
+            command = "ncray predictions" if split == "test" else "ncray evaluate"
+            yield (
+                f"{plural(lacking, 'finished trial')} had no predictions on {split} for the epoch shown. "
+                f"`{command}` computes them, if the weights of that epoch were kept."
+            )
+
+
+def _metrics(audit: Audit, asked: Sequence[str]) -> list[Metric]:
+    own = [] if asked else [audit.headline]
+    for name in asked:
+        with suppress(InputError):  # Neural Collapse, for one, is no score of predictions.
+            own.append(Metric.parse(name))
+    gaps = (
+        Metric(audit.split, f"{score}_gap", attribute)
+        for attribute in audit.attributes
+        for score in audit.group_scores
+    )
+    return [metric for metric in dict.fromkeys([*own, *gaps]) if metric.split == audit.split]
+
+
+def _of_groups(audit: Audit) -> Iterator[tuple[Metric, str]]:
+    for score in audit.group_scores:
+        for attribute, grouping in audit.attributes.items():
+            for key, name in grouping.group_names.items():
+                yield Metric(audit.split, score, attribute, key), name
+
+
+def _entry(scores: Scores, cell: Cell, metric: Metric, baseline: Cell | None = None) -> TableEntry:
+    if cell.skipped:
+        return TableEntry("skipped")
+    intervals, models = scores.intervals, scores.models(cell)
+    if baseline:
+        found = intervals.of_difference(models, scores.models(baseline), metric)
+    else:
+        found = intervals.of(models, metric)
+    remarks = [
+        scores.seed_count(cell, found.n),
+        *([FEW_POSITIVES] if intervals.has_few(models, metric) else []),
+    ]
+    if not found.n:
+        return TableEntry("–", ", ".join(remarks))
+    return TableEntry(_written(found, metric, bool(baseline)), ", ".join(remarks), estimate=_estimate(found))
+
+
+def _written(found: Interval, metric: Metric, signed: bool) -> str:
+    mean, low, high = (written(str(metric), value, signed) for value in found[1:])
+    return f"{mean} [{low}, {high}]"
+
+
+def _estimate(found: Interval) -> Estimate:
+    return Estimate(found.n, found.mean, float("nan"), float("nan"))
+
+
+def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iterator[str]:
+    units: dict[str, dict[str, None]] = {"patients": {}, "images": {}}
+    for cell in layout.all_cells:
+        for key in list(scores.finished(cell).values())[:1]:
+            for split in scores.stored.test_sets:
+                if samples := scores.stored.samples(scores.stored.trials[key].cell, split):
+                    name = cell.dataset if split == "test" else split
+                    units["patients" if samples.has_patients else "images"][name] = None
+    drawn = " and ".join(f"of {unit} for {', '.join(names)}" for unit, names in units.items() if names)
+    yield (
+        f"The mean over n seeds, and its bootstrap interval over seeds and {DRAWS:,} draws: {drawn}. Every "
+        "method gets the same draws. Cutoffs are held fixed, and no interval is adjusted for the others."
+    )
+    if any(entry.estimate and entry.estimate.n == 1 for line in lines for entry in line.entries.values()):
+        yield "With one seed, an interval leaves out the noise of training."
+    if any(FEW_POSITIVES in entry.remark for line in lines for entry in line.entries.values()):
+        yield f"A group with under {FEW} positives is marked, and so are its gaps. Do not rely on those."
+    yield from grids.how_chosen(layout, scores)
+    yield from grids.terms(layout)

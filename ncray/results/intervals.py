@@ -1,0 +1,94 @@
+"""Each cell's interval over patients and seeds, and that of its difference from a baseline."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.results.plan import Trial
+from ncray.results.stored import Stored
+from ncray.scoring import bootstrap, names
+from ncray.scoring.bootstrap import Interval
+from ncray.scoring.names import Metric
+from ncray.scoring.scored import Scored
+from ncray.scoring.weighted import Floats
+
+Models = Mapping[int, tuple[str, int]]  # This has each seed's trial, and the epoch that is shown.
+
+
+class _Drawn(NamedTuple):
+    score: float
+    draws_b: Floats
+    has_few: bool
+
+
+class Intervals:
+    """The draws depend on the patients alone, so all methods get the same."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        self._drawn: dict[tuple[str, int, Metric], _Drawn | None] = {}
+        self._counts: list[NDArray[np.uint8]] = []
+
+    def of(self, models: Models, metric: Metric) -> Interval:
+        own = self._by_seed(models, metric).values()
+        scores_s, draws_sb = np.array([each.score for each in own]), np.array([each.draws_b for each in own])
+        return _within(bootstrap.interval(scores_s, draws_sb), 0, _highest(metric))
+
+    def of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
+        """Over the seeds that both have, if they are scored on the same samples."""
+        own, others = self._by_seed(models, metric), self._by_seed(baseline, metric)
+        seeds = [seed for seed in own if seed in others and self._alike(models[seed], baseline[seed], metric)]
+        scores_s = np.array([own[seed].score - others[seed].score for seed in seeds])
+        draws_sb = np.array([own[seed].draws_b - others[seed].draws_b for seed in seeds])
+        return _within(bootstrap.interval(scores_s, draws_sb), -_highest(metric), _highest(metric))
+
+    def has_few(self, models: Models, metric: Metric) -> bool:
+        """Whether the metric's group, or one of a gap's groups, has few positives."""
+        drawn = (self._of_model(*model, metric) for model in models.values())
+        return any(each.has_few for each in drawn if each)
+
+    def _by_seed(self, models: Models, metric: Metric) -> dict[int, _Drawn]:
+        drawn = {seed: self._of_model(*model, metric) for seed, model in sorted(models.items())}
+        return {seed: each for seed, each in drawn.items() if each and math.isfinite(each.score)}
+
+    def _alike(self, first: tuple[str, int], second: tuple[str, int], metric: Metric) -> bool:
+        one, other = (self._stored.samples(self._trial(key).cell, metric.split) for key, _ in (first, second))
+        return bool(one and other) and one is other
+
+    def _trial(self, key: str) -> Trial:
+        return self._stored.trials[key]
+
+    def _of_model(self, key: str, epoch: int, metric: Metric) -> _Drawn | None:
+        if (key, epoch, metric) not in self._drawn:
+            # Without the samples' file the patients are unknown, and an interval would be too narrow.
+            samples = self._stored.samples(self._trial(key).cell, metric.split)
+            scored = samples and self._stored.scored(self._trial(key), epoch, metric.split)
+            self._drawn[key, epoch, metric] = self._draw(scored, metric) if scored else None
+        return self._drawn[key, epoch, metric]
+
+    def _draw(self, scored: Scored, metric: Metric) -> _Drawn:
+        patients = int(scored.patients_n.max()) + 1
+        if not self._counts or len(self._counts[0]) != patients:
+            self._counts = bootstrap.patient_draws(patients)
+        draws_b = np.concatenate([scored.under(counts_ub, metric) for counts_ub in self._counts])
+        return _Drawn(scored.value(metric), draws_b, _has_few(scored, metric))
+
+
+def _has_few(scored: Scored, metric: Metric) -> bool:
+    """With more than two classes, a group's samples count as its positives."""
+    grouping = scored.groupings.get(metric.attribute)
+    groups = grouping.group_names if metric.is_gap and grouping else [metric.group]
+    count = metric._replace(score="positives" if scored.is_binary else "n")
+    return any(scored.value(count._replace(group=group)) < names.FEW for group in groups)
+
+
+def _highest(metric: Metric) -> float:
+    return math.inf if metric.score in ("loss", "brier", *names.COUNTS) else 1
+
+
+def _within(found: Interval, least: float, most: float) -> Interval:
+    low, high = np.clip([found.low, found.high], least, most).tolist()
+    return found._replace(low=low, high=high)

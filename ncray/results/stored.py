@@ -1,0 +1,152 @@
+"""Scoring a sweep's stored predictions. Nothing here needs the data or a model."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ncray.core import files
+from ncray.results import array_files
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Cell, Plan, Trial
+from ncray.results.predictions import Predictions, read_predictions
+from ncray.results.samples import Samples, grouping, read_samples
+from ncray.scoring import cutoffs
+from ncray.scoring.cutoffs import OperatingPoint
+from ncray.scoring.names import ADDED, Metric
+from ncray.scoring.scored import Scored
+from ncray.scoring.weighted import probabilities
+
+ScoresByEpoch = dict[int, dict[str, float | None]]
+CUTOFF = "val/cutoff"
+_REVISION = 1  # Raise this when a score changes or is added, so that saved scores are worked out again.
+
+
+class Stored:
+    """`operating_point` replaces the sweep's own. With `saves`, scores are kept for the next reader."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: OutputFolder,
+        operating_point: OperatingPoint | None = None,
+        saves: bool = False,
+    ) -> None:
+        self.plan, self.folder = plan, folder
+        self._operating_point, self._saves = operating_point, saves
+        self.outside_names = folder.outside_names()
+        self._samples: dict[Path, dict[str, Samples]] = {}
+        self._scores: dict[str, ScoresByEpoch] = {}
+
+    @cached_property
+    def trials(self) -> dict[str, Trial]:
+        return {trial.key: trial for trial in self.plan.trials()}
+
+    @property
+    def test_sets(self) -> list[str]:
+        return ["test", *self.outside_names]
+
+    def operating_point(self, cell: Cell) -> OperatingPoint:
+        return self._operating_point or cell.operating_point or cutoffs.USUAL
+
+    def samples(self, cell: Cell, split: str) -> Samples | None:
+        is_outside = split in self.outside_names
+        path = self.folder.outside_samples(split) if is_outside else self.folder.samples(cell)
+        if path not in self._samples:
+            self._samples[path] = read_samples(path)
+        return self._samples[path].get(split)
+
+    def predictions(self, trial: Trial, *splits: str) -> dict[str, Predictions]:
+        """Those of val and test, and of the outside sets among `splits` that have not been replaced since."""
+        own = self.folder.trial(trial.key)
+        found = read_predictions(own.predictions)
+        for name in filter(self.outside_names.__contains__, splits):
+            samples = self.samples(trial.cell, name)
+            outside = read_predictions(own.outside_predictions(name)).get(name)
+            if samples and outside and outside.fingerprint == samples.fingerprint:
+                found[name] = outside
+        return found
+
+    def scored(self, trial: Trial, epoch: int, split: str) -> Scored | None:
+        return self._scored(trial.cell, self.predictions(trial, split), epoch, split)
+
+    def scores(self, trial: Trial) -> ScoresByEpoch:
+        """The metrics that a finished trial's history lacks, for each epoch that has predictions."""
+        if trial.key not in self._scores:
+            self._scores[trial.key] = self._saved_or_new(trial)
+        return self._scores[trial.key]
+
+    def _scored(self, cell: Cell, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
+        if (own := found.get(split)) is None or epoch not in own.logits:
+            return None
+        samples, has_groups = self.samples(cell, split), bool((own.groups >= 0).any())
+        group_names = samples.group_names if samples else cell.group_names
+        trained = grouping(samples.attribute if samples else "group", group_names, own.groups)
+        return Scored(
+            split,
+            own.logits[epoch].astype(np.float64),
+            own.labels,
+            samples.patient_numbers if samples else np.arange(len(own.labels)),
+            self._cutoff(cell, found.get("val"), epoch),
+            groupings=({"": trained} if has_groups else {}) | (samples.groupings if samples else {}),
+            trained_groups_n=own.groups if has_groups else None,
+            aligned_k=own.aligned,
+            lists_groups=own.is_scored_by_group,
+        )
+
+    def _cutoff(self, cell: Cell, val: Predictions | None, epoch: int) -> float | None:
+        """This is given the validation split alone, so test data cannot move it."""
+        if val is None or epoch not in val.logits or val.logits[epoch].shape[1] != 2:
+            return None
+        return cutoffs.fit(self.operating_point(cell), probabilities(val.logits[epoch])[:, 1], val.labels)
+
+    def _new(self, trial: Trial) -> ScoresByEpoch:
+        found, scores = self.predictions(trial, *self.outside_names), ScoresByEpoch()
+        for split, own in found.items():
+            for epoch in own.logits:
+                scored = self._scored(trial.cell, found, epoch, split)
+                scores.setdefault(epoch, {}).update(_unrecorded(scored) if scored else {})
+        return scores
+
+    def _saved_or_new(self, trial: Trial) -> ScoresByEpoch:
+        """Saved scores count only if their seal fits both themselves and all that they were made from."""
+        own = self.folder.trial(trial.key)
+        if not own.predictions.exists():
+            return {}
+        paths = [own.predictions, self.folder.samples(trial.cell)]
+        for name in self.outside_names:
+            paths += [own.outside_predictions(name), self.folder.outside_samples(name)]
+        settings = [_REVISION, self.operating_point(trial.cell), trial.cell.group_names, self.outside_names]
+        sources = [settings, *map(array_files.checksums, paths)]
+
+        def seal(content: bytes) -> bytes:
+            return hashlib.sha256(json.dumps(sources).encode() + content).hexdigest().encode()
+
+        with suppress(OSError):
+            saved_seal, _, content = files.read_bytes(own.saved_scores).partition(b"\n")
+            if saved_seal == seal(content):
+                return {int(epoch): values for epoch, values in json.loads(content).items()}
+        scores = self._new(trial)
+        if self._saves and scores:
+            content = json.dumps(scores).encode()
+            with suppress(OSError):  # The folder may be read-only.
+                files.write_bytes(own.saved_scores, seal(content) + b"\n" + content)
+        return scores
+
+
+def _unrecorded(scored: Scored) -> Iterator[tuple[str, float | None]]:
+    def is_wanted(metric: Metric) -> bool:
+        if scored.split == "val":
+            return metric.score in ADDED and not metric.group
+        return scored.split != "test" or bool(metric.attribute) or metric.score.removesuffix("_gap") in ADDED
+
+    if scored.split == "val" and scored.cutoff is not None:
+        yield CUTOFF, scored.cutoff
+    for metric in filter(is_wanted, scored.metrics()):
+        value = scored.value(metric)
+        yield str(metric), value if math.isfinite(value) else None

@@ -1,0 +1,45 @@
+"""The scores that stored predictions can give, and how a metric's name is put together."""
+
+from typing import NamedTuple
+
+from ncray.core.errors import InputError, unknown
+
+AT_CUTOFF = ("sensitivity", "specificity", "ppv", "npv", "f1_tuned")
+ADDED = ("auprc", "brier", *AT_CUTOFF)  # No trial records these by epoch.
+TWO_CLASSES_ONLY = ("positives", "tpr", "fpr", *AT_CUTOFF)
+OF_A_GROUP = ("n", "positives", "acc", "f1", "tpr", "fpr", "auroc", *ADDED)
+OF_CELLS = ("acc_unbiased", "acc_worst_group", "acc_aligned", "acc_conflicting")
+OVERALL = ("loss", "ece", "classes_predicted", "acc", "acc_balanced", "f1", "auroc", *OF_CELLS, *ADDED)
+GAPS = tuple(f"{name}_gap" for name in ("acc", "f1", "auroc", "tpr", "eq_odds", "parity", *ADDED))
+COUNTS = ("n", "positives", "classes_predicted")
+FEW = 10  # A group with fewer positives than this is marked.
+
+
+class Metric(NamedTuple):
+    """The parts of a name such as `test/auroc/sex/female` or `test/auroc_gap/sex`."""
+
+    split: str
+    score: str
+    attribute: str = ""  # The attribute that training sees has no name.
+    group: str = ""
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, self))
+
+    @property
+    def is_gap(self) -> bool:
+        return self.score in GAPS
+
+    @classmethod
+    def parse(cls, name: str) -> "Metric":
+        """A bare score is of the test split."""
+        split, score, *rest = name.split("/") if "/" in name else ("test", name)
+        if score in GAPS and len(rest) <= 1:
+            return cls(split, score, *rest)
+        if score in OF_A_GROUP and len(rest) in (1, 2):
+            return cls(split, score, *["", *rest][-2:])
+        if score in OVERALL and not rest:
+            return cls(split, score)
+        if score in (*OVERALL, *GAPS, *OF_A_GROUP):
+            raise InputError(f"there is no {name}. Names are like test/auroc, or test/auroc/sex/female.")
+        raise InputError(unknown("score", score, (*OVERALL, *GAPS)))

@@ -1,0 +1,170 @@
+"""One model's predictions on one split: any score of them by its name, overall, by group or as a gap."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.scoring import names
+from ncray.scoring.names import Metric
+from ncray.scoring.weighted import Cohort, Confusion, Floats, Integers, Weights, mean_of_defined
+
+_OF_LARGEST_LOGIT: dict[str, Callable[[Confusion], Floats]] = {
+    "n": lambda counts: counts.size_b,
+    "positives": lambda counts: counts.actual_kb[1],
+    "classes_predicted": lambda counts: (counts.predicted_kb > 0).sum(0),
+    "acc": lambda counts: counts.right_kb.sum(0) / counts.size_b,
+    "acc_balanced": lambda counts: mean_of_defined(counts.recall_kb),
+    "f1": lambda counts: counts.f1_b,
+    "tpr": lambda counts: counts.recall_kb[1],
+    "fpr": lambda counts: counts.false_alarms_kb[1],
+}
+_AT_CUTOFF: dict[str, Callable[[Confusion], Floats]] = {
+    "sensitivity": lambda counts: counts.recall_kb[1],
+    "specificity": lambda counts: counts.recall_kb[0],
+    "ppv": lambda counts: counts.precision_kb[1],
+    "npv": lambda counts: counts.precision_kb[0],
+    "f1_tuned": lambda counts: counts.f1_b,
+}
+# Each of these gaps is the largest among the gaps in some rates.
+_RATES: dict[str, Callable[[Confusion], Floats]] = {
+    "tpr_gap": lambda counts: counts.recall_kb[1:] if len(counts.recall_kb) == 2 else counts.recall_kb,
+    "eq_odds_gap": lambda counts: np.concatenate([counts.recall_kb, counts.false_alarms_kb]),
+    "parity_gap": lambda counts: counts.predicted_kb / counts.size_b,
+}
+
+
+class Grouping(NamedTuple):
+    """An attribute's groups. A sample whose group is −1 is in none."""
+
+    name: str
+    group_names: Mapping[str, str]  # These are by their spelling in metrics, in the order of their numbers.
+    groups_n: Integers
+
+
+@dataclass
+class Scored:
+    split: str
+    logits_nk: Floats
+    labels_n: Integers
+    patients_n: Integers  # Patients are numbered from 0. Where there are none, each sample is one.
+    cutoff: float | None = None
+    groupings: dict[str, Grouping] = field(default_factory=dict)  # These are by `Metric.attribute`.
+    trained_groups_n: Integers | None = None  # With the labels, these make the cells.
+    aligned_k: Sequence[int] | None = None
+    lists_groups: bool = True  # False if the groups that training sees are no use one by one.
+    _cohorts: dict[tuple[str, str], Cohort | None] = field(default_factory=dict)
+
+    @property
+    def is_binary(self) -> bool:
+        return self.logits_nk.shape[1] == 2
+
+    def metrics(self) -> Iterator[Metric]:
+        """Every metric that applies here."""
+
+        def applying(scores: Sequence[str]) -> Iterator[str]:
+            for score in scores:
+                plain = score.removesuffix("_gap")
+                is_ruled_out = score in names.TWO_CLASSES_ONLY and not self.is_binary
+                if not is_ruled_out and (plain not in names.AT_CUTOFF or self.cutoff is not None):
+                    yield score
+
+        yield from (Metric(self.split, score) for score in applying(names.OVERALL))
+        for attribute, grouping in self.groupings.items():
+            if not (attribute or self.lists_groups):
+                continue
+            yield from (Metric(self.split, score, attribute) for score in applying(names.GAPS))
+            for group in grouping.group_names:
+                yield from (
+                    Metric(self.split, score, attribute, group) for score in applying(names.OF_A_GROUP)
+                )
+
+    def members(self, attribute: str, group: str) -> NDArray[np.bool_]:
+        if attribute not in self.groupings or group not in self.groupings[attribute].group_names:
+            return np.full(len(self.labels_n), not group)
+        grouping = self.groupings[attribute]
+        return grouping.groups_n == list(grouping.group_names).index(group)
+
+    def value(self, metric: Metric) -> float:
+        return float(self.under(self._once_each, metric)[0])
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def under(self, counts_ub: NDArray[np.uint8], metric: Metric) -> Floats:
+        """The metric in each draw. `counts_ub` says how often each patient is in it."""
+        undefined_b = np.full(counts_ub.shape[1], np.nan)
+        if metric.is_gap:
+            return self._gap(counts_ub, metric, undefined_b)
+        cohort, score = self._cohort(metric.attribute, metric.group), metric.score
+        if score in names.TWO_CLASSES_ONLY and not self.is_binary:
+            return undefined_b
+        if cohort is None:
+            return np.zeros_like(undefined_b) if score in names.COUNTS else undefined_b
+        weights_ub = _weights(cohort, counts_ub)
+        if score in _OF_LARGEST_LOGIT:
+            return _OF_LARGEST_LOGIT[score](cohort.confusion(weights_ub))
+        if score in _AT_CUTOFF:
+            return _AT_CUTOFF[score](cohort.confusion_at_cutoff(weights_ub))
+        if score in names.OF_CELLS:
+            return undefined_b if self.trained_groups_n is None else self._of_cells(score, weights_ub)
+        if score in ("loss", "brier"):
+            return cohort.mean_of(score, weights_ub)
+        return {"auroc": cohort.auroc, "auprc": cohort.auprc, "ece": cohort.ece}[score](weights_ub)
+
+    @cached_property
+    def _once_each(self) -> NDArray[np.uint8]:
+        return np.ones((self.patients_n.max() + 1, 1), np.uint8)
+
+    def _cohort(self, attribute: str, group: str) -> Cohort | None:
+        if (attribute, group) not in self._cohorts:
+            rows = np.flatnonzero(self.members(attribute, group))
+            own = (self.logits_nk[rows], self.labels_n[rows], self.patients_n[rows], self.cutoff)
+            self._cohorts[attribute, group] = Cohort(*own) if len(rows) else None
+        return self._cohorts[attribute, group]
+
+    def _gap(self, counts_ub: NDArray[np.uint8], metric: Metric, undefined_b: Floats) -> Floats:
+        """The highest group's value less the lowest's, among those that have one."""
+        grouping, rates = self.groupings.get(metric.attribute), []
+        for group in grouping.group_names if grouping else ():
+            if metric.score not in _RATES:
+                own = metric._replace(score=metric.score.removesuffix("_gap"), group=group)
+                rates.append(self.under(counts_ub, own)[None])
+            elif cohort := self._cohort(metric.attribute, group):
+                rates.append(_RATES[metric.score](cohort.confusion(_weights(cohort, counts_ub))))
+        if not rates:
+            return undefined_b
+        spread_rb = np.fmax.reduce(rates) - np.fmin.reduce(rates)
+        return np.fmax.reduce(np.where(np.isfinite(rates).sum(0) >= 2, spread_rb, np.nan))
+
+    def _of_cells(self, score: str, weights_ub: Weights) -> Floats:
+        counting, aligned_c = self._cells
+        wrong_cb, right_cb = (counting @ weights_ub).astype(np.float64).reshape(2, -1, weights_ub.shape[1])
+        accuracies_cb = right_cb / (right_cb + wrong_cb)
+        if score == "acc_worst_group":
+            return np.fmin.reduce(accuracies_cb, initial=np.nan)
+        if score == "acc_unbiased":
+            return mean_of_defined(accuracies_cb)
+        is_taken_c = (aligned_c == (score == "acc_aligned")) & (self.aligned_k is not None)
+        return mean_of_defined(accuracies_cb[is_taken_c])
+
+    @cached_property
+    def _cells(self) -> tuple[Any, NDArray[np.bool_]]:
+        """The matrix that counts each cell's wrong and then its right samples, and which are aligned."""
+        cohort, groups_n = self._cohort("", ""), self.trained_groups_n
+        assert cohort is not None
+        assert groups_n is not None
+        known_n, groups = groups_n >= 0, groups_n.max() + 1
+        cells, places = np.unique((self.labels_n * groups + groups_n)[known_n], return_inverse=True)
+        counting = cohort.summing(
+            cohort.right_n[known_n] * len(cells) + places, 2 * len(cells), among=known_n
+        )
+        labels_c, groups_c = divmod(cells, groups)
+        tied_c = -1 if self.aligned_k is None else np.array(self.aligned_k)[labels_c]
+        return counting, groups_c == tied_c
+
+
+def _weights(cohort: Cohort, counts_ub: NDArray[np.uint8]) -> Weights:
+    own_ub = counts_ub if len(cohort.patients) == len(counts_ub) else counts_ub[cohort.patients]
+    return own_ub.astype(np.float32)

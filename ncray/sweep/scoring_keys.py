@@ -1,0 +1,62 @@
+"""`headline` and `operating_point`. They choose what tables show, and never change a trial."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ncray.core.errors import InputError, unknown
+from ncray.data.table import Data
+from ncray.results.plan import Cell, group_keys
+from ncray.scoring import cutoffs, names
+from ncray.scoring.names import Metric
+
+
+def stated(block: dict[str, Any]) -> dict[str, Any]:
+    """The two fields of a `Cell`."""
+    headline, point = block.get("headline"), block.get("operating_point")
+    return {
+        "chosen_headline": None if headline is None else str(_headline(headline)),
+        "operating_point": None if point is None else cutoffs.checked(point, "operating_point"),
+    }
+
+
+def check_headline(cell: Cell, data: Data) -> None:
+    """Refuse a headline that this data can never have. That of an outside set cannot be checked yet."""
+    metric = Metric.parse(cell.table_metric)
+    if cell.chosen_headline is None or metric.split not in data.splits:
+        return
+    score, audited = metric.score.removesuffix("_gap"), data.splits["test"].who().audited
+    groups = dict(zip(group_keys(list(audited)), (own.group_names for own in audited.values()), strict=True))
+    lack = None
+    if metric.attribute and metric.attribute not in groups:
+        lack = f"no such audit: {unknown('attribute', metric.attribute, groups)}"
+    elif score in names.AT_CUTOFF and (data.classes != 2 or "val" not in data.splits):
+        lack = "no operating point, which needs two classes and a validation split"
+    elif not metric.attribute and (metric.group or metric.is_gap) and not data.is_scored_by_group:
+        lack = "no scores by group"
+    elif metric.group and metric.group not in (
+        keys := group_keys(groups.get(metric.attribute, data.group_names))
+    ):
+        lack = f"no such group: {unknown('group', metric.group, keys)}"
+    elif score in ("acc_unbiased", "acc_worst_group") and data.bias_labels != "true":
+        lack = "no bias labels"
+    elif score in ("acc_aligned", "acc_conflicting") and data.aligned_group is None:
+        lack = "no group tied to a class"
+    if lack:
+        raise InputError(f"headline cannot be {metric}: {cell.dataset} has {lack}")
+
+
+def check_operating_point(cells: Sequence[Cell]) -> None:
+    if cells[0].operating_point and all(len(cell.class_names) > 2 for cell in cells):
+        raise InputError("operating_point would be ignored: it needs two classes, and the data has more")
+
+
+def _headline(given: Any) -> Metric:
+    if not isinstance(given, str):
+        raise InputError(f"headline takes one metric, such as auroc, got {given!r}")
+    try:
+        metric = Metric.parse(given.strip() if "/" in given else given.strip().lower())
+    except InputError as error:
+        raise InputError(f"headline: {error}") from None
+    if metric.split in ("train", "val") or metric.score in names.COUNTS:
+        raise InputError(f"headline should be a score on test data or an outside set, got {given}")
+    return metric

@@ -1,0 +1,40 @@
+"""Putting a trial's data and outputs into the form in which the output folder keeps them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.core.options import ComponentConfig
+from ncray.data.table import UNKNOWN, Data
+from ncray.results.predictions import Predictions
+from ncray.results.samples import Samples
+
+HELD_OUT = ("val", "test")
+Logits = Mapping[str, NDArray[Any]]  # These are by split.
+
+
+def samples_of(data: Data, entry: ComponentConfig) -> dict[str, Samples]:
+    splits = {}
+    for name in filter(data.splits.__contains__, HELD_OUT):
+        who = data.splits[name].who()
+        patients = np.full(len(who.ids), "") if who.patients is None else who.patients.astype(str)
+        groups = (entry.get("attribute") or "group", data.group_names)
+        splits[name] = Samples(who.ids.astype(str), patients, who.audited, *groups, data.fingerprint or "")
+    return splits
+
+
+def predictions_of(data: Data, by_epoch: Mapping[int, Logits]) -> dict[str, Predictions]:
+    return {
+        name: Predictions(
+            split.labels,
+            split.groups if data.bias_labels == "true" else np.full(len(split), UNKNOWN),
+            {epoch: logits[name] for epoch, logits in by_epoch.items()},
+            data.aligned_group,
+            data.is_scored_by_group,
+            data.fingerprint or "",
+        )
+        for name, split in data.splits.items()
+        if name in HELD_OUT
+    }
