@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ncray.results.plan import Trial
 from ncray.results.stored import Stored
@@ -13,7 +12,7 @@ from ncray.scoring import bootstrap, names
 from ncray.scoring.bootstrap import Interval
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored
-from ncray.scoring.weighted import Floats
+from ncray.scoring.sums import Counts, Floats
 
 Models = Mapping[int, tuple[str, int]]  # This has each seed's trial, and the epoch that is shown.
 
@@ -30,7 +29,7 @@ class Intervals:
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
         self._drawn: dict[tuple[str, int, Metric], _Drawn | None] = {}
-        self._counts: list[NDArray[np.uint8]] = []
+        self._counts_ub: Counts = np.empty((0, bootstrap.DRAWS), np.uint8)
 
     def of(self, models: Models, metric: Metric) -> Interval:
         own = self._by_seed(models, metric).values()
@@ -71,10 +70,9 @@ class Intervals:
 
     def _draw(self, scored: Scored, metric: Metric) -> _Drawn:
         patients = int(scored.patients_n.max()) + 1
-        if not self._counts or len(self._counts[0]) != patients:
-            self._counts = bootstrap.patient_draws(patients)
-        draws_b = np.concatenate([scored.under(counts_ub, metric) for counts_ub in self._counts])
-        return _Drawn(scored.value(metric), draws_b, _has_few(scored, metric))
+        if len(self._counts_ub) != patients:
+            self._counts_ub = bootstrap.patient_draws(patients)
+        return _Drawn(scored.value(metric), scored.under(self._counts_ub, metric), _has_few(scored, metric))
 
 
 def _has_few(scored: Scored, metric: Metric) -> bool:

@@ -16,8 +16,8 @@ from ncray.results.layout import layouts
 from ncray.results.plan import Cell
 from ncray.results.stored import Stored
 from ncray.scoring.bootstrap import Interval
+from ncray.scoring.cohort import probabilities
 from ncray.scoring.names import Metric
-from ncray.scoring.weighted import probabilities
 
 _FIRST_COLUMNS = ["trial", "id", "patient", "label", "group"]
 

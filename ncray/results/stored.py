@@ -17,10 +17,10 @@ from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.predictions import Predictions, read_predictions
 from ncray.results.samples import Samples, grouping, read_samples
 from ncray.scoring import cutoffs
+from ncray.scoring.cohort import probabilities
 from ncray.scoring.cutoffs import OperatingPoint
 from ncray.scoring.names import ADDED, Metric
 from ncray.scoring.scored import Scored
-from ncray.scoring.weighted import probabilities
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
 CUTOFF = "val/cutoff"

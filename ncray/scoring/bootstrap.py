@@ -4,13 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from ncray.scoring.weighted import Floats, mean_of_defined
+from ncray.scoring.sums import Counts, Floats, mean_of_defined
 
 DRAWS = 2_000
-_AT_ONCE = 50  # This many draws are scored together, which keeps their sums in the processor's cache.
+_AT_ONCE = 100  # Writing one draw at a time would be slow, since a draw is a column.
 _ENDS = (0.025, 0.975)
 
 
@@ -21,14 +20,14 @@ class Interval(NamedTuple):
     high: float = math.nan
 
 
-def patient_draws(patients: int) -> list[NDArray[np.uint8]]:
-    """How often each patient is in each draw, in blocks. NumPy keeps `RandomState`'s stream fixed."""
-    random = np.random.RandomState(0)
-
-    def draw() -> NDArray[np.uint8]:
-        return np.bincount(random.randint(patients, size=patients), minlength=patients).astype(np.uint8)
-
-    return [np.stack([draw() for _ in range(_AT_ONCE)], axis=1) for _ in range(DRAWS // _AT_ONCE)]
+def patient_draws(patients: int) -> Counts:
+    """How often each patient is in each draw. NumPy keeps `RandomState`'s stream the same in all releases."""
+    random, counts_ub = np.random.RandomState(0), np.empty((patients, DRAWS), np.uint8)
+    for start in range(0, DRAWS, _AT_ONCE):
+        drawn = (random.randint(patients, size=patients) for _ in range(_AT_ONCE))
+        counts_bu = np.array([np.bincount(each, minlength=patients).astype(np.uint8) for each in drawn])
+        counts_ub[:, start : start + _AT_ONCE] = counts_bu.T
+    return counts_ub
 
 
 @np.errstate(invalid="ignore", divide="ignore")

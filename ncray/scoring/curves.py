@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ncray.scoring.weighted import Floats, Integers
+from ncray.scoring.sums import Floats, Integers
 
 FALSE_ALARMS = np.linspace(0, 1, 401)
 _MOST_BINS, _LEAST_IN_A_BIN = 10, 20

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ncray.scoring import names
+from ncray.scoring.cohort import Cohort, Confusion
 from ncray.scoring.names import Metric
-from ncray.scoring.weighted import Cohort, Confusion, Floats, Integers, Weights, mean_of_defined
+from ncray.scoring.sums import Counts, Floats, Integers, Sums, mean_of_defined
 
 _OF_LARGEST_LOGIT: dict[str, Callable[[Confusion], Floats]] = {
     "n": lambda counts: counts.size_b,
@@ -28,6 +29,13 @@ _AT_CUTOFF: dict[str, Callable[[Confusion], Floats]] = {
     "ppv": lambda counts: counts.precision_kb[1],
     "npv": lambda counts: counts.precision_kb[0],
     "f1_tuned": lambda counts: counts.f1_b,
+}
+_OTHERS = {
+    "auroc": Cohort.auroc,
+    "auprc": Cohort.auprc,
+    "loss": Cohort.loss,
+    "brier": Cohort.brier,
+    "ece": Cohort.ece,
 }
 # Each of these gaps is the largest among the gaps in some rates.
 _RATES: dict[str, Callable[[Confusion], Floats]] = {
@@ -92,7 +100,7 @@ class Scored:
         return float(self.under(self._once_each, metric)[0])
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def under(self, counts_ub: NDArray[np.uint8], metric: Metric) -> Floats:
+    def under(self, counts_ub: Counts, metric: Metric) -> Floats:
         """The metric in each draw. `counts_ub` says how often each patient is in it."""
         undefined_b = np.full(counts_ub.shape[1], np.nan)
         if metric.is_gap:
@@ -102,29 +110,29 @@ class Scored:
             return undefined_b
         if cohort is None:
             return np.zeros_like(undefined_b) if score in names.COUNTS else undefined_b
-        weights_ub = _weights(cohort, counts_ub)
         if score in _OF_LARGEST_LOGIT:
-            return _OF_LARGEST_LOGIT[score](cohort.confusion(weights_ub))
+            return _OF_LARGEST_LOGIT[score](cohort.confusion(counts_ub))
         if score in _AT_CUTOFF:
-            return _AT_CUTOFF[score](cohort.confusion_at_cutoff(weights_ub))
+            if self.cutoff is None:
+                return undefined_b
+            return _AT_CUTOFF[score](cohort.confusion_at(self.cutoff, counts_ub))
         if score in names.OF_CELLS:
-            return undefined_b if self.trained_groups_n is None else self._of_cells(score, weights_ub)
-        if score in ("loss", "brier"):
-            return cohort.mean_of(score, weights_ub)
-        return {"auroc": cohort.auroc, "auprc": cohort.auprc, "ece": cohort.ece}[score](weights_ub)
+            groups_n = self.trained_groups_n
+            return undefined_b if groups_n is None else self._of_cells(score, groups_n, counts_ub)
+        return _OTHERS[score](cohort, counts_ub)
 
     @cached_property
-    def _once_each(self) -> NDArray[np.uint8]:
+    def _once_each(self) -> Counts:
         return np.ones((self.patients_n.max() + 1, 1), np.uint8)
 
     def _cohort(self, attribute: str, group: str) -> Cohort | None:
         if (attribute, group) not in self._cohorts:
             rows = np.flatnonzero(self.members(attribute, group))
-            own = (self.logits_nk[rows], self.labels_n[rows], self.patients_n[rows], self.cutoff)
+            own = (self.logits_nk[rows], self.labels_n[rows], self.patients_n[rows])
             self._cohorts[attribute, group] = Cohort(*own) if len(rows) else None
         return self._cohorts[attribute, group]
 
-    def _gap(self, counts_ub: NDArray[np.uint8], metric: Metric, undefined_b: Floats) -> Floats:
+    def _gap(self, counts_ub: Counts, metric: Metric, undefined_b: Floats) -> Floats:
         """The highest group's value less the lowest's, among those that have one."""
         grouping, rates = self.groupings.get(metric.attribute), []
         for group in grouping.group_names if grouping else ():
@@ -132,39 +140,23 @@ class Scored:
                 own = metric._replace(score=metric.score.removesuffix("_gap"), group=group)
                 rates.append(self.under(counts_ub, own)[None])
             elif cohort := self._cohort(metric.attribute, group):
-                rates.append(_RATES[metric.score](cohort.confusion(_weights(cohort, counts_ub))))
+                rates.append(_RATES[metric.score](cohort.confusion(counts_ub)))
         if not rates:
             return undefined_b
         spread_rb = np.fmax.reduce(rates) - np.fmin.reduce(rates)
         return np.fmax.reduce(np.where(np.isfinite(rates).sum(0) >= 2, spread_rb, np.nan))
 
-    def _of_cells(self, score: str, weights_ub: Weights) -> Floats:
-        counting, aligned_c = self._cells
-        wrong_cb, right_cb = (counting @ weights_ub).astype(np.float64).reshape(2, -1, weights_ub.shape[1])
-        accuracies_cb = right_cb / (right_cb + wrong_cb)
-        if score == "acc_worst_group":
-            return np.fmin.reduce(accuracies_cb, initial=np.nan)
-        if score == "acc_unbiased":
-            return mean_of_defined(accuracies_cb)
-        is_taken_c = (aligned_c == (score == "acc_aligned")) & (self.aligned_k is not None)
-        return mean_of_defined(accuracies_cb[is_taken_c])
-
-    @cached_property
-    def _cells(self) -> tuple[Any, NDArray[np.bool_]]:
-        """The matrix that counts each cell's wrong and then its right samples, and which are aligned."""
-        cohort, groups_n = self._cohort("", ""), self.trained_groups_n
-        assert cohort is not None
-        assert groups_n is not None
+    def _of_cells(self, score: str, groups_n: Integers, counts_ub: Counts) -> Floats:
         known_n, groups = groups_n >= 0, groups_n.max() + 1
         cells, places = np.unique((self.labels_n * groups + groups_n)[known_n], return_inverse=True)
-        counting = cohort.summing(
-            cohort.right_n[known_n] * len(cells) + places, 2 * len(cells), among=known_n
-        )
-        labels_c, groups_c = divmod(cells, groups)
-        tied_c = -1 if self.aligned_k is None else np.array(self.aligned_k)[labels_c]
-        return counting, groups_c == tied_c
-
-
-def _weights(cohort: Cohort, counts_ub: NDArray[np.uint8]) -> Weights:
-    own_ub = counts_ub if len(cohort.patients) == len(counts_ub) else counts_ub[cohort.patients]
-    return own_ub.astype(np.float32)
+        is_right = (self.logits_nk.argmax(1) == self.labels_n)[known_n]
+        sizes = Sums(2 * places + is_right, 2 * len(cells), self.patients_n[known_n])(counts_ub)
+        accuracies_cb = sizes[1::2] / (sizes[::2] + sizes[1::2])
+        if score == "acc_worst_group":
+            return np.fmin.reduce(accuracies_cb)
+        if score == "acc_unbiased":
+            return mean_of_defined(accuracies_cb)
+        if self.aligned_k is None:
+            return np.full(counts_ub.shape[1], np.nan)
+        is_aligned_c = np.array(self.aligned_k)[cells // groups] == cells % groups
+        return mean_of_defined(accuracies_cb[is_aligned_c == (score == "acc_aligned")])

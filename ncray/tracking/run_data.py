@@ -12,6 +12,7 @@ from ncray.results.plan import Cell, flatten, group_keys
 from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
 
+SELECTED = "selected/"
 # Only these curves are logged, so that MLflow's chart page stays readable. The trial folders have all.
 _CURVES = (
     *("train/nc1", "train/nc2", "train/nc3", "train/nc4"),
@@ -40,7 +41,7 @@ def points(state: TrialState) -> Points:
     rows = [(record, {name: record["metrics"].get(name) for name in curves}) for record in state.history]
     if selected := state.selected():
         scores = selected["metrics"] | {"epoch": selected["epoch"]}
-        rows.append((selected, {f"selected/{name}": value for name, value in scores.items()}))
+        rows.append((selected, {SELECTED + name: value for name, value in scores.items()}))
     return _points(rows)
 
 
@@ -52,7 +53,7 @@ def added_points(state: TrialState, stored: Stored) -> Points:
     bare = [
         name for name in scores if name.partition("/")[0] in stored.outside_names and name.count("/") == 1
     ]
-    named = {f"selected/{name}": value for name, value in scores.items()}
+    named = {SELECTED + name: value for name, value in scores.items()}
     return _points([(selected, named | {name: scores[name] for name in bare})])
 
 
@@ -85,7 +86,7 @@ def mean_points(seeds: Sequence[TrialState]) -> Points:
     gathered = defaultdict(list)
     for state in seeds:
         for (name, step), point in points(state).items():
-            gathered[name, 0 if name.startswith("selected/") else step].append(point)
+            gathered[name, 0 if name.startswith(SELECTED) else step].append(point)
     return {
         (name, step): _mean(own)
         for (name, step), own in gathered.items()

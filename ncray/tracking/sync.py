@@ -16,7 +16,16 @@ from ncray.results.report_folder import ReportFolder
 from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
 from ncray.tracking import artifacts, database
-from ncray.tracking.run_data import Points, added_points, mean_of_added, mean_points, params, points, run_name
+from ncray.tracking.run_data import (
+    SELECTED,
+    Points,
+    added_points,
+    mean_of_added,
+    mean_points,
+    params,
+    points,
+    run_name,
+)
 
 _SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
 _KIND, _ADDED = "ncray.kind", "ncray.added"
@@ -160,9 +169,13 @@ class MlflowSync:
 
     def _logged(self, run: _Run) -> dict[tuple[str, int], float]:
         if run.logged is None:
-            names = self._client.get_run(run.id).data.metrics
-            metrics = (metric for name in names for metric in self._client.get_metric_history(run.id, name))
-            run.logged = {(metric.key, metric.step): metric.value for metric in metrics}
+            latest, history = self._client.get_run(run.id).data.metrics, self._client.get_metric_history
+            # The hundreds of selected scores have one point each, at one step, so they need no requests.
+            steps = [point.step for point in history(run.id, f"{SELECTED}epoch")]
+            single = {name for name in latest if name.startswith(SELECTED)} if len(steps) == 1 else set()
+            curves = (point for name in latest.keys() - single for point in history(run.id, name))
+            run.logged = {(point.key, point.step): point.value for point in curves}
+            run.logged |= {(name, steps[0]): latest[name] for name in single}
         return run.logged
 
     def _create(self, name: str, tags: dict[str, str], start: int | None = None) -> _Run:

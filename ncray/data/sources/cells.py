@@ -16,6 +16,7 @@ _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 NaValues = Sequence[str] | Mapping[str, Sequence[str]] | None
 
 
+@functools.lru_cache(maxsize=2**16)
 def plain(text: str) -> str:
     """Normalise text for comparison. Case and spacing are ignored, and `1`, `1.0` and `1,0` are equal."""
     text = " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").casefold().split()).removesuffix(

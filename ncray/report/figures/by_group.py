@@ -15,9 +15,9 @@ from ncray.report.measures import scale, with_unit
 from ncray.report.scores import Scores
 from ncray.results.layout import Layout
 from ncray.scoring import curves
+from ncray.scoring.cohort import probabilities
 from ncray.scoring.names import FEW, Metric
 from ncray.scoring.scored import Scored
-from ncray.scoring.weighted import probabilities
 
 _MOST_CURVES, _MOST_ROWS = 14, 60
 _Plot = Callable[[Axes, Sequence[Scored], str, str, Look], None]
@@ -112,7 +112,9 @@ def _forest(title: str, strip: Strip, audit: Audit, scores: Scores, looks: Looks
     }
     rows = dict(list(rows.items())[:_MOST_ROWS])
     labels = [f"{name[:44]} ({audit.size(*row)})" for row, name in rows.items()]
-    legend = {name: looks.of(cell) | {"linestyle": "none"} for name, cell in strip.cells.items()}
+    legend: dict[str, Look] = {
+        name: looks.of(cell) | {"linestyle": "none"} for name, cell in strip.cells.items()
+    }
     count, height = len(audit.group_scores), len(rows) * (0.14 + 0.07 * len(legend))
     left = 0.062 * max(map(len, labels))
     figure, panels = canvas.panels(title, count, count, legend, (2.0, height), (0.3, 0.72), left=left)
