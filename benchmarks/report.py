@@ -1,6 +1,6 @@
 """How the tables scale: `python benchmarks/report.py`. Needs 2 GB of disk, 2 GB of memory and no dataset.
 
-Every trial has the metrics that a real one records, with random values of full length.
+Every trial has the metrics that a real one records, with random values of full length, and its predictions.
 """
 
 import contextlib
@@ -8,6 +8,7 @@ import io
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,15 @@ import torch
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
+from ncray.launch.predicting import save_samples
 from ncray.report import writing
 from ncray.report.contents import Report
 from ncray.report.formats.screen import print_sections
 from ncray.report.scores import Scores
 from ncray.results.frames import collect, write_tables
-from ncray.results.history import Epoch
+from ncray.results.history import Epoch, selected_epoch
 from ncray.results.output_folder import OutputFolder
+from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.trial_folder import TrialResult
 from ncray.sweep import points, sweep_file
 from ncray.sweep.inputs import InputCache
@@ -57,10 +60,18 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
     for _ in range(DISTINCT_HISTORIES):
         real.write_history([epoch(number) for number in range(1, EPOCHS + 1)])
         histories.append((real.path / "history.jsonl").read_bytes())
+    inputs, predictions = InputCache(locations, prepare=True), read_predictions(real.predictions)
+    save_samples(plan, folder, lambda cell: inputs.data(Settings(**cell.settings)).data)
     for number, trial in enumerate(plan.trials()):
         own = folder.trial(trial.key)
         own.path.mkdir()
         (own.path / "history.jsonl").write_bytes(histories[number % DISTINCT_HISTORIES])
+        epochs = {selected_epoch(own.history(), trial.cell.select, None) or EPOCHS, EPOCHS}
+        stored = {
+            split: replace(each, logits=dict.fromkeys(epochs, each.logits[1]))
+            for split, each in predictions.items()
+        }
+        write_predictions(own.predictions, stored)
         own.finish(TrialResult(status="done", stop_reason="epochs"))
     print(f"{trials:,} trials of {EPOCHS} epochs, with {len(record['metrics'])} metrics an epoch")
     return folder

@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import os
 import threading
@@ -15,6 +16,9 @@ torch.set_num_threads(1)
 def pytest_collection_modifyitems(items):
     """Start the longest tests first, so that no pytest worker is left alone with one at the end."""
     items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("cluster", "ray")])
+    # The collector would otherwise scan torch's and the tests' million objects again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -22,6 +22,6 @@ def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = Non
     builders = (grids.score_table, grids.operating_table, grids.collapse_table)
     built = (build(layout, scores) for layout in layouts(plan) for build in builders)
     tables = [table for table in built if table.lines]
-    remarks = Section("Notes", grids.remarks(plan, scores))
+    remarks = Section("Notes", [*grids.remarks(plan, scores), *grids.lack_notes(plan, scores)])
     search = [search_section(plan, folder, Looks(plan))] if folder else []
     print_sections([*search, Section("", tables=tables), study_section(plan, scores), remarks])

@@ -17,7 +17,7 @@ from ncray.results.csv_files import csv_text
 
 _TILE, _MARGIN, _LINE = 96, 110, 14
 _MOST_ROWS_OR_COLUMNS = 20
-_SPLIT_COLUMNS = ["id", "patient", "split", "label", "group"]
+_SPLIT_COLUMNS = ["id", "patient", "split", "label", "class", "group"]
 
 
 def cells(data: Data) -> Iterator[dict[str, Any]]:
@@ -73,10 +73,9 @@ def write_splits(data: Data, path: Path) -> None:
     for split, samples in data.splits.items():
         who, names = samples.who(), [*data.group_names, ""] if data.bias_labels == "true" else None
         patients = [""] * len(samples) if who.patients is None else who.patients
-        for name, patient, label, group in zip(
-            who.ids, patients, samples.labels, samples.groups, strict=True
-        ):
-            rows.append([name, patient, split, label, names[group] if names else ""])
+        labels = samples.labels if samples.clean_labels is None else samples.clean_labels
+        for name, patient, label, group in zip(who.ids, patients, labels, samples.groups, strict=True):
+            rows.append([name, patient, split, label, data.class_names[label], names[group] if names else ""])
     try:
         if path.exists() and path.stat().st_size and not files.begins_with(path, csv_text(rows[:1])):
             raise InputError(f"{path} is not a file of splits, and would be overwritten. Name another.")

@@ -11,9 +11,9 @@ import pydantic
 from ncray.core.errors import InputError
 from ncray.core.options import Options
 from ncray.core.text import plural
-from ncray.data.naming import in_order, is_measured_finely
+from ncray.data.naming import counted, in_order, is_measured_finely
 from ncray.data.sources import columns
-from ncray.data.sources.cells import heading, plain
+from ncray.data.sources.cells import heading, holds_ids, plain
 from ncray.data.sources.table_reader import Record
 from ncray.data.table import UNKNOWN, Attribute
 
@@ -69,11 +69,10 @@ def attributes(
     """Each row's group under each attribute. A row without a value is in none of that attribute's groups."""
     singles = {}
     for own in dict.fromkeys(own for crossing in audit for own in crossing):
-        if heading(own.column) in map(heading, id_columns):
+        if holds_ids(own.column, id_columns):
             raise InputError(f"audit: {own.column} names patients or images, which must not enter a report")
         singles[own] = _banded(records, own, notes) if own.cuts else _named(records, own, decoders, notes)
-        if lacking := int(np.sum(singles[own].groups == UNKNOWN)):
-            notes.append(f"the audit by {own.column} leaves out {plural(lacking, 'row')} without a value")
+        notes.append(_note(own.column, singles[own], records))
     found = {}
     for crossing in audit:
         name = " × ".join(plain(own.column) for own in crossing)
@@ -81,6 +80,15 @@ def attributes(
         if not 0 < (count := len(found[name].group_names)) <= _MOST_GROUPS:
             raise InputError(f"audit: {name} has {count:,} groups, and should have from 1 to {_MOST_GROUPS}")
     return found
+
+
+def _note(column: str, found: Attribute, records: Sequence[Record]) -> str:
+    """The groups are listed, because a misspelt value would become one of its own."""
+    note = f"the audit by {column} has {counted(*found)}"
+    if lacking := int(np.sum(found.groups == UNKNOWN)):
+        words = columns.taken_for_no_value(records, [column]) if column in records[0] else ""
+        note += f", and leaves out {plural(lacking, 'row')} without a value. {words}"
+    return note.rstrip(". ")
 
 
 def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: list[str]) -> Attribute:
@@ -109,7 +117,11 @@ def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Attribu
         return UNKNOWN if number is None else sum(float(number) > cut for cut in own.cuts)
 
     cuts = [f"{cut:.12g}" for cut in own.cuts]
-    names = [f"up to {cuts[0]}", *(f"{low} to {high}" for low, high in pairwise(cuts)), f"over {cuts[-1]}"]
+    names = [
+        f"up to {cuts[0]}",
+        *(f"over {low} to {high}" for low, high in pairwise(cuts)),
+        f"over {cuts[-1]}",
+    ]
     return Attribute(names, np.array(list(map(band, numbers))))
 
 

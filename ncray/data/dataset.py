@@ -90,6 +90,10 @@ class Dataset(Component, ABC):
         """The entries that this one stands for, where only the data can tell whether a list is an axis."""
         return [entry]
 
+    def axis_note(self) -> str | None:
+        """Why a list is an axis, where the user may have meant it as one value."""
+        return None
+
     def expected_facts(self) -> Facts:
         """The facts that are known without the data."""
         return Facts(NO_VALIDATION) if getattr(self.options, "validation", None) == NO_VALIDATION else Facts()

@@ -43,10 +43,15 @@ class ClassOptions(Options):
 
 
 def merged(
-    values: Sequence[str | None], merges: Merges, known: Collection[str], hint: str
+    values: Sequence[str | None], merges: Merges, known: Collection[str] | None, hint: str
 ) -> list[str | None]:
-    """Each value's class, if it has one. A label must be `known`, or a typo would leave its rows out."""
-    names, others = in_order(filter(None, values)), in_order(filter(None, known))
+    """Each value's class, if it has one. A label must occur or be `known`, since a typo would drop rows.
+
+    With `None` any label may be absent, as at another hospital.
+    """
+    listed = [value for own in merges.values() for value in own]
+    names = in_order(filter(None, values))
+    others = in_order(filter(None, [*names, *(listed if known is None else known)]))
     class_of: dict[str | None, str] = {}
     for name, own in merges.items():
         for value in own:
@@ -64,9 +69,10 @@ def marked_columns(record: Record, columns: Sequence[str]) -> list[str] | None:
     return [column for column, mark in zip(columns, marks, strict=True) if mark == 1]
 
 
-def is_one_hot(records: Sequence[Record], columns: Sequence[str]) -> bool:
+def unlike_one_hot(records: Sequence[Record], columns: Sequence[str]) -> Record | None:
+    """The first row that has values in these columns, but not a single 1."""
     filled = (record for record in records if any(record.value(column) for column in columns))
-    return {len(marked_columns(record, columns) or ()) for record in filled} == {1}
+    return next((record for record in filled if len(marked_columns(record, columns) or ()) != 1), None)
 
 
 def one_hot_label(record: Record, columns: Sequence[str]) -> str | None:

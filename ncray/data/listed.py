@@ -17,6 +17,7 @@ from ncray.core.options import optional
 from ncray.core.text import plural
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
+from ncray.data.naming import names_note
 from ncray.data.sources.decoding import Decoded, decode
 from ncray.data.sources.table_reader import Record
 from ncray.data.sources.tree import Tree
@@ -77,6 +78,7 @@ class Listed(UserCopy):
     """
 
     Options = ListedOptions
+    is_outside_set = False  # Such a set needs no splits, and may lack some labels and patients.
 
     @abstractmethod
     def read(self, tree: Tree, ratio: float | None) -> Listing:
@@ -91,14 +93,16 @@ class Listed(UserCopy):
         # Split before dropping rows without an image, so that adding an image later moves no patient.
         return self._data(listing, self._with_splits(listing), ("train", "test"), side, prepare)
 
-    def load_for_testing(self, ratio: float | None, side: int) -> Data:
+    def load_as_outside_set(self, ratio: float | None, side: int) -> Data:
         """Every row in the test split, even one without a group."""
+        self.is_outside_set = True
         listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=True)
         rows = [
             row._replace(split="test", group=UNKNOWN if row.group is None else row.group)
             for row in sorted(listing.rows)
         ]
-        return self._data(listing, rows, ("test",), side, prepare=True)
+        data = self._data(listing, rows, ("test",), side, prepare=True)
+        return data.noting(names_note(data))
 
     def _data(
         self, listing: Listing, rows: list[Sample], needed: Sequence[str], side: int, prepare: bool

@@ -13,7 +13,7 @@ from ncray.core.text import some
 from ncray.data.sources import columns
 from ncray.data.sources.cells import meaning
 from ncray.data.sources.table_reader import Record
-from ncray.data.table import Data
+from ncray.data.table import UNKNOWN, Data, Integers
 
 EVERYONE = "all"  # Data without an attribute has this one group.
 _MOST_CLASSES, _MOST_GROUPS = 10_000, 5_000
@@ -93,14 +93,23 @@ def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
     return meanings.index(meaning(name))
 
 
-def with_names_counted(data: Data, dataset: str) -> Data:
+def with_names_counted(data: Data, dataset: str, has_positive: bool) -> Data:
     """Every plan lists the names, because a misspelt value would become a class or a group of its own."""
     data = _without_unused_names(data, dataset)
-    sizes_kg = np.sum([data.cell_sizes(split) for split in data.splits], axis=0)
-    note = f"the classes are {_counted(data.class_names, sizes_kg.sum(1))}"
-    if data.bias_labels == "true":
-        note += f", and the groups {_counted(data.group_names, sizes_kg.sum(0))}"
-    return data.noting(note)
+    is_by_alphabet = data.classes == 2 and not has_positive and not data.class_names[1].isdigit()
+    positive = (
+        f". {data.class_names[1]} counts as positive, unless `positive` names the other" * is_by_alphabet
+    )
+    return data.noting(names_note(data) + positive)
+
+
+def names_note(data: Data) -> str:
+    labels = np.concatenate([split.labels for split in data.splits.values()])
+    groups = np.concatenate([split.groups for split in data.splits.values()])
+    note = f"the classes are {counted(data.class_names, labels)}"
+    return (
+        f"{note}, and the groups {counted(data.group_names, groups)}" if data.bias_labels == "true" else note
+    )
 
 
 def _without_unused_names(data: Data, dataset: str) -> Data:
@@ -122,7 +131,8 @@ def _without_unused_names(data: Data, dataset: str) -> Data:
     return replace(data, splits=splits, class_names=class_names, group_names=group_names)
 
 
-def _counted(names: Sequence[str], sizes: Iterable[int]) -> str:
+def counted(names: Sequence[str], numbers: Integers) -> str:
+    sizes = np.bincount(numbers[numbers != UNKNOWN], minlength=len(names))
     return some((f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)), _NAMES_SHOWN)
 
 

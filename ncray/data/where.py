@@ -1,18 +1,18 @@
 """`where`, which keeps a table's rows by the values in some columns."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 from ncray.core.errors import InputError, unknown
-from ncray.core.text import plural
-from ncray.data.sources.cells import cell_values, heading, meaning, plain
+from ncray.core.text import plural, some
+from ncray.data.sources.cells import cell_values, holds_ids, meaning, plain
 from ncray.data.sources.table_reader import Record
 
 # A column's values are those to keep or, under the key `not`, those to leave out.
 Where = dict[str, tuple[str, ...] | dict[str, tuple[str, ...]]]
-_NOT = "not"
+_NOT, _NO_VALUE = "not", "null"
 
 
 def parse_where(given: Any) -> Where | None:
@@ -33,32 +33,51 @@ def parse_where(given: Any) -> Where | None:
     }
 
 
-def exclusions(records: Sequence[Record], where: Where | None) -> list[str | None]:
-    """Why each row is left out, or `None` if it is kept. A misspelt value would keep the wrong rows."""
+def exclusions(records: Sequence[Record], where: Where | None, notes: list[str]) -> list[str | None]:
+    """Why each row is left out, or `None` if it is kept."""
     found: list[str | None] = [None] * len(records)
     for column, own in (where or {}).items() if records else ():
         records[0].header.require(column)
-        cells = [plain(record.text(column)) for record in records]
-        present, listed = set(cells), set[str]()
-        for value in own[_NOT] if isinstance(own, dict) else own:
-            if not (spellings := _spellings(value, present)):
-                raise InputError(f"{records[0].path}: where: {unknown(column, value, sorted(present)[:100])}")
-            listed |= spellings
-        for row, cell in enumerate(cells):
-            if (cell in listed) == isinstance(own, dict):
+        is_negated = isinstance(own, dict)
+        listed = _matches(records, column, own[_NOT] if isinstance(own, dict) else own, notes)
+        for row, is_listed in enumerate(listed):
+            if is_listed == is_negated:
                 found[row] = found[row] or f"by `where` on {column}"
+        unsure = sum(
+            record.value(column) is None and not is_listed
+            for record, is_listed in zip(records, listed, strict=True)
+        )
+        if is_negated and unsure:
+            notes.append(
+                f"`where` keeps {plural(unsure, 'row')} with no {column}. Listing null leaves them out"
+            )
     return found
 
 
-def _spellings(value: str, present: Collection[str]) -> set[str]:
-    """`1`, `01` and `true` are one value, while codes such as `1.1` and `1.10` stay apart."""
-    meant = meaning(value)
-    if value in present and not (isinstance(meant, Decimal) and meant == int(meant)):
-        return {value}
-    return {cell for cell in present if meaning(cell) == meant}
+def _matches(records: Sequence[Record], column: str, values: Sequence[str], notes: list[str]) -> list[bool]:
+    """A value must occur, because a misspelt one would keep the wrong rows."""
+    cells = [plain(record.text(column)) for record in records]
+    present, listed = set(cells), set[str]()
+    for value in sorted(set(values) - {_NO_VALUE}):
+        meant = meaning(value)
+        spellings = {cell for cell in present if meaning(cell) == meant}
+        if not spellings:
+            hint = " It takes values, and not ranges." if value.startswith(("<", ">")) else ""
+            known = sorted(filter(None, present))[:100]
+            raise InputError(f"{records[0].path}: where: {unknown(column, value, known)}{hint}")
+        # `1`, `01` and `true` are one value, while codes such as `1.1` and `1.10` stay apart.
+        if len(spellings) > 1 and value in present and isinstance(meant, Decimal) and meant != int(meant):
+            others = some(sorted(spellings - {value}))
+            notes.append(f"`where` takes {value} in {column}, and not {others}, which needs quotes")
+            spellings = {value}
+        listed |= spellings
+    return [
+        cell in listed or (_NO_VALUE in values and record.value(column) is None)
+        for cell, record in zip(cells, records, strict=True)
+    ]
 
 
-def without_ids(where: Mapping[str, Any], id_columns: Iterable[str]) -> dict[str, Any]:
+def without_ids(where: Mapping[str, Any], id_columns: Collection[str]) -> dict[str, Any]:
     """Values that name patients or images become a hash, because the report and MLflow show settings."""
 
     def hidden(own: Any) -> Any:
@@ -66,5 +85,4 @@ def without_ids(where: Mapping[str, Any], id_columns: Iterable[str]) -> dict[str
             return {_NOT: hidden(own[_NOT])}
         return f"{plural(len(own), 'id')} ({hashlib.sha256(repr(list(own)).encode()).hexdigest()[:8]})"
 
-    private = set(map(heading, id_columns))
-    return {column: hidden(own) if heading(column) in private else own for column, own in where.items()}
+    return {column: hidden(own) if holds_ids(column, id_columns) else own for column, own in where.items()}

@@ -72,7 +72,7 @@ class Launch:
     def workers_in_all(self) -> int:
         return sum(
             settings.resources.workers * max(len(subgrid.seeds), len(tuning.candidates) if tuning else 0)
-            for settings, subgrid, tuning in self._points
+            for settings, subgrid, tuning, _ in self._points
         )
 
     def preview(self, cluster_name: str | None = None) -> Plan:
@@ -196,7 +196,7 @@ class Launch:
                 yield tracker
             except BaseException:
                 self.folder.require_in_place()
-                write_report(plan, self.folder, self._write_tables(plan), self._locations, with_figures=False)
+                write_report(plan, self.folder, self._write_tables(plan), self._locations, is_hurried=True)
                 raise
             finally:
                 tracker.notice(trials)

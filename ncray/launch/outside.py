@@ -31,7 +31,10 @@ from ncray.training.trained import Restored
 
 _PREFIXES_IN_USE = ("train", "val", "test", "time", "selected", "system")
 _ROWS_CHECKED = 32
-_OTHER_EPOCH = "the kept weights are of another epoch than the selected one. See `ncray report --select`"
+_OTHER_EPOCH = (
+    "under this `keep` the selected epoch's weights were not saved. The kept ones have been scored, and "
+    "`ncray report --select last` shows them"
+)
 
 
 class _Refused(InputError):
@@ -84,7 +87,7 @@ class OutsideSet:
     def _data(self, trial: Trial) -> Data:
         side = Settings.model_validate(trial.cell.settings).train.stored_size
         if side not in self._by_side:
-            data = self._dataset.load_for_testing(self._settings.bias_ratio, side)
+            data = self._dataset.load_as_outside_set(self._settings.bias_ratio, side)
             # A new name for a class must not leave the old predictions standing.
             named = repr((data.fingerprint, list(data.class_names), list(data.group_names)))
             self._by_side[side] = replace(data, fingerprint=hashlib.sha256(named.encode()).hexdigest())
@@ -132,6 +135,12 @@ class OutsideSet:
     def _labels_for(self, trial: Trial, data: Data) -> Integers:
         """The outside labels, as numbers of the trial's classes."""
         known, labels = list(map(plain, trial.cell.class_names)), data.splits["test"].labels
+        # The rest beside a `positive` is named after what it holds, which may differ from site to site.
+        is_same_task = data.classes == len(known) == 2 and plain(data.class_names[1]) == known[1]
+        if is_same_task and any(
+            name.startswith(("not ", "neither ")) for name in (known[0], data.class_names[0])
+        ):
+            return labels
         numbers = np.zeros(data.classes, np.int64)
         for label in np.unique(labels):
             name = plain(data.class_names[label])

@@ -32,6 +32,7 @@ class Report:
     baseline: str | None = None
     confidential: bool = True  # True hides private images, paths and error messages.
     run_plugins: bool = False
+    with_intervals: bool = True  # They can take minutes, which an interrupted run must not wait for.
 
     @cached_property
     def plan(self) -> Plan:
@@ -84,8 +85,8 @@ def _operating_point(report: Report) -> Section:
 
 def _intervals(report: Report) -> Section:
     section, scores = Section("Intervals and groups"), report.scores
-    section.text.extend(intervals.lack_notes(report.plan, scores))
-    for layout in report.layouts:
+    section.text.extend(grids.lack_notes(report.plan, scores))
+    for layout in report.layouts if report.with_intervals else ():
         tables = [
             intervals.interval_table(
                 layout, scores, baseline_column(layout, report.baseline), report.metrics

@@ -89,6 +89,10 @@ class Scores:
         done = (self.stored.trials[key] for key, row in self.outcomes.items() if row["status"] == "done")
         return {name for trial in done for scores in self.stored.scores(trial).values() for name in scores}
 
+    def lacks_predictions(self, cell: Cell, split: str) -> int:
+        """The number of finished seeds that have none for the epoch shown."""
+        return sum(not self.stored.has(*model, split) for model in self.models(cell).values())
+
     def predictions(self, cell: Cell, split: str) -> Iterator[Scored]:
         """Those of each seed that has some for the epoch shown."""
         for key, epoch in self.models(cell).values():

@@ -20,12 +20,12 @@ from ncray.results.report_folder import ReportFolder
 
 
 def write_report(
-    plan: Plan, folder: OutputFolder, results: Results, locations: Locations, with_figures: bool = True
+    plan: Plan, folder: OutputFolder, results: Results, locations: Locations, is_hurried: bool = False
 ) -> None:
     """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own."""
     confidential = privacy.is_private(plan)
     report = Report(plan, folder, Scores(results), locations, confidential=confidential, run_plugins=True)
-    write(report, with_figures)
+    write(replace(report, with_intervals=not is_hurried), with_figures=not is_hurried)
 
 
 def write(report: Report, with_figures: bool = True) -> bool:

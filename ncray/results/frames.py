@@ -54,14 +54,20 @@ class Results:
         """
         asked, epochs = Metric.parse(metric), queries.shown_epochs(self.results)
         queries.check_split(self._stored, asked.split)
-        scores = {key: self._stored.scores(self._stored.trials[key]) for key in epochs}
-        if lacking := [key for key, epoch in epochs.items() if epoch not in scores[key]]:
+        if lacking := [key for key, epoch in epochs.items() if not self._stored.has(key, epoch, asked.split)]:
             warnings.warn(queries.lack_note(lacking, asked.split), stacklevel=2)
         elif epochs and str(asked) not in self.results:
             raise InputError(unknown("metric", metric, _metrics(self.results)))
         cells = self.summary[self.summary["metric"] == self.summary["metric"][0]].loc[:, :"seeds"]
         rows = queries.interval_rows(self._stored, epochs, asked, baseline)
-        return cells.reset_index(drop=True).join(pd.DataFrame(rows))
+        found = cells.reset_index(drop=True).join(pd.DataFrame(rows))
+        if (
+            not (lacking or found["n"].any())
+            and str(asked) in self.results
+            and self.results[str(asked)].count()
+        ):
+            raise InputError(f"{asked} has no interval here, because the data has no true bias labels")
+        return found
 
     @property
     def _stored(self) -> Stored:

@@ -11,7 +11,7 @@ from ncray.results.stored import Stored
 from ncray.scoring import bootstrap, names
 from ncray.scoring.bootstrap import Interval
 from ncray.scoring.names import Metric
-from ncray.scoring.scored import Scored
+from ncray.scoring.scored import Scored, gap
 from ncray.scoring.sums import Counts, Floats
 
 Models = Mapping[int, tuple[str, int]]  # This has each seed's trial, and the epoch that is shown.
@@ -20,7 +20,7 @@ Models = Mapping[int, tuple[str, int]]  # This has each seed's trial, and the ep
 class _Drawn(NamedTuple):
     score: float
     draws_b: Floats
-    has_few: bool
+    few: list[str]
 
 
 class Intervals:
@@ -44,10 +44,10 @@ class Intervals:
         draws_sb = np.array([own[seed].draws_b - others[seed].draws_b for seed in seeds])
         return _within(bootstrap.interval(scores_s, draws_sb), -_highest(metric), _highest(metric))
 
-    def has_few(self, models: Models, metric: Metric) -> bool:
-        """Whether the metric's group, or one of a gap's groups, has few positives."""
+    def few(self, models: Models, metric: Metric) -> list[str]:
+        """What the metric's group, or any of a gap's, has too few of: positives, negatives or images."""
         drawn = (self._of_model(*model, metric) for model in models.values())
-        return any(each.has_few for each in drawn if each)
+        return list(dict.fromkeys(kind for each in drawn if each for kind in each.few))
 
     def _by_seed(self, models: Models, metric: Metric) -> dict[int, _Drawn]:
         drawn = {seed: self._of_model(*model, metric) for seed, model in sorted(models.items())}
@@ -65,22 +65,29 @@ class Intervals:
             # Without the samples' file the patients are unknown, and an interval would be too narrow.
             samples = self._stored.samples(self._trial(key).cell, metric.split)
             scored = samples and self._stored.scored(self._trial(key), epoch, metric.split)
-            self._drawn[key, epoch, metric] = self._draw(scored, metric) if scored else None
+            self._drawn[key, epoch, metric] = self._draw(key, epoch, scored, metric) if scored else None
         return self._drawn[key, epoch, metric]
 
-    def _draw(self, scored: Scored, metric: Metric) -> _Drawn:
+    def _draw(self, key: str, epoch: int, scored: Scored, metric: Metric) -> _Drawn:
         patients = int(scored.patients_n.max()) + 1
         if len(self._counts_ub) != patients:
             self._counts_ub = bootstrap.patient_draws(patients)
-        return _Drawn(scored.value(metric), scored.under(self._counts_ub, metric), _has_few(scored, metric))
+        # The groups' own intervals need the same draws, so a gap is made of theirs.
+        parts = [self._of_model(key, epoch, part) for part in scored.parts_of(metric)]
+        draws_b = (
+            gap([part.draws_b for part in parts if part]) if parts else scored.under(self._counts_ub, metric)
+        )
+        return _Drawn(scored.value(metric), draws_b, _few(scored, metric))
 
 
-def _has_few(scored: Scored, metric: Metric) -> bool:
-    """With more than two classes, a group's samples count as its positives."""
-    grouping = scored.groupings.get(metric.attribute)
-    groups = grouping.group_names if metric.is_gap and grouping else [metric.group]
-    count = metric._replace(score="positives" if scored.is_binary else "n")
-    return any(scored.value(count._replace(group=group)) < names.FEW for group in groups)
+def _few(scored: Scored, metric: Metric) -> list[str]:
+    grouping, found = scored.groupings.get(metric.attribute), []
+    for group in grouping.group_names if metric.is_gap and grouping else [metric.group]:
+        labels_n = scored.labels_n[scored.members(metric.attribute, group)]
+        of_two = {"positives": np.sum(labels_n == 1), "negatives": np.sum(labels_n == 0)}
+        sizes = of_two if scored.is_binary else {"images": len(labels_n)}
+        found += [kind for kind, size in sizes.items() if size < names.FEW]
+    return found
 
 
 def _highest(metric: Metric) -> float:

@@ -20,6 +20,7 @@ from ncray.scoring.cohort import probabilities
 from ncray.scoring.names import Metric
 
 _FIRST_COLUMNS = ["trial", "id", "patient", "label", "group"]
+_SATURATED = "Some values of p1 have rounded to 1. To get the tables' AUROC and AUPRC, rank by p1 / p0."
 
 
 def shown_epochs(results: pd.DataFrame, select: str | None = None) -> dict[str, int]:
@@ -63,6 +64,8 @@ def prediction_frame(
     found = [frame for frame in frames.values() if frame is not None]
     if not found:
         return pd.DataFrame(columns=_FIRST_COLUMNS)
+    if any("p2" not in own and (own["p1"][own["label"] == 0] == 1).any() for own in found):
+        warnings.warn(_SATURATED, stacklevel=3)
     frame = pd.concat(found, ignore_index=True)
     return frame[sorted(frame.columns, key=lambda name: name.startswith("audit."))]
 
@@ -75,7 +78,7 @@ def _of_trial(stored: Stored, key: str, epoch: int, split: str) -> pd.DataFrame 
     samples, own = stored.samples(trial.cell, split), stored.predictions(trial, split).get(split)
     if samples is None or own is None or epoch not in own.logits:
         return None
-    patients = pd.array(samples.patients if samples.has_patients else [None] * len(samples.ids), "string")
+    patients = pd.array([patient or None for patient in samples.patients.tolist()], "string")
     who = (key, samples.ids, patients, own.labels, named(samples.group_names, own.groups))
     return pd.DataFrame(
         dict(zip(_FIRST_COLUMNS, who, strict=True))
@@ -110,7 +113,7 @@ def interval_rows(
         yield {
             "metric": str(metric),
             **intervals.of(own, metric)._asdict(),
-            "few_positives": intervals.has_few(own, metric),
+            "few_positives": "positives" in intervals.few(own, metric),
             "baseline": base and base.method,
             "difference": difference.mean,
             "difference_low": difference.low,

@@ -88,7 +88,8 @@ def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     if other:
         yield (
             f"{plural(other, 'trial')} finished under another `select`, `keep` or `metrics`. Scores follow "
-            f"the new rule, but the weights, the probe and any skipped NC are of the old epochs. {again}"
+            "the new rule, but the weights, the predictions, the probe and any skipped NC are of the old "
+            f"epochs. {again}"
         )
     if interrupted:
         yield (

@@ -23,7 +23,7 @@ class Samples:
     """One split's samples, in the order of every trial's predictions."""
 
     ids: NDArray[np.str_]
-    patients: NDArray[np.str_]  # These are empty if the data names none.
+    patients: NDArray[np.str_]  # A patient that the data does not name is empty.
     audited: Mapping[str, tuple[Sequence[str], NDArray[Any]]]  # These are group names, and each row's group.
     attribute: str  # The data's own groups are of this attribute.
     group_names: Sequence[str]
@@ -31,13 +31,15 @@ class Samples:
 
     @cached_property
     def has_patients(self) -> bool:
-        return bool((self.patients != "").all())
+        return bool((self.patients != "").any())
 
     @cached_property
     def patient_numbers(self) -> NDArray[Any]:
-        if not self.has_patients:
-            return np.arange(len(self.ids))
-        return np.unique(self.patients, return_inverse=True)[1]
+        """A sample without a patient counts as a patient of its own."""
+        is_named, numbers = self.patients != "", np.empty(len(self.ids), int)
+        names, numbers[is_named] = np.unique(self.patients[is_named], return_inverse=True)
+        numbers[~is_named] = len(names) + np.arange((~is_named).sum())
+        return numbers
 
     @cached_property
     def groupings(self) -> dict[str, Grouping]:

@@ -72,6 +72,12 @@ class Stored:
                 found[name] = outside
         return found
 
+    def has(self, key: str, epoch: int, split: str) -> bool:
+        """Whether a trial has these predictions, and their samples are known."""
+        trial = self.trials[key]
+        is_scored = f"{split}/brier" in self.scores(trial).get(epoch, {})  # Any predictions have this score.
+        return is_scored and self.samples(trial.cell, split) is not None
+
     def scored(self, trial: Trial, epoch: int, split: str) -> Scored | None:
         return self._scored(trial.cell, self.predictions(trial, split), epoch, split)
 

@@ -45,6 +45,12 @@ _RATES: dict[str, Callable[[Confusion], Floats]] = {
 }
 
 
+def gap(by_group: Sequence[Floats]) -> Floats:
+    """The highest group's value less the lowest's. It needs two groups that have one."""
+    spread = np.fmax.reduce(by_group) - np.fmin.reduce(by_group)
+    return np.where(np.isfinite(by_group).sum(0) >= 2, spread, np.nan)
+
+
 class Grouping(NamedTuple):
     """An attribute's groups. A sample whose group is −1 is in none."""
 
@@ -96,6 +102,14 @@ class Scored:
         grouping = self.groupings[attribute]
         return grouping.groups_n == list(grouping.group_names).index(group)
 
+    def parts_of(self, metric: Metric) -> list[Metric]:
+        """If the metric is the gap in one score, each group's metric of that score."""
+        grouping = self.groupings.get(metric.attribute)
+        if not (grouping and metric.is_gap) or metric.score in _RATES:
+            return []
+        score = metric.score.removesuffix("_gap")
+        return [metric._replace(score=score, group=group) for group in grouping.group_names]
+
     def value(self, metric: Metric) -> float:
         return float(self.under(self._once_each, metric)[0])
 
@@ -133,18 +147,14 @@ class Scored:
         return self._cohorts[attribute, group]
 
     def _gap(self, counts_ub: Counts, metric: Metric, undefined_b: Floats) -> Floats:
-        """The highest group's value less the lowest's, among those that have one."""
-        grouping, rates = self.groupings.get(metric.attribute), []
-        for group in grouping.group_names if grouping else ():
-            if metric.score not in _RATES:
-                own = metric._replace(score=metric.score.removesuffix("_gap"), group=group)
-                rates.append(self.under(counts_ub, own)[None])
-            elif cohort := self._cohort(metric.attribute, group):
-                rates.append(_RATES[metric.score](cohort.confusion(counts_ub)))
-        if not rates:
-            return undefined_b
-        spread_rb = np.fmax.reduce(rates) - np.fmin.reduce(rates)
-        return np.fmax.reduce(np.where(np.isfinite(rates).sum(0) >= 2, spread_rb, np.nan))
+        if parts := self.parts_of(metric):
+            return gap([self.under(counts_ub, part) for part in parts])
+        grouping = self.groupings.get(metric.attribute)
+        cohorts = (
+            self._cohort(metric.attribute, group) for group in (grouping.group_names if grouping else ())
+        )
+        rates = [_RATES[metric.score](cohort.confusion(counts_ub)) for cohort in cohorts if cohort]
+        return np.fmax.reduce(gap(rates)) if rates else undefined_b
 
     def _of_cells(self, score: str, groups_n: Integers, counts_ub: Counts) -> Floats:
         known_n, groups = groups_n >= 0, groups_n.max() + 1

@@ -20,6 +20,8 @@ def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Search
         cell = searches.final_cell(point, point.tuning, _cell) if point.tuning else _cell(point, inputs)
         if tuned := point.subgrid.stated.get("tuned"):
             cell = _marked_as_tuned(cell, tuned)
+        if point.note:
+            inputs.notes.append(f"{cell.dataset}: {point.note}")
         if point.subgrid.search and not point.tuning:
             inputs.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
         _join(cells.setdefault(keys.digest(cell.flat_identity), cell), cell, inputs.notes)
@@ -73,6 +75,8 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
     )
     if data:
         scoring_keys.check_headline(cell, data)
+        if lack := scoring_keys.cutoff_lack(data):
+            inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
     usual_model = dataset.recipes["default"]["train"].get("model")
     expects_weights = isinstance(usual_model, dict) and usual_model.get("pretrained")
     if expects_weights and not settings.train.model.get("pretrained"):

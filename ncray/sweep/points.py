@@ -35,13 +35,14 @@ class GridPoint(NamedTuple):
     settings: Settings  # In a search, these are the first candidate's.
     subgrid: Subgrid
     tuning: Tuning | None = None
+    note: str | None = None  # This is for the plan.
 
 
 def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
     points = [
-        _point(raw, grid, locations)
+        _point(raw, grid, locations)._replace(note=note)
         for grid in subgrids(sweep)
-        for entry in _variants(grid.tree["dataset"], locations)
+        for entry, note in _variants(grid.tree["dataset"], locations)
         for raw in axes.expand(grid.tree | {"dataset": entry})
     ]
     if any(point.subgrid.search for point in points) and not any(point.tuning for point in points):
@@ -56,9 +57,11 @@ def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
     return points
 
 
-def _variants(entry: ComponentConfig, locations: Locations) -> list[ComponentConfig]:
+def _variants(entry: ComponentConfig, locations: Locations) -> list[tuple[ComponentConfig, str | None]]:
     located = DATASETS[entry["name"]].located(DATASETS.resolve(entry), locations)
-    return DATASETS.build(located, locations).variants(entry)
+    dataset = DATASETS.build(located, locations)
+    note = dataset.axis_note()
+    return [(variant, note) for variant in dataset.variants(entry)]
 
 
 def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:

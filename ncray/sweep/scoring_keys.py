@@ -29,8 +29,8 @@ def check_headline(cell: Cell, data: Data) -> None:
     lack = None
     if metric.attribute and metric.attribute not in groups:
         lack = f"no such audit: {unknown('attribute', metric.attribute, groups)}"
-    elif score in names.AT_CUTOFF and (data.classes != 2 or "val" not in data.splits):
-        lack = "no operating point, which needs two classes and a validation split"
+    elif score in names.AT_CUTOFF and (data.classes != 2 or cutoff_lack(data)):
+        lack = "no operating point, which needs two classes, and both in validation"
     elif not metric.attribute and (metric.group or metric.is_gap) and not data.is_scored_by_group:
         lack = "no scores by group"
     elif metric.group and metric.group not in (
@@ -43,6 +43,16 @@ def check_headline(cell: Cell, data: Data) -> None:
         lack = "no group tied to a class"
     if lack:
         raise InputError(f"headline cannot be {metric}: {cell.dataset} has {lack}")
+
+
+def cutoff_lack(data: Data) -> str | None:
+    """Why data with two classes gives no cutoff, if it does not."""
+    if data.classes != 2:
+        return None
+    if "val" not in data.splits:
+        return "no validation split"
+    absent = [name for label, name in enumerate(data.class_names) if label not in data.splits["val"].labels]
+    return f"no {absent[0]} in validation" if absent else None
 
 
 def check_operating_point(cells: Sequence[Cell]) -> None:

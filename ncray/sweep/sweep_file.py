@@ -26,6 +26,7 @@ _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", *PER_D
 _OWN_KEYS = ("name", "blocks", "plugins")  # These cannot stand in a block.
 _SCORING_KEYS = ("headline", "operating_point")  # These cannot either, and every block gets them.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))
+_WHOLE = ("operating_point", "audit", "labels")  # A mixture of two of these would mean something else.
 _LARGEST_FILE = 1_000_000
 
 
@@ -122,8 +123,12 @@ def merge(base: Any, over: Any) -> Any:
         return over  # Another model or schedule has other options, so the old ones are dropped.
     # A name or a list that is given for `datasets` or `methods` replaces the old list.
     lists = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
-    whole = {*lists, "operating_point", "audit"}
-    return base | {key: value if key in whole else merge(base.get(key), value) for key, value in over.items()}
+    merged = {
+        key: value if key in (*lists, *_WHOLE) else merge(base.get(key), value) for key, value in over.items()
+    }
+    if isinstance(base.get("where"), dict) and isinstance(over.get("where"), dict):
+        merged["where"] = base["where"] | over["where"]
+    return base | merged
 
 
 def _spelling(name: object) -> str:

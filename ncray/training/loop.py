@@ -198,7 +198,7 @@ class Trainer:
         last = self._weights()
         selected = self.selected or last
         kept = selected if self.settings.keep == "selected" else last
-        logits = {} if self.candidate else self._logits_of([selected, kept, self.stopped or kept])
+        logits = {} if self.candidate else self._logits_of([selected, self.stopped or last, last])
         self.method.load_state_dict(selected["weights"])
         self._add_skipped_metrics(selected["epoch"])
         if not self.dist.is_rank_zero:

@@ -414,7 +414,7 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
     assert status == 0
     results = ncray.load(tmp_path / "out").results
     skipped = results[results["status"] != "done"]
-    assert skipped["dataset"].tolist() == ["bar"]
+    assert skipped["dataset"].tolist() == ["bar", "folder"]
     assert set(zip(skipped["method"], skipped["status"], strict=True)) == {("etf_debias", "skipped")}
     assert "no value" not in output.partition("Neural Collapse")[0]
     assert all(f" {metric} " in output for metric in ("auroc", "acc", "acc_conflicting", "acc_aligned"))

@@ -10,7 +10,7 @@ from tests.support.helpers import small
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("runner", ["--in-process", pytest.param("--local", marks=pytest.mark.ray)])
+@pytest.mark.parametrize("runner", ["--in-process", pytest.param("--local", marks=pytest.mark.cluster)])
 def test_a_full_disk_ends_the_run_clearly_and_spares_finished_trials(tmp_path, runner):
     sweep = small(seeds=[0, 1])
     before = helpers.fill(tmp_path / "before", sweep, lambda trial: trial.seed == 0)

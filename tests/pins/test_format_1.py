@@ -4,6 +4,7 @@
 the same commit went on to write.
 """
 
+import io
 import shutil
 
 import pandas as pd
@@ -54,6 +55,26 @@ def test_its_models_load(out):
         assert loss.item() == pytest.approx(trial["test/loss"], rel=1e-5)
 
 
+def test_its_trials_get_predictions_from_their_weights_in_new_files(out, command):
+    before = contents(out, "**/*")
+    with pytest.warns(UserWarning, match="2 finished trials had no test predictions"):
+        assert ncray.load(out).predictions().empty
+    assert contents(out, "**/*") == before
+
+    results = ncray.load(out).results[:2].set_index("trial")
+    lost = out / "trials" / results.index[1] / "weights.pt"
+    lost.rename(lost.with_name("moved"))
+    status, output, error = command("predictions", out)
+    assert (status, f"({results.index[1]}). The cause: there are no weights" in error) == (0, True)
+    assert set(pd.read_csv(io.StringIO(output))["trial"]) == {results.index[0]}
+
+    lost.with_name("moved").rename(lost)
+    rows = pd.read_csv(io.StringIO(command("predictions", out)[1]))
+    is_right = rows.filter(regex=r"^p\d$").to_numpy().argmax(1) == rows["label"]
+    assert is_right.groupby(rows["trial"]).mean().to_dict() == pytest.approx(results["test/acc"].to_dict())
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
 @pytest.mark.slow
 def test_it_resumes_with_nothing_retrained_and_no_mlflow_run_replaced(out):
     def run_ids():
@@ -70,6 +91,10 @@ def test_it_resumes_with_nothing_retrained_and_no_mlflow_run_replaced(out):
     pd.testing.assert_frame_equal(after.history[: len(before.history)], before.history, check_exact=True)
     assert len(runs) == 5  # three trials, and the means of the two finished cells
     assert runs < run_ids()
+    assert after.results["test/brier"].notna().all()
+    assert all(
+        "selected/test/brier" in run.data.metrics for run in helpers.mlflow_runs(helpers.OutputFolder(out))[1]
+    )
 
     # The trial trains in float32, whose rounding differs between machines.
     wanted = without_timings(pd.read_csv(out.with_name("continued.csv")))

@@ -14,8 +14,9 @@ NAMES = {
     ncray.metrics: "collapse",
     ncray.plugin: "Batch Encoder Method Options Setup Vanilla",
     ncray.cli: "main",
+    ncray.Results: "predictions intervals",
     ncray.Model: "head features logits predict",
-    ncray.plugin.Method: "step features head bias_labels order",
+    ncray.plugin.Method: "step features head bias_labels order weighs_classes",
     ncray.plugin.Vanilla: "loss",
     ncray.plugin.Encoder: "batch_norm",
 }
@@ -35,6 +36,7 @@ def test_what_a_plugin_is_given():
     batch = method.setup.train.training_batch(method.order(None)[:4], None)
     assert lacking(method, "options setup network optimiser") == []
     assert lacking(method.setup, "classes groups device random encoder linear network optimiser") == []
+    assert lacking(method.setup, "cross_entropy weighted") == []
     assert lacking(method.network, "encoder classifier") == []
     assert lacking(method.optimiser, "include minimise") == []
     assert lacking(batch, "labels groups index encode") == []
@@ -45,6 +47,8 @@ def test_what_a_plugin_is_given():
     [
         (ncray.run, "sweep out data_root"),
         (ncray.load, "out"),
+        (ncray.Results.predictions, "self trial split select"),
+        (ncray.Results.intervals, "self metric baseline"),
         (ncray.load_model, "out trial early_stop data_root"),
         (ncray.metrics.collapse, "features labels weight bias"),
         (ncray.cli.main, "arguments"),

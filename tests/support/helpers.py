@@ -126,9 +126,15 @@ def without_figures():
     return mock.patch("ncray.report.writing.render", side_effect=CannotDraw("this test draws none"))
 
 
-def run_bare(sweep, out):
-    """A whole run without figures and MLflow, for tests that need many."""
+@contextlib.contextmanager
+def bare():
+    """Without figures and MLflow, for tests that need many whole runs."""
     with without_figures(), mock.patch("ncray.tracking.tracker.has_mlflow", return_value=False):
+        yield
+
+
+def run_bare(sweep, out):
+    with bare():
         return run(sweep, out)
 
 

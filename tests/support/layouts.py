@@ -168,6 +168,31 @@ def own(root, count=60):
     return OWN | {"path": str(root / "table.csv")}
 
 
+def clinic(root, count=240, seed=0):
+    """Two images for each patient. Malignant ones are a little redder, and one age is missing."""
+    random, rows = np.random.RandomState(seed), [["file", "dx", "sex", "age", "site", "patient"]]
+    for row in range(count):
+        person = row // 2
+        dx, age = ("mel", "nv", "nv", "bcc", "bkl")[person % 5], 20 + person * 7 % 60 if person != 3 else ""
+        sex, site = ("Female", "Male")[person // 5 % 2], ("back", "face", "foot")[person % 3]
+        rows.append([f"Scans/Img_{seed}_{row}.png", dx, sex, age, site, f"Pat-{seed}-{person:03}"])
+        red = 30 * (dx in ("mel", "bcc"))
+        image(root / rows[-1][0], colour=(random.randint(80) + red, row % 256, seed))
+    table(root / "table.csv", rows)
+    labels = {"malignant": ["mel", "bcc"], "benign": ["nv", "bkl"]}
+    return OWN | {"path": str(root / "table.csv"), "label": "dx", "attribute": "sex", "labels": labels}
+
+
+def class_folders(root, classes=("naevus", "carcinoma"), count=20):
+    for name in classes:
+        for row in range(count):
+            image(
+                root / name / f"{name} {row}.png",
+                colour=zlib.crc32(f"{root.name}{name}{row}".encode()) % 2**24,
+            )
+    return {"path": str(root)}
+
+
 def everything(root):
     """Gives a sweep's entry for each dataset but the two that need no layout."""
     cifar(root / "cifar-10-batches-py", binary=False)
@@ -199,6 +224,7 @@ def everything(root):
         "ham10000",
         "chexpert",
         {"name": "csv", **own(root / "mine")},
+        {"name": "folder", **class_folders(root / "sorted")},
     ]
     return [*({"name": name, "bias_ratios": "1%"} for name in at_one), *as_they_are]
 

@@ -80,3 +80,13 @@ def test_what_cannot_be_loaded_says_why(tmp_path):
     with pytest.raises(ncray.InputError, match="other than tensors"):
         ncray.load_model(out, key)
     assert not (tmp_path / "made").exists()
+
+
+def test_collapse_on_test_data_is_that_of_the_models_features_and_is_not_in_the_key(tmp_path):
+    sweep = helpers.small(metrics={"collapse": ["train", "test"]})
+    trial = helpers.run_bare(sweep, tmp_path).results.iloc[0]
+    assert [trial["trial"]] == [each.key for each in helpers.plan(helpers.small()).trials()]
+    model, test = ncray.load_model(tmp_path, trial["trial"]), helpers.digits().splits["test"]
+    wanted = ncray.metrics.collapse(model.features(helpers.pixels(test)), test.labels, *model.head)
+    assert {name: trial[f"test/{name}"] for name in wanted} == pytest.approx(wanted, rel=1e-4)
+    assert "NC1 on test" in (tmp_path / "report" / "table.md").read_text()

@@ -1,19 +1,26 @@
 """A user's own images, in one folder for each class."""
 
+import re
+from collections import Counter, defaultdict
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar
 
 from ncray.core.errors import InputError
-from ncray.core.text import some
+from ncray.core.text import plural, some
 from ncray.data import recipes
 from ncray.data.dataset import Facts, MissingData
 from ncray.data.labels import ClassOptions, merged
 from ncray.data.listed import Listed, ListedOptions, Listing, Sample
 from ncray.data.naming import EVERYONE, classes_of, with_names_counted
+from ncray.data.sources import archives
 from ncray.data.sources.cells import plain
 from ncray.data.sources.tree import IMAGE, Tree
 from ncray.data.split_names import usual_split
 from ncray.data.table import Data
+
+_MASK = re.compile(r"(?<![a-z])(masks?|seg|segmentations?)(?![a-z])", re.IGNORECASE)
+_USE_A_TABLE = "Rearrange the folders, or list the images in a table for the dataset csv."
 
 
 class Folder(Listed):
@@ -32,39 +39,76 @@ class Folder(Listed):
         return Facts(bias_labels="none", tied=False)
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        return with_names_counted(super().load(ratio, seed, side, prepare), self.name)
+        data = super().load(ratio, seed, side, prepare)
+        data = with_names_counted(data, self.name, has_positive=bool(self.options.positives))
+        if untrained := sorted(set(range(data.classes)) - set(data.splits["train"].labels)):
+            names = some(data.class_names[label] for label in untrained)
+            raise InputError(f"{self.options.path}: {names} has no training images. Is a folder misspelt?")
+        return data
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         options, listing = self.options, Listing((), [EVERYONE])
-        images = self._images(tree)
+        images = self._images(tree, listing)
         split_of = self._splits(images)
-        depth = 2 if split_of else 1  # The class's folder is this far down.
-        values = [plain(parts[depth - 1]) if len(parts) > depth else None for parts in images.values()]
-        classes = merged(values, options.labels, (), "") if options.labels else values
-        if not any(classes):
-            raise MissingData("images in a folder for each class")
+        below = self._by_class(images, 1 if split_of else 0, listing)
+        values: list[str | None] = [plain(parts[0]) for parts in below.values()]
+        known = None if self.is_outside_set else ()
+        classes = merged(values, options.labels, known, "") if options.labels else values
         listing.class_names, numbers = classes_of(
             list(filter(None, classes)), options.path, "the folder", options.positives, listing.notes, ""
         )
-        given, labels = set(split_of.values()), iter(numbers)
-        listing.held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}
-        for (file, parts), value, name in zip(images.items(), values, classes, strict=True):
+        labels = iter(numbers)
+        for file, value, name in zip(below, values, classes, strict=True):
+            path, split = "/".join(images[file]), split_of.get(images[file][0])
             if name is None:
-                reason = f"{value}, which `labels` does not list" if value else "in no class's folder"
-                listing.dropped[reason].append("/".join(parts))
+                listing.dropped[f"{value}, which `labels` does not list"].append(path)
             else:
-                split = None if split_of.get(parts[0]) == "train" else split_of.get(parts[0])
-                listing.rows.append(Sample("/".join(parts), file, next(labels), 0, split))
-        if listing.held_out:
+                listing.rows.append(Sample(path, file, next(labels), 0, None if split == "train" else split))
+        given = {row.split for row in listing.rows}
+        listing.held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}
+        if listing.held_out and not self.is_outside_set:
             listing.notes.append(
-                f"{' and '.join(listing.held_out)} are held out image by image. If a patient has several "
-                "images, list them in a table with `patient`, or they will be in two splits"
+                f"single images are held out for {' and '.join(listing.held_out)}. If a patient has several, "
+                "list them in a table with `patient`, or they will be in two splits"
             )
         return listing
 
-    def _images(self, tree: Tree) -> dict[Path, list[str]]:
+    def _by_class(self, images: dict[Path, list[str]], depth: int, listing: Listing) -> dict[Path, list[str]]:
+        """The usable images' paths from their class's folder on, which lies this far down."""
+        classes = {parts[depth] for parts in images.values() if len(parts) > depth + 1}
+        has_masks = not any(map(_MASK.search, classes))  # Otherwise the task itself is about masks.
+        below, subfolders = {}, defaultdict(set)
+        for file, parts in images.items():
+            if len(parts) <= depth + 1:
+                listing.dropped["in no class's folder"].append("/".join(parts))
+            elif has_masks and _MASK.search("/".join(parts)):
+                listing.dropped["named like a mask"].append("/".join(parts))
+            else:
+                below[file] = parts[depth:]
+                subfolders[parts[depth]].update(parts[depth + 1 : -1][:1])
+        if not below:
+            raise MissingData("images in a folder for each class")
+        repeated = [name for name, count in Counter(chain(*subfolders.values())).items() if count > 1]
+        if len(repeated) > 1:
+            raise InputError(
+                f"in {self.options.path}, several folders each hold {some(sorted(repeated))}, so it is "
+                f"unclear which are the classes. {_USE_A_TABLE}"
+            )
+        return below
+
+    def _images(self, tree: Tree, listing: Listing) -> dict[Path, list[str]]:
         """The parts of each image's path, below any folders that wrap them all, as an archive's does."""
         images = {file: match[0].split("/") for file, match in tree.matching(f".*{IMAGE}").items()}
+        # A file beside the classes' folders is no sample, unless it is an archive that stays shut.
+        skipped = [
+            path
+            for path, inside in tree.files.items()
+            if path not in images
+            and (tree.has_packed_archives if archives.is_archive(path) else "/" in inside)
+        ]
+        if others := Counter(path.suffix.lower() or "no suffix" for path in skipped):
+            kinds = some(f"{suffix} ({count:,})" for suffix, count in others.most_common())
+            listing.notes.append(f"it passes over {plural(others.total(), 'file')} of other kinds: {kinds}")
         while len({parts[0] for parts in images.values()}) == 1 and min(map(len, images.values())) > 2:
             images = {file: parts[1:] for file, parts in images.items()}
         if len({tuple(parts) for parts in images.values()}) < len(images):
@@ -82,6 +126,6 @@ class Folder(Listed):
         if others := sorted(tops - splits.keys()):
             raise InputError(
                 f"{self.options.path} has {some(others)} beside {some(sorted(splits))}, so it is unclear "
-                "which folders are classes. Move one kind away."
+                f"which folders are classes. {_USE_A_TABLE}"
             )
         return splits

@@ -66,7 +66,8 @@ class Medical(Tabled):
         """List the samples that `where` keeps, with their groups. `sex` is the name of that column."""
         listing.decoders["sex"] = lambda record: _SEX_NAMES.get(record.choice(sex, sexes))
         kept = []
-        for sample, reason in zip(samples, exclusions(_records(samples), self.options.where), strict=True):
+        reasons = exclusions(_records(samples), self.options.where, listing.notes)
+        for sample, reason in zip(samples, reasons, strict=True):
             if reason:
                 listing.dropped[reason].append(sample.name)
             else:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -18,11 +19,11 @@ from ncray.core.options import Options as BaseOptions
 from ncray.core.text import plural, some
 from ncray.data import bias, recipes
 from ncray.data.dataset import SHORTCUT, Facts, MissingData
-from ncray.data.labels import ClassOptions, is_one_hot, merged, one_hot_label
+from ncray.data.labels import ClassOptions, marked_columns, merged, one_hot_label, unlike_one_hot
 from ncray.data.listed import Listing, Sample
 from ncray.data.naming import EVERYONE, classes_of, groups_of, in_order, place, with_names_counted
 from ncray.data.sources import columns
-from ncray.data.sources.cells import cell_values, heading, plain
+from ncray.data.sources.cells import cell_values, heading, holds_ids, plain
 from ncray.data.sources.foreign_paths import with_foreign
 from ncray.data.sources.joins import read_joined
 from ncray.data.sources.table_reader import Record, Unique
@@ -71,6 +72,13 @@ class Csv(Tabled):
         @classmethod
         def _group(cls, given: object) -> object:
             return plain(str(given)) if isinstance(given, str | int | float) else given
+
+        @pydantic.field_validator("join", mode="before")
+        @classmethod
+        def _join(cls, given: Any) -> Any:
+            if isinstance(given, str):
+                raise ValueError(f"should be like {{path: people.csv, on: patient}}, got {given!r}")
+            return given
 
         @pydantic.field_validator("label", mode="before")
         @classmethod
@@ -147,13 +155,33 @@ class Csv(Tabled):
                     return [entry | {"positive": each} for each in entry["positive"]]
         return [entry]
 
+    def axis_note(self) -> str | None:
+        if not isinstance(self.options.label, tuple) or self._is_one_hot() or not self._marked_records:
+            return None
+        odd = unlike_one_hot(self._marked_records, self.options.label)
+        if odd is None:
+            return None
+        return (
+            f"{some(self.options.label, 10)} are not one-hot, as line {odd.line} shows, so each is a task of "
+            "its own. To read them as one label, list them under `labels`."
+        )
+
     def _is_one_hot(self) -> bool:
-        options = self.options
+        options, records = self.options, self._marked_records
         if named := [value for own in (options.labels or {}).values() for value in own] or options.positives:
-            return not set(named).isdisjoint(map(plain, options.label))
-        with suppress(InputError):
-            return is_one_hot(self._records(Listing((), ())), options.label)
-        return False
+            return records is not None and not set(named).isdisjoint(map(plain, options.label))
+        return bool(records) and unlike_one_hot(records or [], options.label) is None
+
+    @cached_property
+    def _marked_records(self) -> list[Record] | None:
+        """The rows, or `None` if the label's columns hold more than 0 and 1. Loading reports any fault."""
+        try:
+            records = self._records(Listing((), ()))
+            reasons = exclusions(records, self.options.where, [])
+        except InputError:
+            return []
+        kept = [record for record, reason in zip(records, reasons, strict=True) if not reason]
+        return None if any(marked_columns(record, self._label_columns) is None for record in kept) else kept
 
     def _for_each_label(self, entry: ComponentConfig) -> list[ComponentConfig]:
         found = []
@@ -170,7 +198,8 @@ class Csv(Tabled):
         return [Path(self.options.images) if self.options.images else Path(self.options.path).parent]
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = with_names_counted(super().load(ratio, seed, side, prepare), self.name)
+        data = super().load(ratio, seed, side, prepare)
+        data = with_names_counted(data, self.name, has_positive=bool(self.options.positives))
         if self.options.bias == "label":
             group = place(self.options.group or "", data.group_names, "group", data.dropped_hint)
             return bias.relabel(data, group, ratio or 0, seed)
@@ -185,6 +214,10 @@ class Csv(Tabled):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         options = self.options
         listing = Listing((), (), lacking_group=f"no {options.attribute}")
+        if self.is_outside_set and holds_ids(options.attribute or "", self.id_columns(options.model_dump())):
+            raise InputError(
+                f"attribute: {options.attribute} names patients or images, which must not enter a report"
+            )
         (records, values), notes = self._labelled_records(listing), listing.notes
         if not records:
             return listing
@@ -204,7 +237,7 @@ class Csv(Tabled):
                 f"{options.path} has {pairs:,} pairs of a class and a group, and the limit is {_MOST_PAIRS:,}"
             )
         splits: Sequence[str | None] = [None] * len(records)
-        if options.split:
+        if options.split and not self.is_outside_set:
             splits = read_splits(records, options.split, options.splits, notes)
         patients = self._patients(records, listing)
         _refuse_crossing(records, patients, splits)
@@ -249,11 +282,10 @@ class Csv(Tabled):
     def _labelled_records(self, listing: Listing) -> tuple[list[Record], list[str]]:
         """A row without a group is still usable, so that changing `attribute` reuses the decoded images."""
         options, records = self.options, self._records(listing)
-        reasons = exclusions(records, options.where)
-        if isinstance(options.label, str):
-            needed = [options.image, options.label, options.split, self._patient_column]
-        else:
-            needed = [options.image, options.split, self._patient_column]
+        reasons = exclusions(records, options.where, listing.notes)
+        needed = [options.image, options.label if isinstance(options.label, str) else None]
+        if not self.is_outside_set:
+            needed += [options.split, self._patient_column]
         for row, record in enumerate(records):
             empty = next((column for column in filter(None, needed) if record.value(column) is None), None)
             reasons[row] = reasons[row] or (empty and f"no {empty}")
@@ -272,8 +304,15 @@ class Csv(Tabled):
             known = {record.value(label) or "" for record in every} if merges else set()
         else:
             values, known = [one_hot_label(record, label) for record in usable], set(map(plain, label))
-            listing.notes.append(f"{some(label, 10)} are read as the one-hot columns of one label")
-        classes = merged(values, merges, known, listing.dropped_hint) if merges else values
+            listing.notes.append(
+                f"{some(label, 10)} are read as the one-hot columns of one label. For a task on each, write "
+                f"`label: [[{label[0]}], [{label[1]}]]`"
+            )
+        classes = (
+            merged(values, merges, None if self.is_outside_set else known, listing.dropped_hint)
+            if merges
+            else values
+        )
         for record, value, name in zip(usable, values, classes, strict=True):
             if name is None:
                 reason = f"{value}, which `labels` does not list" if value else "no label"
@@ -284,18 +323,20 @@ class Csv(Tabled):
     def _patients(self, records: Sequence[Record], listing: Listing) -> Sequence[str | None]:
         if not (column := self._patient_column):
             return [None] * len(records)
-        written = [record.present(column) for record in records]
+        values = [record.value(column) for record in records]  # Only an outside set may lack some.
+        written = list(filter(None, values))
         # A code for no value would make many people one patient. Any other ID may be a number like 999.
         sizes = Counter(written)
-        usual_size = len(written) / len(sizes)
+        usual_size = len(written) / max(len(sizes), 1)
         ordinary = [
             patient for patient, size in sizes.items() if size <= 2 * usual_size and patient.isdigit()
         ]
         listing.notes += columns.doubts(records, column, written, meant=ordinary)
         # Spreadsheets drop leading zeros from some rows, and keep them in others.
-        patients = [patient.lstrip("0") or "0" for patient in written]
+        patients = [patient and (patient.lstrip("0") or "0") for patient in values]
         for patient, record in zip(patients, records, strict=True):
-            listing.patients_as_written.setdefault(patient, record.text(column))
+            if patient:
+                listing.patients_as_written.setdefault(patient, record.text(column))
         return patients
 
     def _images(

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -11,6 +11,11 @@ from typing import Any
 NO_VALUE = frozenset(("na", "n/a", "<na>", "nan", "nat", "null", "\\n", "?", "-", "unknown"))
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|[\w/¡¿]+[!?]|nv|#+)|err:[0-9]+")
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]{1,3})?")
+# This decides how `where` enters a key, so it must not change.
+_USUAL_ID = re.compile(
+    r"(patient|subject|person|participant|case|study|lesion|image|file|accession)?(id|uid|name|number|no)"
+    r"|mrn|patient|subject|accession"
+)
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 NaValues = Sequence[str] | Mapping[str, Sequence[str]] | None
@@ -36,6 +41,11 @@ def cell_values(given: Any) -> tuple[str, ...]:
 @functools.cache
 def heading(text: str) -> str:
     return re.sub(r"[-_ ]", "", plain(text))
+
+
+def holds_ids(column: str, id_columns: Iterable[str]) -> bool:
+    """Whether it is one of these columns, or is headed as ids usually are."""
+    return heading(column) in map(heading, id_columns) or bool(_USUAL_ID.fullmatch(heading(column)))
 
 
 def number_and_unit(value: str) -> tuple[Decimal, str] | None:

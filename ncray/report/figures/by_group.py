@@ -30,7 +30,7 @@ def group_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
             if audit.attributes:
                 caption = (
                     f"{where}: each group's mean score over seeds, with its 95% interval. Brackets hold the "
-                    f"group's images, and a hollow point marks a group with under {FEW} positives."
+                    f"group's images, and a hollow point marks a group with under {FEW} of either class."
                 )
                 draw = partial(_forest, where, strip, audit, scores, looks)
                 yield Figure(layout.file_name("forest", row), caption, draw)
@@ -124,7 +124,7 @@ def _forest(title: str, strip: Strip, audit: Audit, scores: Scores, looks: Looks
             for offset, (name, cell) in zip(offsets, strip.cells.items(), strict=True):
                 metric, models = Metric(audit.split, score, *row), scores.models(cell)
                 mean, low, high = scale(str(metric)) * np.array(scores.intervals.of(models, metric)[1:])
-                fill = "white" if scores.intervals.has_few(models, metric) else legend[name]["color"]
+                fill = "white" if scores.intervals.few(models, metric) else legend[name]["color"]
                 axes.plot([low, high], [place + offset] * 2, color=legend[name]["color"], linewidth=0.9)
                 axes.plot(mean, place + offset, markerfacecolor=fill, **legend[name])
             if place % 2:

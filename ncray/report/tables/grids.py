@@ -69,11 +69,16 @@ def operating_table(layout: Layout, scores: Scores) -> Table:
     notes = [
         f"A model's cutoff is the probability that gives {' or '.join(points)} on its own validation data. "
         "It is the same for every group and test set. auroc, auprc and brier need no cutoff.",
-        *_by_dataset(
-            layout, lambda cell: len(cell.class_names) == 2 and f"positive is {cell.class_names[1]}"
-        ),
+        *_by_dataset(layout, lambda cell: _positives(cell, scores)),
     ]
     return _table("operating point", "scores at the operating point", layout, scores, "metric", lines, notes)
+
+
+def _positives(cell: Cell, scores: Scores) -> str | None:
+    val = next(scores.predictions(cell, "val"), None) if len(cell.class_names) == 2 else None
+    if val is None:
+        return None
+    return f"positive is {cell.class_names[1]}, of which validation has {plural(val.labels_n.sum(), 'image')}"
 
 
 def collapse_table(layout: Layout, scores: Scores) -> Table:
@@ -92,7 +97,10 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
     notes = _if_ranked(lines, "Bold is the lowest mean. The margin is its distance from the next method's.")
     if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
         notes.append("A seed has no value where metrics.every passed over the epoch now chosen.")
-    what = "Neural Collapse on the training split (lower is more collapsed)"
+    where = "" if any(" on " in line.names[-1] for line in lines) else " on the training split"
+    if not where:
+        notes.append("It is measured on the training split, unless another is named.")
+    what = f"Neural Collapse{where} (lower is more collapsed)"
     return _table("collapse", what, layout, scores, "metric", lines, notes)
 
 
@@ -181,6 +189,21 @@ def remarks(plan: Plan, scores: Scores) -> list[str]:
     return [*plan.notes, *flaw_notes(filter(None, pending)), *found]
 
 
+def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
+    """Finished trials that have no score of stored predictions."""
+    for split in scores.stored.test_sets:
+        if lacking := sum(scores.lacks_predictions(cell, split) for cell in plan.cells):
+            command = "ncray predictions" if split == "test" else "ncray evaluate"
+            yield (
+                f"{plural(lacking, 'finished trial')} had no predictions on {split} for the epoch shown, "
+                f"and so no operating point, audit or interval there. `{command}` computes them, if the "
+                "weights of that epoch were kept."
+            )
+    awaited = {cell.table_metric.partition("/")[0] for cell in plan.cells} - set(scores.stored.test_sets)
+    for name in awaited:
+        yield f"The headline's outside set is not here yet. `ncray evaluate --name {name}` adds it."
+
+
 def headline(cells: dict[str, Cell]) -> str:
     return next(iter(cells.values())).table_metric
 
@@ -256,6 +279,12 @@ def _ranked(
     estimates = {name: entry.estimate for name, entry in entries.items()}
     means = {name: found.mean for name, found in estimates.items() if found and found.n}
     if len(means) < 2 or not direction(metric):
+        return entries
+    # Under a new rule for the epoch, the seeds that still have predictions are no fair sample.
+    split = metric.partition("/")[0]
+    if not scores.is_by_epoch(metric) and any(
+        scores.lacks_predictions(cell, split) for cell in cells.values()
+    ):
         return entries
     order = sorted(means, key=lambda name: -direction(metric) * means[name])
     best = [name for name in order if np.isclose(means[name], means[order[0]], rtol=1e-12, atol=0)]

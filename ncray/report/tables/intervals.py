@@ -4,23 +4,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ncray.core.errors import InputError
-from ncray.core.text import plural
 from ncray.report.audits import MOST_GROUPS, Audit, audits
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.measures import with_unit, written
-from ncray.report.scores import Scores
+from ncray.report.scores import ONE_CLASS, Scores
 from ncray.report.tables import grids
 from ncray.results.layout import Layout
-from ncray.results.plan import Cell, Plan
+from ncray.results.plan import Cell
 from ncray.results.statistics import Estimate
 from ncray.scoring.bootstrap import DRAWS, Interval
 from ncray.scoring.names import FEW, Metric
 
-FEW_POSITIVES = "few positives"
-_SIZE = "images"
+_SIZE, _NO_SPREAD = "images", "no spread"
 _BIASED_UPWARD = (
     "A gap is the highest group's score less the lowest's. The largest of several noisy gaps is biased "
-    "upward, so a gap's interval lies above 0 even where groups do not differ."
+    "upward, so a gap's interval can lie above 0 even where groups do not differ."
 )
 
 
@@ -65,21 +63,10 @@ def group_table(layout: Layout, scores: Scores) -> Table:
     return Table(layout.file_name("groups"), title, headings, [_SIZE, *layout.columns], lines, notes)
 
 
-def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
-    """Finished trials that these tables leave out."""
-    models = [model for cell in plan.cells for model in scores.models(cell).values()]
-    found = [scores.stored.scores(scores.stored.trials[key]).get(epoch, {}) for key, epoch in models]
-    for split in scores.stored.test_sets:
-        if lacking := sum(f"{split}/brier" not in own for own in found):
-            command = "ncray predictions" if split == "test" else "ncray evaluate"
-            yield (
-                f"{plural(lacking, 'finished trial')} had no predictions on {split} for the epoch shown. "
-                f"`{command}` computes them, if the weights of that epoch were kept."
-            )
-
-
 def _metrics(audit: Audit, asked: Sequence[str]) -> list[Metric]:
     own = [] if asked else [audit.headline]
+    if not asked and (audit.example.is_binary or audit.split != "test"):
+        own.append(Metric(audit.split, "auroc"))
     for name in asked:
         with suppress(InputError):  # Neural Collapse, for one, is no score of predictions.
             own.append(Metric.parse(name))
@@ -106,10 +93,11 @@ def _entry(scores: Scores, cell: Cell, metric: Metric, baseline: Cell | None = N
         found = intervals.of_difference(models, scores.models(baseline), metric)
     else:
         found = intervals.of(models, metric)
-    remarks = [
-        scores.seed_count(cell, found.n),
-        *([FEW_POSITIVES] if intervals.has_few(models, metric) else []),
-    ]
+    remarks = [scores.seed_count(cell, found.n), *(f"few {kind}" for kind in intervals.few(models, metric))]
+    if found.low == found.high and not baseline:
+        remarks.append(_NO_SPREAD)
+    if not baseline and (count := scores.one_class(cell, None, str(metric))):
+        remarks.append(f"{count} {ONE_CLASS}")
     if not found.n:
         return TableEntry("–", ", ".join(remarks))
     return TableEntry(_written(found, metric, bool(baseline)), ", ".join(remarks), estimate=_estimate(found))
@@ -139,7 +127,11 @@ def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iter
     )
     if any(entry.estimate and entry.estimate.n == 1 for line in lines for entry in line.entries.values()):
         yield "With one seed, an interval leaves out the noise of training."
-    if any(FEW_POSITIVES in entry.remark for line in lines for entry in line.entries.values()):
-        yield f"A group with under {FEW} positives is marked, and so are its gaps. Do not rely on those."
+    remarks = " ".join(entry.remark for line in lines for entry in line.entries.values())
+    if "few " in remarks:
+        yield f"A group with under {FEW} positives or negatives is marked as unreliable, as are its gaps."
+    if _NO_SPREAD in remarks:
+        yield "Where every draw gives one score, as when no positive is missed, the interval is too narrow."
+    yield from grids.one_class_note(lines)
     yield from grids.how_chosen(layout, scores)
     yield from grids.terms(layout)
