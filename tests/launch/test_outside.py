@@ -1,6 +1,8 @@
 """`ncray evaluate`."""
 
 import contextlib
+import re
+import shlex
 import shutil
 import sqlite3
 from pathlib import Path
@@ -15,6 +17,9 @@ from sklearn import metrics as sklearn
 import ncray
 from ncray.results.output_folder import OutputFolder
 from tests.support import helpers, layouts, made_up, study
+from tests.support.commands import REPOSITORY
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("outside sets")]
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +137,6 @@ def test_weights_that_do_not_give_the_recorded_scores_predict_nothing(ran, evalu
     assert not first.predictions.exists()
 
 
-@pytest.mark.slow
 def test_the_scores_reach_mlflow_and_the_figures_and_no_id_does(ran, evaluate, tmp_path, command):
     out = OutputFolder(tmp_path / "out")
     command("sync", out.path)
@@ -150,3 +154,20 @@ def test_the_scores_reach_mlflow_and_the_figures_and_no_id_does(ran, evaluate, t
         shared = "".join(database.iterdump())
     shared += "".join(path.read_text() for path in out.path.glob("report/*.*") if path.name != ".lock")
     assert ("patient" in shared, "pat-0" in shared.lower(), "img_" in shared.lower()) == (True, False, False)
+
+
+def test_the_example_of_the_manual_gives_the_whole_study(real_data, tmp_path, monkeypatch, command):
+    """It is scaled down to one seed of an MLP."""
+    page = (
+        (REPOSITORY / "docs" / "auditing.md").read_text().replace("\\\n", "").replace("DIR", str(real_data))
+    )
+    sweep, commands = re.findall(r"```(?:yaml|sh)\n(.*?)```", page, re.S)
+    monkeypatch.chdir(tmp_path)
+    Path("skin.yaml").write_text(sweep)
+    run, evaluate = (shlex.split(line)[1:] for line in commands.splitlines())
+    smaller = {"seeds": 0, "methods": "vanilla", "train": {"model": "mlp", "image_size": 7, "epochs": 1}}
+    with helpers.bare():
+        assert command(*run, "--in-process", *study.as_flags(smaller))[0] == 0
+        assert command(*evaluate)[0] == 0
+    groups = made_up.table(tmp_path / "runs" / "skin", "groups")
+    assert groups.groupby("metric").size().tolist() == [2 + 3 + 6] * 6

@@ -66,6 +66,10 @@ def keys(scratch):
             plugins=str(scratch / "mine.py"), methods="scaled", train={"model": ["mlp", "tiny"]}
         ),
     }
+    chosen = {"where": {"site": ["back", "face"], "patient": {"not": "Pat-0-001"}}, "audit": "age"}
+    entry = {"name": "csv", **layouts.clinic(scratch / "clinic", count=60), **chosen}
+    train = {"model": "mlp", "image_size": 8, "class_weights": "balanced"}
+    sweeps["chosen rows"] = {"datasets": entry, "methods": "vanilla", "train": train}
     plans = {name: helpers.plan(sweep, root=scratch / "data", prepare=True) for name, sweep in sweeps.items()}
     found = {name: [trial.key for trial in plan.all_trials()] for name, plan in plans.items()}
     return found | {f"shipped {name}": helpers.settings_halves(name) for name in SHIPPED}

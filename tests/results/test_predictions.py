@@ -17,6 +17,7 @@ from ncray.results.predictions import read_predictions, write_predictions
 from ncray.sweep.best import best_sweep
 from tests.support import helpers, made_up, study
 
+pytestmark = pytest.mark.xdist_group("predictions")  # The study is then trained once.
 AT_CUTOFF = {
     "sensitivity": sklearn.recall_score,
     "specificity": lambda labels, called: sklearn.recall_score(labels, called, pos_label=0),

@@ -206,3 +206,14 @@ def test_two_workers_give_the_numbers_of_one(tmp_path):
         with helpers.float64():
             alone = train(tmp_path / "alone" / name, GPU, methods=method, train=UNEVEN, keep="last")
         assert_alike(TrialFolder(tmp_path / name), alone)
+
+
+def test_kept_weights_predict_on_the_gpu_what_they_did_on_the_cpu(tmp_path, command):
+    folder = helpers.fill(tmp_path, helpers.small(methods=["disent", "etf_debias"]))
+    wanted = ncray.load(tmp_path).predictions().filter(regex=r"^p\d").to_numpy()
+    for trial in folder.plan().trials():
+        folder.trial(trial.key).predictions.unlink()
+    assert command("predictions", tmp_path)[0] == 0
+    assert ncray.load(tmp_path).predictions().filter(regex=r"^p\d").to_numpy() == pytest.approx(
+        wanted, abs=1e-4
+    )
