@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import pydantic
 
@@ -50,7 +50,7 @@ class CohortOptions(TabledOptions):
 
 
 class Tabled(Listed):
-    Options = TabledOptions
+    Options: ClassVar[type[TabledOptions]] = TabledOptions
 
     @classmethod
     def id_columns(cls, entry: ComponentConfig) -> list[str]:

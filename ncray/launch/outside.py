@@ -5,20 +5,18 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ncray.core.errors import InputError, unknown
+from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
-from ncray.core.text import plural, some
+from ncray.core.text import plural
 from ncray.data import DATASETS
 from ncray.data.listed import Listed
-from ncray.data.sources.cells import meaning, plain
-from ncray.data.table import Data, Integers
+from ncray.data.table import Data
 from ncray.launch import kept_models, predicting
+from ncray.launch.matching import Refused, check_unseen, matched_labels
 from ncray.launch.predicting import Lacks
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
@@ -35,10 +33,6 @@ _OTHER_EPOCH = (
     "under this `keep` the selected epoch's weights were not saved. The kept ones have been scored, and "
     "`ncray report --select last` shows them"
 )
-
-
-class _Refused(InputError):
-    """The outside set does not suit the data that a trial was trained on."""
 
 
 def check_name(name: str, folder: OutputFolder) -> None:
@@ -74,8 +68,8 @@ class OutsideSet:
             try:
                 predicting.add_missing([state], folder, self._locations)  # The cutoff needs them.
                 epochs = self._score(state.trial)
-            except _Refused as error:
-                refusals[source] = str(error)
+            except Refused as error:
+                refusals[source] = f"the trials on {state.trial.cell.dataset} cannot be scored: {error}"
             except InputError as error:
                 lacks[str(error)].append(state.trial)
             else:
@@ -104,10 +98,10 @@ class OutsideSet:
         if earlier and earlier.fingerprint == data.fingerprint:
             self._save_samples(data)
             return set(earlier.logits)
-        labels = self._labels_for(trial, data)
+        labels = matched_labels(self._name, data, trial.cell, self._say)
         for early in kept_models.kept_stages(self._folder, trial):
             with kept_models.kept_model(self._folder, trial, self._locations, early) as model:
-                self._check_unseen(data, model.data, trial)
+                check_unseen(self._name, data, model.data, self._say)
                 if model.epoch not in by_epoch:
                     self._check_model(model, trial)
                     say(f"Scoring {trial}, epoch {model.epoch}")
@@ -116,10 +110,8 @@ class OutsideSet:
             raise InputError("the model's outputs are not finite")
         found = predictions_of(data, by_epoch)["test"]
         # A tie between classes and groups is by the outside set's own numbers of the classes.
-        is_renumbered = not np.array_equal(labels, found.labels) or data.classes != len(
-            trial.cell.class_names
-        )
-        found = replace(found, labels=labels, aligned=None if is_renumbered else found.aligned)
+        is_alike = np.array_equal(labels, found.labels) and data.classes == len(trial.cell.class_names)
+        found = replace(found, labels=labels, aligned=found.aligned if is_alike else None)
         self._save_samples(data)
         write_predictions(own.outside_predictions(self._name), {self._name: found})
         return set(by_epoch)
@@ -131,51 +123,6 @@ class OutsideSet:
         if earlier and earlier.fingerprint != data.fingerprint:
             self._say(f"Note: this replaces the other data that was named {self._name}.")
         write_samples(path, {self._name: samples_of(data, self._settings.dataset)["test"]})
-
-    def _labels_for(self, trial: Trial, data: Data) -> Integers:
-        """The outside labels, as numbers of the trial's classes."""
-        known, labels = list(map(plain, trial.cell.class_names)), data.splits["test"].labels
-        # The rest beside a `positive` is named after what it holds, which may differ from site to site.
-        is_same_task = data.classes == len(known) == 2 and plain(data.class_names[1]) == known[1]
-        if is_same_task and any(
-            name.startswith(("not ", "neither ")) for name in (known[0], data.class_names[0])
-        ):
-            return labels
-        numbers = np.zeros(data.classes, np.int64)
-        for label in np.unique(labels):
-            name = plain(data.class_names[label])
-            same = [k for k, each in enumerate(known) if each == name]
-            if not (same := same or [k for k, each in enumerate(known) if meaning(each) == meaning(name)]):
-                raise _Refused(
-                    f"{self._name} has a class that {trial.cell.dataset} lacks: "
-                    f"{unknown('class', name, known[:100])} "
-                    "Classes are matched by name, and `labels` renames and merges them."
-                )
-            numbers[label] = same[0]
-        if absent := [name for k, name in enumerate(known) if k not in numbers[labels]]:
-            self._say(
-                f"Note: {self._name} has no image of {some(absent)}, which the models can still predict."
-            )
-        return numbers[labels]
-
-    def _check_unseen(self, outside: Data, trained_on: Data, trial: Trial) -> None:
-        """Validation images count too, because they chose the epoch and the cutoff."""
-        who = outside.splits["test"].who()
-        seen = [split.who() for name, split in trained_on.splits.items() if name != "test"]
-        digests = {digest for each in seen if each.digests is not None for digest in each.digests}
-        if copies := [
-            name for name, digest in zip(who.ids, _listed(who.digests), strict=True) if digest in digests
-        ]:
-            raise _Refused(
-                f"{self._name} has {plural(len(copies), 'image')} that the trials on {trial.cell.dataset} "
-                f"saw in training or validation: {some(copies, 3)}. Leave them out, as `where` can."
-            )
-        patients = {plain(patient) for each in seen for patient in _listed(each.patients)}
-        if shared := patients & set(map(plain, _listed(who.patients))):
-            self._say(
-                f"Note: {self._name} and training share {plural(len(shared), 'patient ID')}. If those are "
-                "the same people, the scores are optimistic."
-            )
 
     def _check_model(self, model: Restored, trial: Trial) -> None:
         recorded = read_predictions(self._folder.trial(trial.key).predictions).get("test")
@@ -191,7 +138,3 @@ class OutsideSet:
         if line not in self._said:
             self._said.add(line)
             say(line)
-
-
-def _listed(values: NDArray[Any] | None) -> list[str]:
-    return [] if values is None else values.tolist()

@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from ncray.methods import METHODS
 from ncray.models import MODELS
+from ncray.results.predictions import read_predictions
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.support import helpers
@@ -127,6 +128,8 @@ def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by_several, n
     assert several.result().workers > 1
     torch.testing.assert_close(weights(several), weights(alone), rtol=1e-7, atol=1e-9)
     assert numbers(several) == [pytest.approx(row, rel=1e-6) for row in numbers(alone)]
+    logits = [read_predictions(each.predictions)["test"].logits for each in (several, alone)]
+    torch.testing.assert_close(*logits, rtol=1e-6, atol=1e-8)
 
 
 def resume_with_batch_norm(dist, scratch):

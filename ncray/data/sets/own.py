@@ -3,43 +3,32 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
-
-import pydantic
+from typing import ClassVar
 
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
-from ncray.core.options import ComponentConfig, optional
-from ncray.core.options import Options as BaseOptions
+from ncray.core.options import ComponentConfig
 from ncray.core.text import plural, some
 from ncray.data import bias, recipes
-from ncray.data.dataset import SHORTCUT, Facts, MissingData
-from ncray.data.labels import ClassOptions, marked_columns, merged, one_hot_label, unlike_one_hot
+from ncray.data.dataset import SHORTCUT, Facts
 from ncray.data.listed import Listing, Sample
 from ncray.data.naming import EVERYONE, classes_of, groups_of, in_order, place, with_names_counted
+from ncray.data.own_options import CsvOptions
+from ncray.data.own_table import OwnTable
 from ncray.data.sources import columns
-from ncray.data.sources.cells import cell_values, heading, holds_ids, plain
+from ncray.data.sources.cells import holds_ids
 from ncray.data.sources.foreign_paths import with_foreign
-from ncray.data.sources.joins import read_joined
 from ncray.data.sources.table_reader import Record, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
-from ncray.data.split_names import read_splits, usual_split
+from ncray.data.split_names import read_splits
 from ncray.data.table import BiasLabels, Data
-from ncray.data.tabled import CohortOptions, Tabled
-from ncray.data.where import exclusions
+from ncray.data.tabled import Tabled
 
 _MOST_PAIRS = 1_000_000
-
-
-class Join(BaseOptions):
-    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
-    path: str
-    on: str
 
 
 class Csv(Tabled):
@@ -53,56 +42,8 @@ class Csv(Tabled):
     path_options = ("path", "images")
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
-    class Options(CohortOptions, ClassOptions):
-        model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
-        path: str
-        images: str | None = None
-        image: str
-        label: str | tuple[str, ...]  # Several columns are one-hot.
-        attribute: str | None = None
-        join: Join | None = optional()
-        split: str | None = None
-        splits: dict[str, tuple[str, ...]] | None = optional()
-        patient: str | None = None
-        threshold: float | None = None
-        bias: Literal["none", "shortcut", "label"] = "none"
-        group: str | None = None
-
-        @pydantic.field_validator("group", mode="before")
-        @classmethod
-        def _group(cls, given: object) -> object:
-            return plain(str(given)) if isinstance(given, str | int | float) else given
-
-        @pydantic.field_validator("join", mode="before")
-        @classmethod
-        def _join(cls, given: Any) -> Any:
-            if isinstance(given, str):
-                raise ValueError(f"should be like {{path: people.csv, on: patient}}, got {given!r}")
-            return given
-
-        @pydantic.field_validator("label", mode="before")
-        @classmethod
-        def _label(cls, given: Any) -> Any:
-            if not isinstance(given, list | tuple):
-                return given
-            if not 0 < len(given) == len({heading(str(column)) for column in given}):
-                raise ValueError(f"should name a column, or several different ones, got {list(given)!r}")
-            return given[0] if len(given) == 1 else given
-
-        @pydantic.field_validator("splits", mode="before")
-        @classmethod
-        def _splits(cls, given: Any) -> Any:
-            if given is None:
-                return None
-            if not isinstance(given, Mapping) or not all(usual_split(plain(str(key))) for key in given):
-                raise ValueError(f"should be like {{train: [0, 1, 2], val: 3, test: 4}}, got {given!r}")
-            splits = {usual_split(plain(str(key))): cell_values(values) for key, values in given.items()}
-            listed = [value for values in splits.values() for value in values]
-            if len(splits) < len(given) or len(set(listed)) < len(listed):
-                raise ValueError("a split or a value is given twice")
-            return splits
-
-    options: Options
+    Options = CsvOptions
+    options: CsvOptions
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
@@ -144,51 +85,32 @@ class Csv(Tabled):
             )
 
     def variants(self, entry: ComponentConfig) -> list[ComponentConfig]:
-        """A list is an axis where it cannot be one value: label columns that are not one-hot, or a
-        `positive` that lists both of two classes."""
-        options = self.options
+        """A list is an axis where it cannot be one value.
+
+        That holds for label columns that are not one-hot, and for a `positive` of both of two classes.
+        """
+        options, table = self.options, self._table(Listing((), ()))
         if isinstance(options.label, tuple):
-            return [entry] if self._is_one_hot() else self._for_each_label(entry)
+            if table.is_one_hot():
+                return [entry]
+            singles = (
+                Csv(options.model_copy(update={"label": each}), self.locations) for each in options.label
+            )
+            return [own for each in singles for own in each.variants(entry | {"label": each.options.label})]
         if len(options.positives) == 2:
             with suppress(InputError):  # Loading the data reports this.
-                if set(self._labelled_records(Listing((), ()))[1]) == set(options.positives):
+                if set(table.labelled()[1]) == set(options.positives):
                     return [entry | {"positive": each} for each in entry["positive"]]
         return [entry]
 
     def axis_note(self) -> str | None:
-        if not isinstance(self.options.label, tuple) or self._is_one_hot() or not self._marked_records:
-            return None
-        odd = unlike_one_hot(self._marked_records, self.options.label)
-        if odd is None:
+        label, table = self.options.label, self._table(Listing((), ()))
+        if isinstance(label, str) or table.is_one_hot() or (odd := table.row_unlike_one_hot()) is None:
             return None
         return (
-            f"{some(self.options.label, 10)} are not one-hot, as line {odd.line} shows, so each is a task of "
-            "its own. To read them as one label, list them under `labels`."
+            f"{some(label, 10)} are not one-hot, as line {odd.line} shows, so each is a task of its own. "
+            "To read them as one label, list them under `labels`."
         )
-
-    def _is_one_hot(self) -> bool:
-        options, records = self.options, self._marked_records
-        if named := [value for own in (options.labels or {}).values() for value in own] or options.positives:
-            return records is not None and not set(named).isdisjoint(map(plain, options.label))
-        return bool(records) and unlike_one_hot(records or [], options.label) is None
-
-    @cached_property
-    def _marked_records(self) -> list[Record] | None:
-        """The rows, or `None` if the label's columns hold more than 0 and 1. Loading reports any fault."""
-        try:
-            records = self._records(Listing((), ()))
-            reasons = exclusions(records, self.options.where, [])
-        except InputError:
-            return []
-        kept = [record for record, reason in zip(records, reasons, strict=True) if not reason]
-        return None if any(marked_columns(record, self._label_columns) is None for record in kept) else kept
-
-    def _for_each_label(self, entry: ComponentConfig) -> list[ComponentConfig]:
-        found = []
-        for column in self.options.label:
-            single = Csv(self.options.model_copy(update={"label": column}), self.locations)
-            found += single.variants(entry | {"label": column})
-        return found
 
     def expected_facts(self) -> Facts:
         kind: BiasLabels = "true" if self.options.attribute else "none"
@@ -218,12 +140,12 @@ class Csv(Tabled):
             raise InputError(
                 f"attribute: {options.attribute} names patients or images, which must not enter a report"
             )
-        (records, values), notes = self._labelled_records(listing), listing.notes
+        (records, values), notes = self._table(listing).labelled(), listing.notes
         if not records:
             return listing
-        where = (options.path, some(self._label_columns, 3))
+        source = (options.path, some(options.label_columns, 3))
         listing.class_names, labels = classes_of(
-            values, *where, options.positives, notes, listing.dropped_hint
+            values, *source, options.positives, notes, listing.dropped_hint
         )
         if isinstance(options.label, str) and not options.labels:
             names = in_order(values)
@@ -252,76 +174,11 @@ class Csv(Tabled):
             listing.rows.append(Sample(name, file, label, group, split, patient, written, record))
         return listing
 
-    @property
-    def _patient_column(self) -> str | None:
-        return None if plain(self.options.patient or "none") == "none" else self.options.patient
-
-    @property
-    def _label_columns(self) -> tuple[str, ...]:
-        return (self.options.label,) if isinstance(self.options.label, str) else self.options.label
-
-    def _records(self, listing: Listing) -> list[Record]:
-        options, path = self.options, Path(self.options.path)
-        for table in (path, *([Path(options.join.path)] if options.join else [])):
-            if not table.is_file():
-                raise MissingData(f"the table {table}")
-        named = (options.image, *self._label_columns, options.split, self._patient_column, options.attribute)
-        wanted, reader = list(filter(None, named)), self.reader(listing)
-        reader.absent.usual_words_always = False
-        if options.join:
-            records = read_joined(reader, (path, Path(options.join.path)), options.join.on, wanted)
-        else:
-            records = reader.read(path, wanted)
-        # `None` is a usual class, and a usual group where there would otherwise be just one.
-        reader.absent.none_is_real_in.update(self._label_columns)
-        if options.attribute and len({record.value(options.attribute) for record in records} - {None}) < 2:
-            reader.absent.none_is_real_in.add(options.attribute)
-        listing.dropped_hint = columns.taken_for_no_value(records, wanted)
-        return records
-
-    def _labelled_records(self, listing: Listing) -> tuple[list[Record], list[str]]:
-        """A row without a group is still usable, so that changing `attribute` reuses the decoded images."""
-        options, records = self.options, self._records(listing)
-        reasons = exclusions(records, options.where, listing.notes)
-        needed = [options.image, options.label if isinstance(options.label, str) else None]
-        if not self.is_outside_set:
-            needed += [options.split, self._patient_column]
-        for row, record in enumerate(records):
-            empty = next((column for column in filter(None, needed) if record.value(column) is None), None)
-            reasons[row] = reasons[row] or (empty and f"no {empty}")
-        usable = [record for record, reason in zip(records, reasons, strict=True) if not reason]
-        for record, reason in zip(records, reasons, strict=True):
-            if reason:
-                listing.dropped[reason].append(f"line {record.line}")
-        return self._with_labels(usable, records, listing)
-
-    def _with_labels(
-        self, usable: list[Record], every: list[Record], listing: Listing
-    ) -> tuple[list[Record], list[str]]:
-        label, merges = self.options.label, self.options.labels
-        if isinstance(label, str):
-            values = columns.names(usable, label, listing.notes)
-            known = {record.value(label) or "" for record in every} if merges else set()
-        else:
-            values, known = [one_hot_label(record, label) for record in usable], set(map(plain, label))
-            listing.notes.append(
-                f"{some(label, 10)} are read as the one-hot columns of one label. For a task on each, write "
-                f"`label: [[{label[0]}], [{label[1]}]]`"
-            )
-        classes = (
-            merged(values, merges, None if self.is_outside_set else known, listing.dropped_hint)
-            if merges
-            else values
-        )
-        for record, value, name in zip(usable, values, classes, strict=True):
-            if name is None:
-                reason = f"{value}, which `labels` does not list" if value else "no label"
-                listing.dropped[reason].append(f"line {record.line}")
-        kept = [record for record, name in zip(usable, classes, strict=True) if name is not None]
-        return kept, [name for name in classes if name is not None]
+    def _table(self, listing: Listing) -> OwnTable:
+        return OwnTable(self.options, self.reader(listing), listing, self.is_outside_set)
 
     def _patients(self, records: Sequence[Record], listing: Listing) -> Sequence[str | None]:
-        if not (column := self._patient_column):
+        if not (column := self.options.patient_column):
             return [None] * len(records)
         values = [record.value(column) for record in records]  # Only an outside set may lack some.
         written = list(filter(None, values))

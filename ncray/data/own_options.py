@@ -1,0 +1,77 @@
+"""The options of the dataset `csv`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import pydantic
+
+from ncray.core.options import Options as BaseOptions
+from ncray.core.options import optional
+from ncray.data.labels import ClassOptions
+from ncray.data.sources.cells import cell_values, heading, plain
+from ncray.data.split_names import usual_split
+from ncray.data.tabled import CohortOptions
+
+
+class Join(BaseOptions):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+    path: str
+    on: str
+
+
+class CsvOptions(CohortOptions, ClassOptions):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+    path: str
+    images: str | None = None
+    image: str
+    label: str | tuple[str, ...]  # Several columns are one-hot.
+    attribute: str | None = None
+    join: Join | None = optional()
+    split: str | None = None
+    splits: dict[str, tuple[str, ...]] | None = optional()
+    patient: str | None = None
+    threshold: float | None = None
+    bias: Literal["none", "shortcut", "label"] = "none"
+    group: str | None = None
+
+    @pydantic.field_validator("group", mode="before")
+    @classmethod
+    def _group(cls, given: object) -> object:
+        return plain(str(given)) if isinstance(given, str | int | float) else given
+
+    @pydantic.field_validator("join", mode="before")
+    @classmethod
+    def _join(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError(f"should be like {{path: people.csv, on: patient}}, got {given!r}")
+        return given
+
+    @pydantic.field_validator("label", mode="before")
+    @classmethod
+    def _label(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return given
+        if not 0 < len(given) == len({heading(str(column)) for column in given}):
+            raise ValueError(f"should name a column, or several different ones, got {list(given)!r}")
+        return given[0] if len(given) == 1 else given
+
+    @pydantic.field_validator("splits", mode="before")
+    @classmethod
+    def _splits(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        if not isinstance(given, Mapping) or not all(usual_split(plain(str(key))) for key in given):
+            raise ValueError(f"should be like {{train: [0, 1, 2], val: 3, test: 4}}, got {given!r}")
+        splits = {usual_split(plain(str(key))): cell_values(values) for key, values in given.items()}
+        listed = [value for values in splits.values() for value in values]
+        if len(splits) < len(given) or len(set(listed)) < len(listed):
+            raise ValueError("a split or a value is given twice")
+        return splits
+
+    @property
+    def patient_column(self) -> str | None:
+        return None if plain(self.patient or "none") == "none" else self.patient
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label
