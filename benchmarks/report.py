@@ -86,6 +86,8 @@ def timed(what: str) -> Iterator[None]:
 
 def measure(folder: OutputFolder) -> None:
     """The steps of `ncray report OUT --tables-only`."""
+    with timed("a first reading, with scoring"):  # A run does this as its trials end, and saves the scores.
+        collect(folder.plan(), folder)
     with timed("all of it"):
         with timed("reading the trial folders"):
             plan = folder.plan()

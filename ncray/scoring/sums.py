@@ -36,8 +36,13 @@ class Sums:
             yield self._between(start, min(start + step, self._bins), counts_ub)
 
     def _between(self, start: int, stop: int, counts_ub: Counts) -> Floats:
-        sums_lb, step = np.zeros((stop - start, counts_ub.shape[1])), _rows_at_once(counts_ub)
         first, last = self._bins_n.searchsorted([start, stop])
+        if counts_ub.shape[1] == 1:  # For a single draw, making the matrix would take most of the time.
+            values_n = self._values_n[first:last] * counts_ub[self._patients_n[first:last], 0]
+            return np.bincount(self._bins_n[first:last] - start, values_n, stop - start)[:, None].astype(
+                float
+            )
+        sums_lb, step = np.zeros((stop - start, counts_ub.shape[1])), _rows_at_once(counts_ub)
         for rows in (slice(row, min(row + step, last)) for row in range(first, last, step)):
             bins_n, values_n = self._bins_n[rows], self._values_n[rows]
             adding = sparse.csc_array((values_n, bins_n - bins_n[0], np.arange(len(bins_n) + 1)))

@@ -416,7 +416,7 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
     skipped = results[results["status"] != "done"]
     assert skipped["dataset"].tolist() == ["bar", "folder"]
     assert set(zip(skipped["method"], skipped["status"], strict=True)) == {("etf_debias", "skipped")}
-    assert "no value" not in output.partition("Neural Collapse")[0]
+    assert "no value" not in output.partition("at the operating point")[0]
     assert all(f" {metric} " in output for metric in ("auroc", "acc", "acc_conflicting", "acc_aligned"))
 
 

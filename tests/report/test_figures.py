@@ -130,7 +130,7 @@ def test_patients_images_and_file_names_stay_out_unless_asked_for(tmp_path, comm
         ]
 
     writing.write_report(folder.plan(), folder, ncray.load(out), Locations.choose())
-    assert drawn(out) == {"curves", "cells", "features", "study"}
+    assert drawn(out) == {"curves", "cells", "features", "study", "roc", "calibration", "forest"}
     assert (leaks(), list(out.rglob("grad-cam.npz"))) == ([False] * 4, [])
     assert "17.png" in command("report", out, "--images")[1]
     assert leaks() == [True] * 4

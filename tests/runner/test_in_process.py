@@ -130,7 +130,8 @@ def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_p
         assert "Asked to stop" in command("stop", folder.path)[1]
     assert command(*arguments)[0] == 130  # The command attaches, and sees the stop.
     (tmp_path / "slow").unlink()
-    assert command(*arguments)[0] == 0
+    with helpers.without_figures():
+        assert command(*arguments)[0] == 0
     assert not folder.ray_log.exists()
     assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
     assert_mlflow_mirrors(folder)
