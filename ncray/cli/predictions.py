@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -42,15 +43,14 @@ def predictions(
     stored, epochs = Stored(plan, folder), queries.shown_epochs(collect(plan, folder).results, select)
     queries.check_split(stored, split)
     asked = [stored.trials[key] for key in epochs if trial in (None, key)]
-    if lacking := [
-        own for own in asked if not (stored.predictions(own) and stored.samples(own.cell, "test"))
-    ]:
+    lacking = [own for own in asked if not (stored.predictions(own) and stored.samples(own.cell, "test"))]
+    if lacking:
         from ncray.launch import kept_models, predicting  # torch is slow to import.
 
         states = kept_models.finished(lacking, folder)
-        for note in predicting.lack_notes(
-            predicting.add_missing(states, folder, Locations.choose(data_root))[1]
-        ):
+        with redirect_stdout(sys.stderr):  # What a plug-in prints must not enter the CSV.
+            _, causes = predicting.add_missing(states, folder, Locations.choose(data_root))
+        for note in predicting.lack_notes(causes):
             say(note)
     with warnings.catch_warnings(record=True, action="always") as lacks:
         frame = queries.prediction_frame(Stored(plan, folder), epochs, trial, split)

@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import joblib
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
@@ -23,7 +21,7 @@ from ncray.training import gpu
 from ncray.training.evaluation import logits_of
 from ncray.training.trained import Restored, restored
 
-_TOLERANCE = 1e-3  # Another device rounds in another way.
+OTHER_SCORES = "the kept weights do not give the recorded test scores"
 
 
 def finished(trials: Iterable[Trial], folder: OutputFolder) -> Iterator[TrialState]:
@@ -55,15 +53,3 @@ def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: 
 def logits(model: Restored, split: Split) -> NDArray[Any]:
     setup = model.method.setup
     return logits_of(model.method, BatchSource(split, setup.settings, setup.dist))
-
-
-def require_same_loss(state: TrialState, model: Restored, logits_nk: NDArray[Any]) -> None:
-    labels_n = torch.tensor(model.data.splits["test"].labels)
-    loss = cross_entropy(torch.tensor(logits_nk).double(), labels_n).item()
-    require_same(loss, state.history[model.epoch - 1]["metrics"]["test/loss"])
-
-
-def require_same(now: Any, recorded: Any) -> None:
-    """A plug-in may have held state outside its weights, and would then predict wrongly in silence."""
-    if not np.allclose(now, recorded, rtol=_TOLERANCE, atol=_TOLERANCE * max(np.abs(recorded).max(), 1)):
-        raise InputError("the kept weights do not give the recorded test scores")

@@ -23,7 +23,7 @@ from ncray.results.plan import Plan, Trial
 from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.samples import read_samples, write_samples
 from ncray.sweep.inputs import data_notes
-from ncray.training.records import Logits, predictions_of, samples_of
+from ncray.training.records import Logits, is_about, predictions_of, samples_of
 from ncray.training.settings import Settings
 from ncray.training.trained import Restored
 
@@ -130,9 +130,8 @@ class OutsideSet:
         if recorded is None or model.epoch not in recorded.logits:
             raise InputError("its own predictions are missing, and `ncray predictions` says why")
         rows = np.arange(min(len(test), _ROWS_CHECKED))
-        kept_models.require_same(
-            kept_models.logits(model, test.subset(rows)), recorded.logits[model.epoch][rows]
-        )
+        if not is_about(kept_models.logits(model, test.subset(rows)), recorded.logits[model.epoch][rows]):
+            raise InputError(kept_models.OTHER_SCORES)
 
     def _say(self, line: str) -> None:
         if line not in self._said:

@@ -15,7 +15,7 @@ from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.samples import read_samples, write_samples
 from ncray.results.trial_state import TrialState
-from ncray.training.records import HELD_OUT, Logits, predictions_of, samples_of
+from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of, samples_of
 from ncray.training.trained import data_of
 
 Lacks = dict[str, list[Trial]]  # These are trials, by the reason why they have no predictions.
@@ -45,9 +45,8 @@ def add_missing(
                 added.append(trial)
                 found = read_predictions(path)
             if (samples := folder.samples(trial.cell)) not in whole_samples and not read_samples(samples):
-                write_samples(
-                    samples, samples_of(data_of(trial, locations, True), trial.cell.settings["dataset"])
-                )
+                data = data_of(trial, locations, prepare=True)
+                write_samples(samples, samples_of(data, trial.cell.settings["dataset"]))
             whole_samples.add(samples)
         except Stopped:
             raise
@@ -57,7 +56,7 @@ def add_missing(
             lacks[str(error) if isinstance(error, InputError) else first_line(error)].append(trial)
             continue
         if (selected := state.selected()) and selected["epoch"] not in found["test"].logits:
-            lacks["the kept weights are not those of the selected epoch"].append(trial)
+            lacks["no saved weights give the selected epoch's scores"].append(trial)
     return added, lacks
 
 
@@ -76,5 +75,6 @@ def _predict(state: TrialState, folder: OutputFolder, locations: Locations) -> N
             if model.epoch not in by_epoch:
                 splits = {name: split for name, split in model.data.splits.items() if name in HELD_OUT}
                 by_epoch[model.epoch] = {name: kept_models.logits(model, own) for name, own in splits.items()}
-                kept_models.require_same_loss(state, model, by_epoch[model.epoch]["test"])
+                if not gives_recorded_loss(model.data, by_epoch[model.epoch], state.history[model.epoch - 1]):
+                    raise InputError(kept_models.OTHER_SCORES)
     write_predictions(path, predictions_of(model.data, by_epoch))

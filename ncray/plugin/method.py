@@ -33,9 +33,9 @@ class Method(Component, nn.Module, ABC):
     weighs_classes: ClassVar[bool] = False  # True if its loss follows `train.class_weights`.
     phase: Phase  # The trainer sets this before each epoch.
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **keywords: Any) -> None:
         """A class with a loss of its own must say for itself that the loss has the weights."""
-        super().__init_subclass__()
+        super().__init_subclass__(**keywords)
         owner = next(base for base in cls.__mro__ if {"loss", "step", "weighs_classes"} & vars(base).keys())
         cls.weighs_classes = vars(owner).get("weighs_classes", False)
 

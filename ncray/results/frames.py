@@ -42,9 +42,8 @@ class Results:
         `split` is val, test or the name of an outside set. `select` is `last` or `early_stop`, for a stage
         that the trials kept. A warning names the trials that have no such predictions.
         """
-        return queries.prediction_frame(
-            self._stored, queries.shown_epochs(self.results, select), trial, split
-        )
+        epochs = queries.shown_epochs(self.results, select)
+        return queries.prediction_frame(self._stored, epochs, trial, split)
 
     def intervals(self, metric: str, *, baseline: str | None = None) -> pd.DataFrame:
         """A row for each cell, with the `mean`, `low` and `high` of a 95% interval over patients and seeds.
@@ -61,11 +60,8 @@ class Results:
         cells = self.summary[self.summary["metric"] == self.summary["metric"][0]].loc[:, :"seeds"]
         rows = queries.interval_rows(self._stored, epochs, asked, baseline)
         found = cells.reset_index(drop=True).join(pd.DataFrame(rows))
-        if (
-            not (lacking or found["n"].any())
-            and str(asked) in self.results
-            and self.results[str(asked)].count()
-        ):
+        is_recorded = self.results.filter([str(asked)]).notna().any(axis=None)
+        if is_recorded and not lacking and not found["n"].any():
             raise InputError(f"{asked} has no interval here, because the data has no true bias labels")
         return found
 

@@ -27,7 +27,7 @@ from ncray.results.trial_folder import DISK_FULL, Names, TrialFolder, TrialResul
 from ncray.training import checkpoints, generators, gpu, replay
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
-from ncray.training.records import HELD_OUT, Logits, predictions_of
+from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of
 from ncray.training.settings import Settings
 from ncray.training.steps import Steps
 
@@ -230,7 +230,9 @@ class Trainer:
         held_out = {name: source for name, source in self.sources.items() if name in HELD_OUT}
         for epoch, weights in {stage["epoch"]: stage["weights"] for stage in stages}.items():
             self.method.load_state_dict(weights)
-            logits[epoch] = {name: logits_of(self.method, source) for name, source in held_out.items()}
+            own = {name: logits_of(self.method, source) for name, source in held_out.items()}
+            if gives_recorded_loss(self.data, own, self.history[epoch - 1]):
+                logits[epoch] = own
         return logits
 
     def _add_skipped_metrics(self, epoch: int) -> None:

@@ -4,15 +4,29 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
 
 from ncray.core.options import ComponentConfig
 from ncray.data.table import UNKNOWN, Data
+from ncray.results.history import Epoch
 from ncray.results.predictions import Predictions
 from ncray.results.samples import Samples
 
 HELD_OUT = ("val", "test")
+_TOLERANCE = 1e-3  # Another device rounds in another way.
 Logits = Mapping[str, NDArray[Any]]  # These are by split.
+
+
+def gives_recorded_loss(data: Data, logits: Logits, record: Epoch) -> bool:
+    """A plug-in may hold state outside its weights, and would then predict wrongly in silence."""
+    logits_nk, labels_n = torch.tensor(logits["test"]).double(), torch.tensor(data.splits["test"].labels)
+    return is_about(cross_entropy(logits_nk, labels_n).item(), record["metrics"]["test/loss"])
+
+
+def is_about(now: Any, recorded: Any) -> bool:
+    return np.allclose(now, recorded, rtol=_TOLERANCE, atol=_TOLERANCE * max(np.abs(recorded).max(), 1))
 
 
 def samples_of(data: Data, entry: ComponentConfig) -> dict[str, Samples]:

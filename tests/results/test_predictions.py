@@ -12,6 +12,7 @@ from sklearn import metrics as sklearn
 
 import ncray
 from ncray import InputError
+from ncray.plugin import Vanilla
 from ncray.results.output_folder import OutputFolder
 from ncray.results.predictions import read_predictions, write_predictions
 from ncray.sweep.best import best_sweep
@@ -199,6 +200,20 @@ def test_each_kept_stage_has_predictions_that_give_its_recorded_loss(tmp_path):
     for select, epoch in epochs.items():
         rows = results.predictions(select=select)
         assert sklearn.log_loss(rows["label"], rows["p1"]) == pytest.approx(losses[epoch], abs=1e-9)
+
+
+def test_an_epoch_that_its_weights_do_not_bring_back_gets_no_predictions(tmp_path, monkeypatch):
+    def begin_epoch(method, epochs_done):  # As in a plug-in that keeps its state outside its buffers.
+        method.scale = 1 + 10 * epochs_done
+
+    def head(method):
+        return method.scale * method.network.classifier.weight, method.network.classifier.bias
+
+    monkeypatch.setattr(Vanilla, "begin_epoch", begin_epoch)
+    monkeypatch.setattr(Vanilla, "head", head)
+    trial = helpers.train(tmp_path, select="val/loss", train={"lr": 1e-9})
+    assert min(trial.history(), key=lambda record: record["metrics"]["val/loss"])["epoch"] == 1
+    assert list(read_predictions(trial.predictions)["test"].logits) == [3]
 
 
 def test_the_report_chooses_an_operating_point_anew_and_marks_small_groups(out, command):
