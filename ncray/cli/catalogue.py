@@ -20,9 +20,8 @@ def print_catalogue() -> None:
     for registry in registries:
         table = terminal.table([registry.kind, "what it is", "options and their defaults"])
         for component in registry:
-            table.add_row(
-                component.name, (component.__doc__ or "").partition("\n")[0], _options(component.Options)
-            )
+            options = _options(component.Options) + "\nfreeze: false" * (registry is MODELS)
+            table.add_row(component.name, (component.__doc__ or "").partition("\n")[0], options.strip())
         screen.print(table, "")
 
     table = terminal.table(["recipe", "of", "settings"])

@@ -8,7 +8,7 @@ from ncray.report.search import search_section
 from ncray.report.tables import grids
 from ncray.report.tables.study import study_section
 from ncray.results.frames import Results
-from ncray.results.layout import layouts
+from ncray.results.layout import layouts, with_undeclared_marks
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 
@@ -19,6 +19,7 @@ def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = Non
     The last need the folder. `ncray report` prints the rest too.
     """
     scores = Scores(results)
+    plan = with_undeclared_marks(plan, scores.stored.folder)
     builders = (grids.score_table, grids.operating_table, grids.collapse_table)
     built = (build(layout, scores) for layout in layouts(plan) for build in builders)
     tables = [table for table in built if table.lines]

@@ -39,12 +39,13 @@ def report(
     from ncray.results import privacy
     from ncray.results.baselines import check_baseline
     from ncray.results.frames import collect, write_tables
+    from ncray.results.layout import with_undeclared_marks
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
 
     folder, locations = OutputFolder(out), Locations.choose(data_root)
     commands.refresh(folder)
-    plan = folder.plan()
+    plan = with_undeclared_marks(folder.plan(), folder)
     if data_root:
         locations.check_root()
     results = collect(plan, folder)

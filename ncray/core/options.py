@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get_origin
 
 import pydantic
 
@@ -25,6 +25,11 @@ def canonical(name: object) -> str:
 def optional() -> Any:
     """A setting that is `None` by default, and is then left out of the key, so that older keys hold."""
     return pydantic.Field(None, exclude_if=lambda value: value is None)
+
+
+_A_PATH = object()
+# An option of this type is looked for beside the sweep file, and the key has its content and not its path.
+UserPath = Annotated[str, _A_PATH]
 
 
 class Options(pydantic.BaseModel):
@@ -79,12 +84,21 @@ class Component:
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
         """Return the config with its paths made absolute."""
-        return entry
+        return entry | {name: str(locations.find(path)) for name, path in cls.user_paths(entry).items()}
 
     @classmethod
     def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
         """Return the config as it enters a trial's key. Paths are left out, because data may move."""
-        return entry
+        return entry | dict.fromkeys(cls.user_paths(entry), "a file")
+
+    @classmethod
+    def user_paths(cls, entry: ComponentConfig) -> dict[str, str]:
+        """The values of its options of the type `UserPath`."""
+        return {
+            name: entry[name]
+            for name, field in cls.Options.model_fields.items()
+            if entry.get(name) and (_A_PATH in field.metadata or UserPath in get_args(field.annotation))
+        }
 
     @classmethod
     def total_revision(cls) -> int:

@@ -1,78 +1,80 @@
 """Turning stored uint8 images into a network's input, a whole batch at a time."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
 
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
-from ncray.core.options import Options
-from ncray.data.augmentation import DRAWS, Augment, augmented, centre
+from ncray.core.errors import TrialError
+from ncray.data.augmentation import Draws, augmented, draws_needed
+from ncray.data.augmentation.geometry import centre
+from ncray.data.augmentation.transform import Transform
+from ncray.data.input_settings import InputSettings
 from ncray.data.table import UNKNOWN, Split
+from ncray.data.unread import UnreadImages
 from ncray.data.upload import PinnedUploads, fits_on, upload_all, upload_plainly
 
-_NO_AUGMENT = Augment()
-_MEAN_AND_DEVIATION = {
-    "cifar": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
-    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-}
-
-
-class InputSettings(Options):
-    image_size: int = Field(224, ge=1)
-    # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
-    crop: float = Field(1.0, gt=0.1, le=1)
-    input_scale: float = Field(1.0, gt=0)  # Pixels run from 0 to this, before normalisation.
-    normalize: Literal["none", "cifar", "imagenet"] = "none"
-    augment: Augment = Augment()
-    precision: Literal["float32", "tf32", "bf16"] = "float32"
-
-    @property
-    def stored_size(self) -> int:
-        return round(self.image_size / self.crop)
+Places = slice | Tensor
 
 
 class Batch:
     """One global batch. Only the images are sharded, so a method can be written as if for one worker."""
 
-    def __init__(self, source: "BatchSource", rows: Tensor, draws_n4: Tensor | None) -> None:
-        self._source, self._rows, self._draws_n4 = source, rows, draws_n4
+    def __init__(
+        self, source: "BatchSource", rows: Tensor, draws: Draws, transformed: Tensor | None = None
+    ) -> None:
+        self._source, self._rows, self._draws, self._transformed = source, rows, draws, transformed
         # These are the samples' rows in their split.
         self.index = rows.to(source.dist.device, non_blocking=True)
-        self.labels, self.groups = source.labels[self.index], source.groups[self.index]
+        self.labels = source.labels[self.index]
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, places: slice | Tensor) -> "Batch":
+    def __getitem__(self, places: Places) -> "Batch":
         """A part of the batch, with the same augmentation."""
         rows = self._rows[places] if isinstance(places, slice) else self.index[places]
-        return Batch(self._source, rows, None if self._draws_n4 is None else self._draws_n4[places])
+        transformed = None if self._transformed is None else self._transformed[places]
+        return Batch(self._source, rows, self._draws_of(places), transformed)
 
-    @property
-    def shard(self) -> slice:
-        """The samples whose images this worker handles."""
-        return self._source.dist.shard(len(self))
+    @cached_property
+    def groups(self) -> Tensor:
+        return self._source.groups[self.index]
+
+    @cached_property
+    def images(self) -> Tensor:
+        """The whole batch as a network sees it, augmented and normalised."""
+        if self._transformed is not None:
+            return self._transformed
+        return self._source.images(self._rows, self._draws)
 
     @cached_property
     def own_images(self) -> Tensor:
-        draws_n4 = None if self._draws_n4 is None else self._draws_n4[self.shard]
-        return self._source.images(self._rows[self.shard], draws_n4)
+        """This worker's share of `images`. Unless a method has asked for those, only the share is made."""
+        source, shard = self._source, self._source.dist.shard(len(self))
+        if self._draws:
+            return source.images(self._rows[shard], self._draws_of(shard))
+        return source.plain_images(self._rows[shard])
 
-    def encode(self, encoder: nn.Module, own_images: Tensor | None = None) -> Tensor:
-        """Encode this worker's images, and gather the features of the whole batch in full precision."""
-        images = self.own_images if own_images is None else own_images
-        bf16 = self._source.settings.precision == "bf16"
-        with (
-            self._source.dist.fork_rng(),
-            torch.autocast(images.device.type, torch.bfloat16, enabled=bf16),
-        ):
-            features = encoder(images)
-        return self._source.dist.all_gather(features.to(images.dtype), len(self))
+    def encode(self, encoder: Callable[[Tensor], Tensor], images: Tensor | None = None) -> Tensor:
+        """The features of `images`, or of the batch's own, in full precision. Workers share the work."""
+        dist, bf16 = self._source.dist, self._source.settings.precision == "bf16"
+        if images is None and (self._transformed is not None or "images" in vars(self)):
+            images = self.images  # The method may have changed them.
+        own = self.own_images if images is None else images[dist.shard(len(images))]
+        with dist.fork_rng(), torch.autocast(dist.device.type, torch.bfloat16, enabled=bf16):
+            features = encoder(own)
+        return dist.all_gather(
+            features.to(torch.get_default_dtype()), len(self if images is None else images)
+        )
+
+    def _draws_of(self, places: Places) -> Draws:
+        return {purpose: draws_nk[places] for purpose, draws_nk in self._draws.items()}
 
 
 class BatchSource:
@@ -84,54 +86,92 @@ class BatchSource:
         self.settings, self.dist = settings, dist
         device = dist.device
         self.labels = torch.tensor(split.labels, device=device)
-        self.groups = torch.tensor(split.groups, device=device)
-        self.has_groups = UNKNOWN not in split.groups
-        self._images = split.images()
-        self._resident = upload_all(device, self._images) if fits_on(device, self._images) else None
+        self.scored_groups = torch.tensor(split.groups, device=device)
+        self.has_groups, self.groups_were_read = UNKNOWN not in split.groups, False
+        self.stored = split.images()
+        self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
         self.is_pinned = pinned and device.type == "cuda" and self._resident is None
         self._upload = PinnedUploads() if self.is_pinned else upload_plainly
         self._statistics = None
-        if settings.normalize != "none":
-            self._statistics = torch.tensor(_MEAN_AND_DEVIATION[settings.normalize], device=device)
+        if statistics := settings.statistics:
+            self._statistics = torch.tensor((statistics.mean, statistics.std), device=device)
+        self.transform: Transform | None = None  # `Setup` gives the training split the sweep's.
+        self.features_folder: Path | None = (
+            None  # If this is set, frozen encoders share their features there.
+        )
+        self.features: dict[str, Tensor] = {}  # These are the whole split's, by the encoder's hash.
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def groups(self) -> Tensor:
+        """The bias labels, for a method. The read is noted, so that tables can mark the method."""
+        self.groups_were_read = True
+        return self.scored_groups
 
     @property
     def storage_device(self) -> torch.device:
         """The device that holds the images. Row indices should be on it too."""
         return torch.device("cpu") if self._resident is None else self._resident.device
 
-    def prefetch(self, rows: Tensor | slice) -> None:
-        if self._resident is None:
-            self._images.prefetch(rows if isinstance(rows, slice) else rows.numpy())
+    def prefetch(self, rows: Places) -> None:
+        if self._resident is None and (self.settings.augments or not self.features):
+            self.stored.prefetch(rows if isinstance(rows, slice) else rows.numpy())
 
-    def training_batch(self, rows: Tensor, generator: torch.Generator) -> Batch:
-        if self.settings.augment == _NO_AUGMENT and self.settings.crop == 1:
-            return Batch(self, rows, None)
+    def new_generators(self) -> dict[str, torch.Generator]:
+        """What `training_batch` draws from, by purpose."""
+        purposes = [*draws_needed(self.settings.augment), *(["transform"] if self.transform else [])]
+        return {purpose: torch.Generator(self.dist.device) for purpose in purposes}
+
+    def training_batch(self, rows: Tensor, generators: Mapping[str, torch.Generator]) -> Batch:
+        if not self.settings.augments:
+            return Batch(self, rows, {})
         # Every worker draws for the whole global batch, so that the number of workers changes nothing.
-        return Batch(self, rows, torch.rand(len(rows), DRAWS, generator=generator, device=generator.device))
+        draws = {
+            purpose: torch.rand(len(rows), width, generator=generators[purpose], device=self.dist.device)
+            for purpose, width in draws_needed(self.settings.augment).items()
+        }
+        if self.transform is None:
+            return Batch(self, rows, draws)
+        images_nchw = self._augmented(rows, draws).div_(255).permute(0, 3, 1, 2)
+        changed = self.transform(images_nchw, generators["transform"])
+        if not isinstance(changed, Tensor) or changed.shape != images_nchw.shape:
+            shape = " × ".join(map(str, images_nchw.shape))
+            raise TrialError(
+                f"the transform {self.transform.name} should return what it gets: {shape} images"
+            )
+        return Batch(self, rows, draws, self._normalised(255 * changed.permute(0, 2, 3, 1).contiguous()))
 
-    def images(self, rows: Tensor | slice, draws_n4: Tensor | None = None) -> Tensor:
+    def images(self, rows: Places, draws: Draws | None = None) -> Tensor:
         """A network's input, n × 3 × size × size. Without draws it is not augmented."""
+        return self._normalised(self._augmented(rows, draws))
+
+    def plain_images(self, rows: Places) -> Tensor:
+        """Like `images`, but a frozen encoder may look up their features without reading them."""
+        heartbeat.beat()
+        return UnreadImages.of(self, rows) if self.features_folder else self.images(rows)
+
+    def _augmented(self, rows: Places, draws: Draws | None) -> Tensor:
         heartbeat.beat()
         images_nhwc, size = self._pixels(rows), self.settings.image_size
-        if draws_n4 is None:
-            images_nhwc = centre(images_nhwc, size)
-        else:
-            images_nhwc = augmented(images_nhwc, size, self.settings.augment, draws_n4)
+        return (
+            augmented(images_nhwc, size, self.settings.augment, draws) if draws else centre(images_nhwc, size)
+        )
+
+    def _normalised(self, images_nhwc: Tensor) -> Tensor:
         images_nhwc.mul_(self.settings.input_scale / 255)
         if self._statistics is not None:
             images_nhwc.sub_(self._statistics[0]).div_(self._statistics[1])
         return images_nhwc.permute(0, 3, 1, 2)  # This view leaves the memory channels-last.
 
-    def _stored(self, rows: Tensor | slice) -> Tensor:
+    def _stored(self, rows: Places) -> Tensor:
         if self._resident is not None:
             return self._resident[rows]
         on_host = rows if isinstance(rows, slice) else rows.cpu().numpy()
-        return self._upload(self.dist.device, self._images, on_host)
+        return self._upload(self.dist.device, self.stored, on_host)
 
-    def _pixels(self, rows: Tensor | slice) -> Tensor:
+    def _pixels(self, rows: Places) -> Tensor:
         images_nhwc = self._stored(rows).to(torch.get_default_dtype())
         size = (self.settings.stored_size,) * 2
         if images_nhwc.shape[1:3] == size:

@@ -12,6 +12,8 @@ from ncray.data.table import UNKNOWN, BiasLabels, Data
 
 NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
 SHORTCUT = "the share of training samples that conflict with the shortcut"
+OF_COLOURS = ("saturation", "hue", "grey")
+OF_CORRUPTIONS = ("brightness", "contrast", "saturation", "grey", "blur")
 
 
 class MissingData(InputError):
@@ -51,6 +53,7 @@ class Dataset(Component, ABC):
     private: ClassVar[bool] = False  # A report leaves out private images, such as patients'.
     # The bias ratios on offer. `(None,)` offers only the unchanged data, and `None` allows any ratio.
     ratios: ClassVar[tuple[float | None, ...] | None] = None
+    shortcut_changed_by: ClassVar[tuple[str, ...]] = ()  # These are among `Augment.changes`.
 
     def __init__(self, options: Any, locations: Locations) -> None:
         self.options = options

@@ -108,7 +108,8 @@ class Listed(UserCopy):
         self, listing: Listing, rows: list[Sample], needed: Sequence[str], side: int, prepare: bool
     ) -> Data:
         files = [row.file for row in sorted(listing.rows) if row.file]
-        decoded = decode(files, side, self.locations.cache, self.name, prepare, self.options.bits)
+        bits = getattr(self.options, "bits", None)  # A plug-in has only the options that it declares.
+        decoded = decode(files, side, self.locations.cache, self.name, prepare, bits)
         rows = self._with_usable_images(rows, decoded, listing)
         split_names = np.array([row.split for row in rows])
         if lacking := next((name for name in needed if name not in set(split_names)), None):
@@ -179,13 +180,12 @@ class Listed(UserCopy):
             "unreadable image": [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
         }
         faults = {fault: names for fault, names in faults.items() if names}
-        if faults and not self.options.skip_missing:
+        if faults and not getattr(self.options, "skip_missing", False):
             found = (
                 f"{plural(len(own), kind)}, such as {', '.join(own[:3])}" for kind, own in faults.items()
             )
-            raise InputError(
-                f"{self.name} has {'; and '.join(found)}. To leave them out, add skip_missing: true."
-            )
+            advice = "" if self.plugins else " To leave them out, add skip_missing: true."
+            raise InputError(f"{self.name} has {'; and '.join(found)}.{advice}")
         listing.dropped.update(faults)
         return [row for row in rows if row.file and row.file not in unreadable]
 

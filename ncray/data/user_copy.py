@@ -13,8 +13,6 @@ from ncray.data.sources.archives import StillPacked
 from ncray.data.sources.tree import Tree
 
 T = TypeVar("T")
-# Whatever these options change is in the fingerprint. So one that changes nothing costs no training.
-_READING_OPTIONS = ("skip_missing", "encoding", "na_values", "splits", "bits", "join")
 
 
 class UserCopyOptions(BaseOptions):
@@ -28,14 +26,24 @@ class UserCopy(Dataset):
     root_marker: ClassVar[str | None] = None
     download_hint: ClassVar[str]  # If the data is missing, this tells the user where to get it.
     path_options: ClassVar[tuple[str, ...]] = ("path",)
+    # Whatever these options change is in the fingerprint. So one that changes nothing costs no training.
+    reading_options: ClassVar[tuple[str, ...]] = (
+        "skip_missing",
+        "encoding",
+        "na_values",
+        "splits",
+        "bits",
+        "join",
+    )
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
-        return entry | {key: str(locations.find(entry[key])) for key in cls.path_options if entry[key]}
+        found = {key: str(locations.find(entry[key])) for key in cls.path_options if entry[key]}
+        return super().located(entry, locations) | found
 
     @classmethod
     def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
-        left_out = (*cls.path_options, *_READING_OPTIONS)
+        left_out = (*cls.path_options, *cls.reading_options, *cls.user_paths(entry))
         return {key: value for key, value in entry.items() if key not in left_out}
 
     def places(self) -> list[Path]:

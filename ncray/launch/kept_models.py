@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
+from ncray.core.precision import allow_tf32
 from ncray.data.batches import BatchSource
 from ncray.data.table import Split
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 from ncray.results.trial_state import TrialState
 from ncray.runner.torch_options import like_a_ray_worker
-from ncray.training import gpu
 from ncray.training.evaluation import logits_of
 from ncray.training.trained import Restored, restored
 
@@ -43,7 +43,7 @@ def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     with like_a_ray_worker(joblib.cpu_count(), device):
         if device.type == "cuda":
-            gpu.allow_tf32(False)
+            allow_tf32(False)
         with restored(
             folder, trial, locations, early, prepare=True, dist=DistributedContext(device)
         ) as model:

@@ -12,7 +12,6 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
 from ncray.core.text import plural
-from ncray.data import DATASETS
 from ncray.data.listed import Listed
 from ncray.data.table import Data
 from ncray.launch import kept_models, predicting
@@ -23,6 +22,7 @@ from ncray.results.plan import Plan, Trial
 from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.samples import read_samples, write_samples
 from ncray.sweep.inputs import data_notes
+from ncray.sweep.one_dataset import Chosen
 from ncray.training.records import Logits, is_about, predictions_of, samples_of
 from ncray.training.settings import Settings
 from ncray.training.trained import Restored
@@ -45,11 +45,11 @@ def check_name(name: str, folder: OutputFolder) -> None:
 
 
 class OutsideSet:
-    """`settings` names the dataset. It is read at each trial's own image size."""
+    """The dataset is read at each trial's own image size."""
 
-    def __init__(self, name: str, settings: Settings, folder: OutputFolder, locations: Locations) -> None:
-        self._name, self._settings, self._folder, self._locations = name, settings, folder, locations
-        dataset = DATASETS.build(settings.dataset, locations)
+    def __init__(self, name: str, chosen: Chosen, folder: OutputFolder, locations: Locations) -> None:
+        dataset, self._settings, _ = chosen
+        self._name, self._folder, self._locations = name, folder, locations
         if not isinstance(dataset, Listed):
             raise InputError(f"{dataset.name} cannot be an outside set, because its images are not files")
         self._dataset, self._by_side = dataset, dict[int, Data]()

@@ -7,21 +7,14 @@ Departures from the authors' code: empty cells are passed over, and C is 1 when 
 tune it.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from ncray.core.errors import TrialError
-from ncray.core.options import Options as BaseOptions
-from ncray.core.seeds import derive_seed
-from ncray.data.inference import outputs
-from ncray.metrics.neural_collapse import two_sided
-from ncray.plugin import Setup, Vanilla
-from ncray.plugin.method import Phase
+from ncray.plugin import Options as BaseOptions
+from ncray.plugin import Phase, Setup, TrialError, Vanilla
 
 _STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 _SMALLEST_TUNABLE_CELL = 10
@@ -57,22 +50,19 @@ class Dfr(Vanilla):
             return
         if len(setup.val.labels.unique()) < setup.classes:
             raise TrialError("dfr needs validation samples of every class")
-        self.eval()
         train_nd, val_nd = (
-            outputs(self.features, split, setup.inference_batch).cpu().double()
-            for split in (setup.train, setup.val)
+            setup.outputs(self.features, split).cpu().double() for split in (setup.train, setup.val)
         )
         mean_d, scale_d = train_nd.mean(0), train_nd.std(0, correction=0)
         scale_d[scale_d < 1e-12] = 1
         samples = ((val_nd - mean_d) / scale_d, setup.val.labels, setup.cells(setup.val))
-        fitted: Any = self._refit(*samples) if setup.dist.is_rank_zero else None
-        c, weight_kd, bias_k = setup.dist.broadcast_object(fitted)
+        c, weight_kd, bias_k = setup.once(lambda: self._refit(*samples))
         weight_kd = weight_kd / scale_d  # Folding in the scaling lets the head read raw features.
         self.network.classifier.load_state_dict({"weight": weight_kd, "bias": bias_k - weight_kd @ mean_d})
         self.c.fill_(c)
 
     def _refit(self, features_nd: Tensor, labels_n: Tensor, cells_n: Tensor) -> tuple[float, Tensor, Tensor]:
-        random = np.random.RandomState(derive_seed(self.setup.seed, "dfr"))
+        random = np.random.RandomState(self.setup.generator("dfr").initial_seed())
         labels_n, cell_of = labels_n.cpu(), cells_n.cpu().numpy()
         cells = [random.permutation(np.flatnonzero(cell_of == cell)) for cell in np.unique(cell_of)]
 
@@ -110,4 +100,8 @@ def _l1_regression(features_nd: Tensor, labels_n: Tensor, c: float) -> tuple[Ten
     regression = LogisticRegression(C=c, l1_ratio=1, solver="liblinear", random_state=0)
     fitted = OneVsRestClassifier(regression).fit(features_nd.numpy(), labels_n.numpy()).estimators_
     weight_kd = torch.from_numpy(np.concatenate([one.coef_ for one in fitted]))
-    return two_sided(weight_kd, torch.from_numpy(np.concatenate([one.intercept_ for one in fitted])))
+    bias_k = torch.from_numpy(np.concatenate([one.intercept_ for one in fitted]))
+    if len(fitted) > 1:
+        return weight_kd, bias_k
+    # Two classes get one logit. Two opposite halves of it give the same probabilities.
+    return torch.cat([-weight_kd, weight_kd]) / 2, torch.cat([-bias_k, bias_k]) / 2

@@ -4,8 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ncray.core.options import Options
-from ncray.plugin import Batch
+from ncray.plugin import Batch, Options
 
 _TINY = 1e-8
 

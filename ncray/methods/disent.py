@@ -16,8 +16,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
-from ncray.plugin import Batch, Method, Setup
-from ncray.plugin.method import Phase
+from ncray.plugin import Batch, Method, Phase, Setup
 
 
 class DisEnt(Method):
@@ -45,7 +44,7 @@ class DisEnt(Method):
     @classmethod
     def phases(cls, options: Options, epochs: int) -> list[Phase]:
         before = min(round(options.swap_after * epochs), epochs - 1)
-        return [Phase("disentangle", before), Phase("swap", epochs - before)]
+        return [Phase("disentangle", before), Phase("swap", epochs - before, continues=True)]
 
     def begin_epoch(self, epochs_done: int) -> None:
         period = max(1, round(self.options.lr_every * self.setup.settings.epochs))

@@ -14,8 +14,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ncray.core.options import Options as BaseOptions
 from ncray.plugin import Batch, Vanilla
+from ncray.plugin import Options as BaseOptions
 
 
 def regularisers(unit_bd: Tensor, labels_b: Tensor, groups_b: Tensor, groups: int) -> tuple[Tensor, Tensor]:

@@ -16,10 +16,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.core.errors import TrialError
-from ncray.data.table import Data
-from ncray.plugin import Batch, Method, Setup
-from ncray.plugin.tie import TieOptions, describe_inferred
+from ncray.plugin import Batch, Method, Setup, TieOptions, TrialError
 
 
 def simplex_primes(count: int, width: int, generator: torch.Generator) -> Tensor:
@@ -50,10 +47,6 @@ class EtfDebias(Method):
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
         self.tied_classes = setup.tied_classes(options.tie)
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
-
-    @classmethod
-    def plan_note(cls, options: Options, data: Data) -> str | None:
-        return describe_inferred(data, options.tie)
 
     def step(self, batch: Batch) -> Tensor:
         image_weight, prime_weight = self.classifier.weight.chunk(2, dim=1)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.core.options import Options as BaseOptions
 from ncray.plugin import Batch, Setup, Vanilla
+from ncray.plugin import Options as BaseOptions
 
 
 def balancing_weights(cells_n: Tensor) -> Tensor:

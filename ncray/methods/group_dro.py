@@ -14,9 +14,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.core.options import Options as BaseOptions
 from ncray.methods.group_balance import balanced_order
 from ncray.plugin import Batch, Setup, Vanilla
+from ncray.plugin import Options as BaseOptions
 
 
 class GroupDro(Vanilla):

@@ -11,9 +11,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ncray.core.options import Options as BaseOptions
-from ncray.plugin import Setup, Vanilla
-from ncray.plugin.method import Phase
+from ncray.plugin import Options as BaseOptions
+from ncray.plugin import Phase, Setup, Vanilla
 
 
 class Jtt(Vanilla):

@@ -18,8 +18,7 @@ from torch.nn.functional import cross_entropy
 
 from ncray.methods.difficulty import DifficultyOptions, generalised
 from ncray.methods.lff import LfF
-from ncray.plugin import Batch, Setup
-from ncray.plugin.method import Phase
+from ncray.plugin import Batch, Phase, Setup
 
 
 class LfFBiasEnsemble(LfF):

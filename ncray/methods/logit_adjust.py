@@ -11,8 +11,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.core.options import Options as BaseOptions
 from ncray.plugin import Batch, Setup, Vanilla
+from ncray.plugin import Options as BaseOptions
 
 
 def log_priors(sizes_kg: Tensor, smoothing: float) -> Tensor:

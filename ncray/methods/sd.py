@@ -18,9 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from ncray.data.table import Data
-from ncray.plugin import Batch, Method, Setup
-from ncray.plugin.tie import TieOptions, describe_inferred
+from ncray.plugin import Batch, Method, Setup, TieOptions
 
 
 class ShortcutDebiasing(Method):
@@ -34,9 +32,13 @@ class ShortcutDebiasing(Method):
         # This is the target of the second update. `none` skips it, which keeps the vectors fixed.
         enhance: Literal["label", "bias", "none"] = "label"
 
+        @property
+        def uses_tie(self) -> bool:
+            return self.enhance == "bias"
+
         @pydantic.model_validator(mode="after")
         def _tie_is_used(self) -> Self:
-            if self.tie is not None and self.enhance != "bias":
+            if self.tie is not None and not self.uses_tie:
                 raise ValueError("tie would be ignored, because it applies only with `enhance: bias`")
             return self
 
@@ -53,14 +55,10 @@ class ShortcutDebiasing(Method):
         self.shortcuts = nn.Parameter(drawn[1:].clone())
         self.register_buffer("anchor", drawn[0].clone())
         self.optimiser = setup.optimiser(self.encoder, self.image_weight, self.shortcut_weight)
-        if options.enhance == "bias":
+        if options.uses_tie:
             self.tied_classes = setup.tied_classes(options.tie)
         if options.enhance != "none":
             self.enhancer = setup.optimiser(self.shortcuts, self.shortcut_weight)
-
-    @classmethod
-    def plan_note(cls, options: Options, data: Data) -> str | None:
-        return describe_inferred(data, options.tie) if options.enhance == "bias" else None
 
     def step(self, batch: Batch) -> Tensor:
         shortcut_logits = self.shortcuts.detach()[batch.groups] @ self.shortcut_weight.T

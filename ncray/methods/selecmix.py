@@ -10,14 +10,13 @@ there.
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from ncray.core.options import ComponentConfig
 from ncray.methods.difficulty import DifficultyOptions, generalised
 from ncray.methods.lff import LfF
 from ncray.plugin import Batch, Method, Setup, Vanilla
@@ -54,7 +53,7 @@ class SelecMix(Method):
     class Options(DifficultyOptions):
         base: Literal["vanilla", "lff"] = "vanilla"
         temperature: float = Field(0.2, gt=0)
-        auxiliary_model: ComponentConfig | None = None
+        auxiliary_model: dict[str, Any] | None = None
         auxiliary_lr: float | None = Field(None, gt=0)
 
     def __init__(self, options: Options, setup: Setup) -> None:
@@ -88,7 +87,7 @@ class SelecMix(Method):
 
     def _update(self, batch: Batch, partner: Batch, shares_b: Tensor) -> Tensor:
         network = self.base.network
-        mixed = torch.lerp(partner.own_images, batch.own_images, shares_b[batch.shard, None, None, None])
+        mixed = torch.lerp(partner.images, batch.images, shares_b[:, None, None, None])
         if self.options.base == "vanilla" and network.encoder.batch_norm:
             with torch.no_grad():  # As in the authors' code, batch norm also sees the clean images.
                 batch.encode(network.encoder)

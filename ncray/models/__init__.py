@@ -1,9 +1,10 @@
 """Encoders, which map images to features. Heads belong to the methods. To add a model, list it here."""
 
-from ncray.core.options import Registry
-from ncray.models.encoder import Encoder
+from ncray.models.cnn import Cnn
 from ncray.models.mlp import Mlp
+from ncray.models.registry import Models
 from ncray.models.resnet import ResNet18, ResNet34, ResNet50
 from ncray.models.resnet20 import ResNet20
+from ncray.models.timm_model import Timm
 
-MODELS = Registry[Encoder]("model", ResNet34, ResNet18, ResNet50, ResNet20, Mlp)
+MODELS = Models("model", ResNet34, ResNet18, ResNet50, ResNet20, Mlp, Cnn, Timm)

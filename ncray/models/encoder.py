@@ -17,3 +17,16 @@ class Encoder(Component, nn.Module):
     def prepare(cls, options: Any, download: bool) -> str:
         """Find and check its pretrained weights, and return their fingerprint."""
         return ""
+
+
+class BuiltIn(Encoder):
+    """These members stay off `Encoder`, where a plug-in may have its own of the same names."""
+
+    @classmethod
+    def check_size(cls, options: Any, image_size: int) -> None:
+        """Raise `InputError` if it cannot take such images."""
+
+    @classmethod
+    def own_input(cls, options: Any) -> dict[str, Any]:
+        """The settings of `train:` that replace the recipe's, though not the sweep's."""
+        return {}

@@ -19,8 +19,8 @@ class Footprint(NamedTuple):
 
 
 def footprint(model: ComponentConfig, image_size: int) -> Footprint | None:
-    """`None` for a plug-in, loaded or not, because its code may not run without real tensors."""
-    if model["name"] not in MODELS.components or MODELS[model["name"]].plugins:
+    """`None` for timm or a plug-in, loaded or not, because their code may need real tensors."""
+    if model["name"] not in MODELS.components.keys() - {"timm"} or MODELS[model["name"]].plugins:
         return None
     return _footprint(model["name"], MODELS.options(without_pretraining(model)), image_size)
 

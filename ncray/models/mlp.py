@@ -6,10 +6,10 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ncray.core.options import Options as BaseOptions
-from ncray.models.encoder import Encoder
+from ncray.models.encoder import BuiltIn
 
 
-class Mlp(Encoder):
+class Mlp(BuiltIn):
     """Linear layers, each followed by a ReLU. The last one's output is the feature."""
 
     name = "mlp"

@@ -22,11 +22,15 @@ def url_of(model: str, pretrained: str) -> str:
     return known[pretrained.upper()].url
 
 
+def own_file(path: str) -> Path:
+    if not Path(path).is_file():
+        raise MissingData(f"The weights file {path} is missing.")
+    return Path(path)
+
+
 def weights_file(model: str, pretrained: str, download: bool) -> Path:
     if not is_name(pretrained):
-        if not Path(pretrained).is_file():
-            raise MissingData(f"The weights file {pretrained} is missing.")
-        return Path(pretrained)
+        return own_file(pretrained)
     url = url_of(model, pretrained)
     target = cache_folder() / "weights" / url.rpartition("/")[2]
     absent = f"The {pretrained} weights of {model} are not in {target}. `pretrained` can also name a file."

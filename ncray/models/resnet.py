@@ -4,22 +4,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
 from ncray.data.sources.download import file_digest
 from ncray.models import pretrained
-from ncray.models.encoder import Encoder
+from ncray.models.encoder import BuiltIn
 from ncray.models.weights_files import read_weights
 
 
-def _weights_path(entry: ComponentConfig) -> str | None:
-    return (
-        entry["pretrained"] if entry["pretrained"] and not pretrained.is_name(entry["pretrained"]) else None
-    )
-
-
-class _ResNet(Encoder):
+class _ResNet(BuiltIn):
     class Options(BaseOptions):
         small_stem: bool = False  # This is a 3×3 first layer without pooling, for up to 64 pixels.
         zero_init_residual: bool = False
@@ -58,12 +51,9 @@ class _ResNet(Encoder):
         return file_digest(path)
 
     @classmethod
-    def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
-        return entry | {"pretrained": str(locations.find(path))} if (path := _weights_path(entry)) else entry
-
-    @classmethod
-    def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
-        return entry | {"pretrained": "a file"} if _weights_path(entry) else entry
+    def user_paths(cls, entry: ComponentConfig) -> dict[str, str]:
+        given = entry["pretrained"]
+        return {"pretrained": given} if given and not pretrained.is_name(given) else {}
 
 
 class ResNet18(_ResNet):

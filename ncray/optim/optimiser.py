@@ -1,36 +1,42 @@
 """A torch optimiser with its schedule. It averages the gradients over a trial's workers before each step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ncray.core.distributed import DistributedContext
 from ncray.optim import exchange
-from ncray.optim.schedules import SCHEDULES
+from ncray.optim.schedules import SCHEDULES, Span
 from ncray.optim.settings import OPTIMIZERS, Train
 
 
 class Optimiser:
     def __init__(self, train: Train, dist: DistributedContext, *parts: nn.Module | Tensor) -> None:
         self._train, self._dist = train, dist
-        self.parameters: list[Tensor] = []
-        self.include(*parts)
+        self.span = Span(train.epochs, 0, train.epochs)  # The trainer sets this before each epoch.
+        self.parameters = _parameters(parts)
+        self._optimizer = self._new_optimizer()
+        self._start_schedule()
 
     def include(self, *parts: nn.Module | Tensor) -> None:
         """Add these modules or tensors to what is trained. Call this before the first step."""
-        for part in parts:
-            self.parameters += part.parameters() if isinstance(part, nn.Module) else [part]
+        self.parameters += _parameters(parts)
         self.restart()
 
     def restart(self) -> None:
         """Reset the optimiser's state, and start the schedule again."""
-        train = self._train
-        build, own_settings = OPTIMIZERS[train.optimizer]
-        settings = {name: getattr(train, name) for name in ("lr", "weight_decay", *own_settings)}
-        self._optimizer = build(self.parameters, **settings)
-        self._schedule = SCHEDULES.build(train.schedule, self._optimizer) if train.schedule else None
+        # torch's optimiser stays the same object, because a method's own scheduler may hold it.
+        self._optimizer.param_groups[0].update(self._new_optimizer().param_groups[0])
+        self._optimizer.state.clear()
+        self._start_schedule()
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """torch's optimiser, for a scheduler of the method's own."""
+        return self._optimizer
 
     @property
     def lr(self) -> float:
@@ -45,6 +51,8 @@ class Optimiser:
         for parameter in self.parameters:  # This is five times as fast as `zero_grad`.
             parameter.grad = None
         exchange.backward(loss, self.parameters, self._dist)
+        if self._train.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self._train.clip)
         self._optimizer.step()
         return loss.detach()
 
@@ -60,17 +68,31 @@ class Optimiser:
 
     def begin_phase(self) -> None:
         if self._schedule:
-            self._schedule.begin_phase()
+            self._schedule.begin_phase(self.span)
 
     def end_epoch(self, objective: float) -> None:
         if self._schedule:
             self._schedule.end_epoch(objective)
 
     def state_dict(self) -> dict[str, Any]:
-        schedule = self._schedule.scheduler.state_dict() if self._schedule else None
+        schedule = self._schedule.state_dict() if self._schedule else None
         return {"optimizer": self._optimizer.state_dict(), "schedule": schedule}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._optimizer.load_state_dict(state["optimizer"])
         if self._schedule:
-            self._schedule.scheduler.load_state_dict(state["schedule"])
+            self._schedule.load_state_dict(state["schedule"])
+
+    def _new_optimizer(self) -> Optimizer:
+        build, own_settings = OPTIMIZERS[self._train.optimizer]
+        settings = {name: getattr(self._train, name) for name in ("lr", "weight_decay", *own_settings)}
+        return build(self.parameters, **settings)
+
+    def _start_schedule(self) -> None:
+        chosen = self._train.schedule
+        self._schedule = SCHEDULES.build(chosen, self._optimizer) if chosen else None
+        self.begin_phase()
+
+
+def _parameters(parts: Iterable[nn.Module | Tensor]) -> list[Tensor]:
+    return [each for part in parts for each in (part.parameters() if isinstance(part, nn.Module) else [part])]

@@ -1,7 +1,8 @@
 """Learning-rate schedules, which change the rate once per epoch. To add one, list it in `SCHEDULES`."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 from torch.optim import Optimizer, lr_scheduler
@@ -10,16 +11,30 @@ from ncray.core.options import Component, Registry
 from ncray.core.options import Options as BaseOptions
 
 
+class Span(NamedTuple):
+    """The epochs that one training lasts: a phase, and the phases that continue it."""
+
+    epochs: int
+    done: int  # This many of them came before the present phase.
+    usual: int  # This is `train.epochs`.
+
+
 class Schedule(Component, ABC):
-    """A schedule is built as `Schedule(options, optimizer)`, and keeps torch's scheduler in `scheduler`."""
+    """A schedule is built as `Schedule(options, optimizer)`."""
 
-    scheduler: Any
+    scheduler: Any  # This is torch's, unless the schedule saves its own state.
 
-    def begin_phase(self) -> None:
+    def begin_phase(self, span: Span) -> None:
         """Called when the method starts a new phase, whose objective cannot be compared with the last."""
 
     @abstractmethod
     def end_epoch(self, objective: float) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.scheduler.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scheduler.load_state_dict(state)
 
 
 class Step(Schedule):
@@ -59,11 +74,51 @@ class Plateau(Schedule):
             eps=0,
         )
 
-    def begin_phase(self) -> None:
+    def begin_phase(self, span: Span) -> None:
         self.scheduler.best, self.scheduler.num_bad_epochs = float("inf"), 0
 
     def end_epoch(self, objective: float) -> None:
         self.scheduler.step(objective)
 
 
-SCHEDULES = Registry[Schedule]("schedule", Step, Plateau)
+class Cosine(Schedule):
+    """Raise the rate evenly for `warmup` epochs, then lower it towards 0 along half a cosine."""
+
+    name = "cosine"
+
+    class Options(BaseOptions):
+        warmup: int = Field(0, ge=0)
+
+    def __init__(self, options: Options, optimizer: Optimizer) -> None:
+        self._options, self._optimizer = options, optimizer
+        self._state = dict.fromkeys(("peak", "rate"), optimizer.param_groups[0]["lr"])
+
+    def begin_phase(self, span: Span) -> None:
+        # A shorter phase has a shorter warm-up.
+        warmup = self._options.warmup * min(span.epochs, span.usual) // span.usual
+        self._state |= {"epochs": span.epochs, "warmup": warmup}
+        self._set_rate(span.done)
+
+    def end_epoch(self, objective: float) -> None:
+        if self._state["done"] + 1 < self._state["epochs"]:
+            self._set_rate(self._state["done"] + 1)
+
+    def _set_rate(self, done: int) -> None:
+        state, group = self._state, self._optimizer.param_groups[0]
+        warmup, falling = state["warmup"], state["epochs"] - state["warmup"]
+        factor = (done + 1) / (warmup + 1)
+        if done >= warmup:
+            factor = (1 + math.cos(math.pi * (done - warmup) / falling)) / 2
+        if group["lr"] != state["rate"]:  # The method has changed the rate itself, as DisEnt does.
+            state["peak"] *= group["lr"] / state["rate"]
+        group["lr"] = state["peak"] * factor
+        state |= {"done": done, "rate": group["lr"]}
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._state = dict(state)
+
+
+SCHEDULES = Registry[Schedule]("schedule", Step, Plateau, Cosine)

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from torch import optim
 
-from ncray.core.options import ComponentConfig
-from ncray.data.batches import InputSettings
+from ncray.core.options import ComponentConfig, optional
+from ncray.data.input_settings import InputSettings
 
 # Each optimiser's constructor, and the settings of `Train` that it takes besides `lr` and `weight_decay`.
 OPTIMIZERS: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
     "adam": (partial(optim.Adam, fused=True), ("betas",)),
+    "adamw": (partial(optim.AdamW, fused=True), ("betas",)),
     "sgd": (partial(optim.SGD, fused=True), ("momentum",)),
 }
 OPTIMIZER_SETTINGS = {name for _, names in OPTIMIZERS.values() for name in names}
@@ -23,12 +24,14 @@ class Train(InputSettings):
     model: ComponentConfig = Field(default={"name": "resnet34"})
     epochs: int = Field(100, ge=1)
     batch_size: int = Field(256, ge=1)  # This is the global batch, over all workers.
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0.0, ge=0)
     betas: tuple[Beta, Beta] = (0.9, 0.999)
     momentum: Beta = 0.9
     schedule: ComponentConfig | None = None
+    clip: PositiveFloat | None = optional()  # A step's gradient is scaled down to at most this norm.
+    average: Annotated[float, Field(gt=0, lt=1)] | None = optional()  # This is the average's decay in a step.
     class_weights: Literal["none", "balanced"] = Field("none", exclude_if=lambda kind: kind == "none")
 
     @property

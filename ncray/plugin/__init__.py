@@ -1,10 +1,28 @@
-"""The classes that every method builds on, built in or your own. `docs/plugins.md` lists what is public."""
+"""What methods and other plug-ins build on, built in or your own. `docs/plugins.md` lists what is public."""
 
-from ncray.core.options import Options
+from ncray.core.errors import TrialError
+from ncray.core.options import Options, UserPath
+from ncray.data.augmentation.transform import Transform
 from ncray.data.batches import Batch
 from ncray.models.encoder import Encoder
-from ncray.plugin.method import Method
+from ncray.plugin.dataset import Dataset, Sample
+from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
+from ncray.plugin.tie import TieOptions
 from ncray.plugin.vanilla import Vanilla
 
-__all__ = ["Batch", "Encoder", "Method", "Options", "Setup", "Vanilla"]
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Encoder",
+    "Method",
+    "Options",
+    "Phase",
+    "Sample",
+    "Setup",
+    "TieOptions",
+    "Transform",
+    "TrialError",
+    "UserPath",
+    "Vanilla",
+]

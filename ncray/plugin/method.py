@@ -1,6 +1,7 @@
 """What every method provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from ncray.data.batches import Batch
 from ncray.data.dataset import NO_VALIDATION, Facts
 from ncray.data.table import Data
 from ncray.plugin.setup import Setup
+from ncray.plugin.tie import TieOptions, describe_inferred
 
 
 @dataclass(frozen=True)
@@ -19,19 +21,23 @@ class Phase:
     name: str
     epochs: int
     has_model: bool = True  # False if the final network is not trained yet. Nothing is measured then.
+    continues: bool = False  # True if the cosine schedule and the weights' average go on from the last phase.
 
 
 class Method(Component, nn.Module, ABC):
     """A method owns its networks and optimisers, and is written as if for one worker.
 
-    Create them in `__init__`, through `setup`. A checkpoint holds only parameters, buffers and optimisers,
-    so any other state that affects later steps, such as a per-sample table, must be a buffer.
+    Create them in `__init__`. A checkpoint holds whatever has a `state_dict` by then, so any other state that
+    affects later steps, such as a per-sample table, must be a buffer.
     """
 
     bias_labels: ClassVar[tuple[str, ...]] = ()  # It trains on these splits' bias labels.
     batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
     weighs_classes: ClassVar[bool] = False  # True if its loss follows `train.class_weights`.
     phase: Phase  # The trainer sets this before each epoch.
+    # This is set once the method is built, unless it has a `log` of its own. New members belong on `Setup`,
+    # where they cannot collide with a plug-in's.
+    log: Callable[[str, Tensor | float], None]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         """A class with a loss of its own must say for itself that the loss has the weights."""
@@ -42,6 +48,7 @@ class Method(Component, nn.Module, ABC):
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__()
         self.options, self.setup = options, setup
+        setup.methods.append(self)
 
     @classmethod
     def skip_reason(cls, options: Any, facts: Facts) -> str | None:
@@ -58,7 +65,8 @@ class Method(Component, nn.Module, ABC):
     @classmethod
     def plan_note(cls, options: Any, data: Data) -> str | None:
         """A note for the plan on what is inferred from the data. Raises `InputError` for a wrong option."""
-        return None
+        is_tied = isinstance(options, TieOptions) and options.uses_tie
+        return describe_inferred(data, options.tie) if is_tied else None
 
     @classmethod
     def phases(cls, options: Any, epochs: int) -> list[Phase]:

@@ -1,8 +1,9 @@
 """What a method is given to build itself from. The test split is deliberately left out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,18 +12,38 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ncray.core.options import ComponentConfig
 from ncray.core.seeds import derive_seed
+from ncray.data.augmentation.transform import TRANSFORMS
 from ncray.data.batches import Batch, BatchSource
 from ncray.data.inference import outputs
 from ncray.data.table import Data
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
+from ncray.models.frozen import Frozen
+from ncray.models.reads import weights_read
 from ncray.optim.optimiser import Optimiser
 from ncray.optim.settings import Train
+from ncray.plugin.logged import Logged
 from ncray.plugin.tie import tied_classes
+
+T = TypeVar("T")
 
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:
-    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm)]
+    """Those that are not frozen."""
+    frozen = {layer for part in module.modules() if isinstance(part, Frozen) for layer in part.modules()}
+    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer not in frozen]
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode within the block. Afterwards each layer is in the mode that it had."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:
+            layer.training = mode
 
 
 class Network(nn.Module):
@@ -47,6 +68,7 @@ class Setup:
         self, settings: Train, seed: int, data: Data, train: BatchSource, val: BatchSource | None
     ) -> None:
         self.settings, self.seed, self.train, self.val = settings, seed, train, val
+        train.transform = TRANSFORMS.build(settings.transform) if settings.transform else None
         self.dist = train.dist
         self.device = self.dist.device
         self.classes, self.groups = data.classes, data.groups
@@ -55,6 +77,10 @@ class Setup:
         self._training_data = replace(data, splits={"train": data.splits["train"]})
         self.bias_label_kind = data.bias_labels
         self.optimisers: list[Optimiser] = []
+        self.methods: list[nn.Module] = []  # The first is the trial's, and holds any others.
+        self.logged = Logged(self.device)
+        self.epoch = 0  # This is the present epoch's number in the history, which counts from 1.
+        self.step = 0  # This many steps have been taken, over all epochs and phases.
         self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
         self.inference_batch = settings.batch_size  # The trainer raises this where memory allows.
         self._class_weights_k = None
@@ -68,7 +94,8 @@ class Setup:
 
     def encoder(self, role: str = "main", model: ComponentConfig | None = None) -> Encoder:
         """A new encoder, by default `train.model`. Its initial weights depend only on the seed and role."""
-        with self._initialising("encoder", role):
+        # The key covers what a model reads, so those files are hidden from the watch on the method.
+        with self._initialising("encoder", role), weights_read():
             encoder = MODELS.build(model or self.settings.model, self.settings.image_size)
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -95,12 +122,26 @@ class Setup:
             return functional.cross_entropy(logits, labels)
         return self.weighted(functional.cross_entropy(logits, labels, reduction="none"), labels).mean()
 
+    def outputs(self, function: Callable[[Tensor], Tensor], split: BatchSource | None = None) -> Tensor:
+        """`function` of every training image in order: unaugmented, in evaluation mode, without gradients."""
+        owners = [
+            each for each in (function, getattr(function, "__self__", None)) if isinstance(each, nn.Module)
+        ]
+        with evaluating(nn.ModuleList([*self.methods, *owners])):
+            return outputs(function, self.train if split is None else split, self.inference_batch)
+
     def probabilities(self, network: Network) -> Tensor:
-        """A network's softmax on every training image, unaugmented and in evaluation mode."""
-        return outputs(network.eval().predict, self.train, self.inference_batch).softmax(dim=1)
+        """A network's softmax on every training image."""
+        return self.outputs(network.predict).softmax(dim=1)
+
+    def once(self, function: Callable[[], T]) -> T:
+        """One worker calls the function, and all get its result. It must not use the other workers."""
+        result: Any = function() if self.dist.is_rank_zero else None
+        return self.dist.broadcast_object(result)
 
     def tied_classes(self, given: Mapping[str, str] | None = None) -> Tensor:
         """The class tied to each group. See `tie.tied_classes`."""
+        self.train.groups_were_read = True
         return torch.tensor(tied_classes(self._training_data, given), device=self.device)
 
     def least_batch(self, method: nn.Module) -> int:

@@ -22,6 +22,10 @@ class TieOptions(Options):
             return given
         return {canonical(group): canonical(label) for group, label in given.items()}
 
+    @property
+    def uses_tie(self) -> bool:
+        return True
+
 
 def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
     """Each group's class: from `given`, or from the shortcut, or the class with the largest share in it.

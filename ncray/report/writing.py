@@ -14,6 +14,7 @@ from ncray.report.scores import Scores
 from ncray.report.tables import provenance
 from ncray.results import privacy
 from ncray.results.frames import Results
+from ncray.results.layout import with_undeclared_marks
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 from ncray.results.report_folder import ReportFolder
@@ -23,7 +24,7 @@ def write_report(
     plan: Plan, folder: OutputFolder, results: Results, locations: Locations, is_hurried: bool = False
 ) -> None:
     """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own."""
-    confidential = privacy.is_private(plan)
+    plan, confidential = with_undeclared_marks(plan, folder), privacy.is_private(plan)
     report = Report(plan, folder, Scores(results), locations, confidential=confidential, run_plugins=True)
     write(replace(report, with_intervals=not is_hurried), with_figures=not is_hurried)
 

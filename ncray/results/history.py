@@ -29,6 +29,7 @@ class Epoch(TypedDict):
     last_phase: bool  # Only epochs of a method's last phase count for patience and selection.
     timestamp: float
     metrics: dict[str, float | None]
+    logged: NotRequired[list[str]]  # The method has logged these of the metrics.
     # This counts the correct test samples by label and group. `TrialResult.test_sizes` has the totals.
     test_right: NotRequired[list[list[int]]]
 

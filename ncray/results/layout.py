@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ncray.core.text import percent
+from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, varying
 
 RowKey = tuple[str, ...]
@@ -39,6 +40,17 @@ class Layout:
 
 def marks(cell: Cell) -> str:
     return "".join(mark for split, mark in MARKS.items() if split in cell.bias_labels)
+
+
+def with_undeclared_marks(plan: Plan, folder: OutputFolder) -> Plan:
+    """A plug-in may have read bias labels that it does not declare."""
+
+    def marked(cell: Cell) -> Cell:
+        results = (folder.trial(key).result() for key in cell.trials.values() if cell.plugins and key)
+        read = {split for result in results if result for split in result.undeclared_bias_labels}
+        return cell.model_copy(update={"bias_labels": sorted({*cell.bias_labels, *read})}) if read else cell
+
+    return plan.model_copy(update={"cells": list(map(marked, plan.cells))})
 
 
 def legend(cells: Iterable[Cell]) -> list[str]:

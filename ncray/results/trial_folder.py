@@ -32,6 +32,7 @@ class TrialResult(BaseModel):
     stop_reason: Literal["epochs", "early_stopping", "pruned"] | None = None
     stop_epoch: int | None = None
     caveat: str | None = None  # This is the method's warning about a finished trial, if it has one.
+    undeclared_bias_labels: list[str] = []  # A plug-in read these splits' bias labels without saying so.
     test_sizes: list[list[int]] | None = None  # This counts test samples by label and group.
     workers: int | None = None
     device: str | None = None

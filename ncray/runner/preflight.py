@@ -108,7 +108,6 @@ def _fault(error: Exception) -> _NodeCheck:
 
 
 def _prepare_data(specs: Sequence[TrialSpec]) -> None:
-    from ncray.sweep import keys
     from ncray.sweep.inputs import InputCache
     from ncray.training.loop import names_in
     from ncray.training.plugin_code import PluginCode
@@ -117,9 +116,8 @@ def _prepare_data(specs: Sequence[TrialSpec]) -> None:
 
     inputs = InputCache(specs[0].locations_on_this_node(), prepare=True)
     for spec in specs:
-        dataset, _, data = inputs.data(Settings.model_validate(spec.settings))
+        with load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
+            dataset, _, data = inputs.data(Settings.model_validate(spec.settings))
+            inputs.weights(spec.settings)
         if data and (data.fingerprint, names_in(data)) != (spec.fingerprint, spec.names):
             raise InputError(f"the copy of {dataset.name} differs from the head's")
-        with load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
-            for model in keys.models(spec.settings):
-                inputs.weights(model)

@@ -9,7 +9,6 @@ from ncray.results.history import Epoch
 from ncray.runner import setbacks
 from ncray.runner.specs import TrialSpec
 from ncray.runner.watchdog import Watchdog
-from ncray.sweep import keys
 from ncray.sweep.inputs import InputCache
 from ncray.training.generators import seed_globally
 from ncray.training.loop import EpochCallback, names_in, run_trial
@@ -39,7 +38,7 @@ def train(
 
     def is_planned(data: Data) -> bool:
         inputs = InputCache(locations, prepare=True)
-        weights = spec.weights and "".join(map(inputs.weights, keys.models(spec.settings)))
+        weights = spec.weights and inputs.weights(spec.settings).fingerprint
         return (data.fingerprint, names_in(data), weights) == (spec.fingerprint, spec.names, spec.weights)
 
     trial = (settings, spec.seed, spec.folder, locations)

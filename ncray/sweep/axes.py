@@ -11,12 +11,17 @@ from typing import Any, get_args, get_origin
 from ncray.core.errors import InputError
 from ncray.core.options import ComponentConfig, Options, Registry
 from ncray.data.audit import Audit
+from ncray.data.augmentation.transform import TRANSFORMS
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
 from ncray.sweep.distributions import Distribution, found_in, kind_of
 from ncray.sweep.sweep_file import as_list
 
-_CHOSEN_BY_NAME: dict[str, Registry[Any]] = {"train.model": MODELS, "train.schedule": SCHEDULES}
+_CHOSEN_BY_NAME: dict[str, Registry[Any]] = {
+    "train.model": MODELS,
+    "train.schedule": SCHEDULES,
+    "train.transform": TRANSFORMS,
+}
 
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
@@ -74,7 +79,7 @@ def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool
             raise InputError(f"{where}: this list is an axis of the grid, so it cannot hold a distribution")
         options = dict(item) if isinstance(item, dict) else {"name": item}
         if "name" not in options:
-            first = next(iter(registry)).name
+            first = next(iter(registry.components), "mine")
             raise InputError(f"{where}: {item!r} has no name. Write it as {{name: {first}, ...}}.")
         for name in as_list(options.pop("name"), f"{where}: a name"):
             component = registry[name]

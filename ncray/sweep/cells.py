@@ -1,23 +1,32 @@
 """Turning grid points into cells, which adds what depends on the data, including each trial's key."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ncray.core.errors import InputError, unknown
 from ncray.methods import METHODS
+from ncray.plugin import Phase
+from ncray.results.history import seconds_of
+from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
 from ncray.sweep import keys, scoring_keys
 from ncray.sweep.inputs import InputCache
+from ncray.sweep.notes import recipe_notes
 from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
 from ncray.sweep.validation import with_usable_rules
+from ncray.sweep.weights import Weights
 
 
-def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Searches) -> list[Cell]:
+def make_cells(
+    points: Sequence[GridPoint], inputs: InputCache, searches: Searches, folder: OutputFolder
+) -> list[Cell]:
     """Trials whose data is missing get an empty key."""
     cells: dict[str, Cell] = {}
+    cell_at = partial(_cell, folder)
     for point in points:
-        cell = searches.final_cell(point, point.tuning, _cell) if point.tuning else _cell(point, inputs)
+        cell = searches.final_cell(point, point.tuning, cell_at) if point.tuning else cell_at(point, inputs)
         if tuned := point.subgrid.stated.get("tuned"):
             cell = _marked_as_tuned(cell, tuned)
         if point.note:
@@ -38,7 +47,9 @@ def make_cells(points: Sequence[GridPoint], inputs: InputCache, searches: Search
     return list(cells.values())
 
 
-def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), search: Any = None) -> Cell:
+def _cell(
+    folder: OutputFolder, point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), search: Any = None
+) -> Cell:
     dataset, facts, data = inputs.data(point.settings)
     fingerprint = data.fingerprint if data else None
     settings = with_usable_rules(point, facts, inputs.notes)
@@ -48,18 +59,19 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         train = settings.train.model_copy(update={"class_weights": "none"})
         settings = settings.model_copy(update={"train": train})
     identity = keys.identity(settings)
-    weights = "".join(map(inputs.weights, keys.models(identity)))
+    weights = inputs.weights(identity)
+    phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
     seeds = seeds or point.subgrid.seeds
     cell = Cell(
         settings=settings.model_dump(mode="json"),
         identity=identity,
-        trials=keys.trial_keys(identity, seeds, fingerprint + weights, search)
+        trials=_keys(identity, seeds, fingerprint, weights, search, folder)
         if fingerprint
         else dict.fromkeys(seeds, ""),
         fingerprint=fingerprint,
-        weights=weights,
+        weights=weights.fingerprint,
         tables=[point.subgrid.table],
-        epochs=sum(phase.epochs for phase in method.phases(options, settings.train.epochs)),
+        epochs=sum(phase.epochs for phase in phases),
         headline=dataset.usual_score,
         validation=facts.validation,
         ratio_means=None if settings.bias_ratio is None else dataset.ratio_means,
@@ -77,12 +89,7 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         scoring_keys.check_headline(cell, data)
         if lack := scoring_keys.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
-    usual_model = dataset.recipes["default"]["train"].get("model")
-    expects_weights = isinstance(usual_model, dict) and usual_model.get("pretrained")
-    if expects_weights and not settings.train.model.get("pretrained"):
-        inputs.notes.append(
-            f"{cell.dataset}'s recipe is for pretrained weights, and this {cell.model} has none."
-        )
+    inputs.notes += recipe_notes(settings, dataset)
     if cell.skipped:
         inputs.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
     elif cell.stand_in:
@@ -94,6 +101,32 @@ def _cell(point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), searc
         except InputError as error:
             raise InputError(f"{cell.label}: {error}") from None
     return cell
+
+
+def _keys(
+    identity: dict[str, Any],
+    seeds: Sequence[int],
+    data: str,
+    weights: Weights,
+    search: Any,
+    folder: OutputFolder,
+) -> dict[int, str]:
+    """The first releases did not hash what a plug-in reads. Their trials stand until the file changes."""
+    new = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
+    if not weights.noticed:
+        return new
+    touched = max(file.stat().st_ctime for file, _ in weights.noticed)
+    for seed, key in keys.trial_keys(identity, seeds, data + weights.declared, search).items():
+        history = folder.trial(key).history()
+        if history and touched < history[0]["timestamp"] - seconds_of(history[0]):
+            new[seed] = key
+    return new
+
+
+def _checked_phases(method: str, phases: list[Phase]) -> list[Phase]:
+    if not (phases and phases[-1].has_model and phases[-1].epochs >= 1):
+        raise InputError(f"method {method}: its last phase needs a model, and at least one epoch")
+    return phases
 
 
 def _marked_as_tuned(cell: Cell, tuned: Any) -> Cell:

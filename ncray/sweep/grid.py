@@ -27,6 +27,9 @@ class Subgrid:
     seeds: list[int]
     stated: dict[str, Any]  # This is the block as the user wrote it, without the recipe.
     search: SearchSettings | None
+    recipe_input: dict[
+        str, Any
+    ]  # These settings of `train:` apply unless the sweep or the model has its own.
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
@@ -70,9 +73,10 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
             recipe_ratios = recipe.pop("bias_ratios")
             dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | variant
             tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
-            yield Subgrid(
-                table, tree | axes.mark_axes(merge(recipe, sections), Settings, ""), seeds, block, search
-            )
+            train = recipe["train"] = dict(recipe["train"])
+            own_input = {key: train.pop(key) for key in ("normalize", "input_scale") if key in train}
+            tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
+            yield Subgrid(table, tree, seeds, block, search, own_input)
 
 
 def _refuse_over_limit(trials: int) -> None:

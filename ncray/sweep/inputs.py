@@ -1,15 +1,15 @@
 """What planning needs to know about datasets and pretrained weights. Each is read only once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ncray.core.locations import Locations
-from ncray.core.options import ComponentConfig
+from ncray.core.options import ComponentConfig, Registry
 from ncray.core.text import percent, some
 from ncray.data import DATASETS
 from ncray.data.dataset import Dataset, Facts, MissingData
 from ncray.data.table import UNKNOWN, Data
-from ncray.models import MODELS
-from ncray.sweep.keys import digest
+from ncray.sweep.keys import digest, parts
+from ncray.sweep.weights import Weights, weights_of
 from ncray.training.settings import Settings
 
 _MOST_NOTED = 3
@@ -27,7 +27,7 @@ class InputCache:
     def __init__(self, locations: Locations, prepare: bool) -> None:
         self._locations, self._prepare = locations, prepare
         self._findings: dict[str, Finding] = {}
-        self._weights: dict[str, str] = {}
+        self._weights: dict[str, Weights] = {}
         self.notes: list[str] = []
 
     def data(self, settings: Settings) -> Finding:
@@ -36,12 +36,16 @@ class InputCache:
             self._findings[key] = self._look(*asked)
         return self._findings[key]
 
-    def weights(self, model: ComponentConfig) -> str:
-        """The fingerprint of a model's weights file, if it has one."""
-        if (key := digest(model)) not in self._weights:
-            self._weights[key] = ""
+    def weights(self, settings: dict[str, Any]) -> Weights:
+        """Those of all of a trial's components."""
+        found = [self._weights_of(*part, settings["train"]["image_size"]) for part in parts(settings)]
+        return Weights("".join(each.declared for each in found), sum((each.noticed for each in found), ()))
+
+    def _weights_of(self, registry: Registry[Any], entry: ComponentConfig, image_size: int) -> Weights:
+        if (key := digest((registry.kind, entry, image_size))) not in self._weights:
+            self._weights[key] = Weights()
             try:
-                self._weights[key] = MODELS[model["name"]].prepare(MODELS.options(model), self._prepare)
+                self._weights[key] = weights_of(registry, entry, image_size, self._prepare)
             except MissingData as absent:
                 self._note_or_raise(absent)
         return self._weights[key]

@@ -12,8 +12,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ncray.core.options import ComponentConfig, model_options
+from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.data import DATASETS
+from ncray.data.augmentation.transform import TRANSFORMS
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.training.settings import Settings
@@ -26,12 +27,22 @@ def models(settings: dict[str, Any]) -> list[ComponentConfig]:
 
 def has_batch_norm(settings: Settings) -> bool:
     entries = models({"method": settings.method, "train": {"model": settings.train.model}})
-    return any(MODELS[entry["name"]].batch_norm for entry in entries)
+    return any(map(MODELS.has_batch_norm, entries))
+
+
+def parts(settings: dict[str, Any]) -> list[tuple[Registry[Any], ComponentConfig]]:
+    """Every component of a trial that may be a plug-in, or read a weights file."""
+    transform = settings["train"].get("transform")
+    return [
+        *((MODELS, entry) for entry in models(settings)),
+        (METHODS, settings["method"]),
+        (DATASETS, settings["dataset"]),
+        *([(TRANSFORMS, transform)] if transform else []),
+    ]
 
 
 def plugins(settings: dict[str, Any]) -> list[str]:
-    components = (METHODS[settings["method"]["name"]], *(MODELS[entry["name"]] for entry in models(settings)))
-    return sorted({place for component in components for place in component.plugins})
+    return sorted({place for registry, entry in parts(settings) for place in registry[entry["name"]].plugins})
 
 
 def identity(settings: Settings) -> dict[str, Any]:
@@ -59,7 +70,9 @@ def trial_keys(
     def model(entry: ComponentConfig) -> ComponentConfig:
         return MODELS[entry["name"]].for_key(entry)
 
-    method, train = identity["method"], identity["train"]
+    method, train = METHODS[identity["method"]["name"]].for_key(identity["method"]), identity["train"]
+    if transform := train.get("transform"):
+        train = train | {"transform": TRANSFORMS[transform["name"]].for_key(transform)}
     pathless = identity | {
         "dataset": dataset.for_key(identity["dataset"]),
         "method": method | {option: model(entry) for option, entry in model_options(method).items()},

@@ -1,29 +1,53 @@
 """One dataset at one ratio and seed, chosen as a sweep would choose it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.dataset import Dataset
 from ncray.data.table import Data
 from ncray.sweep import points, sweep_file
+from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
 
 
+class Chosen(NamedTuple):
+    dataset: Dataset
+    settings: Settings
+    seed: int
+
+
 def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> tuple[str, float | None, Data]:
-    """Assignments may set the dataset's options, `seed`, `image_size` and `bias_ratio`."""
-    entry, locations = _entry(name, assignments), Locations.choose(data_root)
+    """Assignments may set the dataset's options, `plugins`, `seed`, `image_size` and `bias_ratio`."""
+    entry = _entry(name, assignments)
     train = {"image_size": entry.pop("image_size")} if "image_size" in entry else {}
-    settings, subgrid, *_ = _point(entry, locations, {"seeds": entry.pop("seed", 0), "train": train})
-    dataset, ratio = DATASETS.build(settings.dataset, locations), settings.bias_ratio
-    return dataset.name, ratio, dataset.load(ratio, subgrid.seeds[0], settings.train.stored_size)
+    rest = {"seeds": entry.pop("seed", 0), "train": train}
+    with _chosen(entry, Locations.choose(data_root), rest) as (dataset, settings, seed):
+        return (
+            dataset.name,
+            settings.bias_ratio,
+            dataset.load(settings.bias_ratio, seed, settings.train.stored_size),
+        )
 
 
-def choose_one(name: str, assignments: Sequence[str], locations: Locations) -> Settings:
-    """Assignments may set the dataset's options and `bias_ratio`."""
-    return _point(_entry(name, assignments), locations, {}).settings
+def choose_one(name: str, assignments: Sequence[str], locations: Locations) -> Chosen:
+    """Assignments may set the dataset's options, `plugins` and `bias_ratio`."""
+    with _chosen(_entry(name, assignments), locations, {}) as chosen:
+        return chosen
+
+
+@contextmanager
+def _chosen(entry: dict[str, Any], locations: Locations, rest: dict[str, Any]) -> Iterator[Chosen]:
+    plugins = entry.pop("plugins", None)
+    sweep = sweep_file.read({"datasets": entry, "methods": "vanilla", "plugins": plugins} | rest)
+    locations.check_root()
+    with load_plugins(sweep.plugins):
+        settings, subgrid, *_ = _only(points.resolve(sweep, locations), entry)
+        yield Chosen(DATASETS.build(settings.dataset, locations), settings, subgrid.seeds[0])
 
 
 def _entry(name: str, assignments: Sequence[str]) -> dict[str, Any]:
@@ -42,10 +66,7 @@ def _united(first: Any, second: Any) -> Any:
     return first | {key: _united(first.get(key), value) for key, value in second.items()}
 
 
-def _point(entry: dict[str, Any], locations: Locations, rest: dict[str, Any]) -> points.GridPoint:
-    sweep = sweep_file.read({"datasets": entry, "methods": "vanilla"} | rest)
-    locations.check_root()
-    found = points.resolve(sweep, locations)
+def _only(found: list[points.GridPoint], entry: dict[str, Any]) -> points.GridPoint:
     has_own_ratios = "bias_ratios" not in entry  # The first of the recipe's ratios is then taken.
     asked = {
         str((each.dataset, each.train.image_size, has_own_ratios or each.bias_ratio)) for each, *_ in found

@@ -19,7 +19,7 @@ def make_plan(
 ) -> Plan:
     """A search that has ended gets its winner. With `conclude`, it does so even if candidates crashed."""
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
-    cells = make_cells(points, inputs, searches)
+    cells = make_cells(points, inputs, searches, folder)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=name,

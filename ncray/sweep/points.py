@@ -7,8 +7,10 @@ from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.core.text import plural
 from ncray.data import DATASETS
+from ncray.data.augmentation.transform import TRANSFORMS
 from ncray.methods import METHODS
 from ncray.models import MODELS
+from ncray.models.encoder import BuiltIn
 from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import OPTIMIZER_SETTINGS
 from ncray.results.history import EARLY_STOP
@@ -67,7 +69,7 @@ def _variants(entry: ComponentConfig, locations: Locations) -> list[tuple[Compon
 def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:
     space, search = distributions.found_in(raw), grid.search
     if not space:
-        return GridPoint(_checked(_settings(raw, locations), locations), grid)
+        return GridPoint(_checked(_settings(raw, grid, locations), locations), grid)
     if search is None:
         raise InputError(
             f"{next(iter(space))} is a distribution, which needs a section such as search: {{samples: 16}}. "
@@ -76,7 +78,7 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
     distinct: dict[str, tuple[dict[str, Any], Settings]] = {}
     for number in range(search.samples):
         values = {name: each.draw(search.seed, name, number) for name, each in space.items()}
-        settings = _checked(_settings(distributions.filled(raw, values), locations), locations)
+        settings = _checked(_settings(distributions.filled(raw, values), grid, locations), locations)
         drawn = {
             name: each if isinstance(each, int | float) else shown(each) for name, each in values.items()
         }
@@ -99,15 +101,22 @@ def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
     return settings.model_copy(update=changes)
 
 
-def _settings(raw: dict[str, Any], locations: Locations) -> Settings:
+def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Settings:
     def located(registry: Registry[Any], entry: ComponentConfig) -> ComponentConfig:
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
-    settings = Settings.parse(raw, "")
-    train, method = settings.train, METHODS.resolve(settings.method)
+    model = Settings.parse(raw, "").train.model
+    encoder = MODELS[model["name"]]
+    own_input = encoder.own_input(MODELS.options(model)) if issubclass(encoder, BuiltIn) else {}
+    settings = Settings.parse(raw | {"train": grid.recipe_input | own_input | raw["train"]}, "")
+    train, method = settings.train, located(METHODS, settings.method)
     method |= {option: located(MODELS, entry) for option, entry in model_options(method).items()}
-    schedule = train.schedule and SCHEDULES.resolve(train.schedule)
-    train = train.model_copy(update={"model": located(MODELS, train.model), "schedule": schedule})
+    components = {
+        "model": located(MODELS, train.model),
+        "schedule": train.schedule and SCHEDULES.resolve(train.schedule),
+        "transform": train.transform and located(TRANSFORMS, train.transform),
+    }
+    train = train.model_copy(update=components)
     return settings.model_copy(
         update={"dataset": located(DATASETS, settings.dataset), "method": method, "train": train}
     )
@@ -124,6 +133,13 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
     """Refuse settings that are each valid, but impossible together."""
     resources, train = settings.resources, settings.train
     DATASETS.build(settings.dataset, locations).check(settings.bias_ratio)
+    for model in (train.model, *model_options(settings.method).values()):
+        if issubclass(encoder := MODELS[model["name"]], BuiltIn):
+            encoder.check_size(MODELS.options(model), train.image_size)
+    if (warmup := (train.schedule or {}).get("warmup", 0)) >= train.epochs:
+        raise InputError(
+            f"train.schedule: a warmup of {warmup} needs more than {plural(train.epochs, 'epoch')}"
+        )
     least = resources.workers * (2 if keys.has_batch_norm(settings) else 1)
     if train.batch_size < least:
         raise InputError(

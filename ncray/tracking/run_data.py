@@ -38,7 +38,10 @@ def points(state: TrialState) -> Points:
     curves = dict.fromkeys(
         (*_CURVES, f"val/{cell.headline}", f"test/{cell.headline}", cell.table_metric, *by_group)
     )
-    rows = [(record, {name: record["metrics"].get(name) for name in curves}) for record in state.history]
+    rows = [
+        (record, {name: record["metrics"].get(name) for name in (*curves, *record.get("logged", ()))})
+        for record in state.history
+    ]
     if selected := state.selected():
         scores = selected["metrics"] | {"epoch": selected["epoch"]}
         rows.append((selected, {SELECTED + name: value for name, value in scores.items()}))

@@ -1,49 +1,64 @@
 """Training for one epoch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from ncray.core.errors import Diverged, TrialError
 from ncray.core.seeds import derive_seed
 from ncray.metrics.host import MetricValues
 from ncray.plugin.method import Method
-from ncray.plugin.setup import batch_norms
 from ncray.training import gpu
+from ncray.training.average import share_statistics
+from ncray.training.held_state import HeldState
+from ncray.training.own_optimisers import gradients_averaged, main_rate, parameters_of, rates_in_use
 from ncray.training.steps import Steps
 
 
-def train_epoch(steps: Steps, epoch: int) -> MetricValues:
-    """Train one epoch. Its generators are seeded from its number, so no draw depends on an earlier epoch."""
+def train_epoch(steps: Steps, epoch: int, held: HeldState | None = None) -> MetricValues:
+    """Train one epoch. Its generators are seeded from its number, so no draw depends on an earlier epoch.
+
+    `held` is given for a plug-in, which may have optimisers of its own.
+    """
     method, setup = steps.method, steps.method.setup
-    dist, source = setup.dist, setup.train
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
-    steps.augmentation.manual_seed(derive_seed(setup.seed, "augmentation", epoch))
+    _seed_augmentation(steps, epoch)
     torch.manual_seed(derive_seed(setup.seed, "global", epoch))
-    order = method.order(setup.generator("order", epoch)).to(source.storage_device)
+    order = method.order(setup.generator("order", epoch)).to(setup.train.storage_device)
     if len(order) == 0:
         return {}
 
     method.train()
     steps.loss_sum.zero_()
-    with gpu.training_precision(method):
-        steps.take(
-            _cut(order, setup.settings.batch_size * method.batches_per_step, setup.least_batch(method))
-        )
-    _refuse_untrained_parameters(method)
-    # Each worker has batch-norm statistics of its own shard. Averaging gives all workers the same model.
-    buffers = [buffer for norm in batch_norms(method) for buffer in norm.buffers()]
-    dist.all_reduce_mean([buffer for buffer in buffers if buffer.is_floating_point()])
+    cut = _cut(order, setup.settings.batch_size * method.batches_per_step, setup.least_batch(method))
+    own, counted = held.optimizers() if held else [], setup.step
+    with gpu.training_precision(method), gradients_averaged(method, own), rates_in_use() as rates:
+        steps.take(cut)
+    setup.step = counted + len(cut)  # Replayed steps do not count themselves.
+    _refuse_untrained_parameters(method, own, rates)
+    share_statistics(method)
 
-    objective = dist.broadcast_object(steps.loss_sum.item() / len(order))
+    objective = setup.dist.broadcast_object(steps.loss_sum.item() / len(order))
     if not math.isfinite(objective):
         raise Diverged(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
-    rate = setup.optimisers[0].lr
+    rate = main_rate(method, rates) if held else setup.optimisers[0].lr
     for optimiser in setup.optimisers:
         optimiser.end_epoch(objective)
+    if steps.average:
+        _seed_augmentation(steps, epoch)
+        rows = _cut(order, setup.settings.batch_size, setup.least_batch(method))
+        steps.average.end_epoch(
+            len(cut), (setup.train.training_batch(each, steps.augmentation) for each in rows)
+        )
     return {"train/objective": objective, "train/lr": rate}
+
+
+def _seed_augmentation(steps: Steps, epoch: int) -> None:
+    for purpose, generator in steps.augmentation.items():
+        generator.manual_seed(derive_seed(steps.method.setup.seed, purpose, epoch))
 
 
 def _cut(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
@@ -54,9 +69,17 @@ def _cut(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
     return steps
 
 
-def _refuse_untrained_parameters(method: Method) -> None:
+def _refuse_untrained_parameters(
+    method: Method, own: list[Optimizer], stepped: Collection[Optimizer]
+) -> None:
     """Raise if a layer has a gradient but no optimiser. It would silently keep its initial weights."""
-    trained = {id(parameter) for optimiser in method.setup.optimisers for parameter in optimiser.parameters}
+    known = [*own, *(optimiser.optimizer for optimiser in method.setup.optimisers)]
+    if method.setup.dist.world_size > 1 and set(stepped) - set(known):
+        raise TrialError(
+            f"{method.name} makes an optimiser within an epoch, so the workers cannot share its gradients. "
+            "Make it an attribute in __init__."
+        )
+    trained = parameters_of([*known, *stepped])
     for name, parameter in method.named_parameters():
         if parameter.grad is not None and id(parameter) not in trained:
             raise TrialError(

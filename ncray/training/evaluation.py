@@ -58,7 +58,7 @@ class Evaluator:
         features_nd = own_outputs(self._method.eval().features, source, setup.inference_batch)
         logits_nk = setup.dist.all_gather(functional.linear(features_nd, *_head(self._method)), len(source))
         by_group = bool(self._group_keys) and self.knows_groups(split)
-        samples = (logits_nk, source.labels, source.groups.clamp(min=0))
+        samples = (logits_nk, source.labels, source.scored_groups.clamp(min=0))
         scored = score(*samples, setup.groups, self._aligned_group, by_group)
         if not scored.finite:
             raise Diverged(f"the model's outputs turned non-finite in epoch {epoch}. Try a lower train.lr.")
@@ -86,7 +86,11 @@ class Evaluator:
             outputs(self._method.eval().features, each, size) for each in (train, test)
         )
         dist = self._setup.dist
-        area = probe_auroc(features_nd, train.groups, held_out_md, test.groups) if dist.is_rank_zero else None
+        area = (
+            probe_auroc(features_nd, train.scored_groups, held_out_md, test.scored_groups)
+            if dist.is_rank_zero
+            else None
+        )
         return dist.broadcast_object(area)
 
     @property
@@ -112,7 +116,9 @@ class Evaluator:
     def _collapse_by_group(self, features_nd: Tensor, source: BatchSource) -> list[MetricValues]:
         dist = self._setup.dist
         own = dist.shard(len(source))
-        members_gn = torch.arange(self._setup.groups, device=dist.device)[:, None] == source.groups[own]
+        members_gn = (
+            torch.arange(self._setup.groups, device=dist.device)[:, None] == source.scored_groups[own]
+        )
         samples = (features_nd, source.labels[own], members_gn)
         return collapse_by_group(*samples, *_head(self._method), dist.all_reduce, self._rows_at_once)
 

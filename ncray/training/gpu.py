@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
 from torch.backends import cudnn
 
+from ncray.core.precision import tf32
 from ncray.models.encoder import Encoder
 from ncray.models.footprint import footprint
 from ncray.plugin.method import Method
@@ -16,21 +17,9 @@ MEASURING_BYTES = 2**29
 _LAYERS_ALIVE = 4  # Without gradients, about this many layers' outputs are in memory at once.
 
 
-def allow_tf32(allowed: bool) -> None:
-    """Switch TF32, which keeps only 10 of float32's 23 bits. By default torch uses it in convolutions."""
-    cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
-
-
-@contextmanager
-def training_precision(method: Method) -> Iterator[None]:
-    if method.setup.device.type != "cuda" or method.setup.settings.precision != "tf32":
-        yield
-        return
-    allow_tf32(True)
-    try:
-        yield
-    finally:
-        allow_tf32(False)
+def training_precision(method: Method) -> AbstractContextManager[None]:
+    wanted = method.setup.device.type == "cuda" and method.setup.settings.precision == "tf32"
+    return tf32(True) if wanted else nullcontext()
 
 
 @contextmanager
@@ -92,7 +81,8 @@ def _compile_for_training(encoder: Encoder, usual_size: int) -> None:
 
 
 def has_plugins(method: Method) -> bool:
-    return any(part.plugins for part in (method, *_encoders(method)))
+    has_transform = method.setup.settings.transform is not None
+    return has_transform or any(part.plugins for part in (method, *_encoders(method)))
 
 
 def _encoders(method: Method) -> list[Encoder]:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -13,20 +14,26 @@ from ncray.core.distributed import DistributedContext
 from ncray.core.errors import Diverged, SpeedUpFailed, TrialError, first_line
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
+from ncray.core.precision import allow_tf32
 from ncray.core.versions import versions
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.table import Data
 from ncray.methods import METHODS
 from ncray.metrics.host import MetricValues
+from ncray.models.frozen import Frozen
+from ncray.models.reads import weights_read
+from ncray.optim.schedules import Span
 from ncray.plugin.method import Phase
 from ncray.plugin.setup import Setup
 from ncray.results.history import Epoch, selected_epoch, stop_epoch
 from ncray.results.predictions import write_predictions
 from ncray.results.trial_folder import DISK_FULL, Names, TrialFolder, TrialResult
 from ncray.training import checkpoints, generators, gpu, replay
+from ncray.training.building import build_method, planned_epochs
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
+from ncray.training.oversight import Oversight
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of
 from ncray.training.settings import Settings
 from ncray.training.steps import Steps
@@ -71,7 +78,8 @@ def run_trial(
                     "or differ between nodes"
                 )
             with gpu.determinism(settings.resources.deterministic and dist.device.type == "cuda"):
-                Trainer(settings, seed, data, folder, dist, candidate, fallback).run(on_epoch, should_stop)
+                trainer = Trainer(settings, seed, data, folder, dist, candidate, fallback, locations.cache)
+                trainer.run(on_epoch, should_stop)
         except TrialError as error:
             if dist.is_rank_zero:
                 folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
@@ -93,12 +101,13 @@ class Trainer:
         dist: DistributedContext,
         candidate: bool = False,
         fallback: str | None = None,
+        cache: Path | None = None,
     ) -> None:
         self.candidate, self.fallback = candidate, fallback
         self.settings, self.seed, self.folder, self.dist = settings, seed, folder, dist
         on_gpu = dist.device.type == "cuda"
         if on_gpu:
-            gpu.allow_tf32(False)
+            allow_tf32(False)
         generators.seed_globally(seed, "build")
         self.data = data
         splits, fitted_on = dict(data.splits), None
@@ -111,8 +120,15 @@ class Trainer:
         source = partial(BatchSource, settings=settings.train, dist=dist, pinned=pinned)
         self.sources = {name: source(split) for name, split in splits.items()}
         val = source(fitted_on) if fitted_on else self.sources.get("val")
-        setup = Setup(settings.train, seed, data, self.sources["train"], val)
-        self.method = METHODS.build(settings.method, setup).to(dist.device)
+        with weights_read() as files:
+            setup = Setup(settings.train, seed, data, self.sources["train"], val)
+            self.method = build_method(settings.method, setup)
+        self.oversight = (
+            Oversight(self.method, settings.method, files) if gpu.has_plugins(self.method) else None
+        )
+        if cache and any(isinstance(part, Frozen) for part in self.method.modules()):
+            for each in filter(None, (*self.sources.values(), val)):
+                each.features_folder = cache / "features"
         if on_gpu:
             setup.inference_batch = gpu.measuring_batch(self.method)
         self._is_compiled = on_gpu and settings.resources.compile and not fallback
@@ -147,7 +163,7 @@ class Trainer:
     def _run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool]) -> None:
         saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load(None if self.candidate else self.settings))
-        epochs = [(phase, done) for phase in self.phases for done in range(phase.epochs)]
+        epochs = list(planned_epochs(self.phases, self.settings.train.epochs))
         while len(self.history) < len(epochs) and not self._has_stopped():
             if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
                 return self._finish("pruned")
@@ -162,19 +178,30 @@ class Trainer:
                 return None
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
 
-    def _run_epoch(self, phase: Phase, epochs_done: int) -> Epoch:
-        epoch, start = len(self.history) + 1, time.perf_counter()
-        self.method.phase = phase
-        if epochs_done == 0:
-            for optimiser in self.method.setup.optimisers:
+    def _train(self, epoch: int, phase: Phase, epochs_done: int, span: Span) -> MetricValues:
+        method, setup = self.method, self.method.setup
+        method.phase, setup.epoch = phase, epoch
+        for optimiser in setup.optimisers:
+            optimiser.span = span
+            if epochs_done == 0:
                 optimiser.begin_phase()
+        if self.steps.average:
+            self.steps.average.begin_epoch(afresh=span.done + epochs_done == 0)
         generators.seed_numpy_and_python(self.seed, "epoch", epoch)
-        self.method.begin_epoch(epochs_done)
-        metrics = train_epoch(self.steps, epoch)
-        metrics |= {f"train/{name}": value for name, value in self.method.diagnostics().items()}
+        with self.oversight.epoch() if self.oversight else contextlib.nullcontext():
+            method.begin_epoch(epochs_done)
+            metrics = train_epoch(self.steps, epoch, self.oversight.held if self.oversight else None)
+        return metrics | {f"train/{name}": value for name, value in method.diagnostics().items()}
+
+    def _run_epoch(self, phase: Phase, epochs_done: int, span: Span) -> Epoch:
+        epoch, start = len(self.history) + 1, time.perf_counter()
+        metrics = self._train(epoch, phase, epochs_done, span)
+        metrics |= (logged := self.method.setup.logged.end_epoch())
         trained = time.perf_counter()
         last_phase = phase is self.phases[-1]
         record = Epoch(epoch=epoch, phase=phase.name, last_phase=last_phase, timestamp=0, metrics=metrics)
+        if logged:
+            record["logged"] = list(logged)
         for split in self.sources if phase.has_model else ():
             if split != "train" or epoch % self.settings.metrics.every == 0:
                 scores, right = self.evaluator.measure(split, epoch)
@@ -211,11 +238,13 @@ class Trainer:
         if self.settings.keep == "stages":
             checkpoints.save_weights(self.folder.stop_weights, self.stopped or kept)
         device = self.dist.device
+        caveats = [self.method.caveat(), *(self.oversight.caveats() if self.oversight else ())]
         result = TrialResult(
             status="done",
             stop_reason=reason,
             stop_epoch=self._stop_epoch(),
-            caveat=self.method.caveat(),
+            caveat=" ".join(filter(None, caveats)) or None,
+            undeclared_bias_labels=self.oversight.undeclared_splits() if self.oversight else [],
             test_sizes=self.test_sizes,
             workers=self.dist.world_size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
@@ -270,6 +299,9 @@ class Trainer:
             "method": self.method.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self.method.setup.optimisers],
             "generators": generators.states(self.method.setup),
+            "step": self.method.setup.step,
+            "average": self.steps.average and self.steps.average.state_dict(),
+            "oversight": self.oversight and self.oversight.state_dict(),
             "history": self.history,
             "selected": self.selected,
             "stopped": self.stopped,
@@ -280,6 +312,11 @@ class Trainer:
             self.method.load_state_dict(state["method"])
             for optimiser, saved in zip(self.method.setup.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
+            if self.steps.average:
+                self.steps.average.load_state_dict(state["average"])
+            if self.oversight:
+                self.oversight.load_state_dict(state.get("oversight") or {})
+            self.method.setup.epoch, self.method.setup.step = len(state["history"]), state.get("step", 0)
             generators.restore(self.method.setup, state.get("generators", {}))
             self.history, self.selected = state["history"], state["selected"]
             self.stopped = state.get("stopped")

@@ -1,4 +1,4 @@
-"""Importing plug-ins, and registering their methods and models for as long as they are needed."""
+"""Importing plug-ins, and registering their components for as long as they are needed."""
 
 import importlib
 import importlib.util
@@ -19,16 +19,35 @@ import torch
 
 from ncray.core import distributed
 from ncray.core.errors import InputError, first_line
-from ncray.core.options import Options, Registry, canonical
+from ncray.core.options import Component, Options, Registry, canonical
+from ncray.data import DATASETS
+from ncray.data.augmentation.transform import TRANSFORMS, Transform
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
+from ncray.models.reads import COPIES, weights_read
+from ncray.plugin.dataset import Dataset
 from ncray.plugin.method import Method
 from ncray.training.plugin_code import PluginCode, folder_of, installed_file
 
 _MACHINE_FAULTS = (MemoryError, ConnectionError, TimeoutError, torch.OutOfMemoryError, torch.AcceleratorError)
 _MACHINE_FAULT_TEXT = re.compile("can't allocate|CUDA error|cuDNN|NCCL")  # These come as RuntimeError.
-_REGISTRIES: dict[type, Registry[Any]] = {Method: METHODS, Encoder: MODELS}
+_REGISTRIES: dict[type, Registry[Any]] = {
+    Method: METHODS,
+    Encoder: MODELS,
+    Dataset: DATASETS,
+    Transform: TRANSFORMS,
+}
+# These are the first release's names. Any other built-in gives way to a plug-in of its name, which may have
+# been written first. So never add to this.
+RESERVED = {
+    "method": (
+        *("vanilla", "lff", "lff_be", "end", "sd", "disent", "selecmix", "etf_debias"),
+        *("group_balance", "logit_adjust", "group_dro", "jtt", "dfr"),
+    ),
+    "model": ("resnet34", "resnet18", "resnet50", "resnet20", "mlp"),
+}
+_read_on_import: dict[str, list[Path]] = {}  # These are weights files, by the place of a loaded plug-in.
 
 
 @contextmanager
@@ -37,15 +56,22 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
     with ExitStack() as stack:
         if codes:
             # A fresh copy is imported, because Python's bytecode cache can miss a quick edit.
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ncray-plugins")))
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=COPIES)))
             packages = _by_top_name(codes)
             for code in packages.values():
                 stack.enter_context(_importable(code, code.copy_into(scratch)))
             for code in codes:
-                _import(code, codes)
+                with weights_read() as files:
+                    _import(code, codes)
+                _read_on_import[code.place] = files
             for code in packages.values():
                 _register(code, codes, stack)
         yield
+
+
+def read_on_import(component: type[Component]) -> list[Path]:
+    """The weights files that its plug-in read as it was imported."""
+    return [file for place in component.plugins for file in _read_on_import.get(place, ())]
 
 
 def _by_top_name(codes: Sequence[PluginCode]) -> dict[str, PluginCode]:
@@ -156,19 +182,23 @@ def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -
         if issubclass(component, base) and component.__module__ in modules and "name" in vars(component)
     ]
     if not components and not any(code.top in other.imports() for other in codes if other.top != code.top):
-        raise InputError(f"plugins: {code.module} defines no subclass of Method or Encoder with a `name`")
+        raise InputError(
+            f"plugins: {code.module} defines no subclass of Method, Encoder, Dataset or Transform "
+            "with a `name`"
+        )
     for component, registry in components:
         if flaw := _flaw(component, registry):
             raise InputError(f"plugins: {registry.kind} {component.name!r} in {code.home / code.top} {flaw}")
         component.plugins = _with_what_it_imports(code, codes)
-        registry.components[component.name] = component
-        stack.callback(registry.components.pop, component.name)
+        stack.callback(setattr, registry, "components", registry.components)
+        registry.components = registry.components | {component.name: component}
 
 
 def _flaw(component: Any, registry: Registry[Any]) -> str | None:
     if component.name != canonical(component.name):
         return f"should be named {canonical(component.name)!r}"
-    if component.name in registry.components:
+    holder = registry.components.get(component.name)
+    if holder and (holder.plugins or component.name in RESERVED.get(registry.kind, ())):
         return "has a name that is taken. Choose another."
     if inspect.isabstract(component):
         return f"lacks {', '.join(sorted(component.__abstractmethods__))}"

@@ -41,7 +41,7 @@ class ReplayedSteps(Steps):
     def __init__(self, method: Method, recorder: Recorder) -> None:
         super().__init__(method)
         self._recorder = recorder
-        self._generators = (method.setup.random, self.augmentation)
+        self._generators = (method.setup.random, *self.augmentation.values())
         self._recorded_under: object = None
 
     def take(self, steps: Sequence[Tensor]) -> None:
@@ -99,6 +99,9 @@ class ReplayedSteps(Steps):
         for number, optimiser in enumerate(self.method.setup.optimisers):
             for place, state in optimiser.state_dict()["optimizer"]["state"].items():
                 tensors |= {f"optimisers.{number}.{place}.{name}": value for name, value in state.items()}
+        tensors |= {f"the logged {name}": pair for name, pair in self.method.setup.logged.sums.items()}
+        if self.average:
+            tensors |= {f"the average of {name}": total for name, total in self.average.sums.items()}
         return {"the loss": self.loss_sum} | tensors
 
 

@@ -23,7 +23,6 @@ from ncray.data.batches import BatchSource
 from ncray.data.images import Images
 from ncray.data.inference import outputs
 from ncray.data.table import Data, Split
-from ncray.methods import METHODS
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
 from ncray.plugin.setup import Setup
@@ -31,6 +30,7 @@ from ncray.results.flaws import flaw_notes, flaw_of, has_right_checksums, names_
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 from ncray.results.trial_state import TrialState
+from ncray.training.building import build_method
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
 from ncray.training.loop import names_in
 from ncray.training.plugin_code import PluginCode
@@ -138,9 +138,10 @@ def restored(
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
         data = data_of(trial, locations, prepare)
         sources = {name: BatchSource(split, settings.train, dist) for name, split in data.splits.items()}
-        setup = Setup(settings.train, trial.seed, data, sources["train"], sources.get("val"))
         seed_on_the_cpu(trial.seed, "build")
-        method = METHODS.build(settings.method, setup).to(dist.device)
+        setup = Setup(settings.train, trial.seed, data, sources["train"], sources.get("val"))
+        method = build_method(settings.method, setup)
+        setup.epoch = saved["epoch"]
         method.phase = method.phases(method.options, settings.train.epochs)[-1]
         try:
             method.load_state_dict(saved["weights"])
@@ -150,7 +151,7 @@ def restored(
 
 
 def data_of(trial: Trial, locations: Locations, prepare: bool) -> Data:
-    """The data that the trial was trained on."""
+    """The data that the trial was trained on. Its plug-ins must be loaded."""
     settings = Settings.model_validate(trial.cell.settings)
     dataset = DATASETS.build(settings.dataset, locations)
     data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)

@@ -9,8 +9,9 @@ from torchvision.transforms.v2 import functional as reference
 from ncray import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS, shortcut, upload
-from ncray.data.batches import BatchSource, InputSettings
+from ncray.data.batches import BatchSource
 from ncray.data.images import Images
+from ncray.data.input_settings import InputSettings
 from ncray.data.sets.colored import COLOURS
 from ncray.data.sources import mnist
 from ncray.data.table import Split
@@ -163,9 +164,7 @@ def test_inputs_match_torchvision_and_leave_the_data_alone():
 def test_augmentation_gives_every_crop_and_flip_and_nothing_else(pad, flip):
     image = torch.arange(1, 49, dtype=torch.uint8).view(1, 4, 4, 3)
     batches = source(image, image_size=4, input_scale=255, augment={"pad": pad, "flip": flip})
-    got = batches.training_batch(
-        torch.zeros(500, dtype=torch.long), torch.Generator().manual_seed(0)
-    ).own_images
+    got = helpers.batch(batches, torch.zeros(500, dtype=torch.long)).own_images
     padded = reference.pad(image[0].permute(2, 0, 1), [pad]).float()
     crops = [
         reference.crop(padded, top, left, 4, 4) for top in range(2 * pad + 1) for left in range(2 * pad + 1)
@@ -181,9 +180,7 @@ def test_cropping_is_random_in_training_and_central_otherwise():
         source(image, image_size=4, crop=0.67, input_scale=255),
         image[0].permute(2, 0, 1).float(),
     )
-    got = batches.training_batch(
-        torch.zeros(200, dtype=torch.long), torch.Generator().manual_seed(0)
-    ).own_images
+    got = helpers.batch(batches, torch.zeros(200, dtype=torch.long)).own_images
     assert sorted(set(got[:, 0, 0, 0].tolist())) == planes[0, :3, :3].flatten().tolist()
     assert torch.equal(batches.images(slice(0, 1))[0], reference.center_crop(planes, [4]))
 
@@ -192,7 +189,7 @@ def test_cropping_is_random_in_training_and_central_otherwise():
 def test_rotation_matches_torchvision(draw):
     image = pixels(digits().splits["val"])[:1]
     got = source(image, image_size=8, augment={"rotate": 30}).images(
-        slice(0, 1), torch.tensor([[0, 0, 0, draw]])
+        slice(0, 1), {"augmentation": torch.tensor([[0, 0, 0, draw]])}
     )
     wanted = reference.rotate(image.permute(0, 3, 1, 2) / 255, 60 * draw - 30, "bilinear")
     torch.testing.assert_close(got, wanted)
@@ -209,8 +206,8 @@ def test_images_copied_to_a_device_give_the_same_batches(monkeypatch):
     monkeypatch.setattr(upload, "_BYTES_AT_ONCE", 7 * 8 * 8 * 3)
     batches = source(pixels(digits().splits["val"]), image_size=8, augment={"pad": 1})
     inputs = []
-    for resident in (None, upload.upload_all(torch.device("cpu"), batches._images)):
+    for resident in (None, upload.upload_all(torch.device("cpu"), batches.stored)):
         batches._resident = resident
-        batch = batches.training_batch(torch.arange(299, 0, -3), torch.Generator().manual_seed(0))
+        batch = helpers.batch(batches, torch.arange(299, 0, -3))
         inputs.append(torch.cat([batch.own_images, batches.images(slice(290, 300))]))
     assert torch.equal(*inputs)

@@ -25,7 +25,7 @@ def uneven():
 def test_the_weights_are_scikit_learns():
     data = uneven()
     method, labels = helpers.loop(data=data, train=BALANCED).method, data.splits["train"].labels
-    batch = method.setup.train.training_batch(torch.arange(50), None)
+    batch = helpers.batch(method.setup.train, torch.arange(50))
     weights = torch.tensor(compute_class_weight("balanced", classes=np.arange(10), y=labels)).float()
     wanted = cross_entropy(method.network(batch), batch.labels, weights, reduction="sum") / 50
     assert method.loss(batch).item() == pytest.approx(wanted.item(), rel=1e-6)

@@ -44,6 +44,11 @@ def test_it_works_with_every_model(tmp_path, name, model):
         data.splits[split] = data.splits[split].subset(np.arange(size))
     precision = "bf16" if model == "mlp" else "float32"
     recipe = {"model": model, "epochs": 1, "batch_size": 8, "precision": precision}
+    if model in ("cnn", "timm"):
+        recipe |= {
+            "image_size": 28,
+            "model": {"name": model} | ({"id": "test_resnet"} if model == "timm" else {}),
+        }
     loop = helpers.loop(tmp_path, data, methods=VARIANTS[name], train=recipe, keep="none")
     loop.run(lambda record: None)
     assert numbers(loop.folder)[-1]["train/nc4"] is not None
@@ -66,7 +71,7 @@ def test_a_step_reads_nothing_back_to_the_host(name):
     with Operations() as seen:
         for phase in loop.phases:
             loop.method.phase = phase
-            loss = loop.method.step(loop.sources["train"].training_batch(torch.arange(64), torch.Generator()))
+            loss = loop.method.step(helpers.batch(loop.sources["train"], torch.arange(64)))
         assert seen.host_reads == []
         loss.item()
         assert seen.host_reads != []

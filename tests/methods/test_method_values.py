@@ -25,7 +25,7 @@ def started(name, ratio="90%", **options):
     """A method, and a batch for it."""
     loop = helpers.loop(methods={"name": name, **options}, bias_ratios=ratio)
     loop.method.phase = loop.phases[-1]
-    return loop.method, loop.sources["train"].training_batch(torch.arange(64), torch.Generator())
+    return loop.method, helpers.batch(loop.sources["train"], torch.arange(64))
 
 
 def reaches(loss, *parameters):

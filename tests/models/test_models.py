@@ -29,6 +29,7 @@ def build(name, size=32, **options):
         ("resnet50", 2048, 23_508_032),
         ("resnet20", 64, 269_072),
         ("mlp", 100, 327_500),
+        ("cnn", 64, 37_560),
     ],
 )
 def test_encoders_have_their_published_size(name, width, parameters):

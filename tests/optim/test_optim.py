@@ -46,7 +46,7 @@ def test_the_fast_path_steps_as_plain_torch_does(settings, plain):
         twin = torch.nn.Sequential(method.setup.encoder(), method.setup.linear(64, 10))
         optimizer = plain(twin.to(memory_format=torch.contiguous_format).parameters())
         for start in (0, 16, 32):
-            batch = method.setup.train.training_batch(torch.arange(start, start + 16), torch.Generator())
+            batch = helpers.batch(method.setup.train, torch.arange(start, start + 16))
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(twin(batch.own_images.contiguous()), batch.labels)
             loss.backward()

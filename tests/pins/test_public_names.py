@@ -12,13 +12,16 @@ from tests.support import helpers
 NAMES = {
     ncray: "run load load_model Results Model InputError metrics __version__",
     ncray.metrics: "collapse",
-    ncray.plugin: "Batch Encoder Method Options Setup Vanilla",
+    ncray.plugin: "Batch Encoder Method Options Setup Vanilla Phase TrialError TieOptions UserPath "
+    "Transform Dataset Sample",
     ncray.cli: "main",
     ncray.Results: "predictions intervals",
     ncray.Model: "head features logits predict",
-    ncray.plugin.Method: "step features head bias_labels order weighs_classes",
+    ncray.plugin.Method: "step features head bias_labels order weighs_classes batches_per_step phases "
+    "begin_epoch diagnostics caveat feature_parts",
     ncray.plugin.Vanilla: "loss",
     ncray.plugin.Encoder: "batch_norm",
+    ncray.plugin.Dataset: "samples classes shortcut private",
 }
 
 
@@ -33,13 +36,14 @@ def test_names(owner):
 
 def test_what_a_plugin_is_given():
     method = helpers.loop().method
-    batch = method.setup.train.training_batch(method.order(None)[:4], None)
-    assert lacking(method, "options setup network optimiser") == []
+    batch = helpers.batch(method.setup.train, method.order(None)[:4])
+    assert lacking(method, "options setup network optimiser log") == []
     assert lacking(method.setup, "classes groups device random encoder linear network optimiser") == []
-    assert lacking(method.setup, "cross_entropy weighted") == []
-    assert lacking(method.network, "encoder classifier") == []
-    assert lacking(method.optimiser, "include minimise") == []
-    assert lacking(batch, "labels groups index encode") == []
+    assert lacking(method.setup, "cross_entropy weighted epoch step settings train val generator") == []
+    assert lacking(method.setup, "outputs probabilities cells cell_sizes tied_classes least_batch once") == []
+    assert lacking(method.network, "encoder classifier predict") == []
+    assert lacking(method.optimiser, "include minimise restart lr optimizer") == []
+    assert lacking(batch, "labels groups index encode images") == []
 
 
 @pytest.mark.parametrize(
@@ -52,10 +56,13 @@ def test_what_a_plugin_is_given():
         (ncray.load_model, "out trial early_stop data_root"),
         (ncray.metrics.collapse, "features labels weight bias"),
         (ncray.cli.main, "arguments"),
-        (ncray.plugin.Setup.encoder, "self role"),
-        (ncray.plugin.Setup.linear, "self inputs outputs role"),
+        (ncray.plugin.Setup.encoder, "self role model"),
+        (ncray.plugin.Setup.linear, "self inputs outputs role bias"),
+        (ncray.plugin.Setup.outputs, "self function split"),
+        (ncray.plugin.Sample, "id image label group split patient"),
+        (ncray.plugin.Phase, "name epochs has_model continues"),
         (ncray.plugin.Setup.network, "self role"),
-        (ncray.plugin.Batch.encode, "self encoder"),
+        (ncray.plugin.Batch.encode, "self encoder images"),
     ],
 )
 def test_arguments_keep_their_names_and_order(function, arguments):

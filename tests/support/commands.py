@@ -19,7 +19,7 @@ REPOSITORY = Path(__file__).parents[2]
 NCRAY = [sys.executable, "-m", "ncray"]
 PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP = re.findall(
     r"```(?:python|yaml)\n(.*?)```", (REPOSITORY / "docs" / "plugins.md").read_text(), re.S
-)
+)[:2]
 _SLOW_METHOD = """\
 import os, time
 from ncray.plugin import Vanilla

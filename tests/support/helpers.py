@@ -73,6 +73,11 @@ def pixels(split):
     return torch.from_numpy(split.images()[:])
 
 
+def batch(source, rows, seed=0):
+    generators = {purpose: own.manual_seed(seed) for purpose, own in source.new_generators().items()}
+    return source.training_batch(rows, generators)
+
+
 def loop(path=None, data=None, seed=0, **changes):
     chosen = settings(**changes)
     if path:

@@ -23,3 +23,11 @@ UNEVEN = {
 }
 # These are enough steps for SelecMix too to be replayed, with a short last one.
 MANY_STEPS = UNEVEN | {"batch_size": 36, "augment": {"pad": 1, "flip": True, "rotate": 10}}
+MODERN = UNEVEN | {
+    "optimizer": "adamw",
+    "weight_decay": 0.1,
+    "clip": 0.1,
+    "schedule": {"name": "cosine", "warmup": 1},
+    "average": 0.9,
+    "augment": {"flip": True, "resized_crop": 0.7, "color_jitter": True, "grey": True, "blur": True},
+}

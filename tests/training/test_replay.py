@@ -13,7 +13,7 @@ from ncray.training import checkpoints, replay
 from ncray.training.loop import run_trial
 from tests.support import helpers, tape
 from tests.support.helpers import numbers, train, weights
-from tests.support.variants import MANY_STEPS, VARIANTS, each_method
+from tests.support.variants import MANY_STEPS, MODERN, VARIANTS, each_method
 
 PLAIN = {"cuda_graphs": False}
 
@@ -64,6 +64,8 @@ def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, 
     [
         {"optimizer": "sgd", "schedule": {"name": "plateau", "patience": 1}},
         {"optimizer": "sgd", "momentum": 0, "precision": "bf16"},
+        MODERN | {"batch_size": 150},
+        {"model": {"name": "mlp", "freeze": True}, "augment": None},
         pytest.param({"model": "resnet20", "image_size": 4, "epochs": 1}, marks=pytest.mark.slow),
     ],
 )
@@ -86,6 +88,18 @@ def test_a_step_is_recorded_once_for_each_phase_and_rate(tmp_path, recordings, m
     """An epoch has 30 full steps, and one that records takes the first of them plainly."""
     train(tmp_path, methods=method, train=MANY_STEPS | {"epochs": 4, "schedule": schedule})
     assert recordings == replays
+
+
+class Logging(Vanilla):
+    def loss(self, batch):
+        self.log("label", batch.labels)
+        return super().loss(batch)
+
+
+def test_replayed_steps_log_too(tmp_path, monkeypatch):
+    monkeypatch.setitem(METHODS.components, "vanilla", Logging)
+    logged = [row["train/label"] for row in numbers(train(tmp_path, train=MANY_STEPS))]
+    assert logged == pytest.approx([helpers.digits().splits["train"].labels.mean()] * 3)
 
 
 class Counting(Vanilla):

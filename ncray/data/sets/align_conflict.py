@@ -11,7 +11,7 @@ from typing import ClassVar
 from ncray.core.errors import InputError
 from ncray.core.text import percent
 from ncray.data import recipes
-from ncray.data.dataset import MissingData, offer
+from ncray.data.dataset import OF_COLOURS, OF_CORRUPTIONS, MissingData, offer
 from ncray.data.listed import Listed, Listing, Sample
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
@@ -113,6 +113,7 @@ class DogsAndCats(_AlignConflict):
     """Dogs & Cats (Kim et al., 2019): species, with the shade of the fur as the shortcut."""
 
     name, folder_pattern, ratios = "dogs_and_cats", r"dogs[-_ ]?(and|&)?[-_ ]?cats", (0.01, 0.05)
+    shortcut_changed_by = ("brightness", "contrast")  # The shortcut is whether the fur is bright or dark.
     recipes: ClassVar = {"default": recipes.photographs(["1%", "5%"], epochs=400)}
 
 
@@ -120,6 +121,7 @@ class ColoredMnistDisEnt(_AlignConflict):
     """DisEnt's own Colored MNIST, the folder `cmnist`."""
 
     name, folder_pattern, class_names = "colored_mnist_disent", "cmnist", DIGITS
+    shortcut_changed_by = OF_COLOURS
     _mlp: ClassVar = {"name": "mlp", "widths": [100, 100, 16]}
     recipes: ClassVar = {
         "default": recipes.recipe(
@@ -132,6 +134,7 @@ class CorruptedCifarDisEnt(_AlignConflict):
     """DisEnt's own Corrupted CIFAR-10, the folder `cifar10c`."""
 
     name, folder_pattern, class_names = "corrupted_cifar10_disent", "cifar10c", cifar.CLASSES
+    shortcut_changed_by = OF_CORRUPTIONS
     download_hint = "The README of github.com/kakaoenterprise/Learning-Debiased-Disentangled links to it."
     recipes: ClassVar = {
         "default": recipes.photographs(

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from ncray.data import recipes
+from ncray.data.dataset import OF_COLOURS
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
 from ncray.data.images import Images, Pixels
 from ncray.data.sources import mnist
@@ -53,6 +54,7 @@ class ColoredMnist(_Colored):
     """MNIST in ten colours, one tied to each digit. Downloaded when absent."""
 
     name = "colored_mnist"
+    shortcut_changed_by = OF_COLOURS
     recipes: ClassVar = {
         "default": recipes.colored(recipes.FOUR_RATIOS, image_size=28, epochs=40),
         "published": recipes.PUBLISHED_MNIST | {"validation": "none"},
@@ -70,6 +72,7 @@ class ColoredDigits(_Colored):
     """The same recipe on the 1,797 handwritten 8×8 digits that scikit-learn ships. No download."""
 
     name = "colored_digits"
+    shortcut_changed_by = OF_COLOURS
     recipes: ClassVar = {
         "default": recipes.colored(["2%", "5%", "20%"], image_size=8, batch_size=64, epochs=60)
     }

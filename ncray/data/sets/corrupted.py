@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ncray.core.files import write_bytes
 from ncray.data import recipes
-from ncray.data.dataset import MissingData
+from ncray.data.dataset import OF_CORRUPTIONS, MissingData
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
 from ncray.data.images import Images, Pixels
 from ncray.data.sources import cache, cifar
@@ -23,6 +23,7 @@ class CorruptedCifar(Generated, UserCopy):
     """CIFAR-10 with one of ten corruptions tied to each class. Downloaded when absent."""
 
     name = "corrupted_cifar10"
+    shortcut_changed_by = OF_CORRUPTIONS
     class_names = cifar.CLASSES
     folder_pattern, root_marker = r"cifar[-_]?10($|\.|[-_](batches|python|binary))", "data_batch_1*"
     download_hint = "It is at https://www.cs.toronto.edu/~kriz/cifar.html."

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from ncray.core.errors import InputError
 from ncray.data import recipes
-from ncray.data.dataset import NO_VALIDATION, Facts, MissingData, offer
+from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, Facts, MissingData, offer
 from ncray.data.images import Images
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
@@ -85,6 +85,7 @@ class ColoredMnistLfF(_LfFArrays):
     """Colored MNIST as LfF's script generated it."""
 
     name, folder_pattern, class_names = "colored_mnist_lff", "ColoredMNIST-", DIGITS
+    shortcut_changed_by = OF_COLOURS
     folder = "ColoredMNIST-Skewed{ratio}-Severity{severity}"
     recipes: ClassVar = {"default": recipes.PUBLISHED_MNIST}
 
@@ -93,6 +94,7 @@ class CorruptedCifarLfF(_LfFArrays):
     """Corrupted CIFAR-10 as LfF's script generated it."""
 
     name, folder_pattern, class_names = "corrupted_cifar10_lff", "CorruptedCIFAR10-", cifar.CLASSES
+    shortcut_changed_by = OF_CORRUPTIONS
     folder = "CorruptedCIFAR10-Type{type}-Skewed{ratio}-Severity{severity}"
     recipes: ClassVar = {
         "default": recipes.CIFAR_BY_TYPE[0] | {"select": "last"},

@@ -5,13 +5,14 @@ import json
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
+from ncray.core import heartbeat
 from ncray.core.errors import InputError
-from ncray.core.files import PARTIAL, write_json
+from ncray.core.files import PARTIAL, is_locked, write_json
 from ncray.core.terminal import say
 
 _CONTENTS = ".contents.json"  # This has each file's checksum, and its size and times when that was right.
@@ -44,7 +45,7 @@ def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
     """Return the folder `entry`. Unless it is whole, `fill` first writes it under a temporary name."""
     if is_whole(entry):
         return entry
-    with writing(entry), filelock.FileLock(entry.with_name(f"{entry.name}.lock")):
+    with writing(entry), _locked(entry):
         if entry.exists():
             if not (damaged := _damaged_file(entry)):
                 return entry
@@ -61,6 +62,22 @@ def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return entry
+
+
+def is_being_made(entry: Path) -> bool:
+    return is_locked(_lock_of(entry))
+
+
+def _lock_of(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.lock")
+
+
+def _locked(entry: Path) -> AbstractContextManager[object]:
+    lock = filelock.FileLock(_lock_of(entry))
+    while True:
+        heartbeat.beat()  # A trial that waits for another's work has not stalled.
+        with suppress(filelock.Timeout):
+            return lock.acquire(timeout=1)
 
 
 def is_unlisted(entry: Path) -> bool:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ncray.data.batches import BatchSource, InputSettings
+from ncray.data.batches import BatchSource
 from ncray.data.inference import outputs
+from ncray.data.input_settings import InputSettings
 from ncray.models.encoder import Encoder
 from ncray.plugin.method import Method
 from ncray.training.trained import Restored

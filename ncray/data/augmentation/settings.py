@@ -1,0 +1,65 @@
+"""The `train.augment` section of a sweep file."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import Field
+
+from ncray.core.options import Options, optional
+
+# `true` stands for these, which are the values that the debiasing papers use.
+_USUAL: dict[str, Any] = {
+    "resized_crop": 0.08,
+    "color_jitter": {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1, "p": 0.8},
+    "grey": 0.2,
+    "blur": 0.5,
+}
+_STRENGTHS = ("brightness", "contrast", "saturation")
+Probability = Annotated[float, Field(gt=0, le=1)]
+
+
+class ColorJitter(Options):
+    brightness: float = Field(0.0, ge=0)
+    contrast: float = Field(0.0, ge=0)
+    saturation: float = Field(0.0, ge=0)
+    hue: float = Field(0.0, ge=0, le=0.5)
+    p: float = Field(1.0, ge=0, le=1)
+
+
+class Augment(Options):
+    pad: int = Field(0, ge=0)  # Images get this many black pixels a side, then a random crop.
+    flip: bool = False
+    rotate: float = Field(0.0, ge=0, le=180)  # The angle is up to this many degrees either way.
+    resized_crop: float | None = optional()  # A crop takes at least this share of the image's area.
+    color_jitter: ColorJitter | None = optional()
+    grey: Probability | None = optional()
+    blur: Probability | None = optional()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, given: Any) -> Any:
+        if given is None or given is False or given == "none":
+            return {}
+        if not isinstance(given, Mapping):
+            return given
+        values = dict(given)
+        for name in _USUAL.keys() & given.keys():
+            values[name] = _USUAL[name] if given[name] is True else given[name] or None
+        if isinstance(values.get("color_jitter"), int | float | str):
+            values["color_jitter"] = dict.fromkeys(_STRENGTHS, values["color_jitter"])
+        return values
+
+    @pydantic.field_validator("resized_crop")
+    @classmethod
+    def _least_area(cls, share: float | None) -> float | None:
+        if share is not None and not 0 < share < 1:
+            raise ValueError(f"should be one number below 1, the least share of the area, got {share:g}")
+        return share
+
+    @property
+    def changes(self) -> list[str]:
+        """What it changes besides the pixels' places."""
+        jitter = self.color_jitter
+        parts = [name for name in (*_STRENGTHS, "hue") if jitter and jitter.p and getattr(jitter, name)]
+        return [*parts, *(name for name in ("grey", "blur") if getattr(self, name))]

@@ -1,0 +1,97 @@
+"""An encoder that is held still. Its features of unaugmented images are computed once, for all trials."""
+
+import hashlib
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ncray.core import heartbeat
+from ncray.core.precision import tf32
+from ncray.data.batches import BatchSource
+from ncray.data.sources import cache
+from ncray.data.unread import UnreadImages
+from ncray.models.encoder import Encoder
+
+# An entry of the cache has this many rows, so that trials can share the work and a stop loses little.
+_ROWS_IN_A_PART = 512
+_ROWS_AT_ONCE = 32  # This is fixed, because the rounding may depend on it.
+
+
+class Frozen(Encoder):
+    batch_norm = False
+
+    def __init__(self, encoder: Encoder, described: str) -> None:
+        """`described` says all that decides the features, besides the weights."""
+        super().__init__()
+        self.encoder, self.width, self._described = encoder.requires_grad_(False), encoder.width, described
+        self._hashed: tuple[list[int], str] | None = None
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """It stays in evaluation mode, which also holds batch norm's statistics and switches dropout off."""
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not isinstance(images, UnreadImages):
+            return self.encoder(images)
+        if images.was_read or (digest := self._digest()) is None:
+            return self.encoder(images.pixels)
+        source, rows = images.source, images.rows
+        if digest not in source.features:
+            source.features[digest] = self._features(source, digest)
+        return source.features[digest][rows].clone()  # A method may change them in place.
+
+    def _digest(self) -> str | None:
+        """`None` if a method has thawed some weights. One that loads others, as JTT does, gets a new hash."""
+        tensors = [*self.encoder.parameters(), *self.encoder.buffers()]
+        if any(tensor.requires_grad for tensor in tensors):
+            self._hashed = None
+            return None
+        versions = [tensor._version for tensor in tensors]
+        if self._hashed is None or self._hashed[0] != versions:
+            digest = hashlib.sha256(self._described.encode())
+            for tensor in tensors:
+                digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+            self._hashed = versions, digest.hexdigest()
+        return self._hashed[1]
+
+    def _features(self, source: BatchSource, digest: str) -> Tensor:
+        starts = range(0, len(source), _ROWS_IN_A_PART)
+        parts = [range(start, min(start + _ROWS_IN_A_PART, len(source))) for start in starts]
+        entries = [(_entry(source, rows, digest), partial(self._compute, source, rows)) for rows in parts]
+        for entry, compute in entries:
+            if not cache.is_being_made(entry):
+                cache.ensure(entry, compute)
+        stored = [np.fromfile(cache.ensure(*each) / "features", np.uint8) for each in entries]
+        flat = torch.from_numpy(np.concatenate(stored)).view(torch.get_default_dtype())
+        return flat.view(len(source), self.width).to(source.dist.device)
+
+    @torch.no_grad()
+    def _compute(self, source: BatchSource, rows: range, folder: Path) -> None:
+        batches = (slice(start, min(start + _ROWS_AT_ONCE, rows.stop)) for start in rows[::_ROWS_AT_ONCE])
+        with torch.autocast(source.dist.device.type, enabled=False), tf32(False):
+            features_nd = torch.cat([self.encoder(source.images(batch)) for batch in batches])
+        (folder / "features").write_bytes(features_nd.cpu().numpy().tobytes())
+
+
+def _entry(source: BatchSource, rows: range, encoder: str) -> Path:
+    """It is named by the pixels themselves, so it cannot be taken for other data's."""
+    device, settings = source.dist.device, source.settings
+    maker = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.get_num_threads()
+    inputs = (
+        source.stored.shape,
+        settings.image_size,
+        settings.crop,
+        settings.input_scale,
+        settings.statistics,
+    )
+    digest = hashlib.sha256(
+        repr((encoder, inputs, maker, torch.__version__, torch.get_default_dtype())).encode()
+    )
+    digest.update(source.stored[rows.start : rows.stop].data)
+    heartbeat.beat()
+    return (source.features_folder or Path()) / digest.hexdigest()[:32]

@@ -1,0 +1,32 @@
+"""Weights from Hugging Face. They stay in its own cache, and the network is asked only if they are absent."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from ncray.core.errors import first_line
+from ncray.core.terminal import say
+from ncray.data.dataset import MissingData
+
+
+def weights_file(repository: str, name: str | None, download: bool) -> Path:
+    """`name` is the file's, if it is not the usual one. Its twin in safetensors is preferred."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache  # It comes with timm.
+
+    name = name or "pytorch_model.bin"
+    names = dict.fromkeys([name.replace("pytorch_model", "model").replace(".bin", ".safetensors"), name])
+    for each in names:
+        if isinstance(cached := try_to_load_from_cache(repository, each), str):
+            return Path(cached)
+    absent = f"The weights of {repository} are not in Hugging Face's cache."
+    if not download:
+        raise MissingData(f"{absent} A run downloads them.")
+    say(f"Downloading the weights of {repository}")
+    try:
+        for each in names:
+            with suppress(errors.RemoteEntryNotFoundError):
+                return Path(hf_hub_download(repository, each))
+        raise FileNotFoundError(f"it has no {name}")
+    except Exception as error:  # The client raises its HTTP library's errors too.
+        raise MissingData(
+            f"{absent} Downloading them failed ({first_line(error)}). `pretrained` can also name a file."
+        ) from None

@@ -1,0 +1,71 @@
+"""Noticing which weights files a plug-in's code reads, wherever it has their paths from."""
+
+import functools
+import os
+import site
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+COPIES = (
+    "ncray-plugins"  # Plug-ins are imported from folders named like this, whose files are hashed already.
+)
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npy", ".npz", ".pkl", ".pickle", ".joblib")
+# These open their files outside Python, where no audit hook sees it.
+_READERS = ((safetensors, "safe_open"), (safetensors.torch, "safe_open"), (torch.jit, "load"))
+_watching: list[dict[Path, bool]] = []  # Each maps the files that were opened to whether they were only read.
+
+
+@contextmanager
+def weights_read() -> Iterator[list[Path]]:
+    """After the block, the list has the files that it only read. An inner block hides its own."""
+    _add_hook()
+    found: list[Path] = []
+    _watching.append({})
+    try:
+        with ExitStack() as stack:
+            for module, name in _READERS:
+                stack.callback(setattr, module, name, reader := getattr(module, name))
+                setattr(module, name, _noting(reader))
+            yield found
+    finally:
+        libraries = [
+            Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
+        ]
+        read = (path.resolve() for path, only_read in _watching.pop().items() if only_read and path.is_file())
+        own = (path for path in dict.fromkeys(read) if not any(map(path.is_relative_to, libraries)))
+        found += (path for path in own if not any(part.startswith(COPIES) for part in path.parts))
+
+
+@functools.cache  # A hook cannot be removed, so one serves every block.
+def _add_hook() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open" and _watching and isinstance(arguments[0], str | os.PathLike):
+        path, writes = Path(arguments[0]), arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        frames = traceback.walk_stack(sys._getframe())
+        by_torch = any(frame.f_code is torch.serialization.load.__code__ for frame, _ in frames)
+        if writes or path.suffix.lower() in _SUFFIXES or (by_torch and path.suffix not in (".py", ".pyc")):
+            _note(path, only_read=not writes)
+
+
+def _noting(reader: Callable[..., Any]) -> Callable[..., Any]:
+    def read(*arguments: Any, **keywords: Any) -> Any:
+        path = next(iter((*arguments, *keywords.values())), None)
+        if _watching and isinstance(path, str | os.PathLike):
+            _note(Path(path), only_read=True)
+        return reader(*arguments, **keywords)
+
+    return read
+
+
+def _note(path: Path, only_read: bool) -> None:
+    _watching[-1][path] = only_read and _watching[-1].get(path, True)

@@ -1,0 +1,38 @@
+"""The registry of models, which gives every one of them the option `freeze`."""
+
+from typing import Any
+
+from ncray.core.options import ComponentConfig, Options, Registry
+from ncray.models.encoder import Encoder
+from ncray.models.frozen import Frozen
+
+
+class _Freeze(Options):
+    freeze: bool = False
+
+
+class Models(Registry[Encoder]):
+    """A plug-in that has an option `freeze` of its own keeps it."""
+
+    def is_frozen(self, entry: ComponentConfig) -> bool:
+        model = self[entry["name"]]
+        if "freeze" in model.Options.model_fields or "freeze" not in entry:
+            return False
+        return _Freeze.parse({"freeze": entry["freeze"]}, f"model {model.name}").freeze
+
+    def has_batch_norm(self, entry: ComponentConfig) -> bool:
+        return self[entry["name"]].batch_norm and not self.is_frozen(entry)
+
+    def options(self, entry: ComponentConfig) -> Any:
+        is_own = "freeze" in self[entry["name"]].Options.model_fields
+        return super().options({key: value for key, value in entry.items() if key != "freeze" or is_own})
+
+    def resolve(self, entry: ComponentConfig) -> ComponentConfig:
+        return super().resolve(entry) | ({"freeze": True} if self.is_frozen(entry) else {})
+
+    def build(self, entry: ComponentConfig, *arguments: Any) -> Encoder:
+        encoder = super().build(entry, *arguments)
+        if not self.is_frozen(entry):
+            return encoder
+        described = (encoder.for_key(self.resolve(entry)), encoder.total_revision(), encoder.plugins, encoder)
+        return Frozen(encoder, repr(described))

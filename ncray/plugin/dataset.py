@@ -1,0 +1,171 @@
+"""A dataset as a plug-in. It lists its samples, and ncray decodes, splits and fingerprints them."""
+
+import hashlib
+import math
+import os
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from ncray.core.errors import InputError, first_line
+from ncray.core.options import Options
+from ncray.data import bias, listed, recipes
+from ncray.data.dataset import Facts, MissingData
+from ncray.data.naming import EVERYONE, in_order, with_names_counted
+from ncray.data.sources import cache
+from ncray.data.sources.tree import Tree
+from ncray.data.table import Data
+
+T = TypeVar("T")
+_SPLITS = (None, "train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str | int  # The split is drawn from the ids, so they should not depend on the samples' order.
+    image: Any  # This is a file's path, a uint8 array or a PIL image.
+    label: str | int
+    group: str | int | None = None
+    split: str | None = None
+    patient: str | int | None = None
+
+
+class Dataset(listed.Listed):
+    Options: ClassVar[type[Any]] = Options
+    private = True
+    path_options = reading_options = ()
+    recipes: ClassVar = {"default": recipes.medical(["none"])}
+    classes: Sequence[str | int] = ()  # This orders the labels. Of two, the second is positive.
+    shortcut = False  # True ties a group to each class, and lets a bias ratio subsample the training split.
+    _has_groups = True
+
+    @abstractmethod
+    def samples(self) -> Iterable[Sample]: ...
+
+    @property
+    def usual_score(self) -> str:
+        return self.headline if self._has_groups else "auroc"
+
+    def check(self, ratio: float | None) -> None:
+        if ratio is not None and not self.shortcut:
+            raise InputError(
+                f"{self.name} takes a bias ratio only with `shortcut = True`. Or give it `bias_ratios: none`."
+            )
+
+    def expected_facts(self) -> Facts:
+        return Facts(bias_labels="true" if self._has_groups else "none", tied=self.shortcut)
+
+    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
+        data = with_names_counted(super().load(ratio, seed, side, prepare), self.name, has_positive=True)
+        if data.classes == 2:
+            data = data.noting(f"{data.class_names[1]} counts as positive")
+        if not self.shortcut:
+            return data
+        data = replace(data, aligned_group=bias.commonest_tie(data))
+        return data if ratio is None else bias.subsample(data, ratio, seed)
+
+    def look(self, read: Callable[[Tree], T], unpack: bool) -> T:
+        self._may_write = unpack
+        return read(Tree([]))
+
+    def read(self, tree: Tree, ratio: float | None) -> listed.Listing:
+        samples = self._checked_samples()
+        groups = in_order(str(each.group) for each in samples if each.group is not None)
+        self._has_groups = bool(groups)
+        names = list(map(str, self.classes)) or in_order(str(each.label) for each in samples)
+        if odd := next((each for each in samples if str(each.label) not in names), None):
+            raise InputError(f"{self.name}: the label {odd.label!r} of {odd.id} is not among its `classes`")
+        labels, numbered = ({name: place for place, name in enumerate(own)} for own in (names, groups))
+        given = {each.split for each in samples}
+        held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}
+        listing = listed.Listing(names, groups or [EVERYONE], held_out=held_out, lacking_group="no group")
+        for each, file in zip(samples, self._files(samples), strict=True):
+            group = 0 if not groups else None if each.group is None else numbered[str(each.group)]
+            split = None if each.split == "train" else each.split
+            patient = None if each.patient is None else str(each.patient)
+            listing.rows.append(
+                listed.Sample(str(each.id), file, labels[str(each.label)], group, split, patient)
+            )
+        return listing
+
+    def _checked_samples(self) -> list[Sample]:
+        try:
+            samples = list(map(_plain, self.samples()))
+        except FileNotFoundError as error:
+            raise MissingData(f"{self.name} is missing: there is no {error.filename or error}.") from error
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            raise InputError(f"{self.name} cannot list its samples: {first_line(error)}") from error
+        if repeated := [
+            name for name, count in Counter(str(each.id) for each in samples).items() if count > 1
+        ]:
+            raise InputError(f"{self.name}: the id {repeated[0]} is repeated")
+        first_split: dict[object, str | None] = {}
+        for each in samples:
+            if each.split not in _SPLITS or each.label is None:
+                raise InputError(
+                    f"{self.name}: {each.id} needs a label, and a split of train, val, test or None"
+                )
+            if (
+                each.patient is not None
+                and first_split.setdefault(str(each.patient), each.split) != each.split
+            ):
+                raise InputError(f"{self.name}: the patient {each.patient} is in two splits. Keep one.")
+        return samples
+
+    def _files(self, samples: Sequence[Sample]) -> list[Path | None]:
+        """Images that are given as pixels are saved to the cache, and read from there like any others."""
+        arrays = {
+            place: self._pixels(each)
+            for place, each in enumerate(samples)
+            if not isinstance(each.image, str | os.PathLike)
+        }
+        digest = hashlib.sha256()
+        for place, pixels in arrays.items():
+            digest.update(repr((place, pixels.shape)).encode() + pixels.tobytes())
+        entry = self.locations.cache / "listed" / f"{self.name}-{digest.hexdigest()[:24]}"
+
+        def save(folder: Path) -> None:
+            for place, pixels in arrays.items():
+                Image.fromarray(pixels).save(folder / f"{place}.ppm")
+
+        if arrays and not (self._may_write or cache.is_whole(entry)):
+            raise MissingData(f"{self.name} is not in the cache yet, and a run puts it there.")
+        if arrays:
+            cache.ensure(entry, save)
+        paths = (
+            entry / f"{place}.ppm" if place in arrays else self.locations.find(os.fspath(each.image))
+            for place, each in enumerate(samples)
+        )
+        return [path if os.path.isfile(path) else None for path in paths]
+
+    def _pixels(self, sample: Sample) -> Any:
+        image = sample.image
+        is_in_colours = isinstance(image, Image.Image) and image.mode in ("P", "1", "CMYK", "YCbCr")
+        pixels = np.asarray(image.convert("RGB") if is_in_colours else image)
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):
+            raise InputError(
+                f"{self.name}: the image of {sample.id} should be a path, or uint8 pixels of shape "
+                f"height × width or height × width × 3, got {pixels.dtype} of shape {pixels.shape}"
+            )
+        return pixels
+
+
+def _plain(sample: Sample) -> Sample:
+    """Values often come from NumPy or pandas, where NaN stands for none and a whole number may be 1.0."""
+
+    def plain(value: Any) -> Any:
+        value = value.item() if hasattr(value, "item") else value
+        if str(value) in ("", "<NA>") or (isinstance(value, float) and math.isnan(value)):
+            return None
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    names = ("id", "label", "group", "split", "patient")
+    return replace(sample, **{name: plain(getattr(sample, name)) for name in names})

@@ -1,0 +1,91 @@
+"""A moving average of a method's weights.
+
+Between epochs the method holds the average, so that is what is measured, selected and kept. The weights that
+are being trained wait here meanwhile.
+"""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ncray.data.batches import Batch
+from ncray.models.frozen import Frozen
+from ncray.plugin.method import Method
+from ncray.plugin.setup import batch_norms, evaluating
+
+_BATCHES_FOR_STATISTICS = 100
+
+
+class Average:
+    """After t steps it is Σ dᵗ⁻ⁱ · wᵢ / Σ dᵗ⁻ⁱ, so the initial weights have no part in it."""
+
+    def __init__(self, method: Method, decay: float) -> None:
+        self._method, self._decay = method, decay**method.batches_per_step
+        frozen = {
+            id(each) for part in method.modules() if isinstance(part, Frozen) for each in part.parameters()
+        }
+        self._weights = {name: each for name, each in method.named_parameters() if id(each) not in frozen}
+        self.sums = {name: torch.zeros_like(each) for name, each in self._weights.items()}
+        self._steps = 0
+        self._trained: dict[str, Tensor] = {}
+
+    @torch.no_grad()
+    def add(self) -> None:
+        torch._foreach_lerp_([*self.sums.values()], [*self._weights.values()], 1 - self._decay)
+
+    @torch.no_grad()
+    def begin_epoch(self, afresh: bool) -> None:
+        """A new phase starts from the average, and begins one of its own."""
+        if afresh:
+            self._steps = 0
+            torch._foreach_zero_([*self.sums.values()])
+        else:
+            for name, tensor in self._replaced().items() if self._trained else ():
+                tensor.copy_(self._trained[name])
+        self._trained = {}
+
+    @torch.no_grad()
+    def end_epoch(self, steps: int, batches: Iterable[Batch]) -> None:
+        """`batches` are the epoch's own, from which batch norm's statistics are measured anew."""
+        self._steps += steps
+        if not (self._steps and self._method.phase.has_model):
+            return
+        self._trained = {name: tensor.clone() for name, tensor in self._replaced().items()}
+        for name, weight in self._weights.items():
+            weight.copy_(self.sums[name] / (1 - self._decay**self._steps))
+        self._match_statistics(islice(batches, _BATCHES_FOR_STATISTICS))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"sums": self.sums, "steps": self._steps, "trained": self._trained}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, total in self.sums.items():
+            total.copy_(state["sums"][name])
+        self._steps, self._trained = state["steps"], state["trained"]
+
+    def _replaced(self) -> dict[str, Tensor]:
+        buffers = (buffer for norm in batch_norms(self._method) for buffer in norm.buffers())
+        return self._weights | {f"statistic {place}": buffer for place, buffer in enumerate(buffers)}
+
+    def _match_statistics(self, batches: Iterable[Batch]) -> None:
+        """Dropout is off here, as it is at test time. A layer that the method holds still stays so."""
+        norms: list[Any] = [norm for norm in batch_norms(self._method) if norm.training]
+        momenta, seen = [norm.momentum for norm in norms], 0
+        with evaluating(self._method):
+            for batch in batches if norms else ():
+                seen += len(batch)
+                for norm in norms:
+                    norm.training, norm.momentum = True, len(batch) / seen
+                batch.encode(self._method.features)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+        share_statistics(self._method)
+
+
+def share_statistics(method: Method) -> None:
+    """Each worker has batch-norm statistics of its own shard. Averaging gives all workers the same model."""
+    buffers = [buffer for norm in batch_norms(method) for buffer in norm.buffers()]
+    method.setup.dist.all_reduce_mean([buffer for buffer in buffers if buffer.is_floating_point()])

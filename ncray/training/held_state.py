@@ -1,0 +1,145 @@
+"""What a plug-in holds besides its parameters and buffers: saving what can be, and noticing the rest."""
+
+import hashlib
+import pickle
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map_only
+
+from ncray.core.distributed import DistributedContext
+from ncray.core.options import Options
+from ncray.data.batches import BatchSource
+from ncray.models.encoder import BuiltIn
+from ncray.models.frozen import Frozen
+from ncray.optim.optimiser import Optimiser
+from ncray.plugin.method import Method, Phase
+from ncray.plugin.setup import Setup
+
+_NCRAYS = (Setup, Phase, Options, Optimiser, BatchSource, DistributedContext)
+_OF_EVERY_MODULE = set(vars(nn.Module()))
+_DEEPEST = 4
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
+
+
+class HeldState:
+    """Make it right after the method. Only what the method holds by then exists when a trial resumes."""
+
+    def __init__(self, method: Method) -> None:
+        self._method = method
+        self._saved = {path: part for path, part in self._parts() if _has_state(part)}
+        self._first = self._fingerprints()
+        self.unsaved: set[str] = set()  # These attributes have changed, and no checkpoint holds them.
+
+    def optimizers(self) -> list[Optimizer]:
+        return [part for _, part in self._parts() if isinstance(part, Optimizer)]
+
+    def notice_changes(self) -> None:
+        now = self._fingerprints()
+        changed = {path for path in now.keys() | self._first.keys() if now.get(path) != self._first.get(path)}
+        changed |= self._saved.keys() - self._states().keys()
+        self.unsaved |= {path.partition("[")[0] for path in changed}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"states": self._states(), "unsaved": sorted(self.unsaved)}
+
+    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+        """A checkpoint from the first releases has no such state."""
+        states, self.unsaved = (state["states"], set(state["unsaved"])) if state else ({}, set())
+        for path, part in self._saved.items():
+            if path not in states:
+                self.unsaved.add(path.partition("[")[0])
+            elif isinstance(part, torch.Generator):
+                with suppress(RuntimeError):  # The checkpoint may be from another kind of device.
+                    part.set_state(states[path])
+            else:
+                part.load_state_dict(states[path])
+
+    def _states(self) -> dict[str, Any]:
+        """One that the method has replaced may not fit what a resumed trial starts with."""
+        now = dict(self._parts())
+        states = {path: _state_of(part) for path, part in self._saved.items() if now.get(path) is part}
+        return {path: state for path, state in states.items() if _loads_safely(state)}
+
+    def _fingerprints(self) -> dict[str, object]:
+        saved = {_address(each) for each in self._method.state_dict().values() if isinstance(each, Tensor)}
+        parts = dict(self._parts())
+        for module in (part for part in parts.values() if isinstance(part, nn.Module)):
+            saved |= {_address(each) for each in module.state_dict().values()}
+        return {
+            path: None if isinstance(part, Tensor) and _address(part) in saved else _fingerprint(part)
+            for path, part in parts.items()
+        }
+
+    def _parts(self) -> Iterator[tuple[str, Any]]:
+        """Each value that the method or its layers hold, by its path."""
+        method, transform = self._method, self._method.setup.train.transform
+        seen = {id(each) for each in (*method.modules(), *(own.optimizer for own in method.setup.optimisers))}
+        built_in = (part for part in method.modules() if isinstance(part, BuiltIn) and not part.plugins)
+        known = {layer for part in built_in for layer in part.modules()}
+        for prefix, module in method.named_modules():
+            if module not in known and not isinstance(module, Frozen):
+                own = {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
+                for name, value in (own | dict(module.named_buffers(recurse=False))).items():
+                    yield from _within(f"{prefix}.{name}".removeprefix("."), value, seen)
+        if transform:
+            yield from _within("transform", transform, seen)
+
+
+def _within(path: str, value: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    if id(value) in seen or isinstance(value, _NCRAYS):
+        return
+    inner: Any = None
+    if _has_state(value):
+        seen.add(id(value))
+    elif isinstance(value, Mapping):
+        inner = value.items()
+    elif isinstance(value, list | tuple | deque):
+        inner = enumerate(value)
+    elif getattr(value, "__dict__", None) and not isinstance(value, Tensor | type):
+        inner = vars(value).items()
+    if inner is None or depth == _DEEPEST:
+        yield path, value
+    else:
+        for key, item in inner:
+            yield from _within(f"{path}[{key}]", item, seen, depth + 1)
+
+
+def _has_state(value: Any) -> bool:
+    has_both = all(hasattr(type(value), name) for name in ("state_dict", "load_state_dict"))
+    return has_both or isinstance(value, torch.Generator)
+
+
+def _state_of(part: Any) -> Any:
+    state = part.get_state() if isinstance(part, torch.Generator) else part.state_dict()
+    return tree_map_only(np.generic, np.generic.item, state)  # A rate from `np.cos` is one of these.
+
+
+def _loads_safely(state: Any) -> bool:
+    """Checkpoints are read without running code, so they can hold only these types."""
+    if type(state) in (dict, OrderedDict, Counter):
+        return all(map(_loads_safely, (*state, *state.values())))
+    if type(state) in (list, tuple, set):
+        return all(map(_loads_safely, state))
+    return type(state) in (*_PLAIN, Tensor, nn.Parameter)
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _fingerprint(value: Any) -> object:
+    if _has_state(value):
+        return id(value)
+    try:
+        if isinstance(value, Tensor):  # A tensor's pickle holds its address.
+            value = value.detach().cpu().reshape(-1).view(torch.uint8).numpy()
+        return hashlib.sha256(pickle.dumps(value)).digest()
+    except Exception:  # Any object may refuse to be pickled, with any exception.
+        return type(value)
