@@ -17,8 +17,13 @@ COPIES = (
     "ncray-plugins"  # Plug-ins are imported from folders named like this, whose files are hashed already.
 )
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npy", ".npz", ".pkl", ".pickle", ".joblib")
-# These open their files outside Python, where no audit hook sees it.
-_READERS = ((safetensors, "safe_open"), (safetensors.torch, "safe_open"), (torch.jit, "load"))
+# These open their files outside Python, where no audit hook sees it. Each has whether it only reads.
+_OPENERS = (
+    (safetensors, "safe_open", True),
+    (safetensors.torch, "safe_open", True),
+    (torch.jit, "load", True),
+    (torch, "save", False),
+)
 _watching: list[dict[Path, bool]] = []  # Each maps the files that were opened to whether they were only read.
 
 
@@ -30,15 +35,19 @@ def weights_read() -> Iterator[list[Path]]:
     _watching.append({})
     try:
         with ExitStack() as stack:
-            for module, name in _READERS:
-                stack.callback(setattr, module, name, reader := getattr(module, name))
-                setattr(module, name, _noting(reader))
+            for module, name, only_reads in _OPENERS:
+                stack.callback(setattr, module, name, opener := getattr(module, name))
+                setattr(module, name, _noting(opener, only_reads))
             yield found
     finally:
         libraries = [
             Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
         ]
-        read = (path.resolve() for path, only_read in _watching.pop().items() if only_read and path.is_file())
+        read = (
+            path.resolve()
+            for path, only_read in _watching.pop().items()
+            if only_read and os.path.isfile(path)
+        )
         own = (path for path in dict.fromkeys(read) if not any(map(path.is_relative_to, libraries)))
         found += (path for path in own if not any(part.startswith(COPIES) for part in path.parts))
 
@@ -57,14 +66,15 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
             _note(path, only_read=not writes)
 
 
-def _noting(reader: Callable[..., Any]) -> Callable[..., Any]:
-    def read(*arguments: Any, **keywords: Any) -> Any:
-        path = next(iter((*arguments, *keywords.values())), None)
-        if _watching and isinstance(path, str | os.PathLike):
-            _note(Path(path), only_read=True)
-        return reader(*arguments, **keywords)
+def _noting(opener: Callable[..., Any], only_reads: bool) -> Callable[..., Any]:
+    @functools.wraps(opener, updated=())
+    def noting(*arguments: Any, **keywords: Any) -> Any:
+        for argument in (*arguments, *keywords.values()) if _watching else ():
+            if isinstance(argument, str | os.PathLike):
+                _note(Path(argument), only_reads)
+        return opener(*arguments, **keywords)
 
-    return read
+    return noting
 
 
 def _note(path: Path, only_read: bool) -> None:

@@ -1,6 +1,7 @@
 """Learning-rate schedules, which change the rate once per epoch. To add one, list it in `SCHEDULES`."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -50,7 +51,10 @@ class Step(Schedule):
         self.scheduler = lr_scheduler.StepLR(optimizer, options.every, options.factor)
 
     def end_epoch(self, objective: float) -> None:
-        self.scheduler.step()
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # torch warns if a plug-in leaves the optimiser unused.
+            self.scheduler.step()
 
 
 class Plateau(Schedule):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,10 +42,17 @@ class Logged:
         pairs = dict(zip(self.sums, torch.stack([*self.sums.values()]).tolist(), strict=True))
         for pair in self.sums.values():
             pair.zero_()
-        means = {
-            f"train/{name}": total / weights for name, (total, weights) in sorted(pairs.items()) if weights
+        return {
+            f"train/{name}": plain_number(total / weights)
+            for name, (total, weights) in sorted(pairs.items())
+            if weights
         }
-        return {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
+
+
+def plain_number(value: Any) -> float | None:
+    """As the history can hold it."""
+    value = value.item() if hasattr(value, "item") else value
+    return value if value is not None and math.isfinite(value) else None
 
 
 def _check(name: str) -> None:

@@ -6,9 +6,11 @@ import pickle
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ncray.core.files import replacing
 from ncray.core.pacing import Pace
@@ -17,6 +19,7 @@ from ncray.results.trial_folder import TrialFolder
 from ncray.training.settings import Settings
 
 LEAST_SECONDS_APART = 5.0
+T = TypeVar("T")
 
 
 def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
@@ -24,6 +27,11 @@ def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> 
     torch.save(state, content)  # Writing to the file itself, torch would hide a full disk's error.
     with replacing(path, old_becomes) as file:
         file.write(content.getbuffer())
+
+
+def without_numpy(state: T) -> T:
+    """A checkpoint cannot be read if it holds NumPy's numbers, such as a rate that came from `np.cos`."""
+    return tree_map_only(np.generic, np.generic.item, state)
 
 
 def save_weights(path: Path, kept: dict[str, Any]) -> None:

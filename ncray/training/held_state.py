@@ -1,17 +1,16 @@
 """What a plug-in holds besides its parameters and buffers: saving what can be, and noticing the rest."""
 
 import hashlib
+import inspect
 import pickle
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map_only
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.options import Options
@@ -21,6 +20,7 @@ from ncray.models.frozen import Frozen
 from ncray.optim.optimiser import Optimiser
 from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
+from ncray.training.checkpoints import without_numpy
 
 _NCRAYS = (Setup, Phase, Options, Optimiser, BatchSource, DistributedContext)
 _OF_EVERY_MODULE = set(vars(nn.Module()))
@@ -118,7 +118,7 @@ def _has_state(value: Any) -> bool:
 
 def _state_of(part: Any) -> Any:
     state = part.get_state() if isinstance(part, torch.Generator) else part.state_dict()
-    return tree_map_only(np.generic, np.generic.item, state)  # A rate from `np.cos` is one of these.
+    return without_numpy(state)
 
 
 def _loads_safely(state: Any) -> bool:
@@ -137,6 +137,8 @@ def _address(tensor: Tensor) -> int:
 def _fingerprint(value: Any) -> object:
     if _has_state(value):
         return id(value)
+    if inspect.isroutine(value):  # A bound method's pickle holds its whole object.
+        return value.__name__
     try:
         if isinstance(value, Tensor):  # A tensor's pickle holds its address.
             value = value.detach().cpu().reshape(-1).view(torch.uint8).numpy()

@@ -24,6 +24,7 @@ from ncray.metrics.host import MetricValues
 from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.optim.schedules import Span
+from ncray.plugin.logged import plain_number
 from ncray.plugin.method import Phase
 from ncray.plugin.setup import Setup
 from ncray.results.history import Epoch, selected_epoch, stop_epoch
@@ -191,7 +192,9 @@ class Trainer:
         with self.oversight.epoch() if self.oversight else contextlib.nullcontext():
             method.begin_epoch(epochs_done)
             metrics = train_epoch(self.steps, epoch, self.oversight.held if self.oversight else None)
-        return metrics | {f"train/{name}": value for name, value in method.diagnostics().items()}
+        return metrics | {
+            f"train/{name}": plain_number(value) for name, value in method.diagnostics().items()
+        }
 
     def _run_epoch(self, phase: Phase, epochs_done: int, span: Span) -> Epoch:
         epoch, start = len(self.history) + 1, time.perf_counter()
@@ -297,7 +300,9 @@ class Trainer:
     def _state(self) -> dict[str, Any]:
         return {
             "method": self.method.state_dict(),
-            "optimisers": [optimiser.state_dict() for optimiser in self.method.setup.optimisers],
+            "optimisers": checkpoints.without_numpy(
+                [each.state_dict() for each in self.method.setup.optimisers]
+            ),
             "generators": generators.states(self.method.setup),
             "step": self.method.setup.step,
             "average": self.steps.average and self.steps.average.state_dict(),

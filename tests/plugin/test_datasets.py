@@ -16,7 +16,8 @@ class Mine(Dataset):
 
     def samples(self):
         for n in np.arange(80):
-            yield Sample(**dict(id=n, image=np.full((4, 4), n, np.uint8), label=n % 2, group=n % 2 ^ (n % 5 == 0)) | {})
+            usual = dict(id=n, image=np.full((4, 4), n, np.uint8), label=n % 2, group=n % 2 ^ (n % 5 == 0))
+            yield Sample(**usual | {})
 """
 
 

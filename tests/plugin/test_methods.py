@@ -34,7 +34,10 @@ def straight_and_resumed(tmp_path, code, **changes):
     changes = changes or {"methods": "mine"}
     with loaded(tmp_path, code):
         helpers.train_until(2, tmp_path / "resumed", **changes)
-        return train(tmp_path / "straight", **changes), train(tmp_path / "resumed", **changes)
+        epochs = []
+        resumed = train(tmp_path / "resumed", report=epochs.append, **changes)
+        assert epochs[0]["epoch"] == 3
+        return train(tmp_path / "straight", **changes), resumed
 
 
 def trained(tmp_path, body, **changes):
@@ -111,7 +114,7 @@ def test_logged_values_are_the_epochs_means_and_cost_no_read(tmp_path):
     assert rows == numbers(straight)
     assert [row["train/own/loss"] for row in rows] == pytest.approx([row["train/objective"] for row in rows])
     counts = [(row["train/epoch"], row.get("train/step"), row["train/broken"]) for row in rows]
-    assert counts == [(1, None, None), (2, 5, None), (3, 10, None)]
+    assert counts == [(1, None, None), (2, 18, None), (3, 36, None)]
     with loaded(tmp_path, method(body)):
         steps = helpers.loop(methods="mine").steps
     with Operations() as seen, Transfers() as copies:
@@ -194,7 +197,8 @@ def step(self, batch):
         ),
         (
             "self.own = [nn.BatchNorm1d(1)]",
-            "self.own[0](batch.labels[:, None].float()); self.optimiser.lr = self.own[0].running_mean.item() / 999",
+            "self.own[0](batch.labels[:, None].float()); "
+            "self.optimiser.lr = self.own[0].running_mean.item() / 999",
         ),
     ],
     ids=["a scheduler", "one inside others", "a generator", "a hidden module"],
@@ -226,7 +230,8 @@ def test_other_state_that_changes_gets_a_warning(tmp_path, made, used):
 
 def test_the_rate_is_that_of_the_optimiser_which_trains_the_head(tmp_path):
     body = """
-        self.own = [torch.optim.SGD(part.parameters(), rate) for part, rate in zip(self.network.children(), (0.1, 0.2))]
+        parts = zip(self.network.children(), (0.1, 0.2))
+        self.own = [torch.optim.SGD(part.parameters(), rate) for part, rate in parts]
         def step(self, batch):
             self.zero_grad()
             (loss := self.loss(batch)).backward()

@@ -150,7 +150,7 @@ def test_they_can_be_swept_and_searched():
     recipe = {"clip": share, "average": share, "augment": augment, "schedule": schedule}
     recipe["optimizer"] = {"choice": ["adamw", "sgd"]}
     (search,) = helpers.plan(helpers.small(train=recipe, search={"samples": 6})).searches
-    assert len({str(cell.flat_identity) for cell in search.candidates}) == 1
+    assert all(cell.flat_identity == search.candidates[0].flat_identity for cell in search.candidates)
     for name in search.candidates[0].drawn:
         assert len({cell.drawn[name] for cell in search.candidates}) > 1
 
