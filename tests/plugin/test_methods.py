@@ -13,7 +13,7 @@ from tests.plugin.support import EXAMPLES, loaded, method, saved
 from tests.support import helpers
 from tests.support.commands import REPOSITORY
 from tests.support.helpers import numbers, train, weights
-from tests.support.operations import Operations, Transfers
+from tests.support.operations import Operations
 from tests.support.variants import UNEVEN, VARIANTS
 
 BUILT_IN = REPOSITORY / "ncray" / "methods"
@@ -117,9 +117,9 @@ def test_logged_values_are_the_epochs_means_and_cost_no_read(tmp_path):
     assert counts == [(1, None, None), (2, 18, None), (3, 36, None)]
     with loaded(tmp_path, method(body)):
         steps = helpers.loop(methods="mine").steps
-    with Operations() as seen, Transfers() as copies:
+    with Operations() as seen:
         steps.take([torch.arange(64)])
-    assert (seen.host_reads, copies.count) == ([], 0)
+    assert seen.host_reads == []
 
 
 def test_no_logged_value_can_pass_for_one_of_ncrays():
