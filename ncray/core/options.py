@@ -97,7 +97,7 @@ class Component:
         return {
             name: entry[name]
             for name, field in cls.Options.model_fields.items()
-            if entry.get(name) and (_A_PATH in field.metadata or UserPath in get_args(field.annotation))
+            if entry.get(name) and (_A_PATH in field.metadata or field.annotation == UserPath | None)
         }
 
     @classmethod

@@ -15,6 +15,11 @@ class Statistics(Options):
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
+    @pydantic.field_validator("mean", "std", mode="before")
+    @classmethod
+    def _for_each_channel(cls, given: Any) -> Any:
+        return (*given,) * 3 if isinstance(given, list | tuple) and len(given) == 1 else given
+
 
 STATISTICS = {
     "none": None,

@@ -3,13 +3,14 @@
 import hashlib
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ncray.core import heartbeat
+from ncray.core.errors import TrialError
 from ncray.core.precision import tf32
 from ncray.data.batches import BatchSource
 from ncray.data.sources import cache
@@ -21,6 +22,11 @@ _ROWS_IN_A_PART = 512
 _ROWS_AT_ONCE = 32  # This is fixed, because the rounding may depend on it.
 
 
+class _Hashed(NamedTuple):
+    versions: list[int]
+    digest: str
+
+
 class Frozen(Encoder):
     batch_norm = False
 
@@ -28,7 +34,7 @@ class Frozen(Encoder):
         """`described` says all that decides the features, besides the weights."""
         super().__init__()
         self.encoder, self.width, self._described = encoder.requires_grad_(False), encoder.width, described
-        self._hashed: tuple[list[int], str] | None = None
+        self._hashed: _Hashed | None = None
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -45,19 +51,33 @@ class Frozen(Encoder):
             source.features[digest] = self._features(source, digest)
         return source.features[digest][rows].clone()  # A method may change them in place.
 
+    def refuse_hidden_changes(self) -> None:
+        """A change through `.data` raises no tensor's version, so stale features have been looked up."""
+        if self._hashed and (digest := self._digest()) and digest != self._hash():
+            raise TrialError(
+                "the method changes a frozen encoder's weights through `.data`, which its shared features "
+                "cannot follow. Change them under torch.no_grad(), or leave out `freeze`."
+            )
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.encoder.parameters(), *self.encoder.buffers()]
+
     def _digest(self) -> str | None:
         """`None` if a method has thawed some weights. One that loads others, as JTT does, gets a new hash."""
-        tensors = [*self.encoder.parameters(), *self.encoder.buffers()]
+        tensors = self._tensors()
         if any(tensor.requires_grad for tensor in tensors):
             self._hashed = None
             return None
         versions = [tensor._version for tensor in tensors]
-        if self._hashed is None or self._hashed[0] != versions:
-            digest = hashlib.sha256(self._described.encode())
-            for tensor in tensors:
-                digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
-            self._hashed = versions, digest.hexdigest()
-        return self._hashed[1]
+        if self._hashed is None or self._hashed.versions != versions:
+            self._hashed = _Hashed(versions, self._hash())
+        return self._hashed.digest
+
+    def _hash(self) -> str:
+        digest = hashlib.sha256(self._described.encode())
+        for tensor in self._tensors():
+            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()
 
     def _features(self, source: BatchSource, digest: str) -> Tensor:
         starts = range(0, len(source), _ROWS_IN_A_PART)

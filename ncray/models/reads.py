@@ -1,6 +1,7 @@
 """Noticing which weights files a plug-in's code reads, wherever it has their paths from."""
 
 import functools
+import io
 import os
 import site
 import sys
@@ -17,10 +18,11 @@ COPIES = (
     "ncray-plugins"  # Plug-ins are imported from folders named like this, whose files are hashed already.
 )
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npy", ".npz", ".pkl", ".pickle", ".joblib")
-# These open their files outside Python, where no audit hook sees it. Each has whether it only reads.
+# These open their files outside Python, or are given open ones. Each has whether it only reads.
 _OPENERS = (
     (safetensors, "safe_open", True),
     (safetensors.torch, "safe_open", True),
+    (torch, "load", True),
     (torch.jit, "load", True),
     (torch, "save", False),
 )
@@ -70,8 +72,9 @@ def _noting(opener: Callable[..., Any], only_reads: bool) -> Callable[..., Any]:
     @functools.wraps(opener, updated=())
     def noting(*arguments: Any, **keywords: Any) -> Any:
         for argument in (*arguments, *keywords.values()) if _watching else ():
-            if isinstance(argument, str | os.PathLike):
-                _note(Path(argument), only_reads)
+            path = getattr(argument, "name", None) if isinstance(argument, io.IOBase) else argument
+            if isinstance(path, str | os.PathLike):
+                _note(Path(path), only_reads)
         return opener(*arguments, **keywords)
 
     return noting

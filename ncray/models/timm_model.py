@@ -59,6 +59,13 @@ class Timm(BuiltIn):
         # A worker's share may be empty, and some models cannot reshape that.
         return self.net(images) if len(images) else images.new_zeros(0, self.width)
 
+    @torch.no_grad()
+    def has_feature_map(self, images: Tensor) -> bool:
+        """Whether it ends in channels × height × width. Transformers end in tokens, or with channels last."""
+        shape = self.net.forward_features(images[:1]).shape
+        is_channels_first = getattr(self.net, "output_fmt", "NCHW") == "NCHW"
+        return is_channels_first and len(shape) == 4 and shape[1] != shape[2] == shape[3] > 1
+
     @classmethod
     def prepare(cls, options: Options, download: bool) -> str:
         if isinstance(options.pretrained, str):

@@ -107,6 +107,6 @@ def _misfit(saved: dict[str, Tensor], prefix: str, wanted: dict[str, Tensor]) ->
         is_optional = name.endswith("num_batches_tracked")  # Files from old versions of torch lack these.
         if not is_optional and getattr(saved.get(prefix + name), "shape", None) != weight.shape:
             return prefix + name
-    parts = tuple({f"{prefix}{name.partition('.')[0]}." for name in wanted})
+    parts = tuple({f"{prefix}{name.partition('.')[0]}." for name in wanted if not name.startswith("head")})
     extra = (name for name in saved if name.startswith(parts) and name.removeprefix(prefix) not in wanted)
     return next(extra, None)

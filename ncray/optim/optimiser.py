@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ncray.core.distributed import DistributedContext
+from ncray.core.errors import TrialError
 from ncray.optim import exchange
 from ncray.optim.schedules import SCHEDULES, Span
 from ncray.optim.settings import OPTIMIZERS, Train
@@ -48,6 +49,8 @@ class Optimiser:
 
     def minimise(self, loss: Tensor) -> Tensor:
         """Take one step on the global batch's `loss`, and return the loss detached."""
+        if len(self._optimizer.param_groups) > 1:
+            raise TrialError("an optimiser from `setup` has one group. For a second rate, make a second one.")
         for parameter in self.parameters:  # This is five times as fast as `zero_grad`.
             parameter.grad = None
         exchange.backward(loss, self.parameters, self._dist)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 from torch import optim
 
 from ncray.core.options import ComponentConfig, optional
@@ -33,6 +33,13 @@ class Train(InputSettings):
     clip: PositiveFloat | None = optional()  # A step's gradient is scaled down to at most this norm.
     average: Annotated[float, Field(gt=0, lt=1)] | None = optional()  # This is the average's decay in a step.
     class_weights: Literal["none", "balanced"] = Field("none", exclude_if=lambda kind: kind == "none")
+
+    @field_validator("clip", "average", mode="before")
+    @classmethod
+    def _zero_is_off(cls, given: Any) -> Any:
+        if given is True:
+            raise ValueError("should be a number, or null")
+        return given or None
 
     @property
     def unused(self) -> set[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import traceback
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -102,7 +103,10 @@ class Dataset(listed.Listed):
         except (InputError, MemoryError):
             raise
         except Exception as error:
-            raise InputError(f"{self.name} cannot list its samples: {first_line(error)}") from error
+            frames = traceback.extract_tb(error.__traceback__)
+            own = next((each for each in frames if each.filename != __file__), frames[-1])
+            where = f"{Path(own.filename).name}, line {own.lineno}"
+            raise InputError(f"{self.name} cannot list its samples: {where}: {first_line(error)}") from error
         if repeated := [
             name for name, count in Counter(str(each.id) for each in samples).items() if count > 1
         ]:

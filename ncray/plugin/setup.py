@@ -1,8 +1,9 @@
 """What a method is given to build itself from. The test split is deliberately left out."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from types import EllipsisType
 from typing import Any, TypeVar
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ncray.core.options import ComponentConfig
+from ncray.core.errors import TrialError, unknown
+from ncray.core.options import ComponentConfig, model_options
 from ncray.core.seeds import derive_seed
 from ncray.data.augmentation.transform import TRANSFORMS
 from ncray.data.batches import Batch, BatchSource
@@ -21,11 +23,12 @@ from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.optim.optimiser import Optimiser
-from ncray.optim.settings import Train
+from ncray.optim.settings import OPTIMIZER_SETTINGS, Train
 from ncray.plugin.logged import Logged
 from ncray.plugin.tie import tied_classes
 
 T = TypeVar("T")
+_OF_AN_OPTIMISER = {"optimizer", "lr", "weight_decay", "schedule", "clip", *OPTIMIZER_SETTINGS}
 
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:
@@ -77,7 +80,7 @@ class Setup:
         self._training_data = replace(data, splits={"train": data.splits["train"]})
         self.bias_label_kind = data.bias_labels
         self.optimisers: list[Optimiser] = []
-        self.methods: list[nn.Module] = []  # The first is the trial's, and holds any others.
+        self.methods: list[Any] = []  # The first is the trial's, and holds any others.
         self.logged = Logged(self.device)
         self.epoch = 0  # This is the present epoch's number in the history, which counts from 1.
         self.step = 0  # This many steps have been taken, over all epochs and phases.
@@ -94,8 +97,10 @@ class Setup:
 
     def encoder(self, role: str = "main", model: ComponentConfig | None = None) -> Encoder:
         """A new encoder, by default `train.model`. Its initial weights depend only on the seed and role."""
-        # The key covers what a model reads, so those files are hidden from the watch on the method.
-        with self._initialising("encoder", role), weights_read():
+        # The key covers what the sweep's models read, so those files are hidden from the watch on the method.
+        named = (value for method in self.methods for value in model_options(dict(method.options)).values())
+        is_in_key = model in (None, self.settings.model, *named)
+        with self._initialising("encoder", role), weights_read() if is_in_key else nullcontext():
             encoder = MODELS.build(model or self.settings.model, self.settings.image_size)
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -107,8 +112,12 @@ class Setup:
         encoder = self.encoder(role)
         return Network(encoder, self.linear(encoder.width, self.classes, role))
 
-    def optimiser(self, *parts: nn.Module | Tensor, **changes: float) -> Optimiser:
+    def optimiser(self, *parts: nn.Module | Tensor, **changes: Any) -> Optimiser:
         """A new optimiser and schedule from the `train:` settings. `changes`, such as `lr`, override them."""
+        for name in changes.keys() - _OF_AN_OPTIMISER:
+            raise TrialError(f"setup.optimiser: {unknown('setting', name, _OF_AN_OPTIMISER)}")
+        if isinstance(changes.get("schedule"), str):
+            changes["schedule"] = {"name": changes["schedule"]}
         self.optimisers.append(Optimiser(self.settings.model_copy(update=changes), self.dist, *parts))
         return self.optimisers[-1]
 
@@ -122,13 +131,17 @@ class Setup:
             return functional.cross_entropy(logits, labels)
         return self.weighted(functional.cross_entropy(logits, labels, reduction="none"), labels).mean()
 
-    def outputs(self, function: Callable[[Tensor], Tensor], split: BatchSource | None = None) -> Tensor:
+    def outputs(
+        self, function: Callable[[Tensor], Tensor], split: BatchSource | EllipsisType | None = ...
+    ) -> Tensor:
         """`function` of every training image in order: unaugmented, in evaluation mode, without gradients."""
+        if split is None:
+            raise TrialError("the method needs a validation split, and there is none")
         owners = [
             each for each in (function, getattr(function, "__self__", None)) if isinstance(each, nn.Module)
         ]
         with evaluating(nn.ModuleList([*self.methods, *owners])):
-            return outputs(function, self.train if split is None else split, self.inference_batch)
+            return outputs(function, self.train if split is ... else split, self.inference_batch)
 
     def probabilities(self, network: Network) -> Tensor:
         """A network's softmax on every training image."""

@@ -74,7 +74,7 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
         shown = [
             f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
         ]
-        key = (cell.dataset, cell.searched.get("train.model", cell.model), percent(cell.bias_ratio))
+        key = (cell.dataset, cell.searched.get("train.model", cell.model_label), percent(cell.bias_ratio))
         spots[key, " ".join([cell.method + marks(cell), *shown])].append(number)
 
     def varying_within(groups: Iterable[Iterable[int]]) -> list[str]:

@@ -54,6 +54,12 @@ class Cell(BaseModel):
         return self.settings["train"]["model"]["name"]
 
     @property
+    def model_label(self) -> str:
+        """A timm model goes by its id."""
+        is_timm = self.model == "timm" and "train.model.id" not in self.searched
+        return self.settings["train"]["model"].get("id", self.model) if is_timm else self.model
+
+    @property
     def bias_ratio(self) -> float | None:
         return self.settings["bias_ratio"]
 
@@ -108,7 +114,7 @@ class Trial(NamedTuple):
     def __str__(self) -> str:
         cell = self.cell
         which = f"candidate {' '.join(cell.spell(cell.drawn))}" if cell.candidate else f"seed {self.seed}"
-        return f"{cell.dataset} {cell.model} {percent(cell.bias_ratio)} {cell.method} {which}"
+        return f"{cell.dataset} {cell.model_label} {percent(cell.bias_ratio)} {cell.method} {which}"
 
 
 class Rule(BaseModel):

@@ -91,7 +91,14 @@ class Progress:
         ran, left = Counter[object](), Counter[object]()
         for key, now in self.by_key.items():
             cell = self.trials[key].cell
-            kind = (cell.dataset, cell.model, cell.settings["train"]["image_size"], cell.workers)
+            train = cell.settings["train"]
+            kind = (
+                cell.dataset,
+                cell.model_label,
+                train["model"].get("freeze") is True,
+                train["image_size"],
+                cell.workers,
+            )
             seconds[kind] += now.seconds
             ran[kind] += now.epochs
             if now.status == "pending":

@@ -12,7 +12,7 @@ from ncray.data.sources.download import file_digest
 from ncray.models import MODELS
 from ncray.models.reads import weights_read
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
-from ncray.training.plugins import read_on_import
+from ncray.training.plugins import imported_afresh, read_on_import
 
 
 class Weights(NamedTuple):
@@ -45,9 +45,14 @@ def _files_at(path: Path) -> Iterator[Path]:
 
 
 def _read_by_model(entry: ComponentConfig, image_size: int) -> list[Path]:
+    """A first build may download or convert its weights, so what the second reads is what trials will."""
+    return _read_in_building(entry, image_size) and _read_in_building(entry, image_size)
+
+
+def _read_in_building(entry: ComponentConfig, image_size: int) -> list[Path]:
     """Any fault of the model's code but a missing file is left for its trials to report."""
     absent = None
-    with callers_generators_kept(), weights_read() as files, suppress(Exception):
+    with callers_generators_kept(), imported_afresh(), weights_read() as files, suppress(Exception):
         seed_on_the_cpu(0, "trying a model")
         try:
             MODELS.build(entry, image_size)

@@ -116,4 +116,4 @@ def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
     """The distinguishing words come first, because MLflow's lists truncate long names."""
     shown = cell.spell(dict.fromkeys([*cell.drawn, *swept]))
     name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
-    return f"{name[:180]} ({cell.dataset}, {cell.model})"
+    return f"{name[:180]} ({cell.dataset}, {cell.model_label})"

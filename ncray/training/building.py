@@ -20,7 +20,7 @@ def build_method(entry: ComponentConfig, setup: Setup) -> Method:
     method = METHODS.build(entry, setup).to(setup.device)
     for part in setup.methods:
         if not hasattr(part, "log"):
-            part.log = setup.logged.add  # type: ignore[assignment]
+            part.log = setup.logged.add
     return method
 
 

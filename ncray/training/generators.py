@@ -37,7 +37,7 @@ def callers_generators_kept() -> Iterator[None]:
         yield
 
 
-def _torch_generators(setup: Setup) -> dict[str, torch.Generator]:
+def torch_generators(setup: Setup) -> dict[str, torch.Generator]:
     """Those that a method may draw from between two epochs' steps, so that a checkpoint must hold them."""
     found = {"global": torch.default_generator, f"method on {setup.device.type}": setup.random}
     if setup.device.type == "cuda":
@@ -46,10 +46,10 @@ def _torch_generators(setup: Setup) -> dict[str, torch.Generator]:
 
 
 def states(setup: Setup) -> dict[str, Tensor]:
-    return {name: generator.get_state() for name, generator in _torch_generators(setup).items()}
+    return {name: generator.get_state() for name, generator in torch_generators(setup).items()}
 
 
 def restore(setup: Setup, saved: dict[str, Tensor]) -> None:
-    for name, generator in _torch_generators(setup).items():
+    for name, generator in torch_generators(setup).items():
         if name in saved:  # The checkpoint may be from another kind of device, or from an earlier release.
             generator.set_state(saved[name])

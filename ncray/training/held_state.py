@@ -3,9 +3,12 @@
 import hashlib
 import inspect
 import pickle
+import random
+import re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -22,7 +25,8 @@ from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
 from ncray.training.checkpoints import without_numpy
 
-_NCRAYS = (Setup, Phase, Options, Optimiser, BatchSource, DistributedContext)
+_NCRAYS = (Setup, Phase, Options, BatchSource, DistributedContext)
+_NOT_OPENED = (Tensor, type, ModuleType, random.Random)
 _OF_EVERY_MODULE = set(vars(nn.Module()))
 _DEEPEST = 4
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size)
@@ -47,12 +51,16 @@ class HeldState:
         self.unsaved |= {path.partition("[")[0] for path in changed}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"states": self._states(), "unsaved": sorted(self.unsaved)}
+        trained = {name: each.requires_grad for name, each in self._method.named_parameters()}
+        return {"states": self._states(), "unsaved": sorted(self.unsaved), "requires_grad": trained}
 
-    def load_state_dict(self, state: dict[str, Any] | None) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         """A checkpoint from the first releases has no such state."""
-        states, self.unsaved = (state["states"], set(state["unsaved"])) if state else ({}, set())
-        for path, part in self._saved.items():
+        states, self.unsaved = state.get("states", {}), set(state.get("unsaved", ()))
+        for name, is_trained in state.get("requires_grad", {}).items():
+            self._method.get_parameter(name).requires_grad_(is_trained)
+        # Inner ones come first, because a wrapper such as SAM ties itself to its optimiser as it is loaded.
+        for path, part in reversed(self._saved.items()):
             if path not in states:
                 self.unsaved.add(path.partition("[")[0])
             elif isinstance(part, torch.Generator):
@@ -71,7 +79,7 @@ class HeldState:
         saved = {_address(each) for each in self._method.state_dict().values() if isinstance(each, Tensor)}
         parts = dict(self._parts())
         for module in (part for part in parts.values() if isinstance(part, nn.Module)):
-            saved |= {_address(each) for each in module.state_dict().values()}
+            saved |= {_address(each) for each in module.state_dict().values() if isinstance(each, Tensor)}
         return {
             path: None if isinstance(part, Tensor) and _address(part) in saved else _fingerprint(part)
             for path, part in parts.items()
@@ -85,7 +93,15 @@ class HeldState:
         known = {layer for part in built_in for layer in part.modules()}
         for prefix, module in method.named_modules():
             if module not in known and not isinstance(module, Frozen):
-                own = {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
+                # Spectral and weight normalisation work out `weight` anew from these.
+                derived = {
+                    re.sub("_(orig|v)$", "", name) for name, _ in module.named_parameters(recurse=False)
+                }
+                own = {
+                    name: value
+                    for name, value in vars(module).items()
+                    if name not in _OF_EVERY_MODULE | derived
+                }
                 for name, value in (own | dict(module.named_buffers(recurse=False))).items():
                     yield from _within(f"{prefix}.{name}".removeprefix("."), value, seen)
         if transform:
@@ -95,16 +111,21 @@ class HeldState:
 def _within(path: str, value: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
     if id(value) in seen or isinstance(value, _NCRAYS):
         return
+    if isinstance(value, Optimiser):  # It is saved elsewhere, but the attribute may come to name another.
+        yield path, id(value)
+        return
     inner: Any = None
     if _has_state(value):
         seen.add(id(value))
+        yield path, value
+        inner = [(name, part) for name, part in getattr(value, "__dict__", {}).items() if _has_state(part)]
     elif isinstance(value, Mapping):
         inner = value.items()
     elif isinstance(value, list | tuple | deque):
         inner = enumerate(value)
-    elif getattr(value, "__dict__", None) and not isinstance(value, Tensor | type):
+    elif not isinstance(value, _NOT_OPENED) and getattr(value, "__dict__", None):
         inner = vars(value).items()
-    if inner is None or depth == _DEEPEST:
+    if inner is None or (depth >= _DEEPEST and not _has_state(value)):
         yield path, value
     else:
         for key, item in inner:
@@ -131,17 +152,17 @@ def _loads_safely(state: Any) -> bool:
 
 
 def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)
 
 
 def _fingerprint(value: Any) -> object:
     if _has_state(value):
         return id(value)
     if inspect.isroutine(value):  # A bound method's pickle holds its whole object.
-        return value.__name__
+        return getattr(value, "__name__", None)
     try:
         if isinstance(value, Tensor):  # A tensor's pickle holds its address.
-            value = value.detach().cpu().reshape(-1).view(torch.uint8).numpy()
+            value = value.detach().cpu().to_dense().reshape(-1).contiguous().view(torch.uint8).numpy()
         return hashlib.sha256(pickle.dumps(value)).digest()
     except Exception:  # Any object may refuse to be pickled, with any exception.
-        return type(value)
+        return object() if isinstance(value, Iterator) else type(value)  # An iterator is taken to move.

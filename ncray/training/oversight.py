@@ -7,6 +7,7 @@ from typing import Any
 
 from ncray.core.options import ComponentConfig
 from ncray.core.text import some
+from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.plugin.method import Method
 from ncray.training.held_state import HeldState
@@ -31,6 +32,9 @@ class Oversight:
             yield
         self._note(files)
         self.held.notice_changes()
+        for part in self._method.modules():
+            if isinstance(part, Frozen):
+                part.refuse_hidden_changes()
 
     def undeclared_splits(self) -> list[str]:
         """The method has read their bias labels, and does not say so."""
@@ -67,7 +71,7 @@ class Oversight:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.held.load_state_dict(state.get("held"))
+        self.held.load_state_dict(state.get("held", {}))
         self._resumed_without = bool(self.held.unsaved)
         self._unhashed.update(state.get("unhashed", ()))
         for name in state.get("undeclared", ()):

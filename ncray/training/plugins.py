@@ -13,13 +13,13 @@ from contextlib import ExitStack, contextmanager
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 import torch
 
 from ncray.core import distributed
 from ncray.core.errors import InputError, first_line
-from ncray.core.options import Component, Options, Registry, canonical
+from ncray.core.options import Component, Options, Registry, UserPath, canonical
 from ncray.data import DATASETS
 from ncray.data.augmentation.transform import TRANSFORMS, Transform
 from ncray.methods import METHODS
@@ -47,6 +47,7 @@ RESERVED = {
     ),
     "model": ("resnet34", "resnet18", "resnet50", "resnet20", "mlp"),
 }
+_loaded: list[Sequence[PluginCode]] = []
 _read_on_import: dict[str, list[Path]] = {}  # These are weights files, by the place of a loaded plug-in.
 
 
@@ -64,9 +65,27 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
                 with weights_read() as files:
                     _import(code, codes)
                 _read_on_import[code.place] = files
+            added: set[tuple[str, str]] = set()
             for code in packages.values():
-                _register(code, codes, stack)
+                _register(code, codes, stack, added)
+            _loaded.append(codes)
+            stack.callback(_loaded.pop)
         yield
+
+
+@contextmanager
+def imported_afresh() -> Iterator[None]:
+    """Within the block, the loaded plug-ins have forgotten whatever they had cached."""
+    codes = _loaded[-1] if _loaded else ()
+    with ExitStack() as stack:
+        modules = {name: sys.modules.pop(name) for code in codes for name in _modules_of(*code.tops)}
+        stack.callback(sys.modules.update, modules)
+        sources = {file: linecache.cache[file] for file in _file_names(codes) if file in linecache.cache}
+        stack.callback(linecache.cache.update, sources)
+        stack.callback(setattr, sys, "path", sys.path)
+        sys.path = [folder for folder in sys.path if COPIES not in str(folder)]
+        with load_plugins(codes):
+            yield
 
 
 def read_on_import(component: type[Component]) -> list[Path]:
@@ -170,7 +189,9 @@ def _file_names(codes: Sequence[PluginCode]) -> dict[str, str]:
     return {str(code.home / name): name for code in codes for name in code.files}
 
 
-def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -> None:
+def _register(
+    code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack, added: set[tuple[str, str]]
+) -> None:
     modules = _modules_of(code.top)
     classes = (
         value for module in modules.values() for value in vars(module).values() if inspect.isclass(value)
@@ -187,18 +208,18 @@ def _register(code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack) -
             "with a `name`"
         )
     for component, registry in components:
-        if flaw := _flaw(component, registry):
+        if flaw := _flaw(component, registry.kind, added):
             raise InputError(f"plugins: {registry.kind} {component.name!r} in {code.home / code.top} {flaw}")
+        added.add((registry.kind, component.name))
         component.plugins = _with_what_it_imports(code, codes)
         stack.callback(setattr, registry, "components", registry.components)
         registry.components = registry.components | {component.name: component}
 
 
-def _flaw(component: Any, registry: Registry[Any]) -> str | None:
+def _flaw(component: Any, kind: str, added: set[tuple[str, str]]) -> str | None:
     if component.name != canonical(component.name):
         return f"should be named {canonical(component.name)!r}"
-    holder = registry.components.get(component.name)
-    if holder and (holder.plugins or component.name in RESERVED.get(registry.kind, ())):
+    if (kind, component.name) in added or component.name in RESERVED.get(kind, ()):
         return "has a name that is taken. Choose another."
     if inspect.isabstract(component):
         return f"lacks {', '.join(sorted(component.__abstractmethods__))}"
@@ -207,6 +228,9 @@ def _flaw(component: Any, registry: Registry[Any]) -> str | None:
         return 'should have bias_labels such as ("train",)'
     if not (inspect.isclass(component.Options) and issubclass(component.Options, Options)):
         return "has Options that do not subclass ncray.plugin.Options"
+    for name, field in component.Options.model_fields.items():
+        if UserPath in get_args(field.annotation) and field.annotation != UserPath | None:
+            return f"has the option {name}, whose type should be UserPath or UserPath | None."
     return None
 
 

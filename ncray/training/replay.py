@@ -14,6 +14,7 @@ from ncray.core.errors import SpeedUpFailed, first_line
 from ncray.plugin.method import Method
 from ncray.plugin.setup import Setup
 from ncray.training import cuda_graph, gpu
+from ncray.training.generators import torch_generators
 from ncray.training.steps import Steps
 
 # A recorder is given a step, and returns a function that repeats it. It may take the step while recording.
@@ -56,13 +57,15 @@ class ReplayedSteps(Steps):
     def _record_and_check(self, steps: Sequence[Tensor]) -> int:
         """Returns the number of steps that this has taken."""
         self.is_replayed = True
+        # Dropout draws from the device's own generator, which a graph follows without being told.
+        drawn_from = [*self._generators, *torch_generators(self.method.setup).values()]
         first, *checked = steps[: 1 + _CHECKED_STEPS]
         # Otherwise cuDNN adds in an order of its own, and even two plain steps would differ.
         with gpu.repeatable_convolutions():
             self._take_one(first)  # This creates the optimisers' state.
-            start = _Snapshot(self._tensors(), self._generators)
+            start = _Snapshot(self._tensors(), drawn_from)
             super().take(checked)
-            plain = _Snapshot(self._tensors(), self._generators)
+            plain = _Snapshot(self._tensors(), drawn_from)
             self._record(first)
         start.restore()
         self._replay_all(checked)

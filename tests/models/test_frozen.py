@@ -6,6 +6,7 @@ from ncray.methods import METHODS
 from ncray.models.frozen import Frozen
 from ncray.models.mlp import Mlp
 from ncray.plugin import Vanilla
+from tests.plugin.support import loaded, method
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
 from tests.support.variants import VARIANTS, each_method
@@ -78,10 +79,15 @@ class Thawing(Vanilla):
         self.network.classifier.requires_grad_(True)
 
 
-@pytest.mark.parametrize("method", [Meddling, Thawing])
-def test_so_they_do_for_a_method_that_changes_images_or_weights(tmp_path, monkeypatch, method):
-    monkeypatch.setitem(METHODS.components, "vanilla", method)
+@pytest.mark.parametrize("own", [Meddling, Thawing])
+def test_so_they_do_for_a_method_that_changes_images_or_weights(tmp_path, monkeypatch, own):
+    monkeypatch.setitem(METHODS.components, "vanilla", own)
     with_and_without_the_cache(tmp_path, monkeypatch)
+
+
+def test_a_change_that_the_features_cannot_follow_fails_the_trial(tmp_path):
+    with loaded(tmp_path, method("def begin_epoch(self, epochs_done): next(self.parameters()).data.mul_(2)")):
+        assert "through `.data`" in train(tmp_path / "a", methods="mine", train=FROZEN).result().reason
 
 
 def test_a_frozen_model_loads_again(tmp_path):

@@ -12,6 +12,8 @@ import torch
 import ncray
 from ncray import InputError
 from ncray.models import MODELS
+from ncray.report.figures.inside import class_maps
+from ncray.results.layout import layouts
 from tests.support import helpers
 
 RESNET, VIT = "test_resnet.r160_in1k", "test_vit.r160_in1k"
@@ -87,6 +89,26 @@ def test_a_vit_takes_the_sweeps_size(hub, tmp_path, source):
     encoder = MODELS.build({"name": "timm", "id": VIT, "pretrained": pretrained}, 32)
     assert torch.equal(encoder.net.blocks[0].attn.qkv.weight, saved["blocks.0.attn.qkv.weight"])
     assert [encoder(torch.rand(rows, 3, 32, 32)).shape for rows in (0, 2)] == [(0, 64), (2, 64)]
+
+
+def test_a_file_may_have_a_classifier_inside_a_head_that_is_kept(tmp_path):
+    saved = timm.create_model("test_convnext").state_dict()
+    safetensors.torch.save_file(saved, path := tmp_path / "model.safetensors")
+    encoder = MODELS.build({"name": "timm", "id": "test_convnext", "pretrained": str(path)}, 32)
+    assert torch.equal(encoder.net.stem[0].weight, saved["stem.0.weight"])
+
+
+@pytest.mark.parametrize(
+    ("name", "side"), [(RESNET, 2), ("test_convnext", 2), (VIT, 0), ("test_mambaout", 0)]
+)
+def test_grad_cam_is_drawn_only_from_a_feature_map(name, side):
+    method = helpers.loop(train=sweep({"image_size": 64}, id=name, freeze=True)["train"]).method.eval()
+    assert class_maps(method, torch.rand(3, 3, 64, 64))[0].shape == (3, side, side)
+
+
+def test_tables_name_it_by_its_id():
+    (layout,) = layouts(helpers.plan(sweep()))
+    assert [row[1] for row in layout.rows] == [RESNET]
 
 
 def test_its_own_input_replaces_the_recipes_but_not_the_sweeps():

@@ -16,7 +16,7 @@ EXAMPLES = {
 
 def method(body, base="Vanilla"):
     """The method `mine`. The lines of `body` before its first `def` end its `__init__`."""
-    init, defined, rest = textwrap.dedent(body).partition("def ")
+    init, defined, rest = f"\n{textwrap.dedent(body)}".partition("\ndef ")
     return (
         "import numpy as np, torch\nfrom torch import nn\nfrom ncray.plugin import *\n"
         f"class Mine({base}):\n    name = 'mine'\n"

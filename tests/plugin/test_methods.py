@@ -218,6 +218,9 @@ def test_whatever_has_a_state_is_saved(tmp_path, made, used):
         ("self.own = {'losses': []}", "self.own['losses'].append(loss)"),
         ("self.own = np.random.default_rng(0)", "self.own.random()"),
         ("self.register_buffer('own', torch.zeros(1), persistent=False)", "self.own += 1"),
+        ("self.own = __import__('random').Random(0)", "self.own.random()"),
+        ("self.own = (n for n in range(99))", "next(self.own)"),
+        ("self.own, self.second = self.optimiser, setup.optimiser(self)", "self.own = self.second"),
         ("self.network.own = 0", "self.network.own += 1"),
         ("", "self.own = torch.optim.lr_scheduler.StepLR(self.optimiser.optimizer, 1)"),
     ],
@@ -226,6 +229,42 @@ def test_other_state_that_changes_gets_a_warning(tmp_path, made, used):
     straight, resumed = straight_and_resumed(tmp_path, method(made + STEPPING.format(used)))
     assert "own, which no checkpoint holds, so a resumed trial would lack it" in straight.result().caveat
     assert "own, which no checkpoint holds, so this trial was resumed without it" in resumed.result().caveat
+
+
+WRAPPED = """
+class Wrapper(torch.optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {"lr": 0.1})
+        self.inner = torch.optim.SGD(self.param_groups, momentum=0.9)
+self.own = Wrapper(self.parameters())
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        WRAPPED + STEPPING.format("self.own.inner.step()"),
+        "def begin_epoch(self, epochs_done): epochs_done == 1 and self.network.encoder.requires_grad_(False)",
+        "self.F, self.sparse = nn.functional, torch.eye(2).to_sparse()",
+        "self.spare = nn.utils.spectral_norm(nn.Linear(2, 2))" + STEPPING.format("self.spare(torch.ones(2))"),
+    ],
+    ids=["a wrapped optimiser", "a part that is held still later", "odd constants", "a derived weight"],
+)
+def test_these_resume_exactly_and_without_a_warning(tmp_path, body):
+    straight, resumed = straight_and_resumed(tmp_path, method(body))
+    assert (numbers(resumed), resumed.result().caveat) == (numbers(straight), None)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("setup.optimiser(self, learning_rate=1)", "unknown setting 'learning_rate'"),
+        ("self.optimiser.optimizer.add_param_group({'params': torch.ones(1)})", "make a second one"),
+        ("setup.outputs(self.features, setup.val)", "needs a validation split"),
+    ],
+)
+def test_a_misuse_that_would_pass_in_silence_fails_the_trial(tmp_path, body, cause):
+    assert cause in trained(tmp_path, body, validation="none").result().reason
 
 
 def test_the_rate_is_that_of_the_optimiser_which_trains_the_head(tmp_path):

@@ -56,7 +56,14 @@ def test_a_user_path_is_in_the_key_by_its_content(tmp_path):
 
 
 @pytest.mark.parametrize("on_import", [False, True])
-@pytest.mark.parametrize(("reader", "name"), [("torch.load", "last"), ("load_file", "model.safetensors")])
+@pytest.mark.parametrize(
+    ("reader", "name"),
+    [
+        ("torch.load", "last"),
+        ("(lambda path: torch.load(open(path, 'rb')))", "a.pth.tar"),
+        ("load_file", "model.safetensors"),
+    ],
+)
 def test_so_is_a_file_that_a_model_reads_by_any_path(tmp_path, reader, name, on_import):
     own = sweep(tmp_path, loading(f"{reader}(os.path.join({str(tmp_path)!r}, {name!r}))", on_import))
     write_weights(tmp_path / name)
@@ -64,6 +71,30 @@ def test_so_is_a_file_that_a_model_reads_by_any_path(tmp_path, reader, name, on_
     assert key(own) == before
     write_weights(tmp_path / name)
     assert key(own) != before
+
+
+def test_a_cached_loader_hides_the_file_from_no_cell(tmp_path):
+    path = write_weights(tmp_path / "w.pt")
+    code = loading("read()") + f"\nread = __import__('functools').cache(lambda: torch.load({str(path)!r}))"
+    cells = helpers.plan(sweep(tmp_path, code, {"name": "tiny", "freeze": [False, True]})).cells
+    assert cells[0].weights == cells[1].weights != ""
+
+
+def test_weights_that_are_converted_on_first_use_have_one_fingerprint(tmp_path):
+    first, second = repr(str(write_weights(tmp_path / "a.pt"))), repr(str(tmp_path / "b.pt"))
+    converting = (
+        f"torch.load({second}) if os.path.exists({second}) else torch.save(torch.load({first}), {second})"
+    )
+    own = sweep(tmp_path, loading(converting))
+    assert key(own) == key(own)
+
+
+def test_a_model_that_only_the_methods_code_names_gets_a_warning(tmp_path):
+    entry = {"name": "projection", "weights": str(write_weights(tmp_path / "teacher.pt"))}
+    own = sweep(
+        tmp_path, EXAMPLES["Projection"] + method(f"setup.encoder('teacher', {entry})"), "mlp", methods="mine"
+    )
+    assert "it reads teacher.pt" in helpers.fill(tmp_path / "out", own).trial(key(own)).result().caveat
 
 
 def test_a_file_that_it_writes_is_not(tmp_path):

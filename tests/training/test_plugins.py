@@ -122,9 +122,11 @@ def test_a_helper_finds_its_own_files_which_are_not_hashed(tmp_path):
     write(
         tmp_path, {"mine.py": "import my_lab\n" + METHOD, "my_lab/__init__.py": reads, "my_lab/notes.md": ""}
     )
-    before = keys(tmp_path, "mine.py")
+    arguments = (tmp_path, "[mine.py, my_parts.py]", "mine", "train: {model: tiny}")
+    write(tmp_path, {"my_parts.py": CODE})
+    before = keys(*arguments)
     write(tmp_path, {"my_lab/notes.md": "edited"})
-    assert keys(tmp_path, "mine.py") == before
+    assert keys(*arguments) == before
 
 
 def test_two_helpers_of_one_name_are_refused(tmp_path):

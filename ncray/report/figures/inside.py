@@ -11,6 +11,8 @@ from ncray.data.batches import BatchSource
 from ncray.data.inference import outputs
 from ncray.data.input_settings import InputSettings
 from ncray.models.encoder import Encoder
+from ncray.models.frozen import Frozen
+from ncray.models.timm_model import Timm
 from ncray.plugin.method import Method
 from ncray.training.trained import Restored
 
@@ -74,7 +76,9 @@ def class_maps(method: Method, images: Tensor) -> tuple[Tensor, Tensor]:
 
         return layer.register_forward_hook(keep)
 
-    encoders = [part for part in method.modules() if isinstance(part, Encoder) and _is_convolutional(part)]
+    encoders = [
+        part for part in method.modules() if isinstance(part, Encoder) and _is_convolutional(part, images)
+    ]
     hooks = [watch(encoder, layer) for encoder in encoders for layer in encoder.modules()]
     with torch.enable_grad():
         try:
@@ -93,5 +97,9 @@ def class_maps(method: Method, images: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack(maps).sum(dim=0).relu(), predicted_n
 
 
-def _is_convolutional(encoder: nn.Module) -> bool:
+def _is_convolutional(encoder: nn.Module, images: Tensor) -> bool:
+    if isinstance(encoder, Frozen):  # The encoder inside it is watched.
+        return False
+    if isinstance(encoder, Timm):
+        return encoder.has_feature_map(images)
     return any(isinstance(layer, nn.Conv2d) for layer in encoder.modules())
