@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import helpers, layouts
 from tests.support.helpers import small
-from tests.support.variants import UNEVEN, VARIANTS
+from tests.support.variants import MODERN, UNEVEN, VARIANTS
 
 HERE = Path(__file__).parent
 PLUGIN = """\
@@ -60,6 +60,13 @@ def keys(scratch):
         "optimisers": small(train={"optimizer": ["adam", "sgd"]}),
         "schedules": small(train={"schedule": ["step", "plateau"]}),
         "augmentation": small(train={"augment": {"pad": 1, "flip": True, "rotate": 10}, "crop": 0.8}),
+        "modern recipe": small(train=MODERN),
+        "newer models": small(
+            train={
+                "model": ["cnn", {"name": "timm", "id": "test_vit", "freeze": [False, True]}],
+                "image_size": 32,
+            }
+        ),
         "stopping": small(early_stopping={"train_on": [False, True]}),
         "search": small(train={"lr": {"loguniform": [1e-4, 1e-2]}}, search={"samples": 3}),
         "plug-in": small(
@@ -97,6 +104,8 @@ ONE_WORKER = {name: {"methods": method, "train": UNEVEN} for name, method in VAR
     "crop": {"train": {"crop": 0.8, "normalize": "imagenet"}},
     "batch norm": {"train": _BATCH_NORM},
     "label bias": _label_bias,
+    "modern recipe": {"train": MODERN},
+    "frozen": {"train": {"model": {"name": "mlp", "freeze": True}}},
 }
 TWO_WORKERS = {
     "two workers": {"methods": "lff", "train": UNEVEN},

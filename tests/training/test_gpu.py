@@ -21,7 +21,7 @@ from tests.support import helpers
 from tests.support.commands import finish, sweep_file
 from tests.support.golden import assert_golden, each_case, tensors
 from tests.support.helpers import numbers, train, weights
-from tests.support.variants import MANY_STEPS, UNEVEN, VARIANTS, each_method
+from tests.support.variants import MANY_STEPS, MODERN, UNEVEN, VARIANTS, each_method
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = DistributedContext(torch.device("cuda"))
@@ -69,6 +69,23 @@ def test_graphs_give_the_numbers_of_plain_steps(tmp_path, replays, name, optimiz
         assert not replays
         assert_alike(train(tmp_path / "replayed", GPU, **changes), plain)
     assert len(replays) >= 18
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        MODERN,
+        {"model": "cnn", "image_size": 28, "optimizer": "sgd"},
+        {"model": {"name": "mlp", "freeze": True}},
+    ],
+    ids=["modern", "dropout", "frozen"],
+)
+def test_so_they_do_with_other_recipes(tmp_path, replays, recipe):
+    changes = {"train": recipe | {"batch_size": 36}, "keep": "last"}
+    with helpers.float64():
+        plain = train(tmp_path / "plain", GPU, resources=PLAIN, **changes)
+        assert_alike(train(tmp_path / "replayed", GPU, **changes), plain)
+    assert replays
 
 
 def test_graphs_keep_batch_norm_as_it_is(tmp_path, replays):
