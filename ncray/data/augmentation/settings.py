@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pydantic
 from pydantic import Field
 
-from ncray.core.options import Options, optional
+from ncray.core.options import Options, canonical, optional
 
 # `true` stands for these, which are the values that the debiasing papers use.
 _USUAL: dict[str, Any] = {
@@ -15,8 +15,15 @@ _USUAL: dict[str, Any] = {
     "grey": 0.2,
     "blur": 0.5,
 }
+_OFF = ("false", "no", "off", "none", "0", "0.0")
 _STRENGTHS = ("brightness", "contrast", "saturation")
 Probability = Annotated[float, Field(gt=0, le=1)]
+
+
+def _switched(given: Any) -> bool | None:
+    """`None` if the value is more than a switch."""
+    word = canonical(given)
+    return True if word in ("true", "yes", "on") else False if word in _OFF else None
 
 
 class ColorJitter(Options):
@@ -39,13 +46,14 @@ class Augment(Options):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _short_forms(cls, given: Any) -> Any:
-        if given is None or given is False or given == "none":
+        if _switched(given) is False:
             return {}
         if not isinstance(given, Mapping):
             return given
         values = dict(given)
         for name in _USUAL.keys() & given.keys():
-            values[name] = _USUAL[name] if given[name] is True else given[name] or None
+            switch = _switched(given[name])
+            values[name] = given[name] if switch is None else _USUAL[name] if switch else None
         if isinstance(values.get("color_jitter"), int | float | str):
             values["color_jitter"] = dict.fromkeys(_STRENGTHS, values["color_jitter"])
         return values
