@@ -79,7 +79,7 @@ BAD = [
     (BASE + "train: {epoch: 3}", "train: unknown key 'epoch'. Did you mean epochs?"),
     (BASE + "train: {model: resnet43}", "Did you mean resnet34"),
     (BASE + "train: {model: {name: mlp, small_stem: true}}", "model mlp: unknown key 'small_stem'"),
-    (BASE + "train: {optimizer: adamw}", "train.optimizer: should be 'adam' or 'sgd'"),
+    (BASE + "train: {optimizer: lars}", "train.optimizer: should be 'adam', 'adamw' or 'sgd'"),
     (BASE + "train: {lr: -1}", "train.lr: should be greater than 0"),
     (BASE + "train: {lr: .nan}", "train.lr"),
     (BASE + "train: {epochs: true}", "epochs should be a number"),
