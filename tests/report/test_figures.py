@@ -16,7 +16,7 @@ from ncray.report.figures import curves, inside, summaries
 from ncray.report.scores import Scores
 from ncray.results.output_folder import OutputFolder
 from ncray.results.report_folder import ReportFolder
-from tests.support import helpers, layouts, made_up
+from tests.support import helpers, layouts, made_up, study
 from tests.support.helpers import small
 
 
@@ -57,6 +57,14 @@ def test_the_heat_map_averages_to_the_tables_score(tmp_path):
     accuracies, seeds = summaries.cell_accuracies(cell, Scores(results, "test/acc_gap"), folder)
     wanted = Scores(results, "test/acc_gap").entry(cell, "test/acc_unbiased").estimate.mean
     assert (seeds, accuracies.mean()) == (2, pytest.approx(wanted))
+
+
+def test_calibration_has_one_scale_for_all_methods(tmp_path):
+    sweep = study.sweep(tmp_path, methods=["vanilla", "group_balance"], seeds=0)
+    found = figures(helpers.fill(tmp_path / "out", sweep))
+    first, second = found["calibration csv mlp none test by sex"].draw().axes
+    assert first.lines[0].get_xdata().max() != second.lines[0].get_xdata().max()
+    assert (first.get_xlim(), first.get_ylim()) == (second.get_xlim(), second.get_ylim())
 
 
 def test_grad_cam_is_the_class_activation_map_where_the_head_reads_pooled_maps():

@@ -68,10 +68,11 @@ def _panels(
             if seeds and seeds[0].members(attribute, key).any():
                 plot(axes, seeds, attribute, key, line)
         canvas.finish(axes, f"{name} (n={len(seeds)})", *labels)
-        if axes.has_data():
-            end = min(100, max(axes.dataLim.max))
-            axes.plot([0, end], [0, end], color="#bbbbbb", linewidth=0.8, zorder=0)
     canvas.refuse_empty(panels)
+    # The diagonal is as long in every panel, which gives all methods one scale.
+    end = min(100, max(max(axes.dataLim.max) for axes in panels if axes.has_data()))
+    for axes in panels:
+        axes.plot([0, end], [0, end], color="#bbbbbb", linewidth=0.8, zorder=0)
     return figure
 
 
