@@ -62,6 +62,7 @@ def with_and_without_the_cache(tmp_path, monkeypatch, **changes):
     assert numbers(shared)[-1]["test/loss"] == pytest.approx(numbers(plain)[-1]["test/loss"], rel=1e-9)
 
 
+@pytest.mark.slow
 @each_method
 def test_shared_features_give_the_numbers_of_running_the_encoder(tmp_path, monkeypatch, name):
     with_and_without_the_cache(tmp_path, monkeypatch, methods=VARIANTS[name])

@@ -45,6 +45,7 @@ def trained(tmp_path, body, **changes):
         return train(tmp_path / "trial", methods="mine", **changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MANUALS)
 def test_the_manuals_examples_act_and_resume_exactly(tmp_path, name):
     straight, resumed = straight_and_resumed(tmp_path, EXAMPLES[name], **MANUALS[name])
@@ -150,6 +151,7 @@ def test_logged_values_and_undeclared_reads_reach_mlflow_and_the_tables(tmp_path
     assert 'Declare `bias_labels = ("train",)`' in results.results["caveat"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "splits"),
     [
@@ -210,6 +212,7 @@ def test_whatever_has_a_state_is_saved(tmp_path, made, used):
     assert resumed.result().caveat is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("made", "used"),
     [

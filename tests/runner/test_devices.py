@@ -9,6 +9,7 @@ from tests.support.commands import sweep_file
 from tests.support.helpers import small
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine on which CUDA cannot start")
 def test_a_gpu_that_cuda_cannot_start_on_is_refused_before_any_trial(tmp_path, monkeypatch, command):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # An old driver still counts its cards.

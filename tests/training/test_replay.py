@@ -59,6 +59,7 @@ def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, 
     assert_same(train(tmp_path / "resumed", **changes), plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe",
     [

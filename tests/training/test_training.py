@@ -157,6 +157,7 @@ def test_test_labels_steer_nothing(tmp_path):
     assert numbers(loops[0].folder)[-1]["test/acc"] != numbers(loops[1].folder)[-1]["test/acc"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after"),
     [
