@@ -51,9 +51,8 @@ class Step(Schedule):
         self.scheduler = lr_scheduler.StepLR(optimizer, options.every, options.factor)
 
     def end_epoch(self, objective: float) -> None:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # torch warns if a plug-in leaves the optimiser unused.
+        # torch warns if a plug-in leaves the optimiser unused.
+        with warnings.catch_warnings(action="ignore"):
             self.scheduler.step()
 
 

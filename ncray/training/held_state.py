@@ -97,11 +97,8 @@ class HeldState:
                 derived = {
                     re.sub("_(orig|v)$", "", name) for name, _ in module.named_parameters(recurse=False)
                 }
-                own = {
-                    name: value
-                    for name, value in vars(module).items()
-                    if name not in _OF_EVERY_MODULE | derived
-                }
+                skipped = _OF_EVERY_MODULE | derived
+                own = {name: value for name, value in vars(module).items() if name not in skipped}
                 for name, value in (own | dict(module.named_buffers(recurse=False))).items():
                     yield from _within(f"{prefix}.{name}".removeprefix("."), value, seen)
         if transform:

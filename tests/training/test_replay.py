@@ -65,10 +65,10 @@ def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, 
     [
         {"optimizer": "sgd", "schedule": {"name": "plateau", "patience": 1}},
         {"optimizer": "sgd", "momentum": 0, "precision": "bf16"},
-        pytest.param({"model": "cnn", "image_size": 25, "epochs": 1}, marks=pytest.mark.slow),
+        {"model": "cnn", "image_size": 25, "epochs": 1},
         MODERN | {"batch_size": 150},
         {"model": {"name": "mlp", "freeze": True}, "augment": None},
-        pytest.param({"model": "resnet20", "image_size": 4, "epochs": 1}, marks=pytest.mark.slow),
+        {"model": "resnet20", "image_size": 4, "epochs": 1},
     ],
 )
 def test_so_does_any_recipe(tmp_path, recipe):

@@ -15,15 +15,11 @@ _USUAL: dict[str, Any] = {
     "grey": 0.2,
     "blur": 0.5,
 }
+# pydantic's own words for true would not do, because `grey: 1` is a probability.
+_ON = ("true", "yes", "on")
 _OFF = ("false", "no", "off", "none", "0", "0.0")
 _STRENGTHS = ("brightness", "contrast", "saturation")
 Probability = Annotated[float, Field(gt=0, le=1)]
-
-
-def _switched(given: Any) -> bool | None:
-    """`None` if the value is more than a switch."""
-    word = canonical(given)
-    return True if word in ("true", "yes", "on") else False if word in _OFF else None
 
 
 class ColorJitter(Options):
@@ -46,14 +42,17 @@ class Augment(Options):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _short_forms(cls, given: Any) -> Any:
-        if _switched(given) is False:
+        if canonical(given) in _OFF:
             return {}
         if not isinstance(given, Mapping):
             return given
         values = dict(given)
         for name in _USUAL.keys() & given.keys():
-            switch = _switched(given[name])
-            values[name] = given[name] if switch is None else _USUAL[name] if switch else None
+            word = canonical(given[name])
+            if word in _ON:
+                values[name] = _USUAL[name]
+            elif word in _OFF:
+                values[name] = None
         if isinstance(values.get("color_jitter"), int | float | str):
             values["color_jitter"] = dict.fromkeys(_STRENGTHS, values["color_jitter"])
         return values
