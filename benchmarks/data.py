@@ -19,8 +19,8 @@ from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.table import Data
 from ncray.results.trial_folder import TrialFolder
-from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
+from ncray.training.trial import run_trial
 
 RANDOM = np.random.RandomState(0)
 ROWS, SIDE = 2_000, 224

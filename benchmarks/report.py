@@ -29,8 +29,8 @@ from ncray.results.trial_folder import TrialResult
 from ncray.sweep import points, sweep_file
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
-from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
+from ncray.training.trial import run_trial
 
 EPOCHS, SEEDS, DISTINCT_HISTORIES = 200, 10, 23
 METHODS = ["vanilla", "lff", "etf_debias", "end", "group_dro"]

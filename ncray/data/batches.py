@@ -88,6 +88,7 @@ class BatchSource:
         self.labels = torch.tensor(split.labels, device=device)
         self.scored_groups = torch.tensor(split.groups, device=device)
         self.has_groups, self.groups_were_read = UNKNOWN not in split.groups, False
+        self.guessed_groups: Tensor | None = None  # If these are set, a method gets them as `groups`.
         self.stored = split.images()
         self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
         self.is_pinned = pinned and device.type == "cuda" and self._resident is None
@@ -107,6 +108,8 @@ class BatchSource:
     @property
     def groups(self) -> Tensor:
         """The bias labels, for a method. The read is noted, so that tables can mark the method."""
+        if self.guessed_groups is not None:
+            return self.guessed_groups
         self.groups_were_read = True
         return self.scored_groups
 

@@ -19,6 +19,18 @@ def colored(ratios: list[str], **train: Any) -> Recipe:
 
 
 PUBLISHED_MNIST = colored(FOUR_RATIOS, image_size=28, epochs=200, **SMALL_PIXELS) | {"select": "last"}
+CNN_MNIST = recipe(
+    FOUR_RATIOS,
+    model="cnn",
+    image_size=28,
+    epochs=20,
+    batch_size=128,
+    optimizer="sgd",
+    lr=0.02,
+    weight_decay=1e-3,
+    schedule="cosine",
+    augment={"rotate": 10, "pad": 2},
+) | {"validation": "biased", "select": "val/acc_guessed"}
 
 
 def cifar(**train: Any) -> Recipe:

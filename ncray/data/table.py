@@ -60,10 +60,10 @@ class Split:
         """Samples that have no names go by their rows."""
         return self.identities or Identities(np.arange(len(self)))
 
-    def halves(self) -> tuple["Split", "Split"]:
-        """Two splits, each with half of every (label, group) cell."""
+    def halves(self) -> tuple[Integers, Integers]:
+        """Two sets of rows, each with half of every (label, group) cell."""
         by_cell = np.lexsort((self.groups, self.labels))
-        return self.subset(np.sort(by_cell[::2])), self.subset(np.sort(by_cell[1::2]))
+        return np.sort(by_cell[::2]), np.sort(by_cell[1::2])
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from ncray.core.options import Registry
 from ncray.methods.dfr import Dfr
 from ncray.methods.disent import DisEnt
+from ncray.methods.dpr import Dpr
 from ncray.methods.end import EnD
 from ncray.methods.etf_debias import EtfDebias
 from ncray.methods.group_balance import GroupBalance
@@ -20,4 +21,5 @@ METHODS = Registry[Method](
     # These eight are the columns of the ETF-Debias paper's table, and the rest are controls.
     *(Vanilla, LfF, LfFBiasEnsemble, EnD, ShortcutDebiasing, DisEnt, SelecMix, EtfDebias),
     *(GroupBalance, LogitAdjust, GroupDro, Jtt, Dfr),
+    Dpr,
 )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ncray.core.errors import InputError
@@ -9,6 +10,17 @@ from ncray.core.options import Options
 from ncray.models.encoder import BuiltIn
 
 _LEAST_SIZE = 25
+
+
+class _Dropout(nn.Dropout):
+    """Drops half. On a CPU, torch's masks would take half of a step, so eight are cut from each draw."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cuda or not self.training or self.p != 0.5:
+            return super().forward(input)
+        draws = torch.empty(input.numel() // 8, dtype=torch.int64).random_(-(2**63), None)
+        zero_or_two_nhwc = (draws.view(torch.uint8) & 2).view(input.permute(0, 2, 3, 1).shape)
+        return input * zero_or_two_nhwc.to(input.dtype).permute(0, 3, 1, 2)
 
 
 class Cnn(BuiltIn):
@@ -20,9 +32,9 @@ class Cnn(BuiltIn):
     def __init__(self, options: Options, image_size: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            *(nn.Conv2d(3, 8, 4), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.Dropout(), nn.AvgPool2d(2)),
-            *(nn.Conv2d(8, 32, 4), nn.BatchNorm2d(32), nn.ReLU(inplace=True), nn.Dropout(), nn.AvgPool2d(2)),
-            *(nn.Conv2d(32, 64, 4), nn.ReLU(inplace=True), nn.BatchNorm2d(64), nn.Dropout()),
+            *(nn.Conv2d(3, 8, 4), nn.BatchNorm2d(8), nn.ReLU(inplace=True), _Dropout(), nn.AvgPool2d(2)),
+            *(nn.Conv2d(8, 32, 4), nn.BatchNorm2d(32), nn.ReLU(inplace=True), _Dropout(), nn.AvgPool2d(2)),
+            *(nn.Conv2d(32, 64, 4), nn.ReLU(inplace=True), nn.BatchNorm2d(64), _Dropout()),
         )
 
     def forward(self, images: Tensor) -> Tensor:

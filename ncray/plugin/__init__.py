@@ -6,6 +6,7 @@ from ncray.data.augmentation.transform import Transform
 from ncray.data.batches import Batch
 from ncray.models.encoder import Encoder
 from ncray.plugin.dataset import Dataset, Sample
+from ncray.plugin.guess import GroupOptions, Guess, GuessOptions
 from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
 from ncray.plugin.tie import TieOptions
@@ -15,6 +16,9 @@ __all__ = [
     "Batch",
     "Dataset",
     "Encoder",
+    "GroupOptions",
+    "Guess",
+    "GuessOptions",
     "Method",
     "Options",
     "Phase",

@@ -12,6 +12,7 @@ from ncray.core.options import Component
 from ncray.data.batches import Batch
 from ncray.data.dataset import NO_VALIDATION, Facts
 from ncray.data.table import Data
+from ncray.plugin.guess import bias_labels_of, guesses_groups
 from ncray.plugin.setup import Setup
 from ncray.plugin.tie import TieOptions, describe_inferred
 
@@ -57,7 +58,7 @@ class Method(Component, nn.Module, ABC):
             return "it trains on the validation split, and there is none"
         if "val" in cls.bias_labels and facts.bias_labels != "true":
             return "it needs true bias labels, and the data has none"
-        if cls.bias_labels and facts.bias_labels == "none":
+        if bias_labels_of(cls, options) and facts.bias_labels == "none":
             hint = " (`stand_in_labels: true` makes some up)" if facts.tied else ""
             return f"it needs bias labels, and the data has none{hint}"
         return None
@@ -65,7 +66,7 @@ class Method(Component, nn.Module, ABC):
     @classmethod
     def plan_note(cls, options: Any, data: Data) -> str | None:
         """A note for the plan on what is inferred from the data. Raises `InputError` for a wrong option."""
-        is_tied = isinstance(options, TieOptions) and options.uses_tie
+        is_tied = isinstance(options, TieOptions) and options.uses_tie and not guesses_groups(options)
         return describe_inferred(data, options.tie) if is_tied else None
 
     @classmethod

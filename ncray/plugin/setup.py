@@ -24,6 +24,7 @@ from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.optim.optimiser import Optimiser
 from ncray.optim.settings import OPTIMIZER_SETTINGS, Train
+from ncray.plugin.guess import Guess
 from ncray.plugin.logged import Logged
 from ncray.plugin.tie import tied_classes
 
@@ -68,8 +69,16 @@ class Setup:
     """Makes seeded networks and optimisers. `settings` is `train:`, and `train` and `val` are the splits."""
 
     def __init__(
-        self, settings: Train, seed: int, data: Data, train: BatchSource, val: BatchSource | None
+        self,
+        settings: Train,
+        seed: int,
+        data: Data,
+        train: BatchSource,
+        val: BatchSource | None,
+        guess: Guess | None = None,
+        guesser_weights: Callable[[], dict[str, Tensor]] = dict,
     ) -> None:
+        self._guess, self._guesser_weights = guess, guesser_weights
         self.settings, self.seed, self.train, self.val = settings, seed, train, val
         train.transform = TRANSFORMS.build(settings.transform) if settings.transform else None
         self.dist = train.dist
@@ -90,6 +99,17 @@ class Setup:
         if settings.class_weights == "balanced":
             sizes_k = torch.bincount(train.labels, minlength=self.classes)
             self._class_weights_k = len(train) / (sizes_k.count_nonzero() * sizes_k.clamp(min=1))
+
+    @property
+    def guess(self) -> Guess:
+        """The bias guesser's output for the training split."""
+        if self._guess is None:
+            raise TrialError("setup.guess needs the method's Options to subclass ncray.plugin.GuessOptions")
+        return self._guess
+
+    def guesser_weights(self) -> dict[str, Tensor]:
+        """The state of the guesser's network. It is at hand from the first `begin_epoch` on."""
+        return self._guesser_weights()
 
     def generator(self, *purpose: str | int) -> torch.Generator:
         """A new CPU generator that depends on the seed and the purpose alone."""
@@ -154,7 +174,7 @@ class Setup:
 
     def tied_classes(self, given: Mapping[str, str] | None = None) -> Tensor:
         """The class tied to each group. See `tie.tied_classes`."""
-        self.train.groups_were_read = True
+        self.train.groups_were_read |= self.train.guessed_groups is None
         return torch.tensor(tied_classes(self._training_data, given), device=self.device)
 
     def least_batch(self, method: nn.Module) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NotRequired, TypedDict
 
+GUESSED = "val/acc_guessed"  # This needs a bias guesser, and no bias labels.
 # Only these metrics may stop a trial early or select its epoch.
 HIGHER_IS_BETTER = {
     "val/acc": True,
@@ -11,6 +12,7 @@ HIGHER_IS_BETTER = {
     "val/acc_aligned": True,
     "val/acc_conflicting": True,
     "val/acc_worst_group": True,
+    GUESSED: True,
     "val/auroc": True,
     "val/f1": True,
     "val/loss": False,
@@ -47,7 +49,8 @@ def selected_epoch(history: Sequence[Epoch], select: str, stopped_at: int | None
     """The epoch that tables show. Ties go to the earliest. `None` if `select` was never measured."""
     if select == EARLY_STOP and stopped_at is not None:
         return stopped_at
-    if select in (LAST, EARLY_STOP):
+    nothing_is_marked = select == GUESSED and history and history[-1]["metrics"].get(GUESSED, 0) is None
+    if select in (LAST, EARLY_STOP) or nothing_is_marked:
         return history[-1]["epoch"] if history else None
     candidates = [record["epoch"] for record in history if record["last_phase"]]
     only_one = candidates[0] if len(candidates) == 1 else None

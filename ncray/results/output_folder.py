@@ -35,6 +35,9 @@ class OutputFolder:
     def trial(self, key: str) -> TrialFolder:
         return TrialFolder(self._trials / key)
 
+    def guesser(self, key: str) -> TrialFolder:
+        return TrialFolder(self.path / "guessers" / key)
+
     def started_keys(self) -> set[str]:
         return {path.name for path in self._trials.iterdir()} if self._trials.is_dir() else set()
 

@@ -27,6 +27,7 @@ class Cell(BaseModel):
     fingerprint: str | None  # This is a hash of the source data.
     weights: str = ""  # This joins the hashes of any pretrained weights.
     bias_labels: list[str] = []  # The method trains on the bias labels of these splits.
+    guessers: dict[int, str] = {}  # This maps each seed to the key of its bias guesser, if it has one.
     stand_in: bool = False  # True if those bias labels are made up, because the data has none.
     plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
     skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
@@ -110,6 +111,10 @@ class Trial(NamedTuple):
     key: str
     seed: int
     cell: Cell
+
+    @property
+    def guesser(self) -> str | None:
+        return self.cell.guessers.get(self.seed)
 
     def __str__(self) -> str:
         cell = self.cell

@@ -33,6 +33,7 @@ class TrialResult(BaseModel):
     stop_epoch: int | None = None
     caveat: str | None = None  # This is the method's warning about a finished trial, if it has one.
     undeclared_bias_labels: list[str] = []  # A plug-in read these splits' bias labels without saying so.
+    guesser: str | None = None  # This is the key of the bias guesser that every epoch was scored with.
     test_sizes: list[list[int]] | None = None  # This counts test samples by label and group.
     workers: int | None = None
     device: str | None = None
@@ -94,6 +95,11 @@ class TrialFolder:
     @property
     def stop_weights(self) -> Path:
         return self.path / "weights-early-stop.pt"
+
+    @property
+    def guesses(self) -> Path:
+        """Only a bias guesser's folder has this."""
+        return self.path / "guesses.pt"
 
     @property
     def predictions(self) -> Path:

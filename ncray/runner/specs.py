@@ -36,6 +36,7 @@ class TrialSpec(BaseModel):
     locations: Locations
     resources: TrialResources
     candidate: bool
+    guesser: str | None = None
     metric: str | None  # A search compares its candidates by this metric.
     fallback: str | None = None  # If a speed-up has failed in this run, this says how.
 
@@ -139,6 +140,7 @@ def make_experiment(
             locations=locations,
             resources=resources,
             candidate=trial.cell.candidate,
+            guesser=trial.guesser,
             metric=metrics.get(trial.key),
         )
 

@@ -6,15 +6,17 @@ from contextlib import nullcontext
 from ncray.core.distributed import DistributedContext
 from ncray.data.table import Data
 from ncray.results.history import Epoch
+from ncray.results.output_folder import OutputFolder
 from ncray.runner import setbacks
 from ncray.runner.specs import TrialSpec
 from ncray.runner.watchdog import Watchdog
 from ncray.sweep.inputs import InputCache
 from ncray.training.generators import seed_globally
-from ncray.training.loop import EpochCallback, names_in, run_trial
+from ncray.training.loop import EpochCallback, names_in
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
+from ncray.training.trial import run_trial
 
 
 def train(
@@ -42,10 +44,13 @@ def train(
         return (data.fingerprint, names_in(data), weights) == (spec.fingerprint, spec.names, spec.weights)
 
     trial = (settings, spec.seed, spec.folder, locations)
+    guesser = OutputFolder(spec.out).guesser(spec.guesser) if spec.guesser else None
     seed_globally(spec.seed, "import")  # A plug-in may draw as it is imported.
     try:
         with watchdog.watching() if dist.is_rank_zero else nullcontext(), load_plugins(plugins):
-            run_trial(*trial, dist, after_epoch, is_planned, must_stop, spec.candidate, spec.fallback)
+            run_trial(
+                *trial, dist, after_epoch, is_planned, must_stop, spec.candidate, spec.fallback, guesser
+            )
     except Exception as error:
         setbacks.put_off_after(error, spec)
         raise

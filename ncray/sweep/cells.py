@@ -7,6 +7,7 @@ from typing import Any
 from ncray.core.errors import InputError, unknown
 from ncray.methods import METHODS
 from ncray.plugin import Phase
+from ncray.plugin.guess import bias_labels_of
 from ncray.results.history import seconds_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
@@ -17,6 +18,7 @@ from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
 from ncray.sweep.validation import with_usable_rules
 from ncray.sweep.weights import Weights
+from ncray.training.settings import Settings
 
 
 def make_cells(
@@ -62,6 +64,7 @@ def _cell(
     weights = inputs.weights(identity)
     phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
     seeds = seeds or point.subgrid.seeds
+    bias_labels = bias_labels_of(method, options)
     cell = Cell(
         settings=settings.model_dump(mode="json"),
         identity=identity,
@@ -75,8 +78,9 @@ def _cell(
         headline=dataset.usual_score,
         validation=facts.validation,
         ratio_means=None if settings.bias_ratio is None else dataset.ratio_means,
-        bias_labels=list(method.bias_labels),
-        stand_in=bool(method.bias_labels) and facts.bias_labels == "stand-in",
+        bias_labels=list(bias_labels),
+        guessers=_guesser_keys(settings, seeds, fingerprint, inputs),
+        stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
         plugins=keys.plugins(identity),
         skipped=method.skip_reason(options, facts),
         class_names=list(data.class_names) if data else [],
@@ -123,6 +127,15 @@ def _keys(
     return new
 
 
+def _guesser_keys(
+    settings: Settings, seeds: Sequence[int], data: str | None, inputs: InputCache
+) -> dict[int, str]:
+    if not (settings.guesser and data):
+        return {}
+    identity = keys.guesser_identity(settings)
+    return keys.trial_keys(identity, seeds, data + inputs.weights(identity).fingerprint)
+
+
 def _checked_phases(method: str, phases: list[Phase]) -> list[Phase]:
     if not (phases and phases[-1].has_model and phases[-1].epochs >= 1):
         raise InputError(f"method {method}: its last phase needs a model, and at least one epoch")
@@ -148,6 +161,14 @@ def _join(first: Cell, again: Cell, notes: list[str]) -> None:
         raise InputError(f"two blocks select {name} by {first.select} and by {again.select}. Keep one rule.")
     if (first.drawn, first.undecided) != (again.drawn, again.undecided) or first.identity != again.identity:
         raise InputError(f"two blocks search {name} in different ways. Keep one.")
+    if (
+        all(guessing := [cell.settings.get("guesser") for cell in (first, again)])
+        and guessing[0] != guessing[1]
+    ):
+        raise InputError(f"{name} would be one trial that is measured with two bias guessers. Keep one.")
+    if guessing[1]:
+        first.settings["guesser"] = guessing[1]
+    first.guessers = first.guessers | again.guessers
     audits = [cell.settings["dataset"].get("audit") for cell in (first, again)]
     if all(audits) and audits[0] != audits[1]:
         raise InputError(f"two entries audit {name} in different ways. List all the attributes in one.")

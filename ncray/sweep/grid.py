@@ -9,7 +9,7 @@ from ncray.core.options import canonical
 from ncray.core.text import percent
 from ncray.data import DATASETS
 from ncray.methods import METHODS
-from ncray.sweep import axes
+from ncray.sweep import axes, guessers
 from ncray.sweep.ratios import parse_ratio
 from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
@@ -27,9 +27,9 @@ class Subgrid:
     seeds: list[int]
     stated: dict[str, Any]  # This is the block as the user wrote it, without the recipe.
     search: SearchSettings | None
-    recipe_input: dict[
-        str, Any
-    ]  # These settings of `train:` apply unless the sweep or the model has its own.
+    # These settings of `train:` apply unless the sweep or the model has its own.
+    recipe_input: dict[str, Any]
+    recipe_train: dict[str, Any]
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
@@ -73,10 +73,12 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
             recipe_ratios = recipe.pop("bias_ratios")
             dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | variant
             tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
-            train = recipe["train"] = dict(recipe["train"])
+            tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
+            recipe_train = recipe["train"]
+            train = recipe["train"] = dict(recipe_train)
             own_input = {key: train.pop(key) for key in ("normalize", "input_scale") if key in train}
             tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
-            yield Subgrid(table, tree, seeds, block, search, own_input)
+            yield Subgrid(table, tree, seeds, block, search, own_input, recipe_train)
 
 
 def _refuse_over_limit(trials: int) -> None:

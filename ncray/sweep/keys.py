@@ -15,8 +15,10 @@ from typing import Any
 from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.data import DATASETS
 from ncray.data.augmentation.transform import TRANSFORMS
+from ncray.guessers import GUESSERS
 from ncray.methods import METHODS
 from ncray.models import MODELS
+from ncray.sweep import guessers
 from ncray.training.settings import Settings
 
 
@@ -48,9 +50,17 @@ def plugins(settings: dict[str, Any]) -> list[str]:
 def identity(settings: Settings) -> dict[str, Any]:
     """The settings that change a trial's numbers."""
     left_out: Any = {"select": True, "metrics": True, "resources": True, "keep": True}
+    if not guessers.changes_training(settings):
+        left_out["guesser"] = True
     values = settings.model_dump(mode="json", exclude=left_out | {"train": settings.train.unused})
     values["dataset"] = DATASETS[settings.dataset["name"]].for_identity(values["dataset"])
     return values | {"workers": settings.resources.workers} if has_batch_norm(settings) else values
+
+
+def guesser_identity(settings: Settings) -> dict[str, Any]:
+    """A guesser is keyed like a vanilla trial of its settings, with its own name and options beside them."""
+    own = settings.of_guesser()
+    return identity(own.model_copy(update={"method": {"name": "vanilla"}})) | {"guesser": own.method}
 
 
 def trial_keys(
@@ -64,6 +74,8 @@ def trial_keys(
         "model": sum(MODELS[entry["name"]].total_revision() for entry in models(identity)),
         "data": fingerprint,
     }
+    if guesser := identity.get("guesser"):
+        version["guesser"] = GUESSERS[guesser["name"]].total_revision()
     if places := plugins(identity):
         version["plugins"] = places  # Each of these paths contains a hash of the plug-in's code.
 

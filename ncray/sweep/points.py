@@ -13,14 +13,14 @@ from ncray.models import MODELS
 from ncray.models.encoder import BuiltIn
 from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import OPTIMIZER_SETTINGS
-from ncray.results.history import EARLY_STOP
-from ncray.sweep import axes, distributions, keys
+from ncray.results.history import EARLY_STOP, GUESSED
+from ncray.sweep import axes, distributions, guessers, keys
 from ncray.sweep.distributions import shown
 from ncray.sweep.grid import Subgrid, subgrids
 from ncray.sweep.ratios import parse_ratio
 from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import Sweep
-from ncray.training.settings import Metrics, Settings
+from ncray.training.settings import SHARED_WITH_GUESSER, Metrics, Settings
 
 
 class Tuning(NamedTuple):
@@ -75,6 +75,7 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
             f"{next(iter(space))} is a distribution, which needs a section such as search: {{samples: 16}}. "
             "For a grid of values, write a list."
         )
+    raw = raw | {"guesser": guessers.held_fixed(raw["guesser"], space, grid.recipe_train)}
     distinct: dict[str, tuple[dict[str, Any], Settings]] = {}
     for number in range(search.samples):
         values = {name: each.draw(search.seed, name, number) for name, each in space.items()}
@@ -84,6 +85,9 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
         }
         distinct.setdefault(keys.digest(keys.identity(settings)), (drawn, settings))
     finals = [settings for _, settings in distinct.values()]
+    if finals[0].guesser and len({keys.digest(keys.guesser_identity(each)) for each in finals}) > 1:
+        shared = ", ".join(SHARED_WITH_GUESSER)
+        raise InputError(f"candidates must share one bias guesser, so a search cannot vary its {shared}")
 
     candidates = [_checked(_as_candidate(settings, search), locations) for settings in finals]
     in_words = {name: str(each) for name, each in space.items()}
@@ -117,9 +121,11 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
         "transform": train.transform and located(TRANSFORMS, train.transform),
     }
     train = train.model_copy(update=components)
-    return settings.model_copy(
+    settings = settings.model_copy(
         update={"dataset": located(DATASETS, settings.dataset), "method": method, "train": train}
     )
+    ranks_by_guess = grid.search is not None and grid.search.metric == GUESSED
+    return guessers.settled(settings, is_wanted=ranks_by_guess or guessers.is_asked_for(grid.stated))
 
 
 def _states(section: Any, key: str) -> bool:

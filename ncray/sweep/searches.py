@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ncray.core.errors import InputError
 from ncray.core.text import percent
 from ncray.methods import METHODS
+from ncray.results.history import GUESSED
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Rule, Search
 from ncray.results.ranking import candidate_results, winner
@@ -55,7 +56,9 @@ class Searches:
 
         def candidate(settings: Settings, drawn: dict[str, object]) -> Cell:
             # Pruning depends on the other candidates, so the search itself is part of a candidate's key.
-            identity = {"rule": rule.model_dump(), "space": tuning.space}
+            identity: dict[str, object] = {"rule": rule.model_dump(), "space": tuning.space}
+            if GUESSED in (rule.metric, settings.select) and settings.guesser:
+                identity["guesser"] = settings.guesser.model_dump(mode="json")
             seeds = [tuning.settings.seed]
             cell = make_cell(point._replace(settings=settings), self._inputs, seeds, identity)
             return cell.model_copy(update={"searched": tuning.space, "drawn": drawn, "candidate": True})

@@ -22,7 +22,7 @@ SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")  # These may stand in a dataset's entry too.
-_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", *PER_DATASET, *SECTIONS)
+_BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", "guesser", *PER_DATASET, *SECTIONS)
 _OWN_KEYS = ("name", "blocks", "plugins")  # These cannot stand in a block.
 _SCORING_KEYS = ("headline", "operating_point")  # These cannot either, and every block gets them.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))

@@ -1,19 +1,61 @@
 """Making a trial's method, and laying out its epochs."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+from torch import Tensor
+from torch.nn.functional import one_hot
 
 from ncray.core.options import ComponentConfig
+from ncray.data.batches import BatchSource
+from ncray.data.table import Data
 from ncray.methods import METHODS
 from ncray.optim.schedules import Span
+from ncray.plugin.guess import Guess, guesses_groups, needs_guess
 from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
+from ncray.training.settings import Settings
 
 
 class PlannedEpoch(NamedTuple):
     phase: Phase
     done: int  # This many epochs of its phase come before it.
     span: Span
+
+
+class Guessed(NamedTuple):
+    """What a trial gets from its bias guesser."""
+
+    key: str
+    by_split: dict[str, Guess]
+    weights: Callable[[], dict[str, Tensor]]
+
+    @classmethod
+    def stand_in(cls, train: BatchSource, classes: int) -> Self:
+        """For a method that is built only to predict. Guesses matter in training alone."""
+        return cls("", {"train": Guess.of(one_hot(train.labels, classes).float(), train.labels)}, dict)
+
+
+def make_setup(
+    settings: Settings,
+    seed: int,
+    data: Data,
+    train: BatchSource,
+    val: BatchSource | None,
+    guessed: Guessed | None,
+) -> Setup:
+    """A method gets the guess only if it asks, because the guesser is otherwise not in the trial's key."""
+    if guessed is None or not needs_guess(options := METHODS.options(settings.method)):
+        return Setup(settings.train, seed, data, train, val)
+    guess = guessed.by_split["train"]
+    if guesses_groups(options):
+        train.guessed_groups = guess.groups
+        splits = {"train": replace(data.splits["train"], groups=guess.groups.cpu().numpy())}
+        data = replace(
+            data, splits=splits, group_names=data.class_names, aligned_group=(*range(data.classes),)
+        )
+    return Setup(settings.train, seed, data, train, val, guess, guessed.weights)
 
 
 def build_method(entry: ComponentConfig, setup: Setup) -> Method:

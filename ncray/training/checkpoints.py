@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from ncray.core.files import replacing
 from ncray.core.pacing import Pace
-from ncray.results.history import selected_epoch, stop_epoch
+from ncray.results.history import GUESSED, selected_epoch, stop_epoch
 from ncray.results.trial_folder import TrialFolder
 from ncray.training.settings import Settings
 
@@ -54,8 +54,12 @@ def _read(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def _with_wanted_weights(state: dict[str, Any], settings: Settings) -> dict[str, Any] | None:
+def _with_wanted_weights(
+    state: dict[str, Any], settings: Settings, guesser: str | None
+) -> dict[str, Any] | None:
     """`select` and `keep` are not in the key, so they may have changed since the checkpoint was saved."""
+    if settings.select == GUESSED and state.get("guesser") != guesser:
+        return None
     history, rule = state["history"], settings.early_stopping
     stop = stop_epoch(history, rule.monitor, rule.patience) if rule else None
     best = selected_epoch(history, settings.select, stop)
@@ -76,10 +80,10 @@ class Checkpoints:
         # Users can lengthen the interval, because some storage is billed by the byte written.
         self._pace = Pace(float(os.environ.get("NCRAY_CHECKPOINT_SECONDS") or LEAST_SECONDS_APART))
 
-    def load(self, settings: Settings | None = None) -> dict[str, Any] | None:
+    def load(self, settings: Settings | None = None, guesser: str | None = None) -> dict[str, Any] | None:
         """The newest checkpoint that is not damaged, and that has the weights which `settings` want kept."""
         states = filter(None, map(_read, filter(Path.exists, (self._path, self._previous))))
-        usable = (_with_wanted_weights(state, settings) if settings else state for state in states)
+        usable = (_with_wanted_weights(state, settings, guesser) if settings else state for state in states)
         return next(filter(None, usable), None)
 
     def is_due(self) -> bool:

@@ -1,6 +1,6 @@
 """Scoring a method's test-time model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -13,12 +13,15 @@ from ncray.data.batches import BatchSource
 from ncray.data.inference import outputs, own_outputs
 from ncray.data.table import Data
 from ncray.metrics.fairness import GAPS
+from ncray.metrics.guessed import guessed_accuracy, quality_of_marks
 from ncray.metrics.host import MetricValues
 from ncray.metrics.neural_collapse import ROWS_AT_ONCE, collapse_by_group, collapse_over_workers
 from ncray.metrics.predictions import score
 from ncray.metrics.probe import probe_auroc
+from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method
 from ncray.results.plan import group_keys
+from ncray.training.settings import Metrics
 
 
 class Measured(NamedTuple):
@@ -40,16 +43,22 @@ def _head(method: Method) -> tuple[Tensor, Tensor]:
 
 class Evaluator:
     def __init__(
-        self, method: Method, data: Data, sources: Mapping[str, BatchSource], collapse_on: Collection[str]
+        self,
+        method: Method,
+        data: Data,
+        sources: Mapping[str, BatchSource],
+        wanted: Metrics,
+        guesses: Mapping[str, Guess],
     ) -> None:
-        self.collapse_on = [split for split in sources if split in collapse_on]
+        self.collapse_on = [split for split in sources if split in ("train", *wanted.collapse)]
+        self._data, self._guesses = data, guesses
         self._method, self._sources, self._setup = method, sources, method.setup
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
         self._aligned_group = data.aligned_group
 
     def knows_groups(self, split: str) -> bool:
         source = self._sources.get(split)
-        return self._setup.bias_label_kind == "true" and source is not None and source.has_groups
+        return self._data.bias_labels == "true" and source is not None and source.has_groups
 
     @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
@@ -59,15 +68,20 @@ class Evaluator:
         logits_nk = setup.dist.all_gather(functional.linear(features_nd, *_head(self._method)), len(source))
         by_group = bool(self._group_keys) and self.knows_groups(split)
         samples = (logits_nk, source.labels, source.scored_groups.clamp(min=0))
-        scored = score(*samples, setup.groups, self._aligned_group, by_group)
+        scored = score(*samples, self._data.groups, self._aligned_group, by_group)
         if not scored.finite:
             raise Diverged(f"the model's outputs turned non-finite in epoch {epoch}. Try a lower train.lr.")
         scores = scored.overall
-        if setup.bias_label_kind != "true":  # A group then only tells aligned from conflicting.
+        if self._data.bias_labels != "true":  # A group then only tells aligned from conflicting.
             scores |= dict.fromkeys(("acc_unbiased", "acc_worst_group", "worst_group_size"))
         if not source.has_groups:
             scores |= dict.fromkeys(("acc_aligned", "acc_conflicting"))
         scores |= scored.gaps if self.knows_groups(split) else dict.fromkeys(GAPS)
+        if guess := self._guesses.get(split):
+            scores |= quality_of_marks(guess.conflicting, self._conflicting(source))
+        if guess and split == "val":
+            right_n = logits_nk.argmax(dim=1) == source.labels
+            scores |= guessed_accuracy(right_n, source.labels, guess.conflicting, setup.classes)
         if split in self.collapse_on:
             scores |= self._collapse(features_nd, source)
         if by_group:
@@ -75,6 +89,12 @@ class Evaluator:
         if by_group and split in self.collapse_on:
             scores |= self._named_by_group(self._collapse_by_group(features_nd, source))
         return Measured({f"{split}/{name}": value for name, value in scores.items()}, scored.right)
+
+    def _conflicting(self, source: BatchSource) -> Tensor | None:
+        """Which samples go against the shortcut, if that is known."""
+        if self._aligned_group is None or not source.has_groups:
+            return None
+        return source.labels.new_tensor(self._aligned_group)[source.labels] != source.scored_groups
 
     @property
     def probes(self) -> bool:
@@ -116,9 +136,7 @@ class Evaluator:
     def _collapse_by_group(self, features_nd: Tensor, source: BatchSource) -> list[MetricValues]:
         dist = self._setup.dist
         own = dist.shard(len(source))
-        members_gn = (
-            torch.arange(self._setup.groups, device=dist.device)[:, None] == source.scored_groups[own]
-        )
+        members_gn = torch.arange(self._data.groups, device=dist.device)[:, None] == source.scored_groups[own]
         samples = (features_nd, source.labels[own], members_gn)
         return collapse_by_group(*samples, *_head(self._method), dist.all_reduce, self._rows_at_once)
 

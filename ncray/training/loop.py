@@ -9,14 +9,10 @@ from typing import Any, Literal
 
 import torch
 
-from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
-from ncray.core.errors import Diverged, SpeedUpFailed, TrialError, first_line
-from ncray.core.files import is_disk_full
-from ncray.core.locations import Locations
+from ncray.core.errors import SpeedUpFailed, first_line
 from ncray.core.precision import allow_tf32
 from ncray.core.versions import versions
-from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.table import Data
 from ncray.methods import METHODS
@@ -25,13 +21,13 @@ from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.optim.schedules import Span
 from ncray.plugin.logged import plain_number
-from ncray.plugin.method import Phase
+from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
-from ncray.results.history import Epoch, selected_epoch, stop_epoch
+from ncray.results.history import GUESSED, Epoch, selected_epoch, stop_epoch
 from ncray.results.predictions import write_predictions
-from ncray.results.trial_folder import DISK_FULL, Names, TrialFolder, TrialResult
+from ncray.results.trial_folder import Names, TrialFolder, TrialResult
 from ncray.training import checkpoints, generators, gpu, replay
-from ncray.training.building import build_method, planned_epochs
+from ncray.training.building import Guessed, build_method, make_setup, planned_epochs
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
 from ncray.training.oversight import Oversight
@@ -41,53 +37,14 @@ from ncray.training.steps import Steps
 
 EpochCallback = Callable[[Epoch], None]
 _MOST_TEST_CELLS = 400
+_NONE_MARKED = (
+    f"the bias guesser gets every validation sample right, so {GUESSED} is undefined. It stops nothing, "
+    "and selects the last epoch. Try fewer guesser.train.epochs."
+)
 
 
 def names_in(data: Data) -> Names:
     return Names(classes=list(data.class_names), groups=list(data.group_names))
-
-
-def run_trial(
-    settings: Settings,
-    seed: int,
-    folder: TrialFolder,
-    locations: Locations,
-    dist: DistributedContext,
-    on_epoch: EpochCallback,
-    is_planned: Callable[[Data], bool] = lambda data: True,
-    should_stop: Callable[[], bool] = lambda: False,
-    candidate: bool = False,
-    fallback: str | None = None,
-) -> None:
-    """Call this on every worker. It records a `TrialError` as final, and raises other errors for a retry.
-
-    `is_planned` says whether the data, and whatever else the trial reads, is what its key was made from.
-    `fallback` says how a speed-up failed in an earlier attempt. If it is given, none is used.
-    """
-    with folder.claim() if dist.is_rank_zero else contextlib.nullcontext():
-        if dist.broadcast_object(folder.result() is not None or should_stop()):
-            return
-        try:
-            data = DATASETS.build(settings.dataset, locations).load(
-                settings.bias_ratio, seed, settings.train.stored_size
-            )
-            heartbeat.beat()
-            differs = torch.tensor(int(not is_planned(data)), device=dist.device)
-            if dist.all_reduce(differs):  # All workers must give up together, or some would wait for ever.
-                raise TrialError(
-                    "the data or the pretrained weights have changed since the sweep was started, "
-                    "or differ between nodes"
-                )
-            with gpu.determinism(settings.resources.deterministic and dist.device.type == "cuda"):
-                trainer = Trainer(settings, seed, data, folder, dist, candidate, fallback, locations.cache)
-                trainer.run(on_epoch, should_stop)
-        except TrialError as error:
-            if dist.is_rank_zero:
-                folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
-        except OSError as error:
-            if is_disk_full(error):
-                folder.fail(DISK_FULL, details=str(error))
-            raise
 
 
 class Trainer:
@@ -103,7 +60,9 @@ class Trainer:
         candidate: bool = False,
         fallback: str | None = None,
         cache: Path | None = None,
+        guessed: Guessed | None = None,
     ) -> None:
+        self.guesser, self._has_changed_guesser = guessed.key if guessed else None, False
         self.candidate, self.fallback = candidate, fallback
         self.settings, self.seed, self.folder, self.dist = settings, seed, folder, dist
         on_gpu = dist.device.type == "cuda"
@@ -111,19 +70,21 @@ class Trainer:
             allow_tf32(False)
         generators.seed_globally(seed, "build")
         self.data = data
-        splits, fitted_on = dict(data.splits), None
+        splits, fitted_on, guesses = dict(data.splits), None, dict(guessed.by_split if guessed else {})
         if candidate:
             del splits["test"]  # Candidates get no test split, so test data cannot affect the winner.
             # A method that trains on validation data is fitted on one half of it, and scored on the other.
             if "val" in METHODS[settings.method["name"]].bias_labels:
-                fitted_on, splits["val"] = splits["val"].halves()
+                fitting, scoring = splits["val"].halves()
+                fitted_on, splits["val"] = splits["val"].subset(fitting), splits["val"].subset(scoring)
+                guesses |= {"val": guesses["val"].subset(torch.from_numpy(scoring))} if guesses else {}
         pinned = bool(settings.resources.pinned_memory) and not fallback
         source = partial(BatchSource, settings=settings.train, dist=dist, pinned=pinned)
         self.sources = {name: source(split) for name, split in splits.items()}
         val = source(fitted_on) if fitted_on else self.sources.get("val")
         with weights_read() as files:
-            setup = Setup(settings.train, seed, data, self.sources["train"], val)
-            self.method = build_method(settings.method, setup)
+            setup = make_setup(settings, seed, data, self.sources["train"], val, guessed)
+            self.method = self._build(setup)
         self.oversight = (
             Oversight(self.method, settings.method, files) if gpu.has_plugins(self.method) else None
         )
@@ -138,12 +99,15 @@ class Trainer:
         recorder = settings.resources.cuda_graphs and not fallback and replay.recorder_for(self.method)
         self.steps = replay.ReplayedSteps(self.method, recorder) if recorder else Steps(self.method)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
-        self.evaluator = Evaluator(self.method, data, self.sources, {"train", *settings.metrics.collapse})
+        self.evaluator = Evaluator(self.method, data, self.sources, settings.metrics, guesses)
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
         self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
         self.history: list[Epoch] = []
         self.stopped: dict[str, Any] | None = None  # This holds the weights at the early-stopping epoch.
         self.selected: dict[str, Any] | None = None  # This holds the weights at the best epoch so far.
+
+    def _build(self, setup: Setup) -> Method:
+        return build_method(self.settings.method, setup)
 
     def run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool] = lambda: False) -> None:
         try:
@@ -163,7 +127,7 @@ class Trainer:
 
     def _run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool]) -> None:
         saves = checkpoints.Checkpoints(self.folder)
-        self._restore(saves.load(None if self.candidate else self.settings))
+        self._restore(saves.load(None if self.candidate else self.settings, self.guesser))
         epochs = list(planned_epochs(self.phases, self.settings.train.epochs))
         while len(self.history) < len(epochs) and not self._has_stopped():
             if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
@@ -242,12 +206,15 @@ class Trainer:
             checkpoints.save_weights(self.folder.stop_weights, self.stopped or kept)
         device = self.dist.device
         caveats = [self.method.caveat(), *(self.oversight.caveats() if self.oversight else ())]
+        if self.history[-1]["metrics"].get(GUESSED, 0) is None:
+            caveats.append(_NONE_MARKED)
         result = TrialResult(
             status="done",
             stop_reason=reason,
             stop_epoch=self._stop_epoch(),
             caveat=" ".join(filter(None, caveats)) or None,
             undeclared_bias_labels=self.oversight.undeclared_splits() if self.oversight else [],
+            guesser=self._guesser_throughout(),
             test_sizes=self.test_sizes,
             workers=self.dist.world_size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
@@ -281,6 +248,10 @@ class Trainer:
         if missing:
             metrics |= missing | {"time/eval_s": (metrics["time/eval_s"] or 0) + time.perf_counter() - start}
 
+    def _guesser_throughout(self) -> str | None:
+        """A guesser that only measures is not in the key, so it may have changed since the first epochs."""
+        return None if self._has_changed_guesser else self.guesser
+
     def _stop_epoch(self) -> int | None:
         rule = self.settings.early_stopping
         return stop_epoch(self.history, rule.monitor, rule.patience) if rule else None
@@ -307,6 +278,7 @@ class Trainer:
             "step": self.method.setup.step,
             "average": self.steps.average and self.steps.average.state_dict(),
             "oversight": self.oversight and self.oversight.state_dict(),
+            "guesser": self._guesser_throughout(),
             "history": self.history,
             "selected": self.selected,
             "stopped": self.stopped,
@@ -325,6 +297,7 @@ class Trainer:
             generators.restore(self.method.setup, state.get("generators", {}))
             self.history, self.selected = state["history"], state["selected"]
             self.stopped = state.get("stopped")
+            self._has_changed_guesser = state.get("guesser") != self.guesser
         if self.dist.broadcast_object(len(self.history)) != len(self.history):
             raise RuntimeError(f"the workers see different files in {self.folder.path}. Is the disk shared?")
         if self.dist.is_rank_zero:

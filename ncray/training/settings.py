@@ -3,14 +3,18 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator
 
 from ncray.core.errors import unknown
-from ncray.core.options import ComponentConfig, Options, canonical
+from ncray.core.options import ComponentConfig, Options, canonical, optional
+from ncray.guessers import GUESSERS
 from ncray.optim.settings import Train
 from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 
 _SPLITS = ("train", "val", "test")
+# A guesser has these settings of `train:` in common with its trials.
+SHARED_WITH_GUESSER = ("model", "image_size", "crop", "transform")
+_GUESSER_SHARE = 0.25  # By default it trains for this share of `train.epochs`.
 
 
 def epoch_rule(*stages: str) -> AfterValidator:
@@ -60,6 +64,27 @@ class EarlyStopping(Options):
     train_on: bool = False
 
 
+class Guessing(Options):
+    """The `guesser:` section."""
+
+    name: Literal["gce", "early", "subset", "probe", "twins"] = "gce"
+    q: Annotated[float, Field(gt=0, le=1)] | None = optional()
+    train: dict[str, Any] = Field({})  # These replace the trial's own settings.
+
+    @staticmethod
+    def usual_epochs(of_trial: int) -> int:
+        return max(1, round(_GUESSER_SHARE * of_trial))
+
+    @field_validator("train")
+    @classmethod
+    def _may_differ(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name in filter(given.__contains__, SHARED_WITH_GUESSER):
+            raise ValueError(f"{name} cannot be set here, because a guesser has that of its trials")
+        checked = Train.model_validate(given)
+        written = checked.model_dump(mode="json")
+        return {name: written.get(name, getattr(checked, name)) for name in sorted(given)}
+
+
 class Metrics(Options):
     every: int = Field(1, ge=1)  # The training split is measured once in this many epochs.
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
@@ -89,6 +114,26 @@ class Settings(Options):
     train: Train = Train()
     early_stopping: EarlyStopping | None = None
     select: Annotated[str, epoch_rule(LAST, EARLY_STOP)] = LAST
+    guesser: Guessing | None = optional()
     metrics: Metrics = Metrics()
     resources: Resources = Resources()
     keep: Literal["selected", "last", "stages", "none"] = "selected"
+
+    def of_guesser(self) -> "Settings":
+        """The settings under which this trial's bias guesser is trained, with the guesser as the method."""
+        guessing, train = self.guesser or Guessing(), self.train.model_dump()
+        train |= {
+            "epochs": Guessing.usual_epochs(train["epochs"]),
+            "schedule": None,
+            "average": None,
+        }
+        if GUESSERS[guessing.name].freezes_encoder:
+            train["model"] |= {"freeze": True}
+        method = {"name": guessing.name} | ({"q": guessing.q} if guessing.q else {})
+        return Settings(
+            dataset=self.dataset,
+            bias_ratio=self.bias_ratio,
+            method=GUESSERS.resolve(method),
+            train=Train.model_validate(train | guessing.train),
+            resources=self.resources,
+        )

@@ -25,12 +25,11 @@ from ncray.data.inference import outputs
 from ncray.data.table import Data, Split
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
-from ncray.plugin.setup import Setup
 from ncray.results.flaws import flaw_notes, flaw_of, has_right_checksums, names_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 from ncray.results.trial_state import TrialState
-from ncray.training.building import build_method
+from ncray.training.building import Guessed, build_method, make_setup
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
 from ncray.training.loop import names_in
 from ncray.training.plugin_code import PluginCode
@@ -139,7 +138,8 @@ def restored(
         data = data_of(trial, locations, prepare)
         sources = {name: BatchSource(split, settings.train, dist) for name, split in data.splits.items()}
         seed_on_the_cpu(trial.seed, "build")
-        setup = Setup(settings.train, trial.seed, data, sources["train"], sources.get("val"))
+        guessed = Guessed.stand_in(sources["train"], data.classes)
+        setup = make_setup(settings, trial.seed, data, sources["train"], sources.get("val"), guessed)
         method = build_method(settings.method, setup)
         setup.epoch = saved["epoch"]
         method.phase = method.phases(method.options, settings.train.epochs)[-1]

@@ -20,7 +20,7 @@ from ncray.data.sources import cache as cache_entries
 from ncray.data.sources.decoding import decode
 from ncray.data.splitting import split_units
 from ncray.results.trial_folder import TrialFolder
-from ncray.training.loop import run_trial
+from ncray.training.trial import run_trial
 from tests.support import helpers, layouts
 from tests.support.helpers import load
 from tests.support.layouts import encoded

@@ -20,10 +20,11 @@ from ncray.sweep import keys, points, sweep_file
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
 from ncray.tracking import database
-from ncray.training.loop import Trainer, run_trial
+from ncray.training.loop import Trainer
 from ncray.training.plugins import load_plugins
 from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
+from ncray.training.trial import run_trial
 
 ALONE = DistributedContext(torch.device("cpu"))
 SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}

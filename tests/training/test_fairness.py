@@ -8,8 +8,8 @@ from ncray import InputError
 from ncray.core.locations import Locations
 from ncray.results.plan import group_keys
 from ncray.results.trial_folder import TrialFolder
-from ncray.training.loop import run_trial
 from ncray.training.settings import Settings
+from ncray.training.trial import run_trial
 from tests.support import helpers, layouts
 from tests.support.helpers import numbers
 

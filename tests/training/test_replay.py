@@ -10,7 +10,7 @@ from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints, replay
-from ncray.training.loop import run_trial
+from ncray.training.trial import run_trial
 from tests.support import helpers, tape
 from tests.support.helpers import numbers, train, weights
 from tests.support.variants import MANY_STEPS, MODERN, VARIANTS, each_method

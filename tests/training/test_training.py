@@ -5,7 +5,7 @@ from ncray.core.locations import Locations
 from ncray.results.history import selected_epoch
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
-from ncray.training.loop import run_trial
+from ncray.training.trial import run_trial
 from tests.support import helpers
 from tests.support.helpers import numbers, outcome, train, train_until, weights
 

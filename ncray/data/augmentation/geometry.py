@@ -12,14 +12,13 @@ _BLUR_REACH = 6  # This is three times the largest sigma.
 
 
 def cropped(images_nhwc: Tensor, size: int, draws_n2: Tensor, flips_n: Tensor | None) -> Tensor:
-    # One indexing operation both crops and flips, by giving each output pixel's source row and column.
-    device = images_nhwc.device
-    corners_n2 = (draws_n2 * (images_nhwc.shape[1] - size + 1)).long()
-    rows_nh, columns_nw = (corners_n2[..., None] + torch.arange(size, device=device)).unbind(1)
-    if flips_n is not None:
-        columns_nw = torch.where(flips_n[:, None], columns_nw.flip(1), columns_nw)
-    samples_n = torch.arange(len(images_nhwc), device=device)
-    return images_nhwc[samples_n[:, None, None], rows_nh[:, :, None], columns_nw[:, None, :]]
+    # Each image's crop is picked whole from a view of all its windows, which is faster than pixel by pixel.
+    tops_n, lefts_n = (draws_n2 * (images_nhwc.shape[1] - size + 1)).long().unbind(1)
+    windows_ntlhwc = images_nhwc.unfold(1, size, 1).unfold(2, size, 1).permute(0, 1, 2, 4, 5, 3)
+    crops_nhwc = windows_ntlhwc[torch.arange(len(tops_n), device=tops_n.device), tops_n, lefts_n]
+    if flips_n is None:
+        return crops_nhwc
+    return torch.where(flips_n[:, None, None, None], crops_nhwc.flip(2), crops_nhwc)
 
 
 def centre(images_nhwc: Tensor, size: int) -> Tensor:
@@ -34,7 +33,9 @@ def rotated(images_nhwc: Tensor, radians_n: Tensor) -> Tensor:
     cosine_n, sine_n = radians_n.cos(), radians_n.sin()
     across_nw2 = centres_w * torch.stack([cosine_n, sine_n], dim=1)[:, None]
     down_nh2 = centres_w * torch.stack([-sine_n, cosine_n], dim=1)[:, None]
-    grid_nhw2 = across_nw2[:, None] + down_nh2[:, :, None]
+    # A CPU adds pairs several times as fast when it takes them for complex numbers.
+    grid_nhw = torch.view_as_complex(across_nw2)[:, None] + torch.view_as_complex(down_nh2)[:, :, None]
+    grid_nhw2 = torch.view_as_real(grid_nhw)
     turned_nchw = functional.grid_sample(images_nhwc.permute(0, 3, 1, 2), grid_nhw2, align_corners=False)
     return turned_nchw.permute(0, 2, 3, 1)
 

@@ -58,6 +58,7 @@ class ColoredMnist(_Colored):
     recipes: ClassVar = {
         "default": recipes.colored(recipes.FOUR_RATIOS, image_size=28, epochs=40),
         "published": recipes.PUBLISHED_MNIST | {"validation": "none"},
+        "cnn": recipes.CNN_MNIST,
     }
 
     def validation_per_class(self, train: Clean) -> int:

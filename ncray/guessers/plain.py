@@ -1,0 +1,47 @@
+"""The guessers that are one network, trained once on all the data."""
+
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from ncray.core.options import Options as BaseOptions
+from ncray.data.batches import Batch, BatchSource
+from ncray.methods.difficulty import generalised
+from ncray.plugin import Guess, Phase, Vanilla
+
+
+class Guesser(Vanilla):
+    freezes_encoder = False
+
+    @classmethod
+    def phases(cls, options: BaseOptions, epochs: int) -> list[Phase]:
+        return [Phase("guess", epochs, has_model=False)]
+
+    def guess(self, split: BatchSource) -> Guess:
+        return Guess.of(self.setup.outputs(self.network.predict, split), split.labels)
+
+
+class Early(Guesser):
+    """Plain cross-entropy, as in JTT. Only its short training keeps it biased."""
+
+    name = "early"
+
+
+class Probe(Guesser):
+    """A linear head on the frozen encoder, as in uLA."""
+
+    name = "probe"
+    freezes_encoder = True
+
+
+class Gce(Guesser):
+    """Generalised cross-entropy, as in DPR. It gives up on the samples that it finds hard."""
+
+    name = "gce"
+
+    class Options(BaseOptions):
+        q: float = Field(0.7, gt=0, le=1)
+
+    def loss(self, batch: Batch) -> Tensor:
+        losses = cross_entropy(self.network(batch), batch.labels, reduction="none")
+        return self.setup.weighted(generalised(losses, self.options.q), batch.labels).mean()

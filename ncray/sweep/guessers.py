@@ -1,0 +1,69 @@
+"""Which trials get a bias guesser, and with what settings."""
+
+from collections.abc import Collection
+from typing import Any
+
+from ncray.core.errors import InputError
+from ncray.core.options import canonical
+from ncray.methods import METHODS
+from ncray.optim.schedules import SCHEDULES
+from ncray.optim.settings import Train
+from ncray.plugin.guess import GuessOptions, needs_guess
+from ncray.results.history import GUESSED
+from ncray.sweep import axes
+from ncray.sweep.distributions import found_in
+from ncray.sweep.sweep_file import as_list, merge
+from ncray.training.settings import SHARED_WITH_GUESSER, Guessing, Settings
+
+_ON, _OFF = ("true", "yes", "on"), ("none", "false", "no", "off")
+
+
+def is_asked_for(stated: dict[str, Any]) -> bool:
+    return canonical(stated.get("guesser")) not in _OFF
+
+
+def marked(recipe: dict[str, Any], stated: dict[str, Any]) -> list[dict[str, Any]]:
+    """The `guesser:` section as an axis of the grid. It is dropped later where nothing needs it."""
+    entries = []
+    for given in as_list(stated["guesser"], "guesser") if is_asked_for(stated) else [True]:
+        own = given if isinstance(given, dict) else {} if canonical(given) in _ON else {"name": given}
+        entry = recipe | own | {"train": merge(recipe.get("train", {}), own.get("train") or {})}
+        train = axes.mark_axes(entry.pop("train"), Train, "train")
+        if any(found_in({"train": each}) for each in axes.expand(train)):
+            raise InputError("guesser: its settings cannot be searched, because candidates share one guesser")
+        entries.append(axes.mark_axes(entry, Guessing, "guesser") | {"train": train})
+    return entries
+
+
+def held_fixed(section: dict[str, Any], searched: Collection[str], recipe: dict[str, Any]) -> dict[str, Any]:
+    """A guesser takes the recipe's value of a searched setting, so that all candidates share one."""
+    names = {name.split(".")[1] for name in searched if name.startswith("train.")} - {*SHARED_WITH_GUESSER}
+    usual = Train().model_dump(mode="json") | dict.fromkeys(("clip", "average")) | {"class_weights": "none"}
+    fixed = {name: recipe.get(name, usual[name]) for name in names - {"schedule", "average"}}
+    if "epochs" in fixed:
+        fixed["epochs"] = Guessing.usual_epochs(fixed["epochs"])
+    train = next(axes.expand(axes.mark_axes(fixed, Train, "train")))
+    return section | {"train": train | section["train"]}
+
+
+def settled(settings: Settings, is_wanted: bool) -> Settings:
+    """Keep the guesser only if it is wanted, or the method or a rule needs it. A method may choose its kind."""
+    options, guessing = METHODS.options(settings.method), settings.guesser
+    if guessing is None or not (is_wanted or settings.select == GUESSED or changes_training(settings)):
+        return settings.model_copy(update={"guesser": None})
+    if guessing.q is not None and guessing.name != "gce":
+        raise InputError(f"guesser.q would be ignored: the guesser {guessing.name} has no such setting")
+    name = (isinstance(options, GuessOptions) and options.guesser) or guessing.name
+    train = dict(guessing.train)
+    if train.get("schedule"):
+        train["schedule"] = SCHEDULES.resolve(train["schedule"])
+    own = Guessing.parse(
+        {"name": name, "q": guessing.q if name == "gce" else None, "train": train}, "guesser"
+    )
+    return settings.model_copy(update={"guesser": own})
+
+
+def changes_training(settings: Settings) -> bool:
+    """If not, the guesser only measures, and stays out of the trial's key."""
+    is_monitored = settings.early_stopping is not None and settings.early_stopping.monitor == GUESSED
+    return is_monitored or needs_guess(METHODS.options(settings.method))

@@ -1,0 +1,108 @@
+"""Training a bias guesser once, for all the trials that share its folder."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import torch
+
+from ncray.core import heartbeat
+from ncray.core.distributed import DistributedContext
+from ncray.core.errors import Diverged
+from ncray.core.seeds import derive_seed
+from ncray.data.table import UNKNOWN, Data
+from ncray.guessers import GUESSERS
+from ncray.guessers.plain import Guesser
+from ncray.plugin.guess import Guess
+from ncray.plugin.setup import Setup
+from ncray.results.flaws import has_right_checksums
+from ncray.results.trial_folder import TrialFolder, TrialResult
+from ncray.training import checkpoints
+from ncray.training.building import Guessed
+from ncray.training.loop import Trainer
+from ncray.training.settings import Settings
+
+
+def guessed_bias(
+    settings: Settings,
+    seed: int,
+    data: Data,
+    folder: TrialFolder,
+    dist: DistributedContext,
+    should_stop: Callable[[], bool] = lambda: False,
+    fallback: str | None = None,
+    cache: Path | None = None,
+) -> Guessed | None:
+    """Call this on every worker. It returns `None` if it was asked to stop before the guesser was trained."""
+    with ExitStack() as held:
+        # Rank 0 waits a second at a time, so that the others never wait long enough for NCCL to give up.
+        while not dist.broadcast_object(dist.is_rank_zero and _has_claimed(folder, held)):
+            heartbeat.beat()
+            if dist.broadcast_object(should_stop()):
+                return None
+        if not dist.broadcast_object(_is_whole(folder)):
+            own = (settings.of_guesser(), derive_seed(seed, "guesser"), _without_bias_labels(data))
+            try:
+                _GuesserTrainer(*own, folder, dist, fallback=fallback, cache=cache).run(
+                    lambda record: None, should_stop
+                )
+            except Diverged:
+                raise Diverged("the bias guesser turned non-finite. Try a lower guesser.train.lr.") from None
+        return _read(folder, dist.device) if dist.broadcast_object(folder.is_done()) else None
+
+
+def _has_claimed(folder: TrialFolder, held: ExitStack) -> bool:
+    with suppress(filelock.Timeout):
+        return bool(held.enter_context(folder.claim().acquire(timeout=1)))
+    return False
+
+
+def _is_whole(folder: TrialFolder) -> bool:
+    saved = (folder.guesses, folder.weights)
+    return folder.is_done() and all(path.exists() and has_right_checksums(path) for path in saved)
+
+
+def _without_bias_labels(data: Data) -> Data:
+    """The test split goes too."""
+    splits = {
+        name: replace(split, groups=np.full(len(split), UNKNOWN))
+        for name, split in data.splits.items()
+        if name != "test"
+    }
+    return replace(data, splits=splits, bias_labels="none", aligned_group=None)
+
+
+def _read(folder: TrialFolder, device: torch.device) -> Guessed:
+    def load(path: Path) -> Any:
+        return torch.load(path, map_location=device, weights_only=True)
+
+    by_split = {name: Guess(**arrays) for name, arrays in load(folder.guesses).items()}
+    return Guessed(folder.path.name, by_split, lambda: load(folder.weights)["weights"])
+
+
+class _GuesserTrainer(Trainer):
+    method: Guesser
+
+    def _build(self, setup: Setup) -> Guesser:
+        return GUESSERS.build(self.settings.method, setup).to(setup.device)
+
+    def _restore(self, state: dict[str, Any] | None) -> None:
+        if self.dist.is_rank_zero:
+            self.folder.result_file.unlink(missing_ok=True)  # It is left if a saved file was damaged.
+        super()._restore(state)
+
+    def _finish(self, reason: Any) -> None:
+        guesses = {
+            name: self.method.guess(source).to(torch.device("cpu")) for name, source in self.sources.items()
+        }
+        if not all(guess.logits.isfinite().all() for guess in guesses.values()):
+            raise Diverged
+        if self.dist.is_rank_zero:
+            checkpoints.save(self.folder.guesses, {name: vars(guess) for name, guess in guesses.items()})
+            network = {"epoch": len(self.history), "weights": self.method.network.state_dict()}
+            checkpoints.save_weights(self.folder.weights, network)
+            self.folder.finish(TrialResult(status="done", stop_reason=reason, workers=self.dist.world_size))
