@@ -158,6 +158,8 @@ class BatchSource:
     def _augmented(self, rows: Places, draws: Draws | None) -> Tensor:
         heartbeat.beat()
         images_nhwc, size = self._pixels(rows), self.settings.image_size
+        if draws and not self.settings.random_crop:
+            images_nhwc = centre(images_nhwc, size)
         return (
             augmented(images_nhwc, size, self.settings.augment, draws) if draws else centre(images_nhwc, size)
         )

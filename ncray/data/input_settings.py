@@ -32,6 +32,7 @@ class InputSettings(Options):
     image_size: int = Field(224, ge=1)
     # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
     crop: float = Field(1.0, gt=0.1, le=1)
+    random_crop: bool = Field(True, exclude_if=lambda wanted: wanted)  # If not, training sees the centre too.
     input_scale: float = Field(1.0, gt=0)  # Pixels run from 0 to this, before normalisation.
     normalize: str | Statistics = "none"
     augment: Augment = Augment()
@@ -60,4 +61,4 @@ class InputSettings(Options):
 
     @property
     def augments(self) -> bool:
-        return self.augment != Augment() or self.crop < 1 or self.transform is not None
+        return self.augment != Augment() or (self.crop < 1 and self.random_crop) or self.transform is not None

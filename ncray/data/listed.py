@@ -84,6 +84,10 @@ class Listed(UserCopy):
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         """List the samples. Raises `MissingData` if the files do not hold the dataset."""
 
+    @property
+    def _crops_to_square(self) -> bool:
+        return False
+
     def audited(self, rows: Sequence[Sample], listing: Listing) -> dict[str, Attribute]:
         """These rows' groups under the attributes that are only scored."""
         return {}
@@ -109,7 +113,7 @@ class Listed(UserCopy):
     ) -> Data:
         files = [row.file for row in sorted(listing.rows) if row.file]
         bits = getattr(self.options, "bits", None)  # A plug-in has only the options that it declares.
-        decoded = decode(files, side, self.locations.cache, self.name, prepare, bits)
+        decoded = decode(files, side, self.locations.cache, self.name, prepare, bits, self._crops_to_square)
         rows = self._with_usable_images(rows, decoded, listing)
         split_names = np.array([row.split for row in rows])
         if lacking := next((name for name in needed if name not in set(split_names)), None):

@@ -49,6 +49,14 @@ def photographs(ratios: list[Any], epochs: int, **train: Any) -> Recipe:
     return recipe(ratios, **usual | CROP_AND_FLIP | train)
 
 
+def standard(**train: Any) -> Recipe:
+    """The recipe of Sagawa et al. for Waterbirds and CelebA."""
+    model = {"name": "resnet50", "pretrained": "IMAGENET1K_V1"}
+    usual = {"model": model, "image_size": 224, "normalize": "imagenet", "batch_size": 128}
+    own = recipe(["none"], **usual, optimizer="sgd", weight_decay=1e-4, **train)
+    return own | {"select": "val/acc_worst_group", "headline": "acc_worst_group"}
+
+
 def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:
     """The recipe of Mouheb et al., with MEDFAIR's input: images stored at 256 pixels and cropped to 224."""
     return recipe(

@@ -15,6 +15,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ncray.methods.authors import AuthorsOptions
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
 from ncray.plugin import Batch, Method, Phase, Setup
 
@@ -25,7 +26,7 @@ class DisEnt(Method):
     name = "disent"
     weighs_classes = True
 
-    class Options(DifficultyOptions):
+    class Options(AuthorsOptions, DifficultyOptions):
         lambda_dis: float = Field(10.0, ge=0)
         lambda_swap: float = Field(1.0, ge=0)
         swap_after: float = Field(0.2, ge=0, lt=1)

@@ -14,8 +14,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ncray.plugin import Batch, Vanilla
-from ncray.plugin import Options as BaseOptions
+from ncray.plugin import Batch, GroupOptions, Vanilla
 
 
 def regularisers(unit_bd: Tensor, labels_b: Tensor, groups_b: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -37,7 +36,7 @@ class EnD(Vanilla):
     bias_labels = ("train",)
     weighs_classes = True
 
-    class Options(BaseOptions):
+    class Options(GroupOptions):
         alpha: float = Field(0.1, ge=0)
         beta: float = Field(0.1, ge=0)
 

@@ -16,7 +16,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.plugin import Batch, Method, Setup, TieOptions, TrialError
+from ncray.plugin import Batch, GroupOptions, Method, Setup, TieOptions, TrialError
 
 
 def simplex_primes(count: int, width: int, generator: torch.Generator) -> Tensor:
@@ -34,7 +34,7 @@ class EtfDebias(Method):
     bias_labels = ("train",)
     weighs_classes = True
 
-    class Options(TieOptions):
+    class Options(TieOptions, GroupOptions):
         alpha: float = Field(0.8, ge=0)
 
     primes: Tensor
@@ -47,10 +47,14 @@ class EtfDebias(Method):
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
         self.tied_classes = setup.tied_classes(options.tie)
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
+        setup.offsets = lambda: self.prime_logits(setup.train.groups)
+
+    def prime_logits(self, groups: Tensor) -> Tensor:
+        return self.primes[groups] @ self.classifier.weight[:, self.encoder.width :].T
 
     def step(self, batch: Batch) -> Tensor:
-        image_weight, prime_weight = self.classifier.weight.chunk(2, dim=1)
-        prime_logits = self.primes[batch.groups] @ prime_weight.T
+        image_weight, _ = self.head()
+        prime_logits = self.prime_logits(batch.groups)
         logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
         reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
         loss = self.setup.cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.plugin import Batch, Setup, Vanilla
-from ncray.plugin import Options as BaseOptions
+from ncray.plugin import Batch, GroupOptions, Setup, Vanilla
 
 
 def balancing_weights(cells_n: Tensor) -> Tensor:
@@ -19,9 +18,9 @@ def balancing_weights(cells_n: Tensor) -> Tensor:
     return len(cells_n) / (sizes.count_nonzero() * sizes[cells_n])
 
 
-def balanced_order(setup: Setup, generator: torch.Generator) -> Tensor:
+def balanced_order(cells_n: Tensor, generator: torch.Generator) -> Tensor:
     """As many draws as there are samples, with replacement."""
-    weights_n = balancing_weights(setup.cells(setup.train).cpu())
+    weights_n = balancing_weights(cells_n.cpu())
     return torch.multinomial(weights_n, len(weights_n), replacement=True, generator=generator)
 
 
@@ -31,7 +30,7 @@ class GroupBalance(Vanilla):
     name = "group_balance"
     bias_labels = ("train",)
 
-    class Options(BaseOptions):
+    class Options(GroupOptions):
         by: Literal["sampling", "weighting"] = "sampling"
 
     def __init__(self, options: Options, setup: Setup) -> None:
@@ -40,7 +39,7 @@ class GroupBalance(Vanilla):
 
     def order(self, generator: torch.Generator) -> Tensor:
         if self.options.by == "sampling":
-            return balanced_order(self.setup, generator)
+            return balanced_order(self.setup.cells(self.setup.train), generator)
         return super().order(generator)
 
     def loss(self, batch: Batch) -> Tensor:

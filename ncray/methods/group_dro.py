@@ -14,9 +14,15 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ncray.methods.authors import AuthorsOptions
 from ncray.methods.group_balance import balanced_order
-from ncray.plugin import Batch, Setup, Vanilla
+from ncray.plugin import Batch, GroupOptions, Setup, Vanilla
 from ncray.plugin import Options as BaseOptions
+
+
+class DroOptions(BaseOptions):
+    eta: float = Field(0.01, ge=0)
+    adjustment: float = Field(0.0, ge=0)
 
 
 class GroupDro(Vanilla):
@@ -25,24 +31,28 @@ class GroupDro(Vanilla):
     name = "group_dro"
     bias_labels = ("train",)
 
-    class Options(BaseOptions):
-        eta: float = Field(0.01, ge=0)
-        adjustment: float = Field(0.0, ge=0)
+    class Options(AuthorsOptions, GroupOptions, DroOptions):
+        pass
 
     log_q: Tensor
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        sizes_g = setup.cell_sizes().flatten()
+        self.cells_n, count = self.cells()
+        sizes_g = torch.bincount(self.cells_n, minlength=count)
         self.adjustments_g = options.adjustment / sizes_g.clamp(min=1).sqrt()
         self.register_buffer("log_q", torch.log(sizes_g > 0).log_softmax(dim=0))
 
+    def cells(self) -> tuple[Tensor, int]:
+        """Each training sample's cell, and the number of cells."""
+        return self.setup.cells(self.setup.train), self.setup.classes * self.setup.groups
+
     def order(self, generator: torch.Generator) -> Tensor:
-        return balanced_order(self.setup, generator)
+        return balanced_order(self.cells_n, generator)
 
     def loss(self, batch: Batch) -> Tensor:
         losses = cross_entropy(self.network(batch), batch.labels, reduction="none")
-        return self.robust_loss(losses, self.setup.cells(batch))
+        return self.robust_loss(losses, self.cells_n[batch.index])
 
     def robust_loss(self, losses_b: Tensor, cells_b: Tensor) -> Tensor:
         members_gb = torch.arange(len(self.log_q), device=cells_b.device)[:, None] == cells_b

@@ -5,13 +5,17 @@ Train briefly and note the training samples that come out wrong. Then train a fr
 
 The authors tune both settings for each dataset, by worst-group validation accuracy. The defaults are theirs
 for CelebA, with the first training, 1 epoch of 50, as a share of the run.
+
+Departures from the authors' code: the errors come from a clean pass after the first training, and not from
+the training-mode predictions made during its last epoch; and only `settings: authors` brings their weight
+decay, which is what keeps the first network from fitting the minority.
 """
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from ncray.plugin import Options as BaseOptions
+from ncray.methods.authors import AuthorsOptions
 from ncray.plugin import Phase, Setup, Vanilla
 
 
@@ -20,7 +24,7 @@ class Jtt(Vanilla):
 
     name = "jtt"
 
-    class Options(BaseOptions):
+    class Options(AuthorsOptions):
         first_share: float = Field(0.02, gt=0)  # The first training gets this share of the epochs.
         copies: int = Field(50, ge=0)
 

@@ -12,6 +12,7 @@ floored, where the code can divide 0 by 0.
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ncray.methods.authors import AuthorsOptions
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
 from ncray.plugin import Batch, Setup, Vanilla
 
@@ -21,7 +22,9 @@ class LfF(Vanilla):
 
     name = "lff"
     weighs_classes = True
-    Options = DifficultyOptions
+
+    class Options(AuthorsOptions, DifficultyOptions):
+        pass
 
     def __init__(self, options: DifficultyOptions, setup: Setup) -> None:
         super().__init__(options, setup)

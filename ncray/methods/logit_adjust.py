@@ -11,8 +11,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.plugin import Batch, Setup, Vanilla
-from ncray.plugin import Options as BaseOptions
+from ncray.plugin import Batch, GroupOptions, Setup, Vanilla
 
 
 def log_priors(sizes_kg: Tensor, smoothing: float) -> Tensor:
@@ -27,12 +26,13 @@ class LogitAdjust(Vanilla):
     name = "logit_adjust"
     bias_labels = ("train",)
 
-    class Options(BaseOptions):
+    class Options(GroupOptions):
         smoothing: float = Field(1.0, ge=0)  # This is added to every cell's count.
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
         self.offsets_gk = log_priors(setup.cell_sizes(), options.smoothing)
+        setup.offsets = lambda: self.offsets_gk[setup.train.groups]
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(self.network(batch) + self.offsets_gk[batch.groups], batch.labels)

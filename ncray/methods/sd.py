@@ -55,6 +55,9 @@ class ShortcutDebiasing(Method):
         self.shortcuts = nn.Parameter(drawn[1:].clone())
         self.register_buffer("anchor", drawn[0].clone())
         self.optimiser = setup.optimiser(self.encoder, self.image_weight, self.shortcut_weight)
+        setup.offsets = lambda: (
+            (self.shortcuts - self.shortcuts.mean(0))[setup.train.groups] @ self.shortcut_weight.T
+        )
         if options.uses_tie:
             self.tied_classes = setup.tied_classes(options.tie)
         if options.enhance != "none":

@@ -95,6 +95,8 @@ class Setup:
         self.step = 0  # This many steps have been taken, over all epochs and phases.
         self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
         self.inference_batch = settings.batch_size  # The trainer raises this where memory allows.
+        # A method that adds offsets to its logits in training sets this, to give each training sample's.
+        self.offsets: Callable[[], Tensor] | None = None
         self._class_weights_k = None
         if settings.class_weights == "balanced":
             sizes_k = torch.bincount(train.labels, minlength=self.classes)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ncray.core.locations import Locations
 from ncray.report.document import Section
-from ncray.report.figures import by_group, curves, label_bias, models, summaries
+from ncray.report.figures import by_group, curves, gradients, label_bias, models, summaries
 from ncray.report.figures.canvas import Looks
 from ncray.report.figures.views import Views
 from ncray.report.scores import Scores
@@ -109,6 +109,7 @@ def _collapse(report: Report) -> Section:
         section.tables.append(grids.collapse_table(layout, scores))
         section.figures.extend(curves.collapse_curves(layout, scores, report.looks))
         section.figures.extend(summaries.against_collapse(layout, scores, report.looks))
+        section.figures.extend(gradients.gradient_curves(layout, scores, report.looks))
     return section
 
 

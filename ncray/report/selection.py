@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from ncray.core.errors import InputError, unknown
 from ncray.report.measures import direction
-from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST, NEED_BIAS_LABELS
+from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
+from ncray.results.knowledge import reads_groups
 from ncray.results.plan import Cell, Plan
 from ncray.scoring import cutoffs
 from ncray.scoring.cutoffs import OperatingPoint
@@ -42,5 +43,6 @@ def describe(rule: str, cell: Cell) -> str:
         return f"{best} (an oracle: chosen on test data, so the scores are optimistic)"
     if not rule.startswith("val/"):
         return best
-    by_group = rule in NEED_BIAS_LABELS or rule.endswith("_gap") or rule.count("/") > 1
-    return f"{best} ({cell.validation} validation data{', with its bias labels' if by_group else ''})"
+    return (
+        f"{best} ({cell.validation} validation data{', with its bias labels' if reads_groups(rule) else ''})"
+    )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ncray.core.errors import InputError, unknown
 from ncray.core.options import canonical
 from ncray.results.layout import MARKS, Layout
+from ncray.results.plan import Cell
 
 _USUAL_BASELINE = "vanilla"
 
@@ -32,4 +33,10 @@ def _named(layout: Layout, given: str) -> list[str]:
     wanted = canonical(_unmarked(given))
     cells = {column: cell for row in layout.cells.values() for column, cell in row.items()}
     exact = [column for column in cells if canonical(_unmarked(column)) == wanted]
-    return exact or [column for column, cell in cells.items() if cell.method == wanted]
+    return exact or [column for column, cell in cells.items() if wanted in _other_names(layout, column, cell)]
+
+
+def _other_names(layout: Layout, column: str, cell: Cell) -> list[str]:
+    """A column also goes by its method, and by its name with the options that it has in some row."""
+    spelt = (row[column].spell(layout.by_row[column]) for row in layout.cells.values() if column in row)
+    return [cell.method, *(canonical(" ".join([_unmarked(column), *options])) for options in spelt)]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ncray.core.text import plural, some
-from ncray.results.history import Epoch
+from ncray.results.history import GUESSED, Epoch
 from ncray.results.plan import Cell, group_keys
 from ncray.results.trial_folder import Names, TrialFolder, TrialResult, parse_history
 
@@ -47,6 +47,13 @@ def flaw_notes(flaws: Iterable[str]) -> list[str]:
     if damaged := [flaw for flaw in counts if not flaw.startswith(_STALE)]:
         notes.append(some(damaged, 10))
     return [f"{note}. Such a trial has no scores until a run has trained it again." for note in notes]
+
+
+def unguessed_note(trials: int) -> str:
+    return (
+        f"{plural(trials, 'trial')} finished without this bias guesser's {GUESSED}, so it selects no "
+        "epoch there, and tables show no score. Other rules still do. To train one again, remove its folder."
+    )
 
 
 def flawed_weights(own: TrialFolder) -> str | None:

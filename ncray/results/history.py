@@ -36,6 +36,10 @@ class Epoch(TypedDict):
     test_right: NotRequired[list[list[int]]]
 
 
+def is_guessed(metric: str) -> bool:
+    return metric == GUESSED or metric.startswith(("train/guessed_", "val/guessed_"))
+
+
 def seconds_of(record: Epoch) -> float:
     return (record["metrics"]["time/train_s"] or 0) + (record["metrics"]["time/eval_s"] or 0)
 

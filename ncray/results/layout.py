@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from ncray.core.text import percent
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Plan, varying
+from ncray.results.plan import OF_A_METHOD, Cell, Plan, varying
 
 RowKey = tuple[str, ...]
 MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split whose bias labels it uses.
+
+_FORMS = {"method.groups": "guessed", "method.settings": "authors"}  # A column's name always shows these.
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Layout:
     columns: list[str]
     rows: dict[RowKey, dict[str, int]]  # This maps each row and column to an index into `plan.cells`.
     unequal: list[str]  # These settings differ within a row, though no column's name shows it.
+    by_row: dict[str, list[str]]  # These options of each column's method differ from row to row.
     cells: dict[RowKey, dict[str, Cell]]  # This is `rows` with the cells themselves.
     block: str  # This is the block's name, or "" for the sweep's main table.
 
@@ -67,19 +70,41 @@ def layouts(plan: Plan) -> list[Layout]:
     return [_layout(name, name or plan.name, cells) for name, cells in tables.items()]
 
 
+def _row(cell: Cell) -> RowKey:
+    return cell.dataset, cell.searched.get("train.model", cell.model_label), percent(cell.bias_ratio)
+
+
+def _form(cell: Cell) -> tuple[object, ...]:
+    return cell.method, *(cell.details.get(name) == value for name, value in _FORMS.items())
+
+
+def _options_varying(cells: Iterable[Cell]) -> list[str]:
+    return [name for name in varying(list(cells)) if name.startswith(OF_A_METHOD)]
+
+
+def _naming_options(cells: Iterable[Cell]) -> dict[object, list[str]]:
+    """The options that the columns' names show, for each form of a method: those that differ within a row."""
+    neighbours = defaultdict(list)
+    for cell in cells:
+        neighbours[_form(cell), _row(cell)].append(cell)
+    options: dict[object, dict[str, None]] = defaultdict(dict)
+    for (form, _), own in neighbours.items():
+        always = (name for name, value in _FORMS.items() if own[0].details.get(name) == value)
+        options[form] |= dict.fromkeys([*always, *_options_varying(own)])
+    return {form: list(names) for form, names in options.items()}
+
+
 def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
-    options = [name for name in varying(list(cells.values())) if name.startswith("method.")]
+    options = _naming_options(cells.values())
     spots: dict[tuple[RowKey, str], list[int]] = defaultdict(list)
     for number, cell in cells.items():
-        shown = [
-            f"{name.removeprefix('method.')}={cell.details[name]}" for name in options if name in cell.details
-        ]
-        key = (cell.dataset, cell.searched.get("train.model", cell.model_label), percent(cell.bias_ratio))
-        spots[key, " ".join([cell.method + marks(cell), *shown])].append(number)
+        named = (name for name in options[_form(cell)] if name in cell.details)
+        shown = [f"{name.removeprefix('method.')}={cell.details[name]}" for name in named]
+        spots[_row(cell), " ".join([cell.method + marks(cell), *shown])].append(number)
 
     def varying_within(groups: Iterable[Iterable[int]]) -> list[str]:
         names = (name for group in groups for name in varying([cells[number] for number in group]))
-        return [name for name in dict.fromkeys(names) if not name.startswith("method.")]
+        return [name for name in dict.fromkeys(names) if not name.startswith(OF_A_METHOD)]
 
     splitting = varying_within(spots.values())
     rows: dict[RowKey, dict[str, int]] = defaultdict(dict)
@@ -90,4 +115,8 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
     columns = list(dict.fromkeys(column for _, column in spots))
     unequal = varying_within(row.values() for row in rows.values())
     own = {row: {column: cells[number] for column, number in spot.items()} for row, spot in rows.items()}
-    return Layout(title, ["dataset", "model", "ratio", *splitting], columns, dict(rows), unequal, own, block)
+    by_row = {
+        column: _options_varying(row[column] for row in own.values() if column in row) for column in columns
+    }
+    headings = ["dataset", "model", "ratio", *splitting]
+    return Layout(title, headings, columns, dict(rows), unequal, by_row, own, block)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from ncray.core.text import percent
 
 FORMAT = 1
+OF_A_METHOD = ("method.", "guesser")  # Settings with these beginnings belong to a column, and not to a row.
 
 
 class Cell(BaseModel):
@@ -29,6 +30,7 @@ class Cell(BaseModel):
     bias_labels: list[str] = []  # The method trains on the bias labels of these splits.
     guessers: dict[int, str] = {}  # This maps each seed to the key of its bias guesser, if it has one.
     stand_in: bool = False  # True if those bias labels are made up, because the data has none.
+    is_reconstruction: bool = False  # True if the method rests on no code by its authors.
     plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
     skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
     class_names: list[str] = []
@@ -195,7 +197,7 @@ def varying(cells: Sequence[Cell]) -> list[str]:
     names = dict.fromkeys(name for cell in cells for name in cell.details)
     for cell in cells:
         owners = {"method.": cell.method, "dataset.": cell.dataset, "train.model.": cell.model}
-        owners["workers"] = cell.model
+        owners |= {"workers": cell.model, "guesser": cell.method if "guesser" in cell.details else ""}
         for name in names:
             owner = next((owner for prefix, owner in owners.items() if name.startswith(prefix)), "")
             values[name, owner].add(cell.details.get(name))

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Collection, Iterator
 
 from ncray.core.text import plural, some
-from ncray.results.flaws import described, flaw_of, flawed_weights, names_of
-from ncray.results.history import selected_epoch
+from ncray.results.flaws import described, flaw_of, flawed_weights, names_of, unguessed_note
+from ncray.results.history import GUESSED, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
 from ncray.results.trial_folder import Names, TrialFolder
@@ -66,14 +66,19 @@ def remake_settings(plan: Plan, folder: OutputFolder) -> Iterator[str]:
 
 def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     """Notes on trials whose scores are right, but which lack something that a fresh folder would have."""
-    lost, other, interrupted = [], 0, 0
+    lost, other, interrupted, unguessed = [], 0, 0, 0
     for trial, own in _started(plan, folder):
         then, now, result = own.settings(), trial.cell.settings, own.result()
         if then is None or trial.cell.candidate:
             continue
         changed = {name for name in ("select", "keep", "metrics") if then.get(name) != now[name]}
         if result is None or result.status != "done":
+            if now["select"] == GUESSED and then.get("guesser") != now["guesser"]:
+                changed.add("select")
             interrupted += bool(changed - {"metrics"}) and own.checkpoint.exists()
+            continue
+        if now["select"] == GUESSED and result.guesser != trial.guesser:
+            unguessed += 1
             continue
         if changed == {"select"}:
             history = own.history()
@@ -85,6 +90,8 @@ def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     again = "To train one again, remove its folder."
     if lost:
         yield f"{some(lost, 3)}. The scores are whole, but such a trial's model cannot be loaded. {again}"
+    if unguessed:
+        yield unguessed_note(unguessed)
     if other:
         yield (
             f"{plural(other, 'trial')} finished under another `select`, `keep` or `metrics`. Scores follow "

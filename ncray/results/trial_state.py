@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from ncray.results.flaws import flaw_of
-from ncray.results.history import Epoch, selected_epoch
+from ncray.results.history import Epoch, is_guessed, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 from ncray.results.trial_folder import TrialResult, parse_history
@@ -27,6 +27,11 @@ class TrialState:
         records = parse_history(history)
         if flaw := flaw_of(own, trial.cell, result, history, records):
             return cls(trial, None, [], flaw)
+        if result and result.status == "done" and trial.guesser not in (None, result.guesser):
+            for record in records:  # Another guesser's scores would pass for this one's.
+                record["metrics"] = {
+                    name: own for name, own in record["metrics"].items() if not is_guessed(name)
+                }
         return cls(trial, result, records)
 
     @property

@@ -34,7 +34,11 @@ def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
     top = _hoist(blocks, but=("name", "train", "datasets", "methods")) | {"train": train}
     blocks = [{key: value for key, value in block.items() if value != {}} for block in blocks]
     listed = {"plugins": list(map(_listed, plugins))} if plugins else {}
-    scoring = {"headline": plan.cells[0].chosen_headline, "operating_point": plan.cells[0].operating_point}
+    headlines = {cell.chosen_headline for cell in plan.cells}  # Recipes may give several.
+    scoring = {
+        "headline": headlines.pop() if len(headlines) == 1 else None,
+        "operating_point": plan.cells[0].operating_point,
+    }
     top |= {key: value for key, value in scoring.items() if value}
     sweep = {"name": f"{plan.name[:95]}_best", **listed, **top, "blocks": blocks}
     return _HEADING + yaml.safe_dump(

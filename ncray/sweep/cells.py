@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ncray.core.errors import InputError, unknown
-from ncray.methods import METHODS
+from ncray.methods import METHODS, RECONSTRUCTIONS
 from ncray.plugin import Phase
 from ncray.plugin.guess import bias_labels_of
 from ncray.results.history import seconds_of
@@ -58,8 +58,7 @@ def _cell(
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
     if settings.train.class_weights != "none" and not method.weighs_classes:
         inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")
-        train = settings.train.model_copy(update={"class_weights": "none"})
-        settings = settings.model_copy(update={"train": train})
+        settings = _without_class_weights(settings)
     identity = keys.identity(settings)
     weights = inputs.weights(identity)
     phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
@@ -81,6 +80,7 @@ def _cell(
         bias_labels=list(bias_labels),
         guessers=_guesser_keys(settings, seeds, fingerprint, inputs),
         stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
+        is_reconstruction=issubclass(method, RECONSTRUCTIONS),
         plugins=keys.plugins(identity),
         skipped=method.skip_reason(options, facts),
         class_names=list(data.class_names) if data else [],
@@ -93,7 +93,7 @@ def _cell(
         scoring_keys.check_headline(cell, data)
         if lack := scoring_keys.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
-    inputs.notes += recipe_notes(settings, dataset)
+    inputs.notes += recipe_notes(settings, dataset, facts)
     if cell.skipped:
         inputs.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
     elif cell.stand_in:
@@ -105,6 +105,15 @@ def _cell(
         except InputError as error:
             raise InputError(f"{cell.label}: {error}") from None
     return cell
+
+
+def _without_class_weights(settings: Settings) -> Settings:
+    """The guesser keeps them, so that it is the one that other methods have."""
+    train, guesser = settings.train.model_copy(update={"class_weights": "none"}), settings.guesser
+    if guesser:
+        own = {"class_weights": settings.train.class_weights} | guesser.train
+        guesser = guesser.model_copy(update={"train": own})
+    return settings.model_copy(update={"train": train, "guesser": guesser})
 
 
 def _keys(

@@ -25,7 +25,7 @@ class Subgrid:
     table: str
     tree: dict[str, Any]  # This is laid out like `Settings`, with a list for each axis.
     seeds: list[int]
-    stated: dict[str, Any]  # This is the block as the user wrote it, without the recipe.
+    stated: dict[str, Any]  # This is the block as the user wrote it. Of the recipe, it has only a headline.
     search: SearchSettings | None
     # These settings of `train:` apply unless the sweep or the model has its own.
     recipe_input: dict[str, Any]
@@ -71,14 +71,18 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
                 variant["name"], variant.pop("recipe", DATASETS[variant["name"]].default_recipe(variant))
             )
             recipe_ratios = recipe.pop("bias_ratios")
-            dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe} | variant
+            dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe}
+            dataset |= recipe.pop("dataset", {}) | variant
+            stated = block
+            if headline := recipe.pop("headline", None):
+                stated = block | {"headline": block.get("headline") or headline}
             tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
             tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
             recipe_train = recipe["train"]
             train = recipe["train"] = dict(recipe_train)
             own_input = {key: train.pop(key) for key in ("normalize", "input_scale") if key in train}
             tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
-            yield Subgrid(table, tree, seeds, block, search, own_input, recipe_train)
+            yield Subgrid(table, tree, seeds, stated, search, own_input, recipe_train)
 
 
 def _refuse_over_limit(trials: int) -> None:

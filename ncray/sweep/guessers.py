@@ -38,7 +38,7 @@ def marked(recipe: dict[str, Any], stated: dict[str, Any]) -> list[dict[str, Any
 def held_fixed(section: dict[str, Any], searched: Collection[str], recipe: dict[str, Any]) -> dict[str, Any]:
     """A guesser takes the recipe's value of a searched setting, so that all candidates share one."""
     names = {name.split(".")[1] for name in searched if name.startswith("train.")} - {*SHARED_WITH_GUESSER}
-    usual = Train().model_dump(mode="json") | dict.fromkeys(("clip", "average")) | {"class_weights": "none"}
+    usual = dict(Train()) | Train().model_dump(mode="json")
     fixed = {name: recipe.get(name, usual[name]) for name in names - {"schedule", "average"}}
     if "epochs" in fixed:
         fixed["epochs"] = Guessing.usual_epochs(fixed["epochs"])
@@ -47,7 +47,7 @@ def held_fixed(section: dict[str, Any], searched: Collection[str], recipe: dict[
 
 
 def settled(settings: Settings, is_wanted: bool) -> Settings:
-    """Keep the guesser only if it is wanted, or the method or a rule needs it. A method may choose its kind."""
+    """Keep the guesser if it is wanted, or the method or a rule needs it. A method may choose its kind."""
     options, guessing = METHODS.options(settings.method), settings.guesser
     if guessing is None or not (is_wanted or settings.select == GUESSED or changes_training(settings)):
         return settings.model_copy(update={"guesser": None})

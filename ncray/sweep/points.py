@@ -1,5 +1,6 @@
 """Checking the settings of each point of the grid. This needs neither the data nor Ray."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from ncray.core.errors import InputError
@@ -15,6 +16,7 @@ from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import OPTIMIZER_SETTINGS
 from ncray.results.history import EARLY_STOP, GUESSED
 from ncray.sweep import axes, distributions, guessers, keys
+from ncray.sweep.authors import with_authors_settings
 from ncray.sweep.distributions import shown
 from ncray.sweep.grid import Subgrid, subgrids
 from ncray.sweep.ratios import parse_ratio
@@ -110,6 +112,7 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
     model = Settings.parse(raw, "").train.model
+    raw = with_authors_settings(raw, partial(_states, grid.stated.get("train")))
     encoder = MODELS[model["name"]]
     own_input = encoder.own_input(MODELS.options(model)) if issubclass(encoder, BuiltIn) else {}
     settings = Settings.parse(raw | {"train": grid.recipe_input | own_input | raw["train"]}, "")

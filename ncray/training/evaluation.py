@@ -13,6 +13,7 @@ from ncray.data.batches import BatchSource
 from ncray.data.inference import outputs, own_outputs
 from ncray.data.table import Data
 from ncray.metrics.fairness import GAPS
+from ncray.metrics.gradients import gradient_parts
 from ncray.metrics.guessed import guessed_accuracy, quality_of_marks
 from ncray.metrics.host import MetricValues
 from ncray.metrics.neural_collapse import ROWS_AT_ONCE, collapse_by_group, collapse_over_workers
@@ -51,7 +52,7 @@ class Evaluator:
         guesses: Mapping[str, Guess],
     ) -> None:
         self.collapse_on = [split for split in sources if split in ("train", *wanted.collapse)]
-        self._data, self._guesses = data, guesses
+        self._data, self._guesses, self._splits_gradients = data, guesses, wanted.gradients
         self._method, self._sources, self._setup = method, sources, method.setup
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
         self._aligned_group = data.aligned_group
@@ -82,6 +83,8 @@ class Evaluator:
         if guess and split == "val":
             right_n = logits_nk.argmax(dim=1) == source.labels
             scores |= guessed_accuracy(right_n, source.labels, guess.conflicting, setup.classes)
+        if split == "train" and self._splits_gradients:
+            scores |= self._gradients(features_nd, logits_nk, source)
         if split in self.collapse_on:
             scores |= self._collapse(features_nd, source)
         if by_group:
@@ -95,6 +98,22 @@ class Evaluator:
         if self._aligned_group is None or not source.has_groups:
             return None
         return source.labels.new_tensor(self._aligned_group)[source.labels] != source.scored_groups
+
+    def _gradients(self, features_nd: Tensor, logits_nk: Tensor, source: BatchSource) -> MetricValues:
+        if (conflicting_n := self._conflicting(source)) is None:
+            return {}
+        dist, offsets = self._setup.dist, self._setup.offsets
+        own = dist.shard(len(source))
+
+        def parts(logits_nk: Tensor) -> MetricValues:
+            samples = (logits_nk[own], source.labels[own], conflicting_n[own])
+            return gradient_parts(features_nd, *samples, dist.all_reduce)
+
+        if offsets is None:
+            return parts(logits_nk)
+        return parts(logits_nk + offsets()) | {
+            f"{name}_plain": value for name, value in parts(logits_nk).items()
+        }
 
     @property
     def probes(self) -> bool:

@@ -90,6 +90,7 @@ class Metrics(Options):
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}
     )
+    gradients: bool = Field(False, exclude_if=lambda wanted: not wanted)
 
 
 class Resources(Options):

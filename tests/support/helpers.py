@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -20,6 +22,7 @@ from ncray.sweep import keys, points, sweep_file
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
 from ncray.tracking import database
+from ncray.training.guessing import guessed_bias
 from ncray.training.loop import Trainer
 from ncray.training.plugins import load_plugins
 from ncray.training.process import dedicate_to_training
@@ -83,7 +86,17 @@ def loop(path=None, data=None, seed=0, **changes):
     chosen = settings(**changes)
     if path:
         path.mkdir(exist_ok=True)
-    return Trainer(chosen, seed, data or digits(chosen.bias_ratio, seed), TrialFolder(path), ALONE)
+    data = data or digits(chosen.bias_ratio, seed)
+    return Trainer(chosen, seed, data, TrialFolder(path), ALONE, guessed=guessed(chosen, seed, data))
+
+
+def guessed(chosen, seed, data, dist=ALONE):
+    if not chosen.guesser:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        found = guessed_bias(chosen, seed, data, TrialFolder(Path(scratch)), dist)
+        weights = found.weights()
+    return found._replace(weights=lambda: weights)
 
 
 @contextlib.contextmanager
@@ -118,8 +131,9 @@ def fill(out, sweep, only=lambda trial: True):
 def run_trials(trials, folder):
     for key, seed, cell in trials:
         arguments = (Settings.model_validate(cell.settings), seed, folder.trial(key), Locations.choose())
+        guesser = folder.guesser(cell.guessers[seed]) if cell.guessers else None
         with as_a_worker():
-            run_trial(*arguments, ALONE, lambda record: None, candidate=cell.candidate)
+            run_trial(*arguments, ALONE, lambda record: None, candidate=cell.candidate, guesser=guesser)
 
 
 def run(sweep, out):

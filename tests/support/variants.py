@@ -10,6 +10,8 @@ VARIANTS = {method.name: {"name": method.name} for method in METHODS} | {
     "jtt": {"name": "jtt", "first_share": 0.6, "copies": 1},
     "dfr": {"name": "dfr", "draws": 1},
     "disent": {"name": "disent", "swap_after": 0.3},
+    "afr": {"name": "afr", "steps": 6, "checks": 2},
+    "etf_debias guessing": {"name": "etf_debias", "groups": "guessed"},
     "selecmix on lff": {"name": "selecmix", "base": "lff"},
     "group_balance by weighting": {"name": "group_balance", "by": "weighting"},
 }

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from pydantic import Field
+
 from ncray.data import recipes
 from ncray.data.listed import Listing, Sample
 from ncray.data.sources.table_reader import Record, TableReader, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
-from ncray.data.tabled import Tabled, gaps
+from ncray.data.tabled import Tabled, TabledOptions, gaps
 
 _SPLITS = {"0": "train", "1": "val", "2": "test"}
 _ZERO_ONE, _SIGNS = {"0": 0, "1": 1}, {"-1": 0, "0": 0, "1": 1}
@@ -19,7 +21,10 @@ class Waterbirds(Tabled):
 
     name, folder_pattern, ratios = "waterbirds", "waterbird", (None,)
     download_hint = "It is waterbird_complete95_forest2water2.tar.gz, from nlp.stanford.edu/data/dro."
-    recipes: ClassVar = {"default": recipes.medical(["none"])}
+    recipes: ClassVar = {
+        "default": recipes.medical(["none"]),
+        "standard": recipes.standard(crop=0.875, random_crop=False, lr=1e-3, epochs=300),
+    }
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing, images = Listing(("landbird", "waterbird"), ("land", "water"), (0, 1)), Unique("image")
@@ -41,7 +46,18 @@ class CelebA(Tabled):
     download_hint = (
         "It is at mmlab.ie.cuhk.edu.hk/projects/CelebA.html, and on Kaggle as jessicali9530/celeba-dataset."
     )
-    recipes: ClassVar = {"default": recipes.medical(["none"])}
+    recipes: ClassVar = {
+        "default": recipes.medical(["none"]),
+        "standard": recipes.standard(lr=1e-4, epochs=50) | {"dataset": {"centre_crop": True}},
+    }
+
+    class Options(TabledOptions):
+        # The middle 178 × 178 pixels are used. Otherwise the whole 178 × 218 image is squeezed.
+        centre_crop: bool = Field(False, exclude_if=lambda wanted: not wanted)
+
+    @property
+    def _crops_to_square(self) -> bool:
+        return self.options.centre_crop
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         # Blond men are the rare cell, so blond goes with group 0.

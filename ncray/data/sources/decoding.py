@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import joblib
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
@@ -54,19 +54,30 @@ class Decoded:
 
 
 def decode(
-    files: Sequence[Path], side: int, cache_folder: Path, name: str, prepare: bool, bits: Bits = None
+    files: Sequence[Path],
+    side: int,
+    cache_folder: Path,
+    name: str,
+    prepare: bool,
+    bits: Bits = None,
+    square: bool = False,
 ) -> Decoded | None:
-    """Returns `None` if the images are not in the cache and `prepare` is false."""
+    """Returns `None` if the images are not in the cache and `prepare` is false.
+
+    With `square`, an image's middle square is resized, and not all of it.
+    """
 
     def entry_of(*version: object) -> Path:
         return cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, *version)}"
 
-    entry = entry_of(_REVISION, bits)
+    entry = entry_of(_REVISION, bits, *(["square"] if square else []))
     if prepare or cache.is_whole(entry):
-        return _open(cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits)), files, side)
+        return _open(
+            cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits, square)), files, side
+        )
     # Until a run has decoded them anew, the first releases' entry lets a dry run find the finished trials.
     with suppress(OSError, ValueError):
-        return None if bits else _open(entry_of(1), files, side)
+        return None if bits or square else _open(entry_of(1), files, side)
     return None
 
 
@@ -100,7 +111,7 @@ def _too_dark(outcomes: Sequence[_Outcome]) -> Iterator[str]:
             )
 
 
-def _fill(folder: Path, files: Sequence[Path], side: int, name: str, bits: Bits) -> None:
+def _fill(folder: Path, files: Sequence[Path], side: int, name: str, bits: Bits, square: bool) -> None:
     needed = len(files) * side * side * 3
     if needed > shutil.disk_usage(folder).free:
         raise InputError(
@@ -116,7 +127,9 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str, bits: Bits)
         task = progress.add_task(f"Decoding {len(files):,} images of {name}", total=len(files))
         for start in range(0, len(files), _FILES_AT_ONCE):
             chunk = files[start : start + _FILES_AT_ONCE]
-            for image, outcome in pool.map(lambda file: _one(file, side, _bits_of(file, bits)), chunk):
+            for image, outcome in pool.map(
+                lambda file: _one(file, side, _bits_of(file, bits), square), chunk
+            ):
                 out.write(image)
                 outcomes.append(outcome)
             progress.update(task, completed=len(outcomes))
@@ -131,7 +144,7 @@ def _bits_of(file: Path, bits: Bits) -> int | None:
     return next((own for pattern, own in bits.items() if fnmatch(str(file), f"*/{pattern}")), None)
 
 
-def _one(file: Path, side: int, bits: int | None) -> tuple[bytes, _Outcome]:
+def _one(file: Path, side: int, bits: int | None, square: bool) -> tuple[bytes, _Outcome]:
     """An unreadable file gives black pixels, and the reason."""
     try:
         content = file.read_bytes()
@@ -142,7 +155,10 @@ def _one(file: Path, side: int, bits: int | None) -> tuple[bytes, _Outcome]:
         is_dicom = dicom.is_dicom(file, content)
         stored = dicom.read(content) if is_dicom else pixels.read(content, full_depth=(bits or 16) < 16)
         used = min(bits or stored.depth, stored.depth)
-        image = stored.scaled(used).resize((side, side), Image.Resampling.BILINEAR)
+        image = stored.scaled(used)
+        if square:
+            image = ImageOps.fit(image, (min(image.size),) * 2, Image.Resampling.NEAREST)
+        image = image.resize((side, side), Image.Resampling.BILINEAR)
     except Image.DecompressionBombError:
         raise InputError(f"{file} has over 100 megapixels, which is the limit. Scale it down.") from None
     except InputError as error:

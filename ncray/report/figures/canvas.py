@@ -20,7 +20,7 @@ from ncray.report.measures import scale
 from ncray.report.scores import Scores
 from ncray.results.colours import COLOURS, method_colours
 from ncray.results.layout import Layout
-from ncray.results.plan import Cell, Plan
+from ncray.results.plan import OF_A_METHOD, Cell, Plan
 
 Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
 
@@ -77,7 +77,7 @@ class Looks:
 
 
 def _variant(cell: Cell) -> str:
-    return str({name: value for name, value in cell.details.items() if name.startswith("method.")})
+    return str({name: value for name, value in cell.details.items() if name.startswith(OF_A_METHOD)})
 
 
 def look(number: int) -> Look:

@@ -12,9 +12,10 @@ from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.measures import COLLAPSE, direction, scale, with_unit, written
 from ncray.report.scores import ONE_CLASS, Scores
-from ncray.results.flaws import flaw_notes
-from ncray.results.history import LAST
-from ncray.results.layout import Layout, legend
+from ncray.results.flaws import flaw_notes, unguessed_note
+from ncray.results.history import GUESSED, LAST
+from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
+from ncray.results.layout import Layout, RowKey, legend
 from ncray.results.plan import Cell, Plan
 from ncray.results.statistics import estimate
 from ncray.results.stored import CUTOFF
@@ -186,7 +187,13 @@ def remarks(plan: Plan, scores: Scores) -> list[str]:
         counts[where, "the model predicts one class only."] += scores.one_class(cell)
     found = (f"{where}, in {plural(n, 'trial')}: {what}" for (where, what), n in counts.items() if n)
     pending = (each["stop_reason"] for each in scores.outcomes.values() if each["status"] == "pending")
-    return [*plan.notes, *flaw_notes(filter(None, pending)), *found]
+    return [*plan.notes, *flaw_notes(filter(None, pending)), *_unguessed(plan, scores), *found]
+
+
+def _unguessed(plan: Plan, scores: Scores) -> list[str]:
+    by_guess = [cell for cell in plan.cells if scores.rule(cell) == GUESSED]
+    lacking = sum(len(scores.finished(cell)) - len(scores.epochs(cell)) for cell in by_guess)
+    return [unguessed_note(lacking)] if lacking else []
 
 
 def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
@@ -224,18 +231,37 @@ def one_class_note(lines: Iterable[Line]) -> list[str]:
 
 
 def how_chosen(layout: Layout, scores: Scores) -> Iterator[str]:
-    return _by_dataset(layout, lambda cell: f"shown at {selection.describe(scores.rule(cell), cell)}")
+    yield from _by_dataset(layout, lambda cell: f"shown at {selection.describe(scores.rule(cell), cell)}")
+    yield from _by_row(layout, lambda cells: _what_they_knew(cells, scores))
+
+
+def _what_they_knew(cells: dict[str, Cell], scores: Scores) -> str:
+    uses = {
+        name: use_of_bias_labels(cell, scores.rule(cell), scores.stored.plan) for name, cell in cells.items()
+    }
+    columns = {use: [name for name in uses if uses[name] == use] for use in (TRAINING, SELECTION, NOWHERE)}
+    return "bias labels are used " + "; ".join(
+        f"{use} by {', '.join(own)}" for use, own in columns.items() if own
+    )
 
 
 def terms(layout: Layout) -> Iterator[str]:
     """Notes on what the ratio means, which methods used bias labels, and what else differs between them."""
     yield from _by_dataset(layout, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
     yield from legend(layout.all_cells) or ["No method trains on bias labels."]
+    if rebuilt := dict.fromkeys(cell.method for cell in layout.all_cells if cell.is_reconstruction):
+        yield f"Reconstructed without the authors' code: {', '.join(rebuilt)}."
+    yield from _by_row(layout, lambda cells: _own_options(cells, layout))
     if searched := dict.fromkeys(name for cell in layout.all_cells for name in cell.searched):
         tuned = dict.fromkeys(cell.method for cell in layout.all_cells if cell.searched)
         yield f"A search on validation data chose {', '.join(searched)} for {', '.join(tuned)}."
     if layout.unequal:
         yield f"Within a row, methods differ in {', '.join(layout.unequal)}. See summary.csv."
+
+
+def _own_options(cells: dict[str, Cell], layout: Layout) -> str:
+    spelt = {column: cell.spell(layout.by_row.get(column, ())) for column, cell in cells.items()}
+    return "; ".join(f"{column} has {', '.join(options)}" for column, options in spelt.items() if options)
 
 
 def oracle_warning(scores: Scores) -> str:
@@ -244,11 +270,20 @@ def oracle_warning(scores: Scores) -> str:
 
 
 def _by_dataset(layout: Layout, statement: Callable[[Cell], object]) -> Iterator[str]:
+    return _once_each(
+        (row, statement(cell)) for row, cells in layout.cells.items() for cell in cells.values()
+    )
+
+
+def _by_row(layout: Layout, statement: Callable[[dict[str, Cell]], object]) -> Iterator[str]:
+    return _once_each((row, statement(cells)) for row, cells in layout.cells.items())
+
+
+def _once_each(made: Iterable[tuple[RowKey, object]]) -> Iterator[str]:
     """Make each distinct statement once, after the datasets and ratios that it holds for."""
     ratios: dict[str, dict[object, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-    for (dataset, _, ratio, *_), cells in layout.cells.items():
-        for cell in cells.values():
-            ratios[dataset][statement(cell)][ratio] = None
+    for (dataset, _, ratio, *_), text in made:
+        ratios[dataset][text][ratio] = None
     subjects = defaultdict(list)
     for dataset, statements in ratios.items():
         for text, own in statements.items():

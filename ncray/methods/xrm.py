@@ -1,0 +1,32 @@
+"""XRM: Pezeshki et al., Discovering Environments with XRM, ICML 2024.
+
+Two twins relabel each other's samples (`guessers/twins.py`), and m = 1 marks a sample that either gets wrong.
+Group DRO then trains on the original labels, with (y, m) as its cells.
+
+Departures from the authors' code: the twins train once, with `guesser.train`, where the authors try ten
+random settings and keep the one that changes most labels; and `select` decides the epoch.
+"""
+
+from torch import Tensor
+
+from ncray.methods.group_dro import DroOptions, GroupDro
+from ncray.plugin import GuessOptions
+
+
+class Xrm(GroupDro):
+    """XRM (Pezeshki et al., ICML 2024): Group DRO on the errors of two twins."""
+
+    name = "xrm"
+    bias_labels = ()
+
+    class Options(GuessOptions, DroOptions):
+        guesser = "twins"
+
+    def cells(self) -> tuple[Tensor, int]:
+        guess = self.setup.guess
+        return 2 * guess.labels + guess.conflicting, 2 * self.setup.classes
+
+    def caveat(self) -> str | None:
+        if not (empty := 2 * self.setup.classes - len(self.cells_n.unique())):
+            return None
+        return f"{empty} of its (label, error) cells are empty. Try other guesser.train settings."

@@ -1,0 +1,53 @@
+"""The pulling and forcing parts of the gradient, epoch by epoch. Only `metrics.gradients` records them."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import matplotlib.figure
+import numpy as np
+
+from ncray.report.document import Figure
+from ncray.report.figures import canvas
+from ncray.report.figures.canvas import BANDS, Looks, Strip
+from ncray.report.scores import Scores
+from ncray.results.layout import Layout
+from ncray.results.plan import Cell
+
+_TITLES = {
+    "train/grad_pull_aligned": "pull, aligned",
+    "train/grad_force_aligned": "force, aligned",
+    "train/grad_residual_aligned": "1 − p(label), aligned",
+    "train/grad_pull_conflicting": "pull, conflicting",
+    "train/grad_force_conflicting": "force, conflicting",
+    "train/grad_conflicting_share": "conflicting share of 1 − p(label)",
+}
+_PLAIN = {"markerfacecolor": "white", "linestyle": ":", "alpha": 0.6}
+
+
+def gradient_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    for strip in canvas.strips(layout, partial(_has, scores, "train/grad_pull_aligned")):
+        caption = (
+            f"{strip.label}: the gradient on the head's rows, summed over aligned and over conflicting "
+            "training samples. Pull comes from a class's own samples, and force from the others'. "
+            f"Faint lines leave out a method's primes or offsets. {BANDS}"
+        )
+        yield Figure(layout.file_name("gradients", strip.row), caption, partial(_draw, strip, scores, looks))
+
+
+def _has(scores: Scores, metric: str, cell: Cell) -> bool:
+    return any(np.isfinite(scores.curve(key, metric)).any() for key in canvas.seeds_with_curves(scores, cell))
+
+
+def _draw(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+    lines = {}
+    for name, cell in strip.cells.items():
+        lines[canvas.with_seeds(name, scores, cell)] = (cell, "", looks.of(cell))
+        if _has(scores, "train/grad_pull_aligned_plain", cell):
+            lines[f"{name}, no offsets"] = (cell, "_plain", looks.of(cell) | _PLAIN)
+    legend = {name: look for name, (_, _, look) in lines.items()}
+    figure, panels = canvas.panels(strip.label, len(_TITLES), 3, legend)
+    for axes, (metric, title) in zip(panels, _TITLES.items(), strict=True):
+        for cell, suffix, look in lines.values():
+            canvas.band(axes, scores, cell, metric + suffix, look)
+        canvas.finish(axes, title, log=not metric.endswith("share"))
+    return figure
