@@ -19,18 +19,19 @@ def colored(ratios: list[str], **train: Any) -> Recipe:
 
 
 PUBLISHED_MNIST = colored(FOUR_RATIOS, image_size=28, epochs=200, **SMALL_PIXELS) | {"select": "last"}
+# After a second epoch, this network's guesser would begin to read the digits.
 CNN_MNIST = recipe(
     FOUR_RATIOS,
     model="cnn",
     image_size=28,
-    epochs=20,
+    epochs=15,
     batch_size=128,
     optimizer="sgd",
-    lr=0.02,
+    lr=0.05,
     weight_decay=1e-3,
     schedule="cosine",
     augment={"rotate": 10, "pad": 2},
-) | {"validation": "biased", "select": "val/acc_guessed"}
+) | {"validation": "biased", "select": "val/acc_guessed", "guesser": {"train": {"epochs": 1}}}
 
 
 def cifar(**train: Any) -> Recipe:

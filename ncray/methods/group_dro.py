@@ -9,6 +9,8 @@ Departures from the authors' code: q is kept as its logarithm, and a cell with n
 weight.
 """
 
+from typing import ClassVar
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -29,7 +31,7 @@ class GroupDro(Vanilla):
     """Group DRO (Sagawa et al., ICLR 2020): shift weight to the cells with the highest loss."""
 
     name = "group_dro"
-    bias_labels = ("train",)
+    bias_labels: ClassVar[tuple[str, ...]] = ("train",)
 
     class Options(AuthorsOptions, GroupOptions, DroOptions):
         pass

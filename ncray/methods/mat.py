@@ -13,9 +13,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ncray.methods.ula import priors
-from ncray.plugin import Batch, GuessOptions, Setup, Vanilla
+from ncray.plugin import Batch, Guess, GuessOptions, Setup, Vanilla
 
 _FLOOR = 1e-6
+
+
+def offsets_of(guess: Guess, temperature: float) -> Tensor:
+    return (guess.probabilities(temperature) @ priors(guess.joint(temperature)) + _FLOOR).log()
 
 
 class Mat(Vanilla):
@@ -29,8 +33,7 @@ class Mat(Vanilla):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        guess, temperature = setup.guess, options.temperature
-        self.offsets_nk = (guess.probabilities(temperature) @ priors(guess.joint(temperature)) + _FLOOR).log()
+        self.offsets_nk = offsets_of(setup.guess, options.temperature)
         setup.offsets = lambda: self.offsets_nk
 
     def loss(self, batch: Batch) -> Tensor:

@@ -43,7 +43,7 @@ def gradient_parts(
     """
     p_nk = logits_nk.double().softmax(dim=1)
     residuals_n = 1 - p_nk.gather(1, labels_n[:, None])[:, 0]
-    sums = {}
+    sums: dict[str, Tensor] = {}
     for kind, among_n in zip(KINDS, (~conflicting_n, conflicting_n), strict=True):
         pull_kd, force_kd = map(summed, pull_and_force(features_nd, p_nk, labels_n, among_n))
         sums |= {f"pull_{kind}": pull_kd.norm(dim=1).mean(), f"force_{kind}": force_kd.norm(dim=1).mean()}

@@ -76,7 +76,11 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
             stated = block
             if headline := recipe.pop("headline", None):
                 stated = block | {"headline": block.get("headline") or headline}
-            tree = {"dataset": dataset, "bias_ratio": ratios or _ratios(recipe_ratios), "method": methods}
+            tree: dict[str, Any] = {
+                "dataset": dataset,
+                "bias_ratio": ratios or _ratios(recipe_ratios),
+                "method": methods,
+            }
             tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
             recipe_train = recipe["train"]
             train = recipe["train"] = dict(recipe_train)

@@ -34,13 +34,24 @@ def test_the_weights_are_scikit_learns():
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
 def test_a_method_trains_differently_with_them_or_says_that_it_takes_none(name):
     plain, weighted = (helpers.plan(helpers.small(methods=name, train=train)) for train in ({}, BALANCED))
-    takes_none = name in ("selecmix", "group_balance", "group_dro", "logit_adjust")
+    takes_none = name not in (
+        "vanilla",
+        "lff",
+        "lff_be",
+        "end",
+        "sd",
+        "disent",
+        "etf_debias",
+        "jtt",
+        "dfr",
+        "afr",
+    )
     assert (f"{name} trains without class weights" in str(weighted.notes)) == takes_none
     assert (plain.cells[0].trials == weighted.cells[0].trials) == takes_none
     objectives = set()
     for train in () if takes_none else ({}, BALANCED):
         loop = helpers.loop(data=uneven(), methods=VARIANTS[name], train=train)
-        loop.method.phase = loop.phases[0 if name == "dfr" else -1]
+        loop.method.phase = loop.phases[0 if name in ("dfr", "afr") else -1]
         objectives.add(train_epoch(loop.steps, 1)["train/objective"])
     assert len(objectives) == (0 if takes_none else 2)
 

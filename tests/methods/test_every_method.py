@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from ncray.methods import METHODS
 from ncray.models import MODELS
+from ncray.plugin.guess import bias_labels_of
 from ncray.results.predictions import read_predictions
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
@@ -92,19 +93,21 @@ def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch,
 @pytest.mark.slow
 @each_method
 def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
-    heads = {}
+    """Every method's epoch is chosen without bias labels here, so that must not move either."""
+    heads, epochs = {}, {}
     for split in ("none", "train", "val"):
         data = helpers.digits()
         if split != "none":
             shuffled = np.random.RandomState(0).permutation(data.splits[split].groups)
             data.splits[split] = dataclasses.replace(data.splits[split], groups=shuffled)
         loop = helpers.loop(
-            tmp_path / split, data, methods=VARIANTS[name], select="last", metrics={"every": 9}
+            tmp_path / split, data, methods=VARIANTS[name], select="val/acc_guessed", metrics={"every": 9}
         )
         loop.run(lambda record: None)
-        heads[split] = loop.method.head()[0]
+        heads[split], epochs[split] = loop.method.head()[0], loop.selected["epoch"]
     read = tuple(split for split in ("train", "val") if not torch.equal(heads[split], heads["none"]))
-    assert read == loop.method.bias_labels
+    assert read == bias_labels_of(loop.method, loop.method.options)
+    assert {epochs[split] for split in epochs if split not in read} == {epochs["none"]}
 
 
 def train_all(dist, scratch):

@@ -38,6 +38,7 @@ class Tiny(Encoder):
 SHIPPED = (
     *("all_methods", "collapse", "colored_mnist", "etf_debias", "nc_fairness"),
     *("published", "quickstart", "resnet34", "search"),
+    *("collapse_cnn", "guessed", "leaders", "subpopulation"),
 )
 
 
@@ -67,6 +68,7 @@ def keys(scratch):
                 "image_size": 32,
             }
         ),
+        "guesser": small(methods="dpr", guesser={"q": 0.5, "train": {"epochs": 2}}),
         "stopping": small(early_stopping={"train_on": [False, True]}),
         "search": small(train={"lr": {"loguniform": [1e-4, 1e-2]}}, search={"samples": 3}),
         "plug-in": small(
@@ -79,7 +81,10 @@ def keys(scratch):
     sweeps["chosen rows"] = {"datasets": entry, "methods": "vanilla", "train": train}
     plans = {name: helpers.plan(sweep, root=scratch / "data", prepare=True) for name, sweep in sweeps.items()}
     found = {name: [trial.key for trial in plan.all_trials()] for name, plan in plans.items()}
-    return found | {f"shipped {name}": helpers.settings_halves(name) for name in SHIPPED}
+    as_released = {path.stem: path for path in (HERE / "sweeps").glob("*.yaml")}
+    return found | {
+        f"shipped {name}": helpers.settings_halves(as_released.get(name, name)) for name in SHIPPED
+    }
 
 
 def _label_bias(scratch):

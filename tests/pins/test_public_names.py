@@ -13,12 +13,14 @@ NAMES = {
     ncray: "run load load_model Results Model InputError metrics __version__",
     ncray.metrics: "collapse",
     ncray.plugin: "Batch Encoder Method Options Setup Vanilla Phase TrialError TieOptions UserPath "
-    "Transform Dataset Sample",
+    "Transform Dataset Sample Guess GuessOptions GroupOptions",
     ncray.cli: "main",
     ncray.Results: "predictions intervals",
     ncray.Model: "head features logits predict",
     ncray.plugin.Method: "step features head bias_labels order weighs_classes batches_per_step phases "
     "begin_epoch diagnostics caveat feature_parts",
+    ncray.plugin.Guess: "groups probabilities confidence joint",
+    ncray.plugin.Setup: "guess guesser_weights",
     ncray.plugin.Vanilla: "loss",
     ncray.plugin.Encoder: "batch_norm",
     ncray.plugin.Dataset: "samples classes shortcut private",

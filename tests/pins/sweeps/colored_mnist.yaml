@@ -1,0 +1,7 @@
+# The shipped sweep of this name, as it was first released.
+name: colored_mnist
+datasets: [colored_mnist]
+bias_ratios: [0.5%, 1%, 2%, 5%]
+methods: [vanilla, lff, lff_be, end, sd, disent, selecmix, etf_debias, logit_adjust, group_balance]
+seeds: [0, 1, 2]
+metrics: {every: 40}  # NC at the selected and the last epoch. `collapse` has the curves.

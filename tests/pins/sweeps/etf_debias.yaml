@@ -1,0 +1,12 @@
+# The shipped sweep of this name, as it was first released.
+name: etf_debias
+datasets:
+  - {name: colored_mnist, bias_ratios: [0.5%, 1%, 2%, 5%]}
+  - {name: corrupted_cifar10, bias_ratios: [0.5%, 1%, 2%, 5%]}
+  - {name: bffhq, bias_ratios: [0.5%, 1%, 2%, 5%]}
+  - {name: dogs_and_cats, bias_ratios: [1%, 5%]}
+  # BAR has no bias labels, and without made-up ones three of the methods would be skipped.
+  - {name: bar, bias_ratios: [1%, 5%], stand_in_labels: true}
+methods: [vanilla, lff, lff_be, end, sd, disent, selecmix, etf_debias]
+seeds: [0, 1, 2]
+metrics: {every: 10}

@@ -1,0 +1,11 @@
+# The shipped sweep of this name, as it was first released.
+name: resnet34
+datasets: [colored_mnist, corrupted_cifar10]
+bias_ratios: [0.5%, 1%, 2%, 5%]
+methods: [vanilla, lff, lff_be, end, sd, disent, selecmix, etf_debias]
+seeds: [0, 1, 2]
+train:
+  model: {name: resnet34, small_stem: true}
+  precision: bf16
+early_stopping: {monitor: val/acc_unbiased, patience: 20}
+resources: {workers: 2, gpus_per_worker: 1, cpus_per_worker: 4, retries: 10}  # spot machines come and go
