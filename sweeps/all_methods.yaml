@@ -1,4 +1,4 @@
-# All thirteen methods on colored digits: a few minutes on two cores, with no download.
+# Every method on colored digits: a few minutes on two cores, with no download.
 name: all_methods
 datasets: [colored_digits]
 bias_ratios: [5%]
@@ -18,4 +18,14 @@ methods:
   - group_dro
   - jtt
   - dfr
+  # Newer methods
+  - dpr
+  - ccdb
+  - ula
+  - afr
+  - xrm
+  - mat
+  - logit_correction
+  - gerne
+  - biascon
 seeds: [0]

@@ -15,9 +15,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.methods.authors import AuthorsOptions
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
-from ncray.plugin import Batch, Method, Phase, Setup
+from ncray.plugin import AuthorsOptions, Batch, Method, Phase, Setup
 
 
 class DisEnt(Method):

@@ -47,14 +47,14 @@ class EtfDebias(Method):
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
         self.tied_classes = setup.tied_classes(options.tie)
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
-        setup.offsets = lambda: self.prime_logits(setup.train.groups)
+        setup.offsets = lambda: self._prime_logits(setup.train.groups)
 
-    def prime_logits(self, groups: Tensor) -> Tensor:
+    def _prime_logits(self, groups: Tensor) -> Tensor:
         return self.primes[groups] @ self.classifier.weight[:, self.encoder.width :].T
 
     def step(self, batch: Batch) -> Tensor:
-        image_weight, _ = self.head()
-        prime_logits = self.prime_logits(batch.groups)
+        image_weight = self.classifier.weight[:, : self.encoder.width]
+        prime_logits = self._prime_logits(batch.groups)
         logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
         reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
         loss = self.setup.cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement

@@ -18,7 +18,11 @@ def balancing_weights(cells_n: Tensor) -> Tensor:
     return len(cells_n) / (sizes.count_nonzero() * sizes[cells_n])
 
 
-def balanced_order(cells_n: Tensor, generator: torch.Generator) -> Tensor:
+def balanced_order(setup: Setup, generator: torch.Generator) -> Tensor:
+    return drawn_evenly(setup.cells(setup.train), generator)
+
+
+def drawn_evenly(cells_n: Tensor, generator: torch.Generator) -> Tensor:
     """As many draws as there are samples, with replacement."""
     weights_n = balancing_weights(cells_n.cpu())
     return torch.multinomial(weights_n, len(weights_n), replacement=True, generator=generator)
@@ -39,7 +43,7 @@ class GroupBalance(Vanilla):
 
     def order(self, generator: torch.Generator) -> Tensor:
         if self.options.by == "sampling":
-            return balanced_order(self.setup.cells(self.setup.train), generator)
+            return balanced_order(self.setup, generator)
         return super().order(generator)
 
     def loss(self, batch: Batch) -> Tensor:

@@ -16,9 +16,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.methods.authors import AuthorsOptions
-from ncray.methods.group_balance import balanced_order
-from ncray.plugin import Batch, GroupOptions, Setup, Vanilla
+from ncray.methods.group_balance import drawn_evenly
+from ncray.plugin import AuthorsOptions, Batch, GroupOptions, Setup, Vanilla
 from ncray.plugin import Options as BaseOptions
 
 
@@ -40,17 +39,17 @@ class GroupDro(Vanilla):
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)
-        self.cells_n, count = self.cells()
+        self.cells_n, count = self._cells_of_samples()
         sizes_g = torch.bincount(self.cells_n, minlength=count)
         self.adjustments_g = options.adjustment / sizes_g.clamp(min=1).sqrt()
         self.register_buffer("log_q", torch.log(sizes_g > 0).log_softmax(dim=0))
 
-    def cells(self) -> tuple[Tensor, int]:
+    def _cells_of_samples(self) -> tuple[Tensor, int]:
         """Each training sample's cell, and the number of cells."""
         return self.setup.cells(self.setup.train), self.setup.classes * self.setup.groups
 
     def order(self, generator: torch.Generator) -> Tensor:
-        return balanced_order(self.cells_n, generator)
+        return drawn_evenly(self.cells_n, generator)
 
     def loss(self, batch: Batch) -> Tensor:
         losses = cross_entropy(self.network(batch), batch.labels, reduction="none")

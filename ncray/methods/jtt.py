@@ -15,8 +15,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ncray.methods.authors import AuthorsOptions
-from ncray.plugin import Phase, Setup, Vanilla
+from ncray.plugin import AuthorsOptions, Phase, Setup, Vanilla
 
 
 class Jtt(Vanilla):

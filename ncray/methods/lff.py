@@ -12,9 +12,8 @@ floored, where the code can divide 0 by 0.
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ncray.methods.authors import AuthorsOptions
 from ncray.methods.difficulty import DifficultyOptions, RelativeDifficulty, generalised
-from ncray.plugin import Batch, Setup, Vanilla
+from ncray.plugin import AuthorsOptions, Batch, Setup, Vanilla
 
 
 class LfF(Vanilla):

@@ -1,6 +1,6 @@
 """uLA: Tsirigotis et al., Group Robust Classification Without Any Group Information, NeurIPS 2023.
 
-A linear head on the frozen encoder guesses the bias s. The main network starts from that encoder:
+A linear head on the frozen, pretrained encoder guesses the bias s. The main network fine-tunes that encoder:
 
     L = mean CE(f(x) + eta · log P(· | s), y), and f(x) alone predicts
 
@@ -42,3 +42,8 @@ class Ula(Vanilla):
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(self.network(batch) + self.offsets_nk[batch.index], batch.labels)
+
+    def caveat(self) -> str | None:
+        if self.setup.settings.model.get("pretrained"):
+            return None
+        return "it needs a pretrained encoder, and train.model names none."

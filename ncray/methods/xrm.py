@@ -4,7 +4,8 @@ Two twins relabel each other's samples (`guessers/twins.py`), and m = 1 marks a 
 Group DRO then trains on the original labels, with (y, m) as its cells.
 
 Departures from the authors' code: the twins train once, with `guesser.train`, where the authors try ten
-random settings and keep the one that changes most labels; and `select` decides the epoch.
+random settings and keep the one that changes most labels; they are whole networks unless `train.model` is
+frozen; and `select` decides the epoch.
 """
 
 from torch import Tensor
@@ -22,7 +23,7 @@ class Xrm(GroupDro):
     class Options(GuessOptions, DroOptions):
         guesser = "twins"
 
-    def cells(self) -> tuple[Tensor, int]:
+    def _cells_of_samples(self) -> tuple[Tensor, int]:
         guess = self.setup.guess
         return 2 * guess.labels + guess.conflicting, 2 * self.setup.classes
 

@@ -5,6 +5,7 @@ from ncray.core.options import Options, UserPath
 from ncray.data.augmentation.transform import Transform
 from ncray.data.batches import Batch
 from ncray.models.encoder import Encoder
+from ncray.plugin.authors import AuthorsOptions
 from ncray.plugin.dataset import Dataset, Sample
 from ncray.plugin.guess import GroupOptions, Guess, GuessOptions
 from ncray.plugin.method import Method, Phase
@@ -13,6 +14,7 @@ from ncray.plugin.tie import TieOptions
 from ncray.plugin.vanilla import Vanilla
 
 __all__ = [
+    "AuthorsOptions",
     "Batch",
     "Dataset",
     "Encoder",

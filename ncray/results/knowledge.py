@@ -13,24 +13,24 @@ def reads_groups(rule: str) -> bool:
 
 
 def use_of_bias_labels(cell: Cell, select: str, plan: Plan) -> str:
-    """`select` is the rule for the epoch shown. Balancing a split takes bias labels too."""
+    """`select` is the rule for the epoch shown."""
     if cell.bias_labels:
         return TRAINING
-    rules, stopping = [select, *_search_metrics(cell, plan)], cell.settings["early_stopping"]
+    searches = [
+        (search.candidates[0], search.rule.metric)
+        for search in (plan.searches if cell.searched else ())
+        if (search.candidates[0].dataset, search.candidates[0].method) == (cell.dataset, cell.method)
+    ]
+    if cell.searched and not searches:  # `best.yaml` does not say what its search knew.
+        return SELECTION
+    by_search = any(_knew(first, first.select, metric) for first, metric in searches)
+    return SELECTION if by_search or _knew(cell, select) else NOWHERE
+
+
+def _knew(cell: Cell, select: str, *more: str) -> bool:
+    """Whether these rules, or the early stop, rest on bias labels. Balancing a split takes them too."""
+    rules, stopping = [select, *more], cell.settings["early_stopping"]
     if stopping and (select == EARLY_STOP or not stopping["train_on"]):
         rules.append(stopping["monitor"])
     is_balanced = {"val": cell.validation == "unbiased", "test": cell.ratio_means is not None}
-    knew = any(reads_groups(rule) or is_balanced.get(rule.partition("/")[0]) for rule in rules)
-    return SELECTION if knew else NOWHERE
-
-
-def _search_metrics(cell: Cell, plan: Plan) -> list[str]:
-    """`best.yaml` does not say what its search ranked by, so the dataset's usual score is assumed there."""
-    if not cell.searched:
-        return []
-    alike = [
-        search.rule.metric
-        for search in plan.searches
-        if (search.candidates[0].dataset, search.candidates[0].method) == (cell.dataset, cell.method)
-    ]
-    return alike or [f"val/{cell.headline}"]
+    return any(reads_groups(rule) or is_balanced.get(rule.partition("/")[0]) for rule in rules)

@@ -1,26 +1,72 @@
-"""Filling in `settings: authors`. They replace the recipe's, and yield to what the sweep states."""
+"""`settings: authors`: what a method's authors use on each dataset, in place of the recipe's values."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ncray.core.errors import InputError
 from ncray.core.text import percent
 from ncray.methods import METHODS
-from ncray.methods.authors import CHOICES, AuthorsOptions, Choice
+from ncray.plugin import AuthorsOptions
 
 
-def with_authors_settings(raw: dict[str, Any], is_stated: Callable[[str], bool]) -> dict[str, Any]:
-    """`raw` is laid out like `Settings`. `is_stated` tells whether the sweep gives a setting of `train:`."""
+class Choice(NamedTuple):
+    method: str
+    datasets: tuple[str, ...]
+    train: dict[str, Any]
+    options: dict[str, Any] | None = None
+    ratios: tuple[float, ...] | None = None  # `None` stands for any.
+
+
+_MNIST = ("colored_mnist", "colored_mnist_lff", "colored_mnist_disent")
+_CIFAR = ("corrupted_cifar10", "corrupted_cifar10_lff", "corrupted_cifar10_disent")
+
+
+def _adam(lr: float, batch_size: int = 256, **more: Any) -> dict[str, Any]:
+    return {
+        "optimizer": "adam",
+        "lr": lr,
+        "weight_decay": 0,
+        "schedule": None,
+        "batch_size": batch_size,
+    } | more
+
+
+def _sgd(weight_decay: float, batch_size: int) -> dict[str, Any]:
+    return _adam(1e-5, batch_size) | {"optimizer": "sgd", "weight_decay": weight_decay}
+
+
+_CHOICES = (
+    Choice("lff", (*_MNIST, *_CIFAR), _adam(1e-3)),
+    Choice("disent", _MNIST, _adam(1e-2, input_scale=1 / 255)),  # That rate belongs to such faint pixels.
+    Choice("disent", _CIFAR, _adam(5e-4), {"lambda_dis": 1}, ratios=(0.005,)),
+    Choice("disent", _CIFAR, _adam(1e-3), {"lambda_dis": 5}, ratios=(0.01, 0.02)),
+    Choice("disent", _CIFAR, _adam(1e-3), {"lambda_dis": 1}, ratios=(0.05,)),
+    Choice("disent", ("bffhq",), _adam(1e-4, 64), {"lambda_dis": 2, "lambda_swap": 0.1, "lr_factor": 0.1}),
+    Choice("jtt", ("waterbirds",), _sgd(1.0, 64), {"first_share": 0.2, "copies": 100}),
+    Choice("jtt", ("celeba",), _sgd(0.1, 64), {"first_share": 0.02, "copies": 50}),
+    Choice("group_dro", ("waterbirds",), _sgd(1.0, 128)),
+    Choice("group_dro", ("celeba",), _sgd(0.1, 128)),
+)
+
+
+def with_authors_settings(raw: dict[str, Any], stated: Any) -> dict[str, Any]:
+    """`raw` is laid out like `Settings`. `stated` is the sweep's own `train:`, or a list of such, and wins."""
     options = METHODS.options(raw["method"])
     if not (isinstance(options, AuthorsOptions) and options.settings == "authors"):
         return raw
     choice = _choice(raw["method"]["name"], raw["dataset"]["name"], raw["bias_ratio"])
-    train = {name: value for name, value in choice.train.items() if not is_stated(name)}
+    sections = [each or {} for each in (stated if isinstance(stated, list) else [stated])]
+    train = {
+        name: value for name, value in choice.train.items() if not all(name in each for each in sections)
+    }
+    for name in (name for name in train if any(name in each for each in sections)):
+        raise InputError(
+            f"with `settings: authors`, give {name} in every entry of the list `train`, or in none"
+        )
     return raw | {"method": (choice.options or {}) | raw["method"], "train": raw["train"] | train}
 
 
 def _choice(method: str, dataset: str, ratio: float | None) -> Choice:
-    own = [choice for choice in CHOICES if choice.method == method]
+    own = [choice for choice in _CHOICES if choice.method == method]
     on_dataset = [choice for choice in own if dataset in choice.datasets]
     for choice in on_dataset:
         if choice.ratios is None or ratio in choice.ratios:

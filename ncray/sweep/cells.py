@@ -8,10 +8,10 @@ from ncray.core.errors import InputError, unknown
 from ncray.methods import METHODS, RECONSTRUCTIONS
 from ncray.plugin import Phase
 from ncray.plugin.guess import bias_labels_of
-from ncray.results.history import seconds_of
+from ncray.results.history import GUESSED, seconds_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
-from ncray.sweep import keys, scoring_keys
+from ncray.sweep import guessers, keys, scoring_keys
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.notes import recipe_notes
 from ncray.sweep.points import GridPoint
@@ -55,6 +55,8 @@ def _cell(
     dataset, facts, data = inputs.data(point.settings)
     fingerprint = data.fingerprint if data else None
     settings = with_usable_rules(point, facts, inputs.notes)
+    if point.settings.select == GUESSED != settings.select:  # The guesser may have served that rule alone.
+        settings = guessers.settled(settings, is_wanted=guessers.is_asked_for(point.subgrid.stated))
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
     if settings.train.class_weights != "none" and not method.weighs_classes:
         inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")
@@ -94,6 +96,7 @@ def _cell(
         if lack := scoring_keys.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
     inputs.notes += recipe_notes(settings, dataset, facts)
+    inputs.notes += guessers.notes_on(settings, point.subgrid.stated)
     if cell.skipped:
         inputs.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
     elif cell.stand_in:
@@ -170,13 +173,10 @@ def _join(first: Cell, again: Cell, notes: list[str]) -> None:
         raise InputError(f"two blocks select {name} by {first.select} and by {again.select}. Keep one rule.")
     if (first.drawn, first.undecided) != (again.drawn, again.undecided) or first.identity != again.identity:
         raise InputError(f"two blocks search {name} in different ways. Keep one.")
-    if (
-        all(guessing := [cell.settings.get("guesser") for cell in (first, again)])
-        and guessing[0] != guessing[1]
-    ):
-        raise InputError(f"{name} would be one trial that is measured with two bias guessers. Keep one.")
-    if guessing[1]:
-        first.settings["guesser"] = guessing[1]
+    if first.settings.get("guesser") != again.settings.get("guesser"):
+        raise InputError(
+            f"{name} is one set of trials, so it cannot be measured with two bias guessers. Keep one."
+        )
     first.guessers = first.guessers | again.guessers
     audits = [cell.settings["dataset"].get("audit") for cell in (first, again)]
     if all(audits) and audits[0] != audits[1]:

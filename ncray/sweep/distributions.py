@@ -42,7 +42,14 @@ class Distribution:
 
     def draw(self, seed: int, setting: str, candidate: int) -> Any:
         """The value depends only on the arguments, so every method gets the same draws for a setting."""
-        share = derive_seed(seed, "search", setting, candidate) / 2**32
+        return self._at(derive_seed(seed, "search", setting, candidate) / 2**32)
+
+    @property
+    def middle(self) -> Any:
+        """Of choices, it is the first."""
+        return self._at(0 if self.kind == "choice" else 0.5)
+
+    def _at(self, share: float) -> Any:
         if self.kind == "choice":
             return self.values[int(share * len(self.values))]
         low, high = self.values

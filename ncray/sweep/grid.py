@@ -29,7 +29,6 @@ class Subgrid:
     search: SearchSettings | None
     # These settings of `train:` apply unless the sweep or the model has its own.
     recipe_input: dict[str, Any]
-    recipe_train: dict[str, Any]
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
@@ -82,11 +81,10 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
                 "method": methods,
             }
             tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
-            recipe_train = recipe["train"]
-            train = recipe["train"] = dict(recipe_train)
+            train = recipe["train"] = dict(recipe["train"])
             own_input = {key: train.pop(key) for key in ("normalize", "input_scale") if key in train}
             tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
-            yield Subgrid(table, tree, seeds, stated, search, own_input, recipe_train)
+            yield Subgrid(table, tree, seeds, stated, search, own_input)
 
 
 def _refuse_over_limit(trials: int) -> None:

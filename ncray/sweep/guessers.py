@@ -1,6 +1,6 @@
 """Which trials get a bias guesser, and with what settings."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from typing import Any
 
 from ncray.core.errors import InputError
@@ -10,8 +10,9 @@ from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import Train
 from ncray.plugin.guess import GuessOptions, needs_guess
 from ncray.results.history import GUESSED
+from ncray.results.plan import flatten
 from ncray.sweep import axes
-from ncray.sweep.distributions import found_in
+from ncray.sweep.distributions import filled, found_in
 from ncray.sweep.sweep_file import as_list, merge
 from ncray.training.settings import SHARED_WITH_GUESSER, Guessing, Settings
 
@@ -35,15 +36,15 @@ def marked(recipe: dict[str, Any], stated: dict[str, Any]) -> list[dict[str, Any
     return entries
 
 
-def held_fixed(section: dict[str, Any], searched: Collection[str], recipe: dict[str, Any]) -> dict[str, Any]:
-    """A guesser takes the recipe's value of a searched setting, so that all candidates share one."""
-    names = {name.split(".")[1] for name in searched if name.startswith("train.")} - {*SHARED_WITH_GUESSER}
-    usual = dict(Train()) | Train().model_dump(mode="json")
-    fixed = {name: recipe.get(name, usual[name]) for name in names - {"schedule", "average"}}
+def held_fixed(raw: dict[str, Any]) -> dict[str, Any]:
+    """The `guesser:` section of a search. It has each searched setting's middle, for all candidates."""
+    space = found_in({"train": raw["train"]})
+    middle = filled({"train": raw["train"]}, {name: each.middle for name, each in space.items()})["train"]
+    inherited = Train.model_fields.keys() - {*SHARED_WITH_GUESSER, "schedule", "average"}
+    fixed = {name: middle[name] for name in inherited if found_in(raw["train"].get(name))}
     if "epochs" in fixed:
-        fixed["epochs"] = Guessing.usual_epochs(fixed["epochs"])
-    train = next(axes.expand(axes.mark_axes(fixed, Train, "train")))
-    return section | {"train": train | section["train"]}
+        fixed["epochs"] = Guessing.usual_epochs(Train.parse({"epochs": fixed["epochs"]}, "train").epochs)
+    return raw["guesser"] | {"train": fixed | raw["guesser"]["train"]}
 
 
 def settled(settings: Settings, is_wanted: bool) -> Settings:
@@ -61,6 +62,21 @@ def settled(settings: Settings, is_wanted: bool) -> Settings:
         {"name": name, "q": guessing.q if name == "gce" else None, "train": train}, "guesser"
     )
     return settings.model_copy(update={"guesser": own})
+
+
+def notes_on(settings: Settings, stated: dict[str, Any]) -> Iterator[str]:
+    if (guesser := settings.guesser) is None:
+        return
+    options = METHODS.options(settings.method)
+    if (
+        isinstance(options, GuessOptions)
+        and options.guesser
+        and (is_asked_for(stated) or guesser.name != "gce")
+    ):
+        yield f"{settings.method['name']} always has the guesser {guesser.name}, for {GUESSED} too."
+    if stated.get("search") is not None and guesser.train:
+        held = ", ".join(f"{name}={value}" for name, value in flatten(guesser.train).items())
+        yield f"on {settings.dataset['name']}, a search's candidates share a bias guesser with {held}."
 
 
 def changes_training(settings: Settings) -> bool:

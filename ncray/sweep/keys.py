@@ -50,9 +50,12 @@ def plugins(settings: dict[str, Any]) -> list[str]:
 def identity(settings: Settings) -> dict[str, Any]:
     """The settings that change a trial's numbers."""
     left_out: Any = {"select": True, "metrics": True, "resources": True, "keep": True}
-    if not guessers.changes_training(settings):
+    unused = settings.train.unused
+    if settings.guesser and guessers.changes_training(settings):
+        unused &= settings.of_guesser().train.unused  # The guesser may have another optimiser.
+    else:
         left_out["guesser"] = True
-    values = settings.model_dump(mode="json", exclude=left_out | {"train": settings.train.unused})
+    values = settings.model_dump(mode="json", exclude=left_out | {"train": unused})
     values["dataset"] = DATASETS[settings.dataset["name"]].for_identity(values["dataset"])
     return values | {"workers": settings.resources.workers} if has_batch_norm(settings) else values
 

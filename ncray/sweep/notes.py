@@ -18,7 +18,7 @@ def recipe_notes(settings: Settings, dataset: Dataset, facts: Facts) -> Iterator
     usual_model = dataset.recipes["default"]["train"].get("model")
     if isinstance(usual_model, dict) and usual_model.get("pretrained") and not model.get("pretrained"):
         yield f"{dataset.name}'s recipe is for pretrained weights, and this {model['name']} has none."
-    if "standard" in dataset.recipes and not model.get("pretrained"):
+    if "standard" in dataset.recipes and not dataset.plugins and not model.get("pretrained"):
         yield (
             f"published results on {dataset.name} are for a pretrained ResNet-50 with SGD, and this model "
             "has no pretrained weights. `recipe: standard` has that recipe."

@@ -1,6 +1,5 @@
 """Checking the settings of each point of the grid. This needs neither the data nor Ray."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 from ncray.core.errors import InputError
@@ -71,13 +70,18 @@ def _variants(entry: ComponentConfig, locations: Locations) -> list[tuple[Compon
 def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:
     space, search = distributions.found_in(raw), grid.search
     if not space:
-        return GridPoint(_checked(_settings(raw, grid, locations), locations), grid)
+        settings = _checked(_settings(raw, grid, locations), locations)
+        for name in (
+            settings.of_guesser().train.unused & settings.guesser.train.keys() if settings.guesser else ()
+        ):
+            raise InputError(f"guesser.train.{name} would be ignored: its optimizer has no such setting")
+        return GridPoint(settings, grid)
     if search is None:
         raise InputError(
             f"{next(iter(space))} is a distribution, which needs a section such as search: {{samples: 16}}. "
             "For a grid of values, write a list."
         )
-    raw = raw | {"guesser": guessers.held_fixed(raw["guesser"], space, grid.recipe_train)}
+    raw = raw | {"guesser": guessers.held_fixed(raw)}
     distinct: dict[str, tuple[dict[str, Any], Settings]] = {}
     for number in range(search.samples):
         values = {name: each.draw(search.seed, name, number) for name, each in space.items()}
@@ -112,7 +116,7 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
     model = Settings.parse(raw, "").train.model
-    raw = with_authors_settings(raw, partial(_states, grid.stated.get("train")))
+    raw = with_authors_settings(raw, grid.stated.get("train") or {})
     encoder = MODELS[model["name"]]
     own_input = encoder.own_input(MODELS.options(model)) if issubclass(encoder, BuiltIn) else {}
     settings = Settings.parse(raw | {"train": grid.recipe_input | own_input | raw["train"]}, "")
@@ -163,4 +167,9 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
         raise InputError("select: early_stop needs an early_stopping section")
     if settings.keep == "stages" and settings.early_stopping is None:
         raise InputError("keep: stages needs an early_stopping section")
+    if settings.guesser:
+        try:
+            _checked(settings.of_guesser(), locations)
+        except InputError as error:
+            raise InputError(f"guesser: {error}") from None
     return settings

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ncray.core.errors import InputError
 from ncray.core.text import percent
+from ncray.guessers import GUESSERS
 from ncray.methods import METHODS
 from ncray.results.history import GUESSED
 from ncray.results.output_folder import OutputFolder
@@ -58,7 +59,8 @@ class Searches:
             # Pruning depends on the other candidates, so the search itself is part of a candidate's key.
             identity: dict[str, object] = {"rule": rule.model_dump(), "space": tuning.space}
             if GUESSED in (rule.metric, settings.select) and settings.guesser:
-                identity["guesser"] = settings.guesser.model_dump(mode="json")
+                revision = GUESSERS[settings.guesser.name].total_revision()
+                identity["guesser"] = [settings.guesser.model_dump(mode="json"), revision]
             seeds = [tuning.settings.seed]
             cell = make_cell(point._replace(settings=settings), self._inputs, seeds, identity)
             return cell.model_copy(update={"searched": tuning.space, "drawn": drawn, "candidate": True})

@@ -17,6 +17,7 @@ from ncray.core.seeds import derive_seed
 from ncray.data.table import UNKNOWN, Data
 from ncray.guessers import GUESSERS
 from ncray.guessers.plain import Guesser
+from ncray.models.reads import weights_read
 from ncray.plugin.guess import Guess
 from ncray.plugin.setup import Setup
 from ncray.results.flaws import has_right_checksums
@@ -78,7 +79,8 @@ def _without_bias_labels(data: Data) -> Data:
 
 def _read(folder: TrialFolder, device: torch.device) -> Guessed:
     def load(path: Path) -> Any:
-        return torch.load(path, map_location=device, weights_only=True)
+        with weights_read():  # The key covers these files, so they are hidden from the watch on plug-ins.
+            return torch.load(path, map_location=device, weights_only=True)
 
     by_split = {name: Guess(**arrays) for name, arrays in load(folder.guesses).items()}
     return Guessed(folder.path.name, by_split, lambda: load(folder.weights)["weights"])

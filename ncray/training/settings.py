@@ -80,6 +80,8 @@ class Guessing(Options):
     def _may_differ(cls, given: dict[str, Any]) -> dict[str, Any]:
         for name in filter(given.__contains__, SHARED_WITH_GUESSER):
             raise ValueError(f"{name} cannot be set here, because a guesser has that of its trials")
+        if given.get("average"):
+            raise ValueError("a guesser's weights are never averaged")
         checked = Train.model_validate(given)
         written = checked.model_dump(mode="json")
         return {name: written.get(name, getattr(checked, name)) for name in sorted(given)}

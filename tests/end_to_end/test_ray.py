@@ -55,6 +55,7 @@ BLOCKS = {
     | {
         "train": UNEVEN | {"lr": {"choice": [1e-3, 1e-9]}},
         "search": STRONG_THEN_WEAK,
+        "guesser": True,
         "resources": TWO_WORKERS,
     },
     "example": {"methods": {"name": "logit_penalty", "strength": [0.01, 0.1]}},
@@ -62,6 +63,7 @@ BLOCKS = {
         "methods": "vanilla",
         "train": {"model": "mlp", "lr": {"loguniform": [1e-5, 1e-2]}, "epochs": 12},
         "search": {"samples": 8, "grace": 2},
+        "guesser": True,
     },
     "failures": {"methods": {"name": "faulty", "fault": ["typo", "memory"]}, "resources": {"retries": 1}},
     "hang": {
@@ -138,6 +140,14 @@ def test_a_search_prunes_and_its_winner_is_trained(ran):
     table = pd.read_csv(folder.table("search")).query("search == 2")
     assert 0 < table.query("status == 'pruned'")["epochs_run"].max() < 12
     assert helpers.numbers(trials["search"][0])[-1]["train/lr"] == table.query("winner")["train.lr"].item()
+
+
+def test_candidates_that_run_side_by_side_share_one_guesser(ran):
+    folder = ran[0]
+    candidates = [folder.trial(trial.key) for trial in folder.plan().searches[1].trials()]
+    (key,) = {trial.result().guesser for trial in candidates}
+    assert len({helpers.numbers(trial)[0]["val/guessed_share"] for trial in candidates}) == 1
+    assert folder.guesser(key).is_done()
 
 
 @pytest.mark.parametrize(("block", "workers"), [("failures", 1), ("typo on two", 2)])

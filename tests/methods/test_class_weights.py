@@ -47,7 +47,8 @@ def test_a_method_trains_differently_with_them_or_says_that_it_takes_none(name):
         "afr",
     )
     assert (f"{name} trains without class weights" in str(weighted.notes)) == takes_none
-    assert (plain.cells[0].trials == weighted.cells[0].trials) == takes_none
+    has_guesser = bool(plain.cells[0].guessers)  # That keeps the weights.
+    assert (plain.cells[0].trials == weighted.cells[0].trials) == (takes_none and not has_guesser)
     objectives = set()
     for train in () if takes_none else ({}, BALANCED):
         loop = helpers.loop(data=uneven(), methods=VARIANTS[name], train=train)
@@ -78,3 +79,10 @@ def test_a_subclass_with_its_own_loss_must_declare_them_itself():
         True,
         False,
     ]
+
+
+def test_a_method_that_takes_none_shares_the_guesser_of_one_that_does():
+    with_them, without = helpers.resolve(
+        helpers.small(methods=["vanilla", "dpr"], guesser=True, train=BALANCED)
+    )
+    assert with_them.guessers == without.guessers != helpers.resolve(helpers.small(methods="dpr"))[0].guessers

@@ -1,6 +1,7 @@
 """What holds for every registered method."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -110,30 +111,40 @@ def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
     assert {epochs[split] for split in epochs if split not in read} == {epochs["none"]}
 
 
+# Three workers add unequal and empty shards, which the methods with their own ways of batching stand for.
+BY_WORKERS = {
+    2: list(VARIANTS),
+    3: ["lff_be", "selecmix on lff", "dfr", "xrm", "logit_correction", "biascon"],
+}
+
+
 def train_all(dist, scratch):
     with helpers.float64():
-        for name in VARIANTS:
+        for name in BY_WORKERS[dist.world_size]:
             train(scratch / name, dist, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 
-# Grouped, so that each number of workers trains once when tests run side by side.
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(size, marks=pytest.mark.xdist_group(f"workers{size}")) for size in (2, 3)],
-)
-def trained_by_several(request, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("several")
-    helpers.on_workers(request.param, train_all, scratch)
-    return scratch
+@pytest.fixture(scope="module")
+def trained_by(tmp_path_factory):
+    @functools.cache
+    def folder(workers):
+        scratch = tmp_path_factory.mktemp("several")
+        helpers.on_workers(workers, train_all, scratch)
+        return scratch
+
+    return folder
 
 
 @pytest.mark.slow
-@each_method
-def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by_several, name):
+@pytest.mark.xdist_group("several workers")  # Each number of workers then trains once.
+@pytest.mark.parametrize(
+    ("workers", "name"), [(size, name) for size, own in BY_WORKERS.items() for name in own]
+)
+def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by, workers, name):
     with helpers.float64():
         alone = train(tmp_path, methods=VARIANTS[name], train=UNEVEN, keep="last")
-    several = TrialFolder(trained_by_several / name)
-    assert several.result().workers > 1
+    several = TrialFolder(trained_by(workers) / name)
+    assert several.result().workers == workers
     torch.testing.assert_close(weights(several), weights(alone), rtol=1e-7, atol=1e-9)
     assert numbers(several) == [pytest.approx(row, rel=1e-6) for row in numbers(alone)]
     logits = [read_predictions(each.predictions)["test"].logits for each in (several, alone)]

@@ -13,7 +13,7 @@ NAMES = {
     ncray: "run load load_model Results Model InputError metrics __version__",
     ncray.metrics: "collapse",
     ncray.plugin: "Batch Encoder Method Options Setup Vanilla Phase TrialError TieOptions UserPath "
-    "Transform Dataset Sample Guess GuessOptions GroupOptions",
+    "Transform Dataset Sample Guess GuessOptions GroupOptions AuthorsOptions",
     ncray.cli: "main",
     ncray.Results: "predictions intervals",
     ncray.Model: "head features logits predict",

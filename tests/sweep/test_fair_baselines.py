@@ -7,6 +7,10 @@ from PIL import Image
 
 import ncray
 from ncray.data.sources.decoding import decode
+from ncray.report.figures.canvas import Looks
+from ncray.report.figures.gradients import gradient_curves
+from ncray.report.scores import Scores
+from ncray.report.tables import grids
 from ncray.results.baselines import baseline_column
 from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
 from ncray.results.layout import layouts
@@ -76,6 +80,11 @@ def test_what_the_sweep_states_wins_over_them():
     assert (train["lr"], train["weight_decay"], method["copies"], method["first_share"]) == (0.5, 1, 20, 0.2)
 
 
+def test_a_setting_that_only_some_entries_state_is_refused():
+    with pytest.raises(ncray.InputError, match="give lr in every entry"):
+        authors("lff", "colored_mnist", train=[{"lr": 0.01}, {"epochs": 3}])
+
+
 def test_data_without_authors_settings_is_refused():
     with pytest.raises(ncray.InputError, match="no settings for colored_digits"):
         authors("group_dro", "colored_digits")
@@ -108,9 +117,27 @@ SEARCH = {"train": {"lr": {"uniform": [0.1, 0.2]}}, "search": {"samples": 1}}
         (BIASED | SEARCH | {"select": "last"}, SELECTION),
         ({"select": "last", "early_stopping": {"monitor": "val/loss", "train_on": True}}, NOWHERE),
         (GUESSED | SEARCH, NOWHERE),
+        (GUESSED | {"tuned": {"train.lr": "searched"}}, SELECTION),
         (GUESSED | {"methods": {"name": "end", "groups": "guessed"}}, NOWHERE),
     ],
 )
 def test_what_a_cell_knew(changes, use):
     plan = helpers.plan(small(**changes))
     assert use_of_bias_labels(plan.cells[0], plan.cells[0].select, plan) == use
+
+
+def test_the_epoch_at_which_candidates_were_ranked_counts_too():
+    plan = helpers.plan(small(**BIASED | SEARCH | {"search": {"samples": 1, "metric": "val/acc_guessed"}}))
+    assert use_of_bias_labels(plan.cells[0], "last", plan) == SELECTION
+
+
+def test_the_notes_and_the_figure_reach_the_report(tmp_path):
+    methods = ["vanilla", "etf_debias", "ccdb"]
+    helpers.fill(tmp_path, small(methods=methods, metrics={"gradients": True}, **GUESSED))
+    scores = Scores(ncray.load(tmp_path))
+    (layout,) = layouts(plan := scores.stored.plan)
+    notes = " ".join(grids.score_table(layout, scores).notes)
+    assert "bias labels are used in training by etf_debias†; nowhere by vanilla, ccdb." in notes
+    assert "Reconstructed without the authors' code: ccdb." in notes
+    (figure,) = gradient_curves(layout, scores, Looks(plan))
+    assert [len(axes.lines) for axes in figure.draw().axes] == [4] * 6

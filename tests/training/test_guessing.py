@@ -9,6 +9,7 @@ import torch
 
 import ncray
 from ncray.guessers import GUESSERS
+from ncray.models.reads import weights_read
 from ncray.report.scores import Scores
 from ncray.report.tables import grids
 from ncray.results import repair
@@ -115,6 +116,13 @@ def test_it_is_in_the_key_only_where_it_changes_the_training():
     assert key() == key(select=GUESSED) == key(guesser=longer) == key(guesser=False)
     assert key(methods="dpr") == key(methods="dpr", guesser=True) == key(methods="dpr", guesser="twins")
     assert key(methods="dpr") != key(methods="dpr", guesser=longer)
+    of_its_own = {"methods": "dpr", "guesser": {"train": {"optimizer": "sgd"}}}
+    first, second = (
+        helpers.resolve(small(train={"optimizer": ["adam", "sgd"], "momentum": each}, **of_its_own))[0]
+        for each in (0.5, 0.9)
+    )
+    assert first.trials != second.trials
+    assert helpers.settings(select=GUESSED, validation="none").guesser is None
     assert key(early_stopping=stopping) != key(early_stopping=stopping, guesser=longer)
 
 
@@ -164,6 +172,8 @@ def test_a_searchs_candidates_and_its_winner_share_one(tmp_path):
     sweep["methods"][1] = {"name": "dfr", "draws": 1, "c": 1}
     candidates = list(helpers.plan(sweep, tmp_path).candidates())
     assert (len(candidates), len({trial.guesser for trial in candidates})) == (4, 1)
+    assert "share a bias guesser with augment.pad=0" in (notes := str(helpers.plan(sweep).notes))
+    assert "lr=0.00316" in notes
     helpers.run_trials(candidates, helpers.OutputFolder(tmp_path))
     plan = helpers.plan(sweep, tmp_path)
     again = helpers.plan(parse(best_sweep(plan, []), "best.yaml"))
@@ -184,6 +194,11 @@ def test_a_searchs_candidates_and_its_winner_share_one(tmp_path):
         ({"guesser": {"train": 3}}, "guesser.train"),
         ({"guesser": {"train": {"model": "cnn"}}}, "model cannot be set"),
         ({"guesser": {"train": {"lr": {"uniform": [1, 2]}}}}, "cannot be searched"),
+        ({"guesser": {"train": {"average": 0.9}}}, "never averaged"),
+        ({"guesser": {"train": {"momentum": 0.5}}}, "guesser.train.momentum would be ignored"),
+        ({"guesser": {"train": {"schedule": {"name": "cosine", "warmup": 5}}}}, "guesser: train.schedule"),
+        ({"blocks": [{"seeds": 0, "guesser": "gce"}, {"seeds": 1}]}, "two bias guessers"),
+        ({"search": {}, "train": {"lrr": {"uniform": [1, 2]}}}, "unknown key 'lrr'"),
         ({"guesser": ["gce", "early"]}, "two bias guessers"),
         ({"methods": "dpr", "search": {}, "train": {"crop": {"uniform": [0.8, 1]}}}, "must share one"),
         ({"early_stopping": {"monitor": GUESSED}, "validation": "none"}, "no validation split"),
@@ -200,3 +215,17 @@ def test_variants_of_the_guesser_are_columns():
     (layout,) = layouts(helpers.plan(small(blocks=blocks)))
     assert layout.columns == ["end†", "end groups=guessed guesser=gce", "end groups=guessed guesser=twins"]
     assert (len(layout.rows), layout.unequal) == (1, [])
+
+
+def test_the_plan_says_where_a_method_has_its_own_kind():
+    notes = helpers.plan(small(methods=["vanilla", "dpr"], guesser="twins")).notes
+    assert [note for note in notes if "guesser" in note] == [
+        f"dpr always has the guesser gce, for {GUESSED} too."
+    ]
+
+
+def test_its_weights_are_not_taken_for_a_file_that_no_key_covers(tmp_path):
+    guessed = guessed_in(tmp_path, methods="dpr")
+    with weights_read() as files:
+        guessed.weights()
+    assert files == []

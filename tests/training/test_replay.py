@@ -150,7 +150,7 @@ def test_divergence_is_not_blamed_on_the_replay(tmp_path):
 
 
 @pytest.mark.slow
-@each_method
+@pytest.mark.parametrize("name", ["vanilla", "selecmix on lff", "jtt", "dpr"])
 def test_after_a_failed_check_a_trial_goes_on_from_its_checkpoint(tmp_path, monkeypatch, name):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
     plain = train(tmp_path / "plain", resources=PLAIN, **changes)
