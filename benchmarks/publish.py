@@ -1,8 +1,9 @@
 """Copy finished trials into docs/results: `python benchmarks/publish.py runs/colored_mnist runs/collapse`.
 
-Each folder gives a CSV file of its own name, and the one named `collapse` also gives the figure.
+Each folder gives a CSV file of its own name, and those named `collapse` and `collapse_cnn` also give figures.
 """
 
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -17,32 +18,39 @@ from ncray.report.measures import COLLAPSE, scale, with_unit
 DOCS = Path(__file__).parents[1] / "docs"
 SCORE = "test/acc_unbiased"
 NAMES = ["trial", "bias_ratio", "method", "seed"]
-COLUMNS = [*NAMES, "train.input_scale", "epoch", "epochs_run", "val/acc_unbiased", SCORE]
+COLUMNS = [*NAMES, "method.groups", "train.input_scale", "epoch", "epochs_run", "val/acc_unbiased", SCORE]
 COLUMNS += ["test/acc_aligned", "test/acc_conflicting", *COLLAPSE]
+COLUMNS += ["val/acc_guessed", "train/guessed_precision", "train/guessed_recall"]
 CURVES = COLLAPSE | {"train/nc2_etf_w_centred": "NC2 (ETF) of the head", SCORE: with_unit(SCORE)}
 del CURVES["train/nc2_etf_means"]
+TITLES = {"collapse": "Colored MNIST", "collapse_cnn": "Colored MNIST, on a convolutional network"}
 
 
 def trials(sweep: ncray.Results) -> pd.DataFrame:
     done = sweep.results.query("status == 'done'").filter(COLUMNS)
-    scores = sweep.history.query("last_phase").groupby("trial")[SCORE]
-    return done.join(pd.DataFrame({"last_epoch": scores.last(), "oracle": scores.max()}), on="trial")
+    epochs = sweep.history.query("last_phase")
+    scores = epochs.groupby("trial")[SCORE]
+    others = {"last_epoch": scores.last(), "oracle": scores.max()}
+    if "val/acc_guessed" in epochs:
+        ranked = epochs.sort_values("val/acc_unbiased", ascending=False, kind="stable")
+        others["by_true_groups"] = ranked.groupby("trial")[SCORE].first()
+    return done.join(pd.DataFrame(others), on="trial")
 
 
-def collapse_figure(history: pd.DataFrame) -> Figure:
+def collapse_figure(history: pd.DataFrame, title: str) -> Figure:
     names = history["method"] + history["bias_ratio"].map(
         lambda ratio: ", unbiased data" if ratio == 0.9 else f", {ratio:.0%} conflicting"
     )
     looks = {name: canvas.look(number) for number, name in enumerate(names.unique())}
-    figure, panels = canvas.panels("Colored MNIST", len(CURVES), 3, looks)
-    for axes, (metric, title) in zip(panels, CURVES.items(), strict=True):
+    figure, panels = canvas.panels(title, len(CURVES), 3, looks)
+    for axes, (metric, heading) in zip(panels, CURVES.items(), strict=True):
         for name, look in looks.items():
             seeds = (scale(metric) * history[metric])[names == name].groupby(history["epoch"])
-            axes.plot(seeds.mean(), markevery=8, **look)
+            axes.plot(seeds.mean(), markevery=len(seeds) // 5, **look)
             axes.fill_between(
                 seeds.min().index, seeds.min(), seeds.max(), color=look["color"], alpha=0.2, lw=0
             )
-        canvas.finish(axes, title, log=metric in ("train/nc1", "train/nc2"))
+        canvas.finish(axes, heading, log=metric in ("train/nc1", "train/nc2"))
     return figure
 
 
@@ -50,9 +58,12 @@ def main() -> None:
     for out in map(Path, sys.argv[1:]):
         sweep = ncray.load(out)
         trials(sweep).to_csv(DOCS / "results" / f"{out.name}.csv", index=False, float_format="%.6g")
-        if out.name == "collapse":
-            drawn = canvas.render(partial(collapse_figure, sweep.history))
-            (DOCS / "images" / "collapse.png").write_bytes(drawn["png"])
+        if title := TITLES.get(out.name):
+            drawn = canvas.render(partial(collapse_figure, sweep.history, title))
+            (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])
+        if out.name == "collapse_cnn":
+            (gradients,) = out.glob("report/figures/gradients*-1.png")
+            shutil.copy(gradients, DOCS / "images" / "gradients.png")
 
 
 if __name__ == "__main__":

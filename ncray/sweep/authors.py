@@ -49,7 +49,7 @@ _CHOICES = (
 
 
 def with_authors_settings(raw: dict[str, Any], stated: Any) -> dict[str, Any]:
-    """`raw` is laid out like `Settings`. `stated` is the sweep's own `train:`, or a list of such, and wins."""
+    """`raw` is like `Settings`. `stated` is the sweep's own `train:`, or a list of such, and wins."""
     options = METHODS.options(raw["method"])
     if not (isinstance(options, AuthorsOptions) and options.settings == "authors"):
         return raw
