@@ -1,6 +1,6 @@
 """The training loop against its floors and the usual way, at a CPU's sizes. `gpu.py` has a GPU's.
 
-python benchmarks/loop.py [--data-root DIR] [mlp] [resnet]
+python benchmarks/loop.py [--data-root DIR] [mlp] [cnn] [resnet]
 
 Contestants take turns, after one round to warm up, and each time is the median of the rounds.
 """
@@ -166,6 +166,18 @@ def noise(side: int, images: int) -> Data:
     return Data(splits, ("0", "1"), ("a", "b"), None, None)
 
 
+def cnn() -> None:
+    recipe = DATASETS["colored_mnist"].recipes["cnn"]["train"] | {"schedule": {}}
+    print("The small CNN, on 6,400 images.")
+    own, usual = (trial(noise(28, 6400), recipe) for _ in range(2))
+    for parent in usual.method.modules():
+        for name, layer in parent.named_children():
+            if isinstance(layer, torch.nn.Dropout):
+                setattr(parent, name, torch.nn.Dropout())
+    seconds = race({"cnn": training(own), "with torch's dropout": training(usual)}, rounds=5)
+    compare(seconds, ("with torch's dropout", "cnn"))
+
+
 def medical_recipe(size: int) -> dict[str, Any]:
     """Its augmentation is the costliest."""
     return recipes.medical([])["train"] | {"model": "resnet34", "image_size": size}
@@ -182,12 +194,12 @@ def resnet() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help="mlp, resnet or, by default, both")
+    parser.add_argument("models", nargs="*", help="mlp, cnn, resnet or, by default, all")
     parser.add_argument("--data-root", type=Path)
     arguments = parser.parse_args()
     dedicate_to_training(threads=1)  # for every contestant alike
     print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if GPU else 'one thread'}")
-    runs = {"mlp": lambda: mlp(arguments.data_root), "resnet": resnet}
+    runs = {"mlp": lambda: mlp(arguments.data_root), "cnn": cnn, "resnet": resnet}
     for name in arguments.models or runs:
         runs[name]()
 
