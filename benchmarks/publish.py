@@ -62,7 +62,7 @@ def main() -> None:
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
             (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])
         if out.name == "collapse_cnn":
-            (gradients,) = out.glob("report/figures/gradients*-1.png")
+            (gradients,) = out.glob("report/figures/gradients*-1pct.png")
             shutil.copy(gradients, DOCS / "images" / "gradients.png")
 
 

@@ -1,5 +1,6 @@
 """The published results are those of today's code, and the manual quotes them rightly."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -14,21 +15,55 @@ def published(name):
     return pd.read_csv(REPOSITORY / "docs" / "results" / f"{name}.csv")
 
 
-@pytest.mark.parametrize("name", ["colored_mnist", "published", "collapse"])
+@pytest.mark.parametrize("name", ["colored_mnist", "published", "collapse", "collapse_cnn", "guessed"])
 def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     """If this fails, a recipe or a revision has changed: see docs/development.md."""
     planned = helpers.plan(name, root=real_data).trials()
     assert [trial.key for trial in planned] == published(name)["trial"].tolist()
 
 
-def test_the_manual_and_the_readme_give_the_means_of_the_published_trials():
-    cells = published("colored_mnist").groupby(["method", "bias_ratio"])["test/acc_unbiased"]
-    assert cells.count().tolist() == [3] * 40
-    entries = cells.apply(lambda seeds: f"{100 * seeds.mean():.1f} ± {100 * seeds.std():.1f}").unstack()
-    for page, methods in {"docs/results.md": entries.index, "README.md": ["vanilla", "etf_debias"]}.items():
-        lines = (REPOSITORY / page).read_text(encoding="utf-8").splitlines()
-        for method in methods:
-            row = next(line for line in lines if line.startswith(f"| `{method}`"))
-            assert [entry.partition("(")[0].strip() for entry in row.split("|")[2:6]] == list(
-                entries.loc[method]
-            )
+def test_leaders_plans_its_published_trials_among_others(real_data):
+    planned = {trial.key for trial in helpers.plan("leaders", root=real_data).trials()}
+    assert set(published("leaders")["trial"]) < planned
+
+
+def quoted(page, heading):
+    """The first table below a heading, by the name of each row. Figures in brackets are not ncray's."""
+    text = (REPOSITORY / page).read_text(encoding="utf-8").partition(f"## {heading}")[2]
+    rows = [line.split("|")[1:-1] for line in re.search(r"(\n\|.*)+", text)[0].splitlines() if "`" in line]
+    return {
+        re.search(r"`(\w+)`", name)[1] + " guessed" * ("guessed" in name): [
+            entry.partition("(")[0].strip() for entry in entries
+        ]
+        for name, *entries in rows
+    }
+
+
+def means(name):
+    def entry(seeds):
+        return f"{seeds.mean():.1f} ± {seeds.std():.1f}" if len(seeds) == 3 else f"{seeds.iloc[0]:.1f}"
+
+    trials = published(name)
+    is_guessed = trials.reindex(columns=["method.groups"])["method.groups"] == "guessed"
+    names = trials["method"] + is_guessed.map({True: " guessed", False: ""})
+    entries = (100 * trials["test/acc_unbiased"]).groupby([names, trials["bias_ratio"]]).apply(entry)
+    return entries.unstack().T.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "name"),
+    [
+        ("docs/results.md", "The ETF-Debias paper's methods", "colored_mnist"),
+        ("docs/results.md", "The leading methods", "leaders"),
+        ("README.md", "Results", "leaders"),
+    ],
+)
+def test_the_manual_and_the_readme_give_the_means_of_the_published_trials(page, heading, name):
+    assert quoted(page, heading) == means(name)
+
+
+def test_the_manual_gives_each_method_under_each_rule_for_the_epoch():
+    scores = 100 * published("guessed")[["test/acc_unbiased", "by_true_groups", "last_epoch"]]
+    table = quoted("docs/results.md", "Choosing the epoch")
+    assert list(table.values()) == scores.map("{:.1f}".format).to_numpy().tolist()
+    assert [name.split()[0] for name in table] == published("guessed")["method"].tolist()
