@@ -19,7 +19,7 @@ _TITLES = {
     "train/grad_residual_aligned": "1 − p(label), aligned",
     "train/grad_pull_conflicting": "pull, conflicting",
     "train/grad_force_conflicting": "force, conflicting",
-    "train/grad_conflicting_share": "conflicting share of 1 − p(label)",
+    "train/grad_conflicting_share": "1 − p(label), conflicting share",
 }
 _PLAIN = {"markerfacecolor": "white", "linestyle": ":", "alpha": 0.6}
 
