@@ -14,8 +14,9 @@ auth: {ssh_user: EDIT-USER, ssh_private_key: ~/.ssh/ncray}  # edit
 
 setup_commands:
   - echo 'export NCRAY_SHARED=EDIT-SHARED' > ~/.ncray-node  # edit: a folder that all the machines mount
+  # Ray's newer autoscaler counts the head as a worker here, and never brings back a machine that it has lost.
   - >-
-    echo 'export PATH=~/ncray-env/bin:$PATH NCRAY_DATA=$NCRAY_SHARED/data
+    echo 'export PATH=~/ncray-env/bin:$PATH NCRAY_DATA=$NCRAY_SHARED/data RAY_enable_autoscaler_v2=0
     RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true' >> ~/.ncray-node
   - . ~/.ncray-node && mkdir -p "$NCRAY_DATA"
   # `ray down` runs `ray stop` in a login shell.
@@ -31,7 +32,7 @@ head_start_ray_commands:
     --artifacts-destination $store/artifacts >> $store/mlflow.log 2>&1 < /dev/null & sleep 1
   - >-
     . ~/.ncray-node; MLFLOW_TRACKING_URI=http://127.0.0.1:5000 ray start --head --port=6379
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --disable-usage-stats --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - . ~/.ncray-node; ray stop

@@ -1,6 +1,6 @@
 # ray up cluster.yaml, then python sweeps/main.py. docs/cluster.md has the steps before that.
-# Fill in the three lines marked "edit". Until then, sweeps run on this machine.
-# This file passes Ray's validation, but it has never been run on AWS.
+# Fill in the four lines marked "edit". Until then, sweeps run on this machine.
+# Ray's own checks of this file pass against a stand-in for AWS, but it has never been run on AWS.
 cluster_name: ncray
 auth_mode: token
 max_workers: 4
@@ -10,7 +10,6 @@ provider:
   type: aws
   region: EDIT-REGION  # edit: such as us-east-2
   cache_stopped_nodes: false  # terminate instances, where Ray would keep their disks
-  security_group: {GroupName: ncray}
 
 auth: {ssh_user: ubuntu}
 
@@ -21,6 +20,8 @@ available_node_types:
     node_config:
       InstanceType: r6i.xlarge
       ImageId: &image EDIT-IMAGE  # edit: the region's Deep Learning Base AMI for Ubuntu, such as ami-0123456789abcdef0
+      # Only an id keeps the instances in the group's VPC, where the file system is. A name does not.
+      SecurityGroupIds: &group [EDIT-GROUP]  # edit: the security group's id, such as sg-0123456789abcdef0
       BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3}}]
   gpu:
     min_workers: 0
@@ -30,6 +31,7 @@ available_node_types:
       InstanceType: g5.12xlarge  # four A10G GPUs
       InstanceMarketOptions: {MarketType: spot}
       ImageId: *image
+      SecurityGroupIds: *group
       BlockDeviceMappings: *disk
 
 # Python and every library as in this clone's .venv. ncray's own code goes along with each sweep.
@@ -39,14 +41,17 @@ file_mounts:
 
 setup_commands:
   - echo EDIT-EFS > ~/ncray-setup/efs  # edit: the file system's DNS name, such as fs-0123.efs.us-east-2.amazonaws.com
-  # A new instance is busy with its own updates for some minutes.
+  # A new instance is busy with its own updates for some minutes. No dialog may open, since nobody can answer it.
   - >-
-    for try in $(seq 30); do sudo apt-get update -qq && sudo apt-get install -y -qq nfs-common python3-venv && exit;
+    for try in $(seq 30); do sudo apt-get update -qq &&
+    sudo DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get install -y -qq nfs-common python3-venv && exit;
     sleep 10; done; exit 1
+  # The file system enters fstab only once it has mounted, so a mistyped name can be corrected above.
   - >-
-    grep -q /mnt/ncray /etc/fstab || echo "$(cat ~/ncray-setup/efs):/ /mnt/ncray nfs4
-    nfsvers=4.1,hard,timeo=600,noresvport,lookupcache=positive,actimeo=3,_netdev 0 0" | sudo tee -a /etc/fstab
-  - mountpoint -q /mnt/ncray || (sudo mkdir -p /mnt/ncray && sudo mount /mnt/ncray && sudo chown ubuntu /mnt/ncray)
+    mountpoint -q /mnt/ncray && exit; efs=$(cat ~/ncray-setup/efs):/;
+    options=nfsvers=4.1,hard,timeo=600,noresvport,lookupcache=positive,actimeo=3,_netdev;
+    sudo mkdir -p /mnt/ncray && sudo mount -t nfs4 -o $options $efs /mnt/ncray && sudo chown ubuntu /mnt/ncray &&
+    sudo sed -i '\| /mnt/ncray |d' /etc/fstab && echo "$efs /mnt/ncray nfs4 $options 0 0" | sudo tee -a /etc/fstab
   - mkdir -p /mnt/ncray/data
   # Pinned, so that a node added weeks later gets the same patch of Python, as Ray demands.
   - test -x ~/uv/bin/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install -q uv==0.13.15)
@@ -70,7 +75,7 @@ head_start_ray_commands:
     --artifacts-destination ~/mlartifacts >> ~/mlflow.log 2>&1 < /dev/null & sleep 1
   - >-
     ulimit -n 65536; MLFLOW_TRACKING_URI=http://127.0.0.1:5000 ray start --head --port=6379
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    --disable-usage-stats --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop

@@ -4,10 +4,14 @@ Only `ncray.cli.main` and the names in `__all__` here, in `ncray.metrics` and in
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ncray.core.errors import InputError
 from ncray.core.versions import __version__ as __version__
+
+if sys.platform == "win32":
+    sys.exit("ncray needs Linux or macOS. On Windows, install and run it in WSL.")
 
 if TYPE_CHECKING:
     from ncray import metrics

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ncray.cli.cache import cache
 from ncray.cli.predictions import evaluate, predictions
 from ncray.cli.report import report
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError
@@ -107,17 +108,24 @@ def _stop(out: _Out) -> None:
 _app.command("report")(report)
 _app.command("predictions")(predictions)
 _app.command("evaluate")(evaluate)
+_app.command("cache")(cache)
 
 
 @_app.command("sync")
 def _sync(out: _Out) -> None:
-    """Bring MLflow up to date from the trial folders."""
+    """Bring the CSV files and MLflow up to date from the trial folders."""
+    from ncray.launch.derived import rebuild
     from ncray.remote import commands
+    from ncray.results.frames import collect
     from ncray.results.output_folder import OutputFolder
     from ncray.tracking.tracker import sync
 
-    commands.refresh(OutputFolder(out), sync=True)
-    sync(OutputFolder(out))
+    folder = OutputFolder(out)
+    commands.refresh(folder, sync=True)
+    plan = folder.plan()
+    with folder.locked():
+        rebuild(plan, folder, collect(plan, folder))
+    sync(folder)
     print("MLflow is up to date.")
 
 

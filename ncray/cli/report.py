@@ -31,6 +31,7 @@ def report(
     """Print the tables, and write them with the figures to OUT/report. Trains nothing."""
     from ncray.core.locations import Locations
     from ncray.core.terminal import say
+    from ncray.launch.derived import rebuild
     from ncray.remote import commands
     from ncray.report import measures, selection, writing
     from ncray.report.contents import Report
@@ -38,7 +39,7 @@ def report(
     from ncray.report.scores import Scores
     from ncray.results import privacy
     from ncray.results.baselines import check_baseline
-    from ncray.results.frames import collect, write_tables
+    from ncray.results.frames import collect
     from ncray.results.layout import with_undeclared_marks
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
@@ -60,7 +61,7 @@ def report(
 
     print_sections(asked.sections)
     try:
-        write_tables(results, folder)
+        rebuild(plan, folder, results)
     except OSError as error:
         say(f"The CSV files in {folder.path} were not rewritten: {error.strerror}")
     shared = replace(asked, confidential=True) if privacy.is_private(plan) and not images else asked

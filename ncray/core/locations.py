@@ -32,6 +32,7 @@ class Locations:
     root: Path | None  # This is the user's data root, which may be read-only.
     cache: Path
     base: Path = Path()  # This is the sweep file's folder.
+    run: str | None = None  # All that has the same id shares one listing of each dataset's files.
 
     @classmethod
     def choose(cls, data_root: str | os.PathLike[str] | None = None, base: Path = Path()) -> Self:

@@ -18,6 +18,14 @@ import psutil
 _SECONDS_TO_CLEAN_UP = 10
 
 
+def cpu_count() -> int:
+    """The CPUs that this process may use. Slurm can grant some without confining the job to them."""
+    import joblib  # Most of Ray's processes do not need it.
+
+    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return min(joblib.cpu_count(), int(granted)) if granted else joblib.cpu_count()
+
+
 def python(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)]
 

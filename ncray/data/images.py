@@ -14,8 +14,9 @@ Pixels = NDArray[np.uint8]  # The shape is n × height × width × 3.
 @dataclass(frozen=True)
 class Images:
     _array: Pixels
-    _rows: NDArray[np.int64]
+    rows: NDArray[np.int64]
     _map: mmap.mmap | None = None
+    file: Path | None = None
 
     @classmethod
     def in_memory(cls, pixels: Pixels) -> Self:
@@ -27,10 +28,10 @@ class Images:
         with path.open("rb") as file:
             pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         array = np.frombuffer(pages, np.uint8).reshape(-1, side, side, 3)
-        return cls(array, np.arange(len(array)), pages)
+        return cls(array, np.arange(len(array)), pages, path)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     @property
     def nbytes(self) -> int:
@@ -42,19 +43,19 @@ class Images:
         return self._array.shape[1:]
 
     def subset(self, rows: NDArray[np.int64] | slice) -> Self:
-        return replace(self, _rows=self._rows[rows])
+        return replace(self, rows=self.rows[rows])
 
     def __getitem__(self, rows: NDArray[np.int64] | slice) -> Pixels:
         """A copy of these images."""
-        return self._array.take(self._rows[rows], axis=0)
+        return self._array.take(self.rows[rows], axis=0)
 
     def read_into(self, pixels: Pixels) -> None:
-        self._array.take(self._rows, axis=0, out=pixels, mode="clip")  # The default mode would copy twice.
+        self._array.take(self.rows, axis=0, out=pixels, mode="clip")  # The default mode would copy twice.
 
     def prefetch(self, rows: NDArray[np.int64] | slice) -> None:
         """Have the kernel read these images from disk in the background, unless they are tiny."""
         size = self._array[0].nbytes
         if self._map is not None and size >= 4 * mmap.PAGESIZE:
-            for start in (self._rows[rows] * size).tolist():
+            for start in (self.rows[rows] * size).tolist():
                 slack = start % mmap.PAGESIZE
                 self._map.madvise(mmap.MADV_WILLNEED, start - slack, size + slack)

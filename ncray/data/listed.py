@@ -18,6 +18,7 @@ from ncray.core.text import plural
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
 from ncray.data.naming import names_note
+from ncray.data.saved_listing import listed_once
 from ncray.data.sources.decoding import Decoded, decode
 from ncray.data.sources.table_reader import Record
 from ncray.data.sources.tree import Tree
@@ -93,6 +94,13 @@ class Listed(UserCopy):
         return {}
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
+        list_files = functools.partial(self._listed, ratio, side, prepare)
+        if self.locations.run is None:
+            return list_files()
+        asked = (self.name, dict(self.options), ratio, self.locations.root, self.locations.base)
+        return listed_once(self.locations.run, asked, self.locations.cache, side, list_files)
+
+    def _listed(self, ratio: float | None, side: int, prepare: bool) -> Data:
         listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=prepare)
         # Split before dropping rows without an image, so that adding an image later moves no patient.
         return self._data(listing, self._with_splits(listing), ("train", "test"), side, prepare)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import joblib
 import torch
 from numpy.typing import NDArray
 
@@ -12,6 +11,7 @@ from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.precision import allow_tf32
+from ncray.core.processes import cpu_count
 from ncray.data.batches import BatchSource
 from ncray.data.table import Split
 from ncray.results.output_folder import OutputFolder
@@ -41,7 +41,7 @@ def kept_stages(folder: OutputFolder, trial: Trial) -> list[bool]:
 @contextmanager
 def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: bool) -> Iterator[Restored]:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    with like_a_ray_worker(joblib.cpu_count(), device):
+    with like_a_ray_worker(cpu_count(), device):
         if device.type == "cuda":
             allow_tf32(False)
         with restored(

@@ -3,8 +3,10 @@
 import math
 import os
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ncray.core.errors import SOME_FAILED, InputError, RunnerError
@@ -101,6 +103,7 @@ class Launch:
         deadline = time.monotonic() + 3600 * (max_hours or math.inf)
         self._locations.check_root()
         cluster = cluster_at(address, say) if address else ClusterResources.local()
+        self._locations = replace(self._locations, run=uuid.uuid4().hex)
         inputs = InputCache(self._locations, prepare=True)
         plan = self._plan(inputs)  # Checking before the folder exists means that bad input leaves no trace.
         self._check_runnable(plan, remaining_work(plan, self.folder), cluster)

@@ -1,6 +1,7 @@
 """An encoder that is held still. Its features of unaugmented images are computed once, for all trials."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -13,7 +14,7 @@ from ncray.core import heartbeat
 from ncray.core.errors import TrialError
 from ncray.core.precision import tf32
 from ncray.data.batches import BatchSource
-from ncray.data.sources import cache
+from ncray.data.sources import cache, cache_use
 from ncray.data.unread import UnreadImages
 from ncray.models.encoder import Encoder
 
@@ -85,9 +86,9 @@ class Frozen(Encoder):
         entries = [(_entry(source, rows, digest), partial(self._compute, source, rows)) for rows in parts]
         for entry, compute in entries:
             if not cache.is_being_made(entry):
-                cache.ensure(entry, compute)
-        stored = [np.fromfile(cache.ensure(*each) / "features", np.uint8) for each in entries]
-        flat = torch.from_numpy(np.concatenate(stored)).view(torch.get_default_dtype())
+                with cache_use.using(entry):
+                    cache.made(entry, compute)
+        flat = torch.cat([_stored(*each) for each in entries]).view(torch.get_default_dtype())
         return flat.view(len(source), self.width).to(source.dist.device)
 
     @torch.no_grad()
@@ -96,6 +97,11 @@ class Frozen(Encoder):
         with torch.autocast(source.dist.device.type, enabled=False), tf32(False):
             features_nd = torch.cat([self.encoder(source.images(batch)) for batch in batches])
         (folder / "features").write_bytes(features_nd.cpu().numpy().tobytes())
+
+
+def _stored(entry: Path, compute: Callable[[Path], None]) -> Tensor:
+    with cache_use.using(entry):  # There may be more entries than a process can keep files open for.
+        return torch.from_numpy(np.fromfile(cache.made(entry, compute) / "features", np.uint8))
 
 
 def _entry(source: BatchSource, rows: range, encoder: str) -> Path:

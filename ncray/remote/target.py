@@ -21,7 +21,8 @@ class Target(BaseModel):
         if local + (address is not None) + (cluster is not None) > 1:
             raise InputError("choose one of --local, --address and --cluster")
         if address is not None:
-            if not re.fullmatch(r"https?://\S+|auto|[^\s/]+:([1-5]?[0-9]{1,4}|6[0-4][0-9]{3})", address):
+            match = re.fullmatch(r"https?://\S+|auto|[^\s/]+:(?P<port>[0-9]{1,5})", address)
+            if not match or not 0 < int(match["port"] or 1) < 2**16:
                 raise InputError(
                     f"--address {address}: give the dashboard's address, such as http://HOST:8265, "
                     "or on one of the cluster's nodes HOST:6379 or auto"

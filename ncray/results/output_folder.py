@@ -26,6 +26,7 @@ class OutputFolder:
         self.ray_log = self.path / "ray.log"
         self.last_error = self.path / "last-error.txt"
         self.set_aside = self.path / "set-aside"
+        self.best_sweep = self.path / "best.yaml"
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"
         self._samples = self.path / "samples"

@@ -1,4 +1,4 @@
-"""Hiding paths in a report of private data, because reports get passed on and a path can name a patient."""
+"""Hiding the paths of private data in what gets passed on, because a path can name a patient."""
 
 import os
 from typing import Any
@@ -19,6 +19,8 @@ def without_paths(plan: Plan) -> Plan:
     def hide(value: Any, name: str = "") -> Any:
         if isinstance(value, dict):
             return {key: hide(each, key) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [hide(each, name) for each in value]
         if isinstance(value, str) and (name in _FILE_OPTIONS or os.path.isabs(value)):  # noqa: PTH117
             return stand_ins.setdefault(value, f"file {len(stand_ins) + 1}")
         return value

@@ -9,7 +9,7 @@ import yaml
 from ncray.core.errors import InputError
 
 DEFAULT = Path("cluster.yaml")
-_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}
+_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}  # An earlier release's file has no EDIT-GROUP.
 
 
 class WorkerType(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple, Self
 
+from ncray.core.processes import cpu_count
 from ncray.core.text import plural
 
 _ASSUMED_GPU_MEMORY = 15 * 2**30  # This is a T4's. Nodes that have not started yet cannot be asked.
@@ -26,10 +27,9 @@ class ClusterResources(NamedTuple):
     @classmethod
     def local(cls) -> Self:
         """Count what this process may use, within its container's limits and `CUDA_VISIBLE_DEVICES`."""
-        import joblib  # Ray's processes import this module too, and most of them need neither library.
-        import torch
+        import torch  # Ray's processes import this module too, and most of them do not need torch.
 
-        node = Node(joblib.cpu_count(), torch.cuda.device_count())
+        node = Node(cpu_count(), torch.cuda.device_count())
         if not torch.cuda.is_available():
             return cls([node])
         memories = (torch.cuda.get_device_properties(gpu).total_memory for gpu in range(node.gpus))

@@ -58,11 +58,17 @@ class TrialSpec(BaseModel):
         return replace(self.locations, cache=cache if cache.is_dir() else cache_folder())
 
     def require_shared_storage(self) -> None:
-        """Raise if this node lacks OUT. It would otherwise train into a local folder that nobody reads."""
+        """Raise unless this node shares OUT and its locks. It might otherwise train into its own folder."""
         if not self.storage_marker.exists():
             raise RunnerError(
                 f"the output folder {self.out} cannot be seen. Put it on storage that every node mounts "
                 "under the same path."
+            )
+        if not OutputFolder(self.out).is_running():
+            raise RunnerError(
+                f"the run's lock on {self.out} cannot be seen, so two workers could write to one trial. "
+                "File locks must hold across nodes: mount Lustre with `flock`, set BeeGFS's "
+                "`tuneUseGlobalFileLocks = true`, and mount NFS without `nolock` or `local_lock`."
             )
 
 

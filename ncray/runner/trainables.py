@@ -32,20 +32,23 @@ def train_trainable(config: dict[str, Any]) -> None:
     """Have Ray Train start the workers and their process group, with NCCL on GPUs and gloo on CPUs."""
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.2"  # Train accepts one report per health check.
     from ray import train
-    from ray.train.torch import TorchConfig, TorchTrainer
+    from ray.train.torch import TorchTrainer
     from ray.train.v2.api.config import FailureConfig
     from ray.tune.integration.ray_train import TuneReportCallback
+
+    from ncray.runner.process_group import PreparedTorchConfig
 
     spec = TrialSpec.model_validate_json(config["spec"])
     workers, gpus = spec.resources.workers, spec.resources.gpus_per_worker
     if spec.is_asked_to_stop() or is_put_off(spec):
         return
     failures = FailureConfig(max_failures=spec.resources.retries, max_preemption_failures=_MOST_PREEMPTIONS)
+    # Left alone, Train would choose NCCL even for GPUs that exist only in Ray's settings.
+    backend = "nccl" if gpus and config["real_gpus"] else "gloo"
     TorchTrainer(
         _train_loop_per_worker,
         train_loop_config=config,
-        # Left alone, Train would choose NCCL even for GPUs that exist only in Ray's settings.
-        torch_config=TorchConfig(backend="nccl" if gpus and config["real_gpus"] else "gloo"),
+        torch_config=PreparedTorchConfig(backend=backend, spec=config["spec"]),
         scaling_config=train.ScalingConfig(
             num_workers=workers, use_gpu=gpus > 0, resources_per_worker=spec.resources.per_worker
         ),

@@ -1,9 +1,10 @@
 """Training one `TrialSpec`. Both runners call this, so they write the same files and numbers."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from ncray.core.distributed import DistributedContext
+from ncray.data import DATASETS
 from ncray.data.table import Data
 from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
@@ -17,6 +18,17 @@ from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
 from ncray.training.trial import run_trial
+
+
+def fill_cache(spec: TrialSpec) -> None:
+    """Download, decode and generate what the trial reads, before other workers can time out on it."""
+    settings, locations = Settings.model_validate(spec.settings), spec.locations_on_this_node()
+    # The trial meets any fault again, and knows how to report it.
+    with suppress(Exception), load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
+        dataset = DATASETS.build(settings.dataset, locations)
+        for split in dataset.load(settings.bias_ratio, spec.seed, settings.train.stored_size).splits.values():
+            split.images()
+        InputCache(locations, prepare=True).weights(spec.settings)
 
 
 def train(

@@ -19,12 +19,23 @@ _HEADING = "# The values that a search chose on validation data. Run this to rep
 
 def write_best(plan: Plan, sweep: Sweep, folder: OutputFolder) -> None:
     """An earlier search's file is removed, so that it is not mistaken for this sweep's result."""
-    path = folder.path / "best.yaml"
-    has_winner = any(search.winner is not None for search in plan.searches)
-    if has_winner and all(search.ended for search in plan.searches):
+    path = folder.best_sweep
+    if _is_decided(plan):
         files.write_text(path, best_sweep(plan, sweep.plugins))
     elif plan.searches or (files.begins_with(path, _HEADING) and not sweep.is_written_in(path)):
         path.unlink(missing_ok=True)
+
+
+def restore_best(plan: Plan, folder: OutputFolder) -> None:
+    """Write it without the sweep file. The plug-ins' copies are read, and not run."""
+    if _is_decided(plan):
+        places = dict.fromkeys(place for cell in plan.cells for place in cell.plugins)
+        files.write_text(folder.best_sweep, best_sweep(plan, PluginCode.from_copies(folder.path, places)))
+
+
+def _is_decided(plan: Plan) -> bool:
+    has_winner = any(search.winner is not None for search in plan.searches)
+    return has_winner and all(search.ended for search in plan.searches)
 
 
 def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
@@ -10,6 +11,7 @@ from urllib.parse import quote
 import psutil
 
 from ncray.core import files
+from ncray.core.errors import InputError
 from ncray.core.locations import cache_folder
 from ncray.results.output_folder import OutputFolder
 
@@ -29,6 +31,7 @@ _DEFAULTS = {
     # A pooled connection would go on writing to a database that has been deleted and made anew.
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
+_FOLDER = "NCRAY_MLFLOW_FOLDER"
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "fuse.")
 
 
@@ -65,7 +68,7 @@ def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
     for talkative in ("mlflow.store", "sqlalchemy.pool"):
         logging.getLogger(talkative).setLevel(logging.CRITICAL)
     if server := user_tracking_uri():
-        return MlflowClient(server)
+        return _client(server, "Whoever looks after it must match it to your MLflow, or the other way round.")
     path = database_path(folder, sweep_id)
     if not path.exists():
         # Create it under a temporary name, because MLflow cannot open a half-created database.
@@ -78,4 +81,24 @@ def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
         partial = files.partial_beside(path)
         MlflowClient(sqlite_uri(partial)).search_experiments()
         partial.replace(path)
-    return MlflowClient(sqlite_uri(path))
+    upgrade = f"mlflow db upgrade {shlex.quote(sqlite_uri(path))}"
+    return _client(sqlite_uri(path), f"Remove {path} and it is rebuilt. To keep your notes in it: {upgrade}")
+
+
+def _client(uri: str, mend: str) -> "MlflowClient":
+    from mlflow import MlflowClient, MlflowException
+
+    try:
+        return MlflowClient(uri)
+    except MlflowException as error:
+        if "out-of-date database schema" not in error.message:
+            raise
+        raise InputError(f"its database was written by another version of MLflow. {mend}") from None
+
+
+def experiment_name(sweep_name: str) -> str:
+    """Databricks files each experiment in a folder of its workspace."""
+    folder = os.environ.get(_FOLDER, "")
+    if (user_tracking_uri() or "").startswith("databricks") and not folder.startswith("/"):
+        raise InputError(f"Databricks needs a folder for the experiment. Set {_FOLDER}=/Users/YOUR-LOGIN.")
+    return f"{folder.rstrip('/')}/{sweep_name}" if folder else sweep_name

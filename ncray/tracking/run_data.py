@@ -1,8 +1,9 @@
 """The metrics, params and name of an MLflow run, for a trial or for the mean of a cell's seeds."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
 
 SELECTED = "selected/"
+_LONGEST_KEY = 240  # MLflow allows 250 characters, and a suffix may follow.
 # Only these curves are logged, so that MLflow's chart page stays readable. The trial folders have all.
 _CURVES = (
     *("train/nc1", "train/nc2", "train/nc3", "train/nc4"),
@@ -107,9 +109,17 @@ def params(cell: Cell, seed: int | str) -> dict[str, str]:
     }
     shown = ("dataset", "train.model", "bias_ratio", "method")
     details = {name: value for name, value in flatten(cell.identity).items() if name not in shown}
-    # A name may hold the user's own text, such as a column's heading, and MLflow allows few characters.
-    every = named | {"seed": seed} | details
-    return {re.sub(r"[^\w. -]", "_", name): str(value) for name, value in every.items()}
+    return _with_valid_keys(named | {"seed": seed} | details)
+
+
+def _with_valid_keys(settings: Mapping[str, object]) -> dict[str, str]:
+    """A name may hold the user's own text, such as a group's name, and MLflow allows few characters."""
+    plain = {name: re.sub(r"[^\w. -]", "_", name)[:_LONGEST_KEY] for name in settings}
+    uses = Counter(key.casefold() for key in plain.values())  # MySQL ignores case.
+    return {
+        key if uses[key.casefold()] == 1 else f"{key}-{zlib.crc32(name.encode()):08x}": str(settings[name])
+        for name, key in plain.items()
+    }
 
 
 def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:

@@ -6,9 +6,12 @@ Each cell also has a run of its seeds' means, and the sweep one run that holds i
 import hashlib
 import uuid
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
+from ncray.results import privacy
 from ncray.results.colours import method_colours
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Trial, swept_within
@@ -30,6 +33,7 @@ from ncray.tracking.run_data import (
 _SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
 _KIND, _ADDED = "ncray.kind", "ncray.added"
 _ENDED = {"done": "FINISHED", "failed": "FAILED"}
+_WITHHELD = "An error can name a patient, so only `ncray status` shows it."
 
 
 @dataclass
@@ -39,6 +43,17 @@ class _Run:
     synced: str | None = None  # Once the trial has ended, this is a hash of the run's content.
     logged: dict[tuple[str, int], float] | None = None  # This is `None` until it is read from MLflow.
     added: str | None = None  # In a mean's run, this is a hash of the scores from stored predictions.
+    params: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, found: Any) -> Self:
+        info, tags = found.info, found.data.tags
+        return cls(info.run_id, info.status, tags.get(_SYNCED), None, tags.get(_ADDED), found.data.params)
+
+
+class Refusal(NamedTuple):
+    what: str
+    error: Exception
 
 
 class MlflowSync:
@@ -46,16 +61,40 @@ class MlflowSync:
 
     def __init__(self, plan: Plan, folder: OutputFolder) -> None:
         self._plan, self._folder = plan, folder
+        name = database.experiment_name(plan.name)
         self._client = database.connect(folder, plan.id)
-        self._experiment_id = self._experiment()
+        self._experiment_id = self._experiment(name)
         self._runs: dict[str, _Run] = {}
         self._others: dict[str, list[_Run]] = defaultdict(list)  # These are the mean and report runs.
         self._find_runs()
+        self.refused: dict[str, Refusal] = {}
+        self._is_discreet = privacy.is_private(plan) and database.user_tracking_uri() is not None
+        shown = privacy.without_paths(plan) if self._is_discreet else plan
+        self._shown_cells = {trial.key: trial.cell for trial in shown.all_trials()}
         # Run names compare only cells of one dataset and model, because whole recipes differ between those.
-        self._swept = swept_within(plan.cells, lambda cell: (cell.dataset, cell.model))
+        self._swept = swept_within(shown.cells, lambda cell: (cell.dataset, cell.model))
         self._colours = method_colours(plan)
 
     def update(self, trial: Trial) -> None:
+        with self._sparing_the_others(str(trial), trial.key):
+            self._update(trial)
+
+    @contextmanager
+    def _sparing_the_others(self, what: str, key: str = "") -> Iterator[None]:
+        """Note a fault of one run, and go on. A fault of the whole store is raised."""
+        try:
+            yield
+            self.refused.pop(key, None)
+        except Exception as error:
+            if getattr(error, "error_code", None) == "TEMPORARILY_UNAVAILABLE":
+                raise
+            # A write that raised may have succeeded. This also raises if the server is down.
+            self._runs.pop(key, None)
+            for run in self._search_runs(f"tags.`{_TRIAL}` = '{key}'"):
+                self._runs[key] = _Run.of(run)
+            self.refused[key or what] = Refusal(what, error)
+
+    def _update(self, trial: Trial) -> None:
         running = self._folder.trial(trial.key).is_claimed()
         state = TrialState.read(trial, self._folder)
         if not (state.history or state.result or trial.key in self._runs):
@@ -66,15 +105,17 @@ class MlflowSync:
         run = self._runs.get(trial.key)
         if run and run.synced == digest and run.status == status:
             return
-        if run and self._contradicts(run, wanted, complete=state.status == "done"):
-            self._client.delete_run(run.id)  # MLflow cannot delete a single point.
+        shown = self._shown_cells[trial.key]
+        settings = params(shown, trial.seed)
+        if run and self._contradicts(run, settings, wanted, complete=state.status == "done"):
+            self._client.delete_run(run.id)  # MLflow can change no param, and delete no single point.
             run = None
         if run is None:
             start = int(state.history[0]["timestamp"] * 1000) if state.history else None
             tags = {_KIND: "candidate" if trial.cell.candidate else "trial", _TRIAL: trial.key}
             which = "candidate" if trial.cell.candidate else f"seed {trial.seed}"
-            run = self._runs[trial.key] = self._create_for(trial.cell, which, tags, start)
-        self._log(run, params(trial.cell, trial.seed), wanted)
+            run = self._runs[trial.key] = self._create_for(shown, which, tags, start)
+        self._log(run, settings, wanted)
         if status != "RUNNING":
             self._close(run, state, status, digest)
         elif run.status != status:
@@ -85,10 +126,14 @@ class MlflowSync:
         """Log the cells' means and the report. They change with every trial, so this is done last."""
         stale = {run.id: run for run in self._others["mean"]}
         by_digest = {run.synced: run for run in stale.values()}
-        self._others["mean"] = [run for cell in self._plan.cells if (run := self._mean(cell, by_digest))]
+        self._others["mean"] = []
+        for cell in self._plan.cells:
+            with self._sparing_the_others(f"the mean of {cell.label}"):
+                self._others["mean"] += filter(None, [self._mean(cell, by_digest)])
         for run_id in stale.keys() - {run.id for run in self._others["mean"]}:
             self._client.delete_run(run_id)
-        self._upload_report()
+        with self._sparing_the_others("the report"):
+            self._upload_report()
 
     def _mean(self, cell: Cell, existing: dict[str | None, _Run]) -> _Run | None:
         states = (TrialState.read(Trial(key, seed, cell), self._folder) for seed, key in cell.trials.items())
@@ -102,10 +147,12 @@ class MlflowSync:
         run, added_digest = existing.get(digest), _digest(added) if added else None
         if run and run.added == added_digest:
             return run
-        if run is None or self._contradicts(run, wanted | added, complete=True):
+        shown = self._shown_cells[done[0].trial.key]
+        settings = params(shown, "mean")
+        if run is None or self._contradicts(run, settings, wanted | added, complete=True):
             tags = {_KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
-            run = self._create_for(cell, f"mean of {len(done)}", tags)
-        self._log(run, params(cell, "mean"), wanted | added)
+            run = self._create_for(shown, f"mean of {len(done)}", tags)
+        self._log(run, settings, wanted | added)
         if added_digest:
             self._client.set_tag(run.id, _ADDED, added_digest)
         run.added = added_digest
@@ -146,9 +193,13 @@ class MlflowSync:
         logged = self._logged(run)
         new = {place: point for place, point in wanted.items() if place not in logged}
         metrics = [Metric(name, value, time, step) for (name, step), (value, time) in new.items()]
-        pairs = [] if logged else [Param(*pair) for pair in settings.items()]
-        if metrics or pairs:
-            self._client.log_batch(run.id, metrics, pairs, synchronous=True)
+        if not logged:
+            self._client.log_batch(
+                run.id, params=[Param(*pair) for pair in settings.items()], synchronous=True
+            )
+            run.params = settings
+        if metrics:
+            self._client.log_batch(run.id, metrics, synchronous=True)
         logged |= {place: point.value for place, point in new.items()}
 
     def _close(self, run: _Run, state: TrialState, status: str, digest: str) -> None:
@@ -156,12 +207,15 @@ class MlflowSync:
 
         end = int(state.history[-1]["timestamp"] * 1000) if state.history else None
         self._client.set_terminated(run.id, status, end)
-        tags = {"ncray.select": state.trial.cell.select, "ncray.error": state.reason or "", _SYNCED: digest}
+        reason = (_WITHHELD if self._is_discreet else state.reason) if state.reason else ""
+        tags = {"ncray.select": state.trial.cell.select, "ncray.error": reason, _SYNCED: digest}
         self._client.log_batch(run.id, tags=[RunTag(*pair) for pair in tags.items()], synchronous=True)
         run.synced, run.logged = digest, None
 
-    def _contradicts(self, run: _Run, wanted: Points, complete: bool) -> bool:
+    def _contradicts(self, run: _Run, settings: dict[str, str], wanted: Points, complete: bool) -> bool:
         """True if a logged value differs from the folder's, or if a finished trial no longer has it."""
+        if not self._logged(run):  # A run with curves keeps its params, even if the data has moved since.
+            return any(settings.get(name) != value for name, value in run.params.items())
         return any(
             wanted[place].value != value if place in wanted else complete
             for place, value in self._logged(run).items()
@@ -182,33 +236,32 @@ class MlflowSync:
         created = self._client.create_run(self._experiment_id, start, tags, name)
         return _Run(created.info.run_id, "RUNNING", logged={})
 
-    def _experiment(self) -> str:
+    def _experiment(self, name: str) -> str:
         """Find the experiment by the sweep's id, because another sweep on the server may have its name."""
         plan, client = self._plan, self._client
         if found := client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'"):
             artifacts.follow_folder(self._folder, plan.id, found[0].artifact_location)
             return found[0].experiment_id
-        taken = client.get_experiment_by_name(plan.name) is not None
-        name = f"{plan.name}-{uuid.uuid4().hex[:6]}" if taken else plan.name
+        if client.get_experiment_by_name(name) is not None:
+            name = f"{name}-{uuid.uuid4().hex[:6]}"
         return client.create_experiment(name, artifacts.location(self._folder), {_SWEEP: plan.id})
 
     def _find_runs(self) -> None:
         planned = {trial.key for trial in self._plan.all_trials()}
         for run in self._search_runs():
-            tags, run_id = run.data.tags, run.info.run_id
-            found = _Run(run_id, run.info.status, tags.get(_SYNCED), added=tags.get(_ADDED))
+            tags, found = run.data.tags, _Run.of(run)
             if key := tags.get(_TRIAL):
                 self._runs[key] = found
                 if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):
-                    self._client.set_tag(run_id, _IN_PLAN, in_plan)
+                    self._client.set_tag(found.id, _IN_PLAN, in_plan)
             elif _KIND in tags:
                 self._others[tags[_KIND]].append(found)
 
-    def _search_runs(self) -> list[Any]:
-        page = self._client.search_runs([self._experiment_id])
+    def _search_runs(self, where: str = "") -> list[Any]:
+        page = self._client.search_runs([self._experiment_id], where)
         runs = list(page)
         while page.token:
-            page = self._client.search_runs([self._experiment_id], page_token=page.token)
+            page = self._client.search_runs([self._experiment_id], where, page_token=page.token)
             runs += page
         return runs
 

@@ -33,9 +33,23 @@ def sync(folder: OutputFolder) -> None:
             syncer.summarise()
         except Exception as error:
             raise InputError(f"MLflow failed: {_describe(error)}") from error
+    if syncer.refused:
+        raise Refused(_refusals(syncer))
+
+
+class Refused(InputError):
+    """MLflow has all runs but some."""
+
+
+def _refusals(syncer: MlflowSync) -> str:
+    (what, error), *others = syncer.refused.values()
+    more = f", and for {len(others):,} more" if others else ""
+    return f"MLflow has refused the run for {what}{more}: {_describe(error)}"
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
     first_line = next(iter(str(error).splitlines()), type(error).__name__)
     return without_password(first_line)[:300]
 
@@ -50,6 +64,7 @@ class Tracker:
         self._plan, self._folder, self._background = plan, folder, background
         self._syncer: MlflowSync | None = None
         self._failed = False
+        self._refused: set[str] = set()  # These trials are tried again at the end.
         self._changed = {trial.key: trial for trial in plan.all_trials()}
         self._pace = Pace(_SECONDS_APART_IN_PROCESS)
         self._lock, self._closing = threading.Lock(), threading.Event()
@@ -65,7 +80,9 @@ class Tracker:
         if not self._background:
             self._thread.start()  # The last sync uses the thread too, so that Ctrl-C need not wait for it.
         self._thread.join(_SECONDS_WHEN_INTERRUPTED if error_type is KeyboardInterrupt else None)
-        if self._failed:
+        if self._syncer and self._syncer.refused:
+            say(_refusals(self._syncer))
+        if self._failed or (self._syncer and self._syncer.refused):
             where = shlex.quote(str(self._folder.path))
             say(f"MLflow lacks some results. Once it works again, run: ncray sync {where}")
 
@@ -88,6 +105,8 @@ class Tracker:
     def _sync(self, last: bool = False) -> None:
         if not has_mlflow():
             return
+        if last:
+            self.notice(trial for trial in self._plan.all_trials() if trial.key in self._refused)
         with self._lock:
             trials, self._changed = list(self._changed.values()), {}
         syncer, self._syncer = self._syncer, None  # It is reused only if this sync ends normally.
@@ -95,6 +114,7 @@ class Tracker:
             syncer = syncer or MlflowSync(self._plan, self._folder)
             for trial in trials:
                 syncer.update(trial)
+                self._refused.update(syncer.refused)
             if last:
                 syncer.summarise()
             self._syncer, self._failed = syncer, False

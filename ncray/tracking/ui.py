@@ -5,9 +5,10 @@ import socket
 import sys
 
 from ncray.core.errors import InputError
+from ncray.core.terminal import say
 from ncray.results.output_folder import OutputFolder
 from ncray.tracking import database
-from ncray.tracking.tracker import sync
+from ncray.tracking.tracker import Refused, sync
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
@@ -23,7 +24,10 @@ def show(folder: OutputFolder, port: int | None) -> None:
     port = _free_port(port)
     path = database.database_path(folder, plan.id)
     if not folder.is_running():
-        sync(folder)
+        try:
+            sync(folder)
+        except Refused as refusal:
+            say(str(refusal))
     elif not server and not path.exists():
         raise InputError(f"the sweep in {folder.path} has only just started. Try again in a moment.")
 

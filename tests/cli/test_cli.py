@@ -21,3 +21,9 @@ def test_help_and_status_load_nothing_heavy(tmp_path, arguments):
     loaded = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"torch", "ray", "mlflow", "pandas"}
+
+
+def test_windows_gets_one_line():
+    code = "import sys; sys.platform = 'win32'; import ncray"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr.count("\n"), "WSL" in ended.stderr) == (1, 1, True)

@@ -87,6 +87,72 @@ def test_ray_up_then_the_bare_command_then_ray_down(tmp_path):
             laptop.kill()
 
 
+WATCHED = """
+import os, time
+import numpy, torch
+from ncray.plugin import Dataset, Sample, Vanilla
+
+class Noise(Dataset):
+    name = "noise"
+
+    def samples(self):
+        assert not torch.distributed.is_initialized(), "other workers would be waiting for this one"
+        with open({listings!r}, "a") as listings:
+            print(os.environ["NODE"], file=listings)
+        pixels = numpy.random.default_rng(0).integers(256, size=(48, 16, 16, 3), dtype=numpy.uint8)
+        return [Sample(row, image, row % 2, row // 2 % 2) for row, image in enumerate(pixels)]
+
+class Slow(Vanilla):
+    name = "slow"
+
+    def begin_epoch(self, epochs_done):
+        time.sleep(5 if os.path.exists({switch!r}) else 0)
+"""
+
+
+def test_ray_up_starts_every_machine_of_a_lab_and_brings_a_lost_one_back(tmp_path):
+    (switch := tmp_path / "slow").touch()
+    with contextlib.ExitStack() as stack:
+        network = sandbox.Network(stack, tmp_path, "sshd", "ssh", "rsync")
+        head = network.serve_ssh(network.head)
+        doomed, other = (network.serve_ssh(network.add_machine()) for _ in range(2))
+        for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN"):  # `ray up` makes its own
+            del head.environment[name]
+        config = (REPOSITORY / "cluster-lab.yaml").read_text().replace("~/.ssh/ncray", str(network.key))
+        for name, value in {"HEAD": network.HEAD, "USER": "root", "SHARED": tmp_path / "shared"}.items():
+            config = config.replace(f"EDIT-{name}", str(value))
+        config = config.replace("worker_ips: []", "worker_ips: [10.77.0.2, 10.77.0.3]")
+        (head.home / "cluster.yaml").write_text(config)
+        watched = WATCHED.format(listings=str(tmp_path / "listings"), switch=str(switch))
+        (head.home / "watched.py").write_text(watched)
+        train = {"model": "resnet34", "image_size": 16, "batch_size": 16}
+        sweep = {"plugins": "watched.py", "datasets": "noise", "methods": "slow", "seeds": 0}
+        sweep |= {"train": train | {"epochs": 6}, "resources": {"workers": 2}}
+        main = [sys.executable, REPOSITORY / "sweeps" / "main.py", sweep_file(head.home, sweep)]
+        remote = OutputFolder(tmp_path / "shared/runs/sweep")
+
+        head.do("ray", "up", "--yes", "cluster.yaml")
+        with started(*main, prefix=head.enter, env=head.environment) as run:
+            wait_for(lambda: list(remote.path.glob("trials/*/checkpoint.pt")) or run.poll(), seconds=800)
+            assert run.poll() is None, run.communicate()[1]
+            assert [len(node.processes("RayTrainWorker")) for node in (doomed, other)] == [1, 1]
+            doomed.kill()
+            switch.unlink()
+            trial = remote.trial(next(remote.plan().trials()).key)
+            first_epoch = trial.history()[0]
+            assert trial.result() is None
+            network.serve_ssh(network.add_machine("10.77.0.2"))
+            error = run.communicate(timeout=900)[1]
+        assert run.returncode == 0, error
+        assert "up to 3 nodes, with 2 CPUs" in error
+        assert trial.history()[0]["timestamp"] == first_epoch["timestamp"]  # it went on from its checkpoint
+        # One listing for each cache, and the machine that came back had lost its own.
+        listed_on = sorted((tmp_path / "listings").read_text().split())
+        assert listed_on == ["10.77.0.1", "10.77.0.2", "10.77.0.2", "10.77.0.3"]
+        head.do(*main, "--out", "unbroken")
+    assert_same_history(head.home / "runs/sweep", ncray.load(head.home / "unbroken"))
+
+
 def train_on_two_workers(dist, scratch):
     helpers.train(scratch / "unbroken", dist, **SPLIT)
 
@@ -97,12 +163,18 @@ SPLIT = {"methods": "etf_debias", "train": {"epochs": 40, "batch_size": 32}, "re
 def test_a_trial_over_two_nodes_outlives_one_of_them(tmp_path):
     with contextlib.ExitStack() as stack:
         network = sandbox.Network(stack, tmp_path)
+        network.start_head()
         head, (doomed, other) = network.head, (network.add_node() for _ in range(2))
         run = ("run", "--address", network.address)
 
         unshared = head.ncray(*run, sweep_file(tmp_path, small()), "--out", "/run/out")
         assert unshared.returncode == 2
         assert "the output folder /run/out cannot be seen" in unshared.stderr
+        (apart := tmp_path / "apart").mkdir()
+        other.shell(f"touch /run/lock {apart}/.lock; mount --bind /run/lock {apart}/.lock")  # as on BeeGFS
+        unlocked = head.ncray(*run, sweep_file(tmp_path, small()), "--out", apart)
+        assert unlocked.returncode == 2
+        assert "on the node 10.77.0.3, the run's lock" in unlocked.stderr
         entry = layouts.own(tmp_path / "own") | {"name": "csv"}
         other.shell(f"mount -t tmpfs empty {tmp_path}/own")
         sweep = small(datasets=entry, bias_ratios="none", train={"model": "mlp", "image_size": 8})
@@ -116,9 +188,7 @@ def test_a_trial_over_two_nodes_outlives_one_of_them(tmp_path):
         arguments = (*run, sweep_file(tmp_path, small(**SPLIT)), "--out", folder.path)
         with started(*arguments, prefix=ncray_there, env=head.environment) as driver:
             wait_for(lambda: list(folder.path.glob("trials/*/checkpoint.pt")) or driver.poll(), seconds=600)
-            for node in (doomed, other):
-                names = [" ".join(process.cmdline()) for process in node.init.children(recursive=True)]
-                assert sum("RayTrainWorker" in name for name in names) == 1
+            assert [len(node.processes("RayTrainWorker")) for node in (doomed, other)] == [1, 1]
             doomed.kill()
             trial = folder.trial(next(folder.plan().trials()).key)
             first_epoch = trial.history()[0]

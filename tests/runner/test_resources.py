@@ -22,3 +22,10 @@ def test_capacity(resources, nodes, gpus, at_once):
     pool = ClusterResources([Node(*sizes) for sizes in nodes])
     needs = TrialResources.of(helpers.settings(resources=resources).resources.model_dump(), pool)
     assert (needs.gpus_per_worker, needs.trials_at_once(pool)) == (gpus, at_once)
+
+
+def test_slurm_grants_the_cpus_even_where_it_does_not_confine_the_job(monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 64)
+    for granted, cpus in (("4", 4), ("128", 64)):
+        monkeypatch.setenv("SLURM_CPUS_PER_TASK", granted)
+        assert ClusterResources.local().total.cpus == cpus

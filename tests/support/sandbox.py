@@ -4,12 +4,14 @@ Nothing in one can reach beyond it, and `ray stop` there sees no other Ray.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -25,6 +27,12 @@ QUIET = {
     "RAY_worker_niceness": "0",
     "RES_OPTIONS": "attempts:0",
     "RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES": "100000000",
+}
+_NETWORKED = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": "0123456789abcdef",
+    "RAY_health_check_period_ms": "1000",
+    "NCRAY_CACHE": "/var/tmp/cache",
 }
 _FAKE_HEAD = "ray.head.default"  # the stand-in provider knows its head by this name alone
 _RAY = "import ray.scripts.scripts as scripts; scripts.main()"
@@ -71,6 +79,14 @@ class Machine:
     def start_ray(self, *arguments):
         self.do(sys.executable, "-c", _JOIN if "--head" not in arguments else _RAY, "start", *arguments)
 
+    def processes(self, named):
+        """Those whose command line has this text."""
+        found = []
+        for process in self.init.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found += [process] if named in " ".join(process.cmdline()) else []
+        return found
+
     def kill(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             self.init.kill()
@@ -105,73 +121,82 @@ def machine(home, *programs, **variables):
             holder.kill()
 
 
-def serve_ssh(host, login_home):
-    """root logs in on loopback, with a throw-away key, into a throw-away home. Returns the key."""
-    login_home.mkdir()
-    keys = host.home / "keys"
-    keys.mkdir()
+def serve_ssh(host, login_home, key=None, address="127.0.0.1", profile=""):
+    """root logs in with a throw-away key, into a throw-away home. Returns the key."""
+    login_home.mkdir(exist_ok=True)
+    keys = Path(tempfile.mkdtemp(dir=host.home))
+    key = key or keys / "user"
     users = Path("/etc/passwd").read_text().replace(":/root:", f":{login_home}:", 1)
     (keys / "passwd").write_text(users)
-    (login_home / "ncray-env").symlink_to(sys.prefix)
-    exports = " ".join(f"{name}={value}" for name, value in (QUIET | {"RAY_TMPDIR": "/run/head"}).items())
-    (login_home / ".bashrc").write_text(f"export {exports}\n")
-    options = [
-        f"AuthorizedKeysFile={keys}/user.pub",
-        "StrictModes=no",
-        "PidFile=none",
-        "ListenAddress=127.0.0.1",
-    ]
+    if not (login_home / "ncray-env").exists():
+        (login_home / "ncray-env").symlink_to(sys.prefix)
+        exports = " ".join(f"{name}={value}" for name, value in (QUIET | {"RAY_TMPDIR": "/run/head"}).items())
+        (login_home / ".bashrc").write_text(f"export {exports}\n{profile}")
+    options = [f"AuthorizedKeysFile={key}.pub", "StrictModes=no", "PidFile=none", f"ListenAddress={address}"]
     options += ["UsePAM=no", "PermitRootLogin=prohibit-password"]
     host.shell(
         f"cd {shlex.quote(str(keys))}; for k in host user; do ssh-keygen -q -t ed25519 -N '' -f $k; done; "
         "mount --bind passwd /etc/passwd; mkdir /run/sshd /run/head"
     )
     host.do(shutil.which("sshd"), "-f", "/dev/null", "-h", keys / "host", *(f"-o{each}" for each in options))
-    return keys / "user"
+    return key
 
 
 class Network:
-    """Machines joined by a bridge in the head's namespace, with no route beyond."""
+    """Machines joined by a bridge in the head's namespace, with no route beyond. Each has its own cache."""
 
     HEAD = "10.77.0.1"
+    address = f"{HEAD}:6379"
 
-    def __init__(self, stack, scratch):
-        self._stack, self._scratch, self._nodes = stack, scratch, 1
-        self._variables = {
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": "0123456789abcdef",
-            "GLOO_SOCKET_IFNAME": "eth0",
-            "RAY_health_check_period_ms": "1000",
-        }
-        self.head = stack.enter_context(machine(scratch / "head", **self._variables))
+    def __init__(self, stack, scratch, *programs):
+        self._stack, self._scratch, self._programs = stack, scratch, programs
+        self._links, self.key = itertools.count(2), None
+        self.head = self._machine("head", self.HEAD)
         self.head.shell(f"ip link add eth0 up type bridge; ip addr add {self.HEAD}/24 dev eth0")
         self.head.shell("ip link set eth0 address 02:00:00:00:00:01")
-        self.head.start_ray(
-            "--head", "--num-cpus=0", f"--node-ip-address={self.HEAD}", "--include-dashboard=false"
-        )
-        self.address = f"{self.HEAD}:6379"
+
+    def _machine(self, name, address):
+        variables = _NETWORKED | {"NODE": address}
+        made = self._stack.enter_context(machine(self._scratch / name, *self._programs, **variables))
+        # Debian and Ubuntu give a machine's own name this address.
+        made.shell('echo "127.0.0.1 localhost\n127.0.1.1 $(hostname)" > /run/hosts')
+        made.shell("mount --bind /run/hosts /etc/hosts")
+        return made
+
+    def add_machine(self, address=None):
+        """A machine that has died may be started again under its address."""
+        number = next(self._links)
+        address, link = address or f"10.77.0.{number}", f"to{number}"
+        node = self._machine(link, address)
+        in_the_head = ("nsenter", f"--target={self.head.init.pid}", "--net")
+        cable = ("type", "veth", "peer", "name", "eth0", "netns", node.init.pid)
+        finish(*in_the_head, "ip", "link", "add", link, "master", "eth0", "up", *cable)
+        node.shell(f"ip addr add {address}/24 dev eth0; ip link set eth0 up")
+        self.head.shell("ip neigh flush all")
+        return node
+
+    def start_head(self):
+        own = f"--node-ip-address={self.HEAD}"
+        self.head.start_ray("--head", "--num-cpus=0", own, "--include-dashboard=false")
 
     def add_node(self):
-        self._nodes += 1
-        address, link = f"10.77.0.{self._nodes}", f"to{self._nodes}"
-        node = self._stack.enter_context(machine(self._scratch / link, NODE=address, **self._variables))
-        finish(
-            *(
-                "nsenter",
-                f"--target={self.head.init.pid}",
-                "--net",
-                "ip",
-                "link",
-                "add",
-                link,
-                "master",
-                "eth0",
-            ),
-            *("up", "type", "veth", "peer", "name", "eth0", "netns", node.init.pid),
-        )
-        node.shell(f"ip addr add {address}/24 dev eth0; ip link set eth0 up")
-        node.start_ray(f"--address={self.address}", "--num-cpus=1", f"--node-ip-address={address}")
+        node = self.add_machine()
+        own = f"--node-ip-address={node.environment['NODE']}"
+        node.start_ray(f"--address={self.address}", "--num-cpus=1", own)
         return node
+
+    def serve_ssh(self, host):
+        """Its `ray start` is told the machine's address and CPUs, and looks for neither."""
+        address = host.environment["NODE"]
+        code, cpus = (_RAY, 0) if host is self.head else (_JOIN, 1)
+        ray = f"~/ncray-env/bin/python -c {shlex.quote(code)}"
+        profile = (
+            f"export NODE={address} NCRAY_CACHE=/var/tmp/cache RAY_health_check_period_ms=1000\n"
+            f'ray() {{ if [ "$1" = start ]; then {ray} "$@" --node-ip-address=$NODE --num-cpus={cpus}; '
+            'else command ray "$@"; fi; }\n'
+        )
+        self.key = serve_ssh(host, self._scratch / f"login-{address}", self.key, address, profile)
+        return host
 
 
 def start_autoscaling_head(host, worker_resources):

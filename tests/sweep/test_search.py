@@ -275,5 +275,12 @@ def test_a_search_through_the_command_and_again_from_best_yaml(tmp_path, command
     tagged = [run.data for run in runs if run.data.tags.get("ncray.kind") == "candidate"]
     assert sorted(float(each.params["train.lr"]) for each in tagged) == sorted(table["train.lr"])
 
+    written = {path: path.read_text() for path in (folder.table("search"), folder.best_sweep)}
+    for rebuild in (["report", "--tables-only"], ["sync"]):
+        for path in written:
+            path.unlink()
+        assert command(*rebuild, folder.path)[0] == 0
+        assert {path: path.read_text() for path in written} == written
+
     again = ncray.load(helpers.fill(tmp_path / "again", folder.path / "best.yaml").path).history
     pd.testing.assert_frame_equal(without_timings(again), without_timings(results.history), check_exact=True)

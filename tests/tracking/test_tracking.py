@@ -9,10 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ncray.core.errors import InputError
 from ncray.results.output_folder import OutputFolder
 from ncray.tracking import database
-from ncray.tracking.tracker import sync
-from tests.support import helpers, made_up
+from ncray.tracking.tracker import Tracker, sync
+from tests.support import helpers, layouts, made_up
 from tests.support.helpers import curve, small
 
 pytestmark = pytest.mark.slow
@@ -221,3 +222,88 @@ def test_sqlite_stays_off_network_mounts(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
     assert not database.database_path(OutputFolder(tmp_path / "share" / "out"), "0").is_relative_to(tmp_path)
     assert database.database_path(OutputFolder(tmp_path / "shared"), "0").is_relative_to(tmp_path)
+
+
+def own_data(root):
+    sweep = small(datasets=layouts.own(root) | {"name": "csv"}, bias_ratios="none")
+    return sweep | {"train": {"model": "mlp", "image_size": 8, "epochs": 1}}
+
+
+def failed_at_once(out, sweep, reason="out of memory"):
+    folder = helpers.fill(out, sweep, lambda _: False)
+    trial = folder.trial(next(folder.plan().trials()).key)
+    with trial.claim():
+        trial.fail(reason, details=reason)
+    return folder, trial
+
+
+def test_a_trial_that_failed_at_once_may_run_again_on_moved_data(out, tmp_path):
+    folder, trial = failed_at_once(out, own_data(tmp_path / "first"))
+    sync(folder)
+    trial.reopen()
+    sync(helpers.fill(out, own_data(tmp_path / "second")))
+    (run,) = mlflow_runs(folder)[1]
+    assert (run.info.status, Path(run.data.params["dataset.path"]).parent.name) == ("FINISHED", "second")
+
+
+def test_a_run_that_is_refused_holds_up_no_other(out, command):
+    def epochs(trial):
+        return [{"train/nc1": 1.0, "val/acc_unbiased": 1.0}]
+
+    folder = made_up.folder(out, small(methods=["vanilla", "lff"]), epochs)
+    with closing(sqlite3.connect(out / "mlflow.db")) as store:
+        refusal = "WHEN NEW.value = 'vanilla' BEGIN SELECT RAISE(ABORT, 'not that one'); END"
+        store.execute(f"CREATE TRIGGER refuse BEFORE INSERT ON params {refusal}")
+        status, _, error = command("sync", out)
+        assert (status, len(error.splitlines())) == (2, 1)
+        assert "refused the run for colored_digits mlp 5% vanilla seed 0, and for 1 more" in error
+        for kind in ("trial", "mean"):
+            assert [
+                run.data.params["method"] for run in mlflow_runs(folder, kind)[1] if run.data.metrics
+            ] == ["lff"]
+        with Tracker(folder.plan(), folder, background=False) as tracker:
+            tracker.sync_if_due()
+            store.execute("DROP TRIGGER refuse")
+    for kind in ("trial", "mean"):
+        assert [run.info.status for run in mlflow_runs(folder, kind)[1]] == ["FINISHED"] * 2
+
+
+def test_a_shared_store_gets_no_path_or_error_of_private_data(out, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", database.sqlite_uri(out / "mlflow.db"))
+    sweep = own_data(tmp_path / "Doe") | {"seeds": [0, 1]}
+    sweep["datasets"] = [sweep["datasets"], own_data(tmp_path / "Doe 2")["datasets"] | {"patient": None}]
+    folder, _ = failed_at_once(tmp_path / "own", sweep, "cannot read Doe.png")
+    sync(helpers.fill(folder.path, sweep, lambda trial: trial.seed == 1))
+    assert sorted(run.info.status for run in mlflow_runs(folder)[1]) == ["FAILED", "FINISHED", "FINISHED"]
+    assert b"Doe" not in (out / "mlflow.db").read_bytes()
+
+
+def test_any_name_makes_a_param_of_its_own(out):
+    names = ["a/b", "a?b", "A_B", "65+ (ü)", "../", "line\nbreak", "x" * 300, "x" * 301]
+    folder = made_up.folder(out, small(), lambda _: [{"train/nc1": 1.0}])
+    plan = folder.plan()
+    plan.cells[0].identity["method"]["tie"] = {name: f"class {place}" for place, name in enumerate(names)}
+    folder.write_plan(plan)
+    sync(folder)
+    tie = [value for key, value in mlflow_runs(folder)[1][0].data.params.items() if ".tie." in key]
+    assert sorted(tie) == [f"class {place}" for place in range(len(names))]
+
+
+def test_a_database_of_another_mlflow_gets_a_message_with_the_mend(out, command):
+    made_up.folder(out, small(), lambda _: [{"train/nc1": 1.0}])
+    with closing(sqlite3.connect(out / "mlflow.db")) as store, store:
+        store.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    status, _, error = command("sync", out)
+    assert (status, len(error.splitlines())) == (2, 1)
+    assert f"another version of MLflow. Remove {out}/mlflow.db" in error
+
+
+def test_an_experiment_goes_into_the_folder_that_databricks_needs(out, monkeypatch):
+    monkeypatch.setenv("NCRAY_MLFLOW_FOLDER", "/Users/someone/")
+    sync(folder := made_up.folder(out, small(name="mine"), lambda _: [{"train/nc1": 1.0}]))
+    client, (run,) = mlflow_runs(folder)
+    assert client.get_experiment(run.info.experiment_id).name == "/Users/someone/mine"
+    monkeypatch.delenv("NCRAY_MLFLOW_FOLDER")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
+    with pytest.raises(InputError, match="Set NCRAY_MLFLOW_FOLDER"):
+        database.experiment_name("mine")

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ncray.core.errors import InputError
-from ncray.data.sources import cache
+from ncray.data.sources import cache, cache_use
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 FAULTS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, RuntimeError)
@@ -28,6 +28,7 @@ def unpacked(archive: Path, cache_folder: Path, unpack: bool) -> Path:
     entry = cache_folder / "unpacked" / cache.signature([archive])
     if cache.is_unlisted(entry):
         if unpack:
+            cache_use.keep(entry)
             cache.adopt(entry)
         return entry
     if not unpack and not cache.is_whole(entry):

@@ -14,6 +14,7 @@ from ncray.core import heartbeat
 from ncray.core.errors import InputError
 from ncray.core.files import PARTIAL, is_locked, write_json
 from ncray.core.terminal import say
+from ncray.data.sources import cache_use
 
 _CONTENTS = ".contents.json"  # This has each file's checksum, and its size and times when that was right.
 
@@ -42,10 +43,16 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
+    """Return the folder `entry`, which `ncray cache` then spares for as long as this process lives."""
+    cache_use.keep(entry)
+    return made(entry, fill)
+
+
+def made(entry: Path, fill: Callable[[Path], None]) -> Path:
     """Return the folder `entry`. Unless it is whole, `fill` first writes it under a temporary name."""
     if is_whole(entry):
         return entry
-    with writing(entry), _locked(entry):
+    with writing(entry), locked(entry):
         if entry.exists():
             if not (damaged := _damaged_file(entry)):
                 return entry
@@ -72,7 +79,7 @@ def _lock_of(entry: Path) -> Path:
     return entry.with_name(f"{entry.name}.lock")
 
 
-def _locked(entry: Path) -> AbstractContextManager[object]:
+def locked(entry: Path) -> AbstractContextManager[object]:
     lock = filelock.FileLock(_lock_of(entry))
     while True:
         heartbeat.beat()  # A trial that waits for another's work has not stalled.

@@ -14,13 +14,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
 from ncray.core.errors import InputError
+from ncray.core.processes import cpu_count
 from ncray.data.images import Images
 from ncray.data.sources import cache, dicom, pixels
 
@@ -121,7 +121,7 @@ def _fill(folder: Path, files: Sequence[Path], side: int, name: str, bits: Bits,
     with (
         warnings.catch_warnings(action="ignore"),  # Pillow warns of sizes that are checked here.
         Progress(console=Console(stderr=True)) as progress,
-        ThreadPoolExecutor(joblib.cpu_count()) as pool,  # Pillow works without holding the GIL.
+        ThreadPoolExecutor(cpu_count()) as pool,  # Pillow works without holding the GIL.
         (folder / "pixels").open("wb") as out,
     ):
         task = progress.add_task(f"Decoding {len(files):,} images of {name}", total=len(files))
