@@ -1,10 +1,11 @@
-"""How the tables scale: `python benchmarks/report.py`. Needs 2 GB of disk, 2 GB of memory and no dataset.
+"""How the report scales: `python benchmarks/report.py [TRIALS ...]`. Needs 3 GB of disk and 2 GB of memory.
 
 Every trial has the metrics that a real one records, with random values of full length, and its predictions.
 """
 
 import contextlib
-import io
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,11 +18,6 @@ import torch
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.launch.predicting import save_samples
-from ncray.report import writing
-from ncray.report.contents import Report
-from ncray.report.formats.screen import print_sections
-from ncray.report.scores import Scores
-from ncray.results.frames import collect, write_tables
 from ncray.results.history import Epoch, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.predictions import read_predictions, write_predictions
@@ -79,28 +75,29 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
 
 @contextlib.contextmanager
 def timed(what: str) -> Iterator[None]:
-    wall, cpu = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     yield
-    print(f"  {what:34}{time.perf_counter() - wall:6.1f} s, {time.process_time() - cpu:6.1f} CPU s")
+    print(f"  {what:34}{time.perf_counter() - began:6.1f} s")
+
+
+def report(folder: OutputFolder, *flags: str) -> None:
+    command = [sys.executable, "-c", "from ncray.cli import main; main()", "report", str(folder.path), *flags]
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def measure(folder: OutputFolder) -> None:
-    """The steps of `ncray report OUT --tables-only`."""
-    with timed("a first reading, with scoring"):  # A run does this as its trials end, and saves the scores.
-        collect(folder.plan(), folder)
-    with timed("all of it"):
-        with timed("reading the trial folders"):
-            plan = folder.plan()
-            results = collect(plan, folder)
-        with timed("the tables, in every format"), contextlib.redirect_stdout(io.StringIO()):
-            report = Report(plan, folder, Scores(results), Locations.choose(), confidential=False)
-            print_sections(report.sections)
-            writing.write(report, with_figures=False)
-        with timed("results, history and summary.csv"):
-            write_tables(results, folder)
+    """Whole commands, with Python's start. A run's own report at its end is the first."""
+    with timed("the first report, tables only"):
+        report(folder, "--tables-only")
+    with timed("the second, tables only"):
+        report(folder, "--tables-only")
+    with timed("the first with figures"):
+        report(folder)
+    with timed("the second with figures"):
+        report(folder)
 
 
 if __name__ == "__main__":
-    for count in (200, 600, 2_000):
+    for count in map(int, sys.argv[1:] or ["200", "2000"]):
         with tempfile.TemporaryDirectory() as scratch:
             measure(make_sweep(Path(scratch) / "out", count))

@@ -6,14 +6,18 @@ from typing import Annotated
 
 import typer
 
+from ncray.core.errors import InputError
+
 _SELECT = "Select epochs by a val/ metric, last, early_stop, or a test/ metric (marked as an oracle)."
 _METRIC = "Show this in place of the headline, such as test/acc_worst_group or train/nc1. Repeatable."
 _OPERATING_POINT = "Fit the cutoff anew: youden, f1, sensitivity=0.9 or specificity=0.9."
+_OUT = "Write the report here, and not to OUT/report. Several folders need this."
 _IMAGES = "For medical and own data, show images, paths and errors. This also runs plug-in code in OUT."
 
 
 def report(
-    out: Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")],
+    outs: Annotated[list[Path], typer.Argument(metavar="OUT...", help="One output folder, or several.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help=_OUT)] = None,
     select: Annotated[str | None, typer.Option(metavar="RULE", help=_SELECT)] = None,
     metric: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_METRIC)] = None,
     baseline: Annotated[
@@ -39,34 +43,44 @@ def report(
     from ncray.report.scores import Scores
     from ncray.results import privacy
     from ncray.results.baselines import check_baseline
-    from ncray.results.frames import collect
+    from ncray.results.combined import CombinedFolder
+    from ncray.results.frames import collect, csv_files
     from ncray.results.layout import with_undeclared_marks
+    from ncray.results.names import Names
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
 
-    folder, locations = OutputFolder(out), Locations.choose(data_root)
-    commands.refresh(folder)
-    plan = with_undeclared_marks(folder.plan(), folder)
+    if len(outs) > 1 and out is None:
+        raise InputError("a report of several folders needs a folder of its own. Name it with --out DIR.")
+    for each in outs:
+        commands.refresh(OutputFolder(each))
+    folder = CombinedFolder(outs) if len(outs) > 1 else OutputFolder(outs[0])
+    plan, locations = with_undeclared_marks(folder.plan(), folder), Locations.choose(data_root)
+    target = ReportFolder(folder) if out is None else ReportFolder.chosen(folder, out)
     if data_root:
         locations.check_root()
     results = collect(plan, folder)
     by_epoch = {*(f"test/{cell.headline}" for cell in plan.cells), *results.history.filter(like="/")}
     point = None if operating_point is None else selection.checked_operating_point(operating_point, plan)
-    scores = Scores(results, None if select is None else selection.checked_rule(select, by_epoch), point)
+    rule = None if select is None else selection.checked_rule(select, by_epoch)
+    scores = Scores(results, rule, point, target.saved_intervals())
     known = {*by_epoch, *results.summary["metric"], *scores.added_metrics()}
     metrics = tuple(dict.fromkeys(measures.full_name(name, known) for name in metric or ()))
     asked = Report(plan, folder, scores, locations, metrics, baseline, confidential=False, run_plugins=images)
     if baseline is not None:
         check_baseline(asked.layouts, baseline, "--baseline")
 
-    print_sections(asked.sections)
+    print_sections((replace(asked, names=Names(plan.names)) if plan.names else asked).sections)
+    shared = replace(asked, confidential=True) if privacy.is_private(plan) and not images else asked
     try:
-        rebuild(plan, folder, results)
+        if out is None:
+            rebuild(plan, folder, results)
     except OSError as error:
         say(f"The CSV files in {folder.path} were not rewritten: {error.strerror}")
-    shared = replace(asked, confidential=True) if privacy.is_private(plan) and not images else asked
-    if writing.write(shared, with_figures=not tables_only):
-        say(f"\nThe report is {ReportFolder(folder).page}")
+    # These files hold paths and errors, which a confidential report must not.
+    frames = csv_files(results) if out and not shared.confidential else {}
+    if writing.write(shared, not tables_only, target, frames):
+        say(f"\nThe report is {target.page}")
     if select:
         say("results.csv, summary.csv and MLflow's scores keep the sweep's own rule for the epoch.")
     if point:

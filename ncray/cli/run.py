@@ -193,9 +193,10 @@ def _print_outcome(folder: OutputFolder, results: Results | None, status: int, t
     plan, where = folder.plan(), shlex.quote(str(folder.path))
     results = results or collect(plan, folder)
     print_tables(plan, results, folder)
-    say(f"\nThe numbers are in {folder.table('results')}. For the curves: ncray ui {where}")
+    say(f"\nThe numbers are in {folder.table('results')}")
     if (page := ReportFolder(folder).page).exists() and status != INTERRUPTED:
         say(f"The report is {page}")
+    say(f"For the curves: ncray ui {where}\nFor every table: ncray report {where}")
     if failed := (results.results["status"] == "failed").sum():
         say(f"{failed} failed. To retry, run the same command again. For the causes: ncray status {where}")
     if status == INTERRUPTED:

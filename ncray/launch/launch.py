@@ -222,7 +222,7 @@ class Launch:
     def _plan(self, inputs: InputCache, conclude: bool = False) -> Plan:
         with load_plugins(self.sweep.plugins):
             plan = make_plan(self.sweep.name, self._points, self.folder, inputs, conclude)
-        return plan.model_copy(update={"git_commit": self.git_commit})
+        return plan.model_copy(update={"git_commit": self.git_commit, "names": self.sweep.names})
 
     def _check_runnable(self, plan: Plan, work: Work, cluster: ClusterResources) -> None:
         trials = [*work.candidates, *work.todo]

@@ -1,21 +1,22 @@
 """The report's sections, in order. To add one, write a function like these and list it in `_SECTIONS`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ncray.core.locations import Locations
-from ncray.report.document import Section
+from ncray.report.document import Front, Section
 from ncray.report.figures import by_group, curves, gradients, label_bias, models, summaries
 from ncray.report.figures.canvas import Looks
 from ncray.report.figures.views import Views
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.tables import comparisons, grids, intervals, provenance
+from ncray.report.tables import comparisons, grids, intervals, notes, overview, provenance
 from ncray.report.tables.study import study_section
 from ncray.results import privacy
 from ncray.results.baselines import baseline_column
 from ncray.results.layout import Layout, layouts
+from ncray.results.names import RAW, Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 
@@ -33,6 +34,7 @@ class Report:
     confidential: bool = True  # True hides private images, paths and error messages.
     run_plugins: bool = False
     with_intervals: bool = True  # They can take minutes, which an interrupted run must not wait for.
+    names: Names = RAW
 
     @cached_property
     def plan(self) -> Plan:
@@ -41,7 +43,21 @@ class Report:
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        return layouts(self.plan)
+        return [layout.renamed(self.names) for layout in layouts(self.plan)]
+
+    def baselines(self, given: str | None) -> Iterator[tuple[Layout, str]]:
+        """Each layout with its baseline's column. `given` is spelt as in a sweep file."""
+        for raw, shown in zip(layouts(self.plan), self.layouts, strict=True):
+            yield shown, shown.columns[raw.columns.index(baseline_column(raw, given))]
+
+    @cached_property
+    def front(self) -> Front:
+        plan, scores = self.plan, self.scores
+        layout, baseline = next(self.baselines(self.baseline))
+        findings = overview.findings(layout, scores, baseline, self.metrics)
+        findings += overview.study_findings(plan, scores, self.names)
+        attention = overview.attention(plan, self.layouts, scores)
+        return Front(self.names.text(plan.name), provenance.progress(scores), attention, findings)
 
     @cached_property
     def looks(self) -> Looks:
@@ -56,8 +72,8 @@ class Report:
 def _overview(report: Report) -> Section:
     plan, scores = report.plan, report.scores
     failures = provenance.failures(plan, scores, causes=not report.confidential)
-    text = [provenance.status_line(plan, scores), *grids.remarks(plan, scores), *failures]
-    return Section("Overview", text)
+    status = f"Sweep {plan.name}: {provenance.progress(scores)}"
+    return Section("Overview", [status, *report.front.attention, *plan.notes, *failures])
 
 
 def _scores(report: Report) -> Section:
@@ -70,9 +86,8 @@ def _scores(report: Report) -> Section:
 
 def _comparisons(report: Report) -> Section:
     section = Section("Comparisons")
-    for layout in report.layouts:
+    for layout, baseline in report.baselines(report.baseline):
         if len(layout.columns) > 1:
-            baseline = baseline_column(layout, report.baseline)
             table = comparisons.comparison_table(layout, report.scores, baseline, report.metrics)
             section.tables.append(table)
     return section
@@ -85,12 +100,10 @@ def _operating_point(report: Report) -> Section:
 
 def _intervals(report: Report) -> Section:
     section, scores = Section("Intervals and groups"), report.scores
-    section.text.extend(grids.lack_notes(report.plan, scores))
-    for layout in report.layouts if report.with_intervals else ():
+    section.text.extend(notes.lack_notes(report.plan, scores))
+    for layout, baseline in report.baselines(report.baseline) if report.with_intervals else ():
         tables = [
-            intervals.interval_table(
-                layout, scores, baseline_column(layout, report.baseline), report.metrics
-            ),
+            intervals.interval_table(layout, scores, baseline, report.metrics),
             intervals.group_table(layout, scores),
         ]
         section.tables.extend(table for table in tables if table.lines)
@@ -114,8 +127,8 @@ def _collapse(report: Report) -> Section:
 
 
 def _study(report: Report) -> Section:
-    figures = list(label_bias.study_figures(report.plan, report.scores))
-    return replace(study_section(report.plan, report.scores), figures=figures)
+    figures = list(label_bias.study_figures(report.plan, report.scores, report.names))
+    return replace(study_section(report.plan, report.scores, report.names), figures=figures)
 
 
 def _groups(report: Report) -> Section:
@@ -137,11 +150,11 @@ def _models(report: Report) -> Section:
 
 
 def _search(report: Report) -> Section:
-    return search_section(report.plan, report.folder, report.looks)
+    return search_section(report.plan, report.folder, report.looks, report.names)
 
 
 def _time(report: Report) -> Section:
-    tables = [grids.time_table(layout, report.scores, baseline_column(layout)) for layout in report.layouts]
+    tables = [grids.time_table(layout, report.scores, first) for layout, first in report.baselines(None)]
     return Section("Training time", tables=tables)
 
 

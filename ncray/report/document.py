@@ -1,10 +1,11 @@
 """What a report is made of. Everything here is plain text, which each format escapes in its own way."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from ncray.results.plan import Cell
 from ncray.results.statistics import Estimate
 
 if TYPE_CHECKING:
@@ -14,13 +15,19 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class TableEntry:
     value: str = ""
-    remark: str = ""  # This is shown in brackets after the value, as the seed count is.
+    remark: str = ""  # This is shown in brackets after the value.
+    caveat: str = ""  # This counts the seeds, and says what is amiss. Papers show it as a mark.
     bold: bool = False
+    underlined: bool = False
     estimate: Estimate | None = None
     p: float = math.nan  # `estimate` and `p` are unrounded, for `table.csv`.
 
+    @property
+    def bracket(self) -> str:
+        return ", ".join(filter(None, (self.remark, self.caveat)))
+
     def __str__(self) -> str:
-        return f"{self.value} ({self.remark})" if self.remark else self.value
+        return f"{self.value} ({self.bracket})" if self.bracket else self.value
 
 
 class Line(NamedTuple):
@@ -36,6 +43,12 @@ class Table:
     columns: list[str]
     lines: list[Line]
     notes: list[str]
+    epoch_rules: list[str] = field(default_factory=list)  # These notes belong in a paper's caption.
+    asides: dict[str, str] = field(default_factory=dict)  # Papers leave out these columns, and their notes.
+
+    @property
+    def all_notes(self) -> list[str]:
+        return [*self.epoch_rules, *self.notes, *self.asides.values()]
 
     def rows(self, columns: list[str] | None = None, lines: slice = slice(None)) -> Iterator["TableRow"]:
         """The rows for display. Leading names are left blank where they repeat the row above."""
@@ -89,6 +102,9 @@ class Figure:
     name: str
     caption: str
     draw: Callable[[], "matplotlib.figure.Figure"]  # This is called only when the figure is written.
+    cells: Sequence[tuple[str, Cell]]  # It is drawn again if one of these, or its label, has changed.
+    can_lead: bool = False  # The first such figure stands at the top of the page.
+    is_final: Callable[[], bool] = lambda: True  # False if a later report may fill a gap in it.
 
 
 @dataclass(frozen=True)
@@ -97,3 +113,20 @@ class Section:
     text: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
+    verbatim: str = ""
+
+    def without(self, table: Table, figure: Figure | None) -> "Section":
+        return replace(
+            self,
+            tables=[each for each in self.tables if each is not table],
+            figures=[each for each in self.figures if each is not figure],
+        )
+
+
+class Front(NamedTuple):
+    """The words of the page's first screen."""
+
+    title: str
+    status: str
+    attention: list[str]
+    findings: list[str]

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Collection
+from functools import cache
 
 from ncray.core.errors import InputError, unknown
+from ncray.results.names import RAW, Names
 
 COLLAPSE = {
     "train/nc1": "NC1",
@@ -24,18 +26,20 @@ def _name(metric: str) -> str:
     return metric.split("/")[1]
 
 
+@cache
 def direction(metric: str) -> int:
     """1 if higher is better, −1 if lower is, and 0 for a count or a diagnostic."""
     return 1 if _HIGHER.fullmatch(_name(metric)) else -1 if _LOWER.fullmatch(_name(metric)) else 0
 
 
+@cache
 def scale(metric: str) -> int:
     """100 for a metric that files hold as a fraction and tables show as a percentage, otherwise 1."""
     return 100 if _SHARES.fullmatch(_name(metric)) else 1
 
 
-def with_unit(metric: str) -> str:
-    return f"{metric} (%)" if scale(metric) == 100 else metric
+def with_unit(metric: str, names: Names = RAW) -> str:
+    return names.metric(metric) + " (%)" * (scale(metric) == 100)
 
 
 def written(metric: str, value: float, signed: bool = False) -> str:

@@ -1,5 +1,6 @@
 """Looking up a cell's scores and curves, under any rule for choosing the epoch."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ncray.report.document import TableEntry
 from ncray.report.measures import direction, written
 from ncray.results.frames import Results
 from ncray.results.history import EARLY_STOP, LAST
-from ncray.results.intervals import Intervals, Models
+from ncray.results.intervals import Answers, Intervals, Models
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import Stored
@@ -28,13 +29,17 @@ class Scores:
     """Only finished trials have scores. `select` and `operating_point` replace the sweep's own."""
 
     def __init__(
-        self, results: Results, select: str | None = None, operating_point: OperatingPoint | None = None
+        self,
+        results: Results,
+        select: str | None = None,
+        operating_point: OperatingPoint | None = None,
+        intervals: Answers | None = None,
     ) -> None:
         self.select, self.stored = select, results._stored
         if operating_point:
             self.stored = Stored(self.stored.plan, self.stored.folder, operating_point)
-        self.intervals = Intervals(self.stored)
-        self._history = results.history
+        self.intervals = Intervals(self.stored, intervals)
+        self._history, self._checksums = results.history, results._stored.checksums
         outcomes = results.results[[name for name in results.results.columns if "/" not in name]]
         plain = outcomes.astype(object).where(outcomes.notna(), None)
         # This holds each trial's row of `results`, without the metrics.
@@ -42,6 +47,12 @@ class Scores:
         self._rows: dict[Any, Any] = dict(self._history.groupby("trial").indices)
         self._columns: dict[str, Floats] = {}
         self._epochs: dict[tuple[str, str], int | None] = {}
+        self._values: dict[tuple[object, ...], dict[int, float]] = {}
+
+    def sources(self, cell: Cell) -> list[object]:
+        """JSON values that change whenever anything about the cell's trials does."""
+        trials = (self.stored.trials[key] for key in cell.trials.values() if key in self.stored.trials)
+        return [[self._checksums[trial.key], self.stored.sources(trial)] for trial in trials]
 
     def rule(self, cell: Cell) -> str:
         return self.select or cell.select
@@ -75,8 +86,13 @@ class Scores:
 
     def values(self, cell: Cell, metric: str, rule: str | None = None) -> dict[int, float]:
         """The metric at the selected epoch, for each seed that has a value."""
-        values = {seed: self._value(*model, metric) for seed, model in self.models(cell, rule).items()}
-        return {seed: value for seed, value in values.items() if value is not None and not np.isnan(value)}
+        asked = (metric, rule or self.rule(cell), *cell.trials.values())
+        if asked not in self._values:
+            found = {seed: self._value(*model, metric) for seed, model in self.models(cell, rule).items()}
+            self._values[asked] = {
+                seed: value for seed, value in found.items() if value is not None and not math.isnan(value)
+            }
+        return self._values[asked]
 
     def models(self, cell: Cell, rule: str | None = None) -> Models:
         return {seed: (cell.trials[seed], epoch) for seed, epoch in self.epochs(cell, rule).items()}
@@ -110,10 +126,10 @@ class Scores:
             return TableEntry("skipped")
         found = estimate(self.values(cell, metric, rule).values())
         shown = " ± ".join(written(metric, value) for value in (found.mean, found.std)[: found.n])
-        remark = self.seed_count(cell, found.n)
+        caveat = self.seed_count(cell, found.n)
         if found.n and (count := self.one_class(cell, rule, metric)):
-            remark += f", {count} {ONE_CLASS}"
-        return TableEntry(shown or "–", remark, estimate=found)
+            caveat += f", {count} {ONE_CLASS}"
+        return TableEntry(shown or "–", caveat=caveat, estimate=found)
 
     def epoch_entry(self, cell: Cell, rule: str | None = None) -> TableEntry:
         epochs = list(self.epochs(cell, rule).values())

@@ -13,6 +13,7 @@ from ncray.report.document import Figure, Line, Section, Table, TableEntry
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks
 from ncray.report.measures import scale, with_unit
+from ncray.results.names import RAW, Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Search, varying
 from ncray.results.ranking import CandidateResult, candidate_results
@@ -28,7 +29,7 @@ class _Searched(NamedTuple):
         return self.search.candidates[0]
 
 
-def search_section(plan: Plan, folder: OutputFolder, looks: Looks) -> Section:
+def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names = RAW) -> Section:
     section = Section("Hyperparameter search")
     if not plan.searches:
         return section
@@ -37,26 +38,31 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks) -> Section:
     for search, cell in zip(plan.searches, firsts, strict=True):
         alike = [other for other in firsts if (other.dataset, other.method) == (cell.dataset, cell.method)]
         details = [f"{name}={cell.details[name]}" for name in varying(alike) if name in cell.details]
-        model = [cell.model] if len({other.model for other in alike}) > 1 else []
-        searched = _Searched(
-            " ".join([cell.method, *model, *details]), search, candidate_results(search, folder)
-        )
+        model = [names.of(cell.model)] if len({other.model for other in alike}) > 1 else []
+        name = names.variant(cell.method, "", [*model, *details])
+        searched = _Searched(name, search, candidate_results(search, folder))
         rows[cell.dataset, percent(cell.bias_ratio)].append(searched)
-    section.tables.append(_chosen(rows))
+    section.tables.append(_chosen(rows, names))
     for (dataset, ratio), own in rows.items():
+        where = f"{names.of(dataset)}, ratio {ratio}"
         caption = (
-            f"{dataset} at {ratio}: each candidate's validation score against each searched setting. Hollow "
+            f"{where}: each candidate's validation score against each searched setting. Hollow "
             "points were cut early, so their scores are from fewer epochs. Those that diverged are not shown."
         )
-        draw = partial(_against_settings, f"{dataset}, ratio {ratio}", own, looks)
-        section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw))
+        draw = partial(_against_settings, where, own, looks)
+        # The scores of candidates are in no seal, so this figure is drawn every time.
+        section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw, [], is_final=lambda: False))
     return section
 
 
-def _chosen(rows: dict[tuple[str, str], list[_Searched]]) -> Table:
+def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: Names) -> Table:
     every = [searched for own in rows.values() for searched in own]
     settings = list(dict.fromkeys(name for searched in every for name in searched.cell.searched))
-    lines = [Line([*row, searched.name], _entries(searched)) for row, own in rows.items() for searched in own]
+    lines = [
+        Line([names.of(dataset), ratio, searched.name], _entries(searched))
+        for (dataset, ratio), own in rows.items()
+        for searched in own
+    ]
     notes = [
         "The score is the winner's, on validation data and the tuning seed. It is the best of several, so it "
         "flatters; the other tables come from new runs on other seeds.",

@@ -7,6 +7,7 @@ from ncray.core.errors import InputError, unknown
 from ncray.report.measures import direction
 from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 from ncray.results.knowledge import reads_groups
+from ncray.results.names import RAW, Names
 from ncray.results.plan import Cell, Plan
 from ncray.scoring import cutoffs
 from ncray.scoring.cutoffs import OperatingPoint
@@ -33,12 +34,12 @@ def is_oracle(rule: str) -> bool:
     return rule.startswith("test/")
 
 
-def describe(rule: str, cell: Cell) -> str:
+def describe(rule: str, cell: Cell, names: Names = RAW) -> str:
     if rule == LAST:
         return "the last epoch"
     if rule == EARLY_STOP:
         return "the epoch at which early stopping was triggered, or else the last"
-    best = f"the epoch with the {'highest' if direction(rule) > 0 else 'lowest'} {rule}"
+    best = f"the epoch with the {'highest' if direction(rule) > 0 else 'lowest'} {names.metric(rule)}"
     if is_oracle(rule):
         return f"{best} (an oracle: chosen on test data, so the scores are optimistic)"
     if not rule.startswith("val/"):

@@ -1,30 +1,33 @@
 """A sweep's three pandas frames, built from its trial folders alone."""
 
 import gc
+import io
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ncray.core import files
 from ncray.core.errors import InputError, unknown
-from ncray.results import queries
+from ncray.results import queries, readings
+from ncray.results.combined import CombinedFolder
 from ncray.results.csv_files import write_frame
 from ncray.results.flaws import flaw_notes
-from ncray.results.history import Epoch
 from ncray.results.output_folder import TABLES, OutputFolder
 from ncray.results.plan import Cell, Plan, varying
+from ncray.results.readings import Reading
+from ncray.results.seals import file_stamp, seal
 from ncray.results.statistics import over_seeds
 from ncray.results.stored import Stored
-from ncray.results.trial_state import TrialState
 from ncray.scoring.names import Metric
+
+_Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +75,16 @@ class Results:
         return self._source
 
 
-def load(out: str | os.PathLike[str]) -> Results:
-    """Read a sweep's output folder, finished or not. This needs no data and writes nothing."""
-    folder = OutputFolder(out)
-    loaded = collect(folder.plan(), folder, saves=False)
-    for note in flaw_notes(loaded.results.query("status == 'pending'")["stop_reason"].dropna()):
+def load(out: _Path | Iterable[_Path]) -> Results:
+    """Read an output folder, finished or not, or several as one. This needs no data and writes nothing.
+
+    A trial in two folders counts once. A warning says what differs between folders.
+    """
+    folder = OutputFolder(out) if isinstance(out, str | os.PathLike) else CombinedFolder(list(out))
+    plan = folder.plan()
+    loaded = collect(plan, folder, saves=False)
+    flaws = flaw_notes(loaded.results.query("status == 'pending'")["stop_reason"].dropna())
+    for note in (*plan.differences, *flaws):
         warnings.warn(note, stacklevel=2)
     return loaded
 
@@ -98,20 +106,19 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
     stored = Stored(plan, folder, saves=saves)
     differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
     swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
-    trials, descriptions, epochs = [], [], _Epochs()
+    trials, descriptions, found = [], [], []
     for trial in plan.trials():
-        state = TrialState.read(trial, folder)
-        workers = (state.result and state.result.workers) or trial.cell.workers
+        found.append(reading := readings.read(trial, folder, saves))
+        workers, epoch = reading.workers or trial.cell.workers, reading.outcome["epoch"]
         described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
         settings = {name: trial.cell.details_as_drawn.get(name) for name in swept}
-        selected = state.selected()
-        scores = stored.scores(trial).get(selected["epoch"], {}) | selected["metrics"] if selected else {}
-        trials.append(described | _outcome(state, selected and selected["epoch"]) | settings | scores)
+        scores = stored.scores(trial).get(epoch, {}) | reading.selected if epoch else {}
+        trials.append(described | reading.outcome | settings | scores)
         descriptions.append(described | settings)
-        epochs.add(state.history)
+        stored.checksums[trial.key] = reading.checksum
 
     results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
-    history = epochs.frame(pd.DataFrame(descriptions))
+    history = _history(found, pd.DataFrame(descriptions))
     workers_of = dict(zip(results["trial"], results["workers"], strict=True))
     cells = pd.DataFrame(
         _names(cell)
@@ -124,37 +131,20 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
     return Results(results, history, summary, stored)
 
 
-class _Epochs:
-    """Every trial's history as arrays. A large sweep has tens of millions of values, too many for dicts."""
-
-    def __init__(self) -> None:
-        self._lengths: list[int] = []
-        self._epoch_columns: list[tuple[int, str, bool]] = []
-        # A block holds the metric names, first row and values of consecutive epochs with the same metrics.
-        self._blocks: list[tuple[tuple[str, ...], int, NDArray[np.float64]]] = []
-
-    def add(self, history: Sequence[Epoch]) -> None:
-        start = len(self._epoch_columns)
-        self._lengths.append(len(history))
-        self._epoch_columns += [
-            (record["epoch"], record["phase"], record["last_phase"]) for record in history
-        ]
-        for names, records in groupby((record["metrics"] for record in history), key=tuple):
-            values = np.array([list(metrics.values()) for metrics in records], float)
-            self._blocks.append((names, start, values))
-            start += len(values)
-
-    def frame(self, trials: pd.DataFrame) -> pd.DataFrame:
-        """`trials` has one row of descriptive columns for each history that was added."""
-        metrics = sorted({name for names, _, _ in self._blocks for name in names})
-        column = {name: place for place, name in enumerate(metrics)}
-        values = np.full((len(self._epoch_columns), len(metrics)), np.nan, order="F")
-        for names, start, block in self._blocks:
-            values[start : start + len(block), [column[name] for name in names]] = block
-        described = trials.loc[trials.index.repeat(self._lengths)].reset_index(drop=True)
-        places = pd.DataFrame(self._epoch_columns, columns=["epoch", "phase", "last_phase"])
-        described.insert(1, "epoch", places.pop("epoch"))
-        return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
+def _history(found: Sequence[Reading], trials: pd.DataFrame) -> pd.DataFrame:
+    """`trials` has one row of descriptive columns for each reading."""
+    metrics = sorted({name for reading in found for name in reading.metrics})
+    column = {name: place for place, name in enumerate(metrics)}
+    lengths = [len(reading.epochs) for reading in found]
+    values = np.full((sum(lengths), len(metrics)), np.nan, order="F")
+    for reading, end in zip(found, accumulate(lengths), strict=True):
+        own = [column[name] for name in reading.metrics]
+        values[end - len(reading.epochs) : end, own] = reading.values_em
+    described = trials.loc[trials.index.repeat(lengths)].reset_index(drop=True)
+    epochs = [epoch for reading in found for epoch in reading.epochs]
+    places = pd.DataFrame(epochs, columns=["epoch", "phase", "last_phase"])
+    described.insert(1, "epoch", places.pop("epoch"))
+    return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
 
 
 def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
@@ -165,9 +155,24 @@ def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_tables(results: Results, folder: OutputFolder) -> None:
+    """history.csv can have gigabytes, so it is left alone if it already has this content."""
+    stored, path, saved = results._stored, folder.table("history"), folder.path / ".history"
+    content = seal(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
+    is_current = files.begins_with(saved, seal(content, file_stamp(path)))
     for name in TABLES:
-        with files.replacing(folder.table(name)) as file:
-            write_frame(getattr(results, name), file)
+        if name != "history" or not is_current:
+            with files.replacing(folder.table(name)) as file:
+                write_frame(getattr(results, name), file)
+    files.write_text(saved, seal(content, file_stamp(path)))
+
+
+def csv_files(results: Results) -> dict[str, bytes]:
+    """results.csv and summary.csv, for a report outside OUT."""
+    found = {}
+    for name in ("results", "summary"):
+        write_frame(getattr(results, name), content := io.BytesIO())
+        found[f"{name}.csv"] = content.getvalue()
+    return found
 
 
 def _common(values: set[int]) -> int | None:
@@ -180,19 +185,6 @@ def _names(cell: Cell) -> dict[str, Any]:
         "model": cell.model,
         "bias_ratio": cell.bias_ratio,
         "method": cell.method,
-    }
-
-
-def _outcome(state: TrialState, epoch: int | None) -> dict[str, Any]:
-    return {
-        "status": state.status,
-        "epoch": epoch,
-        "epochs_run": len(state.history),
-        "stop_reason": state.reason or (state.result and state.result.stop_reason),
-        "stop_epoch": state.result and state.result.stop_epoch,
-        "select": state.trial.cell.select,
-        "caveat": state.result and state.result.caveat,
-        "device": state.result and state.result.device,
     }
 
 

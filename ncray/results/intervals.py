@@ -1,12 +1,13 @@
 """Each cell's interval over patients and seeds, and that of its difference from a baseline."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ncray.results.plan import Trial
+from ncray.results.seals import seal
 from ncray.results.stored import Stored
 from ncray.scoring import bootstrap, names
 from ncray.scoring.bootstrap import Interval
@@ -15,6 +16,7 @@ from ncray.scoring.scored import Scored, gap
 from ncray.scoring.sums import Counts, Floats
 
 Models = Mapping[int, tuple[str, int]]  # This has each seed's trial, and the epoch that is shown.
+Answers = dict[str, list[Any]]
 
 
 class _Drawn(NamedTuple):
@@ -24,28 +26,52 @@ class _Drawn(NamedTuple):
 
 
 class Intervals:
-    """The draws depend on the patients alone, so all methods get the same."""
+    """The draws depend on the patients alone, so all methods get the same.
 
-    def __init__(self, stored: Stored) -> None:
-        self._stored = stored
+    `earlier` is the `answers` of another instance. Each is filed under a seal of its sources.
+    """
+
+    def __init__(self, stored: Stored, earlier: Answers | None = None) -> None:
+        self._stored, self._earlier = stored, earlier or {}
+        self.answers: Answers = {}
         self._drawn: dict[tuple[str, int, Metric], _Drawn | None] = {}
         self._counts_ub: Counts = np.empty((0, bootstrap.DRAWS), np.uint8)
 
     def of(self, models: Models, metric: Metric) -> Interval:
+        return Interval(*self._remembered(self._of, metric, models))
+
+    def of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
+        """Over the seeds that both have, if they are scored on the same samples."""
+        return Interval(*self._remembered(self._of_difference, metric, models, baseline))
+
+    def few(self, models: Models, metric: Metric) -> list[str]:
+        """What the metric's group, or any of a gap's, has too few of: positives, negatives or images."""
+        return self._remembered(self._few, metric, models)
+
+    def _remembered(
+        self, work_out: Callable[..., Sequence[Any]], metric: Metric, *cells: Models
+    ) -> list[Any]:
+        keys = [key for models in cells for key, _ in models.values()]
+        sources = [self._stored.sources(self._trial(key)) for key in keys]
+        question = seal(work_out.__name__, metric, cells, sources)
+        if question not in self.answers:
+            known = self._earlier.get(question)
+            self.answers[question] = list(work_out(*cells, metric)) if known is None else known
+        return self.answers[question]
+
+    def _of(self, models: Models, metric: Metric) -> Interval:
         own = self._by_seed(models, metric).values()
         scores_s, draws_sb = np.array([each.score for each in own]), np.array([each.draws_b for each in own])
         return _within(bootstrap.interval(scores_s, draws_sb), 0, _highest(metric))
 
-    def of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
-        """Over the seeds that both have, if they are scored on the same samples."""
+    def _of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
         own, others = self._by_seed(models, metric), self._by_seed(baseline, metric)
         seeds = [seed for seed in own if seed in others and self._alike(models[seed], baseline[seed], metric)]
         scores_s = np.array([own[seed].score - others[seed].score for seed in seeds])
         draws_sb = np.array([own[seed].draws_b - others[seed].draws_b for seed in seeds])
         return _within(bootstrap.interval(scores_s, draws_sb), -_highest(metric), _highest(metric))
 
-    def few(self, models: Models, metric: Metric) -> list[str]:
-        """What the metric's group, or any of a gap's, has too few of: positives, negatives or images."""
+    def _few(self, models: Models, metric: Metric) -> list[str]:
         drawn = (self._of_model(*model, metric) for model in models.values())
         return list(dict.fromkeys(kind for each in drawn if each for kind in each.few))
 

@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from ncray.core.text import percent
+from ncray.results.names import RAW, Names, distinct
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import OF_A_METHOD, Cell, Plan, varying
+from ncray.results.plan import DATA, OF_A_METHOD, Cell, Plan, varying
 
 RowKey = tuple[str, ...]
+T = TypeVar("T")
 MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split whose bias labels it uses.
 
 _FORMS = {"method.groups": "guessed", "method.settings": "authors"}  # A column's name always shows these.
@@ -26,13 +29,54 @@ class Layout:
     by_row: dict[str, list[str]]  # These options of each column's method differ from row to row.
     cells: dict[RowKey, dict[str, Cell]]  # This is `rows` with the cells themselves.
     block: str  # This is the block's name, or "" for the sweep's main table.
+    options: dict[str, list[str]]  # Each column's name shows these options of its method.
+    names: Names = RAW
+    old_names: dict[str, str] = field(default_factory=dict)  # This undoes the renaming of the rows.
 
     @property
     def all_cells(self) -> list[Cell]:
         return [cell for row in self.cells.values() for cell in row.values()]
 
+    def titled(self, what: str) -> str:
+        """In print, the main table's title leaves out the sweep's name, unless `names:` gives it one."""
+        if self.names.for_print and not self.block and self.title not in self.names.own.values():
+            return what[0].upper() + what[1:]
+        return f"{self.title}: {what}"
+
     def file_name(self, kind: str, row: RowKey = ()) -> str:
-        return " ".join([kind, self.block, *row])
+        return " ".join([kind, self.block, *(self.old_names.get(name, name) for name in row)])
+
+    def renamed(self, names: Names) -> "Layout":
+        """The same layout under other names. Files keep theirs."""
+        first = {column: cell for row in self.cells.values() for column, cell in row.items()}
+        columns = distinct(
+            {
+                column: names.variant(first[column].method, marks(first[column]), self.options[column])
+                for column in self.columns
+            },
+            taken=("margin", "images"),  # Some tables add these columns.
+        )
+        new = {name: names.text(name) for row in self.rows for name in row[2:]}
+        new = distinct(new | {name: names.of(name) for row in self.rows for name in row[:2]})
+
+        def moved(rows: dict[RowKey, dict[str, T]]) -> dict[RowKey, dict[str, T]]:
+            return {
+                tuple(new[name] for name in row): {columns[old]: each for old, each in own.items()}
+                for row, own in rows.items()
+            }
+
+        return replace(
+            self,
+            title=names.text(self.title),
+            headings=[*self.headings[:3], *map(names.text, self.headings[3:])],
+            columns=list(columns.values()),
+            rows=moved(self.rows),
+            cells=moved(self.cells),
+            by_row={columns[old]: own for old, own in self.by_row.items()},
+            options={columns[old]: own for old, own in self.options.items()},
+            names=names,
+            old_names={shown: old for old, shown in new.items()},
+        )
 
     def label(self, row: RowKey) -> str:
         settings = zip(self.headings[3:], row[3:], strict=True)
@@ -97,16 +141,21 @@ def _naming_options(cells: Iterable[Cell]) -> dict[object, list[str]]:
 def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
     options = _naming_options(cells.values())
     spots: dict[tuple[RowKey, str], list[int]] = defaultdict(list)
+    spelt: dict[str, list[str]] = {}
     for number, cell in cells.items():
         named = (name for name in options[_form(cell)] if name in cell.details)
         shown = [f"{name.removeprefix('method.')}={cell.details[name]}" for name in named]
-        spots[_row(cell), " ".join([cell.method + marks(cell), *shown])].append(number)
+        column = RAW.variant(cell.method, marks(cell), shown)
+        spots[_row(cell), column].append(number)
+        spelt[column] = shown
 
     def varying_within(groups: Iterable[Iterable[int]]) -> list[str]:
         names = (name for group in groups for name in varying([cells[number] for number in group]))
         return [name for name in dict.fromkeys(names) if not name.startswith(OF_A_METHOD)]
 
     splitting = varying_within(spots.values())
+    if DATA not in splitting and any(DATA in cell.origin for cell in cells.values()):
+        splitting.append(DATA)  # Methods that saw different data never share a row.
     rows: dict[RowKey, dict[str, int]] = defaultdict(dict)
     for (row, column), numbers in spots.items():
         for number in numbers:
@@ -119,4 +168,4 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
         column: _options_varying(row[column] for row in own.values() if column in row) for column in columns
     }
     headings = ["dataset", "model", "ratio", *splitting]
-    return Layout(title, headings, columns, dict(rows), unequal, by_row, own, block)
+    return Layout(title, headings, columns, dict(rows), unequal, by_row, own, block, spelt)

@@ -36,6 +36,10 @@ class OutputFolder:
     def trial(self, key: str) -> TrialFolder:
         return TrialFolder(self._trials / key)
 
+    def home(self, key: str) -> "OutputFolder":
+        """The folder that holds this trial and its plug-ins."""
+        return self
+
     def guesser(self, key: str) -> TrialFolder:
         return TrialFolder(self.path / "guessers" / key)
 

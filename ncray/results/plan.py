@@ -1,5 +1,6 @@
 """The plan that `sweep.json` holds. It is enough to read a sweep's results without its code or data."""
 
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from ncray.core.text import percent
 
 FORMAT = 1
 OF_A_METHOD = ("method.", "guesser")  # Settings with these beginnings belong to a column, and not to a row.
+DATA = "data"  # Where combined folders differ in their data, this detail tells the cells apart.
 
 
 class Cell(BaseModel):
@@ -43,6 +45,7 @@ class Cell(BaseModel):
     undecided: bool = False  # Until its search has a winner, its settings and keys are placeholders.
     chosen_headline: str | None = None  # The sweep's `headline:` replaces the usual score in tables.
     operating_point: str | dict[str, float] | None = None
+    origin: dict[str, str] = Field({}, exclude_if=operator.not_)  # Only combined folders need these details.
 
     @property
     def table_metric(self) -> str:
@@ -95,7 +98,7 @@ class Cell(BaseModel):
     def details(self) -> dict[str, Any]:
         """The settings besides dataset, model, ratio and method. Winners of one search have equal details."""
         shown = ("dataset", "train.model", "bias_ratio", "method")
-        flat = self.flat_identity | {"select": self.select}
+        flat = self.flat_identity | {"select": self.select} | self.origin
         return {name: value for name, value in flat.items() if name not in shown or name in self.searched}
 
     @cached_property
@@ -155,6 +158,8 @@ class Plan(BaseModel):
     cells: list[Cell]
     searches: list[Search] = []
     notes: list[str] = []
+    names: dict[str, str] = Field({}, exclude_if=operator.not_)  # This is the sweep's `names:`.
+    differences: list[str] = Field([], exclude_if=operator.not_)  # These say how combined folders differ.
     versions: dict[str, str] = {}
     git_commit: str | None = None
 

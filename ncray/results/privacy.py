@@ -5,7 +5,7 @@ from typing import Any
 
 from ncray.results.plan import Cell, Plan
 
-_FILE_OPTIONS = ("path", "images", "root")
+FILE_OPTIONS = ("path", "images", "root")
 
 
 def is_private(plan: Plan) -> bool:
@@ -21,7 +21,7 @@ def without_paths(plan: Plan) -> Plan:
             return {key: hide(each, key) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [hide(each, name) for each in value]
-        if isinstance(value, str) and (name in _FILE_OPTIONS or os.path.isabs(value)):  # noqa: PTH117
+        if isinstance(value, str) and (name in FILE_OPTIONS or os.path.isabs(value)):  # noqa: PTH117
             return stand_ins.setdefault(value, f"file {len(stand_ins) + 1}")
         return value
 

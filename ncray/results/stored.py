@@ -40,6 +40,10 @@ class Stored:
         self.plan, self.folder = plan, folder
         self._operating_point, self._saves = operating_point, saves
         self.outside_names = folder.outside_names()
+        self.checksums: dict[
+            str, int
+        ] = {}  # These cover each trial's outcome and history, as they were read.
+        self._sources: dict[str, list[object]] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
         self._scores: dict[str, ScoresByEpoch] = {}
 
@@ -87,6 +91,17 @@ class Stored:
             self._scores[trial.key] = self._saved_or_new(trial)
         return self._scores[trial.key]
 
+    def sources(self, trial: Trial) -> list[object]:
+        """JSON values that change whenever a score of this trial's predictions may."""
+        if trial.key not in self._sources:
+            own, cell = self.folder.trial(trial.key), trial.cell
+            paths = [own.predictions, self.folder.samples(cell)]
+            for name in self.outside_names:
+                paths += [own.outside_predictions(name), self.folder.outside_samples(name)]
+            settings = [_REVISION, self.operating_point(cell), cell.group_names, self.outside_names]
+            self._sources[trial.key] = [settings, *map(array_files.checksums, paths)]
+        return self._sources[trial.key]
+
     def _scored(self, cell: Cell, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
         if (own := found.get(split)) is None or epoch not in own.logits:
             return None
@@ -124,11 +139,7 @@ class Stored:
         own = self.folder.trial(trial.key)
         if not own.predictions.exists():
             return {}
-        paths = [own.predictions, self.folder.samples(trial.cell)]
-        for name in self.outside_names:
-            paths += [own.outside_predictions(name), self.folder.outside_samples(name)]
-        settings = [_REVISION, self.operating_point(trial.cell), trial.cell.group_names, self.outside_names]
-        sources = [settings, *map(array_files.checksums, paths)]
+        sources = self.sources(trial)
 
         def seal(content: bytes) -> bytes:
             return hashlib.sha256(json.dumps(sources).encode() + content).hexdigest().encode()

@@ -113,6 +113,10 @@ class TrialFolder:
         return self.path / ".scores"
 
     @property
+    def saved_reading(self) -> Path:
+        return self.path / ".reading"
+
+    @property
     def error(self) -> Path:
         return self.path / "error.txt"
 

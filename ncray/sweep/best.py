@@ -49,6 +49,7 @@ def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
     scoring = {
         "headline": headlines.pop() if len(headlines) == 1 else None,
         "operating_point": plan.cells[0].operating_point,
+        "names": plan.names,
     }
     top |= {key: value for key, value in scoring.items() if value}
     sweep = {"name": f"{plan.name[:95]}_best", **listed, **top, "blocks": blocks}

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")  # These may stand in a dataset's entry too.
 _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", "guesser", *PER_DATASET, *SECTIONS)
-_OWN_KEYS = ("name", "blocks", "plugins")  # These cannot stand in a block.
+_OWN_KEYS = ("name", "names", "blocks", "plugins")  # These cannot stand in a block.
 _SCORING_KEYS = ("headline", "operating_point")  # These cannot either, and every block gets them.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))
 _WHOLE = ("operating_point", "audit", "labels")  # A mixture of two of these would mean something else.
@@ -38,6 +38,7 @@ class Sweep:
     _top: dict[str, Any]
     _blocks: list[dict[str, Any]]
     _overrides: list[dict[str, Any]]
+    names: dict[str, str] = field(default_factory=dict)  # Reports show these in place of the usual names.
 
     def blocks(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each block's name and its merged settings. `--set` overrides everything else."""
@@ -61,7 +62,7 @@ class Sweep:
         """The sweep as JSON data, for another process or machine. Its plug-ins are copied into `folder`."""
         for code in self.plugins:
             code.copy_into(folder)
-        settings = [self._top, self._blocks, self._overrides]
+        settings = [self._top, self._blocks, self._overrides, *([self.names] if self.names else [])]
         return {"name": self.name, "plugins": [code.place for code in self.plugins], "settings": settings}
 
     @classmethod
@@ -82,7 +83,9 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
         _checked(assignment(text), _TOP_KEYS, f"--set {text.partition('=')[0]}") for text in assignments
     ]
     own = {key: top.pop(key, None) for key in _OWN_KEYS}
+    names = _display_names(own.pop("names"))
     for override in overrides:
+        names |= _display_names(override.pop("names", None))
         if "plugins" in override:
             plugins_base = Path()  # A path on the command line is relative to the current folder.
         own |= {key: override.pop(key) for key in own if key in override}
@@ -97,7 +100,16 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
     plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
     plugins = [code.with_helpers([each.top for each in plugins]) for code in plugins]
-    return Sweep(name, path.parent, plugins, top, blocks, overrides)
+    return Sweep(name, path.parent, plugins, top, blocks, overrides, names)
+
+
+def _display_names(given: Any) -> dict[str, str]:
+    if not isinstance(given, dict | None):
+        raise InputError("names should pair each name with a new one, as in `names: {etf_debias: Ours}`")
+    for old, new in (given or {}).items():
+        if not isinstance(new, str) or not new.strip():
+            raise InputError(f"names.{old} should be text, got {new!r}. Put the new name in quotes.")
+    return {str(old): " ".join(new.split()) for old, new in (given or {}).items()}
 
 
 def merge(base: Any, over: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The metrics, params and name of an MLflow run, for a trial or for the mean of a cell's seeds."""
+"""The metrics and params of an MLflow run, for a trial or for the mean of a cell's seeds."""
 
 import re
 import zlib
@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from ncray.core.text import percent
 from ncray.results.history import Epoch
 from ncray.results.plan import Cell, flatten, group_keys
 from ncray.results.stored import Stored
@@ -120,10 +119,3 @@ def _with_valid_keys(settings: Mapping[str, object]) -> dict[str, str]:
         key if uses[key.casefold()] == 1 else f"{key}-{zlib.crc32(name.encode()):08x}": str(settings[name])
         for name, key in plain.items()
     }
-
-
-def run_name(cell: Cell, seed: str, swept: Sequence[str]) -> str:
-    """The distinguishing words come first, because MLflow's lists truncate long names."""
-    shown = cell.spell(dict.fromkeys([*cell.drawn, *swept]))
-    name = " ".join([cell.method, percent(cell.bias_ratio), seed, *shown])
-    return f"{name[:180]} ({cell.dataset}, {cell.model_label})"

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from ncray.results import privacy
 from ncray.results.colours import method_colours
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Plan, Trial, swept_within
+from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.report_folder import ReportFolder
 from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
@@ -27,11 +27,11 @@ from ncray.tracking.run_data import (
     mean_points,
     params,
     points,
-    run_name,
 )
+from ncray.tracking.run_names import RunNames, is_from_first_releases
 
 _SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
-_KIND, _ADDED = "ncray.kind", "ncray.added"
+KIND, _ADDED, _NAMED = "ncray.kind", "ncray.added", "ncray.named"
 _ENDED = {"done": "FINISHED", "failed": "FAILED"}
 _WITHHELD = "An error can name a patient, so only `ncray status` shows it."
 
@@ -44,11 +44,15 @@ class _Run:
     logged: dict[tuple[str, int], float] | None = None  # This is `None` until it is read from MLflow.
     added: str | None = None  # In a mean's run, this is a hash of the scores from stored predictions.
     params: dict[str, str] = field(default_factory=dict)
+    name: str = ""
+    named: str | None = None  # This is the name that ncray gave it, which its user may have changed since.
 
     @classmethod
     def of(cls, found: Any) -> Self:
         info, tags = found.info, found.data.tags
-        return cls(info.run_id, info.status, tags.get(_SYNCED), None, tags.get(_ADDED), found.data.params)
+        run = cls(info.run_id, info.status, tags.get(_SYNCED), None, tags.get(_ADDED), found.data.params)
+        run.name, run.named = info.run_name, tags.get(_NAMED)
+        return run
 
 
 class Refusal(NamedTuple):
@@ -71,8 +75,7 @@ class MlflowSync:
         self._is_discreet = privacy.is_private(plan) and database.user_tracking_uri() is not None
         shown = privacy.without_paths(plan) if self._is_discreet else plan
         self._shown_cells = {trial.key: trial.cell for trial in shown.all_trials()}
-        # Run names compare only cells of one dataset and model, because whole recipes differ between those.
-        self._swept = swept_within(shown.cells, lambda cell: (cell.dataset, cell.model))
+        self._names = RunNames(shown.cells)
         self._colours = method_colours(plan)
 
     def update(self, trial: Trial) -> None:
@@ -102,18 +105,18 @@ class MlflowSync:
         wanted = points(state) | added_points(state, self._stored())
         status = _ENDED.get(state.status, "RUNNING" if running else "KILLED")
         digest = _digest(status, trial.cell.select, wanted)
-        run = self._runs.get(trial.key)
+        run, shown = self._runs.get(trial.key), self._shown_cells[trial.key]
+        which = "candidate" if trial.cell.candidate else f"seed {trial.seed}"
+        self._rename(run, shown, which)
         if run and run.synced == digest and run.status == status:
             return
-        shown = self._shown_cells[trial.key]
         settings = params(shown, trial.seed)
         if run and self._contradicts(run, settings, wanted, complete=state.status == "done"):
             self._client.delete_run(run.id)  # MLflow can change no param, and delete no single point.
             run = None
         if run is None:
             start = int(state.history[0]["timestamp"] * 1000) if state.history else None
-            tags = {_KIND: "candidate" if trial.cell.candidate else "trial", _TRIAL: trial.key}
-            which = "candidate" if trial.cell.candidate else f"seed {trial.seed}"
+            tags = {KIND: "candidate" if trial.cell.candidate else "trial", _TRIAL: trial.key}
             run = self._runs[trial.key] = self._create_for(shown, which, tags, start)
         self._log(run, settings, wanted)
         if status != "RUNNING":
@@ -145,13 +148,14 @@ class MlflowSync:
         # These have a hash of their own, so that a run can gain scores and keep its address.
         added = mean_of_added(done, self._stored())
         run, added_digest = existing.get(digest), _digest(added) if added else None
+        shown, which = self._shown_cells[done[0].trial.key], f"mean of {len(done)}"
+        self._rename(run, shown, which)
         if run and run.added == added_digest:
             return run
-        shown = self._shown_cells[done[0].trial.key]
         settings = params(shown, "mean")
         if run is None or self._contradicts(run, settings, wanted | added, complete=True):
-            tags = {_KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
-            run = self._create_for(shown, f"mean of {len(done)}", tags)
+            tags = {KIND: "mean", "ncray.select": cell.select, "ncray.seeds": seeds}
+            run = self._create_for(shown, which, tags)
         self._log(run, settings, wanted | added)
         if added_digest:
             self._client.set_tag(run.id, _ADDED, added_digest)
@@ -168,7 +172,7 @@ class MlflowSync:
         digest = _digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
         if not paths or [run.synced for run in self._others["report"]] == [digest]:
             return
-        run = self._create("report", {_KIND: "report"})
+        run = self._create("report", {KIND: "report"})
         for path in paths:
             self._client.log_artifact(run.id, str(path))
         self._seal(run, digest)
@@ -181,11 +185,18 @@ class MlflowSync:
         self._client.set_tag(run.id, _SYNCED, digest)
         run.synced, run.logged = digest, None
 
-    def _create_for(self, cell: Cell, seed: str, tags: dict[str, str], start: int | None = None) -> _Run:
-        name = run_name(cell, seed, self._swept(cell))
-        return self._create(
-            name, tags | {_IN_PLAN: "true", "mlflow.runColor": self._colours[cell.method]}, start
-        )
+    def _create_for(self, cell: Cell, which: str, tags: dict[str, str], start: int | None = None) -> _Run:
+        name = self._names.of(cell, which)
+        own = {_IN_PLAN: "true", _NAMED: name, "mlflow.runColor": self._colours[cell.method]}
+        return self._create(name, tags | own, start)
+
+    def _rename(self, run: _Run | None, cell: Cell, which: str) -> None:
+        """What differs among the runs changes as a sweep grows. A name that the user gave stays."""
+        name = self._names.of(cell, which)
+        if run and run.name != name and (run.name == run.named or is_from_first_releases(run.name, cell)):
+            self._client.set_tag(run.id, "mlflow.runName", name)
+            self._client.set_tag(run.id, _NAMED, name)
+            run.name = run.named = name
 
     def _log(self, run: _Run, settings: dict[str, str], wanted: Points) -> None:
         from mlflow.entities import Metric, Param
@@ -234,14 +245,13 @@ class MlflowSync:
 
     def _create(self, name: str, tags: dict[str, str], start: int | None = None) -> _Run:
         created = self._client.create_run(self._experiment_id, start, tags, name)
-        return _Run(created.info.run_id, "RUNNING", logged={})
+        return _Run(created.info.run_id, "RUNNING", logged={}, name=name, named=name)
 
     def _experiment(self, name: str) -> str:
-        """Find the experiment by the sweep's id, because another sweep on the server may have its name."""
         plan, client = self._plan, self._client
-        if found := client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'"):
-            artifacts.follow_folder(self._folder, plan.id, found[0].artifact_location)
-            return found[0].experiment_id
+        if found := find_experiment(client, plan):
+            artifacts.follow_folder(self._folder, plan.id, found.artifact_location)
+            return found.experiment_id
         if client.get_experiment_by_name(name) is not None:
             name = f"{name}-{uuid.uuid4().hex[:6]}"
         return client.create_experiment(name, artifacts.location(self._folder), {_SWEEP: plan.id})
@@ -254,8 +264,8 @@ class MlflowSync:
                 self._runs[key] = found
                 if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):
                     self._client.set_tag(found.id, _IN_PLAN, in_plan)
-            elif _KIND in tags:
-                self._others[tags[_KIND]].append(found)
+            elif KIND in tags:
+                self._others[tags[KIND]].append(found)
 
     def _search_runs(self, where: str = "") -> list[Any]:
         page = self._client.search_runs([self._experiment_id], where)
@@ -264,6 +274,11 @@ class MlflowSync:
             page = self._client.search_runs([self._experiment_id], where, page_token=page.token)
             runs += page
         return runs
+
+
+def find_experiment(client: Any, plan: Plan) -> Any:
+    """It is found by the sweep's id, because another sweep on the server may have its name."""
+    return next(iter(client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'")), None)
 
 
 def _digest(*content: Any) -> str:

@@ -7,7 +7,8 @@ import sys
 from ncray.core.errors import InputError
 from ncray.core.terminal import say
 from ncray.results.output_folder import OutputFolder
-from ncray.tracking import database
+from ncray.results.plan import Plan
+from ncray.tracking import chart_view, database
 from ncray.tracking.tracker import Refused, sync
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
@@ -17,9 +18,8 @@ def show(folder: OutputFolder, port: int | None) -> None:
     """This process is replaced by the server, so that Ctrl-C reaches it directly."""
     plan, server = folder.plan(), database.user_tracking_uri()
     if server and server.startswith(("http://", "https://")):
-        print(
-            f"MLFLOW_TRACKING_URI names a server, so the runs are there: {database.without_password(server)}"
-        )
+        address = _link(database.without_password(server), plan, folder)
+        print(f"MLFLOW_TRACKING_URI names a server, so the runs are there: {address}")
         return
     port = _free_port(port)
     path = database.database_path(folder, plan.id)
@@ -31,8 +31,8 @@ def show(folder: OutputFolder, port: int | None) -> None:
     elif not server and not path.exists():
         raise InputError(f"the sweep in {folder.path} has only just started. Try again in a moment.")
 
-    steps = f"open http://{_HOST}:{port}, switch to Model training, and choose {plan.name}"
-    print(f"In a few seconds, {steps}. Ctrl-C ends it.", flush=True)
+    address = _link(f"http://{_HOST}:{port}", plan, folder)
+    print(f"In a few seconds, open {address}\nCtrl-C ends the server.", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(folder.path / "mlartifacts")]
     settings = {
@@ -40,6 +40,14 @@ def show(folder: OutputFolder, port: int | None) -> None:
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     os.execve(sys.executable, command, os.environ | database.QUIET | settings)
+
+
+def _link(address: str, plan: Plan, folder: OutputFolder) -> str:
+    try:
+        return chart_view.link(address, plan, folder)
+    except Exception as error:  # The bare address still serves, if the store is down or read-only.
+        say(f"The link leads to MLflow's front page, since its store did not answer: {type(error).__name__}")
+        return address
 
 
 def _free_port(wanted: int | None) -> int:

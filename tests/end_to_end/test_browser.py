@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 import ncray
 from ncray.core.locations import Locations
 from ncray.report.writing import write_report
-from tests.support import helpers
+from tests.support import helpers, made_up
 from tests.support.commands import started, wait_for
 from tests.support.helpers import small
 
@@ -55,38 +55,51 @@ def test_the_page_shows_everything_and_loads_nothing(sweep, page, tmp_path):
     shown = page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length")
     assert shown == len(list(sweep.path.glob("report/figures/*.png"))) == 5
     best = ncray.load(sweep.path).summary.query("metric == 'test/acc_unbiased'")["mean"].max()
-    expect(page.locator("td b").first).to_contain_text(f"{100 * best:.1f} ±")
+    expect(page.locator("#headline td b")).to_have_text(f"{100 * best:.1f}")
+    assert_never_scrolls_sideways(page)
     expect(page.get_by_role("row", name="train.lr")).to_contain_text("0.001")
 
 
-def test_two_methods_nc1_curves_side_by_side_in_mlflow(sweep, page):
-    """The steps of docs/mlflow.md."""
+@pytest.mark.parametrize("make", [made_up.poster, made_up.twenty_methods])
+def test_the_first_screen_has_the_headline_and_the_page_never_scrolls_sideways(make, page, tmp_path, command):
+    command("report", make(tmp_path).path, "--tables-only")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(f"file://{tmp_path}/report/index.html")
+    for part in ("#headline table", "#attention", "#finding ul >> nth=-1"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=1)
+    expect(page.get_by_text("relative to Vanilla")).to_be_hidden()
+    page.get_by_role("link", name="Training time").click()
+    expect(page.get_by_text("relative to Vanilla")).to_be_in_viewport()
+    assert_never_scrolls_sideways(page)
 
+
+def assert_never_scrolls_sideways(page):
+    page.evaluate("document.querySelectorAll('details').forEach(section => section.open = true)")
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_printed_link_shows_the_mean_nc1_curves_with_no_click(sweep, page):
     def answers():
-        with contextlib.suppress(OSError), urllib.request.urlopen(f"{address}/health", timeout=5):
+        with contextlib.suppress(OSError), urllib.request.urlopen(link.split("#")[0] + "health", timeout=5):
             return True
 
     def curves():
-        plots = page.locator(".js-plotly-plot")
         drawn = plots.evaluate_all("plots => plots.map(plot => plot.data.map(line => [line.name, line.y]))")
-        lines = {name.split()[0]: values for name, values in drawn[0]} if len(drawn) == 1 else {}
+        lines = {name.split()[0]: values for name, values in drawn[0]} if drawn else {}
         return lines if [len(values) for values in lines.values()] == [3, 3] else None
 
+    plots = page.locator(".js-plotly-plot")
+    page.set_viewport_size({"width": 1280, "height": 720})
     with started("ui", sweep.path) as ui:
-        address = re.search(r"http://127\.0\.0\.1:\d+", ui.stdout.readline())[0]
+        link = re.search(r"http://127\.0\.0\.1:\S+", ui.stdout.readline())[0]
         wait_for(answers)
-        page.goto(address)
-        page.get_by_text("Model training", exact=True).click()
-        page.get_by_role("link", name="digits").first.click()
-        search = page.get_by_placeholder("metrics.rmse")
-        expect(page.get_by_text("7 matching runs")).to_be_visible(timeout=PATIENCE_MS)
-        search.fill("tags.ncray.kind = 'mean' and params.bias_ratio = '0.05'")
-        search.press("Enter")
-        expect(page.get_by_text("2 matching runs")).to_be_visible(timeout=PATIENCE_MS)
-        page.locator("label:has(input[value=CHART])").click()
-        page.get_by_placeholder("Search metric charts").fill("^train/nc1$")
-        page.get_by_role("heading", name="train/nc1", exact=True).wait_for()
+        page.goto(link)
+        wait_for(plots.count, seconds=120)
         shown = wait_for(curves, seconds=120)
+        expect(page.get_by_role("heading", name="train/nc1", exact=True)).to_be_in_viewport()
+        expect(plots.first).to_be_in_viewport(ratio=0.5)
 
     means = ncray.load(sweep.path).history.groupby(["method", "epoch"])["train/nc1"].mean()
     assert shown == {method: pytest.approx(means[method].tolist()) for method in ("vanilla", "etf_debias")}

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import math
 import os
 import re
 import shutil
@@ -81,6 +82,8 @@ def test_quickstart_shows_etf_debias_above_vanilla(quickstart):
     means = results[results["model"] == "mlp"].pivot_table("test/acc_unbiased", "bias_ratio", "method")
     assert (means["etf_debias"] > means["vanilla"]).tolist() == [True, True]
     assert f"{100 * means['etf_debias'].iloc[0]:.1f} (n=1)" in ended.stdout
+    ending = ended.stdout + ended.stderr[ended.stderr.rindex("\nThe numbers are in") :]
+    assert sum(math.ceil(len(line) / 100) or 1 for line in ending.splitlines()) <= 45
     assert not re.search(r"pid=|INFO|WARNING", ended.stdout + ended.stderr)
 
 

@@ -98,8 +98,8 @@ def test_reading_a_folder_runs_no_plug_in_code_unasked(tmp_path):
 
 def test_a_new_report_removes_its_own_old_files_and_no_others(tmp_path):
     folder = ReportFolder(OutputFolder(tmp_path))
-    with folder.rewriting(private=False) as save:
-        save("figures/old.png", b"")
+    with folder.rewriting(private=False) as report:
+        report.save("figures/old.png", b"")
     for mine in ("report/figures/mine.png", "results.csv"):
         (tmp_path / mine).touch()
     (folder.path / "files.json").write_text(json.dumps({"files": ["figures/old.png", "../results.csv"]}))

@@ -185,4 +185,4 @@ def test_a_narrow_terminal_gets_panels_and_no_folded_numbers(tmp_path, capsys, m
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
     print_tables(folder.plan(), ncray.load(tmp_path))
-    assert capsys.readouterr().out.count("– (n=0, 1 pending)") == 5 * 6
+    assert capsys.readouterr().out.count("– (n=0, 1 pending)") == 5

@@ -50,8 +50,8 @@ def test_the_table_in_every_format(out, report):
         r"60.0 ± 10.0 \(n=3\) +80.0 ± 20.0 \(n=3\) +75.0 ± 5.0 \(n=3\) +\+5.0 \(lff\)", report(out)
     )
     markdown, latex = ((out / "report" / name).read_text() for name in ("table.md", "table.tex"))
-    assert "| 60.0 ± 10.0 (n=3) | **80.0 ± 20.0** (n=3) | 75.0 ± 5.0 (n=3) | +5.0 (lff) |" in markdown
-    assert r"\textbf{80.0 $\pm$ 20.0} {\scriptsize (n=3)} & 75.0 $\pm$ 5.0" in latex
+    assert "| 60.0 ± 10.0 (n=3) | **80.0 ± 20.0** (n=3) | 75.0 ± 5.0 (n=3) | +5.0 (LfF) |" in markdown
+    assert r"\sd{\textbf{80.0}}{$\pm$20.0} & \sd{\underline{75.0}}{$\pm$5.0} \\" in latex
     for text in (markdown, latex, (out / "report" / "tables" / "scores.csv").read_text()):
         for statement in ("sample standard deviation", "unbiased validation data", "Trains on the training"):
             assert statement in text
@@ -228,7 +228,7 @@ def test_the_latex_compiles_alone_and_inside_a_paper(awkward):
     (scores,) = awkward.glob("tables/scores*.tex")
     body = rf"\input{{tables/{scores.name}}} \input{{table}} The end."
     (awkward / "paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
     for name in ("table", "paper"):
         compiled = subprocess.run(

@@ -1,7 +1,11 @@
 """Output folders whose numbers a test chooses, and reading the report's tables back."""
 
+from itertools import product
+
+import numpy as np
 import pandas as pd
 
+from ncray.results import names
 from ncray.results.trial_folder import TrialResult
 from tests.support import helpers
 
@@ -36,3 +40,34 @@ def table(out, name):
     """Its lines, without the notes below them."""
     lines = pd.read_csv(out / "report" / "tables" / f"{name}.csv", dtype=str)
     return lines[lines.iloc[:, 1].notna()].fillna("")
+
+
+def grid(out, rows, methods, seeds=(0, 1)):
+    """A folder that has these (dataset, ratio) rows, with random scores. One seed of one cell is missing."""
+    random = np.random.default_rng(0)
+    stand_ins = [f"{number}%" for number in range(1, len(rows) + 1)]
+
+    def epochs(trial):
+        is_missing = (trial.cell.method, trial.cell.bias_ratio, trial.seed) == (methods[1], 0.02, 1)
+        score = 0.3 + 0.02 * methods.index(trial.cell.method) + random.uniform(0, 0.25)
+        return [] if is_missing else [{"test/acc_unbiased": score, "train/nc1": score}]
+
+    made = folder(out, helpers.small(methods=methods, bias_ratios=stand_ins, seeds=list(seeds)), epochs)
+    plan = made.plan()
+    for cell in plan.cells:
+        dataset, ratio = rows[round(100 * cell.bias_ratio) - 1]
+        cell.settings["dataset"]["name"], cell.settings["bias_ratio"] = dataset, ratio
+    made.write_plan(plan)
+    return made
+
+
+def poster(out):
+    """The 16 rows and 8 methods of the ETF-Debias paper's table."""
+    rows = [*product(("colored_mnist", "corrupted_cifar10", "bffhq"), (0.005, 0.01, 0.02, 0.05))]
+    rows += product(("dogs_and_cats", "bar"), (0.01, 0.05))
+    return grid(out, rows, ["vanilla", "lff", "lff_be", "end", "sd", "disent", "selecmix", "etf_debias"])
+
+
+def twenty_methods(out):
+    methods = [name for name in names.METHODS if name not in ("dfr", "ula")]
+    return grid(out, [*product(("colored_mnist", "corrupted_cifar10"), (0.01, 0.05))], methods)

@@ -80,11 +80,29 @@ def test_each_cell_has_one_run_of_its_seeds_means(out):
 
     sweep(seeds=[0])
     client, (run, _) = sweep(seeds=[0, 1])
-    assert run.info.run_name == "lff 5% mean of 2 q=0.5 (colored_digits, mlp)"
+    assert run.info.run_name == "q=0.5 mean of 2 (lff, 5%, colored_digits, mlp)"
     assert (run.data.params["seed"], "ncray.trial" in run.data.tags) == ("mean", False)
     assert curve(client, run, "train/nc1") == [(1, 3), (2, 2)]
     assert (run.data.metrics["selected/train/nc1"], run.data.metrics["selected/epoch"]) == (1.5, 2.5)
     assert sweep(seeds=[0, 1])[1][0].info.run_id == run.info.run_id
+
+
+def test_names_follow_what_differs_as_a_sweep_grows_but_a_users_own_stays(out):
+    def names(**changes):
+        sync(folder := made_up.folder(out, small(seeds=[0, 1, 2], **changes), lambda _: [{"train/nc1": 1}]))
+        client, runs = mlflow_runs(folder, "trial")
+        return client, {
+            run.info.run_name: run.info.run_id for run in runs if run.data.params["method"] == "vanilla"
+        }
+
+    client, first = names()
+    client.update_run(first["seed 0 (vanilla, 5%, colored_digits, mlp)"], name="my favourite")
+    old = first["seed 1 (vanilla, 5%, colored_digits, mlp)"]
+    client.update_run(old, name="vanilla 5% seed 1 (colored_digits, mlp)")
+    client.delete_tag(old, "ncray.named")
+    _, second = names(methods=["vanilla", "lff"])
+    assert set(second) == {"my favourite", *(f"vanilla seed {n} (5%, colored_digits, mlp)" for n in (1, 2))}
+    assert set(second.values()) == set(first.values())
 
 
 def test_the_report_is_an_artifact_that_moves_with_its_folder(out, command, tmp_path):
@@ -114,7 +132,7 @@ def test_a_candidate_is_tagged_and_has_the_values_that_it_drew(out):
     _, (run,) = mlflow_runs(folder, "candidate")
     drawn = first.cell.drawn["train.lr"]
     assert (run.data.params["train.lr"], run.data.tags["ncray.in_plan"]) == (str(drawn), "true")
-    assert run.info.run_name == f"vanilla 5% candidate lr={drawn} (colored_digits, mlp)"
+    assert run.info.run_name == f"lr={drawn} candidate (vanilla, 5%, colored_digits, mlp)"
 
 
 def interrupted(out):

@@ -11,7 +11,7 @@ import ncray
 from ncray.guessers import GUESSERS
 from ncray.models.reads import weights_read
 from ncray.report.scores import Scores
-from ncray.report.tables import grids
+from ncray.report.tables import notes
 from ncray.results import repair
 from ncray.results.layout import layouts
 from ncray.results.trial_folder import TrialFolder
@@ -143,7 +143,7 @@ def test_a_finished_trial_that_lacks_the_score_says_so_and_is_not_trained_again(
     assert GUESSED not in results.history
     (note,) = repair.shortfalls(plan, folder)
     assert "1 trial finished without" in note
-    assert note in grids.remarks(plan, Scores(results))
+    assert note in notes.warnings(plan, Scores(results))
 
 
 def test_a_trial_is_not_selected_among_only_its_later_epochs(tmp_path, monkeypatch):

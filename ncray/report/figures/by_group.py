@@ -33,12 +33,14 @@ def group_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
                     f"group's images, and a hollow point marks a group with under {FEW} of either class."
                 )
                 draw = partial(_forest, where, strip, audit, scores, looks)
-                yield Figure(layout.file_name("forest", row), caption, draw)
+                yield Figure(layout.file_name("forest", row), caption, draw, strip.labelled)
             for attribute, groups in _curves(audit).items():
-                by = f" by {audit.attributes[attribute].name}" if groups.keys() != {""} else ""
+                by = audit.attributes[attribute].name if groups.keys() != {""} else ""
+                title = f"{where} by {layout.names.text(by)}" if by else where
                 for kind, (plot, labels, caption) in _KINDS.items():
-                    draw = partial(_panels, where + by, strip, audit, scores, attribute, groups, plot, labels)
-                    yield Figure(layout.file_name(kind, (*row, by)), f"{where}{by}: {caption}", draw)
+                    draw = partial(_panels, title, strip, audit, scores, attribute, groups, plot, labels)
+                    name = layout.file_name(kind, (*row, by and f" by {by}"))
+                    yield Figure(name, f"{title}: {caption}", draw, strip.labelled)
 
 
 def _curves(audit: Audit) -> dict[str, dict[str, str]]:
@@ -60,7 +62,9 @@ def _panels(
     labels: tuple[str, str],
 ) -> matplotlib.figure.Figure:
     lines = {key: canvas.look(number) for number, key in enumerate(groups)}
-    legend = {f"{name} ({audit.size(attribute, key)})": lines[key] for key, name in groups.items()}
+    legend = {
+        f"{strip.names.text(name)} ({audit.size(attribute, key)})": lines[key] for key, name in groups.items()
+    }
     figure, panels = canvas.panels(title, len(strip.cells), 3, legend, size=(2.1, 2.1))
     for axes, (name, cell) in zip(panels, strip.cells.items(), strict=True):
         seeds = list(scores.predictions(cell, audit.split))
@@ -107,7 +111,7 @@ def _calibration(axes: Axes, seeds: Sequence[Scored], attribute: str, group: str
 
 def _forest(title: str, strip: Strip, audit: Audit, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
     rows = {("", ""): "all"} | {
-        (attribute, key): f"{grouping.name}: {name}"
+        (attribute, key): f"{strip.names.text(grouping.name)}: {strip.names.text(name)}"
         for attribute, grouping in audit.attributes.items()
         for key, name in grouping.group_names.items()
     }
@@ -130,7 +134,9 @@ def _forest(title: str, strip: Strip, audit: Audit, scores: Scores, looks: Looks
                 axes.plot(mean, place + offset, markerfacecolor=fill, **legend[name])
             if place % 2:
                 axes.axhspan(place - 0.5, place + 0.5, color="#f3f3f3", zorder=0)
-        axes.set(xlabel=with_unit(f"{audit.split}/{score}"), ylim=(len(rows) - 0.5, -0.5), yticks=[])
+        axes.set(
+            xlabel=with_unit(f"{audit.split}/{score}", strip.names), ylim=(len(rows) - 0.5, -0.5), yticks=[]
+        )
     panels[0].set_yticks(range(len(rows)), labels)
     return figure
 

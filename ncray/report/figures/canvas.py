@@ -20,6 +20,7 @@ from ncray.report.measures import scale
 from ncray.report.scores import Scores
 from ncray.results.colours import COLOURS, method_colours
 from ncray.results.layout import Layout
+from ncray.results.names import Names
 from ncray.results.plan import OF_A_METHOD, Cell, Plan
 
 Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
@@ -29,6 +30,7 @@ DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 BANDS = (
     "Lines are means over seeds, and end with the shortest seed. Bands span the lowest to the highest seed."
 )
+FORMATS: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}  # Each has its metadata.
 _MOST_METHODS = 14
 _STYLE = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # STIX matches Times, and is quick to embed.
@@ -53,7 +55,7 @@ def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw()
-        for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+        for suffix, metadata in FORMATS.items():
             file = io.BytesIO()
             figure.savefig(file, format=suffix, dpi=150, metadata=metadata)
             saved[suffix] = file.getvalue()
@@ -91,6 +93,11 @@ class Strip(NamedTuple):
     label: str
     row: tuple[str, ...]
     cells: dict[str, Cell]
+    names: Names
+
+    @property
+    def labelled(self) -> list[tuple[str, Cell]]:
+        return list(self.cells.items())
 
 
 def strips(layout: Layout, has_something: Callable[[Cell], object]) -> Iterator[Strip]:
@@ -100,7 +107,7 @@ def strips(layout: Layout, has_something: Callable[[Cell], object]) -> Iterator[
         for start in range(0, len(shown), _MOST_METHODS):
             part = [f"part {start // _MOST_METHODS + 1}"] if len(shown) > _MOST_METHODS else []
             label = ", ".join([layout.label(row), *part])
-            yield Strip(label, (*row, *part), dict(shown[start : start + _MOST_METHODS]))
+            yield Strip(label, (*row, *part), dict(shown[start : start + _MOST_METHODS]), layout.names)
 
 
 def panels(

@@ -19,12 +19,13 @@ from ncray.results.plan import Cell
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
     for strip in canvas.strips(layout, partial(canvas.seeds_with_curves, scores)):
         caption = f"{strip.label}: Neural Collapse on the training split, and the test score. {BANDS}"
-        yield Figure(layout.file_name("curves", strip.row), caption, partial(_collapse, strip, scores, looks))
+        draw = partial(_collapse, strip, scores, looks)
+        yield Figure(layout.file_name("curves", strip.row), caption, draw, strip.labelled, can_lead=True)
 
 
 def _collapse(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
     headline = headline_by_epoch(strip.cells, scores)
-    titles = COLLAPSE | {headline: with_unit(headline)}
+    titles = COLLAPSE | {headline: with_unit(headline, strip.names)}
     if not all(map(scores.is_multiclass, strip.cells.values())):
         del titles["train/nc2_etf_means"]
     legend = {canvas.with_seeds(name, scores, cell): looks.of(cell) for name, cell in strip.cells.items()}
@@ -48,7 +49,7 @@ def shortcut_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Fi
             f"it. A model that has learnt the shortcut keeps the two apart. {BANDS}"
         )
         draw = partial(_shortcut, strip, scores, looks)
-        yield Figure(layout.file_name("shortcut", strip.row), caption, draw)
+        yield Figure(layout.file_name("shortcut", strip.row), caption, draw, strip.labelled)
 
 
 def _shortcut(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:

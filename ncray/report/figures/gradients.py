@@ -31,7 +31,8 @@ def gradient_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Fi
             "training samples. Pull comes from a class's own samples, and force from the others'. "
             f"Faint lines leave out a method's primes or offsets. {BANDS}"
         )
-        yield Figure(layout.file_name("gradients", strip.row), caption, partial(_draw, strip, scores, looks))
+        draw = partial(_draw, strip, scores, looks)
+        yield Figure(layout.file_name("gradients", strip.row), caption, draw, strip.labelled)
 
 
 def _has(scores: Scores, metric: str, cell: Cell) -> bool:

@@ -15,6 +15,7 @@ from ncray.report.scores import Scores, span
 from ncray.report.tables import study
 from ncray.report.tables.study import Family
 from ncray.results.history import EARLY_STOP
+from ncray.results.names import Names
 from ncray.results.plan import Cell, Plan
 
 _COLLAPSE = {
@@ -30,14 +31,15 @@ _BIASED: Look = {"linestyle": (0, (3, 1.5)), "markerfacecolor": "white"}
 _Conditions = dict[str, tuple[Cell, Look]]
 
 
-def study_figures(plan: Plan, scores: Scores) -> Iterator[Figure]:
-    for family in study.families(plan):
+def study_figures(plan: Plan, scores: Scores, names: Names) -> Iterator[Figure]:
+    for raw, family in zip(study.families(plan), study.families(plan, names), strict=True):
         clean = {"clean": (family.clean, _CLEAN)} if family.clean else {}
         contrasts = [
             clean | {f"{percent(cell.bias_ratio)} relabelled": (cell, _BIASED)} for cell in family.biased
         ]
         for conditions in contrasts or [clean]:
-            cells, name = [cell for cell, _ in conditions.values()], f"{family} {list(conditions)[-1]}"
+            cells, name = [cell for cell, _ in conditions.values()], f"{raw} {list(conditions)[-1]}"
+            labelled = [(condition, cell) for condition, (cell, _) in conditions.items()]
             if any(canvas.seeds_with_curves(scores, cell) for cell in cells):
                 caption = (
                     f"{family}: Neural Collapse for each group on the training split, under the labels that "
@@ -46,14 +48,15 @@ def study_figures(plan: Plan, scores: Scores) -> Iterator[Figure]:
                     f"epoch. {BANDS}"
                 )
                 draw = partial(_collapse, family, conditions, scores)
-                yield Figure(f"study collapse {name}", caption, draw)
+                yield Figure(f"study collapse {name}", caption, draw, labelled)
             if any(map(scores.finished, cells)):
                 caption = (
                     f"{family}: test scores for each group, and how well a linear probe reads the attribute, "
                     "at each stage. Points are seeds and bars their mean. Brackets hold a group's test "
                     "positives."
                 )
-                yield Figure(f"study stages {name}", caption, partial(_stages, family, conditions, scores))
+                draw = partial(_stages, family, conditions, scores)
+                yield Figure(f"study stages {name}", caption, draw, labelled, can_lead=True)
 
 
 def _collapse(family: Family, conditions: _Conditions, scores: Scores) -> matplotlib.figure.Figure:

@@ -43,6 +43,12 @@ def _gather(strip: Strip, seed: int, views: Views, kind: Kind) -> dict[str, dict
     return found
 
 
+def _has_all(strip: Strip, seed: int, views: Views, kind: Kind) -> bool:
+    """False if a method's panel is blank for want of weights or data, which may yet come."""
+    keys = (views.scores.finished(cell).get(seed) for cell in strip.cells.values())
+    return all(views.saved(key, kind) for key in keys if key)
+
+
 def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
     for strip in canvas.strips(layout, views.scores.finished):
         seed = _shared_seed(strip, views.scores)
@@ -52,7 +58,13 @@ def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
             "of the variance that the plane holds. Points that overlap here may lie apart in other "
             "directions."
         )
-        yield Figure(layout.file_name("features", strip.row), caption, partial(_planes, strip, seed, views))
+        draw, is_final = (
+            partial(_planes, strip, seed, views),
+            partial(_has_all, strip, seed, views, "features"),
+        )
+        yield Figure(
+            layout.file_name("features", strip.row), caption, draw, strip.labelled, is_final=is_final
+        )
 
 
 def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
@@ -78,7 +90,7 @@ def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
                 _scatter(axes, arrays["points"], arrays[key])
             if place == across - 1 and len(names) <= _MOST_IN_LEGEND:
                 handles = [Line2D([], [], **_dot(number)) for number in range(len(names))]
-                shown = [name[:16] for name in names]
+                shown = [strip.names.text(name)[:16] for name in names]
                 axes.legend(handles, shown, loc="center left", bbox_to_anchor=(1, 0.5), **_SMALL_LEGEND)
     for axes in unused:
         axes.remove()
@@ -106,7 +118,10 @@ def grad_cams(layout: Layout, views: Views, private_images: bool) -> Iterator[Fi
             "peak."
         )
         draw = _withheld if private and not private_images else partial(_grad_cams, strip, seed, views)
-        yield Figure(layout.file_name("grad-cam", strip.row), caption, draw)
+        is_final = partial(_has_all, strip, seed, views, "grad-cam")
+        yield Figure(
+            layout.file_name("grad-cam", strip.row), caption, draw, strip.labelled, is_final=is_final
+        )
 
 
 def _withheld() -> matplotlib.figure.Figure:

@@ -17,7 +17,9 @@ from ncray.report.measures import COLLAPSE, scale, with_unit
 from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
 from ncray.report.tables import grids
+from ncray.report.tables.notes import oracle_warning
 from ncray.results.layout import Layout, RowKey
+from ncray.results.names import Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
@@ -36,9 +38,12 @@ def _over_ratios(layout: Layout, scores: Scores) -> dict[RowKey, Series]:
     return joined
 
 
-def _chosen(scores: Scores, series: Series) -> str:
-    cells = [cell for own in series.values() for cell in own]
-    rules = dict.fromkeys(describe(scores.rule(cell), cell) for cell in cells)
+def _labelled(series: Series) -> list[tuple[str, Cell]]:
+    return [(name, cell) for name, own in series.items() for cell in own]
+
+
+def _chosen(scores: Scores, cells: list[tuple[str, Cell]], names: Names) -> str:
+    rules = dict.fromkeys(describe(scores.rule(cell), cell, names) for _, cell in cells)
     return f"Shown at {' or '.join(rules)}."
 
 
@@ -49,26 +54,28 @@ def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
         )
         if len(ratios) > 1:
             means = next(cell.ratio_means for own in series.values() for cell in own if cell.ratio_means)
+            cells = _labelled(series)
             caption = (
                 f"{layout.label(row)}: the test score against the ratio, which is {means}. Bars are one "
-                f"standard deviation over the seeds that the table counts. {_chosen(scores, series)}"
+                f"standard deviation over the seeds that the table counts. "
+                f"{_chosen(scores, cells, layout.names)}"
             )
-            draw = partial(_against_ratio, layout.label(row), series, ratios, scores, looks)
-            yield Figure(layout.file_name("ratio", (*row[:2], *row[3:])), caption, draw)
+            draw = partial(_against_ratio, layout.label(row), series, ratios, scores, looks, layout.names)
+            yield Figure(layout.file_name("ratio", (*row[:2], *row[3:])), caption, draw, cells, can_lead=True)
 
 
 def _against_ratio(
-    label: str, series: Series, ratios: list[float], scores: Scores, looks: Looks
+    label: str, series: Series, ratios: list[float], scores: Scores, looks: Looks, names: Names
 ) -> matplotlib.figure.Figure:
     metric = grids.headline({name: own[0] for name, own in series.items()})
     legend = {name: looks.of(own[0]) for name, own in series.items()}
-    figure, (axes,) = canvas.panels(label + grids.oracle_warning(scores), 1, 1, legend, size=(4.4, 2.6))
+    figure, (axes,) = canvas.panels(label + oracle_warning(scores), 1, 1, legend, size=(4.4, 2.6))
     for name, own in series.items():
         found = {cell.bias_ratio: estimate(scores.values(cell, metric).values()) for cell in own}
         shown = [ratio for ratio in ratios if ratio in found]
         means, stds = (scale(metric) * np.array([found[ratio][part] for ratio in shown]) for part in (1, 2))
         axes.errorbar(shown, means, stds, capsize=2.5, elinewidth=0.9, **legend[name])
-    canvas.finish(axes, "", "bias ratio", with_unit(metric))
+    canvas.finish(axes, "", "bias ratio", with_unit(metric, names))
     if ratios[0] > 0:
         axes.set_xscale("log")
         axes.minorticks_off()
@@ -79,22 +86,24 @@ def _against_ratio(
 def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
     for row, series in _over_ratios(layout, scores).items():
         if sum(len(scores.finished(cell)) for own in series.values() for cell in own) > 1:
-            chosen = _chosen(scores, series)
+            chosen = _chosen(scores, _labelled(series), layout.names)
             caption = (
                 f"{layout.label(row)}: the test score against collapse on the training split, with a point "
                 f"for each trial. Larger points have larger ratios, which move both. {chosen}"
             )
-            draw = partial(_against_collapse, layout.label(row), series, scores, looks)
-            yield Figure(layout.file_name("collapse", (*row[:2], *row[3:])), caption, draw)
+            draw = partial(_against_collapse, layout.label(row), series, scores, looks, layout.names)
+            yield Figure(layout.file_name("collapse", (*row[:2], *row[3:])), caption, draw, _labelled(series))
 
 
-def _against_collapse(label: str, series: Series, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+def _against_collapse(
+    label: str, series: Series, scores: Scores, looks: Looks, names: Names
+) -> matplotlib.figure.Figure:
     metric = grids.headline({name: own[0] for name, own in series.items()})
     dots: canvas.Look = {"linestyle": "none", "markerfacecolor": "none"}
     legend = {name: looks.of(own[0]) | dots for name, own in series.items()}
     ratios = sorted({cell.bias_ratio or 0 for own in series.values() for cell in own})
     sizes = dict(zip(ratios, np.linspace(4, 8, len(ratios)), strict=True))
-    figure, panels = canvas.panels(label + grids.oracle_warning(scores), 4, 4, legend, size=(1.6, 1.75))
+    figure, panels = canvas.panels(label + oracle_warning(scores), 4, 4, legend, size=(1.6, 1.75))
     for axes, collapse in zip(panels, (f"train/nc{number}" for number in range(1, 5)), strict=True):
         for name, own in series.items():
             for cell in own:
@@ -104,7 +113,7 @@ def _against_collapse(label: str, series: Series, scores: Scores, looks: Looks) 
                     axes.plot(*zip(*points, strict=True), markersize=size, **legend[name])
         axes.xaxis.set_major_locator(MaxNLocator(3))
         canvas.logarithmic(axes, "x")
-        canvas.finish(axes, "", COLLAPSE[collapse], with_unit(metric) if axes is panels[0] else "")
+        canvas.finish(axes, "", COLLAPSE[collapse], with_unit(metric, names) if axes is panels[0] else "")
     canvas.refuse_empty(panels)
     return figure
 
@@ -117,10 +126,10 @@ def heat_maps(layout: Layout, scores: Scores, folder: OutputFolder) -> Iterator[
     for strip in canvas.strips(layout, has_counts):
         caption = (
             f"{strip.label}: test accuracy for each label and group, as a mean over seeds. A blank has no "
-            f"test image. {_chosen(scores, {name: [cell] for name, cell in strip.cells.items()})}"
+            f"test image. {_chosen(scores, strip.labelled, layout.names)}"
         )
         draw = partial(_heat_maps, strip, scores, folder)
-        yield Figure(layout.file_name("cells", strip.row), caption, draw)
+        yield Figure(layout.file_name("cells", strip.row), caption, draw, strip.labelled)
 
 
 def cell_accuracies(cell: Cell, scores: Scores, folder: OutputFolder) -> tuple[Floats, int]:
@@ -138,7 +147,7 @@ def _heat_maps(strip: Strip, scores: Scores, folder: OutputFolder) -> matplotlib
     first = next(iter(strip.cells.values()))
     longest = max(len(name[:14]) for name in first.class_names + first.group_names)
     gaps = (0.55 + 0.065 * longest, 0.72 + 0.04 * longest * _slanted(first.group_names))
-    title = strip.label + grids.oracle_warning(scores)
+    title = strip.label + oracle_warning(scores)
     figure, panels = canvas.panels(title, len(strip.cells), 4, size=(1.9, 1.9), gaps=gaps, right=0.85)
     image = None
     for axes, (name, cell) in zip(panels, strip.cells.items(), strict=True):
@@ -146,7 +155,7 @@ def _heat_maps(strip: Strip, scores: Scores, folder: OutputFolder) -> matplotlib
         axes.set_title(canvas.wrapped(f"{name} (n={seeds})"))
         if seeds:
             image = axes.imshow(100 * accuracies, cmap="cividis", vmin=0, vmax=100, aspect="auto")
-            _label_cells(axes, cell, accuracies)
+            _label_cells(axes, cell, accuracies, strip.names)
         else:
             canvas.blank(axes, "no value")
     canvas.refuse_empty(panels)
@@ -160,11 +169,11 @@ def _slanted(names: list[str]) -> bool:
     return len(names) * max(map(len, names)) > 24
 
 
-def _label_cells(axes: Axes, cell: Cell, accuracies: Floats) -> None:
+def _label_cells(axes: Axes, cell: Cell, accuracies: Floats, shown: Names) -> None:
     axes.set(xlabel="group", ylabel="label")
     for axis, names in ((axes.xaxis, cell.group_names), (axes.yaxis, cell.class_names)):
         places = range(0, len(names), -(-len(names) // _MOST_TICKS))
-        axis.set_ticks(places, [names[place][:14] for place in places])
+        axis.set_ticks(places, [shown.text(names[place])[:14] for place in places])
     if _slanted(cell.group_names):
         for label in axes.get_xticklabels():
             label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")

@@ -4,6 +4,7 @@ import contextlib
 import math
 import zipfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -28,17 +29,27 @@ class Views:
     run_plugins: bool  # A folder may be someone else's, so its plug-ins run only on request.
 
     def of(self, key: str, kind: Kind) -> dict[str, Any]:
-        path = self.folder.trial(key).path / f"{kind}.npz"
-        # Training times never repeat exactly, so their sum shows whether the trial has been trained again.
-        stamp = math.fsum(np.nan_to_num(self.scores.curve(key, "time/train_s")))
-        damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-        with damaged, path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
-            if saved["stamp"] == stamp:
-                return dict(saved)
-        arrays: dict[str, Any] = self._make(self.trials[key], kind) | {"stamp": stamp}
-        with contextlib.suppress(OSError), files.replacing(path) as cache:  # The folder may be read-only.
+        if arrays := self.saved(key, kind):
+            return arrays
+        arrays = self._make(self.trials[key], kind) | {"stamp": self._stamp(key)}
+        # The folder may be read-only.
+        with contextlib.suppress(OSError), files.replacing(self._path(key, kind)) as cache:
             np.savez_compressed(cache, **arrays)
         return arrays
+
+    def saved(self, key: str, kind: Kind) -> dict[str, Any] | None:
+        damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+        with damaged, self._path(key, kind).open("rb") as file, np.load(file, allow_pickle=False) as saved:
+            if saved["stamp"] == self._stamp(key):
+                return dict(saved)
+        return None
+
+    def _path(self, key: str, kind: Kind) -> Path:
+        return self.folder.trial(key).path / f"{kind}.npz"
+
+    def _stamp(self, key: str) -> float:
+        """Training times never repeat exactly, so their sum shows whether a trial has been trained again."""
+        return math.fsum(np.nan_to_num(self.scores.curve(key, "time/train_s")))
 
     def _make(self, trial: Trial, kind: Kind) -> dict[str, Any]:
         if not self.folder.trial(trial.key).weights.exists():
@@ -50,7 +61,7 @@ class Views:
         from ncray.training.trained import restored  # torch is slow to import.
 
         try:
-            with restored(self.folder, trial, self.locations) as model:
+            with restored(self.folder.home(trial.key), trial, self.locations) as model:
                 return inside.feature_plane(model) if kind == "features" else inside.grad_cam(model)
         except MissingData:
             raise CannotDraw("the data is not at hand (see --data-root)") from None

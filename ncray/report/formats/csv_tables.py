@@ -14,7 +14,7 @@ def laid_out(table: Table) -> str:
     lines = [
         [*names, *(str(entries.get(name, "")) for name in table.columns)] for names, entries in table.lines
     ]
-    notes = [[note] + [""] * (len(header) - 1) for note in ("", table.title, *table.notes)]
+    notes = [[note] + [""] * (len(header) - 1) for note in ("", table.title, *table.all_notes)]
     return csv_text([header, *lines, *notes])
 
 

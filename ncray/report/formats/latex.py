@@ -1,116 +1,208 @@
-"""Tables as LaTeX, with booktabs and graphicx."""
+"""Tables as LaTeX, with booktabs. None is ever scaled: a wide one is turned, or divided into several floats.
 
+Lengths are points in a 10 pt `article`. Larger type gets more room from its class.
+"""
+
+import math
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import groupby
 
-from ncray.report.document import Section, Table, TableEntry
+from ncray.report.document import Section, Table
+from ncray.report.formats import paper
+from ncray.report.formats.latex_text import escape, width, wrapped
+from ncray.report.formats.paper import Grid, Number, PaperTable
 
-_COMMANDS = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-    "[": "{[}",  # After a line break or a rule, LaTeX would read [ and * as options.
-    "*": "{*}",
-    "±": r"$\pm$",
-    "–": "--",
-    "−": "$-$",
-    "×": r"$\times$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "†": r"$^\dagger$",
-    "‡": r"$^\ddagger$",
-}
-_ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøœùúûüýÿßčšžłńśřğş"
-_CHARACTERS_ACROSS, _LINES_DOWN = 145, 36
+_PAGE, _COLUMN, _HEIGHT = (
+    325,
+    195,
+    540,
+)  # These are the widths of a table* and of a table, and a page's height.
+_SMALL, _BOLD, _GAP = 0.95, 1.15, 4  # Small and bold type are this much as wide, and columns this far apart.
+_NAME, _HEADING, _WORDS = 110, 46, 58  # Names, headings and entries of words are wrapped at these widths.
+_LINE = 9.5
 # Inside a document \@nodocument is \relax, so the file both compiles alone and can be \input.
 _OPENING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
   \def\ncrayend{}
 \else
   \documentclass{article}
   \usepackage[margin=18mm]{geometry}
-  \usepackage{booktabs,graphicx}
+  \usepackage{booktabs}
   \setlength{\parindent}{0pt}
   \csname @fptop\endcsname=0pt
   \def\ncrayend{\end{document}}
   \begin{document}
 \fi
 """
+_FITTING = r"""% If it is too wide, its columns move closer, and then each deviation goes below its mean.
+\sbox0{\body}\ifdim\wd0>\linewidth \setlength{\tabcolsep}{2pt}\fi
+\sbox0{\body}\ifdim\wd0>\linewidth
+  \def\sd#1#2{\begin{tabular}[t]{@{}c@{}}#1\\[-1.5pt]\scriptsize#2\\[1pt]\end{tabular}}
+  \setlength{\tabcolsep}{4pt}\sbox0{\body}\ifdim\wd0>\linewidth \setlength{\tabcolsep}{2pt}\fi
+\fi
+\body"""
 
 
-def document(sections: Iterable[Section]) -> str:
-    parts = [_OPENING]
+def documents(sweep: str, sections: Iterable[Section]) -> dict[str, str]:
+    """Each table's file, and table.tex, which has them all."""
+    found, parts = {}, [_OPENING]
     for section in sections:
         if section.text or section.tables:
-            parts += [rf"\subsection*{{{escape(section.title)}}}", *map(escape, section.text)]
+            parts += [rf"\subsection*{{{escape(section.title)}}}"]
+            parts += [rf"{{\sloppy {escape(text)}\par}}" for text in section.text]
+            floats = []
+            for table in section.tables:
+                floats += (own := list(_floats(sweep, table)))
+                found[f"tables/{table.name}.tex"] = "\n".join(own)
             # Page breaks keep tables under their heading, and below LaTeX's limit on pending floats.
-            floats = [each for table in section.tables for each in _floats(table)]
             for start in range(0, len(floats), 12):
                 parts += [*floats[start : start + 12], r"\clearpage"]
-    return "\n\n".join([*parts, "\\ncrayend\n"])
+    return found | {"table.tex": "\n\n".join([*parts, "\\ncrayend\n"])}
 
 
-def fragment(table: Table) -> str:
-    return "\n".join(_floats(table))
-
-
-def escape(text: str) -> str:
-    return "".join(map(_letter, unicodedata.normalize("NFC", " ".join(text.split()))))
-
-
-def _letter(letter: str) -> str:
-    if letter in _COMMANDS:
-        return _COMMANDS[letter]
-    printable = " " <= letter <= "~" or letter in _ACCENTED + _ACCENTED.upper()
-    return letter if printable else f"{{[}}U+{ord(letter):04X}]"  # pdflatex would stop at it.
-
-
-def _entry(entry: TableEntry) -> str:
-    value = escape(re.sub(r"-(?=\d)", "−", entry.value))
-    if entry.bold:
-        value = rf"\textbf{{{value}}}"
-    return rf"{value} {{\scriptsize ({escape(entry.remark)})}}" if entry.remark else value
-
-
-def _width(entry: TableEntry) -> int:
-    return len(entry.value) + 3 * len(entry.remark) // 4
-
-
-def _floats(table: Table) -> Iterator[str]:
-    """One LaTeX float or, for a table that does not fit on a page, several that each repeat the notes."""
-    # The margin lets this act before LaTeX has to shrink the table.
-    table = table.fitted(_CHARACTERS_ACROSS - 20, _width)
-    panels = table.panels(_CHARACTERS_ACROSS, _width)
-    parts = [(columns, start) for columns in panels for start in range(0, len(table.lines), _LINES_DOWN)]
-    for number, (columns, start) in enumerate(parts, 1):
-        title = f"{table.title} (part {number} of {len(parts)})" if len(parts) > 1 else table.title
-        rows = list(table.rows(columns, slice(start, start + _LINES_DOWN)))
-        grouped = not all(names[0] for names, _ in rows)
-        body = [
-            ("\\addlinespace " if grouped and place > 0 and names[0] else "")
-            + " & ".join([*map(escape, names), *map(_entry, entries)])
-            + r" \\"
-            for place, (names, entries) in enumerate(rows)
-        ]
+def _floats(sweep: str, table: Table) -> Iterator[str]:
+    """One float or, for a table that does not fit on a page, several that each repeat the notes."""
+    if not table.lines:
+        return
+    arranged = paper.arranged(table)
+    parts = min((_parts(grid, arranged) for grid in (arranged.grid, arranged.grid.turned())), key=len)
+    label = "tab:" + re.sub(r"[^a-z0-9]+", "-", f"{sweep} {table.name}".lower()).strip("-")
+    label += "-again" * ("--" in table.name)
+    for number, grid in enumerate(parts, 1):
+        title = f"{arranged.title} (part {number} of {len(parts)})" if len(parts) > 1 else arranged.title
+        used = {each.mark for row in grid.numbers for each in row}
+        marks = [f"$^{{{mark}}}${escape(text)}." for mark, text in arranged.marks.items() if mark in used]
+        kind = "table" if _is_narrow(grid, arranged) else "table*"
+        may_stack = kind == "table" or _width(grid, stacked=False) > _PAGE
         yield "\n".join(
             [
-                r"\begin{table}[!htbp]",
-                r"\centering\small",
-                rf"\caption{{{escape(title)}}}\smallskip",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{{'l' * len(table.headings)}{'r' * len(columns)}}}",
-                r"\toprule",
-                " & ".join(map(escape, table.headings + columns)) + r" \\",
-                r"\midrule",
-                *body,
-                r"\bottomrule",
-                r"\end{tabular}}",
-                rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {escape(' '.join(table.notes))}}}",
-                "\\end{table}\n",
+                rf"\begin{{{kind}}}[!htbp]",
+                r"\centering\emergencystretch=6em",
+                rf"\caption{{{escape(' '.join([title + '.', *arranged.caption]))}}}",
+                rf"\label{{{label}{f'-part-{number}' * (number > 1)}}}",
+                r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+                r"\def\sd#1#2{#1\,{\scriptsize#2}}",
+                rf"\def\body{{{_tabular(grid, may_stack)}}}",
+                _FITTING,
+                r"\par\smallskip\parbox{\linewidth}{\raggedright",
+                " ".join([*marks, *map(escape, arranged.notes)]) + "}",
+                f"\\end{{{kind}}}\n",
             ]
         )
+
+
+def _tabular(grid: Grid, may_stack: bool) -> str:
+    lines = [rf"\begin{{tabular}}{{@{{}}l{'c' * len(grid.columns)}@{{}}}}", r"\toprule"]
+    if any(label.group for label in grid.columns):
+        spans, rules, start = [], [], 2
+        for group, size, room in _spans(grid, may_stack):
+            spans.append(rf"\multicolumn{{{size}}}{{c}}{{{_stack(wrapped(group, room), 'b', 'c')}}}")
+            rules.append(rf"\cmidrule(lr){{{start}-{start + size - 1}}}")
+            start += size
+        lines += [" & ".join(["", *spans]) + r" \\", "".join(rules)]
+    headings = [_stack(wrapped(label.name, _HEADING), "b", "c") for label in grid.columns]
+    lines += [" & ".join([escape(grid.corner), *headings]) + r" \\", r"\midrule"]
+    above = ""
+    for place, ((group, name), numbers) in enumerate(zip(grid.rows, grid.numbers, strict=True)):
+        if group != above:
+            heading = _stack(wrapped(group, _COLUMN - 20), "t", "l")
+            space = r"\addlinespace " * (place > 0)
+            lines.append(rf"{space}\multicolumn{{{len(numbers) + 1}}}{{@{{}}l}}{{\itshape {heading}}} \\")
+        above = group
+        lines.append(" & ".join([_stack(wrapped(name, _NAME), "t", "l"), *map(_number, numbers)]) + r" \\")
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+
+
+def _stack(lines: Sequence[str], anchor: str, side: str) -> str:
+    if len(lines) == 1:
+        return escape(lines[0])
+    body = r"\\".join(map(escape, lines))
+    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{body}\end{{tabular}}"
+
+
+def _number(number: Number) -> str:
+    main = _stack(wrapped(number.main, _WORDS), "t", "c")
+    if number.bold or number.underlined:
+        main = rf"\{'textbf' if number.bold else 'underline'}{{{main}}}"
+    main += f"$^{{{number.mark}}}$" * bool(number.mark)
+    return rf"\sd{{{main}}}{{{_stack(wrapped(number.small, _WORDS), 't', 'c')}}}" if number.small else main
+
+
+@cache
+def _widest(text: str, room: float) -> float:
+    return max(map(width, wrapped(text, room)))
+
+
+def _column_widths(grid: Grid, stacked: bool) -> list[float]:
+    def of(number: Number) -> float:
+        main = _widest(number.main, _WORDS) * (_BOLD if number.bold else 1) + width(number.mark)
+        small = _SMALL * _widest(number.small, _WORDS)
+        return max(main, small) if stacked else main + small
+
+    return [
+        _GAP + max(_widest(label.name, _HEADING), *(of(row[place]) for row in grid.numbers))
+        for place, label in enumerate(grid.columns)
+    ]
+
+
+def _spans(grid: Grid, stacked: bool) -> Iterator[tuple[str, int, float]]:
+    """Each group of columns, with their number and their width."""
+    pairs = zip(grid.columns, _column_widths(grid, stacked), strict=True)
+    for group, own in groupby(pairs, key=lambda pair: pair[0].group):
+        widths = [points for _, points in own]
+        yield group, len(widths), sum(widths)
+
+
+def _width(grid: Grid, stacked: bool = True) -> float:
+    stub = max(width(grid.corner), *(_widest(label.name, _NAME) for label in grid.rows))
+    return stub + sum(max(room, _GAP + _widest(group, room)) for group, _, room in _spans(grid, stacked))
+
+
+def _heights(grid: Grid) -> list[float]:
+    """Each row's, with its group's heading, if deviations go below their means wherever they may have to."""
+    stacked, heights, above = _width(grid, stacked=False) > _PAGE, [], ""
+    for (group, name), numbers in zip(grid.rows, grid.numbers, strict=True):
+        lines = [len(wrapped(name, _NAME))]
+        for number in numbers:
+            main, small = (len(wrapped(text, _WORDS)) for text in (number.main, number.small))
+            lines.append(main + small if stacked and number.small else max(main, small))
+        heading = 0.5 + len(wrapped(group, _COLUMN - 20)) if group != above else 0
+        heights.append(_LINE * (max(lines) + heading))
+        above = group
+    return heights
+
+
+def _room_down(arranged: PaperTable, across: float) -> float:
+    """The height that is left for rows, beside the caption, the headings and the notes."""
+    caption = 1.2 * width(" ".join([arranged.title, *arranged.caption])) / across
+    notes = width(" ".join([*arranged.marks.values(), *arranged.notes])) / across
+    return _HEIGHT - 55 - 12 * math.ceil(caption) - _LINE * math.ceil(notes)
+
+
+def _is_narrow(grid: Grid, arranged: PaperTable) -> bool:
+    fits_across = _width(grid) <= _COLUMN and _width(grid, stacked=False) <= 1.15 * _COLUMN
+    return fits_across and sum(_heights(grid)) <= _room_down(arranged, _COLUMN)
+
+
+def _parts(grid: Grid, arranged: PaperTable) -> list[Grid]:
+    panels, start = [], 0
+    for end in range(1, len(grid.columns) + 1):
+        if end == len(grid.columns) or _width(grid.part(columns=slice(start, end + 1))) > _PAGE:
+            panels.append(grid.part(columns=slice(start, end)))
+            start = end
+    room = max(_room_down(arranged, _PAGE), 150)
+    return [panel.part(rows) for panel in panels for rows in _pages(panel, room)]
+
+
+def _pages(grid: Grid, room: float) -> Iterator[slice]:
+    """A group of rows is divided only if it is longer than a page."""
+    heights, start, last_group = _heights(grid), 0, 0
+    for place, label in enumerate(grid.rows):
+        if place and label.group != grid.rows[place - 1].group:
+            last_group = place
+        if place > start and sum(heights[start : place + 1]) > room:
+            end = last_group if last_group > start else place
+            yield slice(start, end)
+            start = end
+    yield slice(start, None)

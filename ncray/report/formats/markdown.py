@@ -24,7 +24,7 @@ def _escape(text: str) -> str:
 
 def _entry(entry: TableEntry) -> str:
     value = f"**{_escape(entry.value)}**" if entry.bold else _escape(entry.value)
-    return f"{value} ({_escape(entry.remark)})" if entry.remark else value
+    return f"{value} ({_escape(entry.bracket)})" if entry.bracket else value
 
 
 def _table(table: Table) -> Iterator[str]:
@@ -35,4 +35,4 @@ def _table(table: Table) -> Iterator[str]:
     ]
     yield f"### {_escape(table.title)}"
     yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    yield _escape(" ".join(table.notes))
+    yield _escape(" ".join(table.all_notes))

@@ -3,21 +3,45 @@
 import base64
 from collections.abc import Mapping, Sequence
 from importlib import resources
+from itertools import groupby
 
 import jinja2
 
-from ncray.report.document import Section
+from ncray.report.document import Front, Section, Table
+from ncray.report.formats import paper
+
+_MOST_COLUMNS = 9
 
 
-def document(title: str, sections: Sequence[Section], pictures: Mapping[str, bytes | str]) -> str:
+def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, bytes | str]) -> str:
     """`pictures` maps each figure's name to its PNG, or to the note that is shown in its place."""
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"arranged": _arranged, "spans": _spans}
+    tables = [table for section in sections for table in section.tables]
+    figures = (figure for section in sections for figure in section.figures)
+    # The figures of the scores come first or, for a single ratio, those of collapse.
+    main = next(
+        (figure for figure in figures if figure.can_lead and type(pictures[figure.name]) is bytes), None
+    )
+    shown = [section.without(tables[0], main) for section in sections]
     return environment.from_string(template).render(
-        title=title,
-        sections=[section for section in sections if section.text or section.tables or section.figures],
+        front=front,
+        headline=tables[0],
+        main=main,
+        sections=[section for section in shown if section.text or section.tables or section.figures],
         images={
             name: base64.b64encode(png).decode() for name, png in pictures.items() if isinstance(png, bytes)
         },
         absent={name: note for name, note in pictures.items() if isinstance(note, str)},
     )
+
+
+def _arranged(table: Table) -> paper.PaperTable:
+    found = paper.arranged(table)
+    is_wide = len(found.grid.columns) > max(_MOST_COLUMNS, len(found.grid.rows))
+    return found._replace(grid=found.grid.turned()) if is_wide else found
+
+
+def _spans(labels: Sequence[paper.Label]) -> list[tuple[str, int]]:
+    return [(group, len(list(own))) for group, own in groupby(label.group for label in labels)]

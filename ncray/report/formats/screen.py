@@ -26,4 +26,5 @@ def print_sections(sections: Iterable[Section]) -> None:
                     panel.add_row(*names, *(Text(str(each), "bold" if each.bold else "") for each in entries))
                 screen.print()
                 screen.print(panel)
-            screen.print("\n" + "\n".join(table.notes), style="dim", soft_wrap=True)
+            if table.all_notes:
+                screen.print("\n" + "\n".join(table.all_notes), style="dim", soft_wrap=True)

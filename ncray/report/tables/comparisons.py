@@ -6,6 +6,7 @@ from ncray.report.document import Line, Table, TableEntry
 from ncray.report.measures import scale, written, written_p
 from ncray.report.scores import Scores
 from ncray.report.tables import grids
+from ncray.report.tables.notes import epoch_rules, knowledge, oracle_warning, terms
 from ncray.results import statistics
 from ncray.results.layout import Layout
 from ncray.results.plan import Cell
@@ -16,7 +17,7 @@ TOO_FEW = "too few seeds to tell"
 
 def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[str] = ()) -> Table:
     contrasts = [
-        ([*row, metric, column], metric, cell, cells.get(baseline))
+        ([*row, layout.names.metric(metric), column], metric, cell, cells.get(baseline))
         for row, cells in layout.cells.items()
         for metric in metrics or [grids.headline(cells)]
         for column, cell in cells.items()
@@ -45,13 +46,14 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
         f"With fewer than 6 seeds no exact paired test can reach {LEVEL}: that is too few to tell, unless "
         "one trusts the t-test's assumption of normal differences.",
         "Seeds measure the noise of training, and not the sampling error of a small test set.",
-        *grids.how_chosen(layout, scores),
-        *grids.terms(layout),
+        *knowledge(layout, scores),
+        *terms(layout),
     ]
-    title = f"{layout.title}: each method against {baseline}{grids.oracle_warning(scores)}"
+    title = layout.titled(f"each method against {baseline}{oracle_warning(scores)}")
     columns = ["difference", "95% interval", *p_values, "verdict"]
     headings = [*layout.headings, "metric", "method"]
-    return Table(layout.file_name("comparisons"), title, headings, columns, lines, notes)
+    chosen = epoch_rules(layout, scores)
+    return Table(layout.file_name("comparisons"), title, headings, columns, lines, notes, chosen)
 
 
 def p_entry(raw: float, adjusted: float) -> TableEntry:
@@ -65,7 +67,7 @@ def _difference(metric: str, found: Estimate, cell: Cell, base: Cell | None) -> 
     count = f"n={found.n}, {unpaired} without a pair" if unpaired > 0 else f"n={found.n}"
     ends = (written(metric, found.mean + side * found.ci95, signed=True) for side in (-1, 1))
     return {
-        "difference": TableEntry(written(metric, found.mean, signed=True), count, estimate=found),
+        "difference": TableEntry(written(metric, found.mean, signed=True), caveat=count, estimate=found),
         "95% interval": TableEntry(f"[{', '.join(ends)}]" if found.n > 1 else "–"),
     }
 

@@ -8,7 +8,7 @@ from ncray.report.audits import MOST_GROUPS, Audit, audits
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.measures import with_unit, written
 from ncray.report.scores import ONE_CLASS, Scores
-from ncray.report.tables import grids
+from ncray.report.tables.notes import epoch_rules, knowledge, one_class, oracle_warning, terms
 from ncray.results.layout import Layout
 from ncray.results.plan import Cell
 from ncray.results.statistics import Estimate
@@ -30,19 +30,21 @@ def interval_table(layout: Layout, scores: Scores, baseline: str, asked: Sequenc
             if not any(entry.estimate for entry in entries.values()):
                 continue
             has_gaps |= metric.is_gap
-            lines.append(Line([*row, with_unit(str(metric)), "mean"], entries))
+            label = with_unit(str(metric), layout.names)
+            lines.append(Line([*row, label, "mean"], entries))
             if baseline in cells and len(cells) > 1:
                 others = (name for name in cells if name != baseline)
                 differences = {name: _entry(scores, cells[name], metric, cells[baseline]) for name in others}
-                lines.append(Line([*row, with_unit(str(metric)), f"less {baseline}"], differences))
+                lines.append(Line([*row, label, f"less {baseline}"], differences))
     notes = [
         *_method_notes(layout, scores, lines),
         *(["A difference is paired by patient and by seed."] if len(layout.columns) > 1 else []),
         *([_BIASED_UPWARD] if has_gaps else []),
     ]
-    title = f"{layout.title}: scores with 95% intervals{grids.oracle_warning(scores)}"
+    title = layout.titled(f"scores with 95% intervals{oracle_warning(scores)}")
     headings = [*layout.headings, "metric", "of"]
-    return Table(layout.file_name("intervals"), title, headings, layout.columns, lines, notes)
+    chosen = epoch_rules(layout, scores)
+    return Table(layout.file_name("intervals"), title, headings, layout.columns, lines, notes, chosen)
 
 
 def group_table(layout: Layout, scores: Scores) -> Table:
@@ -52,15 +54,17 @@ def group_table(layout: Layout, scores: Scores) -> Table:
             for metric, group in _of_groups(audit):
                 entries = {name: _entry(scores, cell, metric) for name, cell in cells.items()}
                 size = TableEntry(audit.size(metric.attribute, metric.group))
-                names = [with_unit(f"{metric.split}/{metric.score}"), audit.attributes[metric.attribute].name]
-                lines.append(Line([*row, *names, group], {_SIZE: size} | entries))
+                score = with_unit(f"{metric.split}/{metric.score}", layout.names)
+                names = map(layout.names.text, (audit.attributes[metric.attribute].name, group))
+                lines.append(Line([*row, score, *names], {_SIZE: size} | entries))
     notes = [
         *_method_notes(layout, scores, lines),
         f"An attribute with over {MOST_GROUPS} groups is only in results.csv.",
     ]
-    title = f"{layout.title}: each group's scores with 95% intervals{grids.oracle_warning(scores)}"
+    title = layout.titled(f"each group's scores with 95% intervals{oracle_warning(scores)}")
     headings = [*layout.headings, "metric", "attribute", "group"]
-    return Table(layout.file_name("groups"), title, headings, [_SIZE, *layout.columns], lines, notes)
+    columns, chosen = [_SIZE, *layout.columns], epoch_rules(layout, scores)
+    return Table(layout.file_name("groups"), title, headings, columns, lines, notes, chosen)
 
 
 def _metrics(audit: Audit, asked: Sequence[str]) -> list[Metric]:
@@ -99,8 +103,9 @@ def _entry(scores: Scores, cell: Cell, metric: Metric, baseline: Cell | None = N
     if not baseline and (count := scores.one_class(cell, None, str(metric))):
         remarks.append(f"{count} {ONE_CLASS}")
     if not found.n:
-        return TableEntry("–", ", ".join(remarks))
-    return TableEntry(_written(found, metric, bool(baseline)), ", ".join(remarks), estimate=_estimate(found))
+        return TableEntry("–", caveat=", ".join(remarks))
+    shown = _written(found, metric, bool(baseline))
+    return TableEntry(shown, caveat=", ".join(remarks), estimate=_estimate(found))
 
 
 def _written(found: Interval, metric: Metric, signed: bool) -> str:
@@ -118,7 +123,7 @@ def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iter
         for key in list(scores.finished(cell).values())[:1]:
             for split in scores.stored.test_sets:
                 if samples := scores.stored.samples(scores.stored.trials[key].cell, split):
-                    name = cell.dataset if split == "test" else split
+                    name = layout.names.of(cell.dataset) if split == "test" else layout.names.text(split)
                     units["patients" if samples.has_patients else "images"][name] = None
     drawn = " and ".join(f"of {unit} for {', '.join(names)}" for unit, names in units.items() if names)
     yield (
@@ -127,11 +132,11 @@ def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iter
     )
     if any(entry.estimate and entry.estimate.n == 1 for line in lines for entry in line.entries.values()):
         yield "With one seed, an interval leaves out the noise of training."
-    remarks = " ".join(entry.remark for line in lines for entry in line.entries.values())
+    remarks = " ".join(entry.caveat for line in lines for entry in line.entries.values())
     if "few " in remarks:
         yield f"A group with under {FEW} positives or negatives is marked as unreliable, as are its gaps."
     if _NO_SPREAD in remarks:
         yield "Where every draw gives one score, as when no positive is missed, the interval is too narrow."
-    yield from grids.one_class_note(lines)
-    yield from grids.how_chosen(layout, scores)
-    yield from grids.terms(layout)
+    yield from one_class(lines)
+    yield from knowledge(layout, scores)
+    yield from terms(layout)

@@ -9,13 +9,13 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, flatten
 
 
-def status_line(plan: Plan, scores: Scores) -> str:
+def progress(scores: Scores) -> str:
     counts = Counter(outcome["status"] for outcome in scores.outcomes.values())
     rest = "".join(f", {count} {status}" for status, count in counts.items() if status != "done")
     unfinished = (
         " The sweep is unfinished, and scores count finished trials only." if counts["pending"] else ""
     )
-    return f"Sweep {plan.name}: {counts['done']} of {counts.total()} trials done{rest}.{unfinished}"
+    return f"{counts['done']} of {counts.total()} trials done{rest}.{unfinished}"
 
 
 def failures(plan: Plan, scores: Scores, causes: bool) -> list[str]:

@@ -10,10 +10,11 @@ from ncray.report.document import Line, Section, Table, TableEntry
 from ncray.report.measures import written
 from ncray.report.scores import Scores, span
 from ncray.report.tables.comparisons import TOO_FEW, p_entry
-from ncray.report.tables.grids import MEAN_AND_STD, one_class_note
+from ncray.report.tables.notes import MEAN_AND_STD, one_class
 from ncray.results import statistics
 from ncray.results.history import EARLY_STOP, LAST
 from ncray.results.layout import legend, marks
+from ncray.results.names import RAW, Names
 from ncray.results.plan import Cell, Plan, group_keys, varying
 from ncray.results.statistics import LEVEL
 
@@ -46,6 +47,7 @@ class Family:
     setup: str  # This names the method, and any other setting in which families differ.
     clean: Cell | None
     biased: list[Cell]
+    names: Names
 
     def __str__(self) -> str:
         return f"{self.data}, {self.setup}"
@@ -58,15 +60,17 @@ class Family:
     def groups(self) -> dict[str, str]:
         """Each group's label for display, by its spelling in metric names."""
         names, relabelled = self.cells[0].group_names, self.cells[0].relabelled_group
-        labels = [f"{name}*" if name == relabelled and self.biased else name for name in names]
+        labels = [self.names.text(name) + "*" * bool(name == relabelled and self.biased) for name in names]
         return dict(zip(group_keys(names), labels, strict=True))
 
 
-def families(plan: Plan) -> list[Family]:
+def families(plan: Plan, names: Names = RAW) -> list[Family]:
     cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
     alike = defaultdict(list)
     for cell in cells:
-        alike[json.dumps(cell.flat_identity | {"bias_ratio": None}, sort_keys=True)].append(cell)
+        alike[json.dumps(cell.flat_identity | cell.origin | {"bias_ratio": None}, sort_keys=True)].append(
+            cell
+        )
     several_models = len({cell.model for cell in cells}) > 1
     found = []
     for own in alike.values():
@@ -76,15 +80,17 @@ def families(plan: Plan) -> list[Family]:
         details = [
             f"{name}={first.details[name]}" for name in swept if name in first.details.keys() - {"select"}
         ]
-        setup = " ".join([first.method + marks(first), *([first.model] if several_models else []), *details])
+        model = [names.of(first.model)] if several_models else []
+        setup = names.variant(first.method, marks(first), [*model, *details])
         clean = next((cell for cell in own if not cell.bias_ratio), None)
-        found.append(Family(_data(first), setup, clean, [cell for cell in own if cell.bias_ratio]))
+        biased = [cell for cell in own if cell.bias_ratio]
+        found.append(Family(_data(first, names), setup, clean, biased, names))
     return found
 
 
-def _data(cell: Cell) -> str:
+def _data(cell: Cell, names: Names = RAW) -> str:
     attribute = cell.settings["dataset"].get("attribute")
-    return f"{cell.dataset} by {attribute}" if attribute else cell.dataset
+    return names.of(cell.dataset) + (f" by {names.text(attribute)}" if attribute else "")
 
 
 def stages(scores: Scores, *cells: Cell) -> dict[str, str]:
@@ -94,16 +100,16 @@ def stages(scores: Scores, *cells: Cell) -> dict[str, str]:
     return {"early": EARLY_STOP, "final": LAST}
 
 
-def study_section(plan: Plan, scores: Scores) -> Section:
-    found = families(plan)
+def study_section(plan: Plan, scores: Scores, names: Names = RAW) -> Section:
+    found = families(plan, names)
     if not found:
         return Section("")
     tables = [_change_table(found, scores, name) for name in CHANGES] + [_stage_table(found, scores)]
-    text = [_ADDED_BIAS, *(warning for family in found for warning in _warnings(family, scores))]
+    text = [_ADDED_BIAS, *(warning for family in found for warning in warnings(family, scores))]
     return Section("Label bias and fairness", text, [table for table in tables if table.lines])
 
 
-def _warnings(family: Family, scores: Scores) -> Iterator[str]:
+def warnings(family: Family, scores: Scores) -> Iterator[str]:
     if family.clean is None:
         yield f"{family}: there is no clean run to compare with. Add 0 to its bias_ratios."
     if any(cell.drawn != family.cells[0].drawn for cell in family.cells):
@@ -162,7 +168,7 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
     title = f"Change in test {CHANGES[name]} (%) for each group, biased against clean"
     headings = ["data", "method", "ratio", "stage", "group"]
     columns = ["test positives", "clean", "biased", "change", "p", "verdict"]
-    return Table(f"study {name}", title, headings, columns, lines, notes)
+    return Table(f"study {name}", title, headings, columns, lines, notes, [_STAGES])
 
 
 def _side(after: list[float], before: list[float]) -> str:
@@ -191,18 +197,17 @@ def _stage_table(found: list[Family], scores: Scores) -> Table:
     ]
     title = "Test scores (%) and the attribute probe at each stage"
     headings = ["data", "method", "ratio", "stage"]
-    return Table("study stages", title, headings, ["epoch", *_BY_STAGE], lines, notes)
+    return Table("study stages", title, headings, ["epoch", *_BY_STAGE], lines, notes, [_STAGES])
 
 
 def _shared_notes(found: list[Family], lines: list[Line]) -> Iterator[str]:
     cells = [cell for family in found for cell in family.cells]
     yield MEAN_AND_STD
     yield from dict.fromkeys(f"The ratio is {cell.ratio_means}." for cell in cells if cell.ratio_means)
-    yield _STAGES
     monitors = {rule["monitor"] for cell in cells if (rule := cell.settings["early_stopping"])}
-    if watched := " or ".join(sorted(monitors)):
+    if watched := " or ".join(map(found[0].names.metric, sorted(monitors))):
         yield f"Early stopping watches {watched}, on labels altered as in training."
     if any(line.names[3] == "both" for line in lines):
         yield _SAME_STAGE
-    yield from one_class_note(lines)
+    yield from one_class(lines)
     yield from legend(cells)

@@ -1,0 +1,130 @@
+"""Arranging a table as papers do, for LaTeX and the page.
+
+Names that all lines share move into the caption, and the others head groups of rows. The number of seeds is
+stated once, and only entries that depart from it get a mark.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, product
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from ncray.core.text import plural
+from ncray.report.document import Table, TableEntry
+
+_SELF_EVIDENT = (
+    "dataset",
+    "data",
+    "model",
+    "method",
+    "metric",
+    "of",
+    "time",
+)  # Their values need no heading.
+_ABSENT = ("–", "none")
+
+
+class Number(NamedTuple):
+    main: str = ""
+    small: str = ""  # This is the deviation, the interval or a remark.
+    mark: str = ""
+    bold: bool = False
+    underlined: bool = False
+
+
+class Label(NamedTuple):
+    group: str  # Neighbours with one group share a heading. "" gets none.
+    name: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    corner: str
+    rows: list[Label]
+    columns: list[Label]
+    numbers: list[list[Number]]
+
+    def turned(self) -> "Grid":
+        return Grid("", self.columns, self.rows, [list(row) for row in zip(*self.numbers, strict=True)])
+
+    def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> "Grid":
+        numbers = [row[columns] for row in self.numbers[rows]]
+        return replace(self, rows=self.rows[rows], columns=self.columns[columns], numbers=numbers)
+
+
+class PaperTable(NamedTuple):
+    title: str
+    caption: list[str]  # These sentences follow the title.
+    grid: Grid
+    marks: dict[str, str]
+    notes: list[str]
+
+
+def arranged(table: Table) -> PaperTable:
+    columns = [column for column in table.columns if column not in table.asides]
+    shared, corner, labels = _labels(table)
+    groups = list(dict.fromkeys(label.group for label in labels))
+    order = sorted(range(len(labels)), key=lambda number: groups.index(labels[number].group))
+    entries = [[table.lines[number].entries.get(name, TableEntry()) for name in columns] for number in order]
+    every = [entry for row in entries for entry in row]
+    seeds = max((entry.estimate.n for entry in every if entry.estimate and entry.caveat), default=0)
+    letters, marks = _letters(), dict[str, str]()
+
+    def number(entry: TableEntry) -> Number:
+        caveat = ", ".join(part for part in entry.caveat.split(", ") if part != f"n={seeds}")
+        if caveat and caveat not in marks:
+            marks[caveat] = next(letters)
+        main, spread = _split(entry.value)
+        small = " ".join(filter(None, [spread, entry.remark and f"({entry.remark})"]))
+        return Number(main, small, marks.get(caveat, ""), entry.bold, entry.underlined)
+
+    numbers = [list(map(number, row)) for row in entries]
+    grid = Grid(corner, [labels[place] for place in order], [Label("", name) for name in columns], numbers)
+    exceptions = ", unless marked" if any(caveat.startswith("n=") for caveat in marks) else ""
+    counted = [f"Over n={plural(seeds, 'seed')}{exceptions}."]
+    underlined = ", and the second best is underlined." if any(entry.underlined for entry in every) else "."
+    notes = [note[:-1] + underlined if note.startswith("Bold is") else note for note in table.notes]
+    return PaperTable(
+        f"{table.title}: {shared}" if shared else table.title,
+        [*(counted if seeds else []), *table.epoch_rules],
+        grid,
+        {letter: caveat for caveat, letter in marks.items()},
+        notes,
+    )
+
+
+def _split(value: str) -> tuple[str, str]:
+    value = re.sub(r"(?<![\w.])-(?=\d)", "−", value)
+    found = re.fullmatch(r"(\S+) (± \S+|\[.*\])", value)
+    return (found[1], found[2].replace("± ", "±")) if found else (value, "")
+
+
+def _letters() -> Iterator[str]:
+    return ("".join(word) for length in count(1) for word in product(ascii_lowercase, repeat=length))
+
+
+def _labels(table: Table) -> tuple[str, str, list[Label]]:
+    """The words that all lines share, the heading above the rows' names, and each line's label."""
+    lines, places = [line.names for line in table.lines], range(len(table.headings))
+
+    def words(names: Sequence[str], own: Sequence[int]) -> str:
+        pairs = ((table.headings[place], names[place]) for place in own if names[place] not in _ABSENT)
+        return ", ".join(name if heading in _SELF_EVIDENT else f"{heading} {name}" for heading, name in pairs)
+
+    varying = [place for place in places if len({names[place] for names in lines}) > 1] or [0]
+    shared = words(lines[0], [place for place in places if place not in varying])
+
+    def grouped(stub: int) -> list[Label]:
+        others = [place for place in varying if place != stub]
+        return [Label(words(names, others), names[stub]) for names in lines]
+
+    def groups(stub: int) -> int:
+        return len({label.group for label in grouped(stub)})
+
+    # The first name that varies always heads the groups. Of the rest, the stub leaves the fewest.
+    stub = min(reversed(varying[1:] or varying), key=groups)
+    if len(varying) > 1 and groups(stub) == len(lines):
+        return shared, "", [Label("", words(names, varying)) for names in lines]
+    return shared, table.headings[stub], grouped(stub)

@@ -1,0 +1,127 @@
+"""What a reader should see first: who beat the baseline, what needs attention, and collapse in brief."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+from ncray.core.text import percent, plural, some
+from ncray.report import selection
+from ncray.report.document import Line, Table
+from ncray.report.measures import direction, scale, written
+from ncray.report.scores import Scores, span
+from ncray.report.tables import grids, notes, study
+from ncray.results.history import LAST
+from ncray.results.layout import Layout
+from ncray.results.names import Names
+from ncray.results.plan import Plan
+from ncray.results.statistics import LEVEL, least_p_paired
+
+_MOST_FINDINGS = 4
+
+
+class _Gain(NamedTuple):
+    mean: float
+    seeds: int
+    is_partial: bool  # True if a seed of one method has no partner, so that the table's means are of others.
+
+
+def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[str] = ()) -> list[str]:
+    """A sentence for each method, the largest mean gain first. Gains are paired by seed."""
+    gains: dict[tuple[str, str], list[_Gain]] = defaultdict(list)
+    rows: Counter[str] = Counter()
+    for cells in layout.cells.values():
+        rows[metric := metrics[0] if metrics else grids.headline(cells)] += 1
+        others = scores.values(cells[baseline], metric) if baseline in cells and direction(metric) else {}
+        for column in (column for column in cells if column != baseline):
+            own = scores.values(cells[column], metric)
+            if paired := [direction(metric) * (own[seed] - others[seed]) for seed in own if seed in others]:
+                mean = round(fmean(paired), 12)
+                gains[column, metric].append(_Gain(mean, len(paired), own.keys() != others.keys()))
+    ranked = sorted(gains, key=lambda key: -fmean(gain.mean for gain in gains[key]))
+    found = [
+        _finding(column, metric, baseline, gains[column, metric], rows[metric], layout.names)
+        for column, metric in ranked[:_MOST_FINDINGS]
+    ]
+    if len(ranked) > _MOST_FINDINGS:
+        found.append(f"Comparisons has {len(ranked) - _MOST_FINDINGS} more.")
+    if seeds := [gain.seeds for own in gains.values() for gain in own]:
+        too_few = f"With {_seeds(seeds)}, no exact test can tell such a difference from chance."
+        found.append(too_few if least_p_paired(max(seeds)) > LEVEL else "Comparisons tests each difference.")
+    return found
+
+
+def _seeds(counts: list[int]) -> str:
+    return f"{span(counts)} seed{'s' * (max(counts) > 1)}"
+
+
+def _finding(column: str, metric: str, baseline: str, gains: Sequence[_Gain], rows: int, names: Names) -> str:
+    means = sorted(gain.mean for gain in gains)
+    unit = f"{'points of' if scale(metric) == 100 else 'in'} {names.metric(metric)}"
+    where = {1: "", 2: ", in both rows"}.get(rows, f", in all {rows} rows")
+    if len(means) < rows:
+        where = f", in the {plural(len(means), 'row')} with both"
+    shared = f", on the {_seeds([gain.seeds for gain in gains])} that they share"
+    shared *= any(gain.is_partial for gain in gains)
+
+    def ends(values: Sequence[float], signed: bool = False) -> str:
+        return " to ".join(dict.fromkeys(written(metric, end, signed) for end in (min(values), max(values))))
+
+    if not any(means):
+        return f"{column} ties with {baseline}{where}{shared}."
+    if means[0] > 0:
+        return f"{column} beats {baseline} by {ends(means)} {unit}{where}{shared}."
+    if means[-1] < 0:
+        return f"{column} trails {baseline} by {ends([-mean for mean in means])} {unit}{where}{shared}."
+    return f"{column} gains {ends(means, signed=True)} {unit} over {baseline}{where}{shared}."
+
+
+def study_findings(plan: Plan, scores: Scores, names: Names) -> list[str]:
+    found = []
+    for family, clean, biased in study.pairs(study.families(plan, names))[:_MOST_FINDINGS]:
+        changes, seeds = [], list[int]()
+        for key, group in family.groups.items():
+            before, after = (scores.values(cell, f"test/f1/{key}", LAST) for cell in (clean, biased))
+            if before and after:
+                change = fmean(after.values()) - fmean(before.values())
+                changes.append(f"{written('test/f1', change, signed=True)} for {group}")
+                seeds += [len(before), len(after)]
+        if changes:
+            found.append(
+                f"{family}: with {percent(biased.bias_ratio)} of one group's (*) positives relabelled, F1 at "
+                f"the last epoch changes by {some(changes)}, in points over {_seeds(seeds)}."
+            )
+    return [*found, "Label bias and fairness tests each change."] if found else []
+
+
+def attention(plan: Plan, layouts: Sequence[Layout], scores: Scores) -> list[str]:
+    found = []
+    if selection.is_oracle(scores.select or ""):
+        found.append(f"Test data chose the epoch (--select {scores.select}), so the scores are optimistic.")
+    fates = {"failed": "failed", "pending": "had not finished"}
+    for status, fate in fates.items():
+        trials = (trial for trial in plan.trials() if scores.outcomes[trial.key]["status"] == status)
+        if counts := Counter(trial.cell.label for trial in trials):
+            found.append(
+                f"{plural(counts.total(), 'trial')} {fate}, which no mean counts: {some(counts, 3)}."
+            )
+    unequal = dict.fromkeys(note for layout in layouts for note in notes.unequal_terms(layout))
+    of_the_study = (text for family in study.families(plan) for text in study.warnings(family, scores))
+    one_class = [text for text in of_the_study if text.startswith("Warning")]
+    return [*found, *notes.warnings(plan, scores), *one_class, *unequal]
+
+
+def brief_collapse(layout: Layout, scores: Scores) -> Table:
+    """NC1 to NC4 across, and a line for each cell. Seeds are counted only where the scores have others."""
+    metrics, lines = {f"NC{number}": f"train/nc{number}" for number in range(1, 5)}, []
+    for row, cells in layout.cells.items():
+        for column, cell in cells.items():
+            usual = scores.entry(cell, cell.table_metric).caveat
+            entries = {name: scores.entry(cell, metric) for name, metric in metrics.items()}
+            brief = {name: replace(own, caveat="") for name, own in entries.items() if own.caveat == usual}
+            lines.append(Line([*row, column], entries | brief))
+    title = layout.titled("Neural Collapse on the training split")
+    return Table(
+        "collapse", title, [*layout.headings, "method"], list(metrics), lines, ["Lower NC is more collapsed."]
+    )

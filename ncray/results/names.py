@@ -1,0 +1,129 @@
+"""The names that people read: ETF-Debias for `etf_debias`. A sweep's `names:` comes before the usual ones."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from ncray.core.options import canonical
+
+METHODS = {
+    "vanilla": "Vanilla",
+    "lff": "LfF",
+    "lff_be": "LfF+BE",
+    "end": "EnD",
+    "sd": "SD",
+    "disent": "DisEnt",
+    "selecmix": "SelecMix",
+    "etf_debias": "ETF-Debias",
+    "group_balance": "Group balance",
+    "logit_adjust": "Logit adjustment",
+    "group_dro": "Group DRO",
+    "jtt": "JTT",
+    "dfr": "DFR",
+    "dpr": "DPR",
+    "ccdb": "FG-CCDB",
+    "ula": "uLA",
+    "afr": "AFR",
+    "xrm": "XRM",
+    "mat": "MAT",
+    "logit_correction": "Logit correction",
+    "gerne": "GERNE",
+    "biascon": "BiasCon",
+}
+DATASETS = {
+    "colored_mnist": "Colored MNIST",
+    "colored_digits": "Colored digits",
+    "corrupted_cifar10": "Corrupted CIFAR-10",
+    "bffhq": "Biased FFHQ",
+    "bar": "BAR",
+    "dogs_and_cats": "Dogs & Cats",
+    "colored_mnist_disent": "Colored MNIST (DisEnt's)",
+    "corrupted_cifar10_disent": "Corrupted CIFAR-10 (DisEnt's)",
+    "colored_mnist_lff": "Colored MNIST (LfF's)",
+    "corrupted_cifar10_lff": "Corrupted CIFAR-10 (LfF's)",
+    "waterbirds": "Waterbirds",
+    "celeba": "CelebA",
+    "papila": "PAPILA",
+    "ham10000": "HAM10000",
+    "chexpert": "CheXpert",
+    "csv": "Own data (table)",
+    "folder": "Own data (folders)",
+}
+MODELS = {f"resnet{depth}": f"ResNet-{depth}" for depth in (18, 20, 34, 50)} | {"mlp": "MLP", "cnn": "CNN"}
+_SCORES = {
+    "acc": "accuracy",
+    "acc_balanced": "balanced accuracy",
+    "acc_unbiased": "unbiased accuracy",
+    "acc_aligned": "aligned accuracy",
+    "acc_conflicting": "conflicting accuracy",
+    "acc_worst_group": "worst-group accuracy",
+    "acc_guessed": "accuracy over guessed groups",
+    "brier": "Brier score",
+    "eq_odds": "equalised-odds",
+    **{name: name.upper() for name in ("auroc", "auprc", "f1", "tpr", "fpr", "ppv", "npv", "ece")},
+    **{f"nc{number}": f"NC{number}" for number in range(1, 5)},
+}
+_SPLITS = {"val": "validation", "train": "training"}
+_FORMS = {"groups=guessed": "guessed", "settings=authors": "authors' settings"}
+
+
+@dataclass(frozen=True)
+class Names:
+    """With no arguments, everything keeps the name that sweep files and CSV files use."""
+
+    own: Mapping[str, str] = field(default_factory=dict)
+    for_print: bool = False  # True also replaces the names that the sweep leaves alone.
+
+    @classmethod
+    def in_print(cls, own: Mapping[str, str]) -> Self:
+        return cls(own, for_print=True)
+
+    def of(self, name: str) -> str:
+        """A dataset, model or method."""
+        usual = (METHODS.get(name) or DATASETS.get(name) or MODELS.get(name)) if self.for_print else None
+        return self._given(name) or usual or name
+
+    def text(self, name: str) -> str:
+        """A group, attribute, block or setting. It may be the user's word, so only the user renames it."""
+        return self.own.get(name, name)
+
+    def variant(self, method: str, marks: str, options: list[str]) -> str:
+        """A method with the options that tell it apart, each in the form `alpha=0.4`."""
+        if whole := self._given(" ".join([method, *options])):
+            return whole + marks
+        shown = [self._option(option) for option in options]
+        if self.for_print and shown:
+            return f"{self.of(method)}{marks} ({', '.join(shown)})"
+        return " ".join([self.of(method) + marks, *shown])
+
+    def metric(self, metric: str) -> str:
+        """`test/auroc_gap/sex` becomes `AUROC gap, sex`. Only splits besides test are named."""
+        split, score, *rest = metric.split("/") if "/" in metric else ("test", metric)
+        if whole := self.own.get("/".join([split, score, *rest])):
+            return whole
+        if not (self.for_print or self.own.keys() & {split, score, *rest}):
+            return metric
+        base = score.removesuffix("_gap")
+        words = self.own.get(base) or _SCORES.get(base, base)
+        words = self.own.get(score) or (words if base == score else f"{words} gap")
+        where = [] if split == "test" else [self.own.get(split) or _SPLITS.get(split, split)]
+        return ", ".join([" ".join([*where, words]), *map(self.text, rest)])
+
+    def _option(self, option: str) -> str:
+        name, equals, value = option.partition("=")
+        usual = _FORMS.get(option) if self.for_print else None
+        return self.own.get(option) or usual or f"{self.text(name)}{equals}{value}"
+
+    def _given(self, name: str) -> str | None:
+        """A sweep file may spell `etf_debias` as `ETF-Debias`, so `names:` may too."""
+        return next((new for old, new in self.own.items() if canonical(old) == canonical(name)), None)
+
+
+RAW = Names()
+
+
+def distinct(shown: Mapping[str, str], taken: Sequence[str] = ()) -> dict[str, str]:
+    """Where two things would get one name, each has its old name added."""
+    uses = Counter([*shown.values(), *taken])
+    return {old: new if uses[new] == 1 or new == old else f"{new} ({old})" for old, new in shown.items()}

@@ -1,0 +1,43 @@
+"""The link that opens a sweep's collapse curves in MLflow."""
+
+import json
+from urllib.parse import urlencode
+
+from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Plan
+from ncray.tracking import database
+from ncray.tracking.sync import KIND, find_experiment
+
+# MLflow's usual three columns are too narrow beside its side panels.
+_SECTION = {"uuid": "ncray", "name": "Neural Collapse", "display": True, "columns": 1, "cardHeight": 260}
+
+
+def link(address: str, plan: Plan, folder: OutputFolder) -> str:
+    """A link cannot choose charts itself, so it names a view that is saved as MLflow's Share button does."""
+    client, address = database.connect(folder, plan.id), address.rstrip("/")
+    if (experiment := find_experiment(client, plan)) is None:
+        return f"{address}/#/experiments?workflowType=machine_learning"
+    number = experiment.experiment_id
+    # Means are written only when a run ends.
+    has_means = bool(client.search_runs([number], f"tags.`{KIND}` = 'mean'", max_results=1))
+    kind = "mean" if has_means and not folder.is_running() else "trial"
+    view = {
+        "searchFilter": f"tags.{KIND} = '{kind}' and tags.ncray.in_plan = 'true'",
+        "runsHiddenMode": "SHOW_ALL",
+        "compareRunSections": [_SECTION],
+        "compareRunCharts": [_chart(f"train/nc{number}") for number in range(1, 5)],
+        "isAccordionReordered": True,  # MLflow then adds its own sections below this one.
+    }
+    client.set_experiment_tag(number, f"mlflow.sharedViewState.ncray-{kind}s", json.dumps(view))
+    query = {
+        "viewStateShareKey": f"ncray-{kind}s",
+        "compareRunsMode": "CHART",
+        "workflowType": "machine_learning",
+    }
+    return f"{address}/#/experiments/{number}/runs?{urlencode(query)}"
+
+
+def _chart(metric: str) -> dict[str, object]:
+    place = {"uuid": f"ncray-{metric}", "metricSectionId": _SECTION["uuid"], "deleted": False}
+    axes = {"xAxisKey": "step", "xAxisScaleType": "linear", "scaleType": "linear", "lineSmoothness": 0}
+    return {"type": "LINE", "metricKey": metric, **place, **axes}

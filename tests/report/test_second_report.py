@@ -1,0 +1,81 @@
+"""A report reuses what an earlier one worked out, and never anything that is out of date."""
+
+import os
+import shutil
+
+import pandas as pd
+import pytest
+
+import ncray
+from tests.support import helpers, made_up
+from tests.support.helpers import small
+
+SWEEP = small(bias_ratios=["2%", "5%"])
+
+
+def times(out, pattern):
+    return {path.name: path.stat().st_mtime_ns for path in out.glob(pattern)}
+
+
+def scored(value):
+    return lambda _: [{"test/acc_unbiased": value, "train/nc1": value}]
+
+
+@pytest.mark.slow
+def test_only_figures_whose_inputs_changed_are_drawn_again(tmp_path, command):
+    folder = made_up.folder(tmp_path, SWEEP, scored(0.5))
+
+    def drawn(*arguments):
+        before = times(tmp_path, "report/figures/*.png")
+        command("report", tmp_path, *arguments)
+        after = times(tmp_path, "report/figures/*.png")
+        assert (tmp_path / "report" / "index.html").read_text().count("<img ") == len(after) == 4
+        return {
+            name.replace("-colored_digits-mlp", "")[:-4] for name in after if after[name] != before.get(name)
+        }
+
+    every = drawn()
+    assert drawn() == set()
+    made_up.rewrite(folder.trial(folder.plan().cells[0].trials[0]), [made_up.record(1, scored(0.6)(0)[0])])
+    assert drawn() == every - {"curves-5pct"} == {"ratio", "collapse", "curves-2pct"}
+    next(tmp_path.glob("report/figures/ratio*.pdf")).write_text("damaged")
+    assert drawn() == {"ratio"}
+    assert drawn("--select", "last") == every
+
+
+def test_saved_readings_follow_their_files(tmp_path, command):
+    folder = made_up.folder(tmp_path, SWEEP, scored(0.5))
+    first, second = (folder.trial(trial.key) for trial in folder.plan().trials())
+    ncray.load(tmp_path)
+    assert not first.saved_reading.exists()
+    command("report", tmp_path, "--tables-only")
+    before = times(tmp_path, "history.csv")
+    command("report", tmp_path, "--tables-only")
+    assert times(tmp_path, "history.csv") == before
+
+    made_up.rewrite(first, [made_up.record(1, scored(0.7)(0)[0])])
+    second.saved_reading.write_bytes(second.saved_reading.read_bytes()[:-8] + bytes(8))
+    command("report", tmp_path, "--tables-only")
+    assert pd.read_csv(folder.table("history"))["train/nc1"].tolist() == [0.7, 0.5]
+    folder.table("history").write_text("edited")
+    command("report", tmp_path, "--tables-only")
+    assert len(pd.read_csv(folder.table("history"))) == 2
+
+    status = first.history_file.stat()
+    first.history_file.write_text(first.history_file.read_text().replace("0.7", "0.9"))
+    os.utime(first.history_file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert ncray.load(tmp_path).results["status"].tolist() == ["pending", "done"]
+
+
+def test_saved_intervals_follow_the_predictions(tmp_path, command):
+    folder = helpers.fill(tmp_path, small(methods=["vanilla", "etf_debias"], select="last"))
+
+    def intervals():
+        command("report", tmp_path, "--tables-only")
+        return made_up.table(tmp_path, "intervals").iloc[0, -2:].tolist()
+
+    plain, debiased = intervals()
+    assert intervals() == [plain, debiased] != [plain, plain]
+    shutil.copy(*(folder.trial(trial.key).predictions for trial in folder.plan().trials()))
+    assert intervals() == [plain, plain]
