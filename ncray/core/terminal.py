@@ -1,12 +1,21 @@
 """Printing to a terminal or a pipe. The user's text is never read as markup."""
 
+import os
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader such as `head` has left. Rich would exit here, and leave the files out of date."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(stderr: bool = False) -> Console:
-    screen = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    screen = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not screen.is_terminal:
         screen.width = 10_000  # Output to a pipe should never be wrapped.
     if not screen.encoding.startswith("utf") and hasattr(screen.file, "reconfigure"):

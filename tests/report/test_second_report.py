@@ -8,6 +8,7 @@ import pytest
 
 import ncray
 from tests.support import helpers, made_up
+from tests.support.commands import started
 from tests.support.helpers import small
 
 SWEEP = small(bias_ratios=["2%", "5%"])
@@ -79,3 +80,12 @@ def test_saved_intervals_follow_the_predictions(tmp_path, command):
     assert intervals() == [plain, debiased] != [plain, plain]
     shutil.copy(*(folder.trial(trial.key).predictions for trial in folder.plan().trials()))
     assert intervals() == [plain, plain]
+
+
+@pytest.mark.slow
+def test_the_files_are_written_although_the_reader_of_the_tables_has_left(tmp_path):
+    made_up.folder(tmp_path, SWEEP, scored(0.5))
+    with started("report", tmp_path, "--tables-only") as report:
+        report.stdout.close()
+        assert report.wait(120) == 0
+    assert "50.0" in (tmp_path / "report" / "table.md").read_text()
