@@ -57,7 +57,7 @@ def collapse_figure(history: pd.DataFrame, title: str) -> Figure:
 def main() -> None:
     for out in map(Path, sys.argv[1:]):
         sweep = ncray.load(out)
-        trials(sweep).to_csv(DOCS / "results" / f"{out.name}.csv", index=False, float_format="%.6g")
+        trials(sweep).to_csv(DOCS / "results" / f"{out.name}.csv", index=False, float_format="%.8g")
         if title := TITLES.get(out.name):
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
             (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])

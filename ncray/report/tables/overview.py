@@ -45,7 +45,7 @@ def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[st
         for column, metric in ranked[:_MOST_FINDINGS]
     ]
     if len(ranked) > _MOST_FINDINGS:
-        found.append(f"Comparisons has {len(ranked) - _MOST_FINDINGS} more.")
+        found.append(f"See Comparisons for {len(ranked) - _MOST_FINDINGS} more.")
     if seeds := [gain.seeds for own in gains.values() for gain in own]:
         too_few = f"With {_seeds(seeds)}, no exact test can tell such a difference from chance."
         found.append(too_few if least_p_paired(max(seeds)) > LEVEL else "Comparisons tests each difference.")
