@@ -34,6 +34,7 @@ class Cell(BaseModel):
     stand_in: bool = False  # True if those bias labels are made up, because the data has none.
     is_reconstruction: bool = False  # True if the method rests on no code by its authors.
     plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
+    is_dataset_a_plugin: bool = Field(False, exclude_if=operator.not_)
     skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
     class_names: list[str] = []
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.

@@ -33,6 +33,7 @@ class TrialSpec(BaseModel):
     out: Path
     storage_marker: Path  # This file is new in every run. Only nodes on the shared storage can see it.
     plugins: list[str]
+    is_dataset_a_plugin: bool = False
     locations: Locations
     resources: TrialResources
     candidate: bool
@@ -143,6 +144,7 @@ def make_experiment(
             out=folder.path,
             storage_marker=marker,
             plugins=trial.cell.plugins,
+            is_dataset_a_plugin=trial.cell.is_dataset_a_plugin,
             locations=locations,
             resources=resources,
             candidate=trial.cell.candidate,

@@ -23,12 +23,15 @@ from ncray.training.trial import run_trial
 def fill_cache(spec: TrialSpec) -> None:
     """Download, decode and generate what the trial reads, before other workers can time out on it."""
     settings, locations = Settings.model_validate(spec.settings), spec.locations_on_this_node()
+    # Importing a plug-in can change the process, so none is imported twice without need.
+    plugins = spec.plugins if spec.is_dataset_a_plugin or spec.weights else []
     # The trial meets any fault again, and knows how to report it.
-    with suppress(Exception), load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
+    with suppress(Exception), load_plugins(PluginCode.from_copies(spec.out, plugins)):
         dataset = DATASETS.build(settings.dataset, locations)
         for split in dataset.load(settings.bias_ratio, spec.seed, settings.train.stored_size).splits.values():
             split.images()
-        InputCache(locations, prepare=True).weights(spec.settings)
+        if spec.weights:
+            InputCache(locations, prepare=True).weights(spec.settings)
 
 
 def train(

@@ -84,6 +84,7 @@ def _cell(
         stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
         is_reconstruction=issubclass(method, RECONSTRUCTIONS),
         plugins=keys.plugins(identity),
+        is_dataset_a_plugin=bool(dataset.plugins),
         skipped=method.skip_reason(options, facts),
         class_names=list(data.class_names) if data else [],
         group_names=list(data.group_names) if data else [],

@@ -231,7 +231,7 @@ def test_without_an_attribute_auroc_is_the_headline_and_methods_that_need_one_ar
     assert results.results["status"].tolist() == ["done", "skipped"]
     assert results.results.loc[0, ["test/auroc", "test/auroc_gap/sex"]].notna().all()
     assert results.predictions()["group"].isna().all()
-    assert "| auroc |" in (tmp_path / "report" / "table.md").read_text()
+    assert "| AUROC |" in (tmp_path / "report" / "table.md").read_text()
 
 
 def test_a_folder_for_each_class_is_read_loose_or_from_an_archive(tmp_path):

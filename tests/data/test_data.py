@@ -131,7 +131,7 @@ def test_wrong_bytes_are_refused_and_never_cached(mirror, tmp_path, content, cau
     (mirror / "train-images-idx3-ubyte.gz").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         colored_mnist(None if downloaded else mirror, tmp_path / "cache").source(download=True)
-    assert not list(tmp_path.glob("cache/*/*"))
+    assert {path.suffix for path in tmp_path.glob("cache/*/*")} <= {".lock", ".used"}
 
 
 def test_a_failed_download_says_where_it_looked(mirror, tmp_path, command):

@@ -64,6 +64,7 @@ def quickstart(tmp_path_factory):
         name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_", "RES_"))
     }
     own |= {"PYTHONPATH": str(scratch / "installed"), "HOME": str(scratch / "home")}
+    own |= {"TTY_COMPATIBLE": "1", "TERM": "dumb", "COLUMNS": "100", "LINES": "50"}  # a plain terminal
     for switch in ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK"):  # each would silence MLflow for us
         own.pop(switch, None)
     where = finish(sys.executable, "-c", "import ncray; print(ncray.__file__)", cwd=scratch, env=own)

@@ -368,8 +368,9 @@ def test_every_option_changes_the_outcome(tmp_path, name):
         loop.run(lambda record: None)
         return helpers.numbers(loop.folder)[-1]["test/loss"]
 
-    # `tie` needs data without a shortcut, and has its test in test_fairness.py.
-    assert set(CHANGES[name]) == set(METHODS[name].Options.model_fields) - {"tie"}
+    # These need other data. test_fairness.py, test_leading_methods.py and test_fair_baselines.py have them.
+    elsewhere = {"tie", "groups", "settings"}
+    assert set(CHANGES[name]) == set(METHODS[name].Options.model_fields) - elsewhere
     usual = outcome("usual")
     assert [
         option for option, value in CHANGES[name].items() if outcome(option, **{option: value}) == usual

@@ -137,7 +137,7 @@ def test_the_notes_and_the_figure_reach_the_report(tmp_path):
     scores = Scores(ncray.load(tmp_path))
     (layout,) = layouts(plan := scores.stored.plan)
     notes = " ".join(grids.score_table(layout, scores).notes)
-    assert "bias labels are used in training by etf_debias†; nowhere by vanilla, ccdb." in notes
+    assert "Bias labels are used in training by etf_debias†; nowhere by vanilla, ccdb." in notes
     assert "Reconstructed without the authors' code: ccdb." in notes
     (figure,) = gradient_curves(layout, scores, Looks(plan))
     assert [len(axes.lines) for axes in figure.draw().axes] == [4] * 6
