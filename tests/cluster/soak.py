@@ -68,23 +68,32 @@ class Soak:
             time.sleep(self.draw.uniform(0, 4))
             assert run.poll() is None, f"the run ended with status {run.returncode}, before its next blow"
             finished = results_in(folder) | finished
-            if self.strike() == "driver":
+            if self.strike(run) == "driver":
                 run.wait(120)
                 run = self.start(sweep, folder.path)
         (sweep.parent / "slow").unlink()
         assert run.wait(1800) == 0
         assert finished.items() <= results_in(folder).items(), "a finished trial was trained again"
 
-    def strike(self):
+    def drivers(self, run):
+        """They descend from the command, which entered the head from outside."""
+
+        def drives(process):
+            with contextlib.suppress(psutil.Error):
+                return {"ncray.remote.job", "ncray.runner.driver"} & set(process.cmdline())
+
+        return list(filter(drives, psutil.Process(run.pid).children(recursive=True)))
+
+    def strike(self, run):
         kind, number = (
             self.draw.choices(["worker", "node", "driver"], [5, 2, 3])[0],
             self.draw.choice(SIGNALS),
         )
-        node, head = self.draw.choice(self.nodes), self.network.head
+        node = self.draw.choice(self.nodes)
         victims = {
             "worker": self.workers(),
             "node": node.processes("raylet/raylet"),
-            "driver": [*head.processes("ncray.remote.job"), *head.processes("ncray.runner.driver")],
+            "driver": self.drivers(run),
         }[kind]
         try:
             self.draw.choice(victims).send_signal(number)
@@ -134,6 +143,7 @@ def main():
             assert_mlflow_mirrors(folder)
             print(f"All {epochs_in(folder)} epochs equal the unbroken sweep's, and MLflow has each once.")
     print(f"Dealt: {sorted(soak.dealt.items())}")
+    assert {kind for kind, _ in soak.dealt} == {"worker", "node", "driver"}, "one kind was never struck"
 
 
 if __name__ == "__main__":
