@@ -125,6 +125,7 @@ def main():
     scratch = Path(tempfile.mkdtemp(prefix="soak"))
     print(f"The logs and output folders are in {scratch}", flush=True)
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under `nohup`, every victim would inherit it as ignored.
     on_two = arguments.blows // 5  # Ray Train is slow to start again, so its sweep gets fewer.
     with contextlib.ExitStack() as stack:
         network = sandbox.Network(stack, scratch)
