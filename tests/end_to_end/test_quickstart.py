@@ -32,6 +32,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.ray, pytest.mark.xdist_group("quicks
 MLP, RESNET = yaml.safe_load((REPOSITORY / "sweeps" / "quickstart.yaml").read_text())["blocks"]
 SHORTER = ["--set", f"blocks={[MLP | {'seeds': [0]}, RESNET | {'train': RESNET['train'] | {'epochs': 1}}]}"]
 
+PLAIN_TERMINAL = {"TTY_COMPATIBLE": "1", "TERM": "dumb", "COLUMNS": "100", "LINES": "50"}
+
 
 def trace_connections(trace):
     strace = shutil.which("strace")
@@ -64,7 +66,7 @@ def quickstart(tmp_path_factory):
         name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_", "RES_"))
     }
     own |= {"PYTHONPATH": str(scratch / "installed"), "HOME": str(scratch / "home")}
-    own |= {"TTY_COMPATIBLE": "1", "TERM": "dumb", "COLUMNS": "100", "LINES": "50"}  # a plain terminal
+    own |= PLAIN_TERMINAL
     for switch in ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK"):  # each would silence MLflow for us
         own.pop(switch, None)
     where = finish(sys.executable, "-c", "import ncray; print(ncray.__file__)", cwd=scratch, env=own)
@@ -100,8 +102,10 @@ def test_quickstart_leaves_the_home_folder_alone(quickstart):
     assert [path for path in (quickstart[0] / "home").rglob("*") if "ray" in path.name] == []
 
 
-def test_a_finished_sweep_does_not_start_ray(quickstart, command):
+def test_a_finished_sweep_does_not_start_ray(quickstart, command, monkeypatch):
     _, folder, first = quickstart
+    for name, value in PLAIN_TERMINAL.items():
+        monkeypatch.setenv(name, value)
     log = folder.ray_log.read_bytes()
     with helpers.without_figures():
         status, output, error = command("run", *SHORTER, "--out", folder.path)

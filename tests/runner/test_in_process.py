@@ -137,9 +137,24 @@ def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_p
     assert_mlflow_mirrors(folder)
 
 
+@pytest.fixture
+def hangup_handler():
+    """Start from the default, which tests that run under `nohup` do not inherit."""
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, inherited)
+
+
+@pytest.mark.slow
+def test_a_run_under_nohup_outlives_a_hangup(tmp_path, command, hangup_handler):
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    file = with_plugin(tmp_path, "import signal; signal.raise_signal(signal.SIGHUP)")
+    assert command("run", file, "--out", tmp_path / "out", "--in-process")[0] == 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
-def test_a_signal_to_end_leaves_the_tables_of_this_plan(tmp_path, command, name):
+def test_a_signal_to_end_leaves_the_tables_of_this_plan(tmp_path, command, name, hangup_handler):
     helpers.run_bare(small(methods="lff"), out := tmp_path / "out")
     seen = f"print('left:', [*pathlib.Path('{out}').rglob('*.csv')])"
     file = with_plugin(tmp_path, f"import pathlib, signal; {seen}; signal.raise_signal(signal.{name})")
