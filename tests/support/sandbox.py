@@ -111,6 +111,10 @@ def machine(home, *programs, **variables):
         "RAY_TMPDIR": "/run",
         "TMPDIR": "/run",
     }
+    # These choose the BLAS kernels, and so the last digit of numbers that tests compare with the host's.
+    environment |= {
+        name: value for name, value in os.environ.items() if name.startswith(("OPENBLAS_", "MKL_"))
+    }
     # bash reaps the orphans, which would otherwise look alive to `ray stop`.
     with subprocess.Popen([*_UNSHARE, "bash", "-c", "sleep infinity & wait"]) as holder:
         try:
