@@ -1,6 +1,5 @@
 """`ncray predictions` and `ncray evaluate`. They import what they need when they run."""
 
-import os
 import sys
 import warnings
 from contextlib import redirect_stdout
@@ -29,7 +28,7 @@ def predictions(
     A trial that stored none gets them from its kept weights, which runs any plug-in code in OUT.
     """
     from ncray.core.locations import Locations
-    from ncray.core.terminal import say
+    from ncray.core.terminal import discard_output, say
     from ncray.remote import commands
     from ncray.results import queries
     from ncray.results.csv_files import write_frame
@@ -60,7 +59,7 @@ def predictions(
         write_frame(frame, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` soon has.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output(sys.stdout)
     if frame.empty:
         raise typer.Exit(SOME_FAILED)
 

@@ -1,17 +1,23 @@
 """Printing to a terminal or a pipe. The user's text is never read as markup."""
 
 import os
+from typing import IO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 
+def discard_output(stream: IO[str]) -> None:
+    """Call this once a pipe's reader has left. Python would otherwise fail again as it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         """A reader such as `head` has left. Rich would exit here, and leave the files out of date."""
         self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        discard_output(self.file)
 
 
 def console(stderr: bool = False) -> Console:
