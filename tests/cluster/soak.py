@@ -77,12 +77,8 @@ class Soak:
 
     def drivers(self, run):
         """They descend from the command, which entered the head from outside."""
-
-        def drives(process):
-            with contextlib.suppress(psutil.Error):
-                return {"ncray.remote.job", "ncray.runner.driver"} & set(process.cmdline())
-
-        return list(filter(drives, psutil.Process(run.pid).children(recursive=True)))
+        command, modules = psutil.Process(run.pid), ("ncray.remote.job", "ncray.runner.driver")
+        return [process for module in modules for process in sandbox.descendants(command, module)]
 
     def strike(self, run):
         kind, number = (

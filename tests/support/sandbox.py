@@ -48,6 +48,15 @@ ray.scripts.scripts.main()
 """
 
 
+def descendants(parent, named):
+    """Those whose command line has this text."""
+    found = []
+    for process in parent.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [process] if named in " ".join(process.cmdline()) else []
+    return found
+
+
 class Machine:
     def __init__(self, holder, home, environment):
         self.home, self.environment, self._holder = home, environment, holder
@@ -80,12 +89,7 @@ class Machine:
         self.do(sys.executable, "-c", _JOIN if "--head" not in arguments else _RAY, "start", *arguments)
 
     def processes(self, named):
-        """Those whose command line has this text."""
-        found = []
-        for process in self.init.children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                found += [process] if named in " ".join(process.cmdline()) else []
-        return found
+        return descendants(self.init, named)
 
     def kill(self):
         with contextlib.suppress(psutil.NoSuchProcess):
