@@ -1,0 +1,68 @@
+"""An output folder that commit a90bbc9 wrote under Ray, with the files that it added to format 1.
+
+`format-1-a90bbc9.tar.xz` holds the sweep, its plug-in, its invented data and that folder, `out`. It has
+predictions, an audit, a bias guesser, a search and the outside set `other`.
+"""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+import ncray
+from tests.pins.cases import HERE
+from tests.support import helpers
+
+
+@pytest.fixture
+def out(tmp_path):
+    shutil.unpack_archive(HERE / "format-1-a90bbc9.tar.xz", tmp_path)
+    for saved_for_speed in (*tmp_path.rglob(".scores"), *tmp_path.rglob(".intervals")):
+        saved_for_speed.write_bytes(b"")  # so that every score is worked out by today's code
+    return tmp_path / "out"
+
+
+def written_tables(out):
+    return {name: pd.read_csv(out / f"{name}.csv") for name in ("results", "history", "summary")}
+
+
+def assert_same_numbers(loaded, tables):
+    for name, written in tables.items():
+        numbers = [column for column in written if "/" in column or column in ("n", "mean")]
+        pd.testing.assert_frame_equal(getattr(loaded, name)[numbers], written[numbers], check_dtype=False)
+
+
+def test_it_loads_with_its_predictions_audit_and_outside_set(out):
+    loaded = ncray.load(out)
+    assert_same_numbers(loaded, written_tables(out))
+    assert {"val/acc_guessed", "test/auroc/site/back", "other/auroc/site/face"} <= set(loaded.results)
+    for split in ("test", "other"):
+        rows = loaded.predictions(split=split)
+        accuracy = ((rows["p1"] > 0.5) == rows["label"]).groupby(rows["trial"]).mean().to_dict()
+        assert accuracy == pytest.approx(loaded.results.set_index("trial")[f"{split}/acc"].to_dict())
+        assert rows[["patient", "audit.site"]].notna().all(axis=None)
+        assert loaded.intervals(f"{split}/auroc")["n"].tolist() == [2, 2, 2]
+
+
+def test_its_report_is_written_again_in_place(out, command):
+    def means():
+        return pd.read_csv(out / "report" / "table.csv").query("table == 'scores'")["mean"].tolist()
+
+    released, tables = means(), written_tables(out)
+    (out / "report" / "table.csv").unlink()
+    assert command("report", out, "--tables-only")[0] == 0
+    assert means() == pytest.approx(released, nan_ok=True)
+    assert_same_numbers(ncray.load(out), tables)
+
+
+def test_it_runs_again_with_nothing_trained_and_its_models_load(out):
+    def trained():
+        kept = (path for kind in ("trials", "guessers") for path in out.glob(f"{kind}/*/[!.]*"))
+        return {path: path.read_bytes() for path in kept}
+
+    before, tables = trained(), written_tables(out)
+    after = helpers.run_bare(out.with_name("sweep.yaml"), out)
+    assert trained() == before
+    assert_same_numbers(after, tables)
+    for _, trial in after.results.iterrows():
+        assert ncray.load_model(out, trial["trial"]).epoch == trial["epoch"]
