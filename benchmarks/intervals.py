@@ -48,7 +48,7 @@ def make_sweep(out: Path, images: int) -> None:
     grid = {"datasets": "colored_digits", "bias_ratios": "5%", "methods": ["vanilla", "lff"]}
     sweep, locations = sweep_file.read(grid | {"seeds": list(range(50))}), Locations.choose()
     folder, random = OutputFolder(out), np.random.default_rng(0)
-    plan = make_plan("intervals", points.resolve(sweep, locations), folder, InputCache(locations, True))
+    plan = make_plan(sweep, points.resolve(sweep, locations), folder, InputCache(locations, True))
     folder.create()
     folder.write_plan(plan)
     ids, labels_n, groups_n = np.arange(images).astype(str), np.arange(images) % 2, np.full(images, -1)

@@ -37,9 +37,7 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
     grid = {"datasets": "colored_digits", "bias_ratios": ["1%", "2%", "5%", "10%"], "methods": METHODS}
     sweep = sweep_file.read(grid | {"seeds": list(range(SEEDS)), "train": {"epochs": 1, "lr": rates}}, ())
     folder, locations = OutputFolder(out), Locations.choose()
-    plan = make_plan(
-        sweep.name, points.resolve(sweep, locations), folder, InputCache(locations, prepare=True)
-    )
+    plan = make_plan(sweep, points.resolve(sweep, locations), folder, InputCache(locations, prepare=True))
     out.mkdir()
     folder.write_plan(plan)
 

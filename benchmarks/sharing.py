@@ -80,7 +80,7 @@ def poster_table(root: Path | None) -> None:
 def _poster_trials(folder: OutputFolder, locations: Locations) -> list[TrialSpec]:
     sweep, machine = sweep_file.read(POSTER), ClusterResources.local()
     inputs = InputCache(locations, prepare=True)
-    plan = make_plan(sweep.name, points.resolve(sweep, locations), folder, inputs)
+    plan = make_plan(sweep, points.resolve(sweep, locations), folder, inputs)
     with folder.locked():
         folder.write_plan(plan)
     return make_experiment(plan, by_resources(list(plan.trials()), machine), machine, folder, locations).specs

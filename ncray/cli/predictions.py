@@ -82,9 +82,10 @@ def evaluate(
     from ncray.launch.outside import OutsideSet, check_name
     from ncray.launch.predicting import lack_notes
     from ncray.report.writing import write_report
-    from ncray.results.frames import collect, write_tables
+    from ncray.results.frames import collect
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
+    from ncray.results.table_files import write_tables
     from ncray.sweep.one_dataset import choose_one
     from ncray.tracking.tracker import Tracker
 

@@ -44,11 +44,12 @@ def report(
     from ncray.results import privacy
     from ncray.results.baselines import check_baseline
     from ncray.results.combined import CombinedFolder
-    from ncray.results.frames import collect, csv_files
+    from ncray.results.frames import collect
     from ncray.results.layout import with_undeclared_marks
     from ncray.results.names import Names
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
+    from ncray.results.table_files import csv_files
 
     if len(outs) > 1 and out is None:
         raise InputError("a report of several folders needs a folder of its own. Name it with --out DIR.")

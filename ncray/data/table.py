@@ -77,6 +77,7 @@ class Data:
     dropped: dict[str, list[str]] = field(default_factory=dict)  # These rows were left out, by reason.
     dropped_hint: str = ""  # This says how to keep rows that may have been left out wrongly.
     notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # A reader of any score on this data must know these, so tables mark it.
 
     @property
     def classes(self) -> int:

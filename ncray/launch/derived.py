@@ -3,9 +3,10 @@
 from ncray.core.errors import InputError
 from ncray.core.terminal import say
 from ncray.results.candidates import write_candidates
-from ncray.results.frames import Results, write_tables
+from ncray.results.frames import Results
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
+from ncray.results.table_files import write_tables
 
 
 def rebuild(plan: Plan, folder: OutputFolder, results: Results) -> None:

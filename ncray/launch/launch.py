@@ -23,11 +23,12 @@ from ncray.report.writing import write_report
 from ncray.results import repair
 from ncray.results.candidates import remove_candidates, write_candidates
 from ncray.results.flaws import flaw_notes
-from ncray.results.frames import Results, collect, write_tables
+from ncray.results.frames import Results, collect
 from ncray.results.output_folder import TABLES, OutputFolder
 from ncray.results.plan import Plan, Trial
 from ncray.results.progress import Progress
 from ncray.results.report_folder import ReportFolder
+from ncray.results.table_files import write_tables
 from ncray.runner import in_process
 from ncray.runner.nodes import cluster_at
 from ncray.runner.packing import by_resources
@@ -221,8 +222,8 @@ class Launch:
 
     def _plan(self, inputs: InputCache, conclude: bool = False) -> Plan:
         with load_plugins(self.sweep.plugins):
-            plan = make_plan(self.sweep.name, self._points, self.folder, inputs, conclude)
-        return plan.model_copy(update={"git_commit": self.git_commit, "names": self.sweep.names})
+            plan = make_plan(self.sweep, self._points, self.folder, inputs, conclude)
+        return plan.model_copy(update={"git_commit": self.git_commit})
 
     def _check_runnable(self, plan: Plan, work: Work, cluster: ClusterResources) -> None:
         trials = [*work.candidates, *work.todo]

@@ -1,7 +1,6 @@
 """A sweep's three pandas frames, built from its trial folders alone."""
 
 import gc
-import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,16 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ncray.core import files
 from ncray.core.errors import InputError, unknown
 from ncray.results import queries, readings
 from ncray.results.combined import CombinedFolder
-from ncray.results.csv_files import write_frame
 from ncray.results.flaws import flaw_notes
-from ncray.results.output_folder import TABLES, OutputFolder
+from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, varying
 from ncray.results.readings import Reading
-from ncray.results.seals import file_stamp, seal
 from ncray.results.statistics import over_seeds
 from ncray.results.stored import Stored
 from ncray.scoring.names import Metric
@@ -152,27 +148,6 @@ def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
     metrics = dict.fromkeys([*_metrics(results), *(cell.table_metric for cell in plan.cells)])
     cells = [number for number, cell in enumerate(plan.cells) for _ in cell.trials]
     return over_seeds(results.reindex(columns=list(metrics)), cells)
-
-
-def write_tables(results: Results, folder: OutputFolder) -> None:
-    """history.csv can have gigabytes, so it is left alone if it already has this content."""
-    stored, path, saved = results._stored, folder.table("history"), folder.path / ".history"
-    content = seal(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
-    is_current = files.begins_with(saved, seal(content, file_stamp(path)))
-    for name in TABLES:
-        if name != "history" or not is_current:
-            with files.replacing(folder.table(name)) as file:
-                write_frame(getattr(results, name), file)
-    files.write_text(saved, seal(content, file_stamp(path)))
-
-
-def csv_files(results: Results) -> dict[str, bytes]:
-    """results.csv and summary.csv, for a report outside OUT."""
-    found = {}
-    for name in ("results", "summary"):
-        write_frame(getattr(results, name), content := io.BytesIO())
-        found[f"{name}.csv"] = content.getvalue()
-    return found
 
 
 def _common(values: set[int]) -> int | None:

@@ -36,6 +36,7 @@ class Cell(BaseModel):
     plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
     is_dataset_a_plugin: bool = Field(False, exclude_if=operator.not_)
     skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
+    caveats: list[str] = Field([], exclude_if=operator.not_)  # Tables mark its entries with these clauses.
     class_names: list[str] = []
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.
     relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.

@@ -12,7 +12,7 @@ from ncray.results.history import GUESSED, seconds_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
 from ncray.sweep import guessers, keys, scoring_keys
-from ncray.sweep.inputs import InputCache
+from ncray.sweep.inputs import InputCache, data_caveats
 from ncray.sweep.notes import recipe_notes
 from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
@@ -86,6 +86,7 @@ def _cell(
         plugins=keys.plugins(identity),
         is_dataset_a_plugin=bool(dataset.plugins),
         skipped=method.skip_reason(options, facts),
+        caveats=data_caveats(settings.bias_ratio, data) if data else [],
         class_names=list(data.class_names) if data else [],
         group_names=list(data.group_names) if data else [],
         relabelled_group=dataset.relabelled_group(),
@@ -93,7 +94,7 @@ def _cell(
         **scoring_keys.stated(point.subgrid.stated),
     )
     if data:
-        scoring_keys.check_headline(cell, data)
+        scoring_keys.check(cell, data, point.subgrid.search)
         if lack := scoring_keys.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
     inputs.notes += recipe_notes(settings, dataset, facts)

@@ -85,6 +85,11 @@ def data_notes(name: str, ratio: float | None, data: Data) -> list[str]:
     return notes
 
 
+def data_caveats(ratio: float | None, data: Data) -> list[str]:
+    """What a reader of a table must know about the data. Each is a clause, without a full stop."""
+    return list(data.caveats)
+
+
 def _groups_without_positives(data: Data) -> list[str]:
     if not (data.is_scored_by_group and data.classes == 2):
         return []

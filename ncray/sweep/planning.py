@@ -12,17 +12,23 @@ from ncray.sweep.cells import make_cells
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
+from ncray.sweep.sweep_file import Sweep
 
 
 def make_plan(
-    name: str, points: Sequence[GridPoint], folder: OutputFolder, inputs: InputCache, conclude: bool = False
+    sweep: Sweep,
+    points: Sequence[GridPoint],
+    folder: OutputFolder,
+    inputs: InputCache,
+    conclude: bool = False,
 ) -> Plan:
     """A search that has ended gets its winner. With `conclude`, it does so even if candidates crashed."""
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches, folder)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
-        name=name,
+        name=sweep.name,
+        names=sweep.names,
         cells=cells,
         searches=searches.planned,
         notes=list(dict.fromkeys(inputs.notes)),

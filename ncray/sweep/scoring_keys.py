@@ -8,6 +8,7 @@ from ncray.data.table import Data
 from ncray.results.plan import Cell, group_keys
 from ncray.scoring import cutoffs, names
 from ncray.scoring.names import Metric
+from ncray.sweep.search_settings import SearchSettings
 
 
 def stated(block: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +20,12 @@ def stated(block: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def check_headline(cell: Cell, data: Data) -> None:
+def check(cell: Cell, data: Data, search: SearchSettings | None) -> None:
+    """Refuse a score that the sweep asks for, and that this data cannot give."""
+    _check_headline(cell, data)
+
+
+def _check_headline(cell: Cell, data: Data) -> None:
     """Refuse a headline that this data can never have. That of an outside set cannot be checked yet."""
     metric = Metric.parse(cell.table_metric)
     if cell.chosen_headline is None or metric.split not in data.splits:

@@ -51,7 +51,7 @@ def plan(sweep, out="unused", *assignments, root=None, prepare=False):
     locations = Locations.choose(root, read.base)
     with load_plugins(read.plugins):
         return make_plan(
-            read.name, points.resolve(read, locations), OutputFolder(out), InputCache(locations, prepare)
+            read, points.resolve(read, locations), OutputFolder(out), InputCache(locations, prepare)
         )
 
 
