@@ -21,7 +21,7 @@ methods:
   # Newer methods
   - dpr
   - ccdb
-  - ula
+  - ula  # It is skipped here, because it needs a pretrained encoder.
   - afr
   - xrm
   - mat

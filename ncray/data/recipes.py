@@ -9,8 +9,16 @@ CROP_AND_FLIP = {"augment": {"pad": 4, "flip": True}, "normalize": "cifar"}
 SMALL_PIXELS = {"input_scale": 1 / 255}
 
 
-def recipe(ratios: list[Any], /, **train: Any) -> Recipe:
-    return {"bias_ratios": ratios, "train": train, "select": "val/acc_unbiased"}
+def recipe(ratios: list[Any], /, guesser_epochs: int = 10, **train: Any) -> Recipe:
+    """A bias guesser trains for at most `guesser_epochs`. Beyond that it learns the conflicting samples."""
+    usual = {"select": "val/acc_unbiased", "guesser_epochs": guesser_epochs}
+    return {"bias_ratios": ratios, "train": train} | usual
+
+
+def pretrained_model(recipe: Recipe) -> str | None:
+    """The name of the recipe's model, if that starts from pretrained weights."""
+    model = recipe["train"].get("model")
+    return model["name"] if isinstance(model, dict) and model.get("pretrained") else None
 
 
 def colored(ratios: list[str], **train: Any) -> Recipe:
@@ -62,6 +70,7 @@ def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:
     """The recipe of Mouheb et al., with MEDFAIR's input: images stored at 256 pixels and cropped to 224."""
     return recipe(
         ratios,
+        guesser_epochs=8,
         image_size=224,
         crop=0.875,
         augment={"flip": True, "rotate": 15},

@@ -12,6 +12,7 @@ from ncray.plugin import Guess, Phase, Vanilla
 
 class Guesser(Vanilla):
     freezes_encoder = False
+    least_epochs = 1
 
     @classmethod
     def phases(cls, options: BaseOptions, epochs: int) -> list[Phase]:

@@ -22,6 +22,7 @@ class Twins(Guesser):
     """Two networks that relabel each other's samples. A sample conflicts if either misses its label."""
 
     name = "twins"
+    least_epochs = 2  # A changed label is first trained on in the next epoch.
     is_first_n: Tensor
     working_labels_n: Tensor
 

@@ -36,6 +36,8 @@ class BiasCon(LogitAdjust):
 
     class Options(LogitAdjust.Options):
         balance: float = Field(0.01, ge=0)
+        # With `false`, `balance` weighs only the encoder's gradient. Under SGD the head would barely learn.
+        balance_head: bool = Field(True, exclude_if=lambda weighed: weighed)
         temperature: float = Field(0.07, gt=0)
         cap: float = Field(10.0, ge=1)  # No sample is drawn more than this many times as often as another.
 
@@ -55,8 +57,11 @@ class BiasCon(LogitAdjust):
 
     def loss(self, batch: Batch) -> Tensor:
         features, labels, groups = batch.encode(self.network.encoder), batch.labels, batch.groups
-        logits = self.network.classifier(features[::2]) + self.offsets_gk[groups[::2]]
+        ordinary, weight = features[::2], self.options.balance
+        if not self.options.balance_head:
+            ordinary, weight = torch.lerp(ordinary.detach(), ordinary, weight), 1.0
+        logits = self.network.classifier(ordinary) + self.offsets_gk[groups[::2]]
         contrast = bias_contrastive(
             normalize(features[1::2]), labels[1::2], groups[1::2], self.options.temperature
         )
-        return self.options.balance * cross_entropy(logits, labels[::2]) + contrast
+        return weight * cross_entropy(logits, labels[::2]) + contrast

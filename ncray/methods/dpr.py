@@ -5,7 +5,7 @@ cross-entropy on samples that are drawn, with replacement, in proportion to
 
     d = 1 − p[y], where p is the biased network's softmax
 
-Departures from the authors' code: the biased network is the shared guesser, which trains for a quarter of the
+Departures from the authors' code: the biased network is the shared guesser, which trains for a few
 epochs at a constant rate unless `guesser.train` says otherwise; and it scores unaugmented images.
 """
 

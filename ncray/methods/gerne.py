@@ -1,6 +1,6 @@
 """GERNE: Asaad et al., Gradient Extrapolation for Debiased Representation Learning, ICCV 2025.
 
-A RECONSTRUCTION. We found no code, and have only the abstract and others' notes on the paper.
+A RECONSTRUCTION. We found no code. The loss and the bound on beta are the paper's.
 
 Each step draws two batches, both uniform over classes. With a = P(b | y) in the training split, the biased
 one follows a, and the less biased one a + c · (1/B − a), where B counts the groups that the class has samples
@@ -8,8 +8,11 @@ in:
 
     L = (1 + beta) · mean CE(less biased) − beta · mean CE(biased)
 
-Departures: both batches pass through batch norm together; and `groups: guessed` takes the guesser's class as
-the group, where the paper splits samples into easy and hard.
+With the defaults c · (1 + beta) = 1, so the expected loss is that of group balancing. The paper tunes beta.
+
+Departures: samples are drawn independently, where the paper fills a quota for each group in each batch; both
+batches pass through batch norm together; and `groups: guessed` takes the guesser's class as the group, where
+the paper splits samples into easy and hard.
 """
 
 import math

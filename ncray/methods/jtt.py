@@ -6,9 +6,9 @@ Train briefly and note the training samples that come out wrong. Then train a fr
 The authors tune both settings for each dataset, by worst-group validation accuracy. The defaults are theirs
 for CelebA, with the first training, 1 epoch of 50, as a share of the run.
 
-Departures from the authors' code: the errors come from a clean pass after the first training, and not from
-the training-mode predictions made during its last epoch; and only `settings: authors` brings their weight
-decay, which is what keeps the first network from fitting the minority.
+Departure from the authors' code: the errors come from a clean pass after the first training, and not from
+the training-mode predictions made during its last epoch. Their weight decay, which keeps the first network
+from fitting the minority, is used only on their datasets and network (`sweep/method_defaults.py`).
 """
 
 import torch

@@ -45,9 +45,9 @@ class LogitCorrection(Vanilla):
         q: float = Field(0.7, gt=0, le=1)
         temperature: float = Field(1.0, gt=0)
         decay: float = Field(0.9, ge=0, lt=1)  # This smooths the table of priors over steps.
-        ramp: float = Field(
-            0.0, ge=0, le=1
-        )  # Mixing reaches its full strength after this share of the epochs.
+        # Mixing reaches its full strength after this share of the epochs.
+        ramp: float = Field(0.0, ge=0, le=1)
+        guesser_weight: float = Field(1.0, gt=0, exclude_if=lambda weight: weight == 1)
 
     joint_sk: Tensor
     reach: Tensor
@@ -69,7 +69,8 @@ class LogitCorrection(Vanilla):
     def step(self, batch: Batch) -> Tensor:
         setup, labels_b, biased_bk = self.setup, batch.labels, self.biased(batch)
         losses_b = cross_entropy(biased_bk, labels_b, reduction="none")
-        biased = self.biased_optimiser.minimise(generalised(losses_b, self.options.q).mean())
+        guessing = self.options.guesser_weight * generalised(losses_b, self.options.q).mean()
+        biased = self.biased_optimiser.minimise(guessing)
 
         p_bs = (biased_bk.detach() / self.options.temperature).softmax(dim=1)
         members_bk = labels_b[:, None] == torch.arange(setup.classes, device=setup.device)

@@ -16,7 +16,7 @@ from typing import Literal, Self
 import pydantic
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
 from ncray.plugin import Batch, Method, Setup, TieOptions
 
@@ -31,6 +31,8 @@ class ShortcutDebiasing(Method):
     class Options(TieOptions):
         # This is the target of the second update. `none` skips it, which keeps the vectors fixed.
         enhance: Literal["label", "bias", "none"] = "label"
+        # Under SGD, the vectors' squared length multiplies the rate of W_s, and long ones make it unstable.
+        unit_length: bool = pydantic.Field(False, exclude_if=lambda wanted: not wanted)
 
         @property
         def uses_tie(self) -> bool:
@@ -52,6 +54,7 @@ class ShortcutDebiasing(Method):
         halves = setup.linear(2 * width, setup.classes, bias=False).weight.detach().chunk(2, dim=1)
         self.image_weight, self.shortcut_weight = (nn.Parameter(half.contiguous()) for half in halves)
         drawn = torch.rand(setup.groups + 1, width, generator=setup.generator("shortcuts")).to(setup.device)
+        drawn = normalize(drawn) if options.unit_length else drawn
         self.shortcuts = nn.Parameter(drawn[1:].clone())
         self.register_buffer("anchor", drawn[0].clone())
         self.optimiser = setup.optimiser(self.encoder, self.image_weight, self.shortcut_weight)

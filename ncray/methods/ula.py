@@ -42,8 +42,3 @@ class Ula(Vanilla):
 
     def loss(self, batch: Batch) -> Tensor:
         return cross_entropy(self.network(batch) + self.offsets_nk[batch.index], batch.labels)
-
-    def caveat(self) -> str | None:
-        if self.setup.settings.model.get("pretrained"):
-            return None
-        return "it needs a pretrained encoder, and train.model names none."

@@ -15,6 +15,10 @@ from torch import Tensor
 from ncray.metrics.host import MetricValues, defined, to_host
 
 KINDS = ("aligned", "conflicting")
+NAMES = (
+    *(f"grad_{part}_{kind}" for part in ("pull", "force", "residual") for kind in KINDS),
+    "grad_conflicting_share",
+)
 
 
 def pull_and_force(

@@ -81,6 +81,10 @@ class Frozen(Encoder):
         return digest.hexdigest()
 
     def _features(self, source: BatchSource, digest: str) -> Tensor:
+        if self.encoder.plugins:
+            # Its features may rest on a file or a global that is in no weight. A change there shows in these.
+            first_nd = self._encoded(source, range(min(len(source), _ROWS_AT_ONCE)))
+            digest += hashlib.sha256(first_nd.cpu().numpy().tobytes()).hexdigest()
         starts = range(0, len(source), _ROWS_IN_A_PART)
         parts = [range(start, min(start + _ROWS_IN_A_PART, len(source))) for start in starts]
         entries = [(_entry(source, rows, digest), partial(self._compute, source, rows)) for rows in parts]
@@ -91,12 +95,14 @@ class Frozen(Encoder):
         flat = torch.cat([_stored(*each) for each in entries]).view(torch.get_default_dtype())
         return flat.view(len(source), self.width).to(source.dist.device)
 
-    @torch.no_grad()
     def _compute(self, source: BatchSource, rows: range, folder: Path) -> None:
+        (folder / "features").write_bytes(self._encoded(source, rows).cpu().numpy().tobytes())
+
+    @torch.no_grad()
+    def _encoded(self, source: BatchSource, rows: range) -> Tensor:
         batches = (slice(start, min(start + _ROWS_AT_ONCE, rows.stop)) for start in rows[::_ROWS_AT_ONCE])
         with torch.autocast(source.dist.device.type, enabled=False), tf32(False):
-            features_nd = torch.cat([self.encoder(source.images(batch)) for batch in batches])
-        (folder / "features").write_bytes(features_nd.cpu().numpy().tobytes())
+            return torch.cat([self.encoder(source.images(batch)) for batch in batches])
 
 
 def _stored(entry: Path, compute: Callable[[Path], None]) -> Tensor:

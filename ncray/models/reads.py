@@ -14,6 +14,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from ncray.core.options import Component, ComponentConfig
+from ncray.data.dataset import MissingData
+
 COPIES = (
     "ncray-plugins"  # Plug-ins are imported from folders named like this, whose files are hashed already.
 )
@@ -29,9 +32,22 @@ _OPENERS = (
 _watching: list[dict[Path, bool]] = []  # Each maps the files that were opened to whether they were only read.
 
 
+def user_files(component: Component | type[Component], entry: ComponentConfig) -> Iterator[Path]:
+    """The files that its `UserPath` options name. A folder stands for all in it that are not hidden."""
+    for path in map(Path, component.user_paths(entry).values()):
+        if not path.exists():
+            raise MissingData(f"The file {path} is missing.")
+        inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path)}")
+        yield from (each.resolve() for each in (path, *sorted(inside)) if each.is_file())
+
+
 @contextmanager
-def weights_read() -> Iterator[list[Path]]:
-    """After the block, the list has the files that it only read. An inner block hides its own."""
+def weights_read(written: set[Path] | None = None) -> Iterator[list[Path]]:
+    """After the block, the list has the files that it only read. An inner block hides its own.
+
+    `written` collects the files that several blocks write, which none of them then lists.
+    """
+    written = set() if written is None else written
     _add_hook()
     found: list[Path] = []
     _watching.append({})
@@ -45,11 +61,9 @@ def weights_read() -> Iterator[list[Path]]:
         libraries = [
             Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
         ]
-        read = (
-            path.resolve()
-            for path, only_read in _watching.pop().items()
-            if only_read and os.path.isfile(path)
-        )
+        opened = _watching.pop()
+        written.update(path.resolve() for path, only_read in opened.items() if not only_read)
+        read = (path.resolve() for path in opened if os.path.isfile(path) and path.resolve() not in written)
         own = (path for path in dict.fromkeys(read) if not any(map(path.is_relative_to, libraries)))
         found += (path for path in own if not any(part.startswith(COPIES) for part in path.parts))
 

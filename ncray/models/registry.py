@@ -3,8 +3,10 @@
 from typing import Any
 
 from ncray.core.options import ComponentConfig, Options, Registry
+from ncray.data.sources.download import file_digest
 from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
+from ncray.models.reads import user_files
 
 
 class _Freeze(Options):
@@ -34,5 +36,8 @@ class Models(Registry[Encoder]):
         encoder = super().build(entry, *arguments)
         if not self.is_frozen(entry):
             return encoder
-        described = (encoder.for_key(self.resolve(entry)), encoder.total_revision(), encoder.plugins, encoder)
+        resolved = self.resolve(entry)
+        # A built-in's file is all in its weights, which `Frozen` hashes. A plug-in's may hold anything.
+        digests = map(file_digest, user_files(encoder, resolved)) if encoder.plugins else ()
+        described = (encoder.for_key(resolved), encoder.total_revision(), encoder.plugins, encoder, *digests)
         return Frozen(encoder, repr(described))

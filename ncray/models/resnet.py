@@ -51,6 +51,12 @@ class _ResNet(BuiltIn):
         return file_digest(path)
 
     @classmethod
+    def own_input(cls, options: Options) -> dict[str, Any]:
+        """A file does not say what its weights were trained on."""
+        is_imagenet = options.pretrained and pretrained.is_name(options.pretrained)
+        return {"input_scale": 1.0, "normalize": "imagenet"} if is_imagenet else {}
+
+    @classmethod
     def user_paths(cls, entry: ComponentConfig) -> dict[str, str]:
         given = entry["pretrained"]
         return {"pretrained": given} if given and not pretrained.is_name(given) else {}

@@ -1,4 +1,4 @@
-"""The option `settings: authors`. `sweep/authors.py` has the values that it stands for."""
+"""The option `settings: authors`. `sweep/method_defaults.py` has the values that it stands for."""
 
 from typing import Literal
 

@@ -2,20 +2,26 @@
 
 import math
 import re
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ncray.core.errors import TrialError
+from ncray.metrics import gradients, neural_collapse
+from ncray.metrics.fairness import GAPS
 from ncray.metrics.host import MetricValues
 
 _NAME = re.compile(r"[\w-]{1,60}(/[\w-]{1,60})?", re.ASCII)
-# ncray records these under `train/` itself.
-_TAKEN = re.compile(
-    r"(objective|lr|loss|n|positives|ece|classes_predicted|worst_group_size|nc[1-4_].*"
-    r"|acc(_(balanced|unbiased|aligned|conflicting|worst_group|gap))?|(f1|auroc|tpr|fpr|eq_odds|parity)(_gap)?)(/.*)?"
-)
+# ncray records these under `train/` itself. A name after a further / would pass for a group's.
+_TAKEN = {
+    *("objective", "lr", "loss", "ece", "classes_predicted", "worst_group_size", "n", "positives"),
+    *("acc", "acc_balanced", "acc_unbiased", "acc_aligned", "acc_conflicting", "acc_worst_group"),
+    *("f1", "auroc", "tpr", "fpr", *GAPS, *neural_collapse.NAMES, "nc1_own", "nc2_own", "nc3_own"),
+    *("guessed_share", "guessed_precision", "guessed_recall"),
+    *(f"{name}{kind}" for name in gradients.NAMES for kind in ("", "_plain")),
+}
 
 
 class Logged:
@@ -24,17 +30,26 @@ class Logged:
         # Each holds a weighted sum and the sum of the weights. A recorded step refers to these tensors.
         self.sums: dict[str, Tensor] = {}
         self.weight = 1  # A step's values count by its number of samples.
+        self.feature_parts: Collection[str] = ()  # NC1 to NC4 are measured on each of these too.
 
     def add(self, name: str, value: Tensor | float) -> None:
         """Record `train/<name>`: the mean of the values in this epoch."""
         if name not in self.sums:
             _check(name)
+            self.refuse_taken(name, "log")
             self.sums[name] = torch.zeros(2, dtype=torch.float64, device=self._device)
         total, weights = self.sums[name]
         total.add_(
             value.detach().double().mean() if isinstance(value, Tensor) else float(value), alpha=self.weight
         )
         weights.add_(self.weight)
+
+    def refuse_taken(self, name: str, source: str) -> None:
+        of_parts = (f"nc{number}_{part}" for number in range(1, 5) for part in self.feature_parts)
+        if name.partition("/")[0] in (*_TAKEN, *of_parts):
+            raise TrialError(
+                f"{source}: ncray keeps train/{name} for a metric of its own. Choose another name."
+            )
 
     def end_epoch(self) -> MetricValues:
         if not self.sums:
@@ -58,5 +73,3 @@ def plain_number(value: Any) -> float | None:
 def _check(name: str) -> None:
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise TrialError(f"log: a name has letters, digits, _ and -, and at most one /, got {name!r}")
-    if _TAKEN.fullmatch(name):
-        raise TrialError(f"log: ncray keeps train/{name} for a metric of its own. Choose another name.")

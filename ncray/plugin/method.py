@@ -34,17 +34,19 @@ class Method(Component, nn.Module, ABC):
 
     bias_labels: ClassVar[tuple[str, ...]] = ()  # It trains on these splits' bias labels.
     batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
-    weighs_classes: ClassVar[bool] = False  # True if its loss follows `train.class_weights`.
+    # Whether its loss follows `train.class_weights`. With `None`, what its code calls decides.
+    weighs_classes: ClassVar[bool | None] = None
     phase: Phase  # The trainer sets this before each epoch.
     # This is set once the method is built, unless it has a `log` of its own. New members belong on `Setup`,
     # where they cannot collide with a plug-in's.
     log: Callable[[str, Tensor | float], None]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
-        """A class with a loss of its own must say for itself that the loss has the weights."""
+        """That a base's loss has the weights says nothing of a new loss."""
         super().__init_subclass__(**keywords)
         owner = next(base for base in cls.__mro__ if {"loss", "step", "weighs_classes"} & vars(base).keys())
-        cls.weighs_classes = vars(owner).get("weighs_classes", False)
+        if cls.weighs_classes and "weighs_classes" not in vars(owner):
+            cls.weighs_classes = None
 
     def __init__(self, options: Any, setup: Setup) -> None:
         super().__init__()

@@ -97,7 +97,7 @@ class Setup:
         self.inference_batch = settings.batch_size  # The trainer raises this where memory allows.
         # A method that adds offsets to its logits in training sets this, to give each training sample's.
         self.offsets: Callable[[], Tensor] | None = None
-        self._class_weights_k = None
+        self._class_weights_k, self.has_weighed_classes = None, False
         if settings.class_weights == "balanced":
             sizes_k = torch.bincount(train.labels, minlength=self.classes)
             self._class_weights_k = len(train) / (sizes_k.count_nonzero() * sizes_k.clamp(min=1))
@@ -145,6 +145,7 @@ class Setup:
 
     def weighted(self, losses: Tensor, labels: Tensor) -> Tensor:
         """Each sample's loss, times N / (K · n_k) for its class under `class_weights: balanced`."""
+        self.has_weighed_classes = True
         return losses if self._class_weights_k is None else self._class_weights_k[labels] * losses
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:

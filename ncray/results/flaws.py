@@ -1,5 +1,7 @@
 """Why a trial's folder cannot be trusted, although it has the right key. Such a trial counts as pending."""
 
+import functools
+import hashlib
 import zipfile
 import zlib
 from collections import Counter
@@ -9,9 +11,10 @@ from pathlib import Path
 from ncray.core.text import plural, some
 from ncray.results.history import GUESSED, Epoch
 from ncray.results.plan import Cell, group_keys
+from ncray.results.seals import file_stamp
 from ncray.results.trial_folder import Names, TrialFolder, TrialResult, parse_history
 
-_STALE = "went stale:"
+STALE = "went stale:"
 
 
 def names_of(cell: Cell) -> Names:
@@ -43,8 +46,8 @@ def flaw_of(
 def flaw_notes(flaws: Iterable[str]) -> list[str]:
     """Sentences for these trials' flaws. Each damaged file is named, and each renaming is told once."""
     counts = Counter(flaws)
-    notes = [f"{plural(n, 'trial')} {flaw}" for flaw, n in counts.items() if flaw.startswith(_STALE)]
-    if damaged := [flaw for flaw in counts if not flaw.startswith(_STALE)]:
+    notes = [f"{plural(n, 'trial')} {flaw}" for flaw, n in counts.items() if flaw.startswith(STALE)]
+    if damaged := [flaw for flaw in counts if not flaw.startswith(STALE)]:
         notes.append(some(damaged, 10))
     return [f"{note}. Such a trial has no scores until a run has trained it again." for note in notes]
 
@@ -52,7 +55,8 @@ def flaw_notes(flaws: Iterable[str]) -> list[str]:
 def unguessed_note(trials: int) -> str:
     return (
         f"{plural(trials, 'trial')} finished without this bias guesser's {GUESSED}, so it selects no "
-        "epoch there, and tables show no score. Other rules still do. To train one again, remove its folder."
+        "epoch there, and tables show no score. Other rules still do. A run with this `select` trains "
+        "such a trial again."
     )
 
 
@@ -64,6 +68,20 @@ def flawed_weights(own: TrialFolder) -> str | None:
         if path.stat().st_mtime_ns > own.result_file.stat().st_mtime_ns and not has_right_checksums(path):
             return described(path)
     return None
+
+
+def changed_file(own: TrialFolder) -> str | None:
+    """The name of a file that has changed since a plug-in read it. One that is gone does not count."""
+    for path, digest in own.files_read().items():
+        if (stamp := file_stamp(Path(path))) and _digest(Path(path), *stamp) != digest:
+            return Path(path).name
+    return None
+
+
+@functools.cache  # Many trials read one file. Its stamp is an argument, so a change is a new call.
+def _digest(path: Path, *stamp: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def has_right_checksums(path: Path) -> bool:
@@ -101,9 +119,9 @@ def _renamed(own: TrialFolder, cell: Cell, records: list[Epoch]) -> str | None:
     then = own.names()
     for kind, now in names_of(cell):
         if then and now and getattr(then, kind) != now:
-            return f"{_STALE} the {kind} were named {some(getattr(then, kind))}, and are now {some(now)}"
+            return f"{STALE} the {kind} were named {some(getattr(then, kind))}, and are now {some(now)}"
     metrics = records[-1]["metrics"] if records else {}
     scored = dict.fromkeys(name.split("/")[2] for name in metrics if name.startswith(("val/f1/", "test/f1/")))
     if cell.group_names and not scored.keys() <= set(group_keys(cell.group_names)):
-        return f"{_STALE} the groups were named {some(scored)}, and are now {some(cell.group_names)}"
+        return f"{STALE} the groups were named {some(scored)}, and are now {some(cell.group_names)}"
     return None

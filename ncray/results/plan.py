@@ -28,6 +28,7 @@ class Cell(BaseModel):
     validation: str
     ratio_means: str | None
     fingerprint: str | None  # This is a hash of the source data.
+    recipe: str | None = None
     weights: str = ""  # This joins the hashes of any pretrained weights.
     bias_labels: list[str] = []  # The method trains on the bias labels of these splits.
     guessers: dict[int, str] = {}  # This maps each seed to the key of its bias guesser, if it has one.

@@ -1,28 +1,59 @@
 """Readying an output folder for a run: flawed trials make way, and small files are made again."""
 
-import hashlib
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from ncray.core.text import plural, some
-from ncray.results.flaws import described, flaw_of, flawed_weights, names_of, unguessed_note
-from ncray.results.history import GUESSED, selected_epoch
+from ncray.results.flaws import STALE, changed_file, described, flaw_of, flawed_weights, names_of
+from ncray.results.history import GUESSED, Epoch, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
-from ncray.results.trial_folder import Names, TrialFolder
+from ncray.results.trial_folder import TrialFolder, TrialResult
 
 
 def flawed_trials(plan: Plan, folder: OutputFolder) -> dict[str, str]:
     """The flaw of each trial that has to be trained again, by its key."""
-    flaws = {}
-    for trial, own in _started(plan, folder):
-        result = own.result()
-        flaw = flaw_of(own, trial.cell, result, own.history_bytes())
-        if not flaw and result and result.status == "done" and trial.cell.settings["keep"] != "none":
-            flaw = flawed_weights(own)
-        if flaw:
-            flaws[trial.key] = flaw
-    return flaws
+    return {trial.key: flaw for trial, own in _started(plan, folder) if (flaw := _flaw(trial, own))}
+
+
+def _flaw(trial: Trial, own: TrialFolder) -> str | None:
+    result = own.result()
+    if flaw := flaw_of(own, trial.cell, result, own.history_bytes()):
+        return flaw
+    if name := changed_file(own):
+        return f"{STALE} {name}, which a plug-in reads, has changed"
+    if result is None or result.status != "done":
+        return None
+    damage = None if trial.cell.settings["keep"] == "none" else flawed_weights(own)
+    return damage or (None if trial.cell.candidate else _lack_of_selected_epoch(trial, own, result))
+
+
+def _lack_of_selected_epoch(trial: Trial, own: TrialFolder, result: TrialResult) -> str | None:
+    """`select` and `keep` are in no key. But the tables, predictions and weights must be of one epoch."""
+    then, now = own.settings(), trial.cell.settings
+    if now["select"] == GUESSED and result.guesser != trial.guesser:
+        return f"{STALE} `select` needs this bias guesser's {GUESSED}, which was not recorded"
+    if then is None or all(then[name] == now[name] for name in ("select", "keep")):
+        return None
+    history = own.history()
+    selected = selected_epoch(history, now["select"], result.stop_epoch)
+    kept_then, kept_now = (_kept_epochs(each, history, result) for each in (then, now))
+    predicted = {selected_epoch(history, then["select"], result.stop_epoch), len(history), *kept_then}
+    if selected in predicted and (selected in kept_then or selected not in kept_now):
+        return None
+    return (
+        f"{STALE} the epoch that `select` chooses was not kept (`ncray report --select` shows another rule's "
+        "scores without training)"
+    )
+
+
+def _kept_epochs(settings: dict[str, Any], history: list[Epoch], result: TrialResult) -> set[int | None]:
+    """The epochs whose weights a trial saves under these settings."""
+    last, selected = len(history), selected_epoch(history, settings["select"], result.stop_epoch)
+    kept = {"selected": {selected}, "last": {last}, "stages": {result.stop_epoch or last, last}}
+    return set(kept.get(settings["keep"], ()))
 
 
 def record_names(earlier: Plan, folder: OutputFolder) -> None:
@@ -33,27 +64,31 @@ def record_names(earlier: Plan, folder: OutputFolder) -> None:
 
 
 def set_aside(flawed: Collection[str], plan: Plan, folder: OutputFolder) -> bool:
-    """Move the flawed trials away. A stale one comes back when its names do. Returns whether any moved."""
-    trials, has_moved = {trial.key: trial for trial in plan.all_trials()}, bool(flawed)
+    """Move the flawed trials away, and bring back those that fit again. Returns whether any moved."""
+    earlier = defaultdict(list)
+    for path in sorted(folder.set_aside.glob("*-*")):
+        earlier[path.name.rpartition("-")[0]].append(TrialFolder(path))
     for key in flawed:
-        own = folder.trial(key)
-        names = own.names()
-        place = folder.set_aside / _stale_name(key, names)
-        if names == names_of(trials[key].cell) or place.exists():
-            place = folder.set_aside / f"{key}-{uuid.uuid4().hex[:8]}"
-        folder.set_aside.mkdir(exist_ok=True)
-        own.path.rename(place)
-    for key, trial in trials.items() if folder.set_aside.is_dir() else ():
-        earlier, own = folder.set_aside / _stale_name(key, names_of(trial.cell)), folder.trial(key)
-        if earlier.is_dir() and not own.path.exists():
-            earlier.rename(own.path)
+        _move_aside(key, folder)
+    has_moved = bool(flawed)
+    for trial in {trial.key: trial for trial in plan.all_trials() if trial.key in earlier}.values():
+        own = folder.trial(trial.key)
+        if own.is_done():
+            continue
+        # A finished one replaces a new start, and an unfinished one only fills a gap.
+        useful = (each for each in earlier[trial.key] if each.is_done() or not own.path.exists())
+        fitting = [each for each in useful if not _flaw(trial, each)]
+        if best := max(fitting, key=TrialFolder.is_done, default=None):
+            _move_aside(trial.key, folder)
+            best.path.rename(own.path)
             has_moved = True
     return has_moved
 
 
-def _stale_name(key: str, names: Names | None) -> str:
-    written = names.model_dump_json() if names else ""
-    return f"{key}-{hashlib.sha256(written.encode()).hexdigest()[:8]}"
+def _move_aside(key: str, folder: OutputFolder) -> None:
+    if (path := folder.trial(key).path).exists():
+        folder.set_aside.mkdir(exist_ok=True)
+        path.rename(folder.set_aside / f"{key}-{uuid.uuid4().hex[:8]}")
 
 
 def remake_settings(plan: Plan, folder: OutputFolder) -> Iterator[str]:
@@ -66,37 +101,27 @@ def remake_settings(plan: Plan, folder: OutputFolder) -> Iterator[str]:
 
 def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     """Notes on trials whose scores are right, but which lack something that a fresh folder would have."""
-    lost, other, interrupted, unguessed = [], 0, 0, 0
+    lost, other, interrupted = [], 0, 0
     for trial, own in _started(plan, folder):
-        then, now, result = own.settings(), trial.cell.settings, own.result()
+        then, now = own.settings(), trial.cell.settings
         if then is None or trial.cell.candidate:
             continue
         changed = {name for name in ("select", "keep", "metrics") if then.get(name) != now[name]}
-        if result is None or result.status != "done":
+        if not own.is_done():
             if now["select"] == GUESSED and then.get("guesser") != now["guesser"]:
                 changed.add("select")
             interrupted += bool(changed - {"metrics"}) and own.checkpoint.exists()
             continue
-        if now["select"] == GUESSED and result.guesser != trial.guesser:
-            unguessed += 1
-            continue
-        if changed == {"select"}:
-            history = own.history()
-            epochs = {selected_epoch(history, each["select"], result.stop_epoch) for each in (then, now)}
-            changed = changed if len(epochs) > 1 else set()
-        other += bool(changed)
+        other += bool(changed - {"select"})
         kept = {"none": [], "stages": [own.weights, own.stop_weights]}.get(now["keep"], [own.weights])
         lost += [described(path) for path in kept if "keep" not in changed and not path.exists()]
     again = "To train one again, remove its folder."
     if lost:
         yield f"{some(lost, 3)}. The scores are whole, but such a trial's model cannot be loaded. {again}"
-    if unguessed:
-        yield unguessed_note(unguessed)
     if other:
         yield (
-            f"{plural(other, 'trial')} finished under another `select`, `keep` or `metrics`. Scores follow "
-            "the new rule, but the weights, the predictions, the probe and any skipped NC are of the old "
-            f"epochs. {again}"
+            f"{plural(other, 'trial')} finished under another `keep` or `metrics`, and gains no weights and "
+            f"no measurements. {again}"
         )
     if interrupted:
         yield (

@@ -20,6 +20,7 @@ DISK_FULL = "the disk is full"  # This failure ends the whole run, since every t
 _GRACE = 1.5  # A stop waits for a stalled trial until it has been silent for this many times its patience.
 _EPOCH_KEYS = {"epoch", "phase", "last_phase", "timestamp", "metrics"}
 _Settings = RootModel[dict[str, Any]]
+_Digests = RootModel[dict[str, str]]
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -137,6 +138,10 @@ class TrialFolder:
         return self.path / "names.json"
 
     @property
+    def _files_read(self) -> Path:
+        return self.path / "files-read.json"
+
+    @property
     def _lock(self) -> Path:
         return self.path / ".lock"
 
@@ -183,6 +188,20 @@ class TrialFolder:
 
     def names(self) -> Names | None:
         return _read(self.names_file, Names)
+
+    def write_files_read(self, digests: dict[str, str]) -> None:
+        files.write_json(self._files_read, digests)
+
+    def files_read(self) -> dict[str, str]:
+        """The SHA-256 of each weights file that a plug-in has read, and that is not in the key, by path."""
+        found = _read(self._files_read, _Digests)
+        return found.root if found else {}
+
+    def clear(self) -> None:
+        """Call this while holding the claim. The names go last, so a crash leaves the rest known as stale."""
+        last = (self.names_file, self._files_read)
+        for path in sorted(self.path.glob("[!.]*"), key=last.__contains__):
+            path.unlink()
 
     def history_bytes(self) -> bytes:
         """A copy may have gone through Windows, which changes the line ends and nothing else."""

@@ -6,12 +6,14 @@ from typing import Any
 
 from ncray.core.errors import InputError, unknown
 from ncray.methods import METHODS, RECONSTRUCTIONS
+from ncray.models import MODELS
 from ncray.plugin import Phase
 from ncray.plugin.guess import bias_labels_of
 from ncray.results.history import GUESSED, seconds_of
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
-from ncray.sweep import guessers, keys, scoring_keys
+from ncray.sweep import guessers, keys, method_defaults, scoring_keys
+from ncray.sweep.class_weights import takes_class_weights, without_class_weights
 from ncray.sweep.inputs import InputCache, data_caveats
 from ncray.sweep.notes import recipe_notes
 from ncray.sweep.points import GridPoint
@@ -58,14 +60,18 @@ def _cell(
     if point.settings.select == GUESSED != settings.select:  # The guesser may have served that rule alone.
         settings = guessers.settled(settings, is_wanted=guessers.is_asked_for(point.subgrid.stated))
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
-    if settings.train.class_weights != "none" and not method.weighs_classes:
+    if settings.train.class_weights != "none" and not takes_class_weights(method):
         inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")
-        settings = _without_class_weights(settings)
+        settings = without_class_weights(settings)
     identity = keys.identity(settings)
     weights = inputs.weights(identity)
     phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
     seeds = seeds or point.subgrid.seeds
     bias_labels = bias_labels_of(method, options)
+    # A plug-in's model has no option that says so, but the files that it reads are known.
+    model = settings.train.model
+    is_pretrained = bool(model.get("pretrained") or (MODELS[model["name"]].plugins and weights.fingerprint))
+    of_data = data_caveats(settings.bias_ratio, data) if data else []
     cell = Cell(
         settings=settings.model_dump(mode="json"),
         identity=identity,
@@ -74,6 +80,7 @@ def _cell(
         else dict.fromkeys(seeds, ""),
         fingerprint=fingerprint,
         weights=weights.fingerprint,
+        recipe=point.subgrid.recipe_name,
         tables=[point.subgrid.table],
         epochs=sum(phase.epochs for phase in phases),
         headline=dataset.usual_score,
@@ -85,8 +92,8 @@ def _cell(
         is_reconstruction=issubclass(method, RECONSTRUCTIONS),
         plugins=keys.plugins(identity),
         is_dataset_a_plugin=bool(dataset.plugins),
-        skipped=method.skip_reason(options, facts),
-        caveats=data_caveats(settings.bias_ratio, data) if data else [],
+        skipped=method.skip_reason(options, facts) or guessers.skip_reason(settings, is_pretrained),
+        caveats=[*of_data, *method_defaults.caveats(settings)],
         class_names=list(data.class_names) if data else [],
         group_names=list(data.group_names) if data else [],
         relabelled_group=dataset.relabelled_group(),
@@ -97,7 +104,7 @@ def _cell(
         scoring_keys.check(cell, data, point.subgrid.search)
         if lack := scoring_keys.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
-    inputs.notes += recipe_notes(settings, dataset, facts)
+    inputs.notes += recipe_notes(settings, point.subgrid.recipe, dataset, facts)
     inputs.notes += guessers.notes_on(settings, point.subgrid.stated)
     if cell.skipped:
         inputs.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
@@ -110,15 +117,6 @@ def _cell(
         except InputError as error:
             raise InputError(f"{cell.label}: {error}") from None
     return cell
-
-
-def _without_class_weights(settings: Settings) -> Settings:
-    """The guesser keeps them, so that it is the one that other methods have."""
-    train, guesser = settings.train.model_copy(update={"class_weights": "none"}), settings.guesser
-    if guesser:
-        own = {"class_weights": settings.train.class_weights} | guesser.train
-        guesser = guesser.model_copy(update={"train": own})
-    return settings.model_copy(update={"train": train, "guesser": guesser})
 
 
 def _keys(

@@ -8,6 +8,7 @@ from ncray.core.errors import InputError, unknown
 from ncray.core.options import canonical
 from ncray.core.text import percent
 from ncray.data import DATASETS
+from ncray.data.recipes import Recipe
 from ncray.methods import METHODS
 from ncray.sweep import axes, guessers
 from ncray.sweep.ratios import parse_ratio
@@ -16,6 +17,7 @@ from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
 from ncray.training.settings import Settings
 
 MOST_TRIALS = 100_000
+OF_THE_INPUT = ("normalize", "input_scale")  # A pretrained model's own may replace the recipe's.
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,11 @@ class Subgrid:
     seeds: list[int]
     stated: dict[str, Any]  # This is the block as the user wrote it. Of the recipe, it has only a headline.
     search: SearchSettings | None
-    # These settings of `train:` apply unless the sweep or the model has its own.
-    recipe_input: dict[str, Any]
+    recipe_name: str
+
+    @property
+    def recipe(self) -> Recipe:
+        return DATASETS[self.tree["dataset"]["name"]].recipes[self.recipe_name]
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
@@ -66,9 +71,10 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
         ratios = _ratios(entry.pop("bias_ratios")) if "bias_ratios" in entry else None
         _refuse_over_limit(axes.count(entry))
         for variant in axes.expand(entry):
-            recipe = _recipe(
-                variant["name"], variant.pop("recipe", DATASETS[variant["name"]].default_recipe(variant))
-            )
+            recipe_name = _recipe_name(variant)
+            variant.pop("recipe", None)
+            recipe = dict(DATASETS[variant["name"]].recipes[recipe_name])
+            recipe.pop("guesser_epochs", None)
             recipe_ratios = recipe.pop("bias_ratios")
             dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe}
             dataset |= recipe.pop("dataset", {}) | variant
@@ -81,10 +87,9 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
                 "method": methods,
             }
             tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
-            train = recipe["train"] = dict(recipe["train"])
-            own_input = {key: train.pop(key) for key in ("normalize", "input_scale") if key in train}
+            recipe["train"] = {key: own for key, own in recipe["train"].items() if key not in OF_THE_INPUT}
             tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
-            yield Subgrid(table, tree, seeds, stated, search, own_input)
+            yield Subgrid(table, tree, seeds, stated, search, recipe_name)
 
 
 def _refuse_over_limit(trials: int) -> None:
@@ -92,11 +97,12 @@ def _refuse_over_limit(trials: int) -> None:
         raise InputError(f"the sweep expands to more than {MOST_TRIALS:,} trials, which is the limit")
 
 
-def _recipe(dataset: str, name: Any) -> dict[str, Any]:
-    recipes = DATASETS[dataset].recipes
-    if canonical(name) not in recipes:
-        raise InputError(f"dataset {dataset}: {unknown('recipe', name, recipes)}")
-    return dict(recipes[canonical(name)])
+def _recipe_name(entry: dict[str, Any]) -> str:
+    dataset = DATASETS[entry["name"]]
+    name = entry.get("recipe", dataset.default_recipe(entry))
+    if canonical(name) not in dataset.recipes:
+        raise InputError(f"dataset {dataset.name}: {unknown('recipe', name, dataset.recipes)}")
+    return canonical(name)
 
 
 def _ratios(given: Any) -> list[float | None]:

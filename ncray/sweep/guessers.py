@@ -5,6 +5,7 @@ from typing import Any
 
 from ncray.core.errors import InputError
 from ncray.core.options import canonical
+from ncray.guessers import GUESSERS
 from ncray.methods import METHODS
 from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import Train
@@ -12,7 +13,7 @@ from ncray.plugin.guess import GuessOptions, needs_guess
 from ncray.results.history import GUESSED
 from ncray.results.plan import flatten
 from ncray.sweep import axes
-from ncray.sweep.distributions import filled, found_in
+from ncray.sweep.distributions import Distribution, filled, found_in
 from ncray.sweep.sweep_file import as_list, merge
 from ncray.training.settings import SHARED_WITH_GUESSER, Guessing, Settings
 
@@ -30,10 +31,17 @@ def marked(recipe: dict[str, Any], stated: dict[str, Any]) -> list[dict[str, Any
         own = given if isinstance(given, dict) else {} if canonical(given) in _ON else {"name": given}
         entry = recipe | own | {"train": merge(recipe.get("train", {}), own.get("train") or {})}
         train = axes.mark_axes(entry.pop("train"), Train, "train")
-        if any(found_in({"train": each}) for each in axes.expand(train)):
+        if _has_distribution(train):
             raise InputError("guesser: its settings cannot be searched, because candidates share one guesser")
         entries.append(axes.mark_axes(entry, Guessing, "guesser") | {"train": train})
     return entries
+
+
+def _has_distribution(tree: Any) -> bool:
+    """The grid is not expanded, because it has not been counted yet."""
+    if isinstance(tree, dict | list):
+        return any(map(_has_distribution, tree.values() if isinstance(tree, dict) else tree))
+    return isinstance(tree, Distribution)
 
 
 def held_fixed(raw: dict[str, Any]) -> dict[str, Any]:
@@ -62,6 +70,34 @@ def settled(settings: Settings, is_wanted: bool) -> Settings:
         {"name": name, "q": guessing.q if name == "gce" else None, "train": train}, "guesser"
     )
     return settings.model_copy(update={"guesser": own})
+
+
+def with_length(settings: Settings, most: int | None, stated: dict[str, Any]) -> Settings:
+    """Hold the guesser's epochs between the fewest that its kind needs and the recipe's `most`."""
+    guessing = settings.guesser
+    if guessing is None or ("epochs" in guessing.train and _states_epochs(stated.get("guesser"))):
+        return settings
+    usual = settings.of_guesser().train.epochs
+    epochs = max(min(usual, most or usual), GUESSERS[guessing.name].least_epochs)
+    if epochs == usual:
+        return settings
+    train = dict(sorted((guessing.train | {"epochs": epochs}).items()))
+    return settings.model_copy(update={"guesser": guessing.model_copy(update={"train": train})})
+
+
+def _states_epochs(given: Any) -> bool:
+    if isinstance(given, list):
+        return any(map(_states_epochs, given))
+    return isinstance(given, dict) and ("epochs" in given or _states_epochs(given.get("train")))
+
+
+def skip_reason(settings: Settings, is_pretrained: bool) -> str | None:
+    """Why the method's own guesser cannot work on this model, if it cannot."""
+    options = METHODS.options(settings.method)
+    kind = options.guesser if isinstance(options, GuessOptions) else None
+    if kind and GUESSERS[kind].freezes_encoder and not is_pretrained:
+        return "it guesses the bias from a pretrained encoder's features, and train.model has no such weights"
+    return None
 
 
 def notes_on(settings: Settings, stated: dict[str, Any]) -> Iterator[str]:

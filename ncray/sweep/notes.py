@@ -7,24 +7,17 @@ from typing import Any
 
 from ncray.core.text import some
 from ncray.data.dataset import Dataset, Facts
+from ncray.data.recipes import Recipe, pretrained_model
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.models.encoder import BuiltIn
 from ncray.training.settings import Settings
 
 
-def recipe_notes(settings: Settings, dataset: Dataset, facts: Facts) -> Iterator[str]:
+def recipe_notes(settings: Settings, recipe: Recipe, dataset: Dataset, facts: Facts) -> Iterator[str]:
     train, model = settings.train, settings.train.model
-    usual_model = dataset.recipes["default"]["train"].get("model")
-    if isinstance(usual_model, dict) and usual_model.get("pretrained") and not model.get("pretrained"):
+    if pretrained_model(recipe) and not model.get("pretrained") and not MODELS[model["name"]].plugins:
         yield f"{dataset.name}'s recipe is for pretrained weights, and this {model['name']} has none."
-    if "standard" in dataset.recipes and not dataset.plugins and not model.get("pretrained"):
-        yield (
-            f"published results on {dataset.name} are for a pretrained ResNet-50 with SGD, and this model "
-            "has no pretrained weights. `recipe: standard` has that recipe."
-        )
-    if settings.method["name"] == "disent" and train.optimizer == "sgd" and settings.method["lambda_dis"] > 5:
-        yield "under SGD, disent's lambda_dis multiplies its bias branch's rate. Use `lambda_dis: 1` there."
     if settings.metrics.gradients and not facts.tied:
         yield f"{dataset.name} has no group tied to a class, so metrics.gradients adds nothing."
     if acting := [name for name in train.augment.changes if name in dataset.shortcut_changed_by]:

@@ -6,8 +6,9 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.core.text import plural
-from ncray.data import DATASETS
+from ncray.data import DATASETS, recipes
 from ncray.data.augmentation.transform import TRANSFORMS
+from ncray.data.recipes import Recipe
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.models.encoder import BuiltIn
@@ -15,9 +16,9 @@ from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import OPTIMIZER_SETTINGS
 from ncray.results.history import EARLY_STOP, GUESSED
 from ncray.sweep import axes, distributions, guessers, keys
-from ncray.sweep.authors import with_authors_settings
 from ncray.sweep.distributions import shown
-from ncray.sweep.grid import Subgrid, subgrids
+from ncray.sweep.grid import OF_THE_INPUT, Subgrid, subgrids
+from ncray.sweep.method_defaults import with_method_defaults
 from ncray.sweep.ratios import parse_ratio
 from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import Sweep
@@ -116,10 +117,8 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
     model = Settings.parse(raw, "").train.model
-    raw = with_authors_settings(raw, grid.stated.get("train") or {})
-    encoder = MODELS[model["name"]]
-    own_input = encoder.own_input(MODELS.options(model)) if issubclass(encoder, BuiltIn) else {}
-    settings = Settings.parse(raw | {"train": grid.recipe_input | own_input | raw["train"]}, "")
+    raw = with_method_defaults(raw, grid.stated.get("train") or {})
+    settings = Settings.parse(raw | {"train": _usual_input(model, grid.recipe) | raw["train"]}, "")
     train, method = settings.train, located(METHODS, settings.method)
     method |= {option: located(MODELS, entry) for option, entry in model_options(method).items()}
     components = {
@@ -132,7 +131,17 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
         update={"dataset": located(DATASETS, settings.dataset), "method": method, "train": train}
     )
     ranks_by_guess = grid.search is not None and grid.search.metric == GUESSED
-    return guessers.settled(settings, is_wanted=ranks_by_guess or guessers.is_asked_for(grid.stated))
+    settings = guessers.settled(settings, is_wanted=ranks_by_guess or guessers.is_asked_for(grid.stated))
+    return guessers.with_length(settings, grid.recipe.get("guesser_epochs"), grid.stated)
+
+
+def _usual_input(model: ComponentConfig, recipe: Recipe) -> dict[str, Any]:
+    """The scale and statistics of the pixels: those that the model was pretrained on, or the recipe's."""
+    encoder, train = MODELS[model["name"]], recipe["train"]
+    of_recipe = {name: train[name] for name in OF_THE_INPUT if name in train}
+    if not issubclass(encoder, BuiltIn) or recipes.pretrained_model(recipe) == encoder.name:
+        return of_recipe
+    return of_recipe | encoder.own_input(MODELS.options(model))
 
 
 def _states(section: Any, key: str) -> bool:

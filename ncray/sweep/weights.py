@@ -1,6 +1,5 @@
 """Finding and hashing the weights files that a trial starts from."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from ncray.data import DATASETS
 from ncray.data.dataset import MissingData
 from ncray.data.sources.download import file_digest
 from ncray.models import MODELS
-from ncray.models.reads import weights_read
+from ncray.models.reads import user_files, weights_read
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
 from ncray.training.plugins import imported_afresh, read_on_import
 
@@ -31,17 +30,10 @@ def weights_of(registry: Registry[Any], entry: ComponentConfig, image_size: int,
     declared = component.prepare(registry.options(entry), download) if registry is MODELS else ""
     if not component.plugins:
         return Weights(declared)
-    named = [file for path in component.user_paths(entry).values() for file in _files_at(Path(path))]
+    named = list(user_files(component, entry))
     read = [*read_on_import(component), *(_read_by_model(entry, image_size) if registry is MODELS else ())]
     noticed = tuple((file, file_digest(file)) for file in dict.fromkeys(read) if file not in named)
     return Weights(declared + "".join(map(file_digest, named)), noticed)
-
-
-def _files_at(path: Path) -> Iterator[Path]:
-    if not path.exists():
-        raise MissingData(f"The file {path} is missing.")
-    inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path)}")
-    return (each.resolve() for each in (path, *sorted(inside)) if each.is_file())
 
 
 def _read_by_model(entry: ComponentConfig, image_size: int) -> list[Path]:

@@ -60,6 +60,7 @@ def make_setup(
 
 def build_method(entry: ComponentConfig, setup: Setup) -> Method:
     method = METHODS.build(entry, setup).to(setup.device)
+    setup.logged.feature_parts = list(method.feature_parts())
     for part in setup.methods:
         if not hasattr(part, "log"):
             part.log = setup.logged.add

@@ -43,6 +43,11 @@ def train_epoch(steps: Steps, epoch: int, held: HeldState | None = None) -> Metr
 
     objective = setup.dist.broadcast_object(steps.loss_sum.item() / len(order))
     if not math.isfinite(objective):
+        if fault := steps.first_fault():
+            raise Diverged(
+                f"the {fault} of {method.name} is not finite in its very first step, so the rate is not the "
+                "cause. Look in its code for 0/0, or for the log or root of 0."
+            )
         raise Diverged(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
     rate = main_rate(method, rates) if held else setup.optimisers[0].lr
     for optimiser in setup.optimisers:

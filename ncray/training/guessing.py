@@ -20,11 +20,11 @@ from ncray.guessers.plain import Guesser
 from ncray.models.reads import weights_read
 from ncray.plugin.guess import Guess
 from ncray.plugin.setup import Setup
-from ncray.results.flaws import has_right_checksums
+from ncray.results.flaws import changed_file, has_right_checksums
 from ncray.results.trial_folder import TrialFolder, TrialResult
 from ncray.training import checkpoints
 from ncray.training.building import Guessed
-from ncray.training.loop import Trainer
+from ncray.training.loop import Trainer, names_in
 from ncray.training.settings import Settings
 
 
@@ -45,14 +45,16 @@ def guessed_bias(
             heartbeat.beat()
             if dist.broadcast_object(should_stop()):
                 return None
+        if dist.is_rank_zero and _is_stale(folder, data):
+            folder.clear()
         if not dist.broadcast_object(_is_whole(folder)):
             own = (settings.of_guesser(), derive_seed(seed, "guesser"), _without_bias_labels(data))
             try:
                 _GuesserTrainer(*own, folder, dist, fallback=fallback, cache=cache).run(
                     lambda record: None, should_stop
                 )
-            except Diverged:
-                raise Diverged("the bias guesser turned non-finite. Try a lower guesser.train.lr.") from None
+            except Diverged as error:
+                raise Diverged(f"the bias guesser: {error}".replace("train.lr", "guesser.train.lr")) from None
         return _read(folder, dist.device) if dist.broadcast_object(folder.is_done()) else None
 
 
@@ -60,6 +62,11 @@ def _has_claimed(folder: TrialFolder, held: ExitStack) -> bool:
     with suppress(filelock.Timeout):
         return bool(held.enter_context(folder.claim().acquire(timeout=1)))
     return False
+
+
+def _is_stale(folder: TrialFolder, data: Data) -> bool:
+    """The key has only the groups' numbers, and under label bias their names decide the labels."""
+    return folder.names() not in (None, names_in(data)) or changed_file(folder) is not None
 
 
 def _is_whole(folder: TrialFolder) -> bool:
@@ -102,7 +109,7 @@ class _GuesserTrainer(Trainer):
             name: self.method.guess(source).to(torch.device("cpu")) for name, source in self.sources.items()
         }
         if not all(guess.logits.isfinite().all() for guess in guesses.values()):
-            raise Diverged
+            raise Diverged("its outputs turned non-finite. Try a lower train.lr.")
         if self.dist.is_rank_zero:
             checkpoints.save(self.folder.guesses, {name: vars(guess) for name, guess in guesses.items()})
             network = {"epoch": len(self.history), "weights": self.method.network.state_dict()}

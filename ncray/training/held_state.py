@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.options import Options
@@ -39,7 +40,12 @@ class HeldState:
         self._method = method
         self._saved = {path: part for path, part in self._parts() if _has_state(part)}
         self._first = self._fingerprints()
-        self.unsaved: set[str] = set()  # These attributes have changed, and no checkpoint holds them.
+        self._changed: set[str] = set()  # These attributes are no longer as `__init__` made them.
+
+    @property
+    def unsaved(self) -> set[str]:
+        """The changed attributes that no checkpoint can hold."""
+        return self._changed - self._values().keys()
 
     def optimizers(self) -> list[Optimizer]:
         return [part for _, part in self._parts() if isinstance(part, Optimizer)]
@@ -48,26 +54,59 @@ class HeldState:
         now = self._fingerprints()
         changed = {path for path in now.keys() | self._first.keys() if now.get(path) != self._first.get(path)}
         changed |= self._saved.keys() - self._states().keys()
-        self.unsaved |= {path.partition("[")[0] for path in changed}
+        self._changed |= set(map(_attribute, changed))
 
     def state_dict(self) -> dict[str, Any]:
         trained = {name: each.requires_grad for name, each in self._method.named_parameters()}
-        return {"states": self._states(), "unsaved": sorted(self.unsaved), "requires_grad": trained}
+        values = self._values()
+        return {
+            "states": self._states(),
+            "values": values,
+            "on_cpu": [tensor.is_cpu for tensor in _tensors_in(values)],
+            "unsaved": sorted(self.unsaved),
+            "requires_grad": trained,
+        }
+
+    def is_whole(self, state: dict[str, Any]) -> bool:
+        """Whether a trial that resumed from this state would go on as an unbroken one."""
+        states, values = state.get("states", {}), state.get("values", {})
+        return not state.get("unsaved") and all(
+            path in states or _attribute(path) in values for path in self._saved
+        )
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A checkpoint from the first releases has no such state."""
-        states, self.unsaved = state.get("states", {}), set(state.get("unsaved", ()))
+        def on_its_device(tensor: Tensor) -> Tensor:
+            return tensor if next(on_cpu) else tensor.to(self._method.setup.device)
+
+        states, on_cpu = state.get("states", {}), iter(state.get("on_cpu", ()))
         for name, is_trained in state.get("requires_grad", {}).items():
             self._method.get_parameter(name).requires_grad_(is_trained)
+        values = tree_map_only(Tensor, on_its_device, state.get("values", {}))
+        for name, value in values.items():
+            setattr(*self._place(name), value)
+        self._changed = set(values)
         # Inner ones come first, because a wrapper such as SAM ties itself to its optimiser as it is loaded.
         for path, part in reversed(self._saved.items()):
-            if path not in states:
-                self.unsaved.add(path.partition("[")[0])
-            elif isinstance(part, torch.Generator):
+            if path in states and isinstance(part, torch.Generator):
                 with suppress(RuntimeError):  # The checkpoint may be from another kind of device.
                     part.set_state(states[path])
-            else:
+            elif path in states:
                 part.load_state_dict(states[path])
+
+    def _place(self, name: str) -> tuple[nn.Module, str]:
+        module, _, attribute = name.rpartition(".")
+        return self._method.get_submodule(module), attribute
+
+    def _values(self) -> dict[str, Any]:
+        """The changed attributes that are numbers, text and tensors of their own, however nested."""
+        of_model = {_address(each) for each in self._method.state_dict().values() if isinstance(each, Tensor)}
+        values = {}
+        for name in sorted(self._changed):
+            with suppress(AttributeError):  # It has been deleted, or is the transform.
+                value = without_numpy(getattr(*self._place(name)))
+                if _loads_safely(value) and not of_model & set(map(_address, _tensors_in(value))):
+                    values[name] = tree_map_only(Tensor, Tensor.detach, value)
+        return values
 
     def _states(self) -> dict[str, Any]:
         """One that the method has replaced may not fit what a resumed trial starts with."""
@@ -103,6 +142,14 @@ class HeldState:
                     yield from _within(f"{prefix}.{name}".removeprefix("."), value, seen)
         if transform:
             yield from _within("transform", transform, seen)
+
+
+def _attribute(path: str) -> str:
+    return path.partition("[")[0]
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 def _within(path: str, value: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from ncray.metrics.host import MetricValues
 from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.optim.schedules import Span
+from ncray.plugin.guess import needs_guess
 from ncray.plugin.logged import plain_number
 from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
@@ -30,6 +32,7 @@ from ncray.training import checkpoints, generators, gpu, replay
 from ncray.training.building import Guessed, build_method, make_setup, planned_epochs
 from ncray.training.epoch import train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
+from ncray.training.guess_caveats import guess_caveats
 from ncray.training.oversight import Oversight
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of
 from ncray.training.settings import Settings
@@ -82,12 +85,13 @@ class Trainer:
         source = partial(BatchSource, settings=settings.train, dist=dist, pinned=pinned)
         self.sources = {name: source(split) for name, split in splits.items()}
         val = source(fitted_on) if fitted_on else self.sources.get("val")
-        with weights_read() as files:
+        written: set[Path] = set()
+        with weights_read(written) as files:
             setup = make_setup(settings, seed, data, self.sources["train"], val, guessed)
             self.method = self._build(setup)
-        self.oversight = (
-            Oversight(self.method, settings.method, files) if gpu.has_plugins(self.method) else None
-        )
+        self.oversight = None
+        if gpu.has_plugins(self.method):
+            self.oversight = Oversight(self.method, settings.method, files, written)
         if cache and any(isinstance(part, Frozen) for part in self.method.modules()):
             for each in filter(None, (*self.sources.values(), val)):
                 each.features_folder = cache / "features"
@@ -99,6 +103,7 @@ class Trainer:
         recorder = settings.resources.cuda_graphs and not fallback and replay.recorder_for(self.method)
         self.steps = replay.ReplayedSteps(self.method, recorder) if recorder else Steps(self.method)
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
+        self._guesses = guesses
         self.evaluator = Evaluator(self.method, data, self.sources, settings.metrics, guesses)
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
         self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
@@ -135,6 +140,7 @@ class Trainer:
             record = self._run_epoch(*epochs[len(self.history)])
             stopping = self.dist.broadcast_object(should_stop())
             if self.dist.is_rank_zero:
+                self._record_files_read()
                 self.folder.append(record)
                 if stopping or saves.is_due():
                     saves.save(self._state())
@@ -143,6 +149,11 @@ class Trainer:
                 return None
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
 
+    def _record_files_read(self) -> None:
+        """The first digest of each file stands, so the next run notices a change during this one too."""
+        if self.oversight and self.oversight.files_read:
+            self.folder.write_files_read(self.oversight.files_read | self.folder.files_read())
+
     def _train(self, epoch: int, phase: Phase, epochs_done: int, span: Span) -> MetricValues:
         method, setup = self.method, self.method.setup
         method.phase, setup.epoch = phase, epoch
@@ -150,15 +161,18 @@ class Trainer:
             optimiser.span = span
             if epochs_done == 0:
                 optimiser.begin_phase()
+        if epochs_done == 0:
+            self.steps.begin_phase()
         if self.steps.average:
             self.steps.average.begin_epoch(afresh=span.done + epochs_done == 0)
         generators.seed_numpy_and_python(self.seed, "epoch", epoch)
         with self.oversight.epoch() if self.oversight else contextlib.nullcontext():
             method.begin_epoch(epochs_done)
             metrics = train_epoch(self.steps, epoch, self.oversight.held if self.oversight else None)
-        return metrics | {
-            f"train/{name}": plain_number(value) for name, value in method.diagnostics().items()
-        }
+        for name, value in method.diagnostics().items():
+            setup.logged.refuse_taken(str(name), "diagnostics")
+            metrics[f"train/{name}"] = plain_number(value)
+        return metrics
 
     def _run_epoch(self, phase: Phase, epochs_done: int, span: Span) -> Epoch:
         epoch, start = len(self.history) + 1, time.perf_counter()
@@ -206,6 +220,8 @@ class Trainer:
             checkpoints.save_weights(self.folder.stop_weights, self.stopped or kept)
         device = self.dist.device
         caveats = [self.method.caveat(), *(self.oversight.caveats() if self.oversight else ())]
+        if self.settings.guesser and needs_guess(self.method.options):
+            caveats += guess_caveats(self.settings.guesser.name, self._guesses)
         if self.history[-1]["metrics"].get(GUESSED, 0) is None:
             caveats.append(_NONE_MARKED)
         result = TrialResult(
@@ -285,7 +301,11 @@ class Trainer:
         }
 
     def _restore(self, state: dict[str, Any] | None) -> None:
-        if state is not None:
+        if state and self.oversight and not self.oversight.is_whole(state.get("oversight") or {}):
+            warnings.warn(
+                f"{self.folder.path} lacks some of its plug-in's state, so it starts again", stacklevel=1
+            )
+        elif state:
             self.method.load_state_dict(state["method"])
             for optimiser, saved in zip(self.method.setup.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ncray.core.options import ComponentConfig
 from ncray.core.text import some
+from ncray.data.sources.download import file_digest
 from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.plugin.method import Method
@@ -14,21 +15,22 @@ from ncray.training.held_state import HeldState
 
 
 class Oversight:
-    """`files` are the weights files that building the method read, and `entry` is its config."""
+    """Building the method read the weights `files`, and wrote `written`. `entry` is its config."""
 
-    def __init__(self, method: Method, entry: ComponentConfig, files: list[Path]) -> None:
-        self._method, self.held, self._resumed_without = method, HeldState(method), False
+    def __init__(self, method: Method, entry: ComponentConfig, files: list[Path], written: set[Path]) -> None:
+        self._method, self.held, self._written = method, HeldState(method), written
         setup = method.setup
         self._sources = {name: own for name, own in (("train", setup.train), ("val", setup.val)) if own}
         paths = [*method.user_paths(entry).values()]
         if setup.train.transform and setup.settings.transform:
             paths += setup.train.transform.user_paths(setup.settings.transform).values()
-        self._hashed, self._unhashed = [Path(path).resolve() for path in paths], set[str]()
+        self._in_key = [Path(path).resolve() for path in paths]
+        self.files_read: dict[str, str] = {}  # This has the digest of each other weights file, by its path.
         self._note(files)
 
     @contextmanager
     def epoch(self) -> Iterator[None]:
-        with weights_read() as files:
+        with weights_read(self._written) as files:
             yield
         self._note(files)
         self.held.notice_changes()
@@ -46,37 +48,36 @@ class Oversight:
             whole = tuple(name for name in ("train", "val") if name in (*splits, *self._method.bias_labels))
             declaration = repr(whole).replace("'", '"')
             yield f"it reads bias labels without saying so. Declare `bias_labels = {declaration}`."
+        setup = self._method.setup
+        is_unsaid = self._method.weighs_classes is None
+        if setup.settings.class_weights != "none" and is_unsaid and not setup.has_weighed_classes:
+            yield (
+                "it trains without class weights, because its loss calls neither `setup.cross_entropy` nor "
+                "`setup.weighted`. If it weighs classes by itself, declare `weighs_classes = True`."
+            )
         if unsaved := sorted(self.held.unsaved):
-            result = (
-                "this trial was resumed without it"
-                if self._resumed_without
-                else "a resumed trial would lack it"
-            )
             yield (
-                f"it changes {some(unsaved, 5)}, which no checkpoint holds, so {result}. If later "
-                "epochs depend on that, make it a buffer, or something with a `state_dict` that is made once "
-                "in `__init__`."
-            )
-        if self._unhashed:
-            yield (
-                f"it reads {some(sorted(self._unhashed), 5)}, which is in no key, so a change there would go "
-                "unnoticed. Name the file in an option of the type `UserPath`."
+                f"it changes {some(unsaved, 5)}, which no checkpoint can hold, so an interrupted trial "
+                "starts again. To let it resume, give that a `state_dict`, and make it once in `__init__`."
             )
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "held": self.held.state_dict(),
             "undeclared": self.undeclared_splits(),
-            "unhashed": sorted(self._unhashed),
+            "has_weighed_classes": self._method.setup.has_weighed_classes,
         }
+
+    def is_whole(self, state: dict[str, Any]) -> bool:
+        return self.held.is_whole(state.get("held", {}))
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.held.load_state_dict(state.get("held", {}))
-        self._resumed_without = bool(self.held.unsaved)
-        self._unhashed.update(state.get("unhashed", ()))
+        self._method.setup.has_weighed_classes |= state.get("has_weighed_classes", False)
         for name in state.get("undeclared", ()):
             self._sources[name].groups_were_read = True
 
     def _note(self, files: list[Path]) -> None:
-        """Only the files' names are kept, because a report may be passed on."""
-        self._unhashed |= {file.name for file in files if not any(map(file.is_relative_to, self._hashed))}
+        for file in files:
+            if str(file) not in self.files_read and not any(map(file.is_relative_to, self._in_key)):
+                self.files_read[str(file)] = file_digest(file)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeGuard
 
 from ncray.core.errors import InputError
 from ncray.core.files import PARTIAL, write_bytes
@@ -65,26 +65,33 @@ class PluginCode:
         return self
 
     def _folder_of_helper(self, name: str) -> Path | None:
-        """The plug-in's folder or the current one, if that is where the module is."""
-        installed, places = installed_file(name), (self.home, Path.cwd())
-        is_elsewhere = installed and not any(
-            installed.resolve() in _entry_files(each, name) for each in places
-        )
-        if is_elsewhere or name == "ncray":
+        """The folder that has the module, unless it is a library."""
+        if name == "ncray" or name in sys.stdlib_module_names:
             return None
-        for folder in places:
+        installed, near = installed_file(name), (self.home, Path.cwd())
+        if installed and not any(installed.resolve() in _entry_files(each, name) for each in near):
+            folder = folder_of(installed)
+            is_own = installed.suffix == ".py" and not _is_a_library(folder, name)
+            # One with compiled parts is a library that was built from source, as torch may be.
+            return folder if is_own and not any((folder / name).rglob("*.so")) else None
+        for folder in (*near, *map(Path, sys.path)):
             has_it = any(map(os.path.isfile, _entry_files(folder, name)))
             if has_it or (not installed and any((folder / name).glob("*.py"))):
                 return None if _is_a_library(folder, name) else folder
         return None
 
-    def unhashed(self, hashed: Collection[str]) -> Iterator[str]:
-        """Its imports that are neither hashed nor libraries. Load it first, as it may extend the path."""
-        for name in sorted({*self.imports()} - {*hashed, "ncray", *sys.stdlib_module_names}):
-            if (file := installed_file(name)) and not _is_a_library(folder_of(file), name):
-                yield name
-        if None in map(_imported_by, self._import_calls()):
-            yield "a module whose name it computes"
+    def unfound(self, listed: Collection[str]) -> set[str]:
+        """Its imports that are nowhere to be seen. It may add their folder to the path as it is loaded."""
+        others = {*self.imports()} - {*listed, *self.tops, *sys.stdlib_module_names}
+        return {name for name in others if installed_file(name) is None}
+
+    def refuse_computed_imports(self) -> None:
+        for name, node in self._syntax_by_file():
+            if _is_an_import_call(node) and _imported_by(node) is None:
+                raise InputError(
+                    f"plugins: {name}, line {node.lineno}, imports a module whose name it computes, so an "
+                    "edit to that module would go unnoticed. Write out the name, or at least its package."
+                )
 
     @property
     def top(self) -> str:
@@ -137,17 +144,19 @@ class PluginCode:
         yield from filter(str.isidentifier, filter(None, map(_imported_by, self._import_calls())))
 
     def _import_calls(self) -> Iterator[ast.Call]:
-        calls = (node for node in self._syntax() if isinstance(node, ast.Call))
-        return (call for call in calls if ast.unparse(call.func).endswith(_IMPORTERS))
+        return filter(_is_an_import_call, self._syntax())
 
     def has_breakpoint(self) -> bool:
         return any(isinstance(node, ast.Name) and node.id == "breakpoint" for node in self._syntax())
 
     def _syntax(self) -> Iterator[ast.AST]:
+        return (node for _, node in self._syntax_by_file())
+
+    def _syntax_by_file(self) -> Iterator[tuple[str, ast.AST]]:
         for name, content in self.files.items():
             if name.endswith(".py"):
                 with contextlib.suppress(SyntaxError, ValueError):  # Importing the file reports these.
-                    yield from ast.walk(ast.parse(content))
+                    yield from ((name, node) for node in ast.walk(ast.parse(content)))
 
 
 def installed_file(name: str) -> Path | None:
@@ -173,9 +182,20 @@ def _is_a_library(folder: Path, name: str) -> bool:
     return folder.name in ("site-packages", "dist-packages") or any(line.startswith(own) for line in lines)
 
 
+def _is_an_import_call(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS)
+
+
 def _imported_by(call: ast.Call) -> str | None:
-    first = call.args[0] if call.args else None
-    return str(first.value).partition(".")[0] if isinstance(first, ast.Constant) else None
+    """The top-level name, which is "" within the caller's own package, or `None` if it is computed."""
+    whole = start = next(iter([*call.args, *(each.value for each in call.keywords)]), None)
+    while isinstance(start, ast.BinOp | ast.JoinedStr | ast.FormattedValue):
+        start = next(ast.iter_child_nodes(start), None)
+    if isinstance(start, ast.Name) and start.id in ("__name__", "__package__"):
+        return ""
+    if isinstance(start, ast.Constant) and (start is whole or "." in str(start.value)):
+        return str(start.value).partition(".")[0]
+    return None
 
 
 def _entry_files(folder: Path, name: str) -> tuple[Path, Path]:

@@ -28,6 +28,7 @@ from ncray.models.encoder import Encoder
 from ncray.models.reads import COPIES, weights_read
 from ncray.plugin.dataset import Dataset
 from ncray.plugin.method import Method
+from ncray.training.generators import callers_generators_kept
 from ncray.training.plugin_code import PluginCode, folder_of, installed_file
 
 _MACHINE_FAULTS = (MemoryError, ConnectionError, TimeoutError, torch.OutOfMemoryError, torch.AcceleratorError)
@@ -93,6 +94,13 @@ def read_on_import(component: type[Component]) -> list[Path]:
     return [file for place in component.plugins for file in _read_on_import.get(place, ())]
 
 
+def loaded_source(component: type[Component]) -> str:
+    """All the Python code of its plug-ins and their helpers. A built-in component has none."""
+    codes = (code for codes in _loaded[-1:] for code in codes if code.place in component.plugins)
+    files = (content for code in codes for name, content in code.files.items() if name.endswith(".py"))
+    return "\n".join(content.decode(errors="replace") for content in files)
+
+
 def _by_top_name(codes: Sequence[PluginCode]) -> dict[str, PluginCode]:
     packages: dict[str, PluginCode] = {}
     for code in codes:
@@ -109,15 +117,26 @@ def _modules_of(*tops: str) -> dict[str, ModuleType]:
     return {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in tops}
 
 
+def with_helpers(codes: Sequence[PluginCode]) -> list[PluginCode]:
+    """The plug-ins with the user's own modules that they import, wherever those are."""
+    listed = [code.top for code in codes]
+    whole = [code.with_helpers(listed) for code in codes]
+    if unfound := {name for code in whole for name in code.unfound(listed)}:
+        with ExitStack() as stack:
+            stack.callback(setattr, sys, "path", sys.path)
+            sys.path = list(sys.path)
+            with callers_generators_kept(), load_plugins(whole):
+                pass  # Whatever they add to the path stays there.
+            whole = [code.with_helpers(listed) for code in whole]
+        for name in _modules_of(*unfound):
+            del sys.modules[name]
+    for code in whole:
+        code.refuse_computed_imports()
+    return whole
+
+
 def unhashed_notes(codes: Sequence[PluginCode]) -> list[str]:
-    """Call this while the plug-ins are loaded."""
-    hashed = {top for code in codes for top in code.tops}
-    return [
-        f"the plug-in {code.top} imports {name}, which is in no key, so an edit there would go unnoticed. "
-        "List it under `plugins`."
-        for code in codes
-        for name in code.unhashed(hashed)
-    ]
+    return []
 
 
 @contextmanager
@@ -135,20 +154,36 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
 
         def exec_module(self, module: ModuleType) -> None:
             # Only a helper's code is copied, so it must look for its other files beside the original.
-            if folder := originals.get(module.__name__.partition(".")[0]):
-                module.__file__ = str(folder / Path(self.path).relative_to(copy))
+            top = module.__name__.partition(".")[0]
+            if top != code.top:
+                module.__file__ = str(original_folder(top) / Path(self.path).relative_to(copy))
             super().exec_module(module)
 
-    helpers = {name: installed_file(name) for name in code.tops - {code.top}}
-    originals = {name: folder_of(file) if file else code.home for name, file in helpers.items()}
+    class Finder:
+        """The copy comes first, even if the plug-in puts its helper's folder at the front of the path."""
+
+        def find_spec(self, name: str, *_: Any) -> machinery.ModuleSpec | None:
+            return machinery.PathFinder.find_spec(name, [str(copy)]) if name in tops else None
+
+    def original_folder(helper: str) -> Path:
+        elsewhere = machinery.PathFinder.find_spec(
+            helper, [each for each in sys.path if COPIES not in str(each)]
+        )
+        file = installed[helper] or (elsewhere and elsewhere.origin)
+        return folder_of(Path(file)) if file else code.home
+
+    tops = code.tops
+    installed = {name: installed_file(name) for name in tops - {code.top}}
     loaders = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (Loader, [".py"]))
     folders = {str(copy / folder) for name in code.files for folder in Path(name).parents}
     sys.path_importer_cache.update({folder: machinery.FileFinder(folder, *loaders) for folder in folders})
     displaced = {name: sys.modules.pop(name) for name in _modules_of(*code.tops)}
     sys.path.insert(0, str(copy))
+    sys.meta_path.insert(0, finder := Finder())
     try:
         yield
     finally:
+        sys.meta_path.remove(finder)
         sys.path.remove(str(copy))
         for name in _modules_of(*code.tops):
             del sys.modules[name]

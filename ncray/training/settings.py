@@ -14,7 +14,7 @@ from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
 _SPLITS = ("train", "val", "test")
 # A guesser has these settings of `train:` in common with its trials.
 SHARED_WITH_GUESSER = ("model", "image_size", "crop", "transform")
-_GUESSER_SHARE = 0.25  # By default it trains for this share of `train.epochs`.
+_GUESSER_SHARE = 0.25  # By default it trains for this share of `train.epochs`, up to the recipe's limit.
 
 
 def epoch_rule(*stages: str) -> AfterValidator:

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -90,9 +89,10 @@ def load_model(
     trial: str,
     *,
     early_stop: bool = False,
+    epoch: int | None = None,
     data_root: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Load the model that a finished trial kept. With `early_stop`, load that of its early-stopping epoch.
+    """Load a finished trial's model at the epoch that tables show, at its early stop, or at `epoch`.
 
     `trial` is a key from `results.trial`. A method is built from its training data, so that must be at hand.
     This runs any plug-in code in `out` that the trial used.
@@ -101,16 +101,29 @@ def load_model(
     trials = {each.key: each for each in folder.plan().trials()}
     if trial not in trials:
         raise InputError(f"{folder.path} has no trial {trial!r}. The keys are in results.csv.")
-    with restored(folder, trials[trial], Locations.choose(data_root), early_stop, prepare=True) as found:
-        selected = TrialState.read(trials[trial], folder).selected()
-        is_meant = early_stop or trials[trial].cell.settings["keep"] != "selected"
-        if selected and selected["epoch"] != found.epoch and not is_meant:
-            warnings.warn(
-                f"these weights are of epoch {found.epoch}, and the tables show epoch {selected['epoch']}, "
-                "because the trial finished under another `select` or `keep`",
-                stacklevel=2,
-            )
+    if early_stop and epoch is not None:
+        raise InputError("load_model takes early_stop or epoch, and not both")
+    is_stop = early_stop or _is_in_stop_weights(folder, trials[trial], epoch)
+    with restored(folder, trials[trial], Locations.choose(data_root), is_stop, prepare=True) as found:
         return Model(found)
+
+
+def _is_in_stop_weights(folder: OutputFolder, trial: Trial, epoch: int | None) -> bool:
+    """Which file has that epoch, by default the selected one. Raises if the files have only others."""
+    own, state = folder.trial(trial.key), TrialState.read(trial, folder)
+    if state.status != "done" or not own.weights.exists():
+        return False  # `restored` says why there is no model.
+    selected = state.selected()
+    wanted, kept = selected["epoch"] if epoch is None and selected else epoch, []
+    for path in filter(Path.exists, (own.weights, own.stop_weights)):
+        kept.append(_read(path, path == own.stop_weights)["epoch"])
+        if kept[-1] == wanted:
+            return path == own.stop_weights
+    asked = f"{'the tables show' if epoch is None else 'you asked for'} epoch {wanted}"
+    raise InputError(
+        f"{trial} kept the weights of epoch {' and '.join(map(str, sorted(set(kept))))}, and {asked}. Pass "
+        f"epoch={kept[0]} to load those, or run the sweep with `keep: selected`."
+    )
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import ncray
+from ncray.results.history import GUESSED
 from ncray.results.output_folder import OutputFolder
 from tests.pins.cases import HERE
 from tests.support import layouts
@@ -199,13 +200,44 @@ def test_a_cut_history_of_the_first_release_is_noticed(tmp_path, how):
         assert ncray.load(tmp_path / "out").results["status"].tolist() == ["pending", "done", "pending"]
 
 
-def test_another_select_costs_no_training_and_says_what_it_lacks(tmp_path, capsys):
-    sweep = small(train={"lr": 0.1, "epochs": 6})
-    first, second = (run_bare(sweep | {"select": rule}, tmp_path) for rule in ("val/loss", "last"))
+PEAKING = small(train={"lr": 0.1, "epochs": 6})  # Its lowest val/loss comes before its last epoch.
+
+
+@pytest.mark.parametrize(("before", "after"), [("last", "val/loss"), ("val/loss", "last"), ("last", GUESSED)])
+def test_after_another_select_everything_is_of_one_epoch(tmp_path, capsys, before, after):
+    first = run_bare(PEAKING | {"select": before}, tmp_path / "out")
+    second, fresh = (run_bare(PEAKING | {"select": after}, tmp_path / out) for out in ("out", "fresh"))
+    assert "1 trial went stale" in capsys.readouterr().err
+    assert_same(second, fresh)
+    pd.testing.assert_frame_equal(second.predictions(), fresh.predictions())
+    (key,), (epoch,) = second.results["trial"], second.results["epoch"]
+    assert ncray.load_model(tmp_path / "out", key).epoch == epoch
+    if after != GUESSED:  # The first comes back untrained, so its timings are equal too.
+        pd.testing.assert_frame_equal(
+            run_bare(PEAKING | {"select": before}, tmp_path / "out").history, first.history
+        )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"select": "val/loss", "keep": "none"}, {"select": "last", "keep": "none"}),
+        ({"select": "val/loss", "keep": "last"}, {"select": "last"}),
+        ({"select": "val/loss"}, {"select": "val/loss", "keep": "last", "metrics": {"every": 2}}),
+    ],
+)
+def test_an_epoch_that_was_kept_costs_no_training(tmp_path, before, after):
+    first, second = (run_bare(PEAKING | rules, tmp_path) for rules in (before, after))
     pd.testing.assert_frame_equal(first.history, second.history)
-    assert "1 trial finished under another `select`" in capsys.readouterr().err
-    with pytest.warns(UserWarning, match="the tables show epoch 6"):
-        assert ncray.load_model(tmp_path, first.results["trial"][0]).epoch == first.results["epoch"][0]
+    assert second.results["test/brier"].notna().all()
+
+
+def test_after_groups_are_recoded_the_guesser_is_trained_again_too(tmp_path):
+    study = Study(tmp_path)
+    study.sweep["methods"] = "dpr"
+    study.run("out")
+    EDITS["groups recoded"](study)
+    assert_same(study.run("out"), study.run("fresh"))
 
 
 def test_a_searchs_files_go_when_it_does_unless_they_are_being_run(tmp_path):

@@ -7,8 +7,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from torch.nn.functional import cross_entropy
 
 from ncray.methods import METHODS
-from ncray.plugin import Vanilla
 from ncray.training.epoch import train_epoch
+from tests.plugin.support import method, saved
 from tests.support import helpers
 from tests.support.variants import VARIANTS
 
@@ -57,28 +57,36 @@ def test_a_method_trains_differently_with_them_or_says_that_it_takes_none(name):
     assert len(objectives) == (0 if takes_none else 2)
 
 
-def test_a_subclass_with_its_own_loss_must_declare_them_itself():
-    class SameLoss(Vanilla):
-        pass
+CALLS = "def loss(self, batch): return {}(self.network(batch), batch.labels)"
 
-    class OwnLoss(Vanilla):
-        def loss(self, batch): ...
 
-    class Declared(OwnLoss):
-        weighs_classes = True
+@pytest.mark.parametrize(
+    "body",
+    [
+        CALLS.format("self.setup.cross_entropy"),
+        "def loss(self, batch): return super().loss(batch)",
+        "def step(self, batch): return super().step(batch)",
+    ],
+)
+def test_a_plugin_that_calls_for_them_gets_them_without_a_declaration(tmp_path, body):
+    plugin = saved(tmp_path, method(body))
+    folder = helpers.fill(
+        tmp_path / "out", helpers.small(plugins=plugin, methods=["vanilla", "mine"], train=BALANCED)
+    )
+    vanilla, mine = (folder.trial(trial.key) for trial in folder.plan().trials())
+    assert mine.settings()["train"]["class_weights"] == "balanced"
+    assert (helpers.numbers(mine), mine.result().caveat) == (helpers.numbers(vanilla), None)
 
-    class Mixin:
-        def step(self, batch): ...
 
-    class Mixed(Mixin, SameLoss):
-        pass
+def test_a_plugin_whose_loss_takes_none_is_told_so(tmp_path):
+    def sweep(more=""):
+        code = method(CALLS.format("nn.functional.cross_entropy")) + more
+        return helpers.small(plugins=saved(tmp_path, code), methods="mine", train=BALANCED)
 
-    assert [each.weighs_classes for each in (SameLoss, OwnLoss, Declared, Mixed)] == [
-        True,
-        False,
-        True,
-        False,
-    ]
+    assert "mine trains without class weights" in str(helpers.plan(sweep()).notes)
+    folder = helpers.fill(tmp_path / "out", sweep("def unused(setup): return setup.weighted"))
+    (trial,) = folder.plan().trials()
+    assert "it trains without class weights" in folder.trial(trial.key).result().caveat
 
 
 def test_a_method_that_takes_none_shares_the_guesser_of_one_that_does():

@@ -94,6 +94,7 @@ def test_xrms_cells_are_the_label_and_the_twins_error():
     guessed = method.setup.guess
     assert torch.equal(method.cells_n % 2 == 1, guessed.conflicting)
     assert (guessed.conflicting >= (guessed.groups != guessed.labels)).all()
+    assert sorted(method.order(torch.Generator()).tolist()) == list(range(1100))
 
 
 def test_gernes_bound_is_refused_beyond():
@@ -134,6 +135,16 @@ def test_logit_correction_adds_the_prior_of_the_guess():
 def test_biascons_contrast(groups, loss):
     found = bias_contrastive(torch.ones(4, 1), torch.zeros(4), torch.tensor(groups), 0.07)
     assert found.item() == about(loss)
+
+
+def test_biascons_head_can_have_the_gradient_that_balance_takes_away():
+    def gradients(**options):
+        method, batch = started("biascon", "5%", **options)
+        method.loss(batch).backward()
+        return method.network.classifier.weight.grad, method.network.encoder.layers[0].weight.grad
+
+    (head, encoder), (whole_head, same_encoder) = gradients(), gradients(balance_head=False)
+    torch.testing.assert_close((100 * head, encoder), (whole_head, same_encoder))
 
 
 def test_biascon_sees_each_sample_once_and_capped_draws_in_pairs():

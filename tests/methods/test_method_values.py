@@ -325,7 +325,7 @@ CHANGES = {
         "confidence": 0.2,
     },
     "end": {"alpha": 1, "beta": 1},
-    "sd": {"enhance": "bias"},
+    "sd": {"enhance": "bias", "unit_length": True},
     "disent": {
         "q": 0.3,
         "decay": 0.1,

@@ -124,11 +124,34 @@ def test_logged_values_are_the_epochs_means_and_cost_no_read(tmp_path):
 
 
 def test_no_logged_value_can_pass_for_one_of_ncrays():
-    loop = helpers.loop()
+    loop = helpers.loop(methods="disent", guesser=True, metrics={"gradients": True})
     logged, measured = loop.method.setup.logged, loop.evaluator.measure("train", 1).scores
     for name in (*measured, "train/lr", "train/objective", "train/tpr/female", "train/a b"):
         with pytest.raises(ncray.plugin.TrialError, match="log: "):
             logged.add(name.removeprefix("train/"), 1)
+    for name in ("nc1_batch", "nc2_loss", "n_kept", "grad_norm"):
+        logged.add(name, 1)
+        assert logged.end_epoch() == {f"train/{name}": 1}
+
+
+def test_nor_can_a_diagnostic(tmp_path):
+    failed = trained(tmp_path, "def diagnostics(self): return {'nc1': 0}")
+    assert "diagnostics: ncray keeps train/nc1" in failed.result().reason
+
+
+@pytest.mark.parametrize(
+    ("term", "cause"),
+    [
+        ("torch.tensor(0.0) / 0", "the loss of mine is not finite in its very first step"),
+        ("(0 * self.network(batch).sum()).abs().sqrt()", "the gradient of mine is not finite"),
+        ("(torch.nan if self.setup.step > 5 else 0)", "Try a lower train.lr"),
+    ],
+)
+def test_the_rate_is_not_blamed_for_the_first_step(tmp_path, term, cause):
+    assert (
+        cause
+        in trained(tmp_path, f"def loss(self, batch): return super().loss(batch) + {term}").result().reason
+    )
 
 
 @pytest.mark.slow
@@ -212,26 +235,41 @@ def test_whatever_has_a_state_is_saved(tmp_path, made, used):
     assert resumed.result().caveat is None
 
 
+@pytest.mark.parametrize(
+    ("made", "used", "value"),
+    [
+        ("self.own = 0", "self.own += 1", "self.own"),
+        ("self.own = torch.zeros(3)", "self.own.data[1] += 1", "self.own.sum().item()"),
+        ("self.own = {'losses': []}", "self.own['losses'].append(loss)", "sum(self.own['losses']).item()"),
+        ("self.register_buffer('own', torch.zeros(1), persistent=False)", "self.own += 1", "self.own.item()"),
+        ("self.network.own = 0", "self.network.own += 1", "self.network.own"),
+    ],
+)
+def test_so_are_plain_attributes(tmp_path, made, used, value):
+    body = made + STEPPING.format(f"{used}; self.optimiser.lr = 0.01 / {value}")
+    straight, resumed = straight_and_resumed(tmp_path, method(body))
+    assert (numbers(resumed), resumed.result().caveat) == (numbers(straight), None)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("made", "used"),
     [
-        ("self.own = 0", "self.own += 1"),
-        ("self.own = torch.zeros(3)", "self.own.data[1] += 1"),
-        ("self.own = {'losses': []}", "self.own['losses'].append(loss)"),
-        ("self.own = np.random.default_rng(0)", "self.own.random()"),
-        ("self.register_buffer('own', torch.zeros(1), persistent=False)", "self.own += 1"),
-        ("self.own = __import__('random').Random(0)", "self.own.random()"),
-        ("self.own = (n for n in range(99))", "next(self.own)"),
+        ("self.own = np.random.default_rng(0)", "self.optimiser.lr = self.own.random() / 99"),
+        ("self.own = __import__('random').Random(0)", "self.optimiser.lr = self.own.random() / 99"),
+        ("self.own = (n for n in range(99))", "self.optimiser.lr = next(self.own) / 9999"),
         ("self.own, self.second = self.optimiser, setup.optimiser(self)", "self.own = self.second"),
-        ("self.network.own = 0", "self.network.own += 1"),
+        ("self.own = []", "self.own.append(self.network.classifier.bias)"),
         ("", "self.own = torch.optim.lr_scheduler.StepLR(self.optimiser.optimizer, 1)"),
     ],
 )
-def test_other_state_that_changes_gets_a_warning(tmp_path, made, used):
-    straight, resumed = straight_and_resumed(tmp_path, method(made + STEPPING.format(used)))
-    assert "own, which no checkpoint holds, so a resumed trial would lack it" in straight.result().caveat
-    assert "own, which no checkpoint holds, so this trial was resumed without it" in resumed.result().caveat
+def test_with_other_state_that_changes_a_trial_starts_again(tmp_path, made, used):
+    with loaded(tmp_path, method(made + STEPPING.format(used))):
+        helpers.train_until(2, tmp_path / "resumed", methods="mine")
+        with pytest.warns(UserWarning, match="so it starts again"):
+            resumed = train(tmp_path / "resumed", methods="mine")
+        assert numbers(resumed) == numbers(train(tmp_path / "straight", methods="mine"))
+    assert "own, which no checkpoint can hold" in resumed.result().caveat
 
 
 WRAPPED = """

@@ -10,6 +10,7 @@ import torch
 from ncray import InputError
 from ncray.models import MODELS
 from ncray.models.cnn import Cnn
+from ncray.results import repair
 from ncray.runner.packing import _memory_need
 from ncray.sweep import weights as weights_module
 from tests.plugin.support import EXAMPLES, method, saved
@@ -89,14 +90,6 @@ def test_weights_that_are_converted_on_first_use_have_one_fingerprint(tmp_path):
     assert key(own) == key(own)
 
 
-def test_a_model_that_only_the_methods_code_names_gets_a_warning(tmp_path):
-    entry = {"name": "projection", "weights": str(write_weights(tmp_path / "teacher.pt"))}
-    own = sweep(
-        tmp_path, EXAMPLES["Projection"] + method(f"setup.encoder('teacher', {entry})"), "mlp", methods="mine"
-    )
-    assert "it reads teacher.pt" in helpers.fill(tmp_path / "out", own).trial(key(own)).result().caveat
-
-
 def test_a_file_that_it_writes_is_not(tmp_path):
     path = repr(str(tmp_path / "notes.pt"))
     own = sweep(tmp_path, loading(f"torch.save(os.urandom(8).hex(), {path}); torch.load({path})"))
@@ -116,15 +109,71 @@ def test_an_earlier_releases_trial_stands_until_the_file_changes(tmp_path, monke
     assert key(own, tmp_path / "out") == key(own)
 
 
-@pytest.mark.parametrize("is_declared", [False, True])
-def test_a_method_that_reads_an_unhashed_file_gets_a_warning(tmp_path, is_declared):
-    path, kind = str(write_weights(tmp_path / "teacher.pt")), "UserPath | None" if is_declared else "str"
-    code = method("torch.load(options.teacher)") + f"    class Options(Options):\n        teacher: {kind}\n"
-    own = sweep(tmp_path, code, "mlp", methods={"name": "mine", "teacher": path})
-    caveat = helpers.fill(tmp_path / "out", own).trial(before := key(own)).result().caveat
-    write_weights(tmp_path / "teacher.pt")
-    assert (key(own) != before) == is_declared
-    assert caveat is None if is_declared else "it reads teacher.pt, which is in no key" in caveat
+TRANSFORM = """
+class Shift(Transform):
+    name = "shift"
+    def __call__(self, images, generator):
+        return images + torch.load(PATH)["bias"][0]
+"""
+READERS = {
+    "a method": method("self.network.classifier.bias.data += torch.load(PATH)['bias'][:10]"),
+    "a later epoch": method(
+        "def begin_epoch(self, _): self.optimiser.lr = torch.load(PATH)['bias'][0].item() ** 2"
+    ),
+    "a model of its own": EXAMPLES["Projection"]
+    + method(
+        "teacher = setup.encoder('teacher', {'name': 'projection', 'weights': PATH})\n"
+        "self.network.classifier.bias.data += teacher.layer.bias.data[:10]"
+    ),
+    "a transform, in the guesser too": method("") + TRANSFORM,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reader", READERS)
+def test_a_trial_is_trained_again_when_a_file_that_it_read_has_changed(tmp_path, capsys, reader):
+    def losses(out):
+        return helpers.run_bare(own, tmp_path / out).history[["test/loss", "train/guessed_share"]].to_dict()
+
+    path = write_weights(tmp_path / "teacher.pt")
+    own = sweep(
+        tmp_path, READERS[reader].replace("PATH", repr(str(path))), "mlp", methods="mine", guesser=True
+    )
+    own["train"] |= {"transform": "shift"} if "transform" in reader else {}
+    first = losses("out")
+    assert (losses("out"), "went stale" in capsys.readouterr().err) == (first, False)
+    write_weights(path)
+    assert losses("out") == losses("fresh") != first
+    assert "1 trial went stale: teacher.pt, which a plug-in reads, has changed" in capsys.readouterr().err
+
+
+def test_a_file_that_a_method_wrote_itself_does_not_count(tmp_path):
+    path = repr(str(tmp_path / "own.pt"))
+    body = f"def begin_epoch(self, done): torch.load({path}) if done == 1 else torch.save(done, {path})"
+    folder = helpers.fill(
+        tmp_path / "out", helpers.small(plugins=saved(tmp_path, method(body)), methods="mine")
+    )
+    assert repair.flawed_trials(folder.plan(), folder) == {}
+
+
+@pytest.mark.parametrize("source", ["options.file", "PATH"])
+def test_a_frozen_models_features_follow_a_file_that_is_in_no_weight(tmp_path, monkeypatch, source):
+    def loss(name, cache):
+        monkeypatch.setenv("NCRAY_CACHE", str(tmp_path / cache))
+        folder = helpers.fill(tmp_path / name, own)
+        return helpers.numbers(folder.trial(key(own)))[0]["test/loss"]
+
+    path = tmp_path / "scale.pt"
+    code = loading(f"self.scale = torch.load({source})").replace("PATH", repr(str(path)))
+    code = code.replace("self.layers(images)", "self.scale * self.layers(images)")
+    code = code.replace("Options, Vanilla", "Options, UserPath, Vanilla")
+    code += "\n    class Options(Options):\n        file: UserPath | None = None\n"
+    model = {"name": "tiny", "freeze": True} | ({"file": str(path)} if source != "PATH" else {})
+    own = sweep(tmp_path, code, model)
+    torch.save(1.0, path)
+    first = loss("first", "used")
+    torch.save(9.0, path)
+    assert loss("second", "used") == loss("fresh", "empty") != first
 
 
 def test_a_model_named_like_a_newer_built_in_wins_and_keeps_its_own_options(tmp_path):

@@ -1,4 +1,6 @@
-"""`recipe: standard`, `settings: authors`, and what tables say each column knew."""
+"""Recipes, each method's defaults, `settings: authors`, and what tables say each column knew."""
+
+import re
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import torch
 from PIL import Image
 
 import ncray
+from ncray.data import DATASETS
 from ncray.data.sources.decoding import decode
 from ncray.report.figures.canvas import Looks
 from ncray.report.figures.gradients import gradient_curves
@@ -14,15 +17,20 @@ from ncray.report.tables import grids
 from ncray.results.baselines import baseline_column
 from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
 from ncray.results.layout import layouts
+from ncray.sweep import method_defaults
+from ncray.sweep.shipped import shipped_sweeps
+from tests.plugin.support import saved
 from tests.support import helpers
 from tests.support.helpers import small
 
 
-def test_the_standard_recipe_is_the_fields_and_the_plan_points_to_it():
+def test_the_fields_recipe_is_the_default_and_the_medical_one_has_a_name():
     sweep = {"datasets": ["waterbirds", "celeba"], "methods": "vanilla"}
-    assert str(helpers.plan(sweep).notes).count("`recipe: standard`") == 2
-    plan = helpers.plan(sweep | {"recipe": "standard"})
-    assert "`recipe: standard`" not in str(plan.notes)
+    assert helpers.settings_halves(sweep) == helpers.settings_halves(sweep | {"recipe": "standard"})
+    medical = helpers.plan(sweep | {"recipe": "medical"})
+    assert {(cell.model, cell.select) for cell in medical.cells} == {("resnet34", "val/loss")}
+    assert "pretrained" not in str(medical.notes)
+    plan = helpers.plan(sweep)
     for cell in plan.cells:
         assert (cell.model, cell.select, cell.table_metric) == (
             "resnet50",
@@ -70,7 +78,124 @@ def test_authors_settings_follow_the_dataset_and_ratio_in_one_column():
     (layout,) = layouts(plan)
     assert (layout.columns, len(layout.rows)) == (["disent", "disent settings=authors"], 4)
     assert "train.optimizer" in layout.unequal
-    assert "Use `lambda_dis: 1`" in str(plan.notes)
+
+
+def usual(method, dataset, ratio=None, **rest):
+    ratios = {"bias_ratios": ratio} if ratio else {}
+    return helpers.resolve({"datasets": dataset, "methods": method, **ratios, **rest})[0]
+
+
+SGD, ADAM = {"train": {"optimizer": "sgd"}}, {"train": {"optimizer": "adam"}}
+
+
+@pytest.mark.parametrize(
+    ("method", "dataset", "ratio", "rest", "options"),
+    [
+        ("disent", "colored_mnist", "1%", {}, {"lambda_dis": 10}),
+        ("disent", "colored_mnist", "1%", {"recipe": "cnn"}, {"lambda_dis": 1}),
+        ("disent", "corrupted_cifar10", "1%", {}, {"lambda_dis": 1}),
+        ("disent", "corrupted_cifar10", "1%", ADAM, {"lambda_dis": 5}),
+        ("disent", "bffhq", "1%", {}, {"lambda_dis": 2, "lambda_swap": 0.1, "lr_factor": 0.1}),
+        ({"name": "disent", "lambda_dis": 10}, "colored_digits", "5%", SGD, {"lambda_dis": 10}),
+        ("selecmix", "colored_mnist", "1%", {}, {"auxiliary_lr": 0.01}),
+        ("selecmix", "colored_mnist", "5%", {}, {"auxiliary_lr": 0.02}),
+        ("selecmix", "colored_mnist", "5%", SGD, {"auxiliary_lr": None}),
+        ("afr", "celeba", None, {}, {"gamma": 1.44, "anchor": 0.001, "steps": 1000, "refit_lr": 0.02}),
+        ("afr", "waterbirds", None, {}, {"gamma": 10}),
+        ("logit_correction", "waterbirds", None, {}, {"q": 0.8, "temperature": 0.1, "guesser_weight": 2}),
+        ("biascon", "celeba", None, {}, {"cap": 30}),
+        ("jtt", "waterbirds", None, {}, {"first_share": 0.2, "copies": 100}),
+    ],
+)
+def test_a_methods_options_follow_the_dataset_optimiser_and_ratio(method, dataset, ratio, rest, options):
+    assert options.items() <= usual(method, dataset, ratio, **rest).settings["method"].items()
+
+
+@pytest.mark.parametrize("row", method_defaults.ROWS, ids=lambda row: row.method.name)
+def test_each_row_names_real_datasets_and_valid_options(row):
+    assert set(row.datasets) <= DATASETS.components.keys()
+    options = row.options | (row.authors.options if row.authors else {})
+    assert options.items() <= dict(row.method.Options(**options)).items()
+
+
+def test_a_subclass_gets_them_too_and_a_plugin_of_the_same_name_does_not(tmp_path):
+    code = """
+from ncray.methods.disent import DisEnt
+from ncray.plugin import Vanilla
+class Same(DisEnt): name = "same"
+class Own(DisEnt):
+    name = "own"
+    class Options(DisEnt.Options): lambda_dis: float = 3
+class Afr(Vanilla): name = "afr"
+"""
+    sweep = {"plugins": saved(tmp_path, code), "datasets": "celeba", "methods": ["same", "own", "afr"]}
+    assert [cell.settings["method"].get("lambda_dis") for cell in helpers.resolve(sweep)] == [1, 3, None]
+
+
+@pytest.mark.parametrize("method", ["group_dro", "jtt"])
+def test_strong_weight_decay_is_the_default_where_it_belongs_and_its_lack_is_marked(method):
+    cell = usual(method, "waterbirds")
+    assert cell.identity == usual({"name": method, "settings": "authors"}, "waterbirds").identity
+    assert (cell.settings["train"]["weight_decay"], cell.caveats) == (1, [])
+    for other in (
+        usual({"name": method, "settings": "recipe"}, "waterbirds"),
+        usual(method, "waterbirds", train={"lr": 0.01}),
+        usual(method, "waterbirds", train={"model": "resnet18"}),
+        usual(method, "waterbirds", **ADAM),
+    ):
+        assert (other.settings["train"]["weight_decay"], "settings" in other.settings["method"]) == (
+            1e-4,
+            False,
+        )
+        assert "without the strong weight decay" in other.caveats[0]
+
+
+@pytest.mark.slow
+def test_under_sgd_no_method_that_depends_on_its_optimiser_falls_well_below_vanilla(tmp_path):
+    train = {"optimizer": "sgd", "lr": 0.05, "weight_decay": 1e-3, "epochs": 20}
+    methods = ["vanilla", "disent", "biascon", "sd"]
+    helpers.fill(tmp_path, small(methods=methods, train=train, metrics={"every": 99}))
+    scores = ncray.load(tmp_path).results.set_index("method")["val/acc_unbiased"]
+    assert (scores > scores["vanilla"] - 0.05).all(), scores
+
+
+def test_ula_is_skipped_without_a_pretrained_encoder():
+    assert "pretrained" in usual("ula", "colored_digits").skipped
+    assert usual("ula", "waterbirds").skipped is None
+
+
+@pytest.mark.parametrize(
+    ("method", "dataset", "rest", "epochs"),
+    [
+        ("dpr", "waterbirds", {}, 2),
+        ("dpr", "ham10000", {}, 8),
+        ("dpr", "ham10000", {"train": {"epochs": 12}}, 3),
+        ("dpr", "ham10000", {"train": {"epochs": {"choice": [99, 200]}}, "search": {"samples": 2}}, 8),
+        ("dpr", "ham10000", {"guesser": {"train": {"epochs": 50}}}, 50),
+        ("dpr", "colored_mnist", {"recipe": "cnn"}, 1),
+        ("xrm", "colored_mnist", {"recipe": "cnn"}, 2),
+        ("xrm", "colored_mnist", {"guesser": {"train": {"epochs": 1}}}, 1),
+    ],
+)
+def test_a_guesser_has_its_recipes_length(method, dataset, rest, epochs):
+    assert helpers.Settings(**usual(method, dataset, **rest).settings).of_guesser().train.epochs == epochs
+
+
+@pytest.mark.parametrize(
+    ("dataset", "rest", "wanted"),
+    [
+        ("colored_digits", {}, ("imagenet", 1)),
+        ("colored_mnist", {"recipe": "published"}, ("imagenet", 1)),
+        ("bffhq", {}, ("imagenet", 1)),
+        ("bar", {}, ("cifar", 1)),
+    ],
+)
+def test_imagenet_weights_bring_imagenets_input(dataset, rest, wanted):
+    model = {"name": "resnet18", "pretrained": "IMAGENET1K_V1"}
+    train = usual("vanilla", dataset, train={"model": model}, **rest).settings["train"]
+    assert (train["normalize"], train["input_scale"]) == wanted
+    own = usual("vanilla", dataset, train={"model": model, "normalize": "none"}, **rest)
+    assert own.settings["train"]["normalize"] == "none"
 
 
 def test_what_the_sweep_states_wins_over_them():
@@ -97,7 +222,7 @@ def test_the_shipped_tables_have_one_column_for_each_method_and_sound_settings(n
     plan = helpers.plan(name)
     (layout,) = layouts(plan)
     assert len(layout.columns) == 8
-    assert "lambda_dis" not in str(plan.notes)
+    assert not re.search("lambda_dis|auxiliary_lr", shipped_sweeps()[name].read_text())
     assert layout.by_row["selecmix"] == ["method.auxiliary_lr"]
     assert baseline_column(layout, "disent lambda_dis=1.0") == "disent"
 

@@ -141,9 +141,32 @@ def test_a_finished_trial_that_lacks_the_score_says_so_and_is_not_trained_again(
     assert trainings == []
     assert (results.results["status"][0], results.results["epoch"].isna()[0]) == ("done", True)
     assert GUESSED not in results.history
-    (note,) = repair.shortfalls(plan, folder)
-    assert "1 trial finished without" in note
-    assert note in notes.warnings(plan, Scores(results))
+    assert "1 trial finished without" in str(notes.warnings(plan, Scores(results)))
+    assert list(repair.flawed_trials(plan, folder)) == results.results["trial"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "caveat"),
+    [
+        ("dpr", {"bias_ratios": 0, "guesser": {"train": {"epochs": 20}}}, "the method has not taken effect"),
+        ("dpr", {"guesser": {"train": {"lr": 1e-9}}}, "gives every sample one class"),
+        (
+            "mat",
+            {"bias_ratios": "2%", "validation": "biased", "guesser": {"train": {"epochs": 9}}},
+            "cell empty",
+        ),
+        ("dpr", {"guesser": {"train": {"epochs": 9}}}, None),
+    ],
+)
+def test_a_method_whose_guesser_has_failed_says_so(tmp_path, name, changes, caveat):
+    found = helpers.train(tmp_path, methods=name, **changes).result().caveat
+    assert caveat in found if caveat else found is None
+
+
+def test_a_huge_grid_of_guessers_is_refused_at_once():
+    axis = [number / 1000 for number in range(1, 1000)]
+    with pytest.raises(ncray.InputError, match="more than 100,000 trials"):
+        helpers.plan(small(guesser={"train": {"lr": axis, "weight_decay": axis, "clip": axis}}))
 
 
 def test_a_trial_is_not_selected_among_only_its_later_epochs(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import random
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -106,15 +107,45 @@ def test_an_unlisted_helper_is_hashed_and_copied(tmp_path, monkeypatch, statemen
     assert "my_helper" not in sys.modules
 
 
+@pytest.mark.parametrize("adds_it_itself", [False, True])
+def test_so_is_one_in_another_folder_and_the_copy_is_what_runs(tmp_path, monkeypatch, adds_it_itself):
+    monkeypatch.setattr(sys, "path", [*sys.path, *([] if adds_it_itself else [str(tmp_path / "lib")])])
+    adding = f"import sys\nsys.path.insert(0, {str(tmp_path / 'lib')!r})\n" * adds_it_itself
+    write(tmp_path, {"mine.py": f"{adding}import my_far\n{METHOD}", "lib/my_far.py": "rate = 1"})
+    (code,) = sweep_file.read({"plugins": str(tmp_path / "mine.py")}).plugins
+    before = keys(tmp_path, "mine.py")
+    write(tmp_path, {"lib/my_far.py": "rate = 22"})
+    assert changed(before, keys(tmp_path, "mine.py")) == {("mine", "mlp")}
+    with load_plugins([code]):
+        assert (sys.modules["my_far"].rate, sys.modules["my_far"].__file__) == (
+            1,
+            str(tmp_path / "lib/my_far.py"),
+        )
+
+
+def test_libraries_are_not(tmp_path):
+    write(tmp_path, {"mine.py": f"import numpy, json, ncray, torch, yaml\n{METHOD}"})
+    assert list(sweep_file.read({"plugins": str(tmp_path / "mine.py")}).plugins[0].files) == ["mine.py"]
+
+
 @pytest.mark.parametrize(
-    ("statement", "notes"),
-    [("def f(name): __import__(name)", 1), ("import my_far", 1), ("import numpy, json, ncray, my_near", 0)],
+    ("name", "is_refused"),
+    [
+        ("name", True),
+        ("'my_' + name", True),
+        ("f'.{name}', __package__", False),
+        ("f'{__name__}.{name}'", False),
+        ("'torch.nn.' + name", False),
+    ],
 )
-def test_code_that_cannot_be_hashed_gets_a_note(tmp_path, monkeypatch, capsys, statement, notes):
-    write(tmp_path, {"mine.py": f"{statement}\n{METHOD}", "lib/my_far.py": "", "my_near.py": ""})
-    monkeypatch.syspath_prepend(tmp_path / "lib")
-    keys(tmp_path, "mine.py")
-    assert capsys.readouterr().err.count("an edit there would go unnoticed") == notes
+def test_an_import_from_a_computed_package_is_refused(tmp_path, name, is_refused):
+    write(tmp_path, {"mine.py": f"import importlib\ndef f(name): importlib.import_module({name})\n{METHOD}"})
+    with (
+        pytest.raises(ncray.InputError, match="line 2, imports a module whose")
+        if is_refused
+        else nullcontext()
+    ):
+        assert len(keys(tmp_path, "mine.py")) == 2
 
 
 def test_a_helper_finds_its_own_files_which_are_not_hashed(tmp_path):

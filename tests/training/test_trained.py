@@ -41,7 +41,9 @@ def test_both_stages_load_and_images_are_prepared_as_in_the_trial(tmp_path):
     train = {"epochs": 8, "lr": 0.05, "image_size": 6, "crop": 0.6, "normalize": "imagenet"}
     key, trial = only_trial(tmp_path, train=train, early_stopping=stopping, keep="stages")
     before, test = torch.get_rng_state(), helpers.digits().splits["test"]
-    early, final = (ncray.load_model(tmp_path, key, early_stop=stage) for stage in (True, False))
+    early, final = (
+        ncray.load_model(tmp_path, key, **asked) for asked in ({"early_stop": True}, {"epoch": 8})
+    )
     assert trial.result().stop_epoch == early.epoch < final.epoch == 8
     for model in (early, final):
         recorded = helpers.numbers(trial)[model.epoch - 1]
@@ -53,6 +55,18 @@ def test_both_stages_load_and_images_are_prepared_as_in_the_trial(tmp_path):
     for wrong in (blank / 255, blank[0], blank[:0], blank.transpose(0, 3, 1, 2), [blank[0], blank[0, :4]], 5):
         with pytest.raises(ncray.InputError, match="uint8"):
             final.predict(wrong)
+
+
+def test_the_model_is_the_tables_unless_another_epoch_is_asked_for(tmp_path):
+    stopping = {"monitor": "val/loss", "patience": 1, "train_on": True}
+    changes = {"train": {"epochs": 8, "lr": 0.05}, "early_stopping": stopping, "keep": "stages"}
+    key, trial = only_trial(tmp_path / "a", select="early_stop", **changes)
+    assert ncray.load_model(tmp_path / "a", key).epoch == trial.result().stop_epoch < 8
+    only_trial(tmp_path / "b", select="val/loss", **changes)
+    with pytest.raises(ncray.InputError, match=r"weights of epoch \d and 8, and the tables show epoch \d"):
+        ncray.load_model(tmp_path / "b", key)
+    with pytest.raises(ncray.InputError, match="you asked for epoch 9"):
+        ncray.load_model(tmp_path / "b", key, epoch=9)
 
 
 class MakesAFolder:

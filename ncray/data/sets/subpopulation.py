@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -16,15 +15,16 @@ _SPLITS = {"0": "train", "1": "val", "2": "test"}
 _ZERO_ONE, _SIGNS = {"0": 0, "1": 1}, {"-1": 0, "0": 0, "1": 1}
 
 
+def _recipes(standard: recipes.Recipe) -> dict[str, recipes.Recipe]:
+    return {"default": standard, "standard": standard, "medical": recipes.medical(["none"])}
+
+
 class Waterbirds(Tabled):
     """Waterbirds: the kind of bird, with the background as the shortcut."""
 
     name, folder_pattern, ratios = "waterbirds", "waterbird", (None,)
     download_hint = "It is waterbird_complete95_forest2water2.tar.gz, from nlp.stanford.edu/data/dro."
-    recipes: ClassVar = {
-        "default": recipes.medical(["none"]),
-        "standard": recipes.standard(crop=0.875, random_crop=False, lr=1e-3, epochs=300),
-    }
+    recipes = _recipes(recipes.standard(crop=0.875, random_crop=False, lr=1e-3, epochs=300, guesser_epochs=2))
 
     def read(self, tree: Tree, ratio: float | None) -> Listing:
         listing, images = Listing(("landbird", "waterbird"), ("land", "water"), (0, 1)), Unique("image")
@@ -46,10 +46,9 @@ class CelebA(Tabled):
     download_hint = (
         "It is at mmlab.ie.cuhk.edu.hk/projects/CelebA.html, and on Kaggle as jessicali9530/celeba-dataset."
     )
-    recipes: ClassVar = {
-        "default": recipes.medical(["none"]),
-        "standard": recipes.standard(lr=1e-4, epochs=50) | {"dataset": {"centre_crop": True}},
-    }
+    recipes = _recipes(
+        recipes.standard(lr=1e-4, epochs=50, guesser_epochs=1) | {"dataset": {"centre_crop": True}}
+    )
 
     class Options(TabledOptions):
         # The middle 178 × 178 pixels are used. Otherwise the whole 178 × 218 image is squeezed.

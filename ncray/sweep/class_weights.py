@@ -1,0 +1,27 @@
+"""Which methods get `train.class_weights`."""
+
+import re
+
+from ncray.plugin import Method
+from ncray.training.plugins import loaded_source
+from ncray.training.settings import Settings
+
+# Any way to the weights has one of these. A false match costs nothing, as training then notices the truth.
+_MAY_USE = re.compile(
+    r"(?<!\bF)(?<!functional)\.cross_entropy|\.weighted\b|class_weights|\.loss\b|\)\.step\b"
+)
+
+
+def takes_class_weights(method: type[Method]) -> bool:
+    if method.weighs_classes is not None:
+        return method.weighs_classes
+    return _MAY_USE.search(loaded_source(method)) is not None
+
+
+def without_class_weights(settings: Settings) -> Settings:
+    """The guesser keeps them, so that it is the one that other methods have."""
+    train, guesser = settings.train.model_copy(update={"class_weights": "none"}), settings.guesser
+    if guesser:
+        own = {"class_weights": settings.train.class_weights} | guesser.train
+        guesser = guesser.model_copy(update={"train": own})
+    return settings.model_copy(update={"train": train, "guesser": guesser})

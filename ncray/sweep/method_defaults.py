@@ -1,0 +1,178 @@
+"""Each method's defaults by dataset, optimiser and ratio. `docs/methods.md` has this table with its sources.
+
+A row's `options` apply wherever it matches, and a later row wins. Its `authors` settings replace the recipe's
+under `settings: authors`. Whatever the sweep states wins over both.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ncray.core.errors import InputError
+from ncray.core.text import percent
+from ncray.data import DATASETS
+from ncray.methods import METHODS
+from ncray.methods.afr import Afr
+from ncray.methods.biascon import BiasCon
+from ncray.methods.disent import DisEnt
+from ncray.methods.group_dro import GroupDro
+from ncray.methods.jtt import Jtt
+from ncray.methods.lff import LfF
+from ncray.methods.logit_correction import LogitCorrection
+from ncray.methods.sd import ShortcutDebiasing
+from ncray.methods.selecmix import SelecMix
+from ncray.models import MODELS
+from ncray.plugin import AuthorsOptions, Method
+from ncray.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Authors:
+    train: dict[str, Any]
+    options: dict[str, Any] = field(default_factory=dict)  # These suit only that `train`.
+    # The method fails on a pretrained ResNet-50 without this weight decay, so there it is the default.
+    are_needed: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """An empty `datasets`, `optimizers` or `ratios` stands for any."""
+
+    method: type[Method]
+    datasets: Collection[str] = ()
+    optimizers: Collection[str] = ()
+    ratios: Collection[float] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    authors: Authors | None = None
+
+
+_MNIST = ("colored_mnist", "colored_mnist_lff", "colored_mnist_disent")
+_CIFAR = ("corrupted_cifar10", "corrupted_cifar10_lff", "corrupted_cifar10_disent")
+_ADAM, _SGD = ("adam", "adamw"), ("sgd",)
+
+
+def _adam(lr: float, batch_size: int = 256, **more: Any) -> Authors:
+    train = {"optimizer": "adam", "lr": lr, "weight_decay": 0, "schedule": None, "batch_size": batch_size}
+    return Authors(train | more)
+
+
+def _strong_decay(weight_decay: float, batch_size: int, **options: Any) -> Authors:
+    train = _adam(1e-5, batch_size, optimizer="sgd", weight_decay=weight_decay).train
+    return Authors(train, options, are_needed=True)
+
+
+ROWS = (
+    Row(LfF, (*_MNIST, *_CIFAR), authors=_adam(1e-3)),
+    Row(DisEnt, _MNIST, authors=_adam(1e-2, input_scale=1 / 255)),  # That rate belongs to such faint pixels.
+    Row(DisEnt, _CIFAR, ratios=[0.005], options={"lambda_dis": 1}, authors=_adam(5e-4)),
+    Row(DisEnt, _CIFAR, ratios=[0.01, 0.02], options={"lambda_dis": 5}, authors=_adam(1e-3)),
+    Row(DisEnt, _CIFAR, ratios=[0.05], options={"lambda_dis": 1}, authors=_adam(1e-3)),
+    Row(DisEnt, ["bffhq"], options={"lambda_dis": 2, "lambda_swap": 0.1, "lr_factor": 0.1}),
+    Row(DisEnt, ["bffhq"], authors=_adam(1e-4, 64)),
+    Row(DisEnt, ["dogs_and_cats", "bar"], options={"lambda_dis": 1, "lr_factor": 0.1}),
+    # Adam cancels the scale of a loss that alone trains a branch or a head. SGD takes it for a rate.
+    Row(DisEnt, optimizers=_SGD, options={"lambda_dis": 1}),
+    Row(BiasCon, optimizers=_SGD, options={"balance_head": False}),
+    Row(ShortcutDebiasing, optimizers=_SGD, options={"unit_length": True}),
+    Row(BiasCon, ["celeba"], options={"cap": 30}),
+    Row(SelecMix, _MNIST, _ADAM, options={"auxiliary_lr": 0.01}),
+    Row(SelecMix, _MNIST, _ADAM, ratios=[0.05], options={"auxiliary_lr": 0.02}),
+    Row(SelecMix, _CIFAR, _ADAM, options={"auxiliary_lr": 0.001}),
+    Row(SelecMix, ["bffhq"], _SGD, ratios=[0.005], options={"auxiliary_lr": 0.4}),
+    # Without that weight decay, a first training of such length would leave no errors.
+    Row(Jtt, ["waterbirds"], options={"copies": 100}, authors=_strong_decay(1.0, 64, first_share=0.2)),
+    Row(Jtt, ["celeba"], authors=_strong_decay(0.1, 64)),
+    Row(GroupDro, ["waterbirds"], authors=_strong_decay(1.0, 128)),
+    Row(GroupDro, ["celeba"], authors=_strong_decay(0.1, 128)),
+    Row(Afr, ["celeba"], options={"gamma": 1.44, "anchor": 0.001, "steps": 1000, "refit_lr": 0.02}),
+    Row(
+        LogitCorrection,
+        ["waterbirds"],
+        options={"q": 0.8, "temperature": 0.1, "ramp": 50 / 300, "guesser_weight": 2},
+    ),
+)
+
+
+def with_method_defaults(raw: dict[str, Any], stated: Any) -> dict[str, Any]:
+    """`raw` is like `Settings`. `stated` is the sweep's own `train:`, or a list of such."""
+    sections = [each or {} for each in (stated if isinstance(stated, list) else [stated])]
+    own = METHODS.options(raw["method"])
+    if isinstance(own, AuthorsOptions):
+        is_open = "settings" not in raw["method"]
+        if own.settings == "authors" or (is_open and _needs_authors(Settings.parse(raw, ""), sections)):
+            raw = _with_authors(raw, sections)
+    settings = Settings.parse(raw, "")
+    options = {name: value for row in _matching(settings) for name, value in _inherited(row, settings)}
+    return raw | {"method": options | raw["method"]}
+
+
+def caveats(settings: Settings) -> Iterator[str]:
+    """What a table must say of a method that runs without what it is known to need."""
+    authors = _authors(settings)
+    if authors and authors.are_needed and settings.train.weight_decay < authors.train["weight_decay"] / 10:
+        yield "it trains without the strong weight decay that its authors found it to need"
+
+
+def _matching(settings: Settings) -> Iterator[Row]:
+    dataset = DATASETS[settings.dataset["name"]]
+    name = None if dataset.plugins else dataset.name  # A plug-in may have a built-in's name.
+    for row in ROWS:
+        asked = (
+            (name, row.datasets),
+            (settings.train.optimizer, row.optimizers),
+            (settings.bias_ratio, row.ratios),
+        )
+        if all(value in among or not among for value, among in asked):
+            yield row
+
+
+def _inherited(row: Row, settings: Settings) -> Iterator[tuple[str, Any]]:
+    """A subclass gets the options too, so that it is compared fairly, unless it has defaults of its own."""
+    method = METHODS[settings.method["name"]]
+    for name, value in row.options.items() if issubclass(method, row.method) else ():
+        own = method.Options.model_fields.get(name)
+        if own and own.default == row.method.Options.model_fields[name].default:
+            yield name, value
+
+
+def _authors(settings: Settings) -> Authors | None:
+    method = METHODS[settings.method["name"]]
+    return next((row.authors for row in _matching(settings) if row.authors and row.method is method), None)
+
+
+def _needs_authors(settings: Settings, sections: list[dict[str, Any]]) -> bool:
+    """Their weight decay suits only their rate and network, so a sweep that chooses its own keeps those."""
+    authors, model = _authors(settings), settings.train.model
+    if not (authors and authors.are_needed):
+        return False
+    has_own = any(name in each for each in sections for name in ("lr", "weight_decay"))
+    is_theirs = model["name"] == "resnet50" and bool(model.get("pretrained")) and not MODELS.is_frozen(model)
+    return is_theirs and settings.train.optimizer == "sgd" and not has_own
+
+
+def _with_authors(raw: dict[str, Any], sections: list[dict[str, Any]]) -> dict[str, Any]:
+    settings = Settings.parse(raw, "")
+    if (authors := _authors(settings)) is None:
+        raise InputError(_lack_of_authors(settings))
+    train = {
+        name: value for name, value in authors.train.items() if not all(name in each for each in sections)
+    }
+    for name in (name for name in train if any(name in each for each in sections)):
+        raise InputError(
+            f"{settings.method['name']} has `settings: authors`, so give {name} in every entry of the list "
+            "`train`, or in none"
+        )
+    return raw | {
+        "method": authors.options | raw["method"] | {"settings": "authors"},
+        "train": raw["train"] | train,
+    }
+
+
+def _lack_of_authors(settings: Settings) -> str:
+    method, dataset = METHODS[settings.method["name"]], settings.dataset["name"]
+    own = [row for row in ROWS if row.authors and row.method is method]
+    ratios = [percent(each) for row in own if dataset in row.datasets for each in row.ratios]
+    known = ratios or list(dict.fromkeys(name for row in own for name in row.datasets))
+    where = f"{dataset} at {percent(settings.bias_ratio)}" if ratios else dataset
+    others = f" They have some for {', '.join(known)}." if known else ""
+    return f"method {method.name}: its authors give no settings for {where}.{others}"
