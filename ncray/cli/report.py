@@ -50,6 +50,7 @@ def report(
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
     from ncray.results.table_files import csv_files
+    from ncray.scoring.names import is_metric
 
     if len(outs) > 1 and out is None:
         raise InputError("a report of several folders needs a folder of its own. Name it with --out DIR.")
@@ -61,7 +62,7 @@ def report(
     if data_root:
         locations.check_root()
     results = collect(plan, folder)
-    by_epoch = {*(f"test/{cell.headline}" for cell in plan.cells), *results.history.filter(like="/")}
+    by_epoch = {*(f"test/{cell.headline}" for cell in plan.cells), *filter(is_metric, results.history.columns)}
     point = None if operating_point is None else selection.checked_operating_point(operating_point, plan)
     rule = None if select is None else selection.checked_rule(select, by_epoch)
     scores = Scores(results, rule, point, target.saved_intervals())

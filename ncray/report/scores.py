@@ -18,7 +18,7 @@ from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import Stored
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import AT_CUTOFF
+from ncray.scoring.names import AT_CUTOFF, is_metric
 from ncray.scoring.scored import Scored
 
 Floats = NDArray[np.float64]
@@ -40,7 +40,7 @@ class Scores:
             self.stored = Stored(self.stored.plan, self.stored.folder, operating_point)
         self.intervals = Intervals(self.stored, intervals)
         self._history, self._checksums = results.history, results._stored.checksums
-        outcomes = results.results[[name for name in results.results.columns if "/" not in name]]
+        outcomes = results.results[[name for name in results.results.columns if not is_metric(name)]]
         plain = outcomes.astype(object).where(outcomes.notna(), None)
         # This holds each trial's row of `results`, without the metrics.
         self.outcomes: dict[str, dict[Any, Any]] = {row["trial"]: row for row in plain.to_dict("records")}

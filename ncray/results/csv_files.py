@@ -9,6 +9,8 @@ from typing import Any, BinaryIO
 import pandas as pd
 import pydantic_core
 
+from ncray.scoring.names import is_metric
+
 _ROWS_AT_ONCE = 5_000
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+\.?\d*(e[+-]?\d+)?")
@@ -22,7 +24,7 @@ def as_text(value: Any) -> Any:
 
 def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
     """pandas writes the descriptive columns. It is too slow for the metrics, which `_numbers` writes."""
-    metrics = [name for name in frame.columns if "/" in name]
+    metrics = list(filter(is_metric, frame.columns))
     described = frame.drop(columns=metrics)
     for name in described.select_dtypes(["object", "string"]):
         risky = {value: as_text(value) for value in described[name].unique() if as_text(value) is not value}

@@ -21,7 +21,7 @@ from ncray.results.plan import Cell, Plan, varying
 from ncray.results.readings import Reading
 from ncray.results.statistics import over_seeds
 from ncray.results.stored import Stored
-from ncray.scoring.names import Metric
+from ncray.scoring.names import Metric, is_metric
 
 _Path = str | os.PathLike[str]
 
@@ -164,7 +164,7 @@ def _names(cell: Cell) -> dict[str, Any]:
 
 
 def _metrics(frame: pd.DataFrame) -> list[str]:
-    return sorted(name for name in frame.columns if "/" in name)
+    return sorted(filter(is_metric, frame.columns))
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:

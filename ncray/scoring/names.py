@@ -1,5 +1,6 @@
 """The scores that stored predictions can give, and how a metric's name is put together."""
 
+import re
 from typing import NamedTuple
 
 from ncray.core.errors import InputError, unknown
@@ -13,6 +14,11 @@ OVERALL = ("loss", "ece", "classes_predicted", "acc", "acc_balanced", "f1", "aur
 GAPS = tuple(f"{name}_gap" for name in ("acc", "f1", "auroc", "tpr", "eq_odds", "parity", *ADDED))
 COUNTS = ("n", "positives", "classes_predicted")
 FEW = 10  # A group with fewer positives than this is marked.
+
+
+def is_metric(column: str) -> bool:
+    """A metric begins with its split. A setting may hold a slash too, but only after a dot."""
+    return bool(re.match(r"[^./]+/", column))
 
 
 class Metric(NamedTuple):
