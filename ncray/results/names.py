@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ncray.core.options import canonical
+from ncray.scoring.names import GAPS, OF_A_GROUP, OVERALL
 
 METHODS = {
     "vanilla": "Vanilla",
@@ -66,6 +67,11 @@ _SCORES = {
 }
 _SPLITS = {"val": "validation", "train": "training"}
 _FORMS = {"groups=guessed": "guessed", "settings=authors": "authors' settings"}
+# `names:` may hold these words of splits, scores and headings, whatever the sweep.
+VOCABULARY = frozenset(
+    {*_SCORES, *OVERALL, *GAPS, *OF_A_GROUP, *_SPLITS, "test", "time", "group", "guessed", "authors"}
+    | {"cutoff", "probe_auroc", "worst_group_size", "objective", "lr", "train_s", "eval_s", "data", "folder"}
+)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ncray.core.versions import versions
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
-from ncray.sweep import keys
+from ncray.sweep import display_names, keys
 from ncray.sweep.cells import make_cells
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.points import GridPoint
@@ -25,6 +25,7 @@ def make_plan(
     """A search that has ended gets its winner. With `conclude`, it does so even if candidates crashed."""
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches, folder)
+    inputs.notes += display_names.check(sweep, points, cells, inputs, folder)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=sweep.name,

@@ -40,6 +40,15 @@ class Sweep:
     _overrides: list[dict[str, Any]]
     names: dict[str, str] = field(default_factory=dict)  # Reports show these in place of the usual names.
 
+    @property
+    def as_written(self) -> list[dict[str, Any]]:
+        """The settings of the file and of `--set`, before any has replaced another."""
+        return [self._top, *self._blocks, *self._overrides]
+
+    @property
+    def overrides_data(self) -> bool:
+        return any("datasets" in override for override in self._overrides)
+
     def blocks(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each block's name and its merged settings. `--set` overrides everything else."""
         for own in self._blocks:

@@ -11,7 +11,7 @@ from ncray.report import literature
 from ncray.results import names
 from ncray.results.names import Names
 from ncray.sweep import sweep_file
-from tests.support import helpers, made_up
+from tests.support import helpers, made_up, study
 from tests.support.helpers import small
 
 OURS = "=Ours & <b>λ--β</b>"
@@ -107,3 +107,51 @@ def test_the_protocol_says_which_method_had_which_settings(tmp_path, command):
     assert text.endswith("Scores are the mean and sample standard deviation over 2 seeds.\n")
     cited = re.findall(r"@\w+\{(\w+),", (tmp_path / "report" / "references.bib").read_text())
     assert cited == re.findall(r"\[(\w+)\]", text) == ["wang2024navigate"]
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("vanila", "vanilla"),
+        ("etf_debais alpha=0.8", "etf_debias alpha=0.8"),
+        ("etf_debias alhpa=0.8", "etf_debias alpha=0.8"),
+        ("colored_digit", "colored_digits"),
+        ("test/acc_unbaised", "test/acc_unbiased"),
+        ("ablaton", "ablation"),
+    ],
+)
+def test_a_misspelt_key_is_refused_with_the_nearest(key, meant):
+    with pytest.raises(ncray.InputError, match=f"names: unknown name '{key}'. Did you mean {meant}\\?"):
+        helpers.plan(small(blocks=[{"name": "ablation"}], names={key: "Ours"}))
+
+
+def test_every_kind_of_key_is_accepted_in_silence_even_if_set_has_taken_it_away(tmp_path):
+    keys = ["ETF-Debias alpha=0.8", "LfF", "csv", "resnet18", "auroc", "nc1_cdnv", "test/f1/female", "val"]
+    keys += ["alpha", "alpha=0.4", "groups=guessed", "train.lr", "female", "over 65", "age", "malignant"]
+    keys += ["test/ppv/sex_age/female_up_to_40", "ours", "sweep"]
+    blocks = [{"name": "ours", "methods": {"name": "etf_debias", "alpha": [0.4, 0.8]}}]
+    sweep = study.sweep(tmp_path, blocks=blocks, names=dict.fromkeys(keys, "New"))
+    for narrowed in ([], ["methods=vanilla"]):
+        assert not [note for note in helpers.plan(sweep, "unused", *narrowed).notes if "names:" in note]
+    assert helpers.plan(sweep, "unused", "datasets=colored_digits", "bias_ratios=5%").names == sweep["names"]
+    with pytest.raises(ncray.InputError, match="Did you mean female"):
+        helpers.plan(sweep | {"names": {"femael": "Women"}})
+
+
+def test_without_the_data_a_group_is_accepted_and_a_misspelt_method_is_not():
+    sweep = {"datasets": "waterbirds", "methods": "vanilla", "names": {"land": "Land", "bars": "Bars"}}
+    assert not [note for note in helpers.plan(sweep).notes if "names:" in note]
+    with pytest.raises(ncray.InputError, match="Did you mean vanilla"):
+        helpers.plan(sweep | {"names": {"vanila": "ERM"}})
+
+
+@pytest.mark.parametrize("name", ["site_b", "oslo", "test2"])
+def test_an_outside_set_that_is_still_to_come_gets_a_note(name):
+    (note,) = helpers.plan(small(names={name: "Elsewhere"})).notes
+    assert note.startswith(f"names: {name} is not in the sweep")
+
+
+def test_a_folder_with_a_misspelt_key_still_reports(tmp_path, command):
+    folder = made_up.folder(tmp_path, small(), lambda _: [{"test/acc_unbiased": 0.5}])
+    folder.write_plan(folder.plan().model_copy(update={"names": {"vanila": "ERM"}}))
+    assert command("report", tmp_path, "--tables-only")[0] == 0
