@@ -1,8 +1,10 @@
 """The tables that end a run."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
-from ncray.report.document import Section
+from ncray.report.document import Section, Table
 from ncray.report.figures.canvas import Looks
 from ncray.report.formats.screen import print_sections
 from ncray.report.scores import Scores
@@ -17,18 +19,30 @@ from ncray.results.plan import Plan
 
 
 def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = None) -> None:
-    """The scores and Neural Collapse, then each note once. `ncray report` prints the rest too.
+    """The scores and Neural Collapse. `ncray report` prints the rest too.
 
-    A fairness study adds its change in F1. A search adds its choices, which need the folder.
+    A fairness study adds its change in F1. A search adds its choices, which need the folder. The notes that
+    hold for every table of scores come once, at the end, and the others stay under their own table.
     """
     scores, names = Scores(results), Names(plan.names)
     plan = with_undeclared_marks(plan, scores.stored.folder)
-    study = study_section(plan, scores, names)
+    study, blocks = study_section(plan, scores, names), [each.renamed(names) for each in layouts(plan)]
+    of_scores = [grids.score_table(layout, scores) for layout in blocks]
+    of_collapse = [overview.brief_collapse(layout, scores) for layout in blocks]
+    shared = [*_shared_notes(of_scores), *_shared_notes(of_collapse)]
     tables = search_section(plan, folder, Looks(plan), names).tables if folder else []
-    for layout in (each.renamed(names) for each in layouts(plan)):
-        tables += [grids.score_table(layout, scores), overview.brief_collapse(layout, scores)]
-    tables += study.tables[:1]
+    tables += [*chain(*zip(of_scores, of_collapse, strict=True)), *study.tables[:1]]
     remarks = [*study.text, *plan.notes, *notes.warnings(plan, scores), *notes.lack_notes(plan, scores)]
-    once = dict.fromkeys([*(note for table in tables for note in table.all_notes), *remarks])
-    bare = [replace(table, notes=[], epoch_rules=[], asides={}) for table in tables]
-    print_sections([Section("", tables=bare), Section("Notes", list(once))])
+    bare = [_without(table, shared) for table in tables]
+    print_sections([Section("", tables=bare), Section("Notes", list(dict.fromkeys([*shared, *remarks])))])
+
+
+def _shared_notes(tables: Sequence[Table]) -> list[str]:
+    """A letter's note is never among them, because each table has its own letters."""
+    each = [replace(table, footnotes={}).all_notes for table in tables]
+    return [note for note in each[0] if all(note in own for own in each)]
+
+
+def _without(table: Table, shared: Sequence[str]) -> Table:
+    own = [note for note in replace(table, footnotes={}).all_notes if note not in shared]
+    return replace(table, notes=own, epoch_rules=[], asides={})

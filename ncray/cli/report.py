@@ -62,7 +62,10 @@ def report(
     if data_root:
         locations.check_root()
     results = collect(plan, folder)
-    by_epoch = {*(f"test/{cell.headline}" for cell in plan.cells), *filter(is_metric, results.history.columns)}
+    by_epoch = {
+        *(f"test/{cell.headline}" for cell in plan.cells),
+        *filter(is_metric, results.history.columns),
+    }
     point = None if operating_point is None else selection.checked_operating_point(operating_point, plan)
     rule = None if select is None else selection.checked_rule(select, by_epoch)
     scores = Scores(results, rule, point, target.saved_intervals())

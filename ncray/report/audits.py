@@ -1,9 +1,10 @@
 """What a row of the tables can be broken down by: its test sets, their attributes and those groups."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ncray.report.scores import Scores
+from ncray.results.likeness import PATIENTS
 from ncray.results.plan import Cell
 from ncray.scoring import names
 from ncray.scoring.names import Metric
@@ -14,10 +15,11 @@ MOST_GROUPS = 50  # An attribute with more is left to results.csv.
 
 @dataclass(frozen=True)
 class Audit:
-    """One row on one test set."""
+    """The cells of one row that have the same images and groups in one test set."""
 
-    example: Scored  # All of a row's models see the same samples.
+    example: Scored  # It has every attribute that any of the cells is audited by.
     headline: Metric
+    cells: dict[str, Cell]
 
     @property
     def split(self) -> str:
@@ -49,11 +51,27 @@ class Audit:
 
 
 def audits(cells: dict[str, Cell], scores: Scores) -> Iterator[Audit]:
+    """One for each test set, or several where the row's methods differ in its images or groups."""
     for split in scores.stored.test_sets:
-        examples = (scored for cell in cells.values() for scored in scores.predictions(cell, split))
-        if example := next(examples, None):
-            headline = Metric.parse(next(iter(cells.values())).table_metric)._replace(split=split)
-            yield Audit(example, headline)
+        headline = Metric.parse(next(iter(cells.values())).table_metric)._replace(split=split)
+        for alike in _alike(cells, scores, split):
+            examples = (next(scores.predictions(cell, split), None) for cell in alike.values())
+            if example := next(filter(None, examples), None):
+                samples = (scores.stored.samples(cell, split) for cell in alike.values())
+                audited = {key: each for own in samples if own for key, each in own.groupings.items()}
+                yield Audit(replace(example, groupings=example.groupings | audited), headline, alike)
+
+
+def _alike(cells: dict[str, Cell], scores: Scores, split: str) -> list[dict[str, Cell]]:
+    def fits(cell: Cell, others: dict[str, Cell]) -> bool:
+        return all(scores.stored.differences(cell, other, split) <= {PATIENTS} for other in others.values())
+
+    found: list[dict[str, Cell]] = []
+    for name, cell in cells.items():
+        if (own := next((others for others in found if fits(cell, others)), None)) is None:
+            found.append(own := {})
+        own[name] = cell
+    return found
 
 
 def _is_same(first: Grouping, second: Grouping) -> bool:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count, product
+from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
 from ncray.results.plan import Cell
@@ -10,6 +12,13 @@ from ncray.results.statistics import Estimate
 
 if TYPE_CHECKING:
     import matplotlib.figure
+
+
+class Footnote(NamedTuple):
+    """What a reader must know about an entry's data or, if `method` is given, about that method's trials."""
+
+    text: str
+    method: str = ""
 
 
 @dataclass(frozen=True)
@@ -21,13 +30,19 @@ class TableEntry:
     underlined: bool = False
     estimate: Estimate | None = None
     p: float = math.nan  # `estimate` and `p` are unrounded, for `table.csv`.
+    footnotes: tuple[Footnote, ...] | None = None  # An entry that is no score has `None`.
+    letters: tuple[str, ...] = ()  # These stand for the footnotes that not every entry of the table has.
 
     @property
     def bracket(self) -> str:
         return ", ".join(filter(None, (self.remark, self.caveat)))
 
+    @property
+    def after_value(self) -> str:
+        return f" ({self.bracket})" * bool(self.bracket) + f" [{','.join(self.letters)}]" * bool(self.letters)
+
     def __str__(self) -> str:
-        return f"{self.value} ({self.bracket})" if self.bracket else self.value
+        return self.value + self.after_value
 
 
 class Line(NamedTuple):
@@ -45,10 +60,12 @@ class Table:
     notes: list[str]
     epoch_rules: list[str] = field(default_factory=list)  # These notes belong in a paper's caption.
     asides: dict[str, str] = field(default_factory=dict)  # Papers leave out these columns, and their notes.
+    footnotes: dict[str, str] = field(default_factory=dict)  # These are by their letters.
 
     @property
     def all_notes(self) -> list[str]:
-        return [*self.epoch_rules, *self.notes, *self.asides.values()]
+        footnotes = (f"[{letter}] {text}." for letter, text in self.footnotes.items())
+        return [*footnotes, *self.epoch_rules, *self.notes, *self.asides.values()]
 
     def rows(self, columns: list[str] | None = None, lines: slice = slice(None)) -> Iterator["TableRow"]:
         """The rows for display. Leading names are left blank where they repeat the row above."""
@@ -86,6 +103,10 @@ class Table:
             panels[-1].append(column)
             left -= needed
         return panels
+
+
+def letters() -> Iterator[str]:
+    return ("".join(word) for length in count(1) for word in product(ascii_lowercase, repeat=length))
 
 
 class TableRow(NamedTuple):

@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Collection
+from decimal import Context, Decimal
 from functools import cache
 
 from ncray.core.errors import InputError, unknown
 from ncray.results.names import RAW, Names
+from ncray.scoring.names import OF_THE_POSITIVE_CLASS, is_metric
 
 COLLAPSE = {
     "train/nc1": "NC1",
@@ -38,15 +40,26 @@ def scale(metric: str) -> int:
     return 100 if _SHARES.fullmatch(_name(metric)) else 1
 
 
+def depends_on_positive_class(metric: str) -> bool:
+    """`metric` may also be a rule for the epoch."""
+    return is_metric(metric) and _name(metric).removesuffix("_gap") in OF_THE_POSITIVE_CLASS
+
+
 def with_unit(metric: str, names: Names = RAW) -> str:
     return names.metric(metric) + " (%)" * (scale(metric) == 100)
 
 
 def written(metric: str, value: float, signed: bool = False) -> str:
+    """A half goes to the even digit, whatever the last bits that the order of a sum has left in the value."""
     if math.isnan(value):
         return "–"
-    form = ".1f" if scale(metric) == 100 else ".0f" if 99.95 <= abs(value) < 1e6 else "#.3g"
-    return format(scale(metric) * value, f"+{form}" if signed else form)
+    sign = "+" * signed
+    if scale(metric) == 100:
+        return format(Decimal(repr(round(float(100 * value), 9) + 0.0)), f"{sign}.1f")
+    exact = Decimal(f"{value:.11g}")
+    if 99.95 <= abs(value) < 1e6:
+        return format(exact, f"{sign}.0f")
+    return format(float(Context(prec=3).plus(exact)), f"{sign}#.3g")
 
 
 def written_p(p: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from ncray.core.text import percent, plural
 from ncray.report import literature, selection
 from ncray.report.scores import Scores
+from ncray.report.tables.notes import positive_of
 from ncray.results.knowledge import use_of_bias_labels
 from ncray.results.layout import Layout, marks
 from ncray.results.names import Names
@@ -61,6 +62,8 @@ def _sentences(
         for name, cell in columns
     }
     yield f"We ran {_listed(name + cited for name, cited in methods.items())}."
+    yield from said(lambda cell: positive_of(cell, names) or "")
+    yield from said(lambda cell: "; ".join(cell.caveats))
     yield from said(ratio_words)
     yield from said(
         lambda cell: f"the ratio is {cell.ratio_means}" * bool(cell.ratio_means and ratio_words(cell))

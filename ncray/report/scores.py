@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.report.document import TableEntry
+from ncray.report.document import Footnote, TableEntry
+from ncray.report.footnotes import footnotes_of
 from ncray.report.measures import direction, written
+from ncray.results import privacy
 from ncray.results.frames import Results
 from ncray.results.history import EARLY_STOP, LAST
 from ncray.results.intervals import Answers, Intervals, Models
@@ -18,11 +20,11 @@ from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import Stored
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import AT_CUTOFF, is_metric
+from ncray.scoring.names import AT_CUTOFF, FEW, WORST_GROUP, Metric, is_metric
 from ncray.scoring.scored import Scored
 
 Floats = NDArray[np.float64]
-ONE_CLASS = "one-class"
+ONE_CLASS, SCARCE = "one-class", "few "
 
 
 class Scores:
@@ -94,6 +96,34 @@ class Scores:
             }
         return self._values[asked]
 
+    def differences(self, cell: Cell, baseline: Cell, metric: str) -> list[float]:
+        """The cell's score less the baseline's, on each seed that both have. Unlike scores have none."""
+        own, others = self.values(cell, metric), self.values(baseline, metric)
+        paired = [own[seed] - others[seed] for seed in own if seed in others]
+        return [] if self.obstacle(cell, baseline, metric) else paired
+
+    def obstacle(self, cell: Cell, other: Cell, metric: str) -> str | None:
+        """Why the two cells' scores must not be compared, if both have some and there is a reason."""
+        has_both = self.values(cell, metric) and self.values(other, metric)
+        return self.stored.obstacle(cell, other, Metric.of(metric)) if has_both else None
+
+    def few(self, cell: Cell, metric: str, rule: str | None = None) -> list[str]:
+        """What the score rests on too few of: positives, negatives or images."""
+        parts = Metric.of(metric)
+        if parts.score == WORST_GROUP and self.is_by_epoch(size := f"{parts.split}/worst_group_size"):
+            return ["images"] * any(images < FEW for images in self.values(cell, size, rule).values())
+        is_stored = parts.split in ("val", *self.stored.test_sets)
+        return self.intervals.few(self.models(cell, rule), parts) if is_stored and direction(metric) else []
+
+    def caveats(self, cell: Cell) -> list[str]:
+        """Those of the cell's trials that have one."""
+        found = filter(None, (self.outcomes[key]["caveat"] for key in cell.trials.values()))
+        return list(map(privacy.without_file_names, found) if cell.private else found)
+
+    def footnotes(self, *cells: Cell) -> tuple[Footnote, ...]:
+        found = (footnotes_of(cell, self.caveats(cell), len(self.finished(cell))) for cell in cells)
+        return tuple(dict.fromkeys(footnote for own in found for footnote in own))
+
     def models(self, cell: Cell, rule: str | None = None) -> Models:
         return {seed: (cell.trials[seed], epoch) for seed, epoch in self.epochs(cell, rule).items()}
 
@@ -126,10 +156,13 @@ class Scores:
             return TableEntry("skipped")
         found = estimate(self.values(cell, metric, rule).values())
         shown = " ± ".join(written(metric, value) for value in (found.mean, found.std)[: found.n])
-        caveat = self.seed_count(cell, found.n)
-        if found.n and (count := self.one_class(cell, rule, metric)):
-            caveat += f", {count} {ONE_CLASS}"
-        return TableEntry(shown or "–", caveat=caveat, estimate=found)
+        remarks = [self.seed_count(cell, found.n)]
+        if not found.n:
+            return TableEntry("–", caveat=remarks[0], estimate=found)
+        remarks += [SCARCE + kind for kind in self.few(cell, metric, rule)]
+        if count := self.one_class(cell, rule, metric):
+            remarks.append(f"{count} {ONE_CLASS}")
+        return TableEntry(shown, caveat=", ".join(remarks), estimate=found, footnotes=self.footnotes(cell))
 
     def epoch_entry(self, cell: Cell, rule: str | None = None) -> TableEntry:
         epochs = list(self.epochs(cell, rule).values())

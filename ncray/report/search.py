@@ -9,10 +9,13 @@ import matplotlib.figure
 from matplotlib.axes import Axes
 
 from ncray.core.text import percent
-from ncray.report.document import Figure, Line, Section, Table, TableEntry
+from ncray.report.document import Figure, Footnote, Line, Section, Table, TableEntry
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks
-from ncray.report.measures import scale, with_unit
+from ncray.report.footnotes import lettered
+from ncray.report.measures import depends_on_positive_class, scale, with_unit, written
+from ncray.report.tables.notes import positive_in_caption, positive_of
+from ncray.report.tables.statements import stated
 from ncray.results.names import RAW, Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Search, varying
@@ -49,6 +52,8 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names 
             f"{where}: each candidate's validation score against each searched setting. Hollow "
             "points were cut early, so their scores are from fewer epochs. Those that diverged are not shown."
         )
+        of_a_class = (each.cell for each in own if depends_on_positive_class(each.search.rule.metric))
+        caption += positive_in_caption(of_a_class, names)
         draw = partial(_against_settings, where, own, looks)
         # The scores of candidates are in no seal, so this figure is drawn every time.
         section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw, [], is_final=lambda: False))
@@ -67,12 +72,19 @@ def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: Names) -> Table
         "The score is the winner's, on validation data and the tuning seed. It is the best of several, so it "
         "flatters; the other tables come from new runs on other seeds.",
         "Epochs saved are those that the cut candidates would at most have gone on for.",
-        *dict.fromkeys(
-            f"{name} is drawn from {text}." for each in every for name, text in each.cell.searched.items()
-        ),
     ]
+    for setting in settings:
+        notes += stated(
+            (f"{name} on {names.of(dataset)} at {ratio}", f"the search draws {setting} from {space}")
+            for (dataset, ratio), own in rows.items()
+            for name, search, _ in own
+            if (space := search.candidates[0].searched.get(setting))
+        )
+    if any(depends_on_positive_class(each.search.rule.metric) for each in every):
+        notes += stated((names.of(each.cell.dataset), positive_of(each.cell, names)) for each in every)
     columns = [*settings, "score", "candidates", "epochs run", "epochs saved"]
-    return Table("search", "The values chosen", ["dataset", "tuned at", "method"], columns, lines, notes)
+    table = Table("search", "The values chosen", ["dataset", "tuned at", "method"], columns, lines, notes)
+    return lettered(table, names)
 
 
 def _entries(searched: _Searched) -> dict[str, TableEntry]:
@@ -90,7 +102,8 @@ def _entries(searched: _Searched) -> dict[str, TableEntry]:
     }
     if search.winner is not None and (score := found[search.winner].score) is not None:
         metric = search.rule.metric
-        entries["score"] = TableEntry(f"{scale(metric) * score:.3g}", metric)
+        footnotes = tuple(map(Footnote, searched.cell.caveats))
+        entries["score"] = TableEntry(written(metric, score), metric, footnotes=footnotes)
         entries |= {
             name: TableEntry(str(value)) for name, value in search.candidates[search.winner].drawn.items()
         }

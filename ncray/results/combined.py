@@ -4,15 +4,17 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 from ncray.core.errors import InputError
 from ncray.core.text import plural
-from ncray.results import pooling, privacy
+from ncray.results import likeness, pooling, privacy
 from ncray.results.flaws import names_of
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Plan, Search
-from ncray.results.samples import read_samples
+from ncray.results.plan import Cell, Plan, Search, Trial
+from ncray.results.samples import Samples, read_samples
 from ncray.results.trial_folder import TrialFolder
 
 
@@ -25,6 +27,9 @@ class CombinedFolder(OutputFolder):
         self.folders = list({folder.path: folder for folder in map(OutputFolder, paths)}.values())
         super().__init__(self.folders[0].path)
         self._homes: dict[str, OutputFolder] = {}
+        self._at_home: dict[str, Trial] = {}
+        self._outside_names = sorted({name for folder in self.folders for name in folder.outside_names()})
+        self._read_samples = cache(read_samples)
         self._combined = self._combine([folder.plan() for folder in self.folders])
 
     def saved_plan(self) -> Plan:
@@ -36,27 +41,26 @@ class CombinedFolder(OutputFolder):
     def trial(self, key: str) -> TrialFolder:
         return self.home(key).trial(key)
 
-    def samples(self, cell: Cell) -> Path:
-        return _first_existing([folder.samples(cell) for folder in self.folders])
-
-    def outside_samples(self, name: str) -> Path:
-        return _first_existing([folder.outside_samples(name) for folder in self.folders])
+    def at_home(self, key: str) -> Trial:
+        """The trial as the folder that it is read from has planned it."""
+        return self._at_home[key]
 
     def outside_names(self) -> list[str]:
-        return sorted({name for folder in self.folders for name in folder.outside_names()})
+        return self._outside_names
 
     def _combine(self, plans: Sequence[Plan]) -> Plan:
         labels, holders = _labels(self.folders), defaultdict(list)
         for folder, plan in zip(self.folders, plans, strict=True):
             for trial in plan.all_trials():
-                holders[trial.key].append((folder, trial.cell))
+                holders[trial.key].append((folder, trial))
         for key, own in holders.items():
             # Copies may differ in how far they have got, and in the names that they were trained under.
-            alike = [folder for folder, cell in own if names_of(cell) == names_of(own[0][1])]
-            done = (folder for folder in alike if len(alike) > 1 and folder.trial(key).is_done())
-            self._homes[key] = next(done, alike[0])
+            alike = [copy for copy in own if names_of(copy[1].cell) == names_of(own[0][1].cell)]
+            done = (copy for copy in alike if len(alike) > 1 and copy[0].trial(key).is_done())
+            self._homes[key], self._at_home[key] = next(done, alike[0])
         parts = [(label, cell) for label, plan in zip(labels, plans, strict=True) for cell in plan.cells]
-        pooled = pooling.told_apart(pooling.pooled(parts))
+        homes = {key: labels[self.folders.index(home)] for key, home in self._homes.items()}
+        pooled = pooling.told_apart(pooling.pooled(parts, homes, lambda *keys: any(self._clashes(*keys))))
         point = plans[0].cells[0].operating_point
         plan = Plan(
             id=hashlib.sha256("".join(plan.id for plan in plans).encode()).hexdigest()[:32],
@@ -70,24 +74,38 @@ class CombinedFolder(OutputFolder):
         )
         shown = privacy.without_paths(plan).cells if privacy.is_private(plan) else plan.cells
         plan.differences += pooling.differences(list(zip((label for label, _ in pooled), shown, strict=True)))
-        plan.differences += [*pooling.overruled(parts), *self._clashing_outside_sets(labels)]
+        plan.differences += [*pooling.overruled(parts), *self._scoring_differences(plan.cells)]
         if shared := sum(len(holders[trial.key]) > 1 for trial in plan.trials()):
             plan.notes.append(f"{plural(shared, 'trial')} stood in several folders, and each counts once.")
         return plan
 
-    def _clashing_outside_sets(self, labels: Sequence[str]) -> Iterator[str]:
-        for name in self.outside_names():
-            found = (read_samples(folder.outside_samples(name)).get(name) for folder in self.folders)
-            prints = {label: own.fingerprint for label, own in zip(labels, found, strict=True) if own}
-            if len(set(prints.values())) > 1:
-                yield (
-                    f"The folders differ in the images of the outside set {name}. Only scores on that of "
-                    f"{next(iter(prints))} are shown, and other trials count as having no predictions there."
-                )
+    def _clashes(self, key: str, other: str) -> Iterator[str]:
+        """What two trials of the same data are scored on in different ways."""
+        for split in ("test", *self._outside_names):
+            one, another = (self._samples_of(each, split) for each in (key, other))
+            where = "" if split == "test" else f" of the outside set {split}"
+            for each in sorted(likeness.differences(one, another, is_outside=split != "test")):
+                kinds = {likeness.IMAGES: "images", likeness.PATIENTS: "patients"}
+                yield f"the {kinds.get(each, f'groups of {each}')}{where}"
 
+    def _samples_of(self, key: str, split: str) -> Samples | None:
+        home = self.home(key)
+        path = home.samples(self.at_home(key).cell) if split == "test" else home.outside_samples(split)
+        return self._read_samples(path).get(split)
 
-def _first_existing(paths: Sequence[Path]) -> Path:
-    return next(filter(Path.exists, paths), paths[0])
+    def _scoring_differences(self, cells: Sequence[Cell]) -> Iterator[str]:
+        examples: dict[object, dict[Path, str]] = defaultdict(dict)
+        for cell in cells:
+            for key in cell.trials.values():
+                source = self.home(key).samples(self.at_home(key).cell)
+                examples[cell.dataset, cell.fingerprint][source] = key
+        pairs = (pair for own in examples.values() for pair in combinations(own.values(), 2))
+        apart = (pair for pair in pairs if self.home(pair[0]) is not self.home(pair[1]))
+        if found := dict.fromkeys(clash for pair in apart for clash in self._clashes(*pair)):
+            yield (
+                f"The folders differ in {', '.join(found)}. Each trial is scored on its own folder's, and "
+                "such scores are never pooled or compared."
+            )
 
 
 def _labels(folders: Sequence[OutputFolder]) -> list[str]:

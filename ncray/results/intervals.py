@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ncray.results.plan import Trial
+from ncray.results.likeness import PATIENTS
+from ncray.results.plan import Trial, group_keys
 from ncray.results.seals import seal
 from ncray.results.stored import Stored
-from ncray.scoring import bootstrap, names
+from ncray.scoring import bootstrap, names, sizes
 from ncray.scoring.bootstrap import Interval
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored, gap
@@ -22,7 +23,6 @@ Answers = dict[str, list[Any]]
 class _Drawn(NamedTuple):
     score: float
     draws_b: Floats
-    few: list[str]
 
 
 class Intervals:
@@ -41,11 +41,11 @@ class Intervals:
         return Interval(*self._remembered(self._of, metric, models))
 
     def of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
-        """Over the seeds that both have, if they are scored on the same samples."""
+        """Over the seeds that both have, if they are scored on the same images, patients and groups."""
         return Interval(*self._remembered(self._of_difference, metric, models, baseline))
 
     def few(self, models: Models, metric: Metric) -> list[str]:
-        """What the metric's group, or any of a gap's, has too few of: positives, negatives or images."""
+        """What the score rests on too few of: positives, negatives or images."""
         return self._remembered(self._few, metric, models)
 
     def _remembered(
@@ -72,16 +72,28 @@ class Intervals:
         return _within(bootstrap.interval(scores_s, draws_sb), -_highest(metric), _highest(metric))
 
     def _few(self, models: Models, metric: Metric) -> list[str]:
-        drawn = (self._of_model(*model, metric) for model in models.values())
-        return list(dict.fromkeys(kind for each in drawn if each for kind in each.few))
+        if metric.score == names.WORST_GROUP:
+            seeds = (self._stored.scored(self._trial(key), at, metric.split) for key, at in models.values())
+            return list(dict.fromkeys(kind for own in seeds if own for kind in own.few(metric)))
+        # The other scores rest on the same images in every seed and epoch.
+        trials = [self._trial(key) for key, _ in models.values()]
+        for trial in trials:
+            scored = self._stored.example(trial, metric.split)
+            if scored and (not metric.attribute or metric.attribute in scored.groupings):
+                return scored.few(metric)
+        for trial in trials if metric.split == "test" and not metric.attribute else ():
+            if (result := self._stored.folder.trial(trial.key).result()) and result.test_sizes:
+                return sizes.few(metric, np.array(result.test_sizes), group_keys(trial.cell.group_names))
+        return []
 
     def _by_seed(self, models: Models, metric: Metric) -> dict[int, _Drawn]:
         drawn = {seed: self._of_model(*model, metric) for seed, model in sorted(models.items())}
         return {seed: each for seed, each in drawn.items() if each and math.isfinite(each.score)}
 
     def _alike(self, first: tuple[str, int], second: tuple[str, int], metric: Metric) -> bool:
-        one, other = (self._stored.samples(self._trial(key).cell, metric.split) for key, _ in (first, second))
-        return bool(one and other) and one is other
+        one, other = (self._trial(key).cell for key, _ in (first, second))
+        has_other_patients = PATIENTS in self._stored.differences(one, other, metric.split)
+        return not (has_other_patients or self._stored.obstacle(one, other, metric))
 
     def _trial(self, key: str) -> Trial:
         return self._stored.trials[key]
@@ -89,7 +101,7 @@ class Intervals:
     def _of_model(self, key: str, epoch: int, metric: Metric) -> _Drawn | None:
         if (key, epoch, metric) not in self._drawn:
             # Without the samples' file the patients are unknown, and an interval would be too narrow.
-            samples = self._stored.samples(self._trial(key).cell, metric.split)
+            samples = self._stored.samples_of(self._trial(key), metric.split)
             scored = samples and self._stored.scored(self._trial(key), epoch, metric.split)
             self._drawn[key, epoch, metric] = self._draw(key, epoch, scored, metric) if scored else None
         return self._drawn[key, epoch, metric]
@@ -103,17 +115,7 @@ class Intervals:
         draws_b = (
             gap([part.draws_b for part in parts if part]) if parts else scored.under(self._counts_ub, metric)
         )
-        return _Drawn(scored.value(metric), draws_b, _few(scored, metric))
-
-
-def _few(scored: Scored, metric: Metric) -> list[str]:
-    grouping, found = scored.groupings.get(metric.attribute), []
-    for group in grouping.group_names if metric.is_gap and grouping else [metric.group]:
-        labels_n = scored.labels_n[scored.members(metric.attribute, group)]
-        of_two = {"positives": np.sum(labels_n == 1), "negatives": np.sum(labels_n == 0)}
-        sizes = of_two if scored.is_binary else {"images": len(labels_n)}
-        found += [kind for kind, size in sizes.items() if size < names.FEW]
-    return found
+        return _Drawn(scored.value(metric), draws_b)
 
 
 def _highest(metric: Metric) -> float:

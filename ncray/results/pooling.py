@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ncray.core.text import plural, some
 from ncray.results.flaws import names_of
@@ -29,30 +29,46 @@ def _own_ratio(cell: Cell) -> float | None:
     return cell.bias_ratio if cell.relabelled_group is None else None
 
 
+def _first(cell: Cell) -> str:
+    return next(iter(cell.trials.values()))
+
+
 def _version(cell: Cell) -> str:
     """The half of a key that covers the data and the code. It is the same for every seed."""
-    return next(iter(cell.trials.values())).partition("-")[2]
+    return _first(cell).partition("-")[2]
 
 
-def pooled(parts: Sequence[Part]) -> list[Part]:
-    """Join the cells that differ only in their seeds. A trial belongs to the first cell that names it."""
-    pools: dict[str, Part] = {}
-    owners: dict[str, str] = {}
+def pooled(parts: Sequence[Part], homes: Mapping[str, str], clash: Callable[[str, str], bool]) -> list[Part]:
+    """Join the cells that differ only in their seeds. A trial belongs to the first cell that names it.
+
+    `homes` has the label of the folder that each trial is read from. `clash` says whether two trials are
+    scored on different groups, patients or outside images.
+    """
+    pools: list[Part] = []
+    candidates: dict[str, list[Cell]] = defaultdict(list)
+    owners: dict[str, Cell] = {}
+
+    def takes(pool: Cell, key: str) -> bool:
+        one_of_each = {homes[member]: member for member in pool.trials.values()}
+        return homes[key] in one_of_each or not any(clash(key, member) for member in one_of_each.values())
+
     for label, cell in parts:
         # One key means one identity, whatever paths it names.
-        twin = next((pools[owners[key]][1] for key in cell.trials.values() if key in owners), cell)
+        twin = next((owners[key] for key in cell.trials.values() if key in owners), cell)
         reading = [cell.select, cell.settings.get("guesser"), cell.searched, names_of(cell).model_dump()]
-        signature = json.dumps([_pathless(twin), _version(cell), reading], sort_keys=True)
-        new = {seed: key for seed, key in cell.trials.items() if key not in owners}
-        if new and signature not in pools:
-            pools[signature] = label, cell.model_copy(update={"trials": {}, "identity": twin.identity})
-        owners |= dict.fromkeys(new.values(), signature)
-        if new:
-            pools[signature][1].trials |= new
-            pools[signature][1].guessers = cell.guessers | pools[signature][1].guessers
-        for owner in (pools[owners[key]][1] for key in cell.trials.values()):
+        alike = candidates[json.dumps([_pathless(twin), _version(cell), reading], sort_keys=True)]
+        for seed, key in [(seed, key) for seed, key in cell.trials.items() if key not in owners]:
+            pool = next((each for each in alike if takes(each, key)), None)
+            if pool is None:
+                pool = cell.model_copy(update={"trials": {}, "identity": twin.identity})
+                pools.append((label, pool))
+                alike.append(pool)
+            pool.trials[seed], pool.guessers, owners[key] = key, cell.guessers | pool.guessers, pool
+        for owner in (owners[key] for key in cell.trials.values()):
             owner.tables = list(dict.fromkeys([*owner.tables, *cell.tables]))
-    return list(pools.values())
+    # Cells that only their scoring keeps apart go by the folder that has scored them.
+    apart = {id(pool) for alike in candidates.values() if len(alike) > 1 for pool in alike}
+    return [(homes[_first(pool)] if id(pool) in apart else label, pool) for label, pool in pools]
 
 
 def told_apart(parts: Sequence[Part]) -> list[Part]:

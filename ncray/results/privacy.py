@@ -1,15 +1,23 @@
 """Hiding the paths of private data in what gets passed on, because a path can name a patient."""
 
 import os
+import re
 from typing import Any
 
 from ncray.results.plan import Cell, Plan
 
 FILE_OPTIONS = ("path", "images", "root")
+_PATH = r"(?<![\w)])(?:[A-Za-z]:|~)?[/\\][^\s,]*[^\s,.]"
+_FILE = r"[^\s,]+\.(?:png|jpe?g|tiff?|bmp|gif|webp|dcm|nii(?:\.gz)?|np[yz]|csv|tsv|xlsx?|txt|json)\b"
 
 
 def is_private(plan: Plan) -> bool:
     return any(cell.private for cell in plan.cells)
+
+
+def without_file_names(text: str) -> str:
+    """A plug-in's caveat may name a file of the data."""
+    return re.sub(f"{_FILE}|{_PATH}", "a file", text, flags=re.IGNORECASE)
 
 
 def without_paths(plan: Plan) -> Plan:

@@ -75,7 +75,7 @@ def _of_trial(stored: Stored, key: str, epoch: int, split: str) -> pd.DataFrame 
         return pd.array(np.array([*names, None], object)[groups_n], "string")  # The group −1 takes the last.
 
     trial = stored.trials[key]
-    samples, own = stored.samples(trial.cell, split), stored.predictions(trial, split).get(split)
+    samples, own = stored.samples_of(trial, split), stored.predictions(trial, split).get(split)
     if samples is None or own is None or epoch not in own.logits:
         return None
     patients = pd.array([patient or None for patient in samples.patients.tolist()], "string")
@@ -99,6 +99,7 @@ def interval_rows(
         return {seed: (key, epochs[key]) for seed, key in cell.trials.items() if key in epochs}
 
     intervals, tables, bases = Intervals(stored), layouts(stored.plan), dict[int, Cell]()
+    of_both_classes = metric._replace(score="auroc_gap" if metric.is_gap else "auroc")
     if baseline is not None:
         check_baseline(tables, baseline, "baseline")
     for layout in tables:
@@ -113,7 +114,7 @@ def interval_rows(
         yield {
             "metric": str(metric),
             **intervals.of(own, metric)._asdict(),
-            "few_positives": "positives" in intervals.few(own, metric),
+            "few_positives": "positives" in intervals.few(own, of_both_classes),
             "baseline": base and base.method,
             "difference": difference.mean,
             "difference_low": difference.low,

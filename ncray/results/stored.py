@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from ncray.core import files
-from ncray.results import array_files
+from ncray.results import array_files, likeness
+from ncray.results.combined import CombinedFolder
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.predictions import Predictions, read_predictions
@@ -24,7 +25,7 @@ from ncray.scoring.scored import Scored
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
 CUTOFF = "val/cutoff"
-_REVISION = 1  # Raise this when a score changes or is added, so that saved scores are worked out again.
+_REVISION = 2  # Raise this when a score changes or is added, so that saved scores are worked out again.
 
 
 class Stored:
@@ -44,7 +45,9 @@ class Stored:
             str, int
         ] = {}  # These cover each trial's outcome and history, as they were read.
         self._sources: dict[str, list[object]] = {}
+        self._files: dict[tuple[str, str | None], Path] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
+        self._differences: dict[tuple[str, ...], set[str]] = {}
         self._scores: dict[str, ScoresByEpoch] = {}
 
     @cached_property
@@ -58,19 +61,56 @@ class Stored:
     def operating_point(self, cell: Cell) -> OperatingPoint:
         return self._operating_point or cell.operating_point or cutoffs.USUAL
 
-    def samples(self, cell: Cell, split: str) -> Samples | None:
-        is_outside = split in self.outside_names
-        path = self.folder.outside_samples(split) if is_outside else self.folder.samples(cell)
+    def at_home(self, trial: Trial) -> Trial:
+        """The trial as the folder that holds it has planned it, with that folder's audits and paths."""
+        return self.folder.at_home(trial.key) if isinstance(self.folder, CombinedFolder) else trial
+
+    def samples_of(self, trial: Trial, split: str) -> Samples | None:
+        path = self._samples_file(trial, split)
         if path not in self._samples:
             self._samples[path] = read_samples(path)
         return self._samples[path].get(split)
+
+    def samples(self, cell: Cell, split: str) -> Samples | None:
+        """Those of a cell. Its trials may be from folders of which only some audit an attribute."""
+        trials = (self.trials[key] for key in cell.trials.values() if key in self.trials)
+        found = [own for trial in trials if (own := self.samples_of(trial, split))]
+        return likeness.joined(found) if found else None
+
+    def differences(self, cell: Cell, other: Cell, split: str) -> set[str]:
+        """What two cells' scores on a split differ in: words of `likeness`, and attributes."""
+        asked = (split, *(next(iter(each.trials.values())) for each in (cell, other)))
+        if asked not in self._differences:
+            is_outside = split in self.outside_names
+            found = likeness.differences(self.samples(cell, split), self.samples(other, split), is_outside)
+            if cell.fingerprint != other.fingerprint and cell.class_names != other.class_names:
+                found.add(likeness.CLASSES)
+            if not is_outside and _trained_groups(cell) != _trained_groups(other):
+                found.add("")
+            self._differences[asked] = found
+        return self._differences[asked]
+
+    def obstacle(self, cell: Cell, other: Cell, metric: Metric) -> str | None:
+        """Why the two cells' values of this metric must not be compared, if there is a reason."""
+        # Scores on the training split describe a method's own training, whatever that saw.
+        found = set() if metric.split in ("train", "time") else self.differences(cell, other, metric.split)
+        if metric.is_by_group and metric.attribute in found:
+            return likeness.GROUPS
+        return next((each for each in (likeness.IMAGES, likeness.CLASSES) if each in found), None)
+
+    def _samples_file(self, trial: Trial, split: str) -> Path:
+        asked = (trial.key, split if split in self.outside_names else None)
+        if asked not in self._files:
+            home, cell = self.folder.home(trial.key), self.at_home(trial).cell
+            self._files[asked] = home.outside_samples(split) if asked[1] else home.samples(cell)
+        return self._files[asked]
 
     def predictions(self, trial: Trial, *splits: str) -> dict[str, Predictions]:
         """Those of val and test, and of the outside sets among `splits` that have not been replaced since."""
         own = self.folder.trial(trial.key)
         found = read_predictions(own.predictions)
         for name in filter(self.outside_names.__contains__, splits):
-            samples = self.samples(trial.cell, name)
+            samples = self.samples_of(trial, name)
             outside = read_predictions(own.outside_predictions(name)).get(name)
             if samples and outside and outside.fingerprint == samples.fingerprint:
                 found[name] = outside
@@ -80,10 +120,16 @@ class Stored:
         """Whether a trial has these predictions, and their samples are known."""
         trial = self.trials[key]
         is_scored = f"{split}/brier" in self.scores(trial).get(epoch, {})  # Any predictions have this score.
-        return is_scored and self.samples(trial.cell, split) is not None
+        return is_scored and self.samples_of(trial, split) is not None
 
     def scored(self, trial: Trial, epoch: int, split: str) -> Scored | None:
-        return self._scored(trial.cell, self.predictions(trial, split), epoch, split)
+        return self._scored(trial, self.predictions(trial, split), epoch, split)
+
+    def example(self, trial: Trial, split: str) -> Scored | None:
+        """The predictions of any epoch, for questions about the samples alone."""
+        found = self.predictions(trial, split)
+        epochs = found[split].logits if split in found else ()
+        return self._scored(trial, found, max(epochs), split) if epochs else None
 
     def scores(self, trial: Trial) -> ScoresByEpoch:
         """The metrics that a finished trial's history lacks, for each epoch that has predictions."""
@@ -95,17 +141,18 @@ class Stored:
         """JSON values that change whenever a score of this trial's predictions may."""
         if trial.key not in self._sources:
             own, cell = self.folder.trial(trial.key), trial.cell
-            paths = [own.predictions, self.folder.samples(cell)]
-            for name in self.outside_names:
-                paths += [own.outside_predictions(name), self.folder.outside_samples(name)]
-            settings = [_REVISION, self.operating_point(cell), cell.group_names, self.outside_names]
+            paths = [own.predictions, self._samples_file(trial, "test")]
+            outside = [name for name in self.outside_names if self._samples_file(trial, name).exists()]
+            for name in outside:
+                paths += [own.outside_predictions(name), self._samples_file(trial, name)]
+            settings = [_REVISION, self.operating_point(cell), cell.group_names, outside]
             self._sources[trial.key] = [settings, *map(array_files.checksums, paths)]
         return self._sources[trial.key]
 
-    def _scored(self, cell: Cell, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
+    def _scored(self, trial: Trial, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
         if (own := found.get(split)) is None or epoch not in own.logits:
             return None
-        samples, has_groups = self.samples(cell, split), bool((own.groups >= 0).any())
+        cell, samples, has_groups = trial.cell, self.samples_of(trial, split), bool((own.groups >= 0).any())
         group_names = samples.group_names if samples else cell.group_names
         trained = grouping(samples.attribute if samples else "group", group_names, own.groups)
         return Scored(
@@ -130,7 +177,7 @@ class Stored:
         found, scores = self.predictions(trial, *self.outside_names), ScoresByEpoch()
         for split, own in found.items():
             for epoch in own.logits:
-                scored = self._scored(trial.cell, found, epoch, split)
+                scored = self._scored(trial, found, epoch, split)
                 scores.setdefault(epoch, {}).update(_unrecorded(scored) if scored else {})
         return scores
 
@@ -154,6 +201,10 @@ class Stored:
             with suppress(OSError):  # The folder may be read-only.
                 files.write_bytes(own.saved_scores, seal(content) + b"\n" + content)
         return scores
+
+
+def _trained_groups(cell: Cell) -> tuple[object, ...]:
+    return cell.settings["dataset"].get("attribute"), cell.group_names
 
 
 def _unrecorded(scored: Scored) -> Iterator[tuple[str, float | None]]:

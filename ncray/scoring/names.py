@@ -9,11 +9,13 @@ AT_CUTOFF = ("sensitivity", "specificity", "ppv", "npv", "f1_tuned")
 ADDED = ("auprc", "brier", *AT_CUTOFF)  # No trial records these by epoch.
 TWO_CLASSES_ONLY = ("positives", "tpr", "fpr", *AT_CUTOFF)
 OF_A_GROUP = ("n", "positives", "acc", "f1", "tpr", "fpr", "auroc", *ADDED)
-OF_CELLS = ("acc_unbiased", "acc_worst_group", "acc_aligned", "acc_conflicting")
+WORST_GROUP = "acc_worst_group"
+OF_CELLS = ("acc_unbiased", WORST_GROUP, "acc_aligned", "acc_conflicting")
 OVERALL = ("loss", "ece", "classes_predicted", "acc", "acc_balanced", "f1", "auroc", *OF_CELLS, *ADDED)
 GAPS = tuple(f"{name}_gap" for name in ("acc", "f1", "auroc", "tpr", "eq_odds", "parity", *ADDED))
 COUNTS = ("n", "positives", "classes_predicted")
-FEW = 10  # A group with fewer positives than this is marked.
+OF_THE_POSITIVE_CLASS = ("cutoff", "f1", "auprc", *TWO_CLASSES_ONLY)  # Another positive class changes these.
+FEW = 10  # A score that rests on fewer images than this is marked.
 
 
 def is_metric(column: str) -> bool:
@@ -35,6 +37,17 @@ class Metric(NamedTuple):
     @property
     def is_gap(self) -> bool:
         return self.score in GAPS
+
+    @property
+    def is_by_group(self) -> bool:
+        """Whether other groups would give another score."""
+        return self.is_gap or bool(self.group) or self.score in OF_CELLS
+
+    @classmethod
+    def of(cls, name: str) -> "Metric":
+        """The parts of any recorded metric, even one that predictions cannot give, such as `train/nc1`."""
+        split, score, *rest = name.split("/", 3)
+        return cls(split, score, *(rest if score in GAPS else ["", "", *rest][-2:]))
 
     @classmethod
     def parse(cls, name: str) -> "Metric":

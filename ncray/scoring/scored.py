@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.scoring import names
+from ncray.scoring import names, sizes
 from ncray.scoring.cohort import Cohort, Confusion
 from ncray.scoring.names import Metric
 from ncray.scoring.sums import Counts, Floats, Integers, Sums, mean_of_defined
@@ -110,6 +110,21 @@ class Scored:
         score = metric.score.removesuffix("_gap")
         return [metric._replace(score=score, group=group) for group in grouping.group_names]
 
+    def few(self, metric: Metric) -> list[str]:
+        """What the score rests on too few of: positives, negatives or images."""
+        classes, grouping = self.logits_nk.shape[1], self.groupings.get(metric.attribute)
+        if not metric.is_by_group:
+            return sizes.few(metric, np.bincount(self.labels_n, minlength=classes)[:, None], [])
+        if grouping is None:
+            return []
+        groups_n, keys = grouping.groups_n, list(grouping.group_names)
+        sizes_kg = sizes.cell_sizes(self.labels_n, groups_n, classes, len(keys))
+        if metric.score != names.WORST_GROUP:
+            return sizes.few(metric, sizes_kg, keys, self.aligned_k)
+        right_n = self.logits_nk.argmax(1) == self.labels_n
+        right_kg = sizes.cell_sizes(self.labels_n[right_n], groups_n[right_n], classes, len(keys))
+        return ["images"] if sizes.worst_cell(sizes_kg, right_kg) < names.FEW else []
+
     def value(self, metric: Metric) -> float:
         return float(self.under(self._once_each, metric)[0])
 
@@ -162,7 +177,7 @@ class Scored:
         is_right = (self.logits_nk.argmax(1) == self.labels_n)[known_n]
         sizes = Sums(2 * places + is_right, 2 * len(cells), self.patients_n[known_n])(counts_ub)
         accuracies_cb = sizes[1::2] / (sizes[::2] + sizes[1::2])
-        if score == "acc_worst_group":
+        if score == names.WORST_GROUP:
             return np.fmin.reduce(accuracies_cb)
         if score == "acc_unbiased":
             return mean_of_defined(accuracies_cb)

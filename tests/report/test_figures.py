@@ -62,6 +62,8 @@ def test_the_heat_map_averages_to_the_tables_score(tmp_path):
 def test_calibration_has_one_scale_for_all_methods(tmp_path):
     sweep = study.sweep(tmp_path, methods=["vanilla", "group_balance"], seeds=0)
     found = figures(helpers.fill(tmp_path / "out", sweep))
+    for name in ("forest csv mlp none test", "roc csv mlp none test by sex"):
+        assert found[name].caption.endswith("The positive class is malignant.")
     first, second = found["calibration csv mlp none test by sex"].draw().axes
     assert first.lines[0].get_xdata().max() != second.lines[0].get_xdata().max()
     assert (first.get_xlim(), first.get_ylim()) == (second.get_xlim(), second.get_ylim())
@@ -163,3 +165,9 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
     made_up.rewrite(trial, [made_up.record(1, {})])  # as if trained anew
     with pytest.raises(CannotDraw, match="weights"):
         figures(OutputFolder(copy))["features colored_digits resnet20 5%"].draw()
+
+
+def test_a_figure_of_other_weights_than_the_tables_says_so(tmp_path):
+    folder = helpers.fill(tmp_path, small(keep="last", select="val/acc", train={"lr": 1e-9, "epochs": 2}))
+    title = figures(folder)["features colored_digits mlp 5%"].draw().axes[0].get_title()
+    assert "epoch 2 (tables: 1)" in title

@@ -13,6 +13,7 @@ from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Look, Looks, Strip
 from ncray.report.measures import scale, with_unit
 from ncray.report.scores import Scores
+from ncray.report.tables.notes import positive_in_caption
 from ncray.results.layout import Layout
 from ncray.scoring import curves
 from ncray.scoring.cohort import probabilities
@@ -24,23 +25,25 @@ _Plot = Callable[[Axes, Sequence[Scored], str, str, Look], None]
 
 
 def group_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
-    for strip in canvas.strips(layout, scores.finished):
-        for audit in audits(strip.cells, scores):
+    for whole in canvas.strips(layout, scores.finished):
+        for audit in audits(whole.cells, scores):
+            strip = whole._replace(cells=audit.cells)
             where, row = f"{strip.label}, {audit.split}", (*strip.row, audit.split)
+            positive = positive_in_caption(strip.cells.values(), layout.names)
             if audit.attributes:
                 caption = (
                     f"{where}: each group's mean score over seeds, with its 95% interval. Brackets hold the "
-                    f"group's images, and a hollow point marks a group with under {FEW} of either class."
+                    f"group's images. A hollow point rests on under {FEW} images, positives or negatives."
                 )
                 draw = partial(_forest, where, strip, audit, scores, looks)
-                yield Figure(layout.file_name("forest", row), caption, draw, strip.labelled)
+                yield Figure(layout.file_name("forest", row), caption + positive, draw, strip.labelled)
             for attribute, groups in _curves(audit).items():
                 by = audit.attributes[attribute].name if groups.keys() != {""} else ""
                 title = f"{where} by {layout.names.text(by)}" if by else where
                 for kind, (plot, labels, caption) in _KINDS.items():
                     draw = partial(_panels, title, strip, audit, scores, attribute, groups, plot, labels)
                     name = layout.file_name(kind, (*row, by and f" by {by}"))
-                    yield Figure(name, f"{title}: {caption}", draw, strip.labelled)
+                    yield Figure(name, f"{title}: {caption}{positive}", draw, strip.labelled)
 
 
 def _curves(audit: Audit) -> dict[str, dict[str, str]]:
@@ -67,7 +70,8 @@ def _panels(
     }
     figure, panels = canvas.panels(title, len(strip.cells), 3, legend, size=(2.1, 2.1))
     for axes, (name, cell) in zip(panels, strip.cells.items(), strict=True):
-        seeds = list(scores.predictions(cell, audit.split))
+        every = scores.predictions(cell, audit.split)
+        seeds = [seed for seed in every if not attribute or attribute in seed.groupings]
         for key, line in lines.items():
             if seeds and seeds[0].members(attribute, key).any():
                 plot(axes, seeds, attribute, key, line)

@@ -12,6 +12,7 @@ from ncray.report.figures.canvas import BANDS, Looks, Strip
 from ncray.report.measures import COLLAPSE, with_unit
 from ncray.report.scores import Scores
 from ncray.report.tables.grids import headline_by_epoch
+from ncray.report.tables.notes import about_score
 from ncray.results.layout import Layout
 from ncray.results.plan import Cell
 
@@ -19,6 +20,9 @@ from ncray.results.plan import Cell
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
     for strip in canvas.strips(layout, partial(canvas.seeds_with_curves, scores)):
         caption = f"{strip.label}: Neural Collapse on the training split, and the test score. {BANDS}"
+        caption += about_score(
+            [*strip.cells.values()], scores, headline_by_epoch(strip.cells, scores), strip.names
+        )
         draw = partial(_collapse, strip, scores, looks)
         yield Figure(layout.file_name("curves", strip.row), caption, draw, strip.labelled, can_lead=True)
 

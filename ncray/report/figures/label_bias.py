@@ -13,6 +13,7 @@ from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Look
 from ncray.report.scores import Scores, span
 from ncray.report.tables import study
+from ncray.report.tables.notes import positive_in_caption
 from ncray.report.tables.study import Family
 from ncray.results.history import EARLY_STOP
 from ncray.results.names import Names
@@ -45,7 +46,7 @@ def study_figures(plan: Plan, scores: Scores, names: Names) -> Iterator[Figure]:
                     f"{family}: Neural Collapse for each group on the training split, under the labels that "
                     "were trained on. Shared means are those of all groups, and own means treat a group as a "
                     "dataset. * marks the relabelled group, and a grey vertical the mean early-stopping "
-                    f"epoch. {BANDS}"
+                    f"epoch. {BANDS}{positive_in_caption(cells, names)}"
                 )
                 draw = partial(_collapse, family, conditions, scores)
                 yield Figure(f"study collapse {name}", caption, draw, labelled)
@@ -53,7 +54,7 @@ def study_figures(plan: Plan, scores: Scores, names: Names) -> Iterator[Figure]:
                 caption = (
                     f"{family}: test scores for each group, and how well a linear probe reads the attribute, "
                     "at each stage. Points are seeds and bars their mean. Brackets hold a group's test "
-                    "positives."
+                    f"positives.{positive_in_caption(cells, names)}"
                 )
                 draw = partial(_stages, family, conditions, scores)
                 yield Figure(f"study stages {name}", caption, draw, labelled, can_lead=True)

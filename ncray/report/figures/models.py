@@ -17,8 +17,9 @@ from ncray.report.figures.canvas import Strip
 from ncray.report.figures.views import Kind, Views
 from ncray.report.scores import Scores
 from ncray.results.layout import Layout
+from ncray.results.plan import Cell
 
-_MOST_IN_LEGEND = 14
+_MOST_IN_LEGEND, _ROOM_FOR_EPOCH = 14, 12
 _OVERLAY: dict[str, Any] = {"alpha": 0.6, "interpolation": "bilinear", "extent": (0, 1, 0, 1)}
 _SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9, "labelspacing": 0.25, "markerscale": 1.6}
 
@@ -41,6 +42,12 @@ def _gather(strip: Strip, seed: int, views: Views, kind: Kind) -> dict[str, dict
     if all(isinstance(each, str) for each in found.values()):
         raise CannotDraw("; ".join(dict.fromkeys(map(str, found.values()))))
     return found
+
+
+def _epoch(arrays: dict[str, Any], cell: Cell, seed: int, scores: Scores) -> str:
+    """That of the kept weights, which `keep` or `--select` can set apart from the tables'."""
+    shown = scores.epochs(cell).get(seed, arrays["epoch"])
+    return f"epoch {arrays['epoch']}" + f" (tables: {shown})" * bool(shown != arrays["epoch"])
 
 
 def _has_all(strip: Strip, seed: int, views: Views, kind: Kind) -> bool:
@@ -85,7 +92,9 @@ def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
                 axes.set_title(canvas.wrapped(method, 28))
                 canvas.blank(axes, arrays)
             else:
-                title = f"{method[:30]}\nepoch {arrays['epoch']}, {arrays['share']:.0%} of variance"
+                epoch = _epoch(arrays, strip.cells[method], seed, views.scores)
+                share = f"{arrays['share']:.0%}" + " of variance" * (len(epoch) < _ROOM_FOR_EPOCH)
+                title = f"{method[:30]}\n{epoch}, {share}"
                 axes.set_title(title if down == 0 else "")
                 _scatter(axes, arrays["points"], arrays[key])
             if place == across - 1 and len(names) <= _MOST_IN_LEGEND:
@@ -148,7 +157,8 @@ def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figur
             _beside(row[-1], f"{method}: {arrays}")
             continue
         height, width = arrays["maps"].shape[1:]
-        _beside(row[-1], f"{method}\nepoch {arrays['epoch']}, {height}×{width} map")
+        epoch = _epoch(arrays, strip.cells[method], seed, views.scores)
+        _beside(row[-1], f"{method}\n{epoch}, {height}×{width} map")
         # Each method shows its own images, because methods in one row may differ in their input settings.
         for axes, image, heat, predicted in zip(
             row, *(arrays[key] for key in ("images", "maps", "predicted")), strict=False

@@ -17,7 +17,7 @@ from ncray.report.measures import COLLAPSE, scale, with_unit
 from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
 from ncray.report.tables import grids
-from ncray.report.tables.notes import oracle_warning
+from ncray.report.tables.notes import about_score, oracle_warning
 from ncray.results.layout import Layout, RowKey
 from ncray.results.names import Names
 from ncray.results.output_folder import OutputFolder
@@ -47,6 +47,11 @@ def _chosen(scores: Scores, cells: list[tuple[str, Cell]], names: Names) -> str:
     return f"Shown at {' or '.join(rules)}."
 
 
+def _about_headline(series: Series, scores: Scores, names: Names) -> str:
+    cells = [cell for _, cell in _labelled(series)]
+    return about_score(cells, scores, cells[0].table_metric, names)
+
+
 def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
     for row, series in _over_ratios(layout, scores).items():
         ratios = sorted(
@@ -58,7 +63,7 @@ def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
             caption = (
                 f"{layout.label(row)}: the test score against the ratio, which is {means}. Bars are one "
                 f"standard deviation over the seeds that the table counts. "
-                f"{_chosen(scores, cells, layout.names)}"
+                f"{_chosen(scores, cells, layout.names)}{_about_headline(series, scores, layout.names)}"
             )
             draw = partial(_against_ratio, layout.label(row), series, ratios, scores, looks, layout.names)
             yield Figure(layout.file_name("ratio", (*row[:2], *row[3:])), caption, draw, cells, can_lead=True)
@@ -87,6 +92,7 @@ def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[F
     for row, series in _over_ratios(layout, scores).items():
         if sum(len(scores.finished(cell)) for own in series.values() for cell in own) > 1:
             chosen = _chosen(scores, _labelled(series), layout.names)
+            chosen += _about_headline(series, scores, layout.names)
             caption = (
                 f"{layout.label(row)}: the test score against collapse on the training split, with a point "
                 f"for each trial. Larger points have larger ratios, which move both. {chosen}"

@@ -31,7 +31,7 @@ class Views:
     def of(self, key: str, kind: Kind) -> dict[str, Any]:
         if arrays := self.saved(key, kind):
             return arrays
-        arrays = self._make(self.trials[key], kind) | {"stamp": self._stamp(key)}
+        arrays = self._make(self.scores.stored.at_home(self.trials[key]), kind) | {"stamp": self._stamp(key)}
         # The folder may be read-only.
         with contextlib.suppress(OSError), files.replacing(self._path(key, kind)) as cache:
             np.savez_compressed(cache, **arrays)

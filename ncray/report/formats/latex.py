@@ -71,7 +71,7 @@ def _floats(sweep: str, table: Table) -> Iterator[str]:
     label += "-again" * ("--" in table.name)
     for number, grid in enumerate(parts, 1):
         title = f"{arranged.title} (part {number} of {len(parts)})" if len(parts) > 1 else arranged.title
-        used = {each.mark for row in grid.numbers for each in row}
+        used = {letter for row in grid.numbers for each in row for letter in each.mark.split(",")}
         marks = [f"$^{{{mark}}}${escape(text)}." for mark, text in arranged.marks.items() if mark in used]
         kind = "table" if _is_narrow(grid, arranged) else "table*"
         may_stack = kind == "table" or _width(grid, stacked=False) > _PAGE

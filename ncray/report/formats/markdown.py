@@ -24,7 +24,7 @@ def _escape(text: str) -> str:
 
 def _entry(entry: TableEntry) -> str:
     value = f"**{_escape(entry.value)}**" if entry.bold else _escape(entry.value)
-    return f"{value} ({_escape(entry.bracket)})" if entry.bracket else value
+    return f"{value} {_escape(entry.after_value)}".rstrip()
 
 
 def _table(table: Table) -> Iterator[str]:

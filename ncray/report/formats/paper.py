@@ -5,14 +5,13 @@ stated once, and only entries that depart from it get a mark.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count, product
-from string import ascii_lowercase
+from itertools import islice
 from typing import NamedTuple
 
 from ncray.core.text import plural
-from ncray.report.document import Table, TableEntry
+from ncray.report.document import Table, TableEntry, letters
 
 _SELF_EVIDENT = (
     "dataset",
@@ -29,7 +28,7 @@ _ABSENT = ("–", "none")
 class Number(NamedTuple):
     main: str = ""
     small: str = ""  # This is the deviation, the interval or a remark.
-    mark: str = ""
+    mark: str = ""  # Several letters have commas between them.
     bold: bool = False
     underlined: bool = False
 
@@ -70,15 +69,22 @@ def arranged(table: Table) -> PaperTable:
     entries = [[table.lines[number].entries.get(name, TableEntry()) for name in columns] for number in order]
     every = [entry for row in entries for entry in row]
     seeds = max((entry.estimate.n for entry in every if entry.estimate and entry.caveat), default=0)
-    letters, marks = _letters(), dict[str, str]()
+    free, marks = islice(letters(), len(table.footnotes), None), dict[str, str]()
+
+    def remarks(entry: TableEntry) -> list[str]:
+        return [part for part in entry.caveat.split(", ") if part not in ("", f"n={seeds}")]
+
+    scored = [remarks(entry) for entry in every if entry.caveat]
+    of_all = [part for part in scored[0] if all(part in own for own in scored)] if len(scored) > 1 else []
 
     def number(entry: TableEntry) -> Number:
-        caveat = ", ".join(part for part in entry.caveat.split(", ") if part != f"n={seeds}")
+        caveat = ", ".join(part for part in remarks(entry) if part not in of_all)
         if caveat and caveat not in marks:
-            marks[caveat] = next(letters)
+            marks[caveat] = next(free)
         main, spread = _split(entry.value)
         small = " ".join(filter(None, [spread, entry.remark and f"({entry.remark})"]))
-        return Number(main, small, marks.get(caveat, ""), entry.bold, entry.underlined)
+        mark = ",".join([*entry.letters, marks[caveat]] if caveat else entry.letters)
+        return Number(main, small, mark, entry.bold, entry.underlined)
 
     numbers = [list(map(number, row)) for row in entries]
     grid = Grid(corner, [labels[place] for place in order], [Label("", name) for name in columns], numbers)
@@ -90,8 +96,8 @@ def arranged(table: Table) -> PaperTable:
         f"{table.title}: {shared}" if shared else table.title,
         [*(counted if seeds else []), *table.epoch_rules],
         grid,
-        {letter: caveat for caveat, letter in marks.items()},
-        notes,
+        table.footnotes | {letter: caveat for caveat, letter in marks.items()},
+        [f"Every entry: {', '.join(of_all)}.", *notes] if of_all else notes,
     )
 
 
@@ -99,10 +105,6 @@ def _split(value: str) -> tuple[str, str]:
     value = re.sub(r"(?<![\w.])-(?=\d)", "−", value)
     found = re.fullmatch(r"(\S+) (± \S+|\[.*\])", value)
     return (found[1], found[2].replace("± ", "±")) if found else (value, "")
-
-
-def _letters() -> Iterator[str]:
-    return ("".join(word) for length in count(1) for word in product(ascii_lowercase, repeat=length))
 
 
 def _labels(table: Table) -> tuple[str, str, list[Label]]:

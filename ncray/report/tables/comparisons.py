@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from ncray.report.document import Line, Table, TableEntry
+from ncray.report.footnotes import lettered
 from ncray.report.measures import scale, written, written_p
-from ncray.report.scores import Scores
+from ncray.report.scores import SCARCE, Scores
 from ncray.report.tables import grids
-from ncray.report.tables.notes import epoch_rules, knowledge, oracle_warning, terms
+from ncray.report.tables.notes import epoch_rules, knowledge, oracle_warning, positive_class, remarks, terms
 from ncray.results import statistics
 from ncray.results.layout import Layout
 from ncray.results.plan import Cell
@@ -25,17 +26,18 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
     ]
     lines, p_values = [], {name: list[float]() for name in ("t-test", "sign-flip", "Mann-Whitney")}
     for names, metric, cell, base in contrasts:
-        own, others = scores.values(cell, metric), scores.values(base, metric) if base else {}
-        differences = [own[seed] - others[seed] for seed in own if seed in others]
+        own, others, differences = scores.values(cell, metric), dict[int, float](), list[float]()
+        if base and not scores.obstacle(cell, base, metric):
+            others, differences = scores.values(base, metric), scores.differences(cell, base, metric)
         p_values["t-test"].append(statistics.paired_t(differences))
         p_values["sign-flip"].append(statistics.sign_flip(differences))
         p_values["Mann-Whitney"].append(statistics.mann_whitney([*own.values()], [*others.values()]))
-        lines.append(Line(names, _difference(metric, statistics.estimate(differences), cell, base)))
+        lines.append(Line(names, _difference(scores, metric, statistics.estimate(differences), cell, base)))
     for test, raw in p_values.items():
         for line, p, adjusted in zip(lines, raw, statistics.holm(raw), strict=True):
             line.entries[test] = p_entry(p, adjusted)
     for line in lines:
-        line.entries["verdict"] = _verdict(line.entries["difference"].estimate, line.entries["t-test"].p)
+        line.entries["verdict"] = _verdict(line.entries["difference"], line.entries["t-test"].p)
     in_points = any(scale(metric) == 100 for _, metric, _, _ in contrasts)
     notes = [
         f"The difference is the method's score less {baseline}'s, averaged over the n seeds that both have"
@@ -46,6 +48,8 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
         f"With fewer than 6 seeds no exact paired test can reach {LEVEL}: that is too few to tell, unless "
         "one trusts the t-test's assumption of normal differences.",
         "Seeds measure the noise of training, and not the sampling error of a small test set.",
+        *remarks(lines),
+        *positive_class(layout, scores, (metric for _, metric, _, _ in contrasts), lines),
         *knowledge(layout, scores),
         *terms(layout),
     ]
@@ -53,28 +57,39 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
     columns = ["difference", "95% interval", *p_values, "verdict"]
     headings = [*layout.headings, "metric", "method"]
     chosen = epoch_rules(layout, scores)
-    return Table(layout.file_name("comparisons"), title, headings, columns, lines, notes, chosen)
+    table = Table(layout.file_name("comparisons"), title, headings, columns, lines, notes, chosen)
+    return lettered(table, layout.names)
 
 
 def p_entry(raw: float, adjusted: float) -> TableEntry:
     return TableEntry(written_p(adjusted), written_p(raw) if raw >= 0 else "", p=adjusted)
 
 
-def _difference(metric: str, found: Estimate, cell: Cell, base: Cell | None) -> dict[str, TableEntry]:
+def _difference(
+    scores: Scores, metric: str, found: Estimate, cell: Cell, base: Cell | None
+) -> dict[str, TableEntry]:
     if cell.skipped or base is None or base.skipped:
         return {"difference": TableEntry("skipped" if cell.skipped else "no baseline")}
+    if obstacle := scores.obstacle(cell, base, metric):
+        return {"difference": TableEntry("–", caveat=obstacle)}
     unpaired = len(cell.trials | base.trials) - found.n
     count = f"n={found.n}, {unpaired} without a pair" if unpaired > 0 else f"n={found.n}"
+    compared = (cell, base) if found.n else ()
+    few = dict.fromkeys(SCARCE + kind for each in compared for kind in scores.few(each, metric))
+    shown, caveat = written(metric, found.mean, signed=True), ", ".join([count, *few])
+    footnotes = scores.footnotes(*compared) if compared else None
     ends = (written(metric, found.mean + side * found.ci95, signed=True) for side in (-1, 1))
     return {
-        "difference": TableEntry(written(metric, found.mean, signed=True), caveat=count, estimate=found),
+        "difference": TableEntry(shown, caveat=caveat, estimate=found, footnotes=footnotes),
         "95% interval": TableEntry(f"[{', '.join(ends)}]" if found.n > 1 else "–"),
     }
 
 
-def _verdict(found: Estimate | None, p: float) -> TableEntry:
-    if found is None:
+def _verdict(difference: TableEntry, p: float) -> TableEntry:
+    if (found := difference.estimate) is None:
         return TableEntry()
+    if SCARCE in difference.caveat:
+        return TableEntry("too few images to tell")
     side = "higher" if found.mean > 0 else "lower"
     if statistics.least_p_paired(found.n) > LEVEL:
         return TableEntry(TOO_FEW, f"{side} by the t-test alone" if p <= LEVEL else "")

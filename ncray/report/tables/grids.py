@@ -10,24 +10,29 @@ import numpy as np
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
+from ncray.report.footnotes import lettered
 from ncray.report.measures import COLLAPSE, direction, scale, with_unit, written
-from ncray.report.scores import Scores
+from ncray.report.scores import SCARCE, Scores
 from ncray.report.tables.notes import (
     MEAN_AND_STD,
-    by_dataset,
     epoch_rules,
     knowledge,
-    one_class,
     oracle_warning,
+    positive_class,
+    positive_of,
+    remarks,
     terms,
 )
+from ncray.report.tables.statements import by_cell
+from ncray.results import likeness
 from ncray.results.history import LAST
 from ncray.results.layout import Layout
+from ncray.results.names import Names
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import CUTOFF
 from ncray.scoring import cutoffs
-from ncray.scoring.names import AT_CUTOFF
+from ncray.scoring.names import AT_CUTOFF, Metric
 
 _MARGIN = "margin"
 _BOLD = "Bold is the best mean."
@@ -52,6 +57,7 @@ def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> 
         what += " (%)"
     elif any(in_percent.values()):
         notes.append(f"In percent: {', '.join(name for name, share in in_percent.items() if share)}.")
+    notes += positive_class(layout, scores, shown, lines)
     return _table("scores", what, layout, scores, "metric", lines, notes)
 
 
@@ -78,16 +84,16 @@ def operating_table(layout: Layout, scores: Scores) -> Table:
     notes = [
         f"A model's cutoff is the probability that gives {' or '.join(points)} on its own validation data. "
         "It is the same for every group and test set. auroc, auprc and brier need no cutoff.",
-        *by_dataset(layout, lambda cell: _positives(cell, scores)),
+        *by_cell(layout, lambda cell: _positives(cell, scores, layout.names)),
     ]
     return _table("operating point", "scores at the operating point", layout, scores, "metric", lines, notes)
 
 
-def _positives(cell: Cell, scores: Scores) -> str | None:
+def _positives(cell: Cell, scores: Scores, names: Names) -> str | None:
     val = next(scores.predictions(cell, "val"), None) if len(cell.class_names) == 2 else None
     if val is None:
         return None
-    return f"positive is {cell.class_names[1]}, of which validation has {plural(val.labels_n.sum(), 'image')}"
+    return f"{positive_of(cell, names)}, of which validation has {plural(val.labels_n.sum(), 'image')}"
 
 
 def collapse_table(layout: Layout, scores: Scores) -> Table:
@@ -109,6 +115,7 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
     where = "" if any(" on " in line.names[-1] for line in lines) else " on the training split"
     if not where:
         notes.append("It is measured on the training split, unless another is named.")
+    notes += positive_class(layout, scores, [], lines)
     what = f"Neural Collapse{where} (lower is more collapsed)"
     return _table("collapse", what, layout, scores, "metric", lines, notes)
 
@@ -123,9 +130,10 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
     asked = [
         name for name in metrics if selection.is_oracle(name) and direction(name) and scores.is_by_epoch(name)
     ]
-    lines = []
+    lines, shown = [], list[str]()
     for row, cells in layout.cells.items():
         for metric in asked or [headline_by_epoch(cells, scores)]:
+            shown += [metric, *map(validation, cells.values())]
             rules = {"validation": validation, "last": _always(LAST), "test (oracle)": _always(metric)}
             for label, rule in rules.items():
                 name = with_unit(metric, layout.names).removeprefix("test/")
@@ -133,19 +141,21 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
     notes = [
         MEAN_AND_STD,
         *_if_ranked(lines, _BOLD),
-        *one_class(lines),
+        *remarks(lines),
+        *positive_class(layout, scores, shown, lines),
         "The oracle takes the epoch with the best test score, so it is optimistic.",
         "The last epoch of a trial that stopped early is the one at which it stopped.",
         *terms(layout),
     ]
     title = layout.titled("test scores under three ways to choose the epoch")
     headings = [*layout.headings, "metric", "epoch"]
-    chosen = by_dataset(
+    chosen = by_cell(
         layout, lambda cell: f"validation takes {selection.describe(validation(cell), cell, layout.names)}"
     )
     asides = _asides(lines)
     columns = [*layout.columns, *asides]
-    return Table(layout.file_name("selection"), title, headings, columns, lines, notes, chosen, asides)
+    table = Table(layout.file_name("selection"), title, headings, columns, lines, notes, chosen, asides)
+    return lettered(table, layout.names)
 
 
 def time_table(layout: Layout, scores: Scores, reference: str) -> Table:
@@ -175,7 +185,8 @@ def time_table(layout: Layout, scores: Scores, reference: str) -> Table:
         *terms(layout),
     ]
     title = layout.titled(f"training time relative to {reference}")
-    return Table(layout.file_name("time"), title, [*layout.headings, "time"], layout.columns, lines, notes)
+    table = Table(layout.file_name("time"), title, [*layout.headings, "time"], layout.columns, lines, notes)
+    return lettered(table, layout.names)
 
 
 def _relative_time(
@@ -186,7 +197,8 @@ def _relative_time(
     found = estimate(own / base[seed] for seed, own in seconds.items() if base.get(seed))
     shown = " ± ".join(f"{value:.2f}" for value in (found.mean, found.std)[: found.n])
     absolute = f"{written('time/train_s', estimate(seconds.values()).mean)} s" if seconds else ""
-    return TableEntry(shown or "–", absolute, scores.seed_count(cell, found.n), estimate=found)
+    count, footnotes = scores.seed_count(cell, found.n), scores.footnotes(cell) if seconds else None
+    return TableEntry(shown or "–", absolute, count, estimate=found, footnotes=footnotes)
 
 
 def headline(cells: dict[str, Cell]) -> str:
@@ -212,7 +224,24 @@ def _always(rule: str) -> Callable[[Cell], str]:
 def _entries(
     cells: dict[str, Cell], scores: Scores, metric: str, rule: Callable[[Cell], str] | None = None
 ) -> dict[str, TableEntry]:
-    return {name: scores.entry(cell, metric, rule(cell) if rule else None) for name, cell in cells.items()}
+    rules = {name: rule(cell) if rule else None for name, cell in cells.items()}
+    entries = {name: scores.entry(cell, metric, rules[name]) for name, cell in cells.items()}
+    return with_obstacles(entries, cells, scores, metric)
+
+
+def with_obstacles(
+    entries: dict[str, TableEntry], cells: dict[str, Cell], scores: Scores, metric: str
+) -> dict[str, TableEntry]:
+    """Mark each score of a line that is over other images, groups or classes than one to its left."""
+    marked, earlier = dict(entries), list[Cell]()
+    for name, entry in entries.items():
+        if entry.estimate and entry.estimate.n:
+            obstacles = (scores.stored.obstacle(cells[name], other, Metric.of(metric)) for other in earlier)
+            if obstacle := next(filter(None, obstacles), None):
+                marked[name] = replace(entry, caveat=f"{entry.caveat}, {obstacle}")
+            else:
+                earlier.append(cells[name])
+    return marked
 
 
 def _ranked(
@@ -222,6 +251,8 @@ def _ranked(
     estimates = {name: entry.estimate for name, entry in entries.items()}
     means = {name: found.mean for name, found in estimates.items() if found and found.n}
     if len(means) < 2 or not direction(metric):
+        return entries
+    if any(word in entry.caveat for entry in entries.values() for word in (SCARCE, *likeness.OBSTACLES)):
         return entries
     # Under a new rule for the epoch, the seeds that still have predictions are no fair sample.
     split = metric.partition("/")[0]
@@ -257,7 +288,8 @@ def _table(
     name: str, what: str, layout: Layout, scores: Scores, heading: str, lines: list[Line], notes: list[str]
 ) -> Table:
     title = layout.titled(f"{what}{oracle_warning(scores)}")
-    notes = [MEAN_AND_STD, *notes, *one_class(lines), *knowledge(layout, scores), *terms(layout)]
+    notes = [MEAN_AND_STD, *notes, *remarks(lines), *knowledge(layout, scores), *terms(layout)]
     headings, asides, chosen = [*layout.headings, heading], _asides(lines), epoch_rules(layout, scores)
     columns = [*layout.columns, *asides]
-    return Table(layout.file_name(name), title, headings, columns, lines, notes, chosen, asides)
+    table = Table(layout.file_name(name), title, headings, columns, lines, notes, chosen, asides)
+    return lettered(table, layout.names)

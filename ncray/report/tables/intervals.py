@@ -1,21 +1,35 @@
 """Scores with their intervals over patients and seeds: the headline, the gaps and each group."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ncray.core.errors import InputError
 from ncray.report.audits import MOST_GROUPS, Audit, audits
 from ncray.report.document import Line, Table, TableEntry
+from ncray.report.footnotes import lettered
 from ncray.report.measures import with_unit, written
-from ncray.report.scores import ONE_CLASS, Scores
-from ncray.report.tables.notes import epoch_rules, knowledge, one_class, oracle_warning, terms
+from ncray.report.scores import ONE_CLASS, SCARCE, Scores
+from ncray.report.tables.grids import with_obstacles
+from ncray.report.tables.notes import (
+    epoch_rules,
+    knowledge,
+    oracle_warning,
+    positive_class,
+    positive_of,
+    remarks,
+    terms,
+)
+from ncray.report.tables.statements import by_cell
 from ncray.results.layout import Layout
+from ncray.results.likeness import PATIENTS
 from ncray.results.plan import Cell
-from ncray.results.statistics import Estimate
+from ncray.results.statistics import Estimate, estimate
 from ncray.scoring.bootstrap import DRAWS, Interval
-from ncray.scoring.names import FEW, Metric
+from ncray.scoring.names import Metric
 
 _SIZE, _NO_SPREAD = "images", "no spread"
+_ROUNDING = 1e-3
 _BIASED_UPWARD = (
     "A gap is the highest group's score less the lowest's. The largest of several noisy gaps is biased "
     "upward, so a gap's interval can lie above 0 even where groups do not differ."
@@ -23,48 +37,63 @@ _BIASED_UPWARD = (
 
 
 def interval_table(layout: Layout, scores: Scores, baseline: str, asked: Sequence[str] = ()) -> Table:
-    lines, has_gaps = [], False
+    lines, shown = [], list[Metric]()
     for row, cells in layout.cells.items():
-        for metric in (metric for audit in audits(cells, scores) for metric in _metrics(audit, asked)):
+        wanted = dict.fromkeys(metric for audit in audits(cells, scores) for metric in _metrics(audit, asked))
+        for metric in wanted:
             entries = {name: _entry(scores, cell, metric) for name, cell in cells.items()}
             if not any(entry.estimate for entry in entries.values()):
                 continue
-            has_gaps |= metric.is_gap
+            shown.append(metric)
             label = with_unit(str(metric), layout.names)
-            lines.append(Line([*row, label, "mean"], entries))
+            lines.append(Line([*row, label, "mean"], with_obstacles(entries, cells, scores, str(metric))))
             if baseline in cells and len(cells) > 1:
                 others = (name for name in cells if name != baseline)
                 differences = {name: _entry(scores, cells[name], metric, cells[baseline]) for name in others}
                 lines.append(Line([*row, label, f"less {baseline}"], differences))
     notes = [
+        *positive_class(layout, scores, map(str, shown), lines),
         *_method_notes(layout, scores, lines),
         *(["A difference is paired by patient and by seed."] if len(layout.columns) > 1 else []),
-        *([_BIASED_UPWARD] if has_gaps else []),
+        *([_BIASED_UPWARD] if any(metric.is_gap for metric in shown) else []),
     ]
     title = layout.titled(f"scores with 95% intervals{oracle_warning(scores)}")
     headings = [*layout.headings, "metric", "of"]
     chosen = epoch_rules(layout, scores)
-    return Table(layout.file_name("intervals"), title, headings, layout.columns, lines, notes, chosen)
+    table = Table(layout.file_name("intervals"), title, headings, layout.columns, lines, notes, chosen)
+    return lettered(table, layout.names)
 
 
 def group_table(layout: Layout, scores: Scores) -> Table:
-    lines = []
+    lines = {}
     for row, cells in layout.cells.items():
         for audit in audits(cells, scores):
             for metric, group in _of_groups(audit):
-                entries = {name: _entry(scores, cell, metric) for name, cell in cells.items()}
+                own = _comparable(cells, audit, scores, metric)
+                entries = {name: _entry(scores, cell, metric) for name, cell in own.items()}
                 size = TableEntry(audit.size(metric.attribute, metric.group))
                 score = with_unit(f"{metric.split}/{metric.score}", layout.names)
                 names = map(layout.names.text, (audit.attributes[metric.attribute].name, group))
-                lines.append(Line([*row, score, *names], {_SIZE: size} | entries))
+                lines[row, metric, *own] = Line([*row, score, *names], {_SIZE: size} | entries)
     notes = [
-        *_method_notes(layout, scores, lines),
+        *by_cell(layout, lambda cell: positive_of(cell, layout.names)),
+        *_method_notes(layout, scores, list(lines.values())),
         f"An attribute with over {MOST_GROUPS} groups is only in results.csv.",
     ]
     title = layout.titled(f"each group's scores with 95% intervals{oracle_warning(scores)}")
     headings = [*layout.headings, "metric", "attribute", "group"]
     columns, chosen = [_SIZE, *layout.columns], epoch_rules(layout, scores)
-    return Table(layout.file_name("groups"), title, headings, columns, lines, notes, chosen)
+    table = Table(layout.file_name("groups"), title, headings, columns, list(lines.values()), notes, chosen)
+    return lettered(table, layout.names)
+
+
+def _comparable(cells: dict[str, Cell], audit: Audit, scores: Scores, metric: Metric) -> dict[str, Cell]:
+    """The row's cells in which this group has the images that it has in the audit."""
+    return {
+        name: cell
+        for name, cell in cells.items()
+        if not any(scores.stored.obstacle(cell, other, metric) for other in audit.cells.values())
+    }
 
 
 def _metrics(audit: Audit, asked: Sequence[str]) -> list[Metric]:
@@ -93,19 +122,34 @@ def _entry(scores: Scores, cell: Cell, metric: Metric, baseline: Cell | None = N
     if cell.skipped:
         return TableEntry("skipped")
     intervals, models = scores.intervals, scores.models(cell)
+    compared = (cell, baseline) if baseline else (cell,)
     if baseline:
+        if obstacle := _obstacle(scores, cell, baseline, metric):
+            return TableEntry("–", caveat=obstacle)
         found = intervals.of_difference(models, scores.models(baseline), metric)
+        recorded = estimate(scores.differences(cell, baseline, str(metric)))
     else:
         found = intervals.of(models, metric)
-    remarks = [scores.seed_count(cell, found.n), *(f"few {kind}" for kind in intervals.few(models, metric))]
+        recorded = estimate(scores.values(cell, str(metric)).values())
+    # Stored logits are rounded, which must not give this table another last digit than the others.
+    if recorded.n == found.n and math.isclose(recorded.mean, found.mean, abs_tol=_ROUNDING):
+        found = found._replace(mean=recorded.mean)
+    few = dict.fromkeys(SCARCE + kind for each in compared for kind in scores.few(each, str(metric)))
+    words = [scores.seed_count(cell, found.n), *few]
     if found.low == found.high and not baseline:
-        remarks.append(_NO_SPREAD)
+        words.append(_NO_SPREAD)
     if not baseline and (count := scores.one_class(cell, None, str(metric))):
-        remarks.append(f"{count} {ONE_CLASS}")
+        words.append(f"{count} {ONE_CLASS}")
     if not found.n:
-        return TableEntry("–", caveat=", ".join(remarks))
+        return TableEntry("–", caveat=", ".join(words))
     shown = _written(found, metric, bool(baseline))
-    return TableEntry(shown, caveat=", ".join(remarks), estimate=_estimate(found))
+    footnotes = scores.footnotes(*compared)
+    return TableEntry(shown, caveat=", ".join(words), estimate=_estimate(found), footnotes=footnotes)
+
+
+def _obstacle(scores: Scores, cell: Cell, baseline: Cell, metric: Metric) -> str | None:
+    has_other_patients = PATIENTS in scores.stored.differences(cell, baseline, metric.split)
+    return scores.obstacle(cell, baseline, str(metric)) or (PATIENTS if has_other_patients else None)
 
 
 def _written(found: Interval, metric: Metric, signed: bool) -> str:
@@ -120,11 +164,10 @@ def _estimate(found: Interval) -> Estimate:
 def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iterator[str]:
     units: dict[str, dict[str, None]] = {"patients": {}, "images": {}}
     for cell in layout.all_cells:
-        for key in list(scores.finished(cell).values())[:1]:
-            for split in scores.stored.test_sets:
-                if samples := scores.stored.samples(scores.stored.trials[key].cell, split):
-                    name = layout.names.of(cell.dataset) if split == "test" else layout.names.text(split)
-                    units["patients" if samples.has_patients else "images"][name] = None
+        for split in scores.stored.test_sets if scores.finished(cell) else ():
+            if samples := scores.stored.samples(cell, split):
+                name = layout.names.of(cell.dataset) if split == "test" else layout.names.text(split)
+                units["patients" if samples.has_patients else "images"][name] = None
     drawn = " and ".join(f"of {unit} for {', '.join(names)}" for unit, names in units.items() if names)
     yield (
         f"The mean over n seeds, and its bootstrap interval over seeds and {DRAWS:,} draws: {drawn}. Every "
@@ -132,11 +175,8 @@ def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iter
     )
     if any(entry.estimate and entry.estimate.n == 1 for line in lines for entry in line.entries.values()):
         yield "With one seed, an interval leaves out the noise of training."
-    remarks = " ".join(entry.caveat for line in lines for entry in line.entries.values())
-    if "few " in remarks:
-        yield f"A group with under {FEW} positives or negatives is marked as unreliable, as are its gaps."
-    if _NO_SPREAD in remarks:
+    if any(_NO_SPREAD in entry.caveat for line in lines for entry in line.entries.values()):
         yield "Where every draw gives one score, as when no positive is missed, the interval is too narrow."
-    yield from one_class(lines)
+    yield from remarks(lines)
     yield from knowledge(layout, scores)
     yield from terms(layout)

@@ -1,17 +1,22 @@
 """The sentences that go with the tables: how an epoch was chosen, what methods knew, and what went wrong."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line
-from ncray.report.scores import ONE_CLASS, Scores
+from ncray.report.measures import depends_on_positive_class
+from ncray.report.scores import ONE_CLASS, SCARCE, Scores
+from ncray.report.tables.statements import by_cell, by_row
+from ncray.results import likeness
 from ncray.results.flaws import flaw_notes, unguessed_note
 from ncray.results.history import GUESSED
 from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
-from ncray.results.layout import Layout, RowKey, legend
+from ncray.results.layout import Layout, legend
+from ncray.results.names import Names
 from ncray.results.plan import Cell, Plan
+from ncray.scoring.names import FEW
 
 MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
 
@@ -21,8 +26,7 @@ def warnings(plan: Plan, scores: Scores) -> list[str]:
     counts: Counter[tuple[str, str]] = Counter()
     for cell in plan.cells:
         where = f"{cell.method} on {cell.dataset}"
-        caveats = (scores.outcomes[key]["caveat"] for key in cell.trials.values())
-        counts.update((where, caveat) for caveat in caveats if caveat)
+        counts.update((where, caveat) for caveat in scores.caveats(cell))
         counts[where, "the model predicts one class only."] += scores.one_class(cell)
     found = (f"{where}, in {plural(n, 'trial')}: {what}" for (where, what), n in counts.items() if n)
     pending = (each["stop_reason"] for each in scores.outcomes.values() if each["status"] == "pending")
@@ -50,17 +54,55 @@ def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
         yield f"The headline's outside set is not here yet. `ncray evaluate --name {name}` adds it."
 
 
-def one_class(lines: Iterable[Line]) -> list[str]:
-    if not any(ONE_CLASS in entry.caveat for line in lines for entry in line.entries.values()):
-        return []
-    return [
-        "One-class counts the models that give every test image the same class: at the cutoff for a score "
-        "that has one, and otherwise by the largest logit."
-    ]
+def remarks(lines: Iterable[Line]) -> Iterator[str]:
+    """What the words that follow some entries mean."""
+    used = {entry.caveat for line in lines for entry in line.entries.values()}
+    meanings = {
+        (ONE_CLASS,): "One-class counts the models that give every test image the same class: at the cutoff "
+        "for a score that has one, and otherwise by the largest logit.",
+        (SCARCE,): f"Few marks a score that rests on under {FEW} images, positives or negatives. It is "
+        "unreliable, and is not ranked.",
+        likeness.OBSTACLES: "Scores over other images, groups or classes "
+        "than those beside them are neither ranked nor compared.",
+        (likeness.PATIENTS,): "A difference needs the same patients on both sides to have an interval.",
+    }
+    yield from (text for words, text in meanings.items() if any(w in each for w in words for each in used))
+
+
+def positive_class(
+    layout: Layout, scores: Scores, metrics: Iterable[str], lines: Sequence[Line]
+) -> list[str]:
+    """Its name, if a score, a mark or the choice of epoch depends on it."""
+    marks = (entry.caveat for line in lines for entry in line.entries.values())
+    is_counted = any(f"{SCARCE}positives" in each or f"{SCARCE}negatives" in each for each in marks)
+    if is_counted or any(map(depends_on_positive_class, [*metrics, *map(scores.rule, layout.all_cells)])):
+        return by_cell(layout, lambda cell: positive_of(cell, layout.names))
+    return []
+
+
+def positive_of(cell: Cell, names: Names) -> str | None:
+    return f"the positive class is {names.text(cell.class_names[1])}" if len(cell.class_names) == 2 else None
+
+
+def positive_in_caption(cells: Iterable[Cell], names: Names) -> str:
+    """A sentence to append to a caption, or nothing if no cell has two classes."""
+    found = " or ".join(dict.fromkeys(names.text(c.class_names[1]) for c in cells if len(c.class_names) == 2))
+    return found and f" The positive class is {found}."
+
+
+def about_score(cells: Sequence[Cell], scores: Scores, metric: str, names: Names) -> str:
+    """Sentences to append to the caption of a figure that shows this score for these cells."""
+    is_of_a_class = any(map(depends_on_positive_class, [metric, *map(scores.rule, cells)]))
+    firsts = {cell.bias_ratio: cell for cell in cells if scores.values(cell, metric)}
+    obstacles = (scores.obstacle(cell, firsts.get(cell.bias_ratio, cell), metric) for cell in cells)
+    unlike = " and ".join(dict.fromkeys(filter(None, obstacles)))
+    return positive_in_caption(cells, names) * is_of_a_class + (
+        unlike and f" Some methods are scored over {unlike} than the rest, and cannot be compared with them."
+    )
 
 
 def epoch_rules(layout: Layout, scores: Scores) -> list[str]:
-    return by_dataset(
+    return by_cell(
         layout, lambda cell: f"shown at {selection.describe(scores.rule(cell), cell, layout.names)}"
     )
 
@@ -74,8 +116,8 @@ def knowledge(layout: Layout, scores: Scores) -> list[str]:
 
     every = dict.fromkeys(pair for cells in layout.cells.values() for pair in uses(cells).items())
     if len(every) == len(layout.columns):
-        return _by_row(layout, lambda _: _what_they_knew(dict(every.keys())))
-    return _by_row(layout, lambda cells: _what_they_knew(uses(cells)))
+        return by_row(layout, lambda _: _what_they_knew(dict(every.keys())))
+    return by_row(layout, lambda cells: _what_they_knew(uses(cells)))
 
 
 def _what_they_knew(uses: dict[str, str]) -> str:
@@ -88,15 +130,22 @@ def _what_they_knew(uses: dict[str, str]) -> str:
 def terms(layout: Layout) -> Iterator[str]:
     """Notes on what the ratio means, which methods used bias labels, and what else differs between them."""
     cells, name_of = layout.all_cells, layout.names.of
-    yield from by_dataset(layout, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
+    yield from by_cell(layout, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
     yield from legend(cells) or ["No method trains on bias labels."]
     if rebuilt := dict.fromkeys(name_of(cell.method) for cell in cells if cell.is_reconstruction):
         yield f"Reconstructed without the authors' code: {', '.join(rebuilt)}."
-    yield from _by_row(layout, lambda cells: _own_options(cells, layout))
-    if searched := dict.fromkeys(name for cell in cells for name in cell.searched):
-        tuned = dict.fromkeys(name_of(cell.method) for cell in cells if cell.searched)
-        yield f"A search on validation data chose {', '.join(searched)} for {', '.join(tuned)}."
+    yield from by_row(layout, lambda cells: _own_options(cells, layout))
+    yield from by_row(layout, lambda own: _searched(own, layout.names))
     yield from unequal_terms(layout)
+
+
+def _searched(cells: dict[str, Cell], names: Names) -> str:
+    methods: dict[str, list[str]] = defaultdict(list)
+    for column, cell in cells.items():
+        is_alone = sum(other.method == cell.method for other in cells.values()) == 1
+        methods[", ".join(cell.searched)].append(names.of(cell.method) if is_alone else column)
+    chosen = "; ".join(f"{settings} for {', '.join(own)}" for settings, own in methods.items() if settings)
+    return chosen and f"a search on validation data chose {chosen}"
 
 
 def unequal_terms(layout: Layout) -> list[str]:
@@ -113,29 +162,3 @@ def _own_options(cells: dict[str, Cell], layout: Layout) -> str:
 def oracle_warning(scores: Scores) -> str:
     """Words for the title if test data chose the epoch. Papers copy titles more often than notes."""
     return ", at an oracle's epoch" if selection.is_oracle(scores.select or "") else ""
-
-
-def by_dataset(layout: Layout, statement: Callable[[Cell], str | None]) -> list[str]:
-    return _once_each(
-        (row, statement(cell)) for row, cells in layout.cells.items() for cell in cells.values()
-    )
-
-
-def _by_row(layout: Layout, statement: Callable[[dict[str, Cell]], str]) -> list[str]:
-    return _once_each((row, statement(cells)) for row, cells in layout.cells.items())
-
-
-def _once_each(made: Iterable[tuple[RowKey, str | None]]) -> list[str]:
-    """Make each distinct statement once, after the rows that it holds for, unless it holds for all."""
-    rows: dict[str, dict[str | None, list[RowKey]]] = defaultdict(lambda: defaultdict(list))
-    for row, text in made:
-        rows[row[0]][text].append(row)
-    subjects = defaultdict(list)
-    for dataset, statements in rows.items():
-        several_models = len({row[1] for own in statements.values() for row in own}) > 1
-        for text, own in statements.items():
-            places = dict.fromkeys(f"{row[2]} ({row[1]})" if several_models else row[2] for row in own)
-            subjects[text].append(f"{dataset} at {'/'.join(places)}" if len(statements) > 1 else dataset)
-    if len(subjects) == 1:
-        return [f"{text[0].upper()}{text[1:]}." for text in subjects if text]
-    return [f"{', '.join(names)}: {text}." for text, names in subjects.items() if text]

@@ -10,13 +10,13 @@ from ncray.core.text import percent, plural, some
 from ncray.report import selection
 from ncray.report.document import Line, Table
 from ncray.report.measures import direction, scale, written
-from ncray.report.scores import Scores, span
+from ncray.report.scores import SCARCE, Scores, span
 from ncray.report.tables import grids, notes, study
 from ncray.results.history import LAST
 from ncray.results.layout import Layout
 from ncray.results.names import Names
 from ncray.results.plan import Plan
-from ncray.results.statistics import LEVEL, least_p_paired
+from ncray.results.statistics import LEVEL, estimate, least_p_paired
 
 _MOST_FINDINGS = 4
 
@@ -31,14 +31,23 @@ def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[st
     """A sentence for each method, the largest mean gain first. Gains are paired by seed."""
     gains: dict[tuple[str, str], list[_Gain]] = defaultdict(list)
     rows: Counter[str] = Counter()
+    undecided: dict[str, dict[str, None]] = defaultdict(dict)
     for cells in layout.cells.values():
         rows[metric := metrics[0] if metrics else grids.headline(cells)] += 1
-        others = scores.values(cells[baseline], metric) if baseline in cells and direction(metric) else {}
-        for column in (column for column in cells if column != baseline):
-            own = scores.values(cells[column], metric)
-            if paired := [direction(metric) * (own[seed] - others[seed]) for seed in own if seed in others]:
-                mean = round(fmean(paired), 12)
-                gains[column, metric].append(_Gain(mean, len(paired), own.keys() != others.keys()))
+        if not (direction(metric) and (base := cells.get(baseline))):
+            continue
+        for column, cell in cells.items():
+            if column == baseline:
+                continue
+            paired, name = scores.differences(cell, base, metric), layout.names.metric(metric)
+            if obstacle := scores.obstacle(cell, base, metric):
+                undecided[f"{name} is over {obstacle} than {baseline}'s"][column] = None
+            elif paired and (scores.few(cell, metric) or scores.few(base, metric)):
+                undecided[f"{name} rests on too few images to name a winner"][column] = None
+            elif paired:
+                mean = round(direction(metric) * estimate(paired).mean, 12)
+                is_partial = scores.values(cell, metric).keys() != scores.values(base, metric).keys()
+                gains[column, metric].append(_Gain(mean, len(paired), is_partial))
     ranked = sorted(gains, key=lambda key: -fmean(gain.mean for gain in gains[key]))
     found = [
         _finding(column, metric, baseline, gains[column, metric], rows[metric], layout.names)
@@ -46,6 +55,8 @@ def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[st
     ]
     if len(ranked) > _MOST_FINDINGS:
         found.append(f"See Comparisons for {len(ranked) - _MOST_FINDINGS} more.")
+    where = " in some rows" * (rows.total() > 1)
+    found += [f"For {some(columns)}{where}, {reason}." for reason, columns in undecided.items()]
     if seeds := [gain.seeds for own in gains.values() for gain in own]:
         too_few = f"With {_seeds(seeds)}, no exact test can tell such a difference from chance."
         found.append(too_few if least_p_paired(max(seeds)) > LEVEL else "Comparisons tests each difference.")
@@ -84,13 +95,14 @@ def study_findings(plan: Plan, scores: Scores, names: Names) -> list[str]:
         for key, group in family.groups.items():
             before, after = (scores.values(cell, f"test/f1/{key}", LAST) for cell in (clean, biased))
             if before and after:
-                change = fmean(after.values()) - fmean(before.values())
+                change = estimate(after.values()).mean - estimate(before.values()).mean
                 changes.append(f"{written('test/f1', change, signed=True)} for {group}")
                 seeds += [len(before), len(after)]
         if changes:
             found.append(
                 f"{family}: with {percent(biased.bias_ratio)} of one group's (*) positives relabelled, F1 at "
                 f"the last epoch changes by {some(changes)}, in points over {_seeds(seeds)}."
+                + notes.positive_in_caption([biased], names)
             )
     return [*found, "Label bias and fairness tests each change."] if found else []
 
@@ -117,7 +129,8 @@ def brief_collapse(layout: Layout, scores: Scores) -> Table:
     metrics, lines = {f"NC{number}": f"train/nc{number}" for number in range(1, 5)}, []
     for row, cells in layout.cells.items():
         for column, cell in cells.items():
-            usual = scores.entry(cell, cell.table_metric).caveat
+            headline = scores.entry(cell, cell.table_metric).caveat.split(", ")
+            usual = ", ".join(part for part in headline if not part.startswith(SCARCE))
             entries = {name: scores.entry(cell, metric) for name, metric in metrics.items()}
             brief = {name: replace(own, caveat="") for name, own in entries.items() if own.caveat == usual}
             lines.append(Line([*row, column], entries | brief))

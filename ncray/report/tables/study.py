@@ -2,15 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ncray.core.text import percent
 from ncray.report.document import Line, Section, Table, TableEntry
+from ncray.report.footnotes import lettered
 from ncray.report.measures import written
 from ncray.report.scores import Scores, span
 from ncray.report.tables.comparisons import TOO_FEW, p_entry
-from ncray.report.tables.notes import MEAN_AND_STD, one_class
+from ncray.report.tables.notes import MEAN_AND_STD, positive_of, remarks
+from ncray.report.tables.statements import stated
 from ncray.results import statistics
 from ncray.results.history import EARLY_STOP, LAST
 from ncray.results.layout import legend, marks
@@ -106,7 +108,7 @@ def study_section(plan: Plan, scores: Scores, names: Names = RAW) -> Section:
         return Section("")
     tables = [_change_table(found, scores, name) for name in CHANGES] + [_stage_table(found, scores)]
     text = [_ADDED_BIAS, *(warning for family in found for warning in warnings(family, scores))]
-    return Section("Label bias and fairness", text, [table for table in tables if table.lines])
+    return Section("Label bias and fairness", text, [lettered(each, names) for each in tables if each.lines])
 
 
 def warnings(family: Family, scores: Scores) -> Iterator[str]:
@@ -200,14 +202,19 @@ def _stage_table(found: list[Family], scores: Scores) -> Table:
     return Table("study stages", title, headings, ["epoch", *_BY_STAGE], lines, notes, [_STAGES])
 
 
+def _by_data(found: list[Family], statement: Callable[[Cell], str | None]) -> list[str]:
+    return stated((family.data, statement(cell)) for family in found for cell in family.cells)
+
+
 def _shared_notes(found: list[Family], lines: list[Line]) -> Iterator[str]:
     cells = [cell for family in found for cell in family.cells]
     yield MEAN_AND_STD
-    yield from dict.fromkeys(f"The ratio is {cell.ratio_means}." for cell in cells if cell.ratio_means)
+    yield from _by_data(found, lambda cell: positive_of(cell, found[0].names))
+    yield from _by_data(found, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
     monitors = {rule["monitor"] for cell in cells if (rule := cell.settings["early_stopping"])}
     if watched := " or ".join(map(found[0].names.metric, sorted(monitors))):
         yield f"Early stopping watches {watched}, on labels altered as in training."
     if any(line.names[3] == "both" for line in lines):
         yield _SAME_STAGE
-    yield from one_class(lines)
+    yield from remarks(lines)
     yield from legend(cells)

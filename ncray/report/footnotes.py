@@ -1,0 +1,54 @@
+"""The caveats of an entry's data and method, as letters and notes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ncray.core.text import plural
+from ncray.report.document import Footnote, Line, Table, TableEntry, letters
+from ncray.results.names import Names
+from ncray.results.plan import Cell
+
+_ADVICE = re.compile(r"(Try|Raise|Lower|Declare|Name|Set|Use|Give) ")  # This is for the user, and no reader.
+
+
+def footnotes_of(cell: Cell, caveats: Sequence[str], finished: int) -> Iterator[Footnote]:
+    """`caveats` are those of the cell's trials, of which so many have finished."""
+
+    def is_news(sentence: str) -> bool:
+        is_in_the_notes = cell.is_reconstruction and sentence.startswith("this is a reconstruction")
+        return not (is_in_the_notes or _ADVICE.match(sentence))
+
+    yield from map(Footnote, cell.caveats)
+    texts = (" ".join(filter(is_news, re.split(r"(?<=\.) ", caveat))).rstrip(".") for caveat in caveats)
+    for text, trials in Counter(filter(None, texts)).items():
+        where = "" if trials == finished else f"in {trials} of {plural(finished, 'seed')}, "
+        yield Footnote(where + text, cell.method)
+
+
+def lettered(table: Table, names: Names) -> Table:
+    """Give each footnote a letter or, if every score of the table has it, a place among the notes."""
+
+    def text(footnote: Footnote) -> str:
+        subject = f"{names.of(footnote.method)}: " if footnote.method else ""
+        return subject + footnote.text
+
+    entries = (entry for line in table.lines for entry in line.entries.values())
+    scored = [entry for entry in entries if entry.footnotes is not None]
+    uses = Counter(footnote for entry in scored for footnote in entry.footnotes or ())
+    marks = dict(zip((each for each in uses if uses[each] < len(scored)), letters(), strict=False))
+    of_all = [
+        f"{text(each)}." if each.method else f"Data: {each.text}." for each in uses if each not in marks
+    ]
+
+    def marked(entry: TableEntry) -> TableEntry:
+        own = sorted(marks[each] for each in entry.footnotes or () if each in marks)
+        return replace(entry, letters=tuple(own)) if own else entry
+
+    return replace(
+        table,
+        lines=[Line(row, {name: marked(each) for name, each in own.items()}) for row, own in table.lines],
+        notes=[*of_all, *table.notes],
+        footnotes={letter: text(footnote) for footnote, letter in marks.items()},
+    )

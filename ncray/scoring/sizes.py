@@ -1,0 +1,62 @@
+"""Telling when a score rests on a handful of images."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.scoring.names import FEW, Metric
+
+_OF_POSITIVES = ("sensitivity", "tpr", "ppv", "f1", "f1_tuned", "auprc")
+_OF_NEGATIVES = ("specificity", "fpr", "npv")
+_OF_BOTH = ("auroc", "eq_odds")
+_OF_ALL = ("acc", "parity", "loss", "brier", "ece")
+_MEANS_OF_CELLS = ("acc_unbiased", "acc_aligned", "acc_conflicting")
+
+
+def cell_sizes(labels_n: NDArray[Any], groups_n: NDArray[Any], classes: int, groups: int) -> NDArray[Any]:
+    """The images of each label and group. An image whose group is −1 is in none."""
+    cells_n = (labels_n * groups + groups_n)[groups_n >= 0]
+    return np.bincount(cells_n, minlength=classes * groups).reshape(classes, groups)
+
+
+def few(
+    metric: Metric, sizes_kg: NDArray[Any], groups: Sequence[str], aligned_k: Sequence[int] | None = None
+) -> list[str]:
+    """What there are so few of that one image can move the score by over 1/FEW: images, or those of a class.
+
+    `sizes_kg` counts the images by label and by each of `groups`.
+    """
+    if not metric.is_by_group:
+        return _few(metric, sizes_kg.sum(1, keepdims=True))
+    if metric.group:
+        return _few(metric, sizes_kg[:, [groups.index(metric.group)]]) if metric.group in groups else []
+    if aligned_k is not None and metric.score in ("acc_aligned", "acc_conflicting"):
+        is_aligned_kg = np.array(aligned_k)[:, None] == np.arange(len(groups))
+        return _few(metric, sizes_kg * (is_aligned_kg == (metric.score == "acc_aligned")))
+    return _few(metric, sizes_kg)
+
+
+def worst_cell(sizes_kg: NDArray[Any], right_kg: NDArray[Any]) -> int:
+    """The size of the cell with the lowest accuracy. Of several, the smallest counts."""
+    sizes_c, right_c = sizes_kg[sizes_kg > 0], right_kg[sizes_kg > 0]
+    return int(sizes_c[np.lexsort((sizes_c, right_c / sizes_c))[0]])
+
+
+def _few(metric: Metric, sizes_kg: NDArray[Any]) -> list[str]:
+    score = metric.score.removesuffix("_gap")
+    if score in _OF_ALL:
+        counts = {"images": sizes_kg.sum(0)}
+    elif score in (*_MEANS_OF_CELLS, "acc_balanced"):
+        counts = {"images": sizes_kg * np.count_nonzero(sizes_kg)}
+    elif score not in (*_OF_POSITIVES, *_OF_NEGATIVES, *_OF_BOTH):
+        counts = {}
+    elif len(sizes_kg) == 2:
+        counts = {} if score in _OF_NEGATIVES else {"positives": sizes_kg[1]}
+        counts |= {} if score in _OF_POSITIVES else {"negatives": sizes_kg[0]}
+    else:  # These two gaps are the largest over the classes, and the other scores a mean over them.
+        classes_g = 1 if score in ("tpr", "eq_odds") else np.count_nonzero(sizes_kg, axis=0)
+        counts = {"images": sizes_kg * classes_g}
+    # Whatever is empty is left out of a gap or a mean, unless the score is of nothing else.
+    return [kind for kind, own in counts.items() if min(own[own > 0], default=0) < FEW]
