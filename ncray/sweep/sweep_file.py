@@ -17,6 +17,7 @@ from ncray.sweep import yaml_text
 from ncray.sweep.distributions import kind_of
 from ncray.sweep.shipped import shipped_sweeps
 from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins import with_helpers
 
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -108,8 +109,7 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
     listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
     plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
-    plugins = [code.with_helpers([each.top for each in plugins]) for code in plugins]
-    return Sweep(name, path.parent, plugins, top, blocks, overrides, names)
+    return Sweep(name, path.parent, with_helpers(plugins), top, blocks, overrides, names)
 
 
 def _display_names(given: Any) -> dict[str, str]:
