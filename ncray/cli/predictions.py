@@ -73,6 +73,9 @@ def evaluate(
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One of the dataset's options.")
     ] = None,
+    different_patients: Annotated[
+        bool, typer.Option("--different-patients", help="IDs that training also has are of other people.")
+    ] = False,
     data_root: _DataRoot = None,
 ) -> None:
     """Score every finished trial on all rows of another dataset. This runs any plug-in code in OUT."""
@@ -92,7 +95,8 @@ def evaluate(
     folder, locations = OutputFolder(out), Locations.choose(data_root)
     plan = folder.plan()
     check_name(name, folder)
-    outside = OutsideSet(name, choose_one(dataset, assignments or (), locations), folder, locations)
+    chosen = choose_one(dataset, assignments or (), locations)
+    outside = OutsideSet(name, chosen, folder, locations, different_patients)
     with folder.locked():
         scored, lacks, refusals = outside.score(plan)
         if scored:

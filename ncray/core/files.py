@@ -4,10 +4,11 @@ import errno
 import json
 import math
 import os
+import stat
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -27,11 +28,21 @@ def partial_beside(path: Path) -> Path:
     return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
+def make_private(*paths: Path) -> None:
+    """Take all access from the group and from others."""
+    for path in paths:
+        with suppress(OSError):  # It may be another user's, or on a disk that is read-only or has no modes.
+            if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
+                path.chmod(mode & ~0o077)
+
+
 @contextmanager
-def replacing(path: Path, old_becomes: Path | None = None) -> Iterator[BinaryIO]:
+def replacing(path: Path, old_becomes: Path | None = None, private: bool = False) -> Iterator[BinaryIO]:
     """Write to a temporary file beside `path`, and rename it to `path` once everything is on disk."""
     partial = partial_beside(path)
     try:
+        if private:
+            partial.touch(0o600)
         with partial.open("wb") as file:
             yield file
             file.flush()
@@ -71,8 +82,8 @@ def begins_with(path: Path, text: str) -> bool:
     return path.is_file() and read_bytes(path).startswith(text.encode())
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
+def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
         file.write(content)
 
 

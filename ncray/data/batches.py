@@ -1,6 +1,6 @@
 """Turning stored uint8 images into a network's input, a whole batch at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from ncray.data.augmentation import Draws, augmented, draws_needed
 from ncray.data.augmentation.geometry import centre
 from ncray.data.augmentation.transform import Transform
 from ncray.data.input_settings import InputSettings
-from ncray.data.table import UNKNOWN, Split
+from ncray.data.splitting import halved
+from ncray.data.table import UNKNOWN, Integers, Split
 from ncray.data.unread import UnreadImages
 from ncray.data.upload import PinnedUploads, fits_on, upload_all, upload_plainly
 
@@ -89,7 +90,7 @@ class BatchSource:
         self.scored_groups = torch.tensor(split.groups, device=device)
         self.has_groups, self.groups_were_read = UNKNOWN not in split.groups, False
         self.guessed_groups: Tensor | None = None  # If these are set, a method gets them as `groups`.
-        self.stored = split.images()
+        self.stored, self._who = split.images(), split.who()
         self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
         self.is_pinned = pinned and device.type == "cuda" and self._resident is None
         self._upload = PinnedUploads() if self.is_pinned else upload_plainly
@@ -112,6 +113,10 @@ class BatchSource:
             return self.guessed_groups
         self.groups_were_read = True
         return self.scored_groups
+
+    def halves(self, cells: Sequence[Integers]) -> tuple[list[Integers], list[Integers]]:
+        """Divide each of these arrays of rows in two, so that no patient or image is in both halves."""
+        return halved(cells, self._who.units())
 
     @property
     def storage_device(self) -> torch.device:

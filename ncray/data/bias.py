@@ -6,9 +6,15 @@ import numpy as np
 
 from ncray.core.errors import InputError
 from ncray.core.seeds import derive_seed
+from ncray.core.text import percent
 from ncray.data.table import Data
 
 LABEL_BIAS = "the share of one group's positives that are relabelled negative, in training and validation"
+
+
+def is_missed(ratio: float, achieved: float) -> bool:
+    """Whether whole samples come so far from the ratio that a table must say so."""
+    return abs(achieved - ratio) > ratio / 10
 
 
 def commonest_tie(data: Data) -> tuple[int, ...]:
@@ -58,6 +64,11 @@ def relabel(data: Data, group: int, ratio: float, seed: int) -> Data:
             labels = clean.copy()
             labels[chosen] = 0
             splits[name] = replace(splits[name], labels=labels, clean_labels=clean)
+            if name == "train" and is_missed(ratio, len(chosen) / max(len(positives), 1)):
+                data = data.with_caveat(
+                    f"{len(chosen):,} of the group's {len(positives):,} training positives are relabelled, "
+                    f"which is not {percent(ratio)}"
+                )
             counts.append(f"{len(chosen):,} of {len(positives):,} in {name}")
     negative, positive = data.class_names
     note = f"{positive} becomes {negative} in the group {data.group_names[group]}: {' and '.join(counts)}"

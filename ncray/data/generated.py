@@ -13,7 +13,7 @@ import numpy as np
 
 from ncray.core.options import Options as BaseOptions
 from ncray.core.seeds import derive_seed
-from ncray.data import shortcut
+from ncray.data import leaks, shortcut
 from ncray.data.dataset import Dataset
 from ncray.data.images import Images, Pixels
 from ncray.data.table import Data, Identities, Integers, Split
@@ -22,6 +22,13 @@ from ncray.data.table import Data, Identities, Integers, Split
 class Clean(NamedTuple):
     pixels: Pixels
     labels: Integers
+    identities: Identities | None = None
+
+    def who(self) -> Identities:
+        """An image's id is its row in the source."""
+        return self.identities or Identities(
+            np.arange(len(self.labels)), digests=leaks.digests_of(self.pixels)
+        )
 
     def hold_out(self, per_class: int) -> tuple[Integers, Integers]:
         """Return the remaining rows, and `per_class` held-out rows of each class. No seed changes them."""
@@ -32,7 +39,7 @@ class Clean(NamedTuple):
         return np.flatnonzero(~held), np.flatnonzero(held)
 
     def subset(self, rows: Integers) -> "Clean":
-        return Clean(self.pixels[rows], self.labels[rows])
+        return Clean(self.pixels[rows], self.labels[rows], self.who().subset(rows))
 
 
 class Source(NamedTuple):
@@ -45,6 +52,7 @@ class Source(NamedTuple):
         digest = hashlib.sha256()
         for part in (train, test):
             digest.update(part.pixels.tobytes() + part.labels.astype(np.uint8).tobytes())
+        train, test = (part._replace(identities=part.who()) for part in (train, test))
         return cls(train, test, digest.hexdigest())
 
 
@@ -84,8 +92,9 @@ class Generated(Dataset):
             random = np.random.RandomState(derive_seed(seed, "colours", name))
             groups = shortcut.assign_groups(clean.labels[rows], len(self.class_names), share, random)
             images = functools.partial(self._images, clean, rows, groups, random)
-            splits[name] = Split(clean.labels[rows], groups, images, identities=Identities(rows))
-        return Data(splits, self.class_names, self.effects, tuple(range(len(self.class_names))), fingerprint)
+            splits[name] = Split(clean.labels[rows], groups, images, identities=clean.who().subset(rows))
+        tie = tuple(range(len(self.class_names)))
+        return leaks.with_copies_marked(Data(splits, self.class_names, self.effects, tie, fingerprint))
 
     def _images(
         self, clean: Clean, rows: Integers, groups: Integers, random: np.random.RandomState

@@ -3,11 +3,10 @@
 import functools
 import hashlib
 from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
@@ -15,48 +14,20 @@ import pydantic
 from ncray.core.errors import InputError
 from ncray.core.options import optional
 from ncray.core.text import plural
+from ncray.data import leaks, patients, sample_splits
 from ncray.data.dataset import MissingData
 from ncray.data.images import Images
-from ncray.data.naming import names_note
+from ncray.data.listing import Listing, Sample
+from ncray.data.naming import names_note, negatives_note
 from ncray.data.saved_listing import listed_once
+from ncray.data.sources.cache_cleaning import close_earlier_entries
 from ncray.data.sources.decoding import Decoded, decode
-from ncray.data.sources.table_reader import Record
 from ncray.data.sources.tree import Tree
-from ncray.data.splitting import split_units
-from ncray.data.table import UNKNOWN, Attribute, Data, Identities, Split
+from ncray.data.table import UNKNOWN, Attribute, Data, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions
 
-
-class Sample(NamedTuple):
-    name: str  # The name is unique, and stays the same when the data is moved.
-    file: Path | None
-    label: int
-    # `None` drops the sample. It is still decoded, so that changing `attribute` reuses the cache.
-    group: int | None
-    split: str | None = None  # With `None`, ncray assigns the split.
-    patient: str | None = None
-    written: str | None = None  # This is the user's own spelling, if it differs from `name`.
-    record: Record | None = None  # If a table lists the sample, this is its row.
-
-    def __str__(self) -> str:
-        return self.written or self.name
-
-
-@dataclass
-class Listing:
-    class_names: Sequence[str]
-    group_names: Sequence[str]
-    aligned_group: tuple[int, ...] | None = None
-    # Samples without a split are divided into these splits, by these shares.
-    held_out: Mapping[str, float] = field(default_factory=dict)
-    lacking_group: str = "no value for the attribute"
-    rows: list[Sample] = field(default_factory=list)
-    dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    dropped_hint: str = ""
-    notes: list[str] = field(default_factory=list)
-    patients_as_written: dict[str, str] = field(default_factory=dict)
-    # An audit reads these attributes through the dataset, which knows their codes.
-    decoders: dict[str, Callable[[Record], str | None]] = field(default_factory=dict)
+MISSING, UNREADABLE = "missing image", "unreadable image"
+Copies = Literal["drop", "keep"]
 
 
 class ListedOptions(UserCopyOptions):
@@ -89,6 +60,14 @@ class Listed(UserCopy):
     def _crops_to_square(self) -> bool:
         return False
 
+    @property
+    def _copies(self) -> Copies | None:
+        """What becomes of equal images in two of the listed splits. A released split is kept as it is."""
+        return "keep"
+
+    def _find_patients(self, listing: Listing, decoded: Decoded, prepare: bool) -> None:
+        """Add the patients that only the image files can name."""
+
     def audited(self, rows: Sequence[Sample], listing: Listing) -> dict[str, Attribute]:
         """These rows' groups under the attributes that are only scored."""
         return {}
@@ -101,39 +80,66 @@ class Listed(UserCopy):
         return listed_once(self.locations.run, asked, self.locations.cache, side, list_files)
 
     def _listed(self, ratio: float | None, side: int, prepare: bool) -> Data:
-        listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=prepare)
+        listing, decoded = self._read_and_decode(ratio, side, prepare)
         # Split before dropping rows without an image, so that adding an image later moves no patient.
-        return self._data(listing, self._with_splits(listing), ("train", "test"), side, prepare)
+        rows = self._with_splits(listing, decoded)
+        data = self._data(listing, rows, decoded, needed=("train", "test"))
+        if listing.patients_found_in:
+            found = [person for split in data.splits.values() for person in split.who().people()]
+            data = data.noting(*patients.found_note(found, listing.patients_found_in))
+        return leaks.with_copies_marked(data)
 
     def load_as_outside_set(self, ratio: float | None, side: int) -> Data:
         """Every row in the test split, even one without a group."""
         self.is_outside_set = True
-        listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=True)
+        listing, decoded = self._read_and_decode(ratio, side, prepare=True)
         rows = [
             row._replace(split="test", group=UNKNOWN if row.group is None else row.group)
             for row in sorted(listing.rows)
         ]
-        data = self._data(listing, rows, ("test",), side, prepare=True)
+        data = self._data(listing, rows, decoded, needed=("test",))
         return data.noting(names_note(data))
 
-    def _data(
-        self, listing: Listing, rows: list[Sample], needed: Sequence[str], side: int, prepare: bool
-    ) -> Data:
+    def _read_and_decode(
+        self, ratio: float | None, side: int, prepare: bool
+    ) -> tuple[Listing, Decoded | None]:
+        cache = self.locations.cache
+        if self.private:
+            close_earlier_entries(cache, self.name)
+        listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=prepare)
+        self._refuse_shared_patients(listing)  # Decoding may take hours.
         files = [row.file for row in sorted(listing.rows) if row.file]
         bits = getattr(self.options, "bits", None)  # A plug-in has only the options that it declares.
-        decoded = decode(files, side, self.locations.cache, self.name, prepare, bits, self._crops_to_square)
+        decoded = decode(files, side, cache, self.name, prepare, bits, self._crops_to_square, self.private)
+        if decoded:
+            self._find_patients(listing, decoded, prepare)
+            self._refuse_shared_patients(listing)
+        return listing, decoded
+
+    def _refuse_shared_patients(self, listing: Listing) -> None:
+        if not self.is_outside_set:
+            sample_splits.refuse_shared_patients(self.name, listing)
+
+    def _data(
+        self, listing: Listing, rows: list[Sample], decoded: Decoded | None, needed: Sequence[str]
+    ) -> Data:
         rows = self._with_usable_images(rows, decoded, listing)
         split_names = np.array([row.split for row in rows])
         if lacking := next((name for name in needed if name not in set(split_names)), None):
-            raise InputError(
-                f"{self.name} has no {lacking} samples among its {len(rows)} usable rows. "
-                f"{listing.dropped_hint}".strip()
-            )
+            said = [f"{self.name} has no {lacking} samples among its {len(rows)} usable rows."]
+            if source := listing.patients_found_in:
+                said.append(f"It is split by {source}, unless `patient` says otherwise.")
+            if decoded and (distinct := len(set(decoded.digests_of_bytes.values()))) < len(rows):
+                said.append(f"Equal images stay in one split, and it has {plural(distinct, 'distinct one')}.")
+            raise InputError(" ".join([*said, listing.dropped_hint]).strip())
         every = self._all_in_one(rows, decoded, listing)
-        places = {name: np.flatnonzero(split_names == name) for name in ("train", "val", "test")}
-        notes = [*listing.notes, *(decoded.notes if decoded else ())]
-        if decoded and (leaked := _copies_of_training_images(rows, decoded)):
-            notes.append(f"{leaked:,} held-out images are exact copies of training images")
+        places = {name: np.flatnonzero(split_names == name) for name in leaks.SPLITS}
+        negatives = [row.label_name for row in rows if row.label == 0 and row.label_name]
+        notes = [
+            *negatives_note(listing.class_names[0], negatives),
+            *listing.notes,
+            *(decoded.notes if decoded else ()),
+        ]
         return Data(
             {name: every.subset(own) for name, own in places.items() if len(own)},
             listing.class_names,
@@ -148,13 +154,8 @@ class Listed(UserCopy):
 
     def _all_in_one(self, rows: list[Sample], decoded: Decoded | None, listing: Listing) -> Split:
         files = [row.file for row in rows if row.file]
-        patients = [listing.patients_as_written.get(row.patient or "", row.patient or "") for row in rows]
-        who = Identities(
-            ids=np.array(list(map(str, rows)), object),
-            patients=np.array(patients, object) if any(patients) else None,
-            digests=np.array([decoded.digest_of_bytes(file) for file in files], object) if decoded else None,
-            audited=self.audited(rows, listing),
-        )
+        who = sample_splits.identities(rows, listing, decoded.digests_of_bytes if decoded else {})
+        who = replace(who, audited=self.audited(rows, listing))
         labels, groups = np.array([row.label for row in rows]), np.array([row.group for row in rows])
         return Split(labels, groups, functools.partial(_images, decoded, files), identities=who)
 
@@ -174,22 +175,29 @@ class Listed(UserCopy):
     def _may_be_packed(self, files: Sequence[Path | None]) -> bool:
         return True
 
-    def _with_splits(self, listing: Listing) -> list[Sample]:
+    def _with_splits(self, listing: Listing, decoded: Decoded | None = None) -> list[Sample]:
+        digests = decoded.digests_of_bytes if decoded else {}
         rows = sorted(row for row in listing.rows if row.group is not None)
         if lacking := [str(row) for row in listing.rows if row.group is None]:
             listing.dropped[listing.lacking_group] += lacking
-        free = [row for row in rows if row.split is None]
-        units = [row.patient or row.name for row in free]
-        split_of = split_units(units, [(row.label, row.group) for row in free], listing.held_out)
-        return [row._replace(split=row.split or split_of[row.patient or row.name]) for row in rows]
+        if self._copies != "keep":
+            advice = None if self._copies == "drop" else self._advice_on_copies()
+            rows = sample_splits.without_shared_copies(self.name, rows, listing, digests, advice)
+        return sample_splits.drawn(rows, listing, digests)
+
+    def _advice_on_copies(self) -> str:
+        drop = 'give its Options `copies: str = "drop"`' if self.plugins else "add `copies: drop`"
+        return (
+            f"To leave such copies out, {drop}. With `keep` in place of `drop`, they stay and tables say so."
+        )
 
     def _with_usable_images(
         self, rows: list[Sample], decoded: Decoded | None, listing: Listing
     ) -> list[Sample]:
         unreadable = decoded.unreadable if decoded else {}
         faults = {
-            "missing image": [str(row) for row in rows if row.file is None],
-            "unreadable image": [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
+            MISSING: [str(row) for row in rows if row.file is None],
+            UNREADABLE: [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
         }
         faults = {fault: names for fault, names in faults.items() if names}
         if faults and not getattr(self.options, "skip_missing", False):
@@ -206,12 +214,6 @@ def _images(decoded: Decoded | None, files: list[Path]) -> Images:
     if decoded is None:
         raise RuntimeError("these images have not been decoded")
     return decoded.images(files)
-
-
-def _copies_of_training_images(rows: list[Sample], decoded: Decoded) -> int:
-    digests = [(decoded.digests[row.file], row.split == "train") for row in rows if row.file]
-    trained_on = {digest for digest, is_training in digests if is_training}
-    return sum(digest in trained_on for digest, is_training in digests if not is_training)
 
 
 def _fingerprint(rows: list[Sample], decoded: Decoded, listing: Listing) -> str:

@@ -1,5 +1,6 @@
 """Naming and numbering the classes and groups of a user's own table."""
 
+import hashlib
 import math
 import re
 from collections import Counter
@@ -10,6 +11,7 @@ import numpy as np
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.text import some
+from ncray.data.positive import negative_first, negative_of
 from ncray.data.sources import columns
 from ncray.data.sources.cells import meaning
 from ncray.data.sources.table_reader import Record
@@ -35,6 +37,7 @@ def classes_of(
             notes.append(
                 f"{column} looks like a measurement, and each of its {len(names):,} values is a class"
             )
+        names = negative_first(names)
         numbered = {name: label for label, name in enumerate(names)}
         return names, [numbered[value] for value in values]
 
@@ -44,9 +47,15 @@ def classes_of(
     negative = negatives[0]
     if len(negatives) > 1:
         negative = f"{'neither' if len(positives) > 1 else 'not'} {' nor '.join(positives)}"
-        sizes = Counter(values)
-        notes.append(f"the negatives are {some((f'{name} ({sizes[name]:,})' for name in negatives), 30)}")
     return [negative, " or ".join(positives)], [int(value in positives) for value in values]
+
+
+def negatives_note(class_name: str, labels: Sequence[str]) -> list[str]:
+    """What the negative class holds, if it merges several labels. `labels` has those of its samples."""
+    sizes = Counter(labels)
+    if sizes.keys() <= {class_name}:
+        return []
+    return [f"the negatives are {some((f'{name} ({sizes[name]:,})' for name in in_order(sizes)), 30)}"]
 
 
 def groups_of(
@@ -93,14 +102,26 @@ def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
     return meanings.index(meaning(name))
 
 
-def with_names_counted(data: Data, dataset: str, has_positive: bool) -> Data:
+def with_names_counted(
+    data: Data, dataset: str, has_positive: bool, setting: str = "`positive` names the other"
+) -> Data:
     """Every plan lists the names, because a misspelt value would become a class or a group of its own."""
     data = _without_unused_names(data, dataset)
-    is_by_alphabet = data.classes == 2 and not has_positive and not data.class_names[1].isdigit()
-    positive = (
-        f". {data.class_names[1]} counts as positive, unless `positive` names the other" * is_by_alphabet
-    )
-    return data.noting(names_note(data) + positive)
+    if has_positive or data.classes != 2:
+        return data.noting(names_note(data))
+    negative = negative_of(data.class_names)
+    if negative == data.class_names[1]:  # A third class has lost all its rows.
+        data = _with_classes_swapped(data)
+    note = names_note(data)
+    if negative is None or list(data.class_names) != in_order(data.class_names):
+        note += f". {data.class_names[1]} counts as positive, unless {setting}"
+    return replace(data, is_positive_known=negative is not None).noting(note)
+
+
+def _with_classes_swapped(data: Data) -> Data:
+    splits = {name: replace(split, labels=1 - split.labels) for name, split in data.splits.items()}
+    fingerprint = data.fingerprint and hashlib.sha256(f"{data.fingerprint} swapped".encode()).hexdigest()
+    return replace(data, splits=splits, class_names=data.class_names[::-1], fingerprint=fingerprint)
 
 
 def names_note(data: Data) -> str:

@@ -7,7 +7,9 @@ import pydantic
 
 from ncray.core.options import Options as BaseOptions
 from ncray.core.options import optional
+from ncray.data import patients
 from ncray.data.labels import ClassOptions
+from ncray.data.listed import Copies
 from ncray.data.sources.cells import cell_values, heading, plain
 from ncray.data.split_names import usual_split
 from ncray.data.tabled import CohortOptions
@@ -29,7 +31,8 @@ class CsvOptions(CohortOptions, ClassOptions):
     join: Join | None = optional()
     split: str | None = None
     splits: dict[str, tuple[str, ...]] | None = optional()
-    patient: str | None = None
+    patient: str | None = None  # Without it, ncray looks for the patients.
+    copies: Copies | None = optional()
     threshold: float | None = None
     bias: Literal["none", "shortcut", "label"] = "none"
     group: str | None = None
@@ -70,7 +73,9 @@ class CsvOptions(CohortOptions, ClassOptions):
 
     @property
     def patient_column(self) -> str | None:
-        return None if plain(self.patient or "none") == "none" else self.patient
+        return (
+            None if plain(self.patient or patients.NONE) in (patients.NONE, patients.DICOM) else self.patient
+        )
 
     @property
     def label_columns(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ncray.core.files import read_bytes, write_text
+from ncray.core.files import read_bytes, write_bytes
 from ncray.data.images import Images
 from ncray.data.sources import cache, cache_use
 from ncray.data.table import Attribute, Data, Identities, Split
@@ -32,7 +32,8 @@ def listed_once(
             return data
         data = list_files()
         with suppress(OSError):
-            write_text(path, json.dumps(_as_json(data, run), default=np.ndarray.tolist))
+            content = json.dumps(_as_json(data, run), default=np.ndarray.tolist)
+            write_bytes(path, content.encode(), private=True)
         return data
 
 
@@ -58,7 +59,8 @@ def _read(path: Path, run: str, cache_folder: Path, side: int) -> Data | None:
     if not cache.is_whole(entry):
         return None
     images, facts = Images.mapped(entry / "pixels", side), saved["facts"]
-    tuples = {name: tuple(facts[name]) for name in ("aligned_group", "notes") if facts[name] is not None}
+    names = ("aligned_group", "notes", "caveats")
+    tuples = {name: tuple(facts[name]) for name in names if facts[name] is not None}
     return Data({name: _split(own, images) for name, own in saved["splits"].items()}, **facts | tuples)
 
 

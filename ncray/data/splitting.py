@@ -4,6 +4,11 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
 
 def split_units(
     units: Sequence[str], strata: Sequence[Hashable], shares: Mapping[str, float]
@@ -34,3 +39,44 @@ def split_units(
             split_of[waiting.pop()] = name
             given[name] += 1
     return split_of
+
+
+def joined(*keys: Sequence[str | None]) -> Rows:
+    """For each sample, the first that it is linked to by a chain of equal keys. `None` links nothing."""
+    leader = list(range(len(keys[0])))
+
+    def first(row: int) -> int:
+        while leader[row] != row:
+            leader[row] = leader[leader[row]]
+            row = leader[row]
+        return row
+
+    for own in keys:
+        seen: dict[str, int] = {}
+        for row, key in enumerate(own):
+            if key and (earlier := seen.setdefault(key, row)) != row:
+                low, high = sorted((first(earlier), first(row)))
+                leader[high] = low
+    return np.array(list(map(first, range(len(leader)))), np.int64)
+
+
+def halved(cells: Sequence[Rows], units: Rows) -> tuple[list[Rows], list[Rows]]:
+    """Divide each cell's rows in two, as evenly as keeping each unit in one half allows."""
+    if len(np.unique(units)) == len(units):
+        return [cell[::2] for cell in cells], [cell[1::2] for cell in cells]
+    sizes: dict[int, Counter[int]] = defaultdict(Counter)  # These are each unit's samples in each cell.
+    for place, cell in enumerate(cells):
+        for unit in units[cell].tolist():
+            sizes[unit][place] += 1
+    leads, lead, in_first = [0] * len(cells), 0, []  # The first half leads by this many samples.
+    # The largest go first, so that the small ones can even the halves out. A small cell weighs most.
+    for unit in sorted(sizes, key=lambda unit: -sizes[unit].total()):
+        pull = sum(size * leads[place] / len(cells[place]) ** 2 for place, size in sizes[unit].items())
+        side = 1 if (pull or lead) <= 0 else -1
+        for place, size in sizes[unit].items():
+            leads[place] += side * size
+        lead += side * sizes[unit].total()
+        if side == 1:
+            in_first.append(unit)
+    is_first = np.isin(units, in_first)
+    return [cell[is_first[cell]] for cell in cells], [cell[~is_first[cell]] for cell in cells]

@@ -7,7 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.core.errors import TrialError
 from ncray.data.images import Images
+from ncray.data.sources.cells import plain
+from ncray.data.splitting import halved, joined
 
 Integers = NDArray[np.int64]
 BiasLabels = Literal["true", "stand-in", "none"]
@@ -23,7 +26,7 @@ class Attribute(NamedTuple):
 
 @dataclass(frozen=True)
 class Identities:
-    """Who the samples are. Nothing here enters a fingerprint, or reaches a method."""
+    """Who the samples are. Nothing here enters a fingerprint, and no id reaches a method."""
 
     ids: NDArray[Any]  # An id is the image as the user names it, or its row in the source.
     patients: NDArray[Any] | None = None
@@ -34,6 +37,24 @@ class Identities:
         patients, digests = (None if each is None else each[rows] for each in (self.patients, self.digests))
         audited = {name: Attribute(names, groups[rows]) for name, (names, groups) in self.audited.items()}
         return Identities(self.ids[rows], patients, digests, audited)
+
+    def people(self) -> list[str | None]:
+        """Each sample's patient, in one spelling. Spreadsheets drop the leading zeros of some ids."""
+        if self.patients is None:
+            return [None] * len(self.ids)
+        return [(plain(each).lstrip("0") or "0") if each else None for each in self.patients.tolist()]
+
+    def contents(self) -> list[str | None]:
+        return [None] * len(self.ids) if self.digests is None else self.digests.tolist()
+
+    @property
+    def has_repeated_patients(self) -> bool:
+        named = list(filter(None, self.people()))
+        return len(set(named)) < len(named)
+
+    def units(self) -> Integers:
+        """Each sample's unit, which no split may divide: a patient's images, and all copies of them."""
+        return joined(self.people(), self.contents())
 
 
 @dataclass(frozen=True)
@@ -61,9 +82,15 @@ class Split:
         return self.identities or Identities(np.arange(len(self)))
 
     def halves(self) -> tuple[Integers, Integers]:
-        """Two sets of rows, each with half of every (label, group) cell."""
-        by_cell = np.lexsort((self.groups, self.labels))
-        return np.sort(by_cell[::2]), np.sort(by_cell[1::2])
+        """Two sets of rows, each with about half of every (label, group) cell. No patient is in both."""
+        by_cell, units = np.lexsort((self.groups, self.labels)), self.who().units()
+        if len(np.unique(units)) == len(self) > 1:
+            return np.sort(by_cell[::2]), np.sort(by_cell[1::2])
+        if len(np.unique(units)) == 1:
+            raise TrialError("the validation split has one patient, so a search cannot halve it")
+        is_new_cell = np.diff(self.labels[by_cell]) | np.diff(self.groups[by_cell])
+        first, second = halved(np.split(by_cell, 1 + np.flatnonzero(is_new_cell)), units)
+        return np.sort(np.concatenate(first)), np.sort(np.concatenate(second))
 
 
 @dataclass(frozen=True)
@@ -78,6 +105,7 @@ class Data:
     dropped_hint: str = ""  # This says how to keep rows that may have been left out wrongly.
     notes: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()  # A reader of any score on this data must know these, so tables mark it.
+    is_positive_known: bool = True  # False if only the alphabet has put the second of two classes there.
 
     @property
     def classes(self) -> int:
@@ -92,8 +120,12 @@ class Data:
         """False if a shortcut ties more than two classes, since each group is then almost one class."""
         return self.bias_labels == "true" and (self.aligned_group is None or self.classes == 2)
 
-    def noting(self, note: str) -> "Data":
-        return replace(self, notes=(*self.notes, note))
+    def noting(self, *notes: str) -> "Data":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def with_caveat(self, clause: str) -> "Data":
+        """The plan notes it too."""
+        return replace(self.noting(clause), caveats=(*self.caveats, clause))
 
     def cell_sizes(self, split: str) -> Integers:
         """The number of samples for each label and group."""

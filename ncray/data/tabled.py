@@ -8,11 +8,14 @@ import pydantic
 
 from ncray.core.options import ComponentConfig, optional
 from ncray.data.audit import Audit, attributes, parse_audit
-from ncray.data.listed import Listed, ListedOptions, Listing, Sample
+from ncray.data.listed import Listed, ListedOptions
+from ncray.data.listing import Listing, Sample
 from ncray.data.sources.cells import Absent, cell_values
 from ncray.data.sources.table_reader import TableReader
 from ncray.data.table import Attribute
 from ncray.data.where import Where, parse_where, without_ids
+
+CUT_SHORT = "so it may be cut short"
 
 
 class TabledOptions(ListedOptions):
@@ -80,4 +83,4 @@ def gaps(table: str, listed: Iterable[str], source: str, there: Iterable[str]) -
     listed, there = ({name.casefold() for name in names} for names in (listed, there))
     if not there - listed:
         return []
-    return [f"{table} lists {len(there & listed):,} of the {len(there):,} {source}, so it may be cut short"]
+    return [f"{table} lists {len(there & listed):,} of the {len(there):,} {source}, {CUT_SHORT}"]

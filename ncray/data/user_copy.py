@@ -34,6 +34,7 @@ class UserCopy(Dataset):
         "splits",
         "bits",
         "join",
+        "copies",
     )
 
     @classmethod
@@ -67,7 +68,7 @@ class UserCopy(Dataset):
             except MissingData:
                 if not tree.has_packed_archives:
                     raise
-            return read(tree.unpacked(self.locations.cache, unpack))
+            return read(tree.unpacked(self.locations.cache, unpack, self.private))
         except StillPacked:
             raise MissingData(f"{self.name} is in archives, which a run unpacks into the cache.") from None
         except MissingData as absent:

@@ -43,11 +43,9 @@ def exclusions(records: Sequence[Record], where: Where | None, notes: list[str])
         for row, is_listed in enumerate(listed):
             if is_listed == is_negated:
                 found[row] = found[row] or f"by `where` on {column}"
-        unsure = sum(
-            record.value(column) is None and not is_listed
-            for record, is_listed in zip(records, listed, strict=True)
-        )
-        if is_negated and unsure:
+    for column, own in (where or {}).items():
+        kept = (record for record, reason in zip(records, found, strict=True) if not reason)
+        if isinstance(own, dict) and (unsure := sum(record.value(column) is None for record in kept)):
             notes.append(
                 f"`where` keeps {plural(unsure, 'row')} with no {column}. Listing null leaves them out"
             )

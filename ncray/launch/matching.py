@@ -1,13 +1,12 @@
-"""Whether an outside set suits a trial: it must have the same classes, and none of the same images."""
+"""Whether an outside set suits a trial: it must have the same classes, and other images and patients."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.text import plural, some
+from ncray.data import leaks
 from ncray.data.sources.cells import meaning, plain
 from ncray.data.table import Data, Integers
 from ncray.results.plan import Cell
@@ -39,24 +38,21 @@ def matched_labels(name: str, outside: Data, cell: Cell, say: Callable[[str], No
     return numbers[labels]
 
 
-def check_unseen(name: str, outside: Data, trained_on: Data, say: Callable[[str], None]) -> None:
-    """Validation images count too, because they chose the epoch and the cutoff."""
+def check_unseen(name: str, outside: Data, trained_on: Data, different_patients: bool) -> None:
+    """Validation counts too, because it chose the epoch and the cutoff. The test split chose nothing."""
     who = outside.splits["test"].who()
-    seen = [samples.who() for split, samples in trained_on.splits.items() if split != "test"]
-    digests = {digest for each in seen for digest in _listed(each.digests)}
-    images = zip(who.ids, _listed(who.digests), strict=True)
-    if copies := [image for image, digest in images if digest in digests]:
+    seen = (samples.who() for split, samples in trained_on.splits.items() if split != "test")
+    found = [leak for each in seen for leak in leaks.between({"outside": who, "seen": each})]
+    if copies := sorted({row for leak in found for row, _ in leak.copies}):
         raise Refused(
             f"{name} has {plural(len(copies), 'image')} that they saw in training or validation: "
-            f"{some(copies, 3)}. Leave those out, as `where` can."
+            f"{some(who.ids[copies], 3)}. Leave those out, as `where` can."
         )
-    patients = {plain(patient) for each in seen for patient in _listed(each.patients)} - {""}
-    if shared := patients & set(map(plain, _listed(who.patients))):
-        say(
-            f"Note: {name} and training share {plural(len(shared), 'patient ID')}. If those are the same "
-            "people, the scores are optimistic."
+    people = who.people()
+    shared = sorted({people[row] or "" for leak in found for row, _ in leak.patients})
+    if shared and not different_patients:
+        raise Refused(
+            f"{name} has {plural(len(shared), 'patient ID')} that they saw in training or validation: "
+            f"{some(shared, 3)}. Leave those out, as `where` can, or add --different-patients if the same "
+            "IDs stand for other people there."
         )
-
-
-def _listed(values: NDArray[Any] | None) -> list[str]:
-    return [] if values is None else values.tolist()

@@ -23,9 +23,11 @@ from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.samples import read_samples, write_samples
 from ncray.sweep.inputs import data_notes
 from ncray.sweep.one_dataset import Chosen
+from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins import load_plugins
 from ncray.training.records import Logits, is_about, predictions_of, samples_of
 from ncray.training.settings import Settings
-from ncray.training.trained import Restored
+from ncray.training.trained import Restored, data_of
 
 _PREFIXES_IN_USE = ("train", "val", "test", "time", "selected", "system")
 _ROWS_CHECKED = 32
@@ -47,12 +49,16 @@ def check_name(name: str, folder: OutputFolder) -> None:
 class OutsideSet:
     """The dataset is read at each trial's own image size."""
 
-    def __init__(self, name: str, chosen: Chosen, folder: OutputFolder, locations: Locations) -> None:
+    def __init__(
+        self, name: str, chosen: Chosen, folder: OutputFolder, locations: Locations, different_patients: bool
+    ) -> None:
         dataset, self._settings, _ = chosen
         self._name, self._folder, self._locations = name, folder, locations
         if not isinstance(dataset, Listed):
             raise InputError(f"{dataset.name} cannot be an outside set, because its images are not files")
         self._dataset, self._by_side = dataset, dict[int, Data]()
+        self._different_patients = different_patients
+        self._checked: set[object] = set()
         self._said: set[str] = set()
 
     def score(self, plan: Plan) -> tuple[int, Lacks, list[str]]:
@@ -95,13 +101,13 @@ class OutsideSet:
         data, own = self._data(trial), self._folder.trial(trial.key)
         earlier = read_predictions(own.outside_predictions(self._name)).get(self._name)
         by_epoch: dict[int, Logits] = {}
+        labels = matched_labels(self._name, data, trial.cell, self._say)
+        self._check_unseen(trial, data)
         if earlier and earlier.fingerprint == data.fingerprint:
             self._save_samples(data)
             return set(earlier.logits)
-        labels = matched_labels(self._name, data, trial.cell, self._say)
         for early in kept_models.kept_stages(self._folder, trial):
             with kept_models.kept_model(self._folder, trial, self._locations, early) as model:
-                check_unseen(self._name, data, model.data, self._say)
                 if model.epoch not in by_epoch:
                     self._check_model(model, trial)
                     say(f"Scoring {trial}, epoch {model.epoch}")
@@ -116,13 +122,29 @@ class OutsideSet:
         write_predictions(own.outside_predictions(self._name), {self._name: found})
         return set(by_epoch)
 
+    def _check_unseen(self, trial: Trial, data: Data) -> None:
+        """A set that has been scored is checked again, because its patients are not in its fingerprint."""
+        # At a bias ratio, each seed may train on other samples.
+        cell = trial.cell
+        trained_on = (
+            self._folder.samples(cell),
+            cell.bias_ratio,
+            None if cell.bias_ratio is None else trial.seed,
+        )
+        if trained_on not in self._checked:
+            with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
+                own = data_of(trial, self._locations, prepare=True)
+            check_unseen(self._name, data, own, self._different_patients)
+            self._checked.add(trained_on)
+
     def _save_samples(self, data: Data) -> None:
         """This waits for a trial that accepts the set, so that a refusal leaves an earlier set standing."""
         path = self._folder.outside_samples(self._name)
         earlier = read_samples(path).get(self._name)
         if earlier and earlier.fingerprint != data.fingerprint:
             self._say(f"Note: this replaces the other data that was named {self._name}.")
-        write_samples(path, {self._name: samples_of(data, self._settings.dataset)["test"]})
+        samples = samples_of(data, self._settings.dataset)["test"]
+        write_samples(path, {self._name: samples}, self._dataset.private)
 
     def _check_model(self, model: Restored, trial: Trial) -> None:
         recorded = read_predictions(self._folder.trial(trial.key).predictions).get("test")

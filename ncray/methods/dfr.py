@@ -3,8 +3,8 @@
 Train as vanilla does, freeze the encoder, and refit the head on the validation split: L1 logistic regression
 on standardised features, averaged over draws in which every (label, group) cell is cut down to the smallest.
 
-Departures from the authors' code: empty cells are passed over, and C is 1 when the cells are too small to
-tune it.
+Departures from the authors' code: empty cells are passed over, the halves on which C is tuned share no
+patient, and C is 1 when the cells are too small to tune it.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from ncray.plugin import Options as BaseOptions
 from ncray.plugin import Phase, Setup, TrialError, Vanilla
 
 _STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
-_SMALLEST_TUNABLE_CELL = 10
+SMALLEST_TUNABLE_HALF = 5  # C is tuned if each half of each cell has this many samples.
 Cells = list[NDArray[np.int64]]  # This lists the rows of each non-empty cell.
 
 
@@ -65,17 +65,19 @@ class Dfr(Vanilla):
         random = np.random.RandomState(self.setup.generator("dfr").initial_seed())
         labels_n, cell_of = labels_n.cpu(), cells_n.cpu().numpy()
         cells = [random.permutation(np.flatnonzero(cell_of == cell)) for cell in np.unique(cell_of)]
+        assert self.setup.val is not None
+        fitting, held_out = self.setup.val.halves(cells)
 
         def fit(among: Cells, c: float) -> tuple[Tensor, Tensor]:
             rows = np.concatenate([random.permutation(cell)[: min(map(len, among))] for cell in among])
             return _l1_regression(features_nd[rows], labels_n[rows], c)
 
         def worst_held_out_accuracy(c: float) -> float:
-            weight_kd, bias_k = fit([cell[::2] for cell in cells], c)
+            weight_kd, bias_k = fit(fitting, c)
             right_n = (features_nd @ weight_kd.T + bias_k).argmax(1) == labels_n
-            return min(right_n[cell[1::2]].double().mean().item() for cell in cells)
+            return min(right_n[cell].double().mean().item() for cell in held_out)
 
-        tunable = min(map(len, cells)) >= _SMALLEST_TUNABLE_CELL
+        tunable = min(map(len, fitting + held_out)) >= SMALLEST_TUNABLE_HALF
         c = self.options.c or (max(_STRENGTHS, key=worst_held_out_accuracy) if tunable else 1)
         weights, biases = zip(*(fit(cells, c) for _ in range(self.options.draws)), strict=True)
         return c, torch.stack(weights).mean(0), torch.stack(biases).mean(0)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, get_args
 
 import numpy as np
 from PIL import Image
@@ -19,6 +19,7 @@ from ncray.core.options import Options
 from ncray.data import bias, listed, recipes
 from ncray.data.dataset import Facts, MissingData
 from ncray.data.naming import EVERYONE, in_order, with_names_counted
+from ncray.data.positive import negative_first
 from ncray.data.sources import cache
 from ncray.data.sources.tree import Tree
 from ncray.data.table import Data
@@ -53,6 +54,11 @@ class Dataset(listed.Listed):
     def usual_score(self) -> str:
         return self.headline if self._has_groups else "auroc"
 
+    @property
+    def _copies(self) -> listed.Copies | None:
+        given: Any = getattr(self.options, "copies", None)
+        return given if given in get_args(listed.Copies) else None
+
     def check(self, ratio: float | None) -> None:
         if ratio is not None and not self.shortcut:
             raise InputError(
@@ -63,9 +69,8 @@ class Dataset(listed.Listed):
         return Facts(bias_labels="true" if self._has_groups else "none", tied=self.shortcut)
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = with_names_counted(super().load(ratio, seed, side, prepare), self.name, has_positive=True)
-        if data.classes == 2:
-            data = data.noting(f"{data.class_names[1]} counts as positive")
+        data = super().load(ratio, seed, side, prepare)
+        data = with_names_counted(data, self.name, bool(self.classes), "`classes` lists it first")
         if not self.shortcut:
             return data
         data = replace(data, aligned_group=bias.commonest_tie(data))
@@ -79,7 +84,7 @@ class Dataset(listed.Listed):
         samples = self._checked_samples()
         groups = in_order(str(each.group) for each in samples if each.group is not None)
         self._has_groups = bool(groups)
-        names = list(map(str, self.classes)) or in_order(str(each.label) for each in samples)
+        names = list(map(str, self.classes)) or negative_first(in_order(str(each.label) for each in samples))
         if odd := next((each for each in samples if str(each.label) not in names), None):
             raise InputError(f"{self.name}: the label {odd.label!r} of {odd.id} is not among its `classes`")
         labels, numbered = ({name: place for place, name in enumerate(own)} for own in (names, groups))
@@ -111,17 +116,11 @@ class Dataset(listed.Listed):
             name for name, count in Counter(str(each.id) for each in samples).items() if count > 1
         ]:
             raise InputError(f"{self.name}: the id {repeated[0]} is repeated")
-        first_split: dict[object, str | None] = {}
         for each in samples:
             if each.split not in _SPLITS or each.label is None:
                 raise InputError(
                     f"{self.name}: {each.id} needs a label, and a split of train, val, test or None"
                 )
-            if (
-                each.patient is not None
-                and first_split.setdefault(str(each.patient), each.split) != each.split
-            ):
-                raise InputError(f"{self.name}: the patient {each.patient} is in two splits. Keep one.")
         return samples
 
     def _files(self, samples: Sequence[Sample]) -> list[Path | None]:
@@ -143,7 +142,7 @@ class Dataset(listed.Listed):
         if arrays and not (self._may_write or cache.is_whole(entry)):
             raise MissingData(f"{self.name} is not in the cache yet, and a run puts it there.")
         if arrays:
-            cache.ensure(entry, save)
+            cache.ensure(entry, save, self.private)
         paths = (
             entry / f"{place}.ppm" if place in arrays else self.locations.find(os.fspath(each.image))
             for place, each in enumerate(samples)

@@ -18,13 +18,13 @@ Arrays = Mapping[str, NDArray[Any]]
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
 
 
-def write(path: Path, about: Any, arrays: Arrays, compressed: bool = False) -> None:
+def write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, private: bool = False) -> None:
     """A file that has this content already is left alone, so that no mirror copies it again."""
     content, every = io.BytesIO(), dict[str, Any](arrays, about=np.array(json.dumps(about)))
     (np.savez_compressed if compressed else np.savez)(content, **every)
     if not (path.is_file() and files.read_bytes(path) == content.getvalue()):
         path.parent.mkdir(exist_ok=True)
-        files.write_bytes(path, content.getvalue())
+        files.write_bytes(path, content.getvalue(), private)
 
 
 def read(path: Path) -> tuple[Any, Arrays] | None:

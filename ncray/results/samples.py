@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.core.files import make_private
 from ncray.results import array_files
 from ncray.results.plan import group_keys
 from ncray.scoring.scored import Grouping
@@ -52,7 +53,8 @@ def grouping(attribute: str, group_names: Sequence[str], groups: NDArray[Any]) -
     return Grouping(attribute, dict(zip(group_keys(group_names), group_names, strict=True)), groups)
 
 
-def write_samples(path: Path, splits: Mapping[str, Samples]) -> None:
+def write_samples(path: Path, splits: Mapping[str, Samples], private: bool = True) -> None:
+    """With `private`, only the owner can read the file, and whatever else its folder holds."""
     about, arrays = {}, dict[str, NDArray[Any]]()
     for split, own in splits.items():
         about[split] = {
@@ -63,7 +65,9 @@ def write_samples(path: Path, splits: Mapping[str, Samples]) -> None:
         }
         arrays |= {f"{split}/ids": own.ids, f"{split}/patients": own.patients}
         arrays |= {f"{split}/audit/{place}": groups for place, (_, groups) in enumerate(own.audited.values())}
-    array_files.write(path, about, arrays, compressed=True)
+    array_files.write(path, about, arrays, compressed=True, private=private)
+    if private:
+        make_private(path.parent, *path.parent.iterdir())
 
 
 def read_samples(path: Path) -> dict[str, Samples]:

@@ -4,10 +4,14 @@ from typing import Any, NamedTuple
 
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry
-from ncray.core.text import percent, some
-from ncray.data import DATASETS
+from ncray.core.text import percent, plural, some
+from ncray.data import DATASETS, bias
 from ncray.data.dataset import Dataset, Facts, MissingData
+from ncray.data.listed import MISSING, UNREADABLE
 from ncray.data.table import UNKNOWN, Data
+from ncray.data.tabled import CUT_SHORT
+from ncray.methods.dfr import SMALLEST_TUNABLE_HALF, Dfr
+from ncray.plugin import Method
 from ncray.sweep.keys import digest, parts
 from ncray.sweep.weights import Weights, weights_of
 from ncray.training.settings import Settings
@@ -87,7 +91,42 @@ def data_notes(name: str, ratio: float | None, data: Data) -> list[str]:
 
 def data_caveats(ratio: float | None, data: Data) -> list[str]:
     """What a reader of a table must know about the data. Each is a clause, without a full stop."""
-    return list(data.caveats)
+    caveats = list(data.caveats)
+    if lost := sum(len(data.dropped.get(reason, ())) for reason in (MISSING, UNREADABLE)):
+        caveats.append(f"the data lacks {plural(lost, 'listed image')}, missing or unreadable")
+    if any(note.endswith(CUT_SHORT) for note in data.notes):
+        caveats.append("the dataset's table lists only a part of it")
+    achieved = data.conflicting_share("train")
+    if ratio is not None and achieved is not None and bias.is_missed(ratio, achieved):
+        caveats.append(f"{achieved:.2%} of the training samples conflict, and not {percent(ratio)}")
+    return caveats + _lacks_of_the_test_split(data)
+
+
+def _lacks_of_the_test_split(data: Data) -> list[str]:
+    """A mean, a worst case or a gap passes over what the test split lacks."""
+    tested = set(data.splits["test"].labels.tolist())
+    if absent := [name for label, name in enumerate(data.class_names) if label not in tested]:
+        return [f"the test split has no {some(absent, _MOST_NOTED)}"]
+    if not (data.is_scored_by_group and data.classes == 2):
+        return []
+    lacks = []
+    for label, sizes in zip(data.class_names, data.cell_sizes("test"), strict=True):
+        if groups := [name for name, size in zip(data.group_names, sizes, strict=True) if not size]:
+            named = f"the group{'s' * (len(groups) > 1)} {some(groups, _MOST_NOTED)}"
+            lacks.append(f"the test split has no {label} in {named}")
+    return lacks
+
+
+def halves_fingerprint(method: type[Method], options: Any, data: Data | None, is_candidate: bool) -> str:
+    """For the key of a trial that halves validation: which samples must stay together, if any must."""
+    if data is None or "val" not in data.splits or "val" not in method.bias_labels:
+        return ""
+    sizes = data.cell_sizes("val")
+    has_room = bool(sizes.any() and sizes[sizes > 0].min() >= 2 * SMALLEST_TUNABLE_HALF)
+    if not (is_candidate or (issubclass(method, Dfr) and options.c is None and has_room)):
+        return ""
+    units = data.splits["val"].who().units().tolist()
+    return digest(units) if len(set(units)) < len(units) else ""
 
 
 def _groups_without_positives(data: Data) -> list[str]:

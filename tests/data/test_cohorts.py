@@ -99,11 +99,6 @@ def test_the_plan_says_why_columns_of_marks_are_not_one_hot(table, saved):
     assert len(cells(entry | {"where": {"BKL": 0}})) == 1
 
 
-def test_two_classes_say_which_is_positive_unless_the_user_has(original):
-    notes = [str(load("csv", **original, **own).notes) for own in ({}, {"positive": "malignant"})]
-    assert ["malignant counts as positive" in each for each in notes] == [True, False]
-
-
 def test_join_gives_the_data_of_the_whole_table_under_the_same_key(original, table, saved):
     people = table[["patient", "sex", "age"]].drop_duplicates()[::-1]
     join = {"path": saved(people, "people.csv")["path"], "on": "Patient"}

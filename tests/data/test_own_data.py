@@ -429,12 +429,6 @@ def test_a_label_that_only_dropped_rows_have_is_no_class(mine):
     assert (data.class_names, set(data.splits["train"].labels)) == (["carcinoma", "naevus"], {0, 1})
 
 
-def test_copies_of_training_images_are_counted(mine, tmp_path):
-    for row in range(60):
-        layouts.image(tmp_path / "mine" / "scans" / f"{row}.png", colour=(1, 2, 3))
-    assert "18 held-out images are exact copies of training images" in load("csv", **mine).notes
-
-
 def test_tiny_strata_still_fill_validation():
     split_of = split_units(
         list(map(str, range(200))), [row // 2 for row in range(200)], {"test": 0.5, "val": 0.25}

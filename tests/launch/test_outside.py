@@ -104,6 +104,22 @@ def test_an_image_that_training_saw_is_refused_under_any_name(ran, evaluate, tmp
     assert OutputFolder(tmp_path / "out").outside_names() == ["oslo"] * (split == "test")
 
 
+@pytest.mark.parametrize("patient", ["patient", "null"])
+def test_shared_patient_ids_are_refused_unless_they_are_of_other_people(
+    ran, evaluate, tmp_path, command, patient
+):
+    options = layouts.clinic(tmp_path / "b", count=40, seed=2) | {"patient": patient}
+    table = Path(options["path"])
+    table.write_text(table.read_text().replace("Pat-2-", "PAT-0-"))
+    status, _, error = evaluate(options)
+    assert (status, "--different-patients" in error) == (2, True)
+    assert OutputFolder(tmp_path / "out").outside_names() == []
+    with helpers.bare():
+        flags = ("--name", "oslo", "--different-patients", *study.as_flags(options))
+        assert command("evaluate", tmp_path / "out", "csv", *flags)[0] == 0
+    assert evaluate(options)[0] == 2  # Its scores are there already, and it is checked all the same.
+
+
 @pytest.mark.parametrize(
     ("changes", "name", "cause"),
     [

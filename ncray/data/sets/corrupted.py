@@ -58,9 +58,9 @@ class CorruptedCifar(Generated, UserCopy):
         data = super().load(ratio, seed, side, prepare)
         total = sum(map(len, data.splits.values()))
         if self.options.type == 0:
-            data = data.noting("frost is a synthetic texture, where the papers use photographs")
+            data = data.with_caveat("frost is a synthetic texture, where the papers use photographs")
         if total != 60_000:
-            data = data.noting(f"this copy has {total:,} images, and CIFAR-10 has 60,000")
+            data = data.with_caveat(f"this copy has {total:,} images, and CIFAR-10 has 60,000")
         return data
 
     def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Images:
@@ -74,7 +74,9 @@ class CorruptedCifar(Generated, UserCopy):
         def fill(folder: Path) -> None:
             write_bytes(folder / "pixels", corrupt(clean, groups, kind, severity, random).tobytes())
 
-        entry = cache.ensure(self.locations.cache / "generated" / digest.hexdigest()[:24], fill)
+        entry = cache.ensure(
+            self.locations.cache / "generated" / digest.hexdigest()[:24], fill, private=False
+        )
         return Images.mapped(entry / "pixels", clean.shape[1])
 
 

@@ -4,17 +4,20 @@ import re
 from collections import Counter, defaultdict
 from itertools import chain
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from ncray.core.errors import InputError
+from ncray.core.options import optional
 from ncray.core.text import plural, some
-from ncray.data import recipes
+from ncray.data import patients, recipes
 from ncray.data.dataset import Facts, MissingData
 from ncray.data.labels import ClassOptions, merged
-from ncray.data.listed import Listed, ListedOptions, Listing, Sample
+from ncray.data.listed import Copies, Listed, ListedOptions
+from ncray.data.listing import Listing, Sample
 from ncray.data.naming import EVERYONE, classes_of, with_names_counted
 from ncray.data.sources import archives
 from ncray.data.sources.cells import plain
+from ncray.data.sources.decoding import Decoded
 from ncray.data.sources.tree import IMAGE, Tree
 from ncray.data.split_names import usual_split
 from ncray.data.table import Data
@@ -29,11 +32,18 @@ class Folder(Listed):
     name, download_hint = "folder", "`path` names the folder, or an archive of it."
     headline, private, ratios = "auroc", True, (None,)
     recipes: ClassVar = {"default": recipes.medical(["none"])}
+    reading_options = (*Listed.reading_options, "patient")
 
     class Options(ListedOptions, ClassOptions):
         path: str
+        patient: Literal["dicom", "none"] | None = optional()
+        copies: Copies | None = optional()
 
     options: Options
+
+    @property
+    def _copies(self) -> Copies | None:
+        return self.options.copies
 
     def expected_facts(self) -> Facts:
         return Facts(bias_labels="none", tied=False)
@@ -63,15 +73,22 @@ class Folder(Listed):
             if name is None:
                 listing.dropped[f"{value}, which `labels` does not list"].append(path)
             else:
-                listing.rows.append(Sample(path, file, next(labels), 0, None if split == "train" else split))
+                split = None if split == "train" else split
+                listing.rows.append(Sample(path, file, next(labels), 0, split, label_name=name))
         given = {row.split for row in listing.rows}
         listing.held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}
-        if listing.held_out and not self.is_outside_set:
+        return listing
+
+    def _find_patients(self, listing: Listing, decoded: Decoded, prepare: bool) -> None:
+        if self.options.patient == patients.NONE:
+            return
+        patients.add_from_dicom(listing, decoded, self.options.patient == patients.DICOM, prepare)
+        if listing.held_out and not (self.is_outside_set or any(row.patient for row in listing.rows)):
             listing.notes.append(
                 f"single images are held out for {' and '.join(listing.held_out)}. If a patient has several, "
-                "list them in a table with `patient`, or they will be in two splits"
+                "list them in a table with `patient`, or they will be in two splits. If none has, set "
+                "`patient: none`"
             )
-        return listing
 
     def _by_class(self, images: dict[Path, list[str]], depth: int, listing: Listing) -> dict[Path, list[str]]:
         """The usable images' paths from their class's folder on, which lies this far down."""

@@ -13,14 +13,14 @@ import numpy as np
 from pydantic import Field
 
 from ncray.core.errors import InputError
-from ncray.data import recipes
+from ncray.data import leaks, recipes
 from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, Facts, MissingData, offer
 from ncray.data.images import Images
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
 from ncray.data.sources.download import file_digest
 from ncray.data.sources.tree import Tree
-from ncray.data.table import Data, Split
+from ncray.data.table import Data, Identities, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions
 
 
@@ -47,7 +47,7 @@ class _LfFArrays(UserCopy):
             for name in ("images.npy", "attrs.npy")
         ]
         fingerprint = hashlib.sha256(repr(digests).encode()).hexdigest()
-        return Data(splits, self.class_names, DIGITS, tuple(range(10)), fingerprint)
+        return leaks.with_copies_marked(Data(splits, self.class_names, DIGITS, tuple(range(10)), fingerprint))
 
     def _find(self, tree: Tree, ratio: float) -> Path:
         def named(ratio: object) -> str:
@@ -71,7 +71,8 @@ class _LfFArrays(UserCopy):
         if len(pixels) == 0 or not np.isin(attributes, range(10)).all():
             raise InputError(f"{folder / 'attrs.npy'} should hold labels from 0 to 9")
         labels, groups = np.array(attributes.T, dtype=np.int64, order="C")
-        return Split(labels, groups, lambda: Images.in_memory(np.asarray(pixels)))
+        who = Identities(np.arange(len(labels)), digests=leaks.digests_of(np.asarray(pixels)))
+        return Split(labels, groups, lambda: Images.in_memory(np.asarray(pixels)), identities=who)
 
 
 def _array(path: Path) -> Any:

@@ -13,14 +13,16 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig
 from ncray.core.text import plural, some
-from ncray.data import bias, recipes
+from ncray.data import bias, patients, recipes
 from ncray.data.dataset import SHORTCUT, Facts
-from ncray.data.listed import Listing, Sample
+from ncray.data.listed import Copies
+from ncray.data.listing import Listing, Sample
 from ncray.data.naming import EVERYONE, classes_of, groups_of, in_order, place, with_names_counted
 from ncray.data.own_options import CsvOptions
 from ncray.data.own_table import OwnTable
 from ncray.data.sources import columns
-from ncray.data.sources.cells import holds_ids
+from ncray.data.sources.cells import holds_ids, plain
+from ncray.data.sources.decoding import Decoded
 from ncray.data.sources.foreign_paths import with_foreign
 from ncray.data.sources.table_reader import Record, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
@@ -63,6 +65,10 @@ class Csv(Tabled):
     @property
     def ratio_means(self) -> str:
         return bias.LABEL_BIAS if self.options.bias == "label" else SHORTCUT
+
+    @property
+    def _copies(self) -> Copies | None:
+        return self.options.copies
 
     def relabelled_group(self) -> str | None:
         return self.options.group if self.options.bias == "label" else None
@@ -161,26 +167,32 @@ class Csv(Tabled):
         splits: Sequence[str | None] = [None] * len(records)
         if options.split and not self.is_outside_set:
             splits = read_splits(records, options.split, options.splits, notes)
-        patients = self._patients(records, listing)
-        _refuse_crossing(records, patients, splits)
+        people = self._patients(records, listing)
         listing.held_out = {"val": 0.1} if options.split else {"test": 0.2, "val": 0.1}
         if "val" not in splits:  # Validation is then held out from training.
             splits = [None if split == "train" else split for split in splits]
         images = self._images(records, tree, notes)
-        for record, (name, file), label, group, split, patient in zip(
-            records, images, labels, groups, splits, patients, strict=True
+        for record, (name, file), label, group, split, patient, value in zip(
+            records, images, labels, groups, splits, people, values, strict=True
         ):
             written = record.text(options.image)
-            listing.rows.append(Sample(name, file, label, group, split, patient, written, record))
+            listing.rows.append(Sample(name, file, label, group, split, patient, written, record, value))
         return listing
 
     def _table(self, listing: Listing) -> OwnTable:
         return OwnTable(self.options, self.reader(listing), listing, self.is_outside_set)
 
     def _patients(self, records: Sequence[Record], listing: Listing) -> Sequence[str | None]:
-        if not (column := self.options.patient_column):
+        options, column = self.options, self.options.patient_column
+        if options.patient is None:
+            others = filter(None, (options.image, options.split, *options.label_columns))
+            column = patients.column_of(records, list(others))
+        if not column:
             return [None] * len(records)
-        values = [record.value(column) for record in records]  # Only an outside set may lack some.
+        values = [record.value(column) for record in records]
+        if options.patient is None:
+            listing.patients_found_in = column
+            patients.refuse_lopsided(values, column, setting=column)
         written = list(filter(None, values))
         # A code for no value would make many people one patient. Any other ID may be a number like 999.
         sizes = Counter(written)
@@ -188,13 +200,19 @@ class Csv(Tabled):
         ordinary = [
             patient for patient, size in sizes.items() if size <= 2 * usual_size and patient.isdigit()
         ]
-        listing.notes += columns.doubts(records, column, written, meant=ordinary)
+        if options.patient or len(sizes) < len(written):
+            listing.notes += columns.doubts(records, column, written, meant=ordinary)
         # Spreadsheets drop leading zeros from some rows, and keep them in others.
-        patients = [patient and (patient.lstrip("0") or "0") for patient in values]
-        for patient, record in zip(patients, records, strict=True):
+        people = [patient and (patient.lstrip("0") or "0") for patient in values]
+        for patient, record in zip(people, records, strict=True):
             if patient:
                 listing.patients_as_written.setdefault(patient, record.text(column))
-        return patients
+        return people
+
+    def _find_patients(self, listing: Listing, decoded: Decoded, prepare: bool) -> None:
+        is_asked_for = plain(self.options.patient or "") == patients.DICOM
+        if is_asked_for or self.options.patient is None:
+            patients.add_from_dicom(listing, decoded, is_asked_for, prepare)
 
     def _images(
         self, records: Sequence[Record], tree: Tree, notes: list[str]
@@ -231,12 +249,3 @@ def _names(paths: Sequence[str]) -> list[str]:
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
     with_suffix = len({stem for stem, _ in parts}) < len(parts)
     return [stem.split("/", shared)[-1] + (suffix if with_suffix else "") for stem, suffix in parts]
-
-
-def _refuse_crossing(
-    records: Sequence[Record], patients: Sequence[str | None], splits: Sequence[str | None]
-) -> None:
-    first: dict[str, str | None] = {}
-    for record, patient, split in zip(records, patients, splits, strict=True):
-        if patient and first.setdefault(patient, split) != split:
-            raise record.fault(f"the patient {patient} is in both {first[patient]} and {split}. Keep one.")

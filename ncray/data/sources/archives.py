@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from ncray.core.errors import InputError
+from ncray.core.files import make_private
 from ncray.data.sources import cache, cache_use
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -24,16 +25,18 @@ def is_archive(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES)
 
 
-def unpacked(archive: Path, cache_folder: Path, unpack: bool) -> Path:
+def unpacked(archive: Path, cache_folder: Path, unpack: bool, private: bool = True) -> Path:
     entry = cache_folder / "unpacked" / cache.signature([archive])
     if cache.is_unlisted(entry):
+        if private:
+            make_private(entry)
         if unpack:
             cache_use.keep(entry)
             cache.adopt(entry)
         return entry
     if not unpack and not cache.is_whole(entry):
         raise StillPacked
-    return cache.ensure(entry, lambda folder: _unpack(archive, folder))
+    return cache.ensure(entry, lambda folder: _unpack(archive, folder), private)
 
 
 def _unpack(archive: Path, folder: Path) -> None:

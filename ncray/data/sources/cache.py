@@ -12,7 +12,7 @@ import filelock
 
 from ncray.core import heartbeat
 from ncray.core.errors import InputError
-from ncray.core.files import PARTIAL, is_locked, write_json
+from ncray.core.files import PARTIAL, is_locked, make_private, write_json
 from ncray.core.terminal import say
 from ncray.data.sources import cache_use
 
@@ -42,14 +42,20 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def ensure(entry: Path, fill: Callable[[Path], None]) -> Path:
+def ensure(entry: Path, fill: Callable[[Path], None], private: bool = True) -> Path:
     """Return the folder `entry`, which `ncray cache` then spares for as long as this process lives."""
     cache_use.keep(entry)
-    return made(entry, fill)
+    return made(entry, fill, private)
 
 
-def made(entry: Path, fill: Callable[[Path], None]) -> Path:
-    """Return the folder `entry`. Unless it is whole, `fill` first writes it under a temporary name."""
+def made(entry: Path, fill: Callable[[Path], None], private: bool = True) -> Path:
+    """Return the folder `entry`. Unless it is whole, `fill` first writes it under a temporary name.
+
+    A `private` entry is for its owner alone. Of one that exists only the folder is closed, because a change
+    of mode would count as a change of the files.
+    """
+    if private:
+        make_private(entry)
     if is_whole(entry):
         return entry
     with writing(entry), locked(entry):
@@ -61,10 +67,14 @@ def made(entry: Path, fill: Callable[[Path], None]) -> Path:
             shutil.rmtree(entry)
         partial = entry.with_name(entry.name + PARTIAL)
         shutil.rmtree(partial, ignore_errors=True)  # A killed run may have left one.
-        partial.mkdir()
+        partial.mkdir(0o700 if private else 0o777)
         try:
             fill(partial)
+            if private:
+                make_private(*partial.rglob("*"))
             _list_contents(partial)
+            if private:
+                make_private(partial / _CONTENTS)
             partial.rename(entry)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -120,6 +130,10 @@ def _damaged_file(entry: Path) -> Path | None:
                 renewed[name] = [checksum, now]
     except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return path
+    except PermissionError:
+        raise InputError(
+            f"cannot read {path}. If it is another user's, set NCRAY_CACHE to your own."
+        ) from None
     except OSError as error:  # This may pass, and is no reason to delete anything.
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if renewed:

@@ -1,4 +1,4 @@
-"""Listing the cache's entries, and removing those that have gone unused."""
+"""Listing the cache's entries, closing them to other users, and removing those that have gone unused."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ncray.core.errors import InputError
-from ncray.core.files import PARTIAL, partial_beside
+from ncray.core.files import PARTIAL, make_private, partial_beside
 from ncray.data.sources.cache_use import alone_with, stamp_of
 
 _HASH = "[0-9a-f]{24,32}"
@@ -84,6 +84,14 @@ class Entry:
         except OSError as error:
             raise InputError(f"cannot remove {self.path}: {error.strerror}") from None
         return True
+
+
+def close_earlier_entries(cache: Path, dataset: str) -> None:
+    """Close all that may hold this private dataset, also at other sizes and from files that have changed."""
+    for entry in entries(cache):
+        is_its_own = entry.kind in ("decoded", "listed") and entry.whole.name.startswith(f"{dataset}-")
+        if is_its_own or entry.kind in ("features", "listings"):
+            make_private(entry.path)
 
 
 def entries(cache: Path) -> Iterator[Entry]:

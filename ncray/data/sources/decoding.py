@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ncray.core.errors import InputError
+from ncray.core.files import write_bytes
 from ncray.core.processes import cpu_count
 from ncray.data.images import Images
 from ncray.data.sources import cache, dicom, pixels
@@ -40,14 +42,34 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoded:
+    _entry: Path
     _all: Images
     _row_of: dict[Path, int]
     digests: dict[Path, str]  # This has a hash of each file's bytes, and of any unusual reading of them.
     unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
     notes: list[str]
 
-    def digest_of_bytes(self, file: Path) -> str:
-        return self.digests[file].partition(" ")[0]
+    @cached_property
+    def digests_of_bytes(self) -> dict[Path | None, str]:
+        """Unreadable files have none, because two that are empty are no copies of one image."""
+        readable = (file for file in self.digests if file not in self.unreadable)
+        return {file: self.digests[file].partition(" ")[0] for file in readable}
+
+    def dicom_ids(self, may_write: bool) -> dict[Path | None, tuple[str, str]]:
+        """The patient and the study of each DICOM file. They are read once, and kept beside the pixels."""
+        files, saved = (
+            [file for file in self.digests if file not in self.unreadable],
+            self._entry / ".ids.json",
+        )
+        try:
+            found = dict(zip(files, json.loads(saved.read_bytes()), strict=True))
+        except (OSError, ValueError):
+            with warnings.catch_warnings(action="ignore"):  # pydicom warns of ids that break the standard.
+                found = {file: dicom.ids(file) for file in files}
+            if may_write:
+                with suppress(OSError):  # The cache may be read-only.
+                    write_bytes(saved, json.dumps(list(found.values())).encode(), private=True)
+        return {file: (own[0], own[1]) for file, own in found.items() if own}
 
     def images(self, files: Sequence[Path]) -> Images:
         return self._all.subset(np.array([self._row_of[file] for file in files]))
@@ -61,6 +83,7 @@ def decode(
     prepare: bool,
     bits: Bits = None,
     square: bool = False,
+    private: bool = True,
 ) -> Decoded | None:
     """Returns `None` if the images are not in the cache and `prepare` is false.
 
@@ -72,9 +95,8 @@ def decode(
 
     entry = entry_of(_REVISION, bits, *(["square"] if square else []))
     if prepare or cache.is_whole(entry):
-        return _open(
-            cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits, square)), files, side
-        )
+        cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits, square), private)
+        return _open(entry, files, side)
     # Until a run has decoded them anew, the first releases' entry lets a dry run find the finished trials.
     with suppress(OSError, ValueError):
         return None if bits or square else _open(entry_of(1), files, side)
@@ -86,6 +108,7 @@ def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
     if len(images := Images.mapped(entry / "pixels", side)) != len(files):
         raise ValueError(f"{entry} is cut short")
     return Decoded(
+        entry,
         images,
         {file: row for row, file in enumerate(files)},
         digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},

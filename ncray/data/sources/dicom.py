@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ncray.core import heartbeat
 from ncray.core.errors import InputError
 from ncray.data.sources.pixels import MOST_PIXELS, Stored
 
@@ -18,26 +19,45 @@ def is_dicom(file: Path, content: bytes) -> bool:
     return content[128:132] == b"DICM" or file.suffix.lower() in (".dcm", ".dicom")
 
 
-def read(content: bytes) -> Stored:
+def _pydicom() -> Any:
     try:
         import pydicom
-        from pydicom import pixels
+        import pydicom.pixels
     except ImportError:
         raise InputError("it is a DICOM file, which needs pydicom. Run: pip install 'pydicom>=3'") from None
+    return pydicom
 
+
+def ids(file: Path) -> tuple[str, str] | None:
+    """The file's PatientID and StudyInstanceUID, or `None` if it is no DICOM file."""
+    heartbeat.beat()
+    try:
+        with file.open("rb") as opened:
+            if not is_dicom(file, opened.read(132)):
+                return None
+        header = _pydicom().dcmread(file, force=True, stop_before_pixels=True)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"cannot use {file}: {error}") from None
+    return str(header.get("PatientID") or "").strip(), str(header.get("StudyInstanceUID") or "")
+
+
+def read(content: bytes) -> Stored:
+    pydicom = _pydicom()
     scan = pydicom.dcmread(io.BytesIO(content), force=True)  # Old files have no preamble.
     if "PixelData" not in scan or int(scan.get("NumberOfFrames") or 1) > 1:
         raise ValueError("not a DICOM file of one image")
     if scan.Rows * scan.Columns > MOST_PIXELS:
         raise Image.DecompressionBombError
     syntax = scan.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian).value
-    if not (decoder := pixels.get_decoder(syntax)).is_available:
+    if not (decoder := pydicom.pixels.get_decoder(syntax)).is_available:
         needs = "; or ".join(decoder.missing_dependencies)
         raise InputError(f"it is compressed as {syntax.name}, for which pydicom needs a decoder: {needs}")
 
     values, kind = scan.pixel_array, scan.PhotometricInterpretation
     if kind == "PALETTE COLOR":
-        colours = pixels.apply_color_lut(values, scan)
+        colours = pydicom.pixels.apply_color_lut(values, scan)
         return Stored(colours[..., :3], 8 * colours.itemsize)
     if values.ndim == 3:
         return Stored(values, scan.BitsStored)

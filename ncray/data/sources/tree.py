@@ -34,10 +34,10 @@ class Tree:
     def has_packed_archives(self) -> bool:
         return not self._unpacked and bool(self._archives)
 
-    def unpacked(self, cache: Path, unpack: bool) -> "Tree":
+    def unpacked(self, cache: Path, unpack: bool, private: bool) -> "Tree":
         """Add the contents of the archives, and of archives inside those, which download portals produce."""
-        outer = [archives.unpacked(path, cache, unpack) for path in self._archives]
-        inner = [archives.unpacked(path, cache, unpack) for path in Tree(outer)._archives]
+        outer = [archives.unpacked(path, cache, unpack, private) for path in self._archives]
+        inner = [archives.unpacked(path, cache, unpack, private) for path in Tree(outer)._archives]
         return Tree(self._places, outer + inner)
 
     def matching(self, pattern: str) -> dict[Path, re.Match[str]]:
