@@ -26,6 +26,8 @@ from ncray.data.sources.tree import Tree
 from ncray.data.table import UNKNOWN, Attribute, Data, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions
 
+__all__ = ["MISSING", "UNREADABLE", "Copies", "Listed", "ListedOptions", "Listing", "Sample"]
+
 MISSING, UNREADABLE = "missing image", "unreadable image"
 Copies = Literal["drop", "keep"]
 

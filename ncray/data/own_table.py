@@ -7,7 +7,7 @@ from ncray.core.errors import InputError
 from ncray.core.text import some
 from ncray.data.dataset import MissingData
 from ncray.data.labels import marked_columns, merged, one_hot_label, unlike_one_hot
-from ncray.data.listing import Listing
+from ncray.data.listed import Listing
 from ncray.data.own_options import CsvOptions
 from ncray.data.sources import columns
 from ncray.data.sources.cells import plain

@@ -12,8 +12,7 @@ from ncray.core.errors import InputError
 from ncray.core.text import percent
 from ncray.data import recipes
 from ncray.data.dataset import OF_COLOURS, OF_CORRUPTIONS, MissingData, offer
-from ncray.data.listed import Listed
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import Listed, Listing, Sample
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
 from ncray.data.sources.tree import IMAGE, Tree

@@ -10,8 +10,7 @@ from typing import ClassVar
 from ncray.core.errors import InputError
 from ncray.data import recipes
 from ncray.data.dataset import Facts, MissingData
-from ncray.data.listed import Listed, ListedOptions
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import Listed, ListedOptions, Listing, Sample
 from ncray.data.sets import align_conflict
 from ncray.data.sources.tree import IMAGE, Tree
 from ncray.data.table import UNKNOWN, BiasLabels

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Literal
 
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import Medical, MedicalOptions
 from ncray.data.sources import columns
 from ncray.data.sources.cells import heading, plain

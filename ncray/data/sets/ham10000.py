@@ -6,7 +6,7 @@ import pydantic
 
 from ncray.core.errors import unknown
 from ncray.core.options import optional
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import Medical, MedicalOptions
 from ncray.data.sources import columns
 from ncray.data.sources.cells import cell_values

@@ -7,7 +7,7 @@ from ncray.core.errors import InputError, unknown
 from ncray.core.options import ComponentConfig, canonical
 from ncray.data import bias, recipes
 from ncray.data.dataset import Facts
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import Listing, Sample
 from ncray.data.sources import columns
 from ncray.data.sources.table_reader import Record
 from ncray.data.table import Data

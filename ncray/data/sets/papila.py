@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ncray.data import recipes
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import SEXES, Medical
 from ncray.data.sources.cells import plain
 from ncray.data.sources.table_reader import Record, Unique
