@@ -42,7 +42,7 @@ def _sign(name: str) -> int:
     """-1 for a name such as `healthy` or `no finding`, 1 for `abnormal` or `not healthy`, and otherwise 0."""
     if name.endswith(("-", "+")):
         return 1 if name.endswith("+") else -1
-    words = re.findall(r"none\b|non|[^\W\d_]+", name)
+    words = re.findall(r"none\b|non|[^\W\d_]+|\d+", name.lstrip("0123456789"))  # as in `0_no_finding`
     signs = [bool(_POSITIVE.fullmatch(word)) - bool(_NEGATIVE.fullmatch(word)) for word in words]
     # Within a name, as in `carcinoma of no special type`, a negation is not of the whole.
     if words and words[0] in _NEGATIONS:

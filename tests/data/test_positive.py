@@ -11,10 +11,18 @@ SETTLED = [
     *(("healthy", "cancer"), ("Normal", "Abnormal"), ("benign", "malignant"), ("control", "case")),
     *(("No Finding", "Effusion"), ("non-COVID", "COVID"), ("notumor", "tumor"), ("healthy", "not healthy")),
     *(("nevus", "malignant"), ("uninfected", "parasitized"), ("without_mask", "with_mask"), ("ER-", "ER+")),
-    *(("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("N", "Y"), ("neg", "pos")),
+    *(
+        ("0", "1"),
+        ("2_no_finding", "1_mass"),
+        ("-1", "1"),
+        ("false", "true"),
+        ("no", "yes"),
+        ("N", "Y"),
+        ("neg", "pos"),
+    ),
     *(("tumour free", "tumour"), ("normal", "carcinoma of no special type"), ("tumor_no", "tumor_yes")),
 ]
-UNSETTLED = [("cat", "dog"), ("1", "2"), ("benign", "normal"), ("f", "m")]
+UNSETTLED = [("cat", "dog"), ("1", "2"), ("benign", "normal"), ("f", "m"), ("ring", "type no 4")]
 ASKS = [
     {"headline": "sensitivity"},
     {"headline": "site_b/auprc"},
