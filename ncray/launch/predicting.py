@@ -26,7 +26,7 @@ Lacks = dict[str, list[Trial]]  # These are trials, by the reason why they have 
 def save_samples(plan: Plan, folder: OutputFolder, data_for: Callable[[Cell], Data | None]) -> None:
     for path, cell in {folder.samples(cell): cell for cell in plan.cells}.items():
         if data := data_for(cell):
-            write_samples(path, samples_of(data, cell.settings["dataset"]))
+            write_samples(path, samples_of(data, cell.settings["dataset"]), cell.private)
 
 
 def add_missing(
@@ -49,7 +49,7 @@ def add_missing(
             if (samples := folder.samples(trial.cell)) not in whole_samples and not read_samples(samples):
                 with load_plugins(PluginCode.from_copies(folder.path, trial.cell.plugins)):
                     data = data_of(trial, locations, prepare=True)
-                write_samples(samples, samples_of(data, trial.cell.settings["dataset"]))
+                write_samples(samples, samples_of(data, trial.cell.settings["dataset"]), trial.cell.private)
             whole_samples.add(samples)
         except Stopped:
             raise

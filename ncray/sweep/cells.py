@@ -14,7 +14,7 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
 from ncray.sweep import guessers, keys, method_defaults, scoring_keys
 from ncray.sweep.class_weights import takes_class_weights, without_class_weights
-from ncray.sweep.inputs import InputCache, data_caveats
+from ncray.sweep.inputs import InputCache, data_caveats, halves_fingerprint
 from ncray.sweep.notes import recipe_notes
 from ncray.sweep.points import GridPoint
 from ncray.sweep.searches import Searches
@@ -72,10 +72,11 @@ def _cell(
     model = settings.train.model
     is_pretrained = bool(model.get("pretrained") or (MODELS[model["name"]].plugins and weights.fingerprint))
     of_data = data_caveats(settings.bias_ratio, data) if data else []
+    halves = halves_fingerprint(method, options, data, is_candidate=bool(search))
     cell = Cell(
         settings=settings.model_dump(mode="json"),
         identity=identity,
-        trials=_keys(identity, seeds, fingerprint, weights, search, folder)
+        trials=_keys(identity, seeds, fingerprint + halves, weights, search, folder)
         if fingerprint
         else dict.fromkeys(seeds, ""),
         fingerprint=fingerprint,

@@ -169,7 +169,10 @@ def data_of(trial: Trial, locations: Locations, prepare: bool) -> Data:
     dataset = DATASETS.build(settings.dataset, locations)
     data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
     if (data.fingerprint, names_in(data)) != (trial.cell.fingerprint, names_of(trial.cell)):
-        raise InputError(f"the {trial.cell.dataset} found here is not the data that {trial} was trained on")
+        raise InputError(
+            f"the {trial.cell.dataset} found here is not the data that {trial} was trained on: its files, "
+            "its split or the order of its classes differ. Running the sweep again trains it on this data."
+        )
     return data
 
 

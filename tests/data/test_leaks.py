@@ -247,3 +247,26 @@ def test_dfr_tunes_on_whole_patients(tmp_path, monkeypatch):
     )
     assert sizes[-1] == 4 * 22
     assert [size // 4 % 2 for size in sizes[:-1]] == [0] * 7
+
+
+def test_keys_follow_the_patients_only_where_validation_is_halved(tmp_path):
+    """The split is the user's, so the fingerprint is the same whoever the patients are."""
+
+    def keys(person, **more):
+        part = {"part": lambda row: "val" if row < 88 else ("train", "test")[row >= 104]}
+        own = entry(tmp_path, person=person, site=lambda row: row // 2 % 2, **part)
+        own |= {"name": "csv", "patient": "person", "attribute": "site", "split": "part"}
+        methods = ["vanilla", {"name": "dfr", "c": 1}, "dfr"]
+        plan = helpers.plan(
+            {"datasets": own, "methods": methods, "train": {"image_size": 7} | more}
+            | ({"search": {"samples": 1}} if more else {}),
+            prepare=True,
+        )
+        cells = [search.candidates[0] for search in plan.searches] or plan.cells
+        return np.array([cell.trials.popitem()[1] for cell in cells])
+
+    def changed(**more):
+        return (keys(lambda row: row, **more) != keys(lambda row: row // 2, **more)).tolist()
+
+    assert changed() == [False, False, True]
+    assert changed(lr={"choice": [0.1, 0.2]}) == [False, True, True]

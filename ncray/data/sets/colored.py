@@ -75,7 +75,9 @@ class ColoredDigits(_Colored):
     name = "colored_digits"
     shortcut_changed_by = OF_COLOURS
     recipes: ClassVar = {
-        "default": recipes.colored(["2%", "5%", "20%"], image_size=8, batch_size=64, epochs=60)
+        "default": recipes.colored(
+            ["2%", "5%", "20%"], image_size=8, batch_size=64, epochs=60, guesser_epochs=15
+        )
     }
 
     def validation_per_class(self, train: Clean) -> int:
