@@ -57,6 +57,9 @@ def keys(scratch):
         name = entry if isinstance(entry, str) else entry["name"]
         train = {"model": "mlp", "image_size": 8}
         sweeps[f"dataset {name}"] = {"datasets": entry, "methods": "vanilla", "train": train}
+    for name in ("waterbirds", "celeba"):
+        sweeps[f"standard {name}"] = sweeps[f"dataset {name}"]
+        sweeps[f"dataset {name}"] = sweeps[f"dataset {name}"] | {"recipe": "medical"}
     sweeps |= {
         "optimisers": small(train={"optimizer": ["adam", "sgd"]}),
         "schedules": small(train={"schedule": ["step", "plateau"]}),

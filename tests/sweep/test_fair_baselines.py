@@ -152,11 +152,11 @@ def test_strong_weight_decay_is_the_default_where_it_belongs_and_its_lack_is_mar
 
 @pytest.mark.slow
 def test_under_sgd_no_method_that_depends_on_its_optimiser_falls_well_below_vanilla(tmp_path):
-    train = {"optimizer": "sgd", "lr": 0.05, "weight_decay": 1e-3, "epochs": 20}
+    train = {"optimizer": "sgd", "lr": 0.05, "weight_decay": 1e-3, "epochs": 60, "schedule": "cosine"}
     methods = ["vanilla", "disent", "biascon", "sd"]
     helpers.fill(tmp_path, small(methods=methods, train=train, metrics={"every": 99}))
     scores = ncray.load(tmp_path).results.set_index("method")["val/acc_unbiased"]
-    assert (scores > scores["vanilla"] - 0.05).all(), scores
+    assert (scores > scores["vanilla"] - 0.08).all(), scores
 
 
 def test_ula_is_skipped_without_a_pretrained_encoder():

@@ -1,4 +1,4 @@
-# The shipped sweep of this name, as it was first released.
+# The shipped sweep of this name as it was released, with the options that bring back the earlier defaults.
 name: etf_debias
 datasets:
   - {name: colored_mnist, bias_ratios: [0.5%, 1%, 2%, 5%]}
@@ -7,6 +7,8 @@ datasets:
   - {name: dogs_and_cats, bias_ratios: [1%, 5%]}
   # BAR has no bias labels, and without made-up ones three of the methods would be skipped.
   - {name: bar, bias_ratios: [1%, 5%], stand_in_labels: true}
-methods: [vanilla, lff, lff_be, end, sd, disent, selecmix, etf_debias]
+methods: [vanilla, lff, lff_be, end, {name: sd, unit_length: false},
+          {name: disent, lambda_dis: 10, lambda_swap: 1, lr_factor: 0.5},
+          {name: selecmix, auxiliary_lr: null}, etf_debias]
 seeds: [0, 1, 2]
 metrics: {every: 10}

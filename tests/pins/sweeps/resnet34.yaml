@@ -1,8 +1,10 @@
-# The shipped sweep of this name, as it was first released.
+# The shipped sweep of this name as it was released, with the options that bring back the earlier defaults.
 name: resnet34
 datasets: [colored_mnist, corrupted_cifar10]
 bias_ratios: [0.5%, 1%, 2%, 5%]
-methods: [vanilla, lff, lff_be, end, sd, disent, selecmix, etf_debias]
+methods: [vanilla, lff, lff_be, end, {name: sd, unit_length: false},
+          {name: disent, lambda_dis: 10, lambda_swap: 1, lr_factor: 0.5},
+          {name: selecmix, auxiliary_lr: null}, etf_debias]
 seeds: [0, 1, 2]
 train:
   model: {name: resnet34, small_stem: true}
