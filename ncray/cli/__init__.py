@@ -173,19 +173,14 @@ def _inspect(
 ) -> None:
     """Count samples by split, label and group, list the dropped rows, and write a contact sheet."""
     from ncray.cli import inspection
+    from ncray.core.locations import Locations
     from ncray.core.terminal import say
     from ncray.core.text import percent
     from ncray.sweep.one_dataset import load_one
 
+    if splits:
+        inspection.refuse_to_overwrite_input(splits, assignments or (), Locations.choose(data_root))
     name, ratio, data = load_one(dataset, assignments or (), data_root)
     say(f"{name}, with the bias ratio {percent(ratio)}")
-    if splits:
-        inspection.write_splits(data, splits)
-        say(f"Each sample's split is in {splits}")
-    sheet = sheet or Path(f"{name}-samples.png")
-    try:
-        inspection.write_contact_sheet(data, sheet)
-        say(f"Some training images are in {sheet}")
-    except OSError as error:
-        say(f"Cannot write {sheet}: {error.strerror}. Name another file with --sheet.")
+    inspection.write_files(data, sheet or Path(f"{name}-samples.png"), splits)
     (inspection.print_json if as_json else inspection.print_counts)(data)

@@ -1,17 +1,21 @@
 """A dataset as a trial would see it, for `ncray data inspect`."""
 
+import io
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ncray.core import files, terminal
+from ncray.core import terminal
 from ncray.core.errors import InputError
+from ncray.core.locations import Locations
+from ncray.core.own_files import NamedFile
 from ncray.data.table import UNKNOWN, Data
 from ncray.results.csv_files import csv_text
 
@@ -67,8 +71,35 @@ def print_counts(data: Data) -> None:
         screen.print(f"\n{note}", soft_wrap=True)
 
 
-def write_splits(data: Data, path: Path) -> None:
-    """An earlier file of splits is replaced, but never another file, such as the user's own table."""
+def write_files(data: Data, sheet: Path, splits: Path | None) -> None:
+    """Neither file is written if one of them would replace a file of the user's."""
+    if splits and splits.resolve() == sheet.resolve():
+        raise InputError(f"--sheet and --splits both name {sheet}. Give each a file of its own.")
+    sheet_file = NamedFile(sheet, _contact_sheet(data), "--sheet")
+    if splits:
+        try:
+            NamedFile(splits, _splits(data), "--splits").write()
+        except OSError as error:
+            raise InputError(f"cannot write {splits}: {error.strerror}") from None
+        terminal.say(f"Each sample's split is in {splits}")
+    try:
+        sheet_file.write()
+        terminal.say(f"Some training images are in {sheet}")
+    except OSError as error:
+        terminal.say(f"Cannot write {sheet}: {error.strerror}. Name another file with --sheet.")
+
+
+def refuse_to_overwrite_input(splits: Path, assignments: Sequence[str], locations: Locations) -> None:
+    """A file of splits is ncray's own only until the user reads the data from it."""
+    for key, _, value in (text.partition("=") for text in assignments):
+        with suppress(OSError):
+            if splits.samefile(locations.find(value.strip())):
+                raise InputError(
+                    f"{splits} is read as {key}, and would be overwritten. Choose another --splits."
+                )
+
+
+def _splits(data: Data) -> bytes:
     rows: list[list[Any]] = [_SPLIT_COLUMNS]
     for split, samples in data.splits.items():
         who, names = samples.who(), [*data.group_names, ""] if data.bias_labels == "true" else None
@@ -76,15 +107,10 @@ def write_splits(data: Data, path: Path) -> None:
         labels = samples.labels if samples.clean_labels is None else samples.clean_labels
         for name, patient, label, group in zip(who.ids, patients, labels, samples.groups, strict=True):
             rows.append([name, patient, split, label, data.class_names[label], names[group] if names else ""])
-    try:
-        if path.exists() and path.stat().st_size and not files.begins_with(path, csv_text(rows[:1])):
-            raise InputError(f"{path} is not a file of splits, and would be overwritten. Name another.")
-        path.write_bytes(csv_text(rows).encode())
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return csv_text(rows).encode()
 
 
-def write_contact_sheet(data: Data, path: Path) -> None:
+def _contact_sheet(data: Data) -> bytes:
     """Training images, with a row for each label and columns for each group. An empty cell stays grey."""
     train = data.splits["train"]
     images, labels = train.images(), range(min(data.classes, _MOST_ROWS_OR_COLUMNS))
@@ -106,4 +132,5 @@ def write_contact_sheet(data: Data, path: Path) -> None:
                 sheet.paste(tile, (left + place * pitch, _LINE + label * pitch))
     for label in labels:
         draw.text((4, _LINE + label * pitch + _TILE // 2), data.class_names[label][:18], "black")
-    sheet.save(path, "PNG")
+    sheet.save(content := io.BytesIO(), "PNG")
+    return content.getvalue()

@@ -17,6 +17,7 @@ from ncray.cli.dry_run import print_plan
 from ncray.cli.final_tables import print_tables
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, InputError, RunnerError, Stopped
 from ncray.core.locations import SHARED, on_shared_mount, user_path
+from ncray.core.own_files import in_the_way
 from ncray.core.terminal import say
 from ncray.core.versions import versions
 from ncray.launch.launch import Launch, exit_status
@@ -24,13 +25,13 @@ from ncray.remote import cluster
 from ncray.remote.background import Background
 from ncray.remote.follow import follow
 from ncray.remote.link import Link, take_over
-from ncray.remote.request import Request
+from ncray.remote.request import OUTPUT_STARTS, Request
 from ncray.remote.target import Target
 from ncray.results.frames import Results, collect
 from ncray.results.output_folder import OutputFolder
 from ncray.results.report_folder import ReportFolder
 from ncray.runner import cluster_file
-from ncray.sweep import sweep_file
+from ncray.sweep import plugin_sources, sweep_file
 from ncray.sweep.shipped import DEFAULT, DEFAULT_ON_A_CLUSTER
 
 _SECONDS_BETWEEN_COPIES = 300
@@ -107,11 +108,19 @@ def _in_the_background(launch: Launch, address: str | None, flags: Flags) -> int
     if background.is_running():
         background.attach(request())
     else:
+        launch.refuse_to_overwrite()
+        _refuse_to_overwrite_log(folder.path / "run.log")
         with folder.locked():
+            plugin_sources.record(launch.sweep.plugins, folder)
             background.state.mkdir(exist_ok=True)
             background.start(request())
     with _leaving_it_running():
         return follow(background, flags.detach)
+
+
+def _refuse_to_overwrite_log(log: Path) -> None:
+    if log.is_file() and (content := log.read_bytes()) and OUTPUT_STARTS.encode() not in content:
+        raise in_the_way(log)
 
 
 def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
@@ -127,6 +136,7 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
         request = _request(launch, code, flags, "auto", out=link.out, data_root=flags.data_root)
         if earlier and earlier.target != link.target and not earlier.settled and not mirror.saved_plan():
             raise InputError(f"{mirror.path} mirrors a sweep on {earlier.target}. Choose another --out.")
+        launch.refuse_to_overwrite()
         if mirror.saved_plan():
             head.update_mirror()  # This raises if the cluster holds another run, or none.
         job = head.attach(request)
@@ -136,9 +146,11 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
             if should_ask and not typer.confirm("Submit?", err=True):
                 raise InputError("nothing was submitted")
             mirror.create()
+            plugin_sources.record(launch.sweep.plugins, mirror)
             job = head.submit(code, request)
         else:
             mirror.create()
+            plugin_sources.record(launch.sweep.plugins, mirror)
             link.write(mirror)
             say("It is running already. Attaching.")
         due = time.monotonic() + _SECONDS_BETWEEN_COPIES

@@ -19,23 +19,22 @@ from ncray.core.versions import git_commit
 from ncray.launch import kept_models, predicting
 from ncray.launch.announcement import runner_notes, work_lines
 from ncray.launch.monitor import Monitor
-from ncray.report.writing import write_report
+from ncray.report.writing import remove_outdated, write_report
 from ncray.results import repair
-from ncray.results.candidates import remove_candidates, write_candidates
+from ncray.results.candidates import write_candidates
 from ncray.results.flaws import flaw_notes
 from ncray.results.frames import Results, collect
-from ncray.results.output_folder import TABLES, OutputFolder
+from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
 from ncray.results.progress import Progress
 from ncray.results.report_folder import ReportFolder
-from ncray.results.table_files import write_tables
+from ncray.results.table_files import remove_tables, write_tables
 from ncray.runner import in_process
 from ncray.runner.nodes import cluster_at
 from ncray.runner.packing import by_resources
 from ncray.runner.resources import ClusterResources
 from ncray.runner.specs import make_experiment
-from ncray.sweep import points
-from ncray.sweep.best import write_best
+from ncray.sweep import best, plugin_sources, points
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.sweep_file import Sweep
@@ -78,6 +77,14 @@ class Launch:
             for settings, subgrid, tuning, _ in self._points
         )
 
+    def refuse_to_overwrite(self) -> None:
+        """Raise if a file of the user's stands where this run will write one."""
+        self.folder.refuse_to_overwrite()
+        ReportFolder(self.folder).refuse_to_overwrite()
+        if any(point.tuning for point in self._points):
+            self.folder.own_files.refuse_others([self.folder.table("search").name])
+            best.refuse_to_overwrite(self.folder)
+
     def preview(self, cluster_name: str | None = None) -> Plan:
         """Say what `run` would do, here or on the named cluster. Nothing is written or downloaded."""
         plan = self._plan(InputCache(self._locations, prepare=False))
@@ -88,6 +95,7 @@ class Launch:
         else:
             try:
                 self._locations.check_root()
+                self.refuse_to_overwrite()
                 self._check_runnable(plan, work, cluster)
             except InputError as error:
                 plan.notes.append(f"A run here would be refused: {error}")
@@ -103,6 +111,7 @@ class Launch:
         """`address` names a cluster that this machine is a node of. Raises `Stopped` after a stop request."""
         deadline = time.monotonic() + 3600 * (max_hours or math.inf)
         self._locations.check_root()
+        self.refuse_to_overwrite()
         cluster = cluster_at(address, say) if address else ClusterResources.local()
         self._locations = replace(self._locations, run=uuid.uuid4().hex)
         inputs = InputCache(self._locations, prepare=True)
@@ -137,6 +146,7 @@ class Launch:
         """First the candidates of any searches, then the trials that the tables show."""
         if earlier := self.folder.saved_plan():
             repair.record_names(earlier, self.folder)
+            best.recognise(earlier, self.folder)
         # Another run may have changed the folder before this one took the lock.
         plan, notes = self._repaired_plan(inputs)
         work = remaining_work(plan, self.folder)
@@ -144,6 +154,7 @@ class Launch:
         self._announce(plan, work, cluster, notes)
         for code in self.sweep.plugins:
             code.copy_into(self.folder.path)
+        plugin_sources.record(self.sweep.plugins, self.folder)
         if work.candidates:
             with self._tracking(plan, work.candidates) as tracker:
                 train(plan, work.candidates, tracker)
@@ -192,7 +203,7 @@ class Launch:
         self._remove_outdated(plan)
         self.folder.write_plan(plan)
         self.folder.last_error.unlink(missing_ok=True)
-        write_best(plan, self.sweep, self.folder)
+        best.write_best(plan, self.sweep, self.folder)
         for trial in trials:
             self.folder.trial(trial.key).reopen()
         with Tracker(plan, self.folder, background=not self.in_process) as tracker:
@@ -209,10 +220,8 @@ class Launch:
         """A killed run cannot rewrite the last plan's tables, so they must not be there to mislead."""
         earlier = self.folder.saved_plan()
         if earlier and earlier.model_dump(include=_SHOWN) != plan.model_dump(include=_SHOWN):
-            for name in TABLES:
-                self.folder.table(name).unlink(missing_ok=True)
-            remove_candidates(self.folder)
-            ReportFolder(self.folder).clear()
+            remove_tables(self.folder)
+            remove_outdated(plan, self.folder, self._locations)
 
     def _write_tables(self, plan: Plan) -> Results:
         results = collect(plan, self.folder)

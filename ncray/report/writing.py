@@ -4,23 +4,23 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import matplotlib
-
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
 from ncray.report import literature, protocol
 from ncray.report.contents import Report
 from ncray.report.document import CannotDraw, Figure, Section
+from ncray.report.figures.by_group import group_figures
 from ncray.report.figures.canvas import FORMATS, render
 from ncray.report.formats import csv_tables, latex, markdown, page
 from ncray.report.scores import Scores
 from ncray.report.tables import provenance
 from ncray.results import privacy
-from ncray.results.frames import Results
+from ncray.results.frames import Results, collect
 from ncray.results.layout import with_undeclared_marks
 from ncray.results.names import Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
+from ncray.results.ranking import candidate_results
 from ncray.results.report_folder import ReportFolder, Rewriting
 from ncray.results.seals import seal
 
@@ -29,10 +29,26 @@ def write_report(
     plan: Plan, folder: OutputFolder, results: Results, locations: Locations, is_hurried: bool = False
 ) -> None:
     """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own."""
+    report = _of_a_run(plan, folder, results, locations)
+    write(replace(report, with_intervals=not is_hurried), with_figures=not is_hurried)
+
+
+def remove_outdated(plan: Plan, folder: OutputFolder, locations: Locations) -> None:
+    """Remove the earlier plan's report, but for the figures that are also right for this plan."""
+    target, inputs = ReportFolder(folder), {}
+    if target.has_figures():
+        report = _of_a_run(plan, folder, collect(plan, folder), locations)
+        shown = replace(report, with_intervals=False, names=Names.in_print(plan.names))
+        inputs = _by_file(_inputs(_sections(shown), shown))
+    if target.path.is_dir():
+        with target.rewriting(private=True, inputs=inputs):
+            pass
+
+
+def _of_a_run(plan: Plan, folder: OutputFolder, results: Results, locations: Locations) -> Report:
     plan, confidential = with_undeclared_marks(plan, folder), privacy.is_private(plan)
     scores = Scores(results, intervals=ReportFolder(folder).saved_intervals())
-    report = Report(plan, folder, scores, locations, confidential=confidential, run_plugins=True)
-    write(replace(report, with_intervals=not is_hurried), with_figures=not is_hurried)
+    return Report(plan, folder, scores, locations, confidential=confidential, run_plugins=True)
 
 
 def write(
@@ -41,24 +57,29 @@ def write(
     target: ReportFolder | None = None,
     more_files: Mapping[str, bytes] | None = None,
 ) -> bool:
-    """Returns whether it succeeded. Tables are written first, so that a failing figure cannot lose them."""
+    """Returns whether it succeeded. Tables are written first, so that a failing figure cannot lose them.
+
+    Without `with_figures` none is drawn, and the page shows those of the earlier report that still fit.
+    """
     target = target or ReportFolder(report.folder)
     shown = replace(report, names=Names.in_print(report.plan.names))
-    sections = _with_file_names(shown.sections)
-    if not with_figures:
-        sections = [replace(section, figures=[]) for section in sections]
-    figures = [figure for section in sections for figure in section.figures]
-    inputs = {figure.name: _inputs(figure, shown) for figure in figures}
-    by_file = {f"figures/{name}.{suffix}": own for name, own in inputs.items() for suffix in FORMATS}
+    sections = _sections(shown)
+    inputs = _inputs(sections, shown)
+    is_private = privacy.is_private(report.plan) and not report.confidential
     methods = _methods_section(shown)
     texts = _tables(report.plan.name, sections, _with_file_names(report.sections))
     texts |= {"protocol.txt": "\n\n".join(methods.text) + "\n", "references.bib": methods.verbatim}
     try:
-        with target.rewriting(privacy.is_private(report.plan) and not report.confidential, by_file) as folder:
+        with target.rewriting(is_private, _by_file(inputs)) as folder:
             for name, content in {**(more_files or {}), **{k: v.encode() for k, v in texts.items()}}.items():
                 folder.save(name, content)
+            if not with_figures:
+                sections = [_with_kept_figures(section, folder) for section in sections]
             pictures = {
-                each.name: _picture(each, inputs[each.name], folder, report.confidential) for each in figures
+                figure.name: _kept(figure, folder, even_with_gaps=not with_figures)
+                or _drawn(figure, inputs[figure.name], folder, report.confidential)
+                for section in sections
+                for figure in section.figures
             }
             sources = [
                 *provenance.settings_tables(report.plan),
@@ -72,6 +93,15 @@ def write(
         say(f"The report in {target.path} was not written: {error.strerror}")
         return False
     return True
+
+
+def _sections(report: Report) -> list[Section]:
+    """A report without intervals lists no figures by group. They are added, since earlier ones may fit."""
+    sections = list(report.sections)
+    if not report.with_intervals:
+        figures = (group_figures(layout, report.scores, report.looks) for layout in report.layouts)
+        sections.append(Section("Scores by group", figures=[figure for own in figures for figure in own]))
+    return _with_file_names(sections)
 
 
 def _methods_section(report: Report) -> Section:
@@ -91,23 +121,52 @@ def _tables(sweep: str, shown: Sequence[Section], raw: Sequence[Section]) -> dic
     }
 
 
-def _inputs(figure: Figure, report: Report) -> str:
-    """A seal of everything that the figure shows."""
-    scores = report.scores
-    cells = [
-        [label, cell.model_dump(mode="json"), report.looks.of(cell), scores.sources(cell)]
-        for label, cell in figure.cells
+def _inputs(sections: Sequence[Section], report: Report) -> dict[str, str]:
+    """For each figure's name, a seal of everything that it shows."""
+    scores, looks = report.scores, report.looks
+    options = [scores.select, report.plan.names, report.confidential]
+    searches = [
+        [
+            search.model_dump(mode="json"),
+            looks.of(search.candidates[0]),
+            [[found.status, found.score] for found in candidate_results(search, report.folder)],
+        ]
+        for search in report.plan.searches
     ]
-    options = [scores.select, report.plan.names, report.confidential, matplotlib.__version__]
-    return seal(figure.caption, cells, options)
+
+    def of(figure: Figure) -> str:
+        cells = [
+            [label, cell.model_dump(mode="json"), looks.of(cell), scores.sources(cell)]
+            for label, cell in figure.cells
+        ]
+        return seal(figure.caption, cells or searches, options)  # A figure without cells shows candidates.
+
+    return {figure.name: of(figure) for section in sections for figure in section.figures}
 
 
-def _picture(figure: Figure, inputs: str, folder: Rewriting, confidential: bool) -> bytes | str:
+def _file(figure_name: str, suffix: str) -> str:
+    return f"figures/{figure_name}.{suffix}"
+
+
+def _by_file(inputs: Mapping[str, str]) -> dict[str, str]:
+    return {_file(name, suffix): own for name, own in inputs.items() for suffix in FORMATS}
+
+
+def _with_kept_figures(section: Section, folder: Rewriting) -> Section:
+    return replace(
+        section, figures=[each for each in section.figures if _file(each.name, "png") in folder.names]
+    )
+
+
+def _kept(figure: Figure, folder: Rewriting, even_with_gaps: bool) -> bytes | None:
+    """The PNG of the earlier report, unless drawing again would add something."""
+    names = [_file(figure.name, suffix) for suffix in FORMATS]
+    is_whole = all(name in folder.names and not folder.has_gaps(name) for name in names)
+    return folder.kept(_file(figure.name, "png")) if is_whole or even_with_gaps else None
+
+
+def _drawn(figure: Figure, inputs: str, folder: Rewriting, confidential: bool) -> bytes | str:
     """The figure's PNG, or the note that stands in its place."""
-    names = {suffix: f"figures/{figure.name}.{suffix}" for suffix in FORMATS}
-    kept = {suffix: folder.kept(name) for suffix, name in names.items()}
-    if all(kept.values()):
-        return kept["png"] or b""
     try:
         drawn = render(figure.draw)
     except CannotDraw as cause:
@@ -116,7 +175,7 @@ def _picture(figure: Figure, inputs: str, folder: Rewriting, confidential: bool)
         say(f"The figure {figure.name} failed: {error!r}")
         return f"The figure {figure.name} failed: {type(error).__name__ if confidential else repr(error)}."
     for suffix, content in drawn.items():
-        folder.save(names[suffix], content, inputs if figure.is_final() else None)
+        folder.save(_file(figure.name, suffix), content, inputs, has_gaps=not figure.is_final())
     return drawn["png"]
 
 

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from ncray.core import files
 from ncray.results.csv_files import write_frame
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, varying
@@ -28,13 +27,9 @@ def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
 
 
 def write_candidates(plan: Plan, folder: OutputFolder) -> None:
-    if not plan.searches:
-        remove_candidates(folder)
-    else:
-        with files.replacing(folder.table("search")) as file:
-            write_frame(candidates(plan, folder), file)
-
-
-def remove_candidates(folder: OutputFolder) -> None:
-    if files.begins_with(folder.table("search"), "trial,search,candidate,"):  # It may be the user's own.
-        folder.table("search").unlink()
+    with folder.own_files.changing() as own:
+        if plan.searches:
+            with own.replacing(folder.table("search").name) as file:
+                write_frame(candidates(plan, folder), file)
+        else:
+            own.remove(folder.table("search").name)

@@ -13,10 +13,18 @@ import filelock
 from ncray.core import files
 from ncray.core.errors import InputError, RunnerError
 from ncray.core.locations import user_path
+from ncray.core.own_files import OwnFiles, in_the_way
 from ncray.results.plan import FORMAT, Cell, Plan
 from ncray.results.trial_folder import TrialFolder
 
 TABLES = ("results", "history", "summary")
+# In a folder without a record of ncray's files, a table is recognised by its first columns.
+_FIRST_COLUMNS = {
+    "results": b"trial,dataset,model,bias_ratio,method,seed,workers,",
+    "history": b"trial,epoch,",
+    "summary": b"dataset,model,bias_ratio,method,workers,",
+    "search": b"trial,search,candidate,",
+}
 _REMAKE = "If you remove it, the next run writes it again and keeps the finished trials."
 
 
@@ -27,6 +35,8 @@ class OutputFolder:
         self.last_error = self.path / "last-error.txt"
         self.set_aside = self.path / "set-aside"
         self.best_sweep = self.path / "best.yaml"
+        self.plugin_sources = self.path / ".plugin-sources.json"
+        self.own_files = OwnFiles(self.path / ".written.json", self._recognised_tables)
         self._plan = self.path / "sweep.json"
         self._trials = self.path / "trials"
         self._samples = self.path / "samples"
@@ -83,6 +93,9 @@ class OutputFolder:
         return plan
 
     def write_plan(self, plan: Plan) -> None:
+        # The record comes first, or a table that the user has brought from another sweep would be recognised.
+        with self.own_files.changing():
+            pass
         files.write_json(self._plan, plan.model_dump(mode="json"))
 
     def is_running(self) -> bool:
@@ -109,10 +122,12 @@ class OutputFolder:
 
     def create(self) -> None:
         with self._writing():
-            self._refuse_to_overwrite()
+            self.refuse_to_overwrite()
             self._trials.mkdir(parents=True, exist_ok=True)
             for folder in (self.path, self._trials):
                 tempfile.TemporaryFile(dir=folder).close()
+            if not self._lock.exists():
+                self._lock.touch()  # This shows that ncray uses the folder, even before it has a plan.
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -140,10 +155,19 @@ class OutputFolder:
         except OSError as error:
             raise InputError(f"cannot write to the output folder {self.path}: {error.strerror}") from None
 
-    def _refuse_to_overwrite(self) -> None:
-        if self.saved_plan() is None and not self._trials.is_dir():
-            for path in map(self.table, TABLES):
-                if path.exists():
-                    raise InputError(
-                        f"{path} was not written by ncray, and would be overwritten. Choose another --out."
-                    )
+    def refuse_to_overwrite(self) -> None:
+        """Raise if a file of the user's stands where every run writes one."""
+        is_new = self.saved_plan() is None and not os.path.exists(self._lock)
+        self.own_files.refuse_others(self.table(name).name for name in TABLES)
+        if is_new and os.path.lexists(self.last_error):
+            raise in_the_way(self.last_error)
+
+    def _recognised_tables(self) -> Iterator[str]:
+        # A run writes its plan before any table. It may since have been removed, as `_REMAKE` advises.
+        if not (os.path.exists(self._plan) or any(self._trials.glob("*/settings.json"))):
+            return
+        for name, columns in _FIRST_COLUMNS.items():
+            if self.table(name).is_file():
+                with self.table(name).open("rb") as file:
+                    if file.read(len(columns)) == columns:
+                        yield self.table(name).name

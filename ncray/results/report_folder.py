@@ -1,51 +1,52 @@
 """A report's folder, which is usually OUT/report, and the list of the files that ncray wrote there."""
 
 import json
+import os
 import re
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-import filelock
 from pydantic import BaseModel
 
 from ncray.core import files
 from ncray.core.errors import InputError
 from ncray.core.locations import user_path
+from ncray.core.own_files import OwnFiles, in_the_way
 from ncray.results.intervals import Answers
 from ncray.results.output_folder import OutputFolder
 from ncray.results.seals import seal
 
 _OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.(md|tex|csv|html|png|pdf|txt|bib)")
+_LISTING = "files.json"
+_IN_EVERY_REPORT = ("index.html", "table.md", "table.tex", "table.csv", "protocol.txt", "references.bib")
+_WITH_GAPS = " with gaps"
 
 
 class _Listing(BaseModel):
-    files: list[str] = []
-    private: bool = True  # True if the report may show patients' images and file names.
-    seals: dict[str, str] = {}  # A file that may be kept for the next report has a seal of its inputs.
+    files: list[str]
+    private: bool  # True if the report may show patients' images and file names.
 
 
 class Rewriting:
     """The report that is being written."""
 
-    def __init__(self, path: Path, listing: _Listing) -> None:
-        self._path, self._listing = path, listing
+    def __init__(self, own: OwnFiles, kept: list[str]) -> None:
+        self._own, self.names = own, kept
 
     def kept(self, name: str) -> bytes | None:
-        return files.read_bytes(self._path / name) if name in self._listing.seals else None
+        """The earlier report's file, if it still fits."""
+        return files.read_bytes(self._own.folder / name) if name in self.names else None
 
-    def save(self, name: str, content: bytes, inputs: str | None = None) -> None:
-        self._listing.files.append(name)
-        self.write_listing()  # It is listed first, so that a crash leaves no file unknown to the next report.
-        (self._path / name).parent.mkdir(exist_ok=True)
-        files.write_bytes(self._path / name, content)
-        if inputs:
-            self._listing.seals[name] = _sealed(inputs, content)
+    def has_gaps(self, name: str) -> bool:
+        return self._own.made_from(name).endswith(_WITH_GAPS)
 
-    def write_listing(self) -> None:
-        (self._path / "files.json").write_text(self._listing.model_dump_json())
+    def save(self, name: str, content: bytes, inputs: str = "", has_gaps: bool = False) -> None:
+        """`inputs` seals what the file shows. It has gaps if a later report may be able to show more."""
+        self._own.write(name, content, inputs + _WITH_GAPS if has_gaps else inputs)
+        if name not in self.names:
+            self.names.append(name)
 
 
 class ReportFolder:
@@ -53,6 +54,7 @@ class ReportFolder:
         self.path = path or folder.path / "report"
         self.page = self.path / "index.html"
         self._intervals = self.path / ".intervals"
+        self._own = OwnFiles(self.path / ".report.json", self._listed_files)
 
     @classmethod
     def chosen(cls, folder: OutputFolder, given: Path) -> Self:
@@ -66,14 +68,25 @@ class ReportFolder:
         except OSError as error:
             raise InputError(f"--out: cannot make the folder {path}: {error.strerror}") from None
         found = cls(folder, path)
-        if not (is_empty or found._read().files):
+        if not (is_empty or found._own.names()):
             raise InputError(f"--out: {path} holds other files than a report. Name a new or empty folder.")
         return found
 
+    def refuse_to_overwrite(self) -> None:
+        """Raise if a file of the user's stands where every report has one."""
+        for folder in (self.path, self.path / "tables", self.path / "figures"):
+            if os.path.lexists(folder) and not folder.is_dir():
+                raise in_the_way(folder)
+        self._own.refuse_others((*_IN_EVERY_REPORT, _LISTING))
+
+    def has_figures(self) -> bool:
+        return any(name.startswith("figures/") for name in self._own.names())
+
     def shareable_files(self) -> list[Path]:
         """The page and the combined tables, which MLflow may receive unless they show private images."""
-        listing = self._read()
-        paths = [self.path / name for name in listing.files if "/" not in name and not listing.private]
+        listing = self._listing()
+        names = listing.files if listing and not listing.private else []
+        paths = [self.path / name for name in names if "/" not in name]
         return [path for path in paths if path.is_file()]
 
     @contextmanager
@@ -83,25 +96,16 @@ class ReportFolder:
         Deleting first means that no outdated figure or private image is left beside the new tables.
         """
         self.path.mkdir(exist_ok=True)
-        with filelock.FileLock(self.path / ".lock"):
-            earlier, listing = self._read(), _Listing(private=private)
-            for name in earlier.files:
-                path, own = self.path / name, (inputs or {}).get(name)
-                if own and path.is_file() and earlier.seals.get(name) == _sealed(own, files.read_bytes(path)):
-                    listing.files.append(name)
-                    listing.seals[name] = earlier.seals[name]
+        with self._own.changing() as own:
+            kept = []
+            for name in own:
+                fits = own.made_from(name).removesuffix(_WITH_GAPS) == (inputs or {}).get(name)
+                if fits and own.is_unchanged(name):
+                    kept.append(name)
                 else:
-                    path.unlink(missing_ok=True)
-            rewriting = Rewriting(self.path, listing)
-            try:
-                yield rewriting
-            finally:
-                rewriting.write_listing()
-
-    def clear(self) -> None:
-        if self.path.is_dir():
-            with self.rewriting(private=True):
-                pass
+                    own.remove(name)
+            yield (rewriting := Rewriting(own, kept))
+            own.write(_LISTING, _Listing(files=rewriting.names, private=private).model_dump_json().encode())
 
     def saved_intervals(self) -> Answers:
         with suppress(OSError, ValueError):
@@ -114,12 +118,18 @@ class ReportFolder:
         content = json.dumps(answers)
         files.write_text(self._intervals, f"{seal(content)}\n{content}")
 
-    def _read(self) -> _Listing:
+    def _listing(self) -> _Listing | None:
+        """Other programs write a files.json too, so it counts only in exactly ncray's form."""
         with suppress(OSError, ValueError):
-            listing = _Listing.model_validate_json((self.path / "files.json").read_bytes())
-            return listing.model_copy(update={"files": list(filter(_OWN_NAME.fullmatch, listing.files))})
-        return _Listing()
+            text = (self.path / _LISTING).read_text(encoding="utf-8")
+            listing = _Listing.model_validate_json(text)
+            is_a_report = "table.md" in listing.files or not listing.files
+            if is_a_report and text.startswith(listing.model_dump_json().removesuffix("}")):
+                return _Listing(
+                    files=list(filter(_OWN_NAME.fullmatch, listing.files)), private=listing.private
+                )
+        return None
 
-
-def _sealed(inputs: str, content: bytes) -> str:
-    return seal(inputs, zlib.crc32(content))
+    def _listed_files(self) -> list[str]:
+        listing = self._listing()
+        return [*listing.files, _LISTING] if listing else []

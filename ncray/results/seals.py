@@ -3,25 +3,30 @@
 import hashlib
 import json
 from functools import cache
-from pathlib import Path
+from importlib import metadata
+
+from ncray.core.locations import PACKAGE
+from ncray.core.own_files import file_stamp
+from ncray.results.plan import Plan
+
+__all__ = ["file_stamp", "plan_seal", "seal"]
+
+# page.html and works.bib are not read, because the files that they shape are written anew every time.
+_CODE = ("core", "results", "scoring", "report")
+_LIBRARIES = ("numpy", "scipy", "pandas", "pydantic-core", "matplotlib")
 
 
 def seal(*sources: object) -> str:
-    """A hash of these JSON values, and of the code that turns trials into reports."""
+    """A hash of these JSON values, and of the code and the libraries that turn trials into reports."""
     return hashlib.sha256(_code() + json.dumps(sources).encode()).hexdigest()[:32]
 
 
-def file_stamp(path: Path) -> list[int] | None:
-    """Any write changes this, even one that restores the time of modification."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+def plan_seal(plan: Plan) -> str:
+    return seal(plan.model_dump(mode="json", include={"name", "names", "cells", "searches"}))
 
 
 @cache
 def _code() -> bytes:
-    package = Path(__file__).parents[1]
-    paths = (path for part in ("results", "scoring", "report") for path in (package / part).rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(paths)))).digest()
+    paths = sorted(path for part in _CODE for path in (PACKAGE / part).rglob("*.py"))
+    versions = " ".join(map(metadata.version, _LIBRARIES))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths) + versions.encode()).digest()

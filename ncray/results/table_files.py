@@ -2,23 +2,29 @@
 
 import io
 
-from ncray.core import files
 from ncray.results.csv_files import write_frame
 from ncray.results.frames import Results
 from ncray.results.output_folder import TABLES, OutputFolder
-from ncray.results.seals import file_stamp, seal
+from ncray.results.seals import seal
 
 
 def write_tables(results: Results, folder: OutputFolder) -> None:
     """history.csv can have gigabytes, so it is left alone if it already has this content."""
-    stored, path, saved = results._stored, folder.table("history"), folder.path / ".history"
-    content = seal(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
-    is_current = files.begins_with(saved, seal(content, file_stamp(path)))
-    for name in TABLES:
-        if name != "history" or not is_current:
-            with files.replacing(folder.table(name)) as file:
+    stored = results._stored
+    sources = seal(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
+    with folder.own_files.changing() as own:
+        for name in TABLES:
+            file_name = folder.table(name).name
+            if name == "history" and own.is_unchanged(file_name) and own.made_from(file_name) == sources:
+                continue
+            with own.replacing(file_name, sources) as file:
                 write_frame(getattr(results, name), file)
-    files.write_text(saved, seal(content, file_stamp(path)))
+
+
+def remove_tables(folder: OutputFolder) -> None:
+    with folder.own_files.changing() as own:
+        for name in (*TABLES, "search"):
+            own.remove(folder.table(name).name)
 
 
 def csv_files(results: Results) -> dict[str, bytes]:

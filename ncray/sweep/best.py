@@ -1,36 +1,91 @@
 """`best.yaml`: the sweep without its search, with every winner's values written out."""
 
-import importlib.util
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
 from ncray.core import files
+from ncray.core.terminal import say
 from ncray.core.text import percent
 from ncray.optim.settings import Train
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan
+from ncray.results.seals import plan_seal
+from ncray.sweep import keys, plugin_sources
+from ncray.sweep.exact_settings import exact_settings
 from ncray.sweep.sweep_file import Sweep
-from ncray.training.plugin_code import PluginCode
 
 _HEADING = "# The values that a search chose on validation data. Run this to repeat its table without it.\n"
+_COPY_OR_MODULE = re.compile(r"plugins/[0-9a-f]{16}/.+|[\w.]+(?<!\.py)")
 
 
 def write_best(plan: Plan, sweep: Sweep, folder: OutputFolder) -> None:
-    """An earlier search's file is removed, so that it is not mistaken for this sweep's result."""
-    path = folder.best_sweep
-    if _is_decided(plan):
-        files.write_text(path, best_sweep(plan, sweep.plugins))
-    elif plan.searches or (files.begins_with(path, _HEADING) and not sweep.is_written_in(path)):
-        path.unlink(missing_ok=True)
+    """A sweep that is run from the file itself leaves it as it is."""
+    if plan.searches or not sweep.is_written_in(folder.best_sweep):
+        _update(plan, folder)
 
 
 def restore_best(plan: Plan, folder: OutputFolder) -> None:
-    """Write it without the sweep file. The plug-ins' copies are read, and not run."""
-    if _is_decided(plan):
-        places = dict.fromkeys(place for cell in plan.cells for place in cell.plugins)
-        files.write_text(folder.best_sweep, best_sweep(plan, PluginCode.from_copies(folder.path, places)))
+    """Bring it up to date without the sweep file. No plug-in is run."""
+    recognise(plan, folder)
+    _update(plan, folder)
+
+
+def refuse_to_overwrite(folder: OutputFolder) -> None:
+    """Raise if the folder has a best.yaml that no search there wrote."""
+    earlier = folder.saved_plan()
+    if not (earlier and _comes_from_a_search(earlier, folder)):
+        folder.own_files.refuse_others([folder.best_sweep.name])
+
+
+def recognise(saved: Plan, folder: OutputFolder) -> None:
+    """Record a best.yaml that has no checksum. Only its own plan can tell whether it is edited."""
+    path = folder.best_sweep
+    if path.name not in folder.own_files.names() and _comes_from_a_search(saved, folder):
+        with folder.own_files.changing() as own:
+            own.adopt(path.name, _winners(saved), is_edited=not _is_unedited(files.read_bytes(path), saved))
+
+
+def _update(plan: Plan, folder: OutputFolder) -> None:
+    """An earlier search's file is removed, or it would pass for this result. An edited one stays."""
+    path, is_decided = folder.best_sweep, _is_decided(plan)
+    with folder.own_files.changing() as own:
+        if os.path.lexists(path) and not own.is_unchanged(path.name):
+            if is_decided and not own.made_from(path.name).startswith(_winners(plan)):
+                say(
+                    f"Note: {path} is left as you edited it, but the search's winners have changed. "
+                    "For a new one, rename it and run `ncray report`."
+                )
+        elif is_decided:
+            text = best_sweep(plan, plugin_sources.listed(plan, folder))
+            own.write(path.name, text.encode(), f"{_winners(plan)} {plan_seal(plan)}")
+        else:
+            own.remove(path.name)
+
+
+def _winners(plan: Plan) -> str:
+    return keys.digest(sorted(keys.digest(cell.identity) for cell in plan.cells if cell.searched))
+
+
+def _comes_from_a_search(saved: Plan, folder: OutputFolder) -> bool:
+    """Whether this plan's search wrote the file, or the plan was made by running it."""
+    was_run = any(cell.searched for cell in saved.cells) and files.begins_with(folder.best_sweep, _HEADING)
+    return was_run or (_is_decided(saved) and folder.best_sweep.is_file())
+
+
+def _is_unedited(content: bytes, plan: Plan) -> bool:
+    """A file without a checksum may hold just the cells' settings, and name the plug-ins' copies."""
+    with suppress(yaml.YAMLError, AttributeError, TypeError, IndexError):
+        plugins = yaml.safe_load(content).get("plugins", [])
+        named = plan.model_copy(update={"name": plan.name.removesuffix("_best")})
+        forms = (lambda cell: cell.settings, exact_settings)
+        texts = (_text(each, plugins, form).encode() for each in (plan, named) for form in forms)
+        return all(map(_COPY_OR_MODULE.fullmatch, plugins)) and content in texts
+    return False
 
 
 def _is_decided(plan: Plan) -> bool:
@@ -38,14 +93,19 @@ def _is_decided(plan: Plan) -> bool:
     return has_winner and all(search.ended for search in plan.searches)
 
 
-def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
-    """The text of `best.yaml`. Its plug-in paths are relative to OUT, where it is saved."""
-    blocks = [_block(cell, table) for cell in plan.cells if not cell.undecided for table in cell.tables]
+def best_sweep(plan: Plan, plugins: Sequence[str]) -> str:
+    """The text of `best.yaml`."""
+    return _text(plan, plugins, exact_settings)
+
+
+def _text(plan: Plan, plugins: Sequence[str], settings_of: Callable[[Cell], dict[str, Any]]) -> str:
+    decided = [cell for cell in plan.cells if not cell.undecided]
+    blocks = [_block(cell, dict(settings_of(cell)), table) for cell in decided for table in cell.tables]
     train = _hoist([block["train"] for block in blocks])
     top = _hoist(blocks, but=("name", "train", "datasets", "methods")) | {"train": train}
     blocks = [{key: value for key, value in block.items() if value != {}} for block in blocks]
-    listed = {"plugins": list(map(_listed, plugins))} if plugins else {}
-    headlines = {cell.chosen_headline for cell in plan.cells}  # Recipes may give several.
+    listed = {"plugins": list(plugins)} if plugins else {}
+    headlines = {cell.chosen_headline for cell in plan.cells}  # If they differ, the recipes give them.
     scoring = {
         "headline": headlines.pop() if len(headlines) == 1 else None,
         "operating_point": plan.cells[0].operating_point,
@@ -58,8 +118,7 @@ def best_sweep(plan: Plan, plugins: Sequence[PluginCode]) -> str:
     )
 
 
-def _block(cell: Cell, table: str) -> dict[str, Any]:
-    settings = dict(cell.settings)
+def _block(cell: Cell, settings: dict[str, Any], table: str) -> dict[str, Any]:
     dataset, ratio, method, train = (
         settings.pop(key) for key in ("dataset", "bias_ratio", "method", "train")
     )
@@ -88,9 +147,3 @@ def _hoist(mappings: list[dict[str, Any]], but: Sequence[str] = ()) -> dict[str,
         for key in common:
             del each[key]
     return {key: first[key] for key in common}
-
-
-def _listed(code: PluginCode) -> str:
-    if "." in code.module or importlib.util.find_spec(code.top):
-        return code.module  # The package is installed, and listing its copy would shadow it.
-    return code.place + (".py" if f"{code.top}.py" in code.files else "")

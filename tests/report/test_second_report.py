@@ -1,5 +1,6 @@
 """A report reuses what an earlier one worked out, and never anything that is out of date."""
 
+import itertools
 import os
 import shutil
 
@@ -7,7 +8,8 @@ import pandas as pd
 import pytest
 
 import ncray
-from tests.support import helpers, made_up
+from ncray.results import seals
+from tests.support import helpers, layouts, made_up
 from tests.support.commands import started
 from tests.support.helpers import small
 
@@ -42,6 +44,81 @@ def test_only_figures_whose_inputs_changed_are_drawn_again(tmp_path, command):
     next(tmp_path.glob("report/figures/ratio*.pdf")).write_text("damaged")
     assert drawn() == {"ratio"}
     assert drawn("--select", "last") == every
+
+
+@pytest.fixture
+def quick_figures(monkeypatch):
+    """Each drawing gives other bytes, and takes no time."""
+    numbers = itertools.count()
+    monkeypatch.setattr(
+        "ncray.report.writing.render", lambda _: dict.fromkeys(("png", "pdf"), b"%d" % next(numbers))
+    )
+    monkeypatch.setattr("ncray.tracking.tracker.has_mlflow", lambda: False)
+
+
+def figures(out):
+    return {path.name: path.read_bytes() for path in out.glob("report/figures/*")}
+
+
+def shown(out):
+    return (out / "report" / "index.html").read_text().count("<img ")
+
+
+def test_tables_only_keeps_the_figures_that_are_still_right(tmp_path, command, quick_figures):
+    folder = made_up.folder(tmp_path, SWEEP, scored(0.5))
+    command("report", tmp_path)
+    before = figures(tmp_path)
+    command("report", tmp_path, "--tables-only")
+    assert (figures(tmp_path), 2 * shown(tmp_path)) == (before, len(before))
+
+    made_up.rewrite(folder.trial(folder.plan().cells[0].trials[0]), [made_up.record(1, scored(0.6)(0)[0])])
+    command("report", tmp_path, "--tables-only")
+    assert figures(tmp_path) == {name: content for name, content in before.items() if "5pct" in name} != {}
+    assert 2 * shown(tmp_path) == len(figures(tmp_path))
+    command("report", tmp_path, "--tables-only", "--select", "last")
+    assert (figures(tmp_path), shown(tmp_path)) == ({}, 0)
+
+
+def test_an_interrupted_run_with_a_new_plan_keeps_the_figures_that_are_still_right(
+    tmp_path, monkeypatch, quick_figures
+):
+    entry = layouts.own(tmp_path / "data") | {"name": "csv", "positive": "carcinoma"}
+    own = {"datasets": entry, "bias_ratios": "none", "train": {"model": "mlp", "image_size": 7, "epochs": 1}}
+    helpers.run(small(blocks=[own, {}]), out := tmp_path / "out")
+    before, during = figures(out), {}
+
+    def interrupt(*_):
+        during.update(figures(out))
+        assert not (out / "report" / "table.md").exists()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ncray.launch.monitor.Monitor.run_in_process", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        helpers.run(small(blocks=[own, {"seeds": 1}]), out)
+    assert figures(out) == during == {name: content for name, content in before.items() if "csv" in name}
+    assert any(name.startswith("roc") for name in during)
+    assert 2 * shown(out) == len(during) < len(before)
+
+
+def test_the_figure_of_a_search_follows_its_candidates(tmp_path, command, quick_figures):
+    sweep = small(train={"lr": {"choice": [0.1, 0.01]}, "epochs": 1}, search={"scheduler": "none"})
+    helpers.run(sweep, tmp_path)
+    before = figures(tmp_path)
+    command("report", tmp_path, "--tables-only")
+    assert figures(tmp_path) == before
+    folder = helpers.OutputFolder(tmp_path)
+    candidate = folder.trial(next(folder.plan().candidates()).key)
+    made_up.rewrite(candidate, [made_up.record(1, {"val/acc_unbiased": 0.001})])
+    command("report", tmp_path, "--tables-only")
+    assert {name.partition("-")[0] for name in before.keys() - figures(tmp_path).keys()} == {"search"}
+
+
+def test_a_seal_follows_the_libraries(monkeypatch):
+    before = seals.seal()
+    monkeypatch.setattr(seals, "_code", seals._code.__wrapped__)
+    assert seals.seal() == before
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "0")
+    assert seals.seal() != before
 
 
 def test_saved_readings_follow_their_files(tmp_path, command):
