@@ -12,6 +12,7 @@ from pathlib import Path
 from ncray.core.errors import SOME_FAILED, InputError, RunnerError
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
+from ncray.core.own_files import in_the_way
 from ncray.core.processes import ending_as_by_ctrl_c
 from ncray.core.terminal import say
 from ncray.core.text import plural
@@ -81,6 +82,11 @@ class Launch:
         """Raise if a file of the user's stands where this run will write one."""
         self.folder.refuse_to_overwrite()
         ReportFolder(self.folder).refuse_to_overwrite()
+        for code in self.sweep.plugins:
+            for name, content in code.files.items():
+                copy = (self.folder.path / code.place).parent / name
+                if copy.is_file() and copy.read_bytes() != content:
+                    raise in_the_way(copy)
         if any(point.tuning for point in self._points):
             self.folder.own_files.refuse_others([self.folder.table("search").name])
             best.refuse_to_overwrite(self.folder)

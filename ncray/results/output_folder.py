@@ -93,9 +93,10 @@ class OutputFolder:
         return plan
 
     def write_plan(self, plan: Plan) -> None:
-        # The record comes first, or a table that the user has brought from another sweep would be recognised.
-        with self.own_files.changing():
-            pass
+        if self.table("search").exists():
+            # Without a record, another sweep's file would be recognised once this folder has a plan.
+            with self.own_files.changing():
+                pass
         files.write_json(self._plan, plan.model_dump(mode="json"))
 
     def is_running(self) -> bool:

@@ -37,6 +37,16 @@ def test_its_own_files_are_replaced_until_they_are_edited(tmp_path, inspect):
     assert (inspect()[0], sheet.read_bytes()) == (2, edited)
 
 
+def test_a_file_of_splits_is_not_replaced_once_it_is_read_as_the_table(tmp_path, command, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    entry = layouts.own(tmp_path / "data") | {"positive": "carcinoma", "image_size": 7}
+    splits = tmp_path / "data" / "splits.csv"
+    assert command("data", "inspect", "csv", *study.as_flags(entry), "--splits", splits)[0] == 0
+    entry |= {"path": str(splits), "image": "id", "label": "class", "attribute": "group"}
+    status, _, error = command("data", "inspect", "csv", *study.as_flags(entry), "--splits", splits)
+    assert (status, "is read as path" in error) == (2, True)
+
+
 def test_one_file_cannot_be_both(tmp_path, inspect):
     assert inspect("--splits", "both", "--sheet", "both")[0] == 2
     assert inspect("--splits", "splits.csv")[0] == 0

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from ncray import InputError
 from ncray.launch.monitor import Monitor
 from tests.pins.cases import HERE
 from tests.support import helpers, made_up
@@ -66,6 +67,17 @@ def test_a_detached_run_does_not_start_over_a_users_log(tmp_path, command, monke
         "run", sweep_file(tmp_path, PLAIN), "--out", tmp_path, "--in-process", "--detach"
     )
     assert (status, "run.log was not written by ncray" in error) == (2, True)
+
+
+def test_a_run_does_not_start_over_an_edited_copy_of_a_plugin(tmp_path):
+    write(tmp_path / "mine.py", "from ncray.plugin import Vanilla\nclass Mine(Vanilla):\n    name = 'mine'\n")
+    sweep = sweep_file(tmp_path, PLAIN | {"plugins": "mine.py"})
+    run_bare(sweep, tmp_path / "out")
+    (copy,) = tmp_path.glob("out/plugins/*/mine.py")
+    edited = edit(copy)
+    with pytest.raises(InputError, match="has been changed since"):
+        run_bare(sweep, tmp_path / "out")
+    assert copy.read_text() == edited
 
 
 def test_files_that_are_not_in_the_way_stay_even_if_they_are_another_sweeps(tmp_path, capsys):
@@ -147,7 +159,7 @@ def test_a_large_table_is_hashed_once_after_a_copy_and_not_for_every_report(tmp_
     assert [name for name in hashed if name.startswith("history")] == ["history.csv"]
 
 
-def test_a_kill_at_any_moment_leaves_no_file_looking_like_the_users(tmp_path, command, monkeypatch):
+def test_a_kill_at_any_moment_leaves_no_file_looking_like_the_users(tmp_path, monkeypatch):
     """Before and after each rename, the folder is copied as a kill would leave it."""
     from ncray.core.own_files import OwnFiles
 
@@ -176,7 +188,7 @@ def test_a_kill_at_any_moment_leaves_no_file_looking_like_the_users(tmp_path, co
 
 
 @pytest.mark.parametrize("archive", ["format-1", "format-1-a90bbc9"])
-def test_the_files_of_a_folder_without_checksums_are_recognised(tmp_path, command, archive):
+def test_the_files_of_a_folder_without_checksums_are_recognised(tmp_path, archive):
     shutil.unpack_archive(HERE / f"{archive}.tar.xz", tmp_path)
     run_bare(PLAIN, out := tmp_path / "out")
     assert kept_aside(out) == {}
