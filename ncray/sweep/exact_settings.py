@@ -5,13 +5,12 @@ from typing import Any
 from ncray.core.options import Options
 from ncray.data import DATASETS
 from ncray.data.recipes import Recipe
+from ncray.optim.settings import Train
 from ncray.results.plan import Cell, flatten
-from ncray.training.settings import Settings
 
 
 def exact_settings(cell: Cell) -> dict[str, Any]:
     """`cell.settings` leaves out some options at their default values, which a recipe would then set."""
-    settings = Settings.model_validate(cell.settings)
     # A plug-in is not run for this, so its recipes are unknown.
     built_in = None if cell.is_dataset_a_plugin else DATASETS.components.get(cell.dataset)
     recipes = built_in.recipes if built_in else {}
@@ -20,14 +19,12 @@ def exact_settings(cell: Cell) -> dict[str, Any]:
     if built_in:
         for option in recipe.get("dataset", {}):
             dataset.setdefault(option, built_in.Options.model_fields[option].default)
-    exact = {"dataset": dataset | ({"recipe": name} if name else {}), "train": _in_full(settings.train)}
-    if guesser := cell.settings.get("guesser"):
-        used = _in_full(settings.of_guesser().train)
-        left_to_recipes = ("epochs", *recipe.get("guesser", {}).get("train", {}))
-        exact["guesser"] = guesser | {
-            "train": {each: used[each] for each in left_to_recipes} | guesser["train"]
-        }
-    return cell.settings | exact
+    if name:
+        dataset["recipe"] = name
+    return cell.settings | {
+        "dataset": dataset,
+        "train": _in_full(Train.model_validate(cell.settings["train"])),
+    }
 
 
 def _recipe_name(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
@@ -38,13 +35,15 @@ def _recipe_name(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
 
 
 def _closest_recipe(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
-    """For a plan that does not name the recipe. Only its headline matters, since all else is written out."""
-    values = flatten(cell.settings).items()
+    """For a plan that does not name the recipe. A headline and a guesser's options cannot be undone."""
+    values = flatten(cell.settings)
 
-    def closeness(name: str) -> tuple[bool, int]:
-        headline = recipes[name].get("headline")
+    def closeness(name: str) -> tuple[bool, bool, int]:
+        own, headline = flatten(recipes[name]), recipes[name].get("headline")
         gives_headline = cell.chosen_headline in (headline, f"test/{headline}")
-        return gives_headline, len(flatten(recipes[name]).items() & values)
+        of_guesser = {option for option in own if option.startswith("guesser.")}
+        gives_guesser = "guesser" not in values or of_guesser <= values.keys()
+        return gives_headline, gives_guesser, len(own.items() & values.items())
 
     return max(recipes, key=closeness, default=None)
 

@@ -21,7 +21,7 @@ def record(plugins: Sequence[PluginCode], folder: OutputFolder) -> None:
 
 def listed(plan: Plan, folder: OutputFolder) -> list[str]:
     """The entries of `plugins:` for a sweep file in OUT. A copy stands in where the source is unknown."""
-    sources = {}
+    sources: dict[str, str] = {}
     with suppress(InputError):
         sources = files.read_json(folder.plugin_sources) or {}
     for place in dict.fromkeys(place for cell in plan.cells for place in cell.plugins):
