@@ -18,6 +18,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.ray, pytest.mark.xdist_group("one sw
 FAULTY = """\
 import os, pathlib, threading
 
+import psutil, torch
+
 from ncray.plugin import Options, Vanilla
 
 
@@ -29,6 +31,10 @@ class Faulty(Vanilla):
 
     def loss(self, batch):
         dist = self.setup.dist
+        if dist.world_size > 1:
+            listening = [own.laddr.ip for own in psutil.Process().net_connections() if own.status == "LISTEN"]
+            pathlib.Path({scratch!r}, f"listeners of {{dist.rank}}").write_text(" ".join(listening))
+            torch.distributed.barrier()
         if dist.rank == dist.world_size - 1:
             attempts = pathlib.Path({scratch!r}, f"{{self.options.fault}} on {{dist.world_size}}")
             with attempts.open("a") as file:
@@ -154,7 +160,7 @@ def test_candidates_that_run_side_by_side_share_one_guesser(ran):
 def test_a_bug_in_a_plugin_is_not_retried_and_says_where_it_is(ran, block, workers):
     folder, trials = ran
     reason = trials[block][0].result().reason
-    assert reason.startswith("faulty.py, line 22: NameError: name 'los' is not defined. ")
+    assert reason.startswith("faulty.py, line 28: NameError: name 'los' is not defined. ")
     assert "--in-process" in reason
     assert "return los" in trials[block][0].error.read_text()
     assert attempts(folder, f"typo on {workers}") == 1
@@ -194,3 +200,9 @@ def test_ray_train_gives_the_weights_of_one_worker_and_the_sweep_goes_on_after_i
     torch.testing.assert_close(helpers.weights(winner), helpers.weights(alone), rtol=1e-4, atol=1e-5)
     assert winner.result().reason.startswith("IsADirectoryError")
     assert winner.history()[-1]["timestamp"] < after.history()[0]["timestamp"]
+
+
+def test_two_workers_listen_on_loopback_alone(ran):
+    first, second = (ran[0].path.with_name(f"listeners of {rank}").read_text().split() for rank in (0, 1))
+    assert len(first) > len(second) > 0  # The first also serves the store in which they meet.
+    assert {address.removeprefix("::ffff:") for address in first + second} == {"127.0.0.1"}
