@@ -1,7 +1,7 @@
 # ray up cluster.yaml, then python sweeps/main.py. docs/cluster.md has the steps before that.
 # Fill in the four lines marked "edit". Until then, sweeps run on this machine.
 # Ray's own checks of this file pass against a stand-in for AWS, but it has never been run on AWS.
-cluster_name: ncray
+cluster_name: ncray  # cluster-policy.json has this name too
 auth_mode: token
 max_workers: 4
 idle_timeout_minutes: 5
@@ -19,6 +19,8 @@ available_node_types:
     resources: {CPU: 0}  # it schedules and tracks, and trains nothing
     node_config:
       InstanceType: r6i.xlarge
+      # The set-up steps make this profile. Without one, Ray gives the head full rights to all of EC2 and S3.
+      IamInstanceProfile: {Name: ncray-head}
       ImageId: &image EDIT-IMAGE  # edit: the region's Deep Learning Base AMI for Ubuntu, such as ami-0123456789abcdef0
       # Only an id keeps the instances in the group's VPC, where the file system is. A name does not.
       SecurityGroupIds: &group [EDIT-GROUP]  # edit: the security group's id, such as sg-0123456789abcdef0

@@ -15,11 +15,13 @@ import yaml
 from ncray.results.output_folder import OutputFolder
 from tests.support.commands import REPOSITORY, finish, slow_sweep, started, wait_for
 
+POLICY = REPOSITORY / "cluster-policy.json"
 BOOTSTRAP = """
 import json, os, sys
-import boto3, yaml
+import boto3, botocore.client, yaml
 from moto.server import ThreadedMotoServer
-from ray.autoscaler._private.aws.config import bootstrap_aws
+from ray.autoscaler._private.aws.config import bootstrap_aws, log_to_cli
+from ray.autoscaler._private.aws.node_provider import AWSNodeProvider
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
@@ -34,10 +36,39 @@ before = len(list(ec2.security_groups.all()))
 text = open(sys.argv[1]).read().replace("EDIT-REGION", "us-east-2").replace("EDIT-GROUP", group.id)
 config = prepare_config(yaml.safe_load(text.replace("EDIT-IMAGE", next(iter(ec2.images.all())).id)))
 validate_config(config)
-nodes = [kind["node_config"] for kind in bootstrap_aws(config)["available_node_types"].values()]
+iam = boto3.client("iam", "us-east-2")
+if os.path.exists(sys.argv[2]):  # As in the manual's steps. moto checks the policy's grammar.
+    iam.create_role(RoleName="ncray-head", AssumeRolePolicyDocument="{}")
+    iam.put_role_policy(RoleName="ncray-head", PolicyName="workers", PolicyDocument=open(sys.argv[2]).read())
+    iam.create_instance_profile(InstanceProfileName="ncray-head")
+    iam.add_role_to_instance_profile(InstanceProfileName="ncray-head", RoleName="ncray-head")
+config = bootstrap_aws(config)
+log_to_cli(config)
+head, worker = nodes = [kind["node_config"] for kind in config["available_node_types"].values()]
+provider = AWSNodeProvider(config["provider"], config["cluster_name"])
+(head_id,) = provider.create_node(config["head_node"] | head, {"ray-node-type": "head"}, 1)
+profile = ec2.Instance(head_id).iam_instance_profile["Arn"].rpartition("/")[2]
+
+# A worker's life, through every method of the provider that Ray's autoscalers call on the head.
+calls, call = [], botocore.client.BaseClient._make_api_call
+def recorded(client, name, arguments):
+    calls.append([f"{client.meta.service_model.service_name}:{name}", arguments])
+    return call(client, name, arguments)
+botocore.client.BaseClient._make_api_call = recorded
+(node,) = provider.create_node_with_resources_and_labels(worker, {"ray-node-type": "worker"}, 1, {}, {})
+provider.non_terminated_nodes({})
+for ask in ("is_running", "is_terminated", "internal_ip", "external_ip", "node_tags"):
+    getattr(provider, ask)(node)
+provider.set_node_tags(node, {"ray-node-status": "up-to-date"})
+provider.terminate_nodes([node])
+provider.post_process()
+botocore.client.BaseClient._make_api_call = call
 print(json.dumps({
     "wanted": [[subnet.id], [group.id]],
     "got": [[node["SubnetIds"], node["SecurityGroupIds"]] for node in nodes],
+    "profile": profile,
+    "roles": [role["RoleName"] for role in iam.list_roles()["Roles"]],
+    "calls": calls,
     "new groups": len(list(ec2.security_groups.all())) - before,
 }))
 """
@@ -82,14 +113,52 @@ def test_a_cluster_file_has_few_lines_to_edit_sound_shell_and_nothing_open(name,
     assert config["auth_mode"] == "token"
 
 
+@pytest.fixture(scope="module")
+def on_moto(tmp_path_factory):
+    """What Ray did with `cluster.yaml`, against a stand-in for AWS on loopback."""
+    home = tmp_path_factory.mktemp("aws")
+    environment = {"HOME": str(home), "AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none"}
+    environment |= {"AWS_EC2_METADATA_DISABLED": "true", "MOTO_IAM_LOAD_MANAGED_POLICIES": "true"}
+    ended = finish(sys.executable, "-c", BOOTSTRAP, REPOSITORY / "cluster.yaml", POLICY, env=environment)
+    return json.loads(ended.stdout.splitlines()[-1])
+
+
 @pytest.mark.slow
 @pytest.mark.cluster
-def test_rays_aws_bootstrap_keeps_to_the_groups_vpc_and_opens_nothing(tmp_path):
-    environment = {"HOME": str(tmp_path), "AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none"}
-    environment |= {"AWS_EC2_METADATA_DISABLED": "true", "MOTO_IAM_LOAD_MANAGED_POLICIES": "true"}
-    ended = finish(sys.executable, "-c", BOOTSTRAP, REPOSITORY / "cluster.yaml", env=environment)
-    found = json.loads(ended.stdout.splitlines()[-1])
-    assert (found["got"], found["new groups"]) == ([found["wanted"]] * 2, 0)
+@pytest.mark.xdist_group("moto")
+def test_rays_aws_bootstrap_keeps_to_the_groups_vpc_and_opens_nothing(on_moto):
+    assert (on_moto["got"], on_moto["new groups"]) == ([on_moto["wanted"]] * 2, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+@pytest.mark.xdist_group("moto")
+def test_the_aws_head_may_make_the_calls_of_rays_provider_and_no_others(on_moto):
+    assert (on_moto["profile"], on_moto["roles"]) == ("ncray-head", ["ncray-head"])
+    assert {action for action, _ in on_moto["calls"]} == set(
+        re.findall(r'"(\w+:[A-Z*]\w*)"(?!:)', POLICY.read_text())
+    )
+    # moto enforces no conditions, so these are what the policy's rely on.
+    (launch,) = (arguments for action, arguments in on_moto["calls"] if action == "ec2:RunInstances")
+    (tagged,) = launch["TagSpecifications"]
+    assert tagged["ResourceType"] == "instance"
+    assert {"Key": "ray-cluster-name", "Value": "ncray"} in tagged["Tags"]
+    assert "IamInstanceProfile" not in launch
+
+
+def test_the_manual_makes_the_heads_profile_whose_policy_keeps_to_this_cluster():
+    config, manual = read("cluster.yaml"), (REPOSITORY / "docs" / "cluster.md").read_text()
+    profile = config["available_node_types"]["head"]["node_config"].get("IamInstanceProfile", {})
+    assert f"create-instance-profile --instance-profile-name {profile.get('Name')}\n" in manual
+    assert f"file://{POLICY.name}" in manual
+    statements = json.loads(POLICY.read_text())["Statement"]
+    on_instances = [each for each in statements if ":instance/" in str(each["Resource"])]
+    assert [each["Condition"]["StringEquals"] for each in on_instances] == [
+        {"aws:RequestTag/ray-cluster-name": config["cluster_name"]},
+        {"ec2:CreateAction": "RunInstances"},
+        {"aws:ResourceTag/ray-cluster-name": config["cluster_name"]},
+    ]
+    assert [each["Action"] for each in statements if each["Resource"] == "*"] == ["ec2:DescribeInstances"]
 
 
 def test_the_aws_set_up_opens_no_dialog_and_forgets_a_mistyped_file_system(tmp_path):
