@@ -1,4 +1,4 @@
-"""Where data is read from, and where downloads go."""
+"""Where data is read from, where downloads go, and on what kind of disk a path lies."""
 
 import os
 from dataclasses import dataclass
@@ -6,11 +6,17 @@ from pathlib import Path
 from typing import Self
 
 import platformdirs
+import psutil
 
 from ncray.core.errors import InputError
 
 PACKAGE = Path(__file__).resolve().parents[1]
 SHARED = "NCRAY_SHARED"
+_NETWORK_FILESYSTEMS = (
+    *("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "wekafs"),
+    "fuse.",  # Most of these are remote, as sshfs and GlusterFS are.
+)
+_LOCAL_FUSE = ("fuse.fuse-overlayfs", "fuse.mergerfs")  # The first is the root of many containers.
 
 
 def user_path(written: str | os.PathLike[str]) -> Path:
@@ -25,6 +31,14 @@ def cache_folder() -> Path:
 def on_shared_mount(out: Path) -> Path:
     """The path of an output folder on a cluster's shared storage."""
     return user_path(os.environ.get(SHARED) or "~/ncray") / user_path(out)
+
+
+def is_on_network_mount(path: Path) -> bool:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    # Of two mounts at one place the later counts, as when autofs has mounted NFS over itself.
+    innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    kind = innermost.fstype if innermost else ""
+    return kind.startswith(_NETWORK_FILESYSTEMS) and kind not in _LOCAL_FUSE
 
 
 @dataclass(frozen=True)

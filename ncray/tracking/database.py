@@ -4,15 +4,17 @@ import logging
 import os
 import re
 import shlex
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-import psutil
+import filelock
 
 from ncray.core import files
 from ncray.core.errors import InputError
-from ncray.core.locations import cache_folder
+from ncray.core.locations import cache_folder, is_on_network_mount
 from ncray.results.output_folder import OutputFolder
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ _DEFAULTS = {
     "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 _FOLDER = "NCRAY_MLFLOW_FOLDER"
-_NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "fuse.")
+_LASTING_TEMP = Path("/var/tmp")  # Unlike /tmp and Slurm's TMPDIR, it outlasts a reboot and a job.
 
 
 def user_tracking_uri() -> str | None:
@@ -45,13 +47,33 @@ def without_password(text: str) -> str:
 
 def database_path(folder: OutputFolder, sweep_id: str) -> Path:
     """The database is in OUT unless that is on a network mount, where SQLite's locks are unreliable."""
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if folder.path.is_relative_to(mount.mountpoint)
-    ]
-    innermost = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
-    if innermost and innermost.fstype.startswith(_NETWORK_FILESYSTEMS):
-        return cache_folder() / "mlflow" / sweep_id / "mlflow.db"
+    if is_on_network_mount(folder.path):
+        return _private_local_folder() / sweep_id / "mlflow.db"
     return folder.path / "mlflow.db"
+
+
+def _private_local_folder() -> Path:
+    """A folder on a local disk that only this user can enter: in the cache, or else a temporary one."""
+    own = f"ncray-mlflow-{os.getuid()}"
+    places = [cache_folder() / "mlflow", _LASTING_TEMP / own, Path(tempfile.gettempdir(), own)]
+    for place in (each for each in places if not is_on_network_mount(each.resolve())):
+        with suppress(OSError):
+            place.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not place.is_symlink() and place.stat().st_uid == os.getuid():  # Anyone may take a name there.
+                place.chmod(0o700)
+                return place
+    raise InputError(
+        "MLflow's database needs a local disk, and neither OUT, the cache nor a temporary folder is on one. "
+        "Set TMPDIR to a local folder, or MLFLOW_TRACKING_URI to a server."
+    )
+
+
+def writers_lock(folder: OutputFolder, sweep_id: str, seconds: float) -> filelock.BaseFileLock:
+    """Whoever writes runs to this machine's database holds this. OUT's lock may be another machine's."""
+    path = database_path(folder, sweep_id).with_name(".mlflow.lock")
+    if path.parent == folder.path and not folder.path.is_dir():
+        folder.require_in_place()
+    return filelock.FileLock(path, timeout=seconds, thread_local=False)
 
 
 def sqlite_uri(path: Path) -> str:

@@ -104,7 +104,7 @@ class MlflowSync:
             return
         wanted = points(state) | added_points(state, self._stored())
         status = _ENDED.get(state.status, "RUNNING" if running else "KILLED")
-        digest = _digest(status, trial.cell.select, wanted)
+        digest = _digest(status, trial.cell.select, wanted, *filter(None, [state.reason]))
         run, shown = self._runs.get(trial.key), self._shown_cells[trial.key]
         which = "candidate" if trial.cell.candidate else f"seed {trial.seed}"
         self._rename(run, shown, which)
@@ -125,8 +125,12 @@ class MlflowSync:
             self._client.update_run(run.id, status=status)
         run.status = status
 
+    @property
+    def has_summaries(self) -> bool:
+        return any(self._others.values())
+
     def summarise(self) -> None:
-        """Log the cells' means and the report. They change with every trial, so this is done last."""
+        """Log the cells' means and the report. They change with every trial, so this is done seldom."""
         stale = {run.id: run for run in self._others["mean"]}
         by_digest = {run.synced: run for run in stale.values()}
         self._others["mean"] = []
@@ -168,7 +172,10 @@ class MlflowSync:
         return Stored(self._plan, self._folder, saves=True)
 
     def _upload_report(self) -> None:
-        paths = ReportFolder(self._folder).shareable_files()
+        report = ReportFolder(self._folder)
+        if not report.page.exists():  # A new plan has removed it.
+            self._replace_report([])
+        paths = report.shareable_files()
         digest = _digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
         if not paths or [run.synced for run in self._others["report"]] == [digest]:
             return
@@ -176,9 +183,12 @@ class MlflowSync:
         for path in paths:
             self._client.log_artifact(run.id, str(path))
         self._seal(run, digest)
+        self._replace_report([run])
+
+    def _replace_report(self, runs: list[_Run]) -> None:
         for earlier in self._others["report"]:
             self._client.delete_run(earlier.id)
-        self._others["report"] = [run]
+        self._others["report"] = runs
 
     def _seal(self, run: _Run, digest: str) -> None:
         self._client.set_terminated(run.id)
@@ -224,11 +234,14 @@ class MlflowSync:
         run.synced, run.logged = digest, None
 
     def _contradicts(self, run: _Run, settings: dict[str, str], wanted: Points, complete: bool) -> bool:
-        """True if a logged value differs from the folder's, or if a finished trial no longer has it."""
+        """True if a logged value differs from the folder's, or if the folder no longer has it.
+
+        An unfinished trial may yet repeat the epochs that it has lost, but it has no selected scores.
+        """
         if not self._logged(run):  # A run with curves keeps its params, even if the data has moved since.
             return any(settings.get(name) != value for name, value in run.params.items())
         return any(
-            wanted[place].value != value if place in wanted else complete
+            wanted[place].value != value if place in wanted else complete or place[0].startswith(SELECTED)
             for place, value in self._logged(run).items()
         )
 

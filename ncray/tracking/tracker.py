@@ -4,18 +4,22 @@ import importlib.util
 import shlex
 import threading
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Self
+
+import filelock
 
 from ncray.core.errors import InputError
 from ncray.core.pacing import Pace
 from ncray.core.terminal import say
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
-from ncray.tracking.database import without_password
+from ncray.tracking.database import user_tracking_uri, without_password, writers_lock
 from ncray.tracking.sync import MlflowSync
 
 _SECONDS_APART, _SECONDS_AFTER_FAILURE, _SECONDS_WHEN_INTERRUPTED = 2, 30, 5
 _SECONDS_APART_IN_PROCESS = 30
+_SECONDS_FOR_ANOTHER_WRITER = 60
 
 
 def has_mlflow() -> bool:
@@ -23,18 +27,31 @@ def has_mlflow() -> bool:
 
 
 def sync(folder: OutputFolder) -> None:
-    """Catch up once, holding the folder's lock, because two writers would each create a run for a trial."""
-    plan = folder.plan()
-    with folder.locked():
+    """Catch up once, as the only writer, because two would each create a run for a trial.
+
+    A run on another machine writes to that machine's database, so it does not stand in the way.
+    """
+    plan, server = folder.plan(), user_tracking_uri()
+    with ExitStack() as locks:
+        if server or not folder.is_running():
+            locks.enter_context(folder.locked())
         try:
+            if not server:
+                locks.enter_context(writers_lock(folder, plan.id, seconds=0))
             syncer = MlflowSync(plan, folder)
             for trial in plan.all_trials():
                 syncer.update(trial)
             syncer.summarise()
+        except filelock.Timeout:
+            raise BeingWritten(f"another ncray is writing to the MLflow database of {folder.path}") from None
         except Exception as error:
             raise InputError(f"MLflow failed: {_describe(error)}") from error
     if syncer.refused:
         raise Refused(_refusals(syncer))
+
+
+class BeingWritten(InputError):
+    """Another process is keeping the database up to date."""
 
 
 class Refused(InputError):
@@ -63,6 +80,7 @@ class Tracker:
     def __init__(self, plan: Plan, folder: OutputFolder, background: bool) -> None:
         self._plan, self._folder, self._background = plan, folder, background
         self._syncer: MlflowSync | None = None
+        self._writers_lock: filelock.BaseFileLock | None = None
         self._failed = False
         self._refused: set[str] = set()  # These trials are tried again at the end.
         self._changed = {trial.key: trial for trial in plan.all_trials()}
@@ -101,6 +119,14 @@ class Tracker:
             self._sync()
             self._closing.wait(_SECONDS_AFTER_FAILURE if self._failed else _SECONDS_APART)
         self._sync(last=True)
+        if self._writers_lock:
+            self._writers_lock.release()
+
+    def _become_the_writer(self) -> None:
+        if self._writers_lock is None and not user_tracking_uri():
+            lock = writers_lock(self._folder, self._plan.id, _SECONDS_FOR_ANOTHER_WRITER)
+            lock.acquire()
+            self._writers_lock = lock
 
     def _sync(self, last: bool = False) -> None:
         if not has_mlflow():
@@ -111,11 +137,14 @@ class Tracker:
             trials, self._changed = list(self._changed.values()), {}
         syncer, self._syncer = self._syncer, None  # It is reused only if this sync ends normally.
         try:
+            self._become_the_writer()
+            is_new = syncer is None
             syncer = syncer or MlflowSync(self._plan, self._folder)
             for trial in trials:
                 syncer.update(trial)
                 self._refused.update(syncer.refused)
-            if last:
+            # An earlier run's means and report may not fit this plan, and would stand until its end.
+            if last or (is_new and syncer.has_summaries):
                 syncer.summarise()
             self._syncer, self._failed = syncer, False
         except Exception as error:

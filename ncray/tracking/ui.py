@@ -9,7 +9,7 @@ from ncray.core.terminal import say
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 from ncray.tracking import chart_view, database
-from ncray.tracking.tracker import Refused, sync
+from ncray.tracking.tracker import BeingWritten, Refused, sync
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
@@ -22,24 +22,33 @@ def show(folder: OutputFolder, port: int | None) -> None:
         print(f"MLFLOW_TRACKING_URI names a server, so the runs are there: {address}")
         return
     port = _free_port(port)
-    path = database.database_path(folder, plan.id)
-    if not folder.is_running():
-        try:
-            sync(folder)
-        except Refused as refusal:
-            say(str(refusal))
-    elif not server and not path.exists():
-        raise InputError(f"the sweep in {folder.path} has only just started. Try again in a moment.")
+    if not (server and folder.is_running()):  # A running sweep keeps the user's store up to date.
+        _catch_up(plan, folder)
 
     address = _link(f"http://{_HOST}:{port}", plan, folder)
     print(f"In a few seconds, open {address}\nCtrl-C ends the server.", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(folder.path / "mlartifacts")]
     settings = {
-        "MLFLOW_BACKEND_STORE_URI": server or database.sqlite_uri(path),
+        "MLFLOW_BACKEND_STORE_URI": server or database.sqlite_uri(database.database_path(folder, plan.id)),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     os.execve(sys.executable, command, os.environ | database.QUIET | settings)
+
+
+def _catch_up(plan: Plan, folder: OutputFolder) -> None:
+    try:
+        sync(folder)
+    except Refused as refusal:
+        say(str(refusal))
+    except BeingWritten:
+        if not database.database_path(folder, plan.id).exists():
+            raise InputError(
+                f"the sweep in {folder.path} has only just started. Try again in a moment."
+            ) from None
+        return
+    if folder.is_running():
+        say("The running sweep does not log to this machine. For its later epochs, start `ncray ui` again.")
 
 
 def _link(address: str, plan: Plan, folder: OutputFolder) -> str:

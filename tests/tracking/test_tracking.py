@@ -1,15 +1,21 @@
 """Against real MLflow on SQLite."""
 
+import os
 import shutil
 import socket
 import sqlite3
+import stat
+import tempfile
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+import ncray
 from ncray.core.errors import InputError
+from ncray.core.pacing import Pace
 from ncray.results.output_folder import OutputFolder
 from ncray.tracking import database
 from ncray.tracking.tracker import Tracker, sync
@@ -234,12 +240,147 @@ def test_a_write_that_the_database_refuses_costs_one_line_and_is_made_up_for(out
     assert (run.info.status, run.data.params["method"]) == ("FINISHED", "vanilla")
 
 
-def test_sqlite_stays_off_network_mounts(tmp_path, monkeypatch):
-    local = psutil.disk_partitions(all=True)[0]._replace(mountpoint="/", fstype="ext4")
-    mounts = [local, local._replace(mountpoint=str(tmp_path / "share"), fstype="nfs4")]
-    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+def mount(monkeypatch, *mounts):
+    listed = [SimpleNamespace(mountpoint=str(place), fstype=kind) for place, kind in mounts]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+
+
+@pytest.mark.parametrize("kinds", [["nfs4"], ["autofs", "nfs4"]], ids=str)
+def test_sqlite_stays_off_network_mounts(tmp_path, monkeypatch, kinds):
+    mount(monkeypatch, ("/", "ext4"), *((tmp_path / "share", kind) for kind in kinds))
     assert not database.database_path(OutputFolder(tmp_path / "share" / "out"), "0").is_relative_to(tmp_path)
     assert database.database_path(OutputFolder(tmp_path / "shared"), "0").is_relative_to(tmp_path)
+
+
+@pytest.fixture
+def log_in(tmp_path, cache, monkeypatch):
+    """Go to one of several machines, on which all is shared but the temporary folder. Gives that folder."""
+
+    def log_in(machine):
+        (disk := tmp_path / machine).mkdir(exist_ok=True)
+        mount(monkeypatch, ("/", "nfs4"), (disk, "ext4"))
+        monkeypatch.setattr(tempfile, "tempdir", str(disk))
+        return disk
+
+    return log_in
+
+
+def test_with_the_cache_on_the_network_too_the_database_is_local_and_private(tmp_path, log_in, monkeypatch):
+    folder, disk = OutputFolder(tmp_path / "out"), log_in("node")
+    path = database.database_path(folder, "0")
+    assert path.is_relative_to(disk)
+    assert [stat.S_IMODE(own.stat().st_mode) for own in disk.iterdir()] == [0o700]
+    mount(monkeypatch, ("/", "nfs4"))
+    with pytest.raises(InputError, match="needs a local disk"):
+        database.database_path(folder, "0")
+
+
+def test_ui_and_sync_catch_up_on_a_machine_whose_copy_is_absent_or_behind(
+    tmp_path, log_in, command, monkeypatch
+):
+    def finished(seeds):
+        return made_up.folder(tmp_path / "out", small(seeds=seeds), lambda _: [{"train/nc1": 1.0}])
+
+    served = []
+    monkeypatch.setattr(
+        os, "execve", lambda *arguments: served.append(arguments[2]["MLFLOW_BACKEND_STORE_URI"])
+    )
+    disk = log_in("login")
+    for seeds in ([0], [0, 1]):
+        with (folder := finished(seeds)).locked():  # The sweep is running on another machine.
+            status, _, error = command("ui", folder.path)
+        assert (status, "start `ncray ui` again" in error) == (0, True)
+        assert len(mlflow_runs(folder)[1]) == len(seeds)
+    assert served == [database.sqlite_uri(next(disk.rglob("mlflow.db")))] * 2
+    assert command("sync", finished([0, 1, 2]).path)[0] == 0
+    assert len(mlflow_runs(folder)[1]) == 3
+
+
+@pytest.fixture
+def always_due(monkeypatch):
+    monkeypatch.setattr(Pace, "is_due", lambda _: True)
+
+
+def test_ui_leaves_the_writing_to_a_run_on_this_machine(out, command, monkeypatch, always_due):
+    monkeypatch.setattr(os, "execve", lambda *_: None)
+    folder = made_up.folder(out, small(), lambda _: [{"train/nc1": 1.0}])
+    with folder.locked(), Tracker(folder.plan(), folder, background=False) as tracker:
+        tracker.sync_if_due()
+        assert command("ui", out)[::2] == (0, "")
+        assert mlflow_runs(folder, "mean")[1] == []
+    assert command("sync", out)[0] == 0
+
+
+def selected(run):
+    return {
+        name.removeprefix("selected/"): own for name, own in run.data.metrics.items() if "selected/" in name
+    }
+
+
+def test_a_trial_that_is_trained_again_loses_its_scores_until_it_has_new_ones(out):
+    def train(score):
+        return made_up.folder(out, small(select="last"), lambda _: [{"test/acc_unbiased": score}])
+
+    sync(folder := train(0.5))
+    shutil.rmtree(folder.trial(next(folder.plan().trials()).key).path)
+    sync(folder)
+    assert [selected(run) for run in mlflow_runs(folder)[1]] == [{}]
+    sync(train(0.75))
+    for kind in ("trial", "mean"):
+        assert [selected(run)["test/acc_unbiased"] for run in mlflow_runs(folder, kind)[1]] == [0.75]
+
+
+def test_a_trial_that_fails_again_shows_its_new_error(out):
+    for reason in ("out of memory", "a bug"):
+        sync(folder := failed_at_once(out, small(), reason)[0])
+        assert [run.data.tags["ncray.error"] for run in mlflow_runs(folder)[1]] == [reason]
+
+
+def test_a_run_under_a_new_rule_starts_by_replacing_the_old_means_and_report(out, command, always_due):
+    def under(select):
+        return made_up.folder(out, small(select=select), lambda _: [{"val/loss": 1.0}, {"val/loss": 2.0}])
+
+    command("report", under("last").path, "--tables-only")
+    command("sync", out)
+    shutil.rmtree(out / "report")  # A run with a new plan removes it.
+    folder = under("val/loss")
+    with Tracker(folder.plan(), folder, background=False) as tracker:
+        tracker.sync_if_due()
+        assert [selected(run)["epoch"] for run in mlflow_runs(folder, "mean")[1]] == [1]
+        assert mlflow_runs(folder, "report")[1] == []
+
+
+def test_scores_follow_a_new_audit_and_a_new_operating_point(out, tmp_path):
+    entry = layouts.clinic(tmp_path / "clinic", 120) | {"name": "csv"}
+    seen = []
+    for audit, point in ((["site"], {"specificity": 0.99}), (["sex"], {"sensitivity": 0.99})):
+        sweep = own_data(tmp_path) | {"datasets": entry | {"audit": audit}, "operating_point": point}
+        sync(folder := helpers.fill(out, sweep))
+        row = ncray.load(out).results.iloc[0]
+        for kind in ("trial", "mean"):
+            (scores,) = map(selected, mlflow_runs(folder, kind)[1])
+            assert scores == pytest.approx({name: row[name] for name in scores})
+        seen.append((scores["val/cutoff"], "test/auroc_gap/site" in scores, "test/auroc_gap/sex" in scores))
+    assert seen[0][0] != seen[1][0]
+    assert [own[1:] for own in seen] == [(True, False), (False, True)]
+
+
+def test_a_varying_setting_of_any_name_is_a_param_and_no_metric(out):
+    columns = ["race/ethnicity", "age > 65?", "a'b`c\"%", "性別", "../"]
+    folder = made_up.folder(
+        out, small(methods={"name": "lff", "q": [0.5, 0.7]}), lambda _: [{"train/nc1": 1.0}]
+    )
+    plan = folder.plan()
+    for cell, value in zip(plan.cells, ("n/a", "it's 50%"), strict=True):
+        cell.identity["dataset"]["where"] = {column: [value] for column in columns}
+    folder.write_plan(plan)
+    sync(folder)
+    for kind in ("trial", "mean"):
+        run, other = sorted(mlflow_runs(folder, kind)[1], key=lambda run: run.data.params["method.q"])
+        assert [own for name, own in run.data.params.items() if ".where." in name] == ["['n/a']"] * 5
+        assert run.info.run_name.startswith("race/ethnicity=['n/a'] age > 65?=['n/a'] ")
+        assert other.info.run_name.startswith("""race/ethnicity=["it's 50%"] """)
+        assert {name.rpartition("/")[2] for name in run.data.metrics} <= {"nc1", "epoch", "train_s", "eval_s"}
 
 
 def own_data(root):
@@ -264,7 +405,7 @@ def test_a_trial_that_failed_at_once_may_run_again_on_moved_data(out, tmp_path):
     assert (run.info.status, Path(run.data.params["dataset.path"]).parent.name) == ("FINISHED", "second")
 
 
-def test_a_run_that_is_refused_holds_up_no_other(out, command):
+def test_a_run_that_is_refused_holds_up_no_other(out, command, always_due):
     def epochs(trial):
         return [{"train/nc1": 1.0, "val/acc_unbiased": 1.0}]
 
