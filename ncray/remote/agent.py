@@ -4,6 +4,9 @@ A cluster therefore needs to offer only Ray's job API, and no SSH.
 """
 
 import base64
+import os
+import stat
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +14,7 @@ from pydantic import BaseModel
 
 from ncray.core.locations import on_shared_mount
 from ncray.remote import link, transfer
+from ncray.remote.weights import HeadWeights
 from ncray.results.output_folder import OutputFolder
 from ncray.results.progress import describe_status
 
@@ -30,6 +34,7 @@ class AgentResponse(BaseModel):
     sweep_id: str | None
     running: bool
     status: str
+    weights: HeadWeights
     pack: str | None  # The changed files, in base64. This is `None` if OUT is itself the mirror.
 
 
@@ -50,9 +55,13 @@ def respond(request: AgentRequest) -> AgentResponse:
         sweep_id=plan.id if plan else None,
         running=running,
         status=describe_status(folder) if plan else "The sweep has not begun.",
+        weights=HeadWeights.find(folder.path),
         pack=None if pack is None else base64.b64encode(pack).decode(),
     )
 
 
 if __name__ == "__main__":
+    # The answer names patients, and Ray leaves the log in a folder that the head's other users can read.
+    if stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode):
+        os.fchmod(sys.stdout.fileno(), 0o600)
     print(RESPONSE + respond(AgentRequest.model_validate_json(Path(REQUEST).read_bytes())).model_dump_json())

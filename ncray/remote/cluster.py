@@ -37,6 +37,7 @@ def connected(link: Link, mirror: OutputFolder) -> Iterator["Cluster"]:
 class Cluster:
     def __init__(self, client: JobClient, link: Link, mirror: OutputFolder) -> None:
         self._client, self._link, self._mirror = client, link, mirror
+        self._follows_the_sweep = False
 
     def running_sweep(self) -> RayJob | None:
         return next(
@@ -52,23 +53,27 @@ class Cluster:
         if job:
             hours = float(job.tags[_HOURS]) if job.tags[_HOURS] else None
             request.check_attaching(job.tags[_DIGEST], hours, f"the cluster's {self._link.out}")
+            self._follows_the_sweep = True
         return job
 
     def submit(self, folder: Path, request: Request) -> RayJob:
         request.write(folder)
         self._link.model_copy(update={"settled": False}).write(self._mirror)
         tags = {_OUT: str(self._link.out), _DIGEST: request.digest, _HOURS: str(request.max_hours or "")}
+        self._follows_the_sweep = True
         return self._client.submit("python -u -m ncray.remote.job .", folder, tags)
 
     def update_mirror(self, action: agent.Action = None) -> agent.AgentResponse:
         # If the sweep had ended before the copy, the mirror is complete.
         settled = self.running_sweep() is None
         had, after = transfer.inventory(self._mirror.path), ""
+        earlier = self._mirror.saved_plan()
         while True:
             once = None if after else action
             response = self._ask(
                 agent.AgentRequest(out=self._link.out, action=once, has=set(had), after=after)
             )
+            settled = settled and not response.running  # It may have been started on the head itself.
             if response.pack is None:
                 break
             own = self._mirror.saved_plan()
@@ -81,7 +86,23 @@ class Cluster:
                 break
             had = transfer.inventory(self._mirror.path)
         self._link.model_copy(update={"settled": settled}).write(self._mirror)
+        plan = self._mirror.saved_plan()
+        # As in a local run, the tables wait for the end, but those of another plan must not stay until then.
+        is_due = plan and (settled or (earlier and earlier.model_dump() != plan.model_dump()))
+        if is_due and response.pack is not None:
+            self._rebuild_mirror(is_the_runs_end=settled and self._follows_the_sweep)
         return response
+
+    def _rebuild_mirror(self, is_the_runs_end: bool) -> None:
+        """A run ends with a whole report. Other commands write a quick one, and only after a change."""
+        changed = self._mirror.path / transfer.CHANGED
+        is_whole = is_the_runs_end and not self._mirror.last_error.exists()
+        if not (is_whole or changed.exists()):
+            return
+        from ncray.launch.rebuilding import rebuild_with_report  # pandas and matplotlib are slow to import.
+
+        rebuild_with_report(self._mirror, is_hurried=not is_whole)
+        changed.unlink(missing_ok=True)
 
     def _ask(self, request: agent.AgentRequest) -> agent.AgentResponse:
         with job_folder() as folder:

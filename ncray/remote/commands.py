@@ -1,8 +1,12 @@
 """`ncray status` and `ncray stop`, for a local output folder or for the mirror of a cluster's."""
 
+import shlex
 import sys
+from collections.abc import Iterator
 
 from ncray.core.errors import InputError, RunnerError, Unreachable
+from ncray.core.text import plural
+from ncray.remote.agent import AgentResponse
 from ncray.remote.background import Background
 from ncray.remote.link import Link
 from ncray.results.output_folder import OutputFolder
@@ -21,7 +25,7 @@ def status(folder: OutputFolder) -> str:
 
     try:
         with connected(link, folder) as cluster:
-            text, others = cluster.update_mirror().status, cluster.other_jobs()
+            head, others = cluster.update_mirror(), cluster.other_jobs()
     except Unreachable as error:
         if folder.saved_plan() is None:
             raise
@@ -29,10 +33,33 @@ def status(folder: OutputFolder) -> str:
         summary = f"Sweep {folder.plan().name}: {progress.summary(with_time=False)}"
         return "\n".join([summary, *progress.failures(), _out_of_reach(link, error)])
     if not (Link.of(folder) or link).settled:
-        return f"{text}\nIt is running on {link.target}. `ray down` is not safe yet."
-    if others:
-        return f"{text}\nIts results are all here, but `ray down` would end {others} other running job(s)."
-    return f"{text}\nIts results are all here, and nothing else runs there: `ray down` is safe."
+        return f"{head.status}\nIt is running on {link.target}. `ray down` is not safe yet."
+    return "\n".join([head.status, *_after_the_end(head, others, link, folder)])
+
+
+def _after_the_end(head: AgentResponse, other_jobs: int, link: Link, mirror: OutputFolder) -> Iterator[str]:
+    """Lines that say what the mirror has, and what `ray down` would cost."""
+    if head.sweep_id:
+        yield f"Its scores are all here. For the whole report: ncray report {shlex.quote(str(mirror.path))}"
+    missing = head.weights.missing_from(mirror.path)
+    would_be_lost = bool(missing) and not head.weights.outlast_the_head
+    if would_be_lost:
+        yield (
+            f"`ray down` is not safe: only the head's own disk has {plural(len(missing), 'file')} of weights "
+            "or checkpoints. To keep them, copy them here:"
+        )
+        for name in sorted({name.partition("/")[0] for name in missing}):
+            source, copy = (shlex.quote(f"{out / name}/") for out in (head.out, mirror.path))
+            if link.target.cluster:
+                yield f"  ray rsync-down {shlex.quote(str(link.target.cluster))} {source} {copy}"
+            else:
+                yield f"  the head's {source} to {copy}"
+    elif missing:
+        yield f"Its weights are only in the cluster's {head.out}, which `ray down` leaves."
+    if other_jobs:
+        yield f"`ray down` would end {plural(other_jobs, 'other running job')}."
+    elif not would_be_lost:
+        yield "Nothing else runs there: `ray down` is safe for this sweep."
 
 
 def stop(folder: OutputFolder) -> str:
@@ -75,5 +102,5 @@ def refresh(folder: OutputFolder, sync: bool = False) -> None:
 
 def _out_of_reach(link: Link, error: Exception) -> str:
     if link.settled and isinstance(error, Unreachable):
-        return "The cluster does not answer. This copy is complete: it was made after the sweep had ended."
+        return "The cluster does not answer. This copy has every score: it was made after the sweep's end."
     return f"This copy may be out of date, because {error}"

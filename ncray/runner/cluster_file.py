@@ -40,6 +40,12 @@ def read(path: Path) -> dict[str, Any]:
     return config
 
 
+def of_this_head() -> dict[str, Any]:
+    """The copy that `ray up` leaves on the head, with each instance type's CPUs and GPUs filled in."""
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    return _parse(path) if path.exists() else {}
+
+
 def worker_types(config: dict[str, Any]) -> list[WorkerType]:
     """The head's type is included if it has workers, as in a lab where all machines have one type."""
     kinds = []

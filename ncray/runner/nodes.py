@@ -10,12 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import BaseModel
 
 from ncray.core import processes
 from ncray.core.errors import InputError
-from ncray.runner.cluster_file import worker_types
+from ncray.runner.cluster_file import of_this_head, worker_types
 from ncray.runner.resources import ClusterResources, Node
 
 _SECONDS_TO_CONNECT, _SECONDS_TO_JOIN = 120, 600
@@ -81,10 +80,7 @@ def _main(address: str, answer: Path) -> None:
     except Exception as error:
         answer.write_text(str(error))
         os._exit(1)
-    # `ray up` leaves this file on the head, with each instance type's CPUs and GPUs filled in.
-    path = Path.home() / "ray_bootstrap_config.yaml"
-    config = yaml.safe_load(path.read_bytes()) if path.exists() else {}
-    answer.write_text(_count(ray.nodes(), config).model_dump_json())
+    answer.write_text(_count(ray.nodes(), of_this_head()).model_dump_json())
     os._exit(0)
 
 

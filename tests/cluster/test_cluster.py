@@ -70,7 +70,11 @@ def test_ray_up_then_the_bare_command_then_ray_down(tmp_path):
         assert (list(mirror.path.rglob("*.pt")), len(list(remote.path.rglob("*.pt")))) == ([], 2)
         finished = {trial.key: "FINISHED" for trial in mirror.plan().trials()}
         assert json.loads(laptop.do("python", "-c", ASK_MLFLOW, "http://127.0.0.1:5000").stdout) == finished
-        assert "`ray down` is safe" in laptop.ncray("status", mirror.path).stdout
+        pages = [(folder.path / "report" / "index.html").read_text() for folder in (mirror, remote)]
+        assert pages[0].count("<img") == pages[1].count("<img") > 0
+        ended = laptop.ncray("status", mirror.path).stdout
+        assert f"Its weights are only in the cluster's {remote.path}" in ended
+        assert "`ray down` is safe" in ended
 
         laptop.do("ray", "down", "--yes", "cluster.yaml")
         shutil.rmtree(remote.path)
@@ -153,6 +157,13 @@ def test_ray_up_starts_every_machine_of_a_lab_and_brings_a_lost_one_back(tmp_pat
     assert_same_history(head.home / "runs/sweep", ncray.load(head.home / "unbroken"))
 
 
+def torch_listeners(node):
+    """The addresses on which the node's worker listens, apart from its port in Ray's own range."""
+    listed = node.do("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes").stdout
+    places = [line.split()[3].rpartition(":") for line in listed.splitlines() if "ray::RayTrain" in line]
+    return [address for address, _, port in places if not 10002 <= int(port) <= 19999]
+
+
 def train_on_two_workers(dist, scratch):
     helpers.train(scratch / "unbroken", dist, **SPLIT)
 
@@ -162,7 +173,7 @@ SPLIT = {"methods": "etf_debias", "train": {"epochs": 40, "batch_size": 32}, "re
 
 def test_a_trial_over_two_nodes_outlives_one_of_them(tmp_path):
     with contextlib.ExitStack() as stack:
-        network = sandbox.Network(stack, tmp_path)
+        network = sandbox.Network(stack, tmp_path, "ss")
         network.start_head()
         head, (doomed, other) = network.head, (network.add_node() for _ in range(2))
         run = ("run", "--address", network.address)
@@ -189,6 +200,9 @@ def test_a_trial_over_two_nodes_outlives_one_of_them(tmp_path):
         with started(*arguments, prefix=ncray_there, env=head.environment) as driver:
             wait_for(lambda: list(folder.path.glob("trials/*/checkpoint.pt")) or driver.poll(), seconds=600)
             assert [len(node.processes("RayTrainWorker")) for node in (doomed, other)] == [1, 1]
+            meeting = [torch_listeners(node) for node in (doomed, other)]
+            assert sorted(map(len, meeting)) == [1, 2]  # Each has gloo's, and one has the store.
+            assert list(map(set, meeting)) == [{"10.77.0.2"}, {"10.77.0.3"}]
             doomed.kill()
             trial = folder.trial(next(folder.plan().trials()).key)
             first_epoch = trial.history()[0]

@@ -133,7 +133,7 @@ def test_a_mirror_gets_all_but_weights_in_packs_and_then_only_what_changed(here,
     wanted = {
         name: content for name, content in contents(out.path).items() if not name.endswith((".pt", ".lock"))
     }
-    assert contents(mirror.path) == wanted
+    assert contents(mirror.path) == wanted | {transfer.CHANGED: b""}
     assert copy(out.path, mirror.path) == 1
 
     done, failing = (trial.key for trial in out.plan().trials())
