@@ -5,7 +5,6 @@ Each cell also has a run of its seeds' means, and the sweep one run that holds i
 
 import hashlib
 import uuid
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -69,7 +68,6 @@ class MlflowSync:
         self._client = database.connect(folder, plan.id)
         self._experiment_id = self._experiment(name)
         self._runs: dict[str, _Run] = {}
-        self._others: dict[str, list[_Run]] = defaultdict(list)  # These are the mean and report runs.
         self._find_runs()
         self.refused: dict[str, Refusal] = {}
         self._is_discreet = privacy.is_private(plan) and database.user_tracking_uri() is not None
@@ -87,7 +85,7 @@ class MlflowSync:
         """Note a fault of one run, and go on. A fault of the whole store is raised."""
         try:
             yield
-            self.refused.pop(key, None)
+            self.refused.pop(key or what, None)
         except Exception as error:
             if getattr(error, "error_code", None) == "TEMPORARILY_UNAVAILABLE":
                 raise
@@ -125,19 +123,17 @@ class MlflowSync:
             self._client.update_run(run.id, status=status)
         run.status = status
 
-    @property
     def has_summaries(self) -> bool:
-        return any(self._others.values())
+        return bool(self._runs_of_kind("mean") or self._runs_of_kind("report"))
 
     def summarise(self) -> None:
         """Log the cells' means and the report. They change with every trial, so this is done seldom."""
-        stale = {run.id: run for run in self._others["mean"]}
-        by_digest = {run.synced: run for run in stale.values()}
-        self._others["mean"] = []
+        earlier, current = self._runs_of_kind("mean"), list[_Run]()
+        by_digest = {run.synced: run for run in earlier}
         for cell in self._plan.cells:
             with self._sparing_the_others(f"the mean of {cell.label}"):
-                self._others["mean"] += filter(None, [self._mean(cell, by_digest)])
-        for run_id in stale.keys() - {run.id for run in self._others["mean"]}:
+                current += filter(None, [self._mean(cell, by_digest)])
+        for run_id in {run.id for run in earlier} - {run.id for run in current}:
             self._client.delete_run(run_id)
         with self._sparing_the_others("the report"):
             self._upload_report()
@@ -172,23 +168,19 @@ class MlflowSync:
         return Stored(self._plan, self._folder, saves=True)
 
     def _upload_report(self) -> None:
-        report = ReportFolder(self._folder)
-        if not report.page.exists():  # A new plan has removed it.
-            self._replace_report([])
+        report, earlier = ReportFolder(self._folder), self._runs_of_kind("report")
         paths = report.shareable_files()
         digest = _digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
-        if not paths or [run.synced for run in self._others["report"]] == [digest]:
+        is_withheld = report.page.exists() and not paths  # It shows private images.
+        if is_withheld or [run.synced for run in earlier] == [digest]:
             return
-        run = self._create("report", {KIND: "report"})
-        for path in paths:
-            self._client.log_artifact(run.id, str(path))
-        self._seal(run, digest)
-        self._replace_report([run])
-
-    def _replace_report(self, runs: list[_Run]) -> None:
-        for earlier in self._others["report"]:
-            self._client.delete_run(earlier.id)
-        self._others["report"] = runs
+        if paths:
+            run = self._create("report", {KIND: "report"})
+            for path in paths:
+                self._client.log_artifact(run.id, str(path))
+            self._seal(run, digest)
+        for run in earlier:
+            self._client.delete_run(run.id)
 
     def _seal(self, run: _Run, digest: str) -> None:
         self._client.set_terminated(run.id)
@@ -277,8 +269,9 @@ class MlflowSync:
                 self._runs[key] = found
                 if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):
                     self._client.set_tag(found.id, _IN_PLAN, in_plan)
-            elif KIND in tags:
-                self._others[tags[KIND]].append(found)
+
+    def _runs_of_kind(self, kind: str) -> list[_Run]:
+        return [_Run.of(run) for run in self._search_runs(f"tags.`{KIND}` = '{kind}'")]
 
     def _search_runs(self, where: str = "") -> list[Any]:
         page = self._client.search_runs([self._experiment_id], where)

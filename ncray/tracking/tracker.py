@@ -144,7 +144,7 @@ class Tracker:
                 syncer.update(trial)
                 self._refused.update(syncer.refused)
             # An earlier run's means and report may not fit this plan, and would stand until its end.
-            if last or (is_new and syncer.has_summaries):
+            if last or (is_new and syncer.has_summaries()):
                 syncer.summarise()
             self._syncer, self._failed = syncer, False
         except Exception as error:
