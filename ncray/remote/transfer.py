@@ -37,7 +37,8 @@ def inventory(out: Path) -> dict[str, str]:
 
 def pack(out: Path, mirror_stamps: set[str], resume_after: str) -> bytes:
     """Zip the files that the mirror lacks. A large change takes several packs, each resuming the last."""
-    content, times, modes, stamps, rest = io.BytesIO(), {}, {}, set(), ""
+    content, times, stamps, rest = io.BytesIO(), {}, set(), ""
+    modes: dict[str, int] = {}
     resumed = not resume_after
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, status in _walk(out):

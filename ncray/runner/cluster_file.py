@@ -9,7 +9,7 @@ import yaml
 from ncray.core.errors import InputError
 
 DEFAULT = Path("cluster.yaml")
-_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}  # An earlier release's file has no EDIT-GROUP.
+_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}  # An unedited file may lack EDIT-GROUP.
 
 
 class WorkerType(NamedTuple):
