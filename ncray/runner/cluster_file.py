@@ -9,7 +9,7 @@ import yaml
 from ncray.core.errors import InputError
 
 DEFAULT = Path("cluster.yaml")
-_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}  # An earlier release's file has no EDIT-GROUP.
+_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}  # An unedited file may lack EDIT-GROUP.
 
 
 class WorkerType(NamedTuple):
@@ -38,6 +38,12 @@ def read(path: Path) -> dict[str, Any]:
     except (AttributeError, TypeError):
         raise InputError(f"{path}: available_node_types or max_workers is not valid for `ray up`") from None
     return config
+
+
+def of_this_head() -> dict[str, Any]:
+    """The copy that `ray up` leaves on the head, with each instance type's CPUs and GPUs filled in."""
+    path = Path.home() / "ray_bootstrap_config.yaml"
+    return _parse(path) if path.exists() else {}
 
 
 def worker_types(config: dict[str, Any]) -> list[WorkerType]:
