@@ -40,7 +40,7 @@ from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import Work, make_plan, remaining_work
 from ncray.sweep.sweep_file import Sweep
 from ncray.tracking.tracker import Tracker
-from ncray.training.plugins import load_plugins, unhashed_notes
+from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
 
 PathArg = str | os.PathLike[str] | None
@@ -68,7 +68,6 @@ class Launch:
         self._locations = Locations.choose(data_root, sweep.base)
         with load_plugins(sweep.plugins):
             self._points = points.resolve(sweep, self._locations)
-            self._unhashed = unhashed_notes(sweep.plugins)
         self.folder = OutputFolder(out or Path("runs", sweep.name))
 
     @property
@@ -251,6 +250,6 @@ class Launch:
     def _announce(self, plan: Plan, work: Work, where: ClusterResources | str, notes: list[str]) -> None:
         for line in work_lines(plan, work, self.folder, where, self.in_process):
             say(line)
-        about_the_runner = [*self._unhashed, *runner_notes(work, self.sweep.plugins, self.in_process)]
+        about_the_runner = runner_notes(work, self.sweep.plugins, self.in_process)
         for note in (*notes, *repair.shortfalls(plan, self.folder), *about_the_runner, *plan.notes):
             say(f"Note: {note}")

@@ -50,7 +50,8 @@ def run(folder: Path) -> int:
 def _record(error: str, out: OutputFolder) -> None:
     """Save the error for `ncray status`, because nobody may be reading the log."""
     with contextlib.suppress(OSError):
-        if not out.is_running():
+        # A folder that was refused before it was ever locked is the user's.
+        if not out.is_running() and (out.path / ".lock").exists():
             out.last_error.write_text(error, encoding="utf-8")
 
 

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from ncray.core.own_files import file_stamp
 from ncray.core.text import plural, some
 from ncray.results.history import GUESSED, Epoch
 from ncray.results.plan import Cell, group_keys
-from ncray.results.seals import file_stamp
 from ncray.results.trial_folder import Names, TrialFolder, TrialResult, parse_history
 
 STALE = "went stale:"

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncray.core import files
+from ncray.core.own_files import file_stamp
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
-from ncray.results.seals import file_stamp, seal
+from ncray.results.seals import seal
 from ncray.results.trial_state import TrialState
 
 

@@ -6,10 +6,7 @@ from functools import cache
 from importlib import metadata
 
 from ncray.core.locations import PACKAGE
-from ncray.core.own_files import file_stamp
 from ncray.results.plan import Plan
-
-__all__ = ["file_stamp", "plan_seal", "seal"]
 
 # page.html and works.bib are not read, because the files that they shape are written anew every time.
 _CODE = ("core", "results", "scoring", "report")

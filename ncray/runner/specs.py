@@ -130,7 +130,8 @@ def make_experiment(
     folder: OutputFolder,
     locations: Locations,
 ) -> ExperimentSpec:
-    marker = folder.path / ".ray" / uuid.uuid4().hex
+    # The run deletes this folder. If OUT is the home folder, `.ray` would be the one with Ray's token.
+    marker = folder.path / ".ncray-ray" / uuid.uuid4().hex
     metrics = {trial.key: search.rule.metric for search in plan.searches for trial in search.trials()}
 
     def spec(trial: Trial, resources: TrialResources) -> TrialSpec:

@@ -29,7 +29,7 @@ def exact_settings(cell: Cell) -> dict[str, Any]:
 
 def _recipe_name(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
     """The default recipe goes by its other name, if it has one."""
-    name = getattr(cell, "recipe", None) or _closest_recipe(cell, recipes)
+    name = cell.recipe or _closest_recipe(cell, recipes)
     others = (other for other in recipes if other != "default" and recipes[other] == recipes.get(name or ""))
     return next(others, name) if name == "default" else name
 

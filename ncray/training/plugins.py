@@ -135,10 +135,6 @@ def with_helpers(codes: Sequence[PluginCode]) -> list[PluginCode]:
     return whole
 
 
-def unhashed_notes(codes: Sequence[PluginCode]) -> list[str]:
-    return []
-
-
 @contextmanager
 def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
     class Loader(machinery.SourceFileLoader):

@@ -105,7 +105,7 @@ def assert_fell_back_once_and_lost_nothing(sweep, out, errors):
         result = folder.trial(key).result()
         assert result.training_path == ("plain" if cell.method == "counting" else "cuda_graphs")
         assert ("other values" in (result.fallback or "")) == (cell.method == "counting")
-    assert not (out / ".ray").exists()
+    assert not (out / ".ncray-ray").exists()
 
 
 @pytest.mark.ray
