@@ -9,9 +9,9 @@ CROP_AND_FLIP = {"augment": {"pad": 4, "flip": True}, "normalize": "cifar"}
 SMALL_PIXELS = {"input_scale": 1 / 255}
 
 
-def recipe(ratios: list[Any], /, guesser_epochs: int = 10, **train: Any) -> Recipe:
+def recipe(ratios: list[Any], /, **train: Any) -> Recipe:
     """A bias guesser trains for at most `guesser_epochs`. Beyond that it learns the conflicting samples."""
-    usual = {"select": "val/acc_unbiased", "guesser_epochs": guesser_epochs}
+    usual = {"select": "val/acc_unbiased", "guesser_epochs": train.pop("guesser_epochs", 10)}
     return {"bias_ratios": ratios, "train": train} | usual
 
 

@@ -52,8 +52,12 @@ def _lack_of_selected_epoch(trial: Trial, own: TrialFolder, result: TrialResult)
 def _kept_epochs(settings: dict[str, Any], history: list[Epoch], result: TrialResult) -> set[int | None]:
     """The epochs whose weights a trial saves under these settings."""
     last, selected = len(history), selected_epoch(history, settings["select"], result.stop_epoch)
-    kept = {"selected": {selected}, "last": {last}, "stages": {result.stop_epoch or last, last}}
-    return set(kept.get(settings["keep"], ()))
+    kept: dict[str, set[int | None]] = {
+        "selected": {selected},
+        "last": {last},
+        "stages": {result.stop_epoch or last, last},
+    }
+    return kept.get(settings["keep"], set())
 
 
 def record_names(earlier: Plan, folder: OutputFolder) -> None:

@@ -188,7 +188,8 @@ def _is_an_import_call(node: ast.AST) -> TypeGuard[ast.Call]:
 
 def _imported_by(call: ast.Call) -> str | None:
     """The top-level name, which is "" within the caller's own package, or `None` if it is computed."""
-    whole = start = next(iter([*call.args, *(each.value for each in call.keywords)]), None)
+    whole = next(iter([*call.args, *(each.value for each in call.keywords)]), None)
+    start: ast.AST | None = whole
     while isinstance(start, ast.BinOp | ast.JoinedStr | ast.FormattedValue):
         start = next(ast.iter_child_nodes(start), None)
     if isinstance(start, ast.Name) and start.id in ("__name__", "__package__"):
