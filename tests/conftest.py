@@ -3,7 +3,9 @@ import gc
 import http.server
 import os
 import threading
+import urllib.request
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import torch
@@ -32,6 +34,20 @@ def own_environment(tmp_path_factory):
         patch.delenv("NCRAY_DATA", raising=False)
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def downloads_stay_on_loopback(monkeypatch):
+    """A default recipe may name weights to download, which a test could ask for by accident."""
+    urlopen = urllib.request.urlopen
+
+    def checked(url, *arguments, **options):
+        host = urlsplit(getattr(url, "full_url", url)).hostname
+        if host not in (None, "127.0.0.1", "localhost"):
+            pytest.fail(f"a test tried to download from {host}")
+        return urlopen(url, *arguments, **options)
+
+    monkeypatch.setattr(urllib.request, "urlopen", checked)
 
 
 @pytest.fixture(scope="session")

@@ -120,7 +120,7 @@ class HeldState:
         for module in (part for part in parts.values() if isinstance(part, nn.Module)):
             saved |= {_address(each) for each in module.state_dict().values() if isinstance(each, Tensor)}
         return {
-            path: None if isinstance(part, Tensor) and _address(part) in saved else _fingerprint(part)
+            path: "saved" if isinstance(part, Tensor) and _address(part) in saved else _fingerprint(part)
             for path, part in parts.items()
         }
 

@@ -85,6 +85,8 @@ def imported_afresh() -> Iterator[None]:
         stack.callback(linecache.cache.update, sources)
         stack.callback(setattr, sys, "path", sys.path)
         sys.path = [folder for folder in sys.path if COPIES not in str(folder)]
+        stack.callback(setattr, sys, "meta_path", sys.meta_path)
+        sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _CopyFinder)]
         with load_plugins(codes):
             yield
 
@@ -135,6 +137,16 @@ def with_helpers(codes: Sequence[PluginCode]) -> list[PluginCode]:
     return whole
 
 
+class _CopyFinder:
+    """Puts the copy first, even if the plug-in puts its helper's folder at the front of the path."""
+
+    def __init__(self, copy: Path, tops: set[str]) -> None:
+        self._copy, self._tops = copy, tops
+
+    def find_spec(self, name: str, *_: Any) -> machinery.ModuleSpec | None:
+        return machinery.PathFinder.find_spec(name, [str(self._copy)]) if name in self._tops else None
+
+
 @contextmanager
 def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
     class Loader(machinery.SourceFileLoader):
@@ -155,12 +167,6 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
                 module.__file__ = str(original_folder(top) / Path(self.path).relative_to(copy))
             super().exec_module(module)
 
-    class Finder:
-        """The copy comes first, even if the plug-in puts its helper's folder at the front of the path."""
-
-        def find_spec(self, name: str, *_: Any) -> machinery.ModuleSpec | None:
-            return machinery.PathFinder.find_spec(name, [str(copy)]) if name in tops else None
-
     def original_folder(helper: str) -> Path:
         elsewhere = machinery.PathFinder.find_spec(
             helper, [each for each in sys.path if COPIES not in str(each)]
@@ -168,14 +174,13 @@ def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
         file = installed[helper] or (elsewhere and elsewhere.origin)
         return folder_of(Path(file)) if file else code.home
 
-    tops = code.tops
-    installed = {name: installed_file(name) for name in tops - {code.top}}
+    installed = {name: installed_file(name) for name in code.tops - {code.top}}
     loaders = ((machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES), (Loader, [".py"]))
     folders = {str(copy / folder) for name in code.files for folder in Path(name).parents}
     sys.path_importer_cache.update({folder: machinery.FileFinder(folder, *loaders) for folder in folders})
     displaced = {name: sys.modules.pop(name) for name in _modules_of(*code.tops)}
     sys.path.insert(0, str(copy))
-    sys.meta_path.insert(0, finder := Finder())
+    sys.meta_path.insert(0, finder := _CopyFinder(copy, code.tops))
     try:
         yield
     finally:

@@ -89,8 +89,8 @@ def load_model(
     trial: str,
     *,
     early_stop: bool = False,
-    epoch: int | None = None,
     data_root: str | os.PathLike[str] | None = None,
+    epoch: int | None = None,
 ) -> Model:
     """Load a finished trial's model at the epoch that tables show, at its early stop, or at `epoch`.
 

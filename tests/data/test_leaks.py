@@ -60,7 +60,8 @@ def shared(data, key):
 
 
 def cell(entry, name="csv"):
-    sweep = {"datasets": {"name": name, **entry}, "methods": "vanilla", "train": {"image_size": 7}}
+    train = {"model": "mlp", "image_size": 7}
+    sweep = {"datasets": {"name": name, **entry}, "methods": "vanilla", "train": train}
     return helpers.plan(sweep, prepare=True).cells[0]
 
 

@@ -211,9 +211,12 @@ def test_a_folder_that_is_renamed_ends_the_run_with_a_message(tmp_path, command)
 def test_curves_reach_mlflow_while_a_trial_trains(tmp_path, monkeypatch):
     monkeypatch.setattr("ncray.tracking.tracker._SECONDS_APART_IN_PROCESS", 0)
     seen = []
-    monkeypatch.setattr(helpers, "seen", seen, raising=False)
-    runs = f"helpers.mlflow_runs(helpers.OutputFolder('{tmp_path}'))[1]"
-    statement = f"from tests.support import helpers; epochs_done == 1 and helpers.seen.extend({runs})"
+
+    def look():
+        seen.extend(helpers.mlflow_runs(OutputFolder(tmp_path))[1])
+
+    monkeypatch.setattr("builtins.look", look, raising=False)
+    statement = "epochs_done == 1 and look()"
     helpers.run(with_plugin(tmp_path, statement), tmp_path)
     assert [(run.info.status, "train/nc1" in run.data.metrics) for run in seen] == [("RUNNING", True)]
 

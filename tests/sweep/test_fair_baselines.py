@@ -224,7 +224,7 @@ def test_the_shipped_tables_have_one_column_for_each_method_and_sound_settings(n
     assert len(layout.columns) == 8
     assert not re.search("lambda_dis|auxiliary_lr", shipped_sweeps()[name].read_text())
     assert layout.by_row["selecmix"] == ["method.auxiliary_lr"]
-    assert baseline_column(layout, "disent lambda_dis=1.0") == "disent"
+    assert baseline_column(layout, "selecmix auxiliary_lr=0.02") == "selecmix"
 
 
 BIASED, GUESSED = {"validation": "biased"}, {"validation": "biased", "select": "val/acc_guessed"}

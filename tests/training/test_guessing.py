@@ -149,7 +149,7 @@ def test_a_finished_trial_that_lacks_the_score_says_so_and_is_not_trained_again(
     ("name", "changes", "caveat"),
     [
         ("dpr", {"bias_ratios": 0, "guesser": {"train": {"epochs": 20}}}, "the method has not taken effect"),
-        ("dpr", {"guesser": {"train": {"lr": 1e-9}}}, "gives every sample one class"),
+        ("dpr", {"guesser": {"train": {"lr": 1}}}, "gives every sample one class"),
         (
             "mat",
             {"bias_ratios": "2%", "validation": "biased", "guesser": {"train": {"epochs": 9}}},
@@ -235,7 +235,7 @@ def test_wrong_settings(changes, words):
 def test_variants_of_the_guesser_are_columns():
     methods = ["end", {"name": "end", "groups": "guessed"}]
     blocks = [{"methods": methods[0]}, {"methods": methods[1], "guesser": ["gce", "twins"]}]
-    (layout,) = layouts(helpers.plan(small(blocks=blocks)))
+    (layout,) = layouts(helpers.plan(small(blocks=blocks, train={"epochs": 8})))
     assert layout.columns == ["end†", "end groups=guessed guesser=gce", "end groups=guessed guesser=twins"]
     assert (len(layout.rows), layout.unequal) == (1, [])
 
