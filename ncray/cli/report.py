@@ -41,7 +41,7 @@ def report(
     from ncray.report.contents import Report
     from ncray.report.formats.screen import print_sections
     from ncray.report.scores import Scores
-    from ncray.results import privacy
+    from ncray.results import positive_class, privacy
     from ncray.results.baselines import check_baseline
     from ncray.results.combined import CombinedFolder
     from ncray.results.frames import collect
@@ -71,6 +71,11 @@ def report(
     scores = Scores(results, rule, point, target.saved_intervals())
     known = {*by_epoch, *results.summary["metric"], *scores.added_metrics()}
     metrics = tuple(dict.fromkeys(measures.full_name(name, known) for name in metric or ()))
+    for cell in plan.cells:
+        positive_class.check_operating_point(cell, "--operating-point", point)
+        positive_class.check_metric(cell, "--select", rule)
+        for name in metrics:
+            positive_class.check_metric(cell, "--metric", name)
     asked = Report(plan, folder, scores, locations, metrics, baseline, confidential=False, run_plugins=images)
     if baseline is not None:
         check_baseline(asked.layouts, baseline, "--baseline")

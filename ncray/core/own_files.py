@@ -86,10 +86,10 @@ class OwnFiles:
             self._versions[name] = [_Version(checksum=checksum, made_from=made_from)]
 
     @contextmanager
-    def replacing(self, name: str, made_from: str = "") -> Iterator[BinaryIO]:
+    def replacing(self, name: str, made_from: str = "", private: bool = False) -> Iterator[BinaryIO]:
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
-        with files.replacing(path) as file:
+        with files.replacing(path, private=private) as file:
             yield file
             file.flush()
             new = _Version(checksum=_checksum(Path(file.name)), made_from=made_from)
@@ -102,8 +102,8 @@ class OwnFiles:
         new.stamp = file_stamp(path)
         self._versions[name] = [new]
 
-    def write(self, name: str, content: bytes, made_from: str = "") -> None:
-        with self.replacing(name, made_from) as file:
+    def write(self, name: str, content: bytes, made_from: str = "", private: bool = False) -> None:
+        with self.replacing(name, made_from, private) as file:
             file.write(content)
 
     def remove(self, name: str) -> None:

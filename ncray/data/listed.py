@@ -53,6 +53,7 @@ class Listed(UserCopy):
 
     Options = ListedOptions
     is_outside_set = False  # Such a set needs no splits, and may lack some labels and patients.
+    patient_columns_of_training: Sequence[str] = ()  # An outside set looks for its patients there first.
 
     @abstractmethod
     def read(self, tree: Tree, ratio: float | None) -> Listing:

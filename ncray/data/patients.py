@@ -12,36 +12,60 @@ from ncray.data.sources.decoding import Decoded
 from ncray.data.sources.table_reader import Record
 
 NONE, DICOM = "none", "dicom"  # These values of `patient` name no column.
-_ID = "(id|uid|identifier|name|number|num|no|nr|code|key|hash)"
-_PERSON = "(anon|anonymi[sz]ed|deid|hashed|unique)?(patient|subject|person|participant|donor|volunteer)s?"
-_OF_A_PERSON = re.compile(rf"{_PERSON}{_ID}?|id{_PERSON}|(pat|pt|subj|individual){_ID}|subj|pid|mrn")
-# A lesion or an examination has one patient, so it stands in where a table has no column of people.
-_OF_A_PART = re.compile(rf"(case|lesion|study|exam|accession){_ID}|accession|studyinstanceuid")
+_ID = "(id|idx|index|uu?id|guid|identifier|name|number|num|no|nr|code|barcode|key|hash)"
+_PERSON = "(patient|subject|person|participant|donor|volunteer)s?"
+_OF_A_PERSON = re.compile(
+    rf"(anon|anonymi[sz]ed|deid|hashed|unique|id)?{_PERSON}|.*{_PERSON}{_ID}"
+    rf"|(pat|pt|sub|subj|individual){_ID}|subj|subjectlabel|pid|mrn"
+)
+# A lesion or an examination has one patient, so it stands in where a row names no person.
+_OF_A_PART = re.compile(
+    rf"(case|casesubmitter|lesion|study|exam|accession){_ID}|case|accession|studyinstanceuid"
+)
 _PLACEHOLDER = re.compile(r"anon(ym(ous|i[sz]ed))?|de-?identified|removed|none|0*")
 
 
 def column_of(records: Sequence[Record], others: Collection[str]) -> str | None:
     """The column that is headed as patients' ids are. `others` have another meaning."""
+    return _headed(_OF_A_PERSON, records, others) or _headed(_OF_A_PART, records, others)
+
+
+def with_parts_for_gaps(
+    people: Sequence[str | None], column: str, records: Sequence[Record], others: Collection[str]
+) -> Sequence[str | None]:
+    """Where `column` names no person, the row's lesion, case or study stands in."""
+    parts = None if all(people) else _headed(_OF_A_PART, records, [*others, column])
+    if parts is None:
+        return people
+    values = (record.value(parts) for record in records)
+    return _with_gaps_filled(people, [value and f"{parts} {value}" for value in values])
+
+
+def _with_gaps_filled(people: Sequence[str | None], stand_ins: Sequence[str | None]) -> list[str | None]:
+    """A row without a person gets that of another row with its stand-in, or else the stand-in itself."""
+    pairs = list(zip(people, stand_ins, strict=True))
+    owners = {stand_in: person for person, stand_in in pairs if person and stand_in}
+    return [person or (stand_in and owners.get(stand_in, stand_in)) for person, stand_in in pairs]
+
+
+def _headed(pattern: re.Pattern[str], records: Sequence[Record], others: Collection[str]) -> str | None:
     taken = set(map(heading, others))
     names = {_bare(name): name for name in records[0].header.names}
-    for pattern in (_OF_A_PERSON, _OF_A_PART):
-        headed = (name for bare, name in names.items() if pattern.fullmatch(bare))
-        sizes = {
-            name: Counter(filter(None, (record.value(name) for record in records)))
-            for name in headed
-            if heading(name) not in taken
-        }
-        usable = [name for name, own in sizes.items() if len(own) > 1]
-        repeating = [name for name in usable if max(sizes[name].values()) > 1]
-        if len(repeating) > 1:
-            raise InputError(
-                f"{records[0].path}: {some(repeating)} may each name the patients, who must stay in one "
-                "split. Set `patient` to one of them, or to none."
-            )
-        records[0].header.require(*repeating)
-        if usable:
-            return (repeating or usable)[0]
-    return None
+    headed = (name for bare, name in names.items() if pattern.fullmatch(bare))
+    sizes = {
+        name: Counter(filter(None, (record.value(name) for record in records)))
+        for name in headed
+        if heading(name) not in taken
+    }
+    usable = [name for name, own in sizes.items() if len(own) > 1]
+    repeating = [name for name in usable if max(sizes[name].values()) > 1]
+    if len(repeating) > 1:
+        raise InputError(
+            f"{records[0].path}: {some(repeating)} may each name the patients, who must stay in one "
+            "split. Set `patient` to one of them, or to none."
+        )
+    records[0].header.require(*repeating)
+    return next(iter(repeating or usable), None)
 
 
 def _bare(column: str) -> str:
@@ -51,16 +75,19 @@ def _bare(column: str) -> str:
 def add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_write: bool) -> None:
     """Give the rows their files' PatientID. Where that was anonymised away, the study stands in.
 
-    A column that was found stands if it has people with several images, or if the headers join no more.
+    A column that was found stands if it has people with several images, or if the headers join no more. The
+    headers then fill only its gaps.
     """
-    column, so_far = listing.patients_found_in, _count([row.patient for row in listing.rows])
-    if column and _OF_A_PERSON.fullmatch(_bare(column)) and so_far < len(listing.rows):
+    column, listed = listing.patients_found_in, [row.patient for row in listing.rows]
+    has_people = bool(column and _OF_A_PERSON.fullmatch(_bare(column))) and _count(listed) < len(listed)
+    if has_people and all(listed):
         return
     headers = decoded.dicom_ids(may_write)
     patients = _telling([headers.get(row.file, ("", ""))[0] for row in listing.rows])
     studies = _telling([headers.get(row.file, ("", ""))[1] for row in listing.rows])
-    found = [patient or study for patient, study in zip(patients, studies, strict=True)]
-    if column and _count(found) >= so_far:
+    found = _with_gaps_filled(patients, studies)
+    if has_people or (column and _count(found) >= _count(listed)):
+        _give(listing, _with_gaps_filled(listed, found))
         return
     if not any(found):
         if is_asked_for:
@@ -68,10 +95,14 @@ def add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_w
         if headers:
             listing.notes.append("its DICOM headers do not tell patients apart, so each image counts as one")
         return
-    listing.rows = [row._replace(patient=own) for row, own in zip(listing.rows, found, strict=True)]
+    _give(listing, found)
     if not is_asked_for:
         listing.patients_found_in = f"DICOM's {'PatientID' if any(patients) else 'StudyInstanceUID'}"
         refuse_lopsided(found, listing.patients_found_in, DICOM)
+
+
+def _give(listing: Listing, patients: Sequence[str | None]) -> None:
+    listing.rows = [row._replace(patient=own) for row, own in zip(listing.rows, patients, strict=True)]
 
 
 def _count(patients: Sequence[str | None]) -> int:

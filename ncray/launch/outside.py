@@ -66,6 +66,8 @@ class OutsideSet:
         folder, states = self._folder, list(kept_models.finished(plan.trials(), self._folder))
         if not states:
             raise InputError(f"{folder.path} has no finished trial")
+        named = (cell.settings["dataset"].get("patient") for cell in plan.cells)
+        self._dataset.patient_columns_of_training = [each for each in named if isinstance(each, str)]
         self._data(states[0].trial)  # Bad input is the same for every trial, so it should end the command.
         scored, lacks, refusals = 0, defaultdict(list), dict[Path, str]()
         for state in states:
@@ -133,7 +135,7 @@ class OutsideSet:
         )
         if trained_on not in self._checked:
             with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
-                own = data_of(trial, self._locations, prepare=True)
+                own = data_of(trial, self._locations, prepare=True, by_todays_rules=True)
             check_unseen(self._name, data, own, self._different_patients)
             self._checked.add(trained_on)
 

@@ -40,6 +40,7 @@ class Cell(BaseModel):
     caveats: list[str] = Field([], exclude_if=operator.not_)  # Tables mark its entries with these clauses.
     class_names: list[str] = []
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.
+    is_positive_unknown: bool = Field(False, exclude_if=operator.not_)  # The names do not tell.
     relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.
     private: bool = True  # True if the images may be of patients.
     searched: dict[str, str] = {}  # This maps each searched setting to its distribution, in words.

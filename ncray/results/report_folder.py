@@ -32,8 +32,8 @@ class _Listing(BaseModel):
 class Rewriting:
     """The report that is being written."""
 
-    def __init__(self, own: OwnFiles, kept: list[str]) -> None:
-        self._own, self.names = own, kept
+    def __init__(self, own: OwnFiles, kept: list[str], private: bool) -> None:
+        self._own, self.names, self._private = own, kept, private
 
     def kept(self, name: str) -> bytes | None:
         """The earlier report's file, if it still fits."""
@@ -44,7 +44,7 @@ class Rewriting:
 
     def save(self, name: str, content: bytes, inputs: str = "", has_gaps: bool = False) -> None:
         """`inputs` seals what the file shows. It has gaps if a later report may be able to show more."""
-        self._own.write(name, content, inputs + _WITH_GAPS if has_gaps else inputs)
+        self._own.write(name, content, inputs + _WITH_GAPS if has_gaps else inputs, self._private)
         if name not in self.names:
             self.names.append(name)
 
@@ -104,7 +104,7 @@ class ReportFolder:
                     kept.append(name)
                 else:
                     own.remove(name)
-            yield (rewriting := Rewriting(own, kept))
+            yield (rewriting := Rewriting(own, kept, private))
             own.write(_LISTING, _Listing(files=rewriting.names, private=private).model_dump_json().encode())
 
     def saved_intervals(self) -> Answers:

@@ -97,6 +97,7 @@ def _cell(
         caveats=[*of_data, *method_defaults.caveats(settings)],
         class_names=list(data.class_names) if data else [],
         group_names=list(data.group_names) if data else [],
+        is_positive_unknown=data is not None and not data.is_positive_known,
         relabelled_group=dataset.relabelled_group(),
         private=dataset.private,
         **scoring_keys.stated(point.subgrid.stated),

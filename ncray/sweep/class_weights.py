@@ -3,10 +3,10 @@
 import re
 
 from ncray.plugin import Method
-from ncray.training.plugins import loaded_source
+from ncray.training.plugins import is_built_in, loaded_source
 from ncray.training.settings import Settings
 
-# Any way to the weights has one of these. A false match costs nothing, as training then notices the truth.
+# Any way to the weights has one of these. After a false match, training notices the truth.
 _MAY_USE = re.compile(
     r"(?<!\bF)(?<!functional)\.cross_entropy|\.weighted\b|class_weights|\.loss\b|\)\.step\b"
 )
@@ -15,7 +15,10 @@ _MAY_USE = re.compile(
 def takes_class_weights(method: type[Method]) -> bool:
     if method.weighs_classes is not None:
         return method.weighs_classes
-    return _MAY_USE.search(loaded_source(method)) is not None
+    has_own_loss = any(
+        {"loss", "step"} & vars(base).keys() for base in method.__mro__ if not is_built_in(base)
+    )
+    return has_own_loss and _MAY_USE.search(loaded_source(method)) is not None
 
 
 def without_class_weights(settings: Settings) -> Settings:

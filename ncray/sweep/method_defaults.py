@@ -4,6 +4,7 @@ A row's `options` apply wherever it matches, and a later row wins. Its `authors`
 under `settings: authors`. Whatever the sweep states wins over both.
 """
 
+from collections import ChainMap
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from ncray.methods.sd import ShortcutDebiasing
 from ncray.methods.selecmix import SelecMix
 from ncray.models import MODELS
 from ncray.plugin import AuthorsOptions, Method
+from ncray.training.plugins import is_built_in
 from ncray.training.settings import Settings
 
 
@@ -98,9 +100,11 @@ def with_method_defaults(raw: dict[str, Any], stated: Any) -> dict[str, Any]:
     sections = [each or {} for each in (stated if isinstance(stated, list) else [stated])]
     own = METHODS.options(raw["method"])
     if isinstance(own, AuthorsOptions):
-        is_open = "settings" not in raw["method"]
-        if own.settings == "authors" or (is_open and _needs_authors(Settings.parse(raw, ""), sections)):
+        if own.settings == "authors":
             raw = _with_authors(raw, sections)
+        elif "settings" not in raw["method"] and _needs_authors(Settings.parse(raw, ""), sections):
+            # The sweep did not ask for them, so they give way to whatever any of its sections states.
+            raw = _with_authors(raw, [dict(ChainMap(*sections))])
     settings = Settings.parse(raw, "")
     options = {name: value for row in _matching(settings) for name, value in _inherited(row, settings)}
     return raw | {"method": options | raw["method"]}
@@ -136,8 +140,13 @@ def _inherited(row: Row, settings: Settings) -> Iterator[tuple[str, Any]]:
 
 
 def _authors(settings: Settings) -> Authors | None:
-    method = METHODS[settings.method["name"]]
+    method = _built_in_base(settings)
     return next((row.authors for row in _matching(settings) if row.authors and row.method is method), None)
+
+
+def _built_in_base(settings: Settings) -> type:
+    """A plug-in that extends a built-in method needs what that method needs."""
+    return next(base for base in METHODS[settings.method["name"]].__mro__ if is_built_in(base))
 
 
 def _needs_authors(settings: Settings, sections: list[dict[str, Any]]) -> bool:
@@ -162,15 +171,21 @@ def _with_authors(raw: dict[str, Any], sections: list[dict[str, Any]]) -> dict[s
             f"{settings.method['name']} has `settings: authors`, so give {name} in every entry of the list "
             "`train`, or in none"
         )
-    return raw | {
+    changes = {
         "method": authors.options | raw["method"] | {"settings": "authors"},
         "train": raw["train"] | train,
     }
+    if authors.are_needed and settings.guesser:
+        # At such a rate a guesser would learn nothing, so it stays the one that the other methods have.
+        usual = settings.train.model_dump(include=train.keys() - {"schedule"})
+        kept = {name: value for name, value in usual.items() if value != train[name]}
+        changes["guesser"] = raw["guesser"] | {"train": kept | raw["guesser"]["train"]}
+    return raw | changes
 
 
 def _lack_of_authors(settings: Settings) -> str:
     method, dataset = METHODS[settings.method["name"]], settings.dataset["name"]
-    own = [row for row in ROWS if row.authors and row.method is method]
+    own = [row for row in ROWS if row.authors and row.method is _built_in_base(settings)]
     ratios = [percent(each) for row in own if dataset in row.datasets for each in row.ratios]
     known = ratios or list(dict.fromkeys(name for row in own for name in row.datasets))
     where = f"{dataset} at {percent(settings.bias_ratio)}" if ratios else dataset

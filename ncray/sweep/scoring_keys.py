@@ -5,13 +5,11 @@ from typing import Any
 
 from ncray.core.errors import InputError, unknown
 from ncray.data.table import Data
+from ncray.results import positive_class
 from ncray.results.plan import Cell, group_keys
 from ncray.scoring import cutoffs, names
 from ncray.scoring.names import Metric
 from ncray.sweep.search_settings import SearchSettings
-
-# These scores change when two classes change places. AUROC and the accuracies do not.
-_OF_THE_POSITIVE_CLASS = ("f1", "tpr", "fpr", "auprc", *names.AT_CUTOFF)
 
 
 def stated(block: dict[str, Any]) -> dict[str, Any]:
@@ -26,31 +24,15 @@ def stated(block: dict[str, Any]) -> dict[str, Any]:
 def check(cell: Cell, data: Data, search: SearchSettings | None) -> None:
     """Refuse a score that the sweep asks for, and that this data cannot give."""
     _check_headline(cell, data)
-    if not data.is_positive_known:
-        _refuse_scores_of_the_positive_class(cell, search)
-
-
-def _refuse_scores_of_the_positive_class(cell: Cell, search: SearchSettings | None) -> None:
     metrics = {
         "headline": cell.table_metric,
         "select": cell.select,
         "early_stopping.monitor": (cell.settings["early_stopping"] or {}).get("monitor"),
         "search.metric": search.metric if search else None,
     }
-    asked = [
-        f"{key}: {metric}"
-        for key, metric in metrics.items()
-        if metric and "/" in metric and metric.split("/")[1].removesuffix("_gap") in _OF_THE_POSITIVE_CLASS
-    ]
-    if cell.operating_point not in (None, "youden"):  # Youden's cutoff treats both classes alike.
-        asked.append("operating_point")
-    if asked:
-        first, second = cell.class_names
-        setting = "Give it `classes`, with that one last" if cell.is_dataset_a_plugin else "Set `positive`"
-        raise InputError(
-            f"{asked[0]} depends on which class of {cell.dataset} is positive, and the names {first} and "
-            f"{second} do not tell. {setting}."
-        )
+    for key, metric in metrics.items():
+        positive_class.check_metric(cell, key, metric)
+    positive_class.check_operating_point(cell, "operating_point", cell.operating_point)
 
 
 def _check_headline(cell: Cell, data: Data) -> None:

@@ -91,6 +91,10 @@ def imported_afresh() -> Iterator[None]:
             yield
 
 
+def is_built_in(component: type) -> bool:
+    return component.__module__.startswith("ncray.")
+
+
 def read_on_import(component: type[Component]) -> list[Path]:
     """The weights files that its plug-in read as it was imported."""
     return [file for place in component.plugins for file in _read_on_import.get(place, ())]

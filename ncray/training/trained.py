@@ -16,17 +16,18 @@ from torch.nn import functional
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
-from ncray.core.options import model_options
+from ncray.core.options import ComponentConfig, model_options
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.images import Images
 from ncray.data.inference import outputs
+from ncray.data.positive import negative_first
 from ncray.data.table import Data, Split
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
 from ncray.results.flaws import flaw_notes, flaw_of, has_right_checksums, names_of
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Trial
+from ncray.results.plan import Cell, Trial
 from ncray.results.trial_state import TrialState
 from ncray.training.building import Guessed, build_method, make_setup
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
@@ -163,17 +164,31 @@ def restored(
         yield Restored(method.eval().requires_grad_(False), data, saved["epoch"])
 
 
-def data_of(trial: Trial, locations: Locations, prepare: bool) -> Data:
-    """The data that the trial was trained on. Its plug-ins must be loaded."""
-    settings = Settings.model_validate(trial.cell.settings)
-    dataset = DATASETS.build(settings.dataset, locations)
+def data_of(trial: Trial, locations: Locations, prepare: bool, by_todays_rules: bool = False) -> Data:
+    """The data that the trial was trained on. Its plug-ins must be loaded.
+
+    `by_todays_rules` finds its patients, and so refuses a trial that an earlier release split without them.
+    """
+    cell, settings = trial.cell, Settings.model_validate(trial.cell.settings)
+    dataset = DATASETS.build(settings.dataset if by_todays_rules else _as_it_was_read(cell), locations)
     data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
-    if (data.fingerprint, names_in(data)) != (trial.cell.fingerprint, names_of(trial.cell)):
+    if (data.fingerprint, names_in(data)) != (cell.fingerprint, names_of(cell)):
         raise InputError(
-            f"the {trial.cell.dataset} found here is not the data that {trial} was trained on: its files, "
+            f"the {cell.dataset} found here is not the data that {trial} was trained on: its files, "
             "its split or the order of its classes differ. Running the sweep again trains it on this data."
         )
     return data
+
+
+def _as_it_was_read(cell: Cell) -> ComponentConfig:
+    """The dataset's entry. A plan that names no recipe is from when ncray settled none of these options."""
+    entry = cell.settings["dataset"]
+    if cell.recipe or cell.is_dataset_a_plugin or cell.dataset not in ("csv", "folder"):
+        return entry
+    unsettled = {"patient": "none", "copies": "keep"}
+    if len(cell.class_names) == 2 and negative_first(cell.class_names) != cell.class_names:
+        unsettled["positive"] = cell.class_names[1]
+    return entry | {name: value for name, value in unsettled.items() if not entry.get(name)}
 
 
 def _read(path: Path, early_stop: bool) -> dict[str, Any]:

@@ -65,7 +65,13 @@ def cell(entry, name="csv"):
     return helpers.plan(sweep, prepare=True).cells[0]
 
 
-@pytest.mark.parametrize("heading", ["patient_id", "Subject", "Patient No.", "MRN", "lesion_id"])
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("patient_id", "Subject", "Patient No.", "MRN", "patient_idx", "bcr_patient_barcode", "sub_id"),
+        *("lesion_id", "case", "case_submitter_id"),
+    ],
+)
 def test_an_unnamed_column_of_patients_is_used(tmp_path, heading):
     own = entry(tmp_path, **{heading: patient})
     found = load("csv", **own)
@@ -87,6 +93,12 @@ def test_it_may_come_by_a_join_and_have_gaps(tmp_path):
 
 def test_patients_go_before_their_lesions(tmp_path):
     own = entry(tmp_path, lesion_id=lambda row: row // 2, patient_id=patient)
+    assert shared(load("csv", **own), patient) == set()
+
+
+@pytest.mark.parametrize("is_known", [lambda row: row < 12, lambda row: row in (0, 50, 99)])
+def test_a_lesion_stands_in_where_the_patient_is_missing(tmp_path, is_known):
+    own = entry(tmp_path, patient_id=lambda row: patient(row) * is_known(row), lesion_id=lambda row: row // 4)
     assert shared(load("csv", **own), patient) == set()
 
 
@@ -134,6 +146,13 @@ def test_patients_come_from_dicom_headers_even_of_cached_images(tmp_path, cache,
         saved.unlink()
     assert shared(load(name, **own, patient="none"), patient)
     assert shared(load(name, **own), patient) == set()
+
+
+def test_the_headers_fill_a_columns_gaps(tmp_path):
+    own = scans(tmp_path, PatientID=patient)["csv"]
+    rows = ([f"{n // 4 % 2}/{n}.dcm", n // 4 % 2, f"s{n // 4}" * (n < 10)] for n in range(COUNT))
+    layouts.table(tmp_path / "table.csv", [["file", "label", "subject"], *rows])
+    assert shared(load("csv", **own), patient) == set()
 
 
 def test_anonymised_files_are_split_by_study_or_else_one_by_one(tmp_path):

@@ -93,6 +93,18 @@ def test_each_way_to_ask_is_refused_until_positive_is_given(images, asked):
     assert plan(own | {"positive": "cat"}, **asked).cells[0].class_names == ["dog", "cat"]
 
 
+def test_so_is_each_flag_of_a_report(images, tmp_path, command):
+    train = {"model": "mlp", "image_size": 7, "epochs": 1}
+    helpers.fill(tmp_path, {"datasets": entry(images, ("cat", "dog")), "methods": "vanilla", "train": train})
+    for flag, value in {
+        "--operating-point": "sensitivity=0.9",
+        "--select": "val/f1",
+        "--metric": "f1",
+    }.items():
+        status, _, error = command("report", tmp_path, flag, value)
+        assert (status, flag in error, "depends on which class" in error) == (2, True, True)
+
+
 def test_merged_labels_folders_and_plugins(images, tmp_path):
     wanted = ["healthy", "cancer"]
     assert load(**entry(images, "abc"), labels={"cancer": ["a", "b"], "healthy": "c"}).class_names == wanted

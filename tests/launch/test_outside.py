@@ -120,6 +120,19 @@ def test_shared_patient_ids_are_refused_unless_they_are_of_other_people(
     assert evaluate(options)[0] == 2  # Its scores are there already, and it is checked all the same.
 
 
+def test_an_outside_set_has_its_patients_in_the_column_that_training_named(tmp_path, command):
+    def renamed(options, patient):
+        table = Path(options["path"])
+        table.write_text(table.read_text().replace(",patient", ",who").replace("Pat-2-", "Pat-0-"))
+        return options | {"patient": patient}
+
+    sweep = study.sweep(tmp_path, methods="vanilla")
+    helpers.run_bare(sweep | {"datasets": renamed(sweep["datasets"], "who")}, tmp_path / "out")
+    flags = study.as_flags(renamed(layouts.clinic(tmp_path / "b", count=40, seed=2), "null"))
+    status, _, error = command("evaluate", tmp_path / "out", "csv", "--name", "oslo", *flags)
+    assert (status, "--different-patients" in error) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("changes", "name", "cause"),
     [

@@ -89,6 +89,13 @@ def test_a_plugin_whose_loss_takes_none_is_told_so(tmp_path):
     assert "it trains without class weights" in folder.trial(trial.key).result().caveat
 
 
+def test_nor_does_one_with_a_built_ins_loss_whatever_else_its_file_holds(tmp_path):
+    code = method(CALLS.format("self.setup.cross_entropy"))
+    code += "\nfrom ncray.methods.group_dro import GroupDro\nclass G(GroupDro): name = 'g'"
+    sweep = helpers.small(plugins=saved(tmp_path, code), methods="g", train=BALANCED)
+    assert "g trains without class weights" in str(helpers.plan(sweep).notes)
+
+
 def test_a_method_that_takes_none_shares_the_guesser_of_one_that_does():
     with_them, without = helpers.resolve(
         helpers.small(methods=["vanilla", "dpr"], guesser=True, train=BALANCED)

@@ -4,6 +4,7 @@
 predictions, an audit, a bias guesser, a search and the outside set `other`.
 """
 
+import json
 import shutil
 
 import pandas as pd
@@ -11,7 +12,7 @@ import pytest
 
 import ncray
 from tests.pins.cases import HERE
-from tests.support import helpers
+from tests.support import helpers, layouts
 
 
 @pytest.fixture
@@ -66,3 +67,18 @@ def test_it_runs_again_with_nothing_trained_and_its_models_load(out):
     assert_same_numbers(after, tables)
     for _, trial in after.results.iterrows():
         assert ncray.load_model(out, trial["trial"]).epoch == trial["epoch"]
+
+
+def test_a_model_loads_on_data_that_would_now_be_split_and_ordered_in_another_way(tmp_path):
+    own = layouts.clinic(tmp_path, count=60) | {"name": "csv", "labels": {"cancer": "mel", "healthy": "nv"}}
+    as_then = {"patient": "none", "positive": "healthy"}
+    train = {"model": "mlp", "image_size": 7, "epochs": 1}
+    out = tmp_path / "out"
+    (trial,) = (
+        helpers.fill(out, {"datasets": own | as_then, "methods": "vanilla", "train": train}).plan().trials()
+    )
+    plan = json.loads((out / "sweep.json").read_text())
+    del plan["cells"][0]["recipe"]
+    plan["cells"][0]["settings"]["dataset"] |= dict.fromkeys(as_then)
+    (out / "sweep.json").write_text(json.dumps(plan))
+    assert list(ncray.load_model(out, trial.key).class_names) == ["cancer", "healthy"]

@@ -144,6 +144,8 @@ def test_patients_images_and_file_names_stay_out_unless_asked_for(tmp_path, comm
     assert (leaks(), list(out.rglob("grad-cam.npz"))) == ([False] * 4, [])
     assert "17.png" in command("report", out, "--images")[1]
     assert leaks() == [True] * 4
+    with_images = [*out.rglob("grad-cam*"), out / "report" / "index.html"]
+    assert {path.stat().st_mode & 0o077 for path in with_images} == {0}
     command("report", out, "--tables-only")
     assert leaks() == [False] * 4
 

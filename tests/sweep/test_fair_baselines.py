@@ -19,6 +19,7 @@ from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_la
 from ncray.results.layout import layouts
 from ncray.sweep import method_defaults
 from ncray.sweep.shipped import shipped_sweeps
+from ncray.training.settings import Settings
 from tests.plugin.support import saved
 from tests.support import helpers
 from tests.support.helpers import small
@@ -130,6 +131,17 @@ class Afr(Vanilla): name = "afr"
 """
     sweep = {"plugins": saved(tmp_path, code), "datasets": "celeba", "methods": ["same", "own", "afr"]}
     assert [cell.settings["method"].get("lambda_dis") for cell in helpers.resolve(sweep)] == [1, 3, None]
+
+
+def test_strong_weight_decay_reaches_a_subclass_and_any_list_of_settings_but_no_guesser(tmp_path):
+    plugin = saved(tmp_path, "from ncray.methods.group_dro import GroupDro\nclass G(GroupDro): name = 'g'")
+    methods = ["g", {"name": "group_dro", "groups": "guessed"}, "dpr"]
+    sweep = {"plugins": plugin, "datasets": "waterbirds", "methods": methods}
+    cells = helpers.resolve(sweep | {"train": [{"batch_size": 32}, {"epochs": 5}]})
+    decays = {(cell.method, cell.settings["train"]["weight_decay"]) for cell in cells}
+    assert decays == {("g", 1), ("group_dro", 1), ("dpr", 1e-4)}
+    _, guessed, dpr = (Settings.model_validate(cell.settings) for cell in helpers.resolve(sweep))
+    assert guessed.of_guesser() == dpr.of_guesser()
 
 
 @pytest.mark.parametrize("method", ["group_dro", "jtt"])

@@ -21,7 +21,7 @@ from ncray.data.naming import EVERYONE, classes_of, groups_of, in_order, place, 
 from ncray.data.own_options import CsvOptions
 from ncray.data.own_table import OwnTable
 from ncray.data.sources import columns
-from ncray.data.sources.cells import holds_ids, plain
+from ncray.data.sources.cells import heading, holds_ids, plain
 from ncray.data.sources.decoding import Decoded
 from ncray.data.sources.foreign_paths import with_foreign
 from ncray.data.sources.table_reader import Record, Unique
@@ -184,9 +184,11 @@ class Csv(Tabled):
 
     def _patients(self, records: Sequence[Record], listing: Listing) -> Sequence[str | None]:
         options, column = self.options, self.options.patient_column
+        others = list(filter(None, (options.image, options.split, *options.label_columns)))
         if options.patient is None:
-            others = filter(None, (options.image, options.split, *options.label_columns))
-            column = patients.column_of(records, list(others))
+            headings = {heading(name): name for name in records[0].header.names}
+            as_in_training = (headings.get(heading(name)) for name in self.patient_columns_of_training)
+            column = next(filter(None, as_in_training), None) or patients.column_of(records, others)
         if not column:
             return [None] * len(records)
         values = [record.value(column) for record in records]
@@ -207,7 +209,7 @@ class Csv(Tabled):
         for patient, record in zip(people, records, strict=True):
             if patient:
                 listing.patients_as_written.setdefault(patient, record.text(column))
-        return people
+        return people if options.patient else patients.with_parts_for_gaps(people, column, records, others)
 
     def _find_patients(self, listing: Listing, decoded: Decoded, prepare: bool) -> None:
         is_asked_for = plain(self.options.patient or "") == patients.DICOM

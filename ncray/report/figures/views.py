@@ -32,8 +32,9 @@ class Views:
         if arrays := self.saved(key, kind):
             return arrays
         arrays = self._make(self.scores.stored.at_home(self.trials[key]), kind) | {"stamp": self._stamp(key)}
+        path, private = self._path(key, kind), self.trials[key].cell.private
         # The folder may be read-only.
-        with contextlib.suppress(OSError), files.replacing(self._path(key, kind)) as cache:
+        with contextlib.suppress(OSError), files.replacing(path, private=private) as cache:
             np.savez_compressed(cache, **arrays)
         return arrays
 
