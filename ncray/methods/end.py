@@ -3,7 +3,7 @@
 The head reads the unit-length feature u. Samples of one bias value are pushed apart, and samples of one class
 and different bias values are pulled together:
 
-    L = mean CE(W u + c, y) + alpha · R_orth + beta · R_par
+    L = mean CE(length · W u + c, y) + alpha · R_orth + beta · R_par
 
 Departures from the authors' code: R_par counts every pair, where the code loses about half of them depending
 on the batch's order; and features are normalised behind an MLP too.
@@ -39,12 +39,16 @@ class EnD(Vanilla):
     class Options(GroupOptions):
         alpha: float = Field(0.1, ge=0)
         beta: float = Field(0.1, ge=0)
+        # Under SGD, a head that reads length 1 stays too small to fit the aligned samples, which then
+        # drown the others' gradient. The authors have Adam, and 1.
+        length: float = Field(1.0, gt=0, exclude_if=lambda length: length == 1)
 
     def loss(self, batch: Batch) -> Tensor:
         unit_bd = normalize(batch.encode(self.network.encoder))
         orthogonal, parallel = regularisers(unit_bd, batch.labels, batch.groups, self.setup.groups)
-        task = self.setup.cross_entropy(self.network.classifier(unit_bd), batch.labels)
+        logits_bk = self.network.classifier(self.options.length * unit_bd)
+        task = self.setup.cross_entropy(logits_bk, batch.labels)
         return task + self.options.alpha * orthogonal + self.options.beta * parallel
 
     def features(self, images: Tensor) -> Tensor:
-        return normalize(super().features(images))
+        return self.options.length * normalize(super().features(images))

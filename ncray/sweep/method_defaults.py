@@ -16,6 +16,7 @@ from ncray.methods import METHODS
 from ncray.methods.afr import Afr
 from ncray.methods.biascon import BiasCon
 from ncray.methods.disent import DisEnt
+from ncray.methods.end import EnD
 from ncray.methods.group_dro import GroupDro
 from ncray.methods.jtt import Jtt
 from ncray.methods.lff import LfF
@@ -76,6 +77,7 @@ ROWS = (
     Row(DisEnt, optimizers=_SGD, options={"lambda_dis": 1}),
     Row(BiasCon, optimizers=_SGD, options={"balance_head": False}),
     Row(ShortcutDebiasing, optimizers=_SGD, options={"unit_length": True}),
+    Row(EnD, optimizers=_SGD, options={"length": 8}),
     Row(BiasCon, ["celeba"], options={"cap": 30}),
     Row(SelecMix, _MNIST, _ADAM, options={"auxiliary_lr": 0.01}),
     Row(SelecMix, _MNIST, _ADAM, ratios=[0.05], options={"auxiliary_lr": 0.02}),

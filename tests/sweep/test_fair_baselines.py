@@ -102,6 +102,7 @@ SGD, ADAM = {"train": {"optimizer": "sgd"}}, {"train": {"optimizer": "adam"}}
         ("selecmix", "colored_mnist", "5%", {}, {"auxiliary_lr": 0.02}),
         ("selecmix", "colored_mnist", "5%", SGD, {"auxiliary_lr": None}),
         ("afr", "celeba", None, {}, {"gamma": 1.44, "anchor": 0.001, "steps": 1000, "refit_lr": 0.02}),
+        ("end", "colored_mnist", "5%", SGD, {"length": 8}),
         ("afr", "waterbirds", None, {}, {"gamma": 10}),
         ("logit_correction", "waterbirds", None, {}, {"q": 0.8, "temperature": 0.1, "guesser_weight": 2}),
         ("biascon", "celeba", None, {}, {"cap": 30}),
