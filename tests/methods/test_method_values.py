@@ -139,9 +139,13 @@ def test_end_sums_before_the_absolute_value_and_gives_0_without_pairs():
     assert [term.item() for term in regularisers(unit, same, same, 1)] == about([1 / 3, 0])
 
 
-def test_end_predicts_from_unit_features():
-    method, batch = started("end")
-    torch.testing.assert_close(method.features(batch.own_images).norm(dim=1), torch.ones(64))
+@pytest.mark.parametrize("length", [1, 8])
+def test_end_trains_and_predicts_on_features_of_one_length(length):
+    method, batch = started("end", length=length, alpha=0, beta=0)
+    features = method.features(batch.own_images)
+    torch.testing.assert_close(features.norm(dim=1), torch.full([64], float(length)))
+    predicted = method.network.classifier(features)
+    torch.testing.assert_close(method.loss(batch), method.setup.cross_entropy(predicted, batch.labels))
 
 
 def test_sd_predicts_the_average_over_its_shortcuts():
@@ -324,7 +328,7 @@ CHANGES = {
         "member_steps": 9,
         "confidence": 0.2,
     },
-    "end": {"alpha": 1, "beta": 1},
+    "end": {"alpha": 1, "beta": 1, "length": 8},
     "sd": {"enhance": "bias", "unit_length": True},
     "disent": {
         "q": 0.3,
