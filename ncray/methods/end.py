@@ -1,7 +1,7 @@
 """EnD: Tartaglione et al., Entangling and Disentangling deep representations for bias correction, CVPR 2021.
 
-The head reads the unit-length feature u. Samples of one bias value are pushed apart, and samples of one class
-and different bias values are pulled together:
+The head reads the unit-length feature u, times `length`. Samples of one bias value are pushed apart, and
+samples of one class and different bias values are pulled together:
 
     L = mean CE(length · W u + c, y) + alpha · R_orth + beta · R_par
 
