@@ -207,6 +207,7 @@ def test_a_deleted_database_is_rebuilt(out, command):
     (out / "mlflow.db").unlink()
     assert command("sync", out)[0] == 0
     assert len(mlflow_runs(folder)[1]) == 1
+    assert list(out.parent.rglob("mlflow.db*")) == [out / "mlflow.db"]
 
 
 def test_a_server_that_is_down_costs_a_warning(tmp_path, monkeypatch, command):
