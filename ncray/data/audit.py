@@ -1,7 +1,6 @@
 """`audit`: further attributes, and crossings of them, by which a trained model is scored."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +11,7 @@ from ncray.core.errors import InputError
 from ncray.core.options import Options
 from ncray.core.text import plural
 from ncray.data.naming import counted, in_order, is_measured_finely
-from ncray.data.sources import columns
+from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import heading, holds_ids, plain
 from ncray.data.sources.table_reader import Record
 from ncray.data.table import UNKNOWN, Attribute
@@ -86,7 +85,7 @@ def _note(column: str, found: Attribute, records: Sequence[Record]) -> str:
     """The groups are listed, because a misspelt value would become one of its own."""
     note = f"the audit by {column} has {counted(*found)}"
     if lacking := int(np.sum(found.groups == UNKNOWN)):
-        words = columns.taken_for_no_value(records, [column]) if column in records[0] else ""
+        words = no_value.taken_for_no_value(records, [column]) if column in records[0] else ""
         note += f", and leaves out {plural(lacking, 'row')} without a value. {words}"
     return note.rstrip(". ")
 
@@ -97,7 +96,7 @@ def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: li
     else:
         records[0].header.require(own.column)
         values = columns.names(records, own.column, notes)
-        notes += columns.doubts(records, own.column, values)
+        notes += no_value.doubts(records, own.column, values)
     names = in_order(filter(None, values))
     if is_measured_finely(names):
         notes.append(
@@ -111,18 +110,15 @@ def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: li
 def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Attribute:
     records[0].header.require(own.column)
     numbers = columns.numbers(records, own.column, notes)
-    notes += columns.doubts(records, own.column, numbers)
-
-    def band(number: Decimal | None) -> int:
-        return UNKNOWN if number is None else sum(float(number) > cut for cut in own.cuts)
-
+    notes += no_value.doubts(records, own.column, numbers)
+    bands = columns.bands(numbers, own.cuts, own.column)
     cuts = [f"{cut:.12g}" for cut in own.cuts]
     names = [
         f"up to {cuts[0]}",
         *(f"over {low} to {high}" for low, high in pairwise(cuts)),
         f"over {cuts[-1]}",
     ]
-    return Attribute(names, np.array(list(map(band, numbers))))
+    return Attribute(names, np.array([UNKNOWN if band is None else band for band in bands]))
 
 
 def _crossed(parts: Sequence[Attribute]) -> Attribute:

@@ -22,6 +22,8 @@ from ncray.data.naming import names_note, negatives_note
 from ncray.data.saved_listing import listed_once
 from ncray.data.sources.cache_cleaning import close_earlier_entries
 from ncray.data.sources.decoding import Decoded, decode
+from ncray.data.sources.dicom_grey import Window
+from ncray.data.sources.pixels import UnclearRange
 from ncray.data.sources.tree import Tree
 from ncray.data.table import UNKNOWN, Attribute, Data, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions
@@ -35,14 +37,29 @@ Copies = Literal["drop", "keep"]
 class ListedOptions(UserCopyOptions):
     skip_missing: bool = False
     bits: int | dict[str, int] | None = optional()  # A mapping gives them by a pattern of the file's path.
+    window: tuple[float, float] | Literal["own"] | None = optional()
+
+    @pydantic.field_validator("window", mode="before")
+    @classmethod
+    def _window(cls, given: Any) -> Any:
+        if given is not None and not _window_in(given):
+            raise ValueError(f"should be a centre and a width above 0, like [40, 400], or own, got {given!r}")
+        return _window_in(given)
 
     @pydantic.field_validator("bits", mode="before")
     @classmethod
     def _bits(cls, given: Any) -> Any:
         each = given.values() if isinstance(given, Mapping) and all(given) else [given]
-        if given is not None and not all(str(bits) in map(str, range(1, 17)) for bits in each):
-            raise ValueError(f"should be from 1 to 16, or like {{'site_a/*': 12}}, got {given!r}")
+        if given is not None and not all(str(bits) in map(str, range(1, 33)) for bits in each):
+            raise ValueError(f"should be from 1 to 32, or like {{'site_a/*': 12}}, got {given!r}")
         return given
+
+
+def _window_in(given: Any) -> Window:
+    match given:
+        case [int() | float() as centre, int() | float() as width] if width > 0:
+            return float(centre), float(width)
+    return "own" if given == "own" else None
 
 
 class Listed(UserCopy):
@@ -53,6 +70,7 @@ class Listed(UserCopy):
 
     Options = ListedOptions
     is_outside_set = False  # Such a set needs no splits, and may lack some labels and patients.
+    refuses_doubtful_values = True  # A finished trial's data need not, since its fingerprint is checked.
     patient_columns_of_training: Sequence[str] = ()  # An outside set looks for its patients there first.
 
     @abstractmethod
@@ -112,8 +130,14 @@ class Listed(UserCopy):
         listing = self.look(functools.partial(self._read_with_images, ratio=ratio), unpack=prepare)
         self._refuse_shared_patients(listing)  # Decoding may take hours.
         files = [row.file for row in sorted(listing.rows) if row.file]
-        bits = getattr(self.options, "bits", None)  # A plug-in has only the options that it declares.
-        decoded = decode(files, side, cache, self.name, prepare, bits, self._crops_to_square, self.private)
+        # A plug-in has only the options that it declares.
+        bits, window = getattr(self.options, "bits", None), _window_in(getattr(self.options, "window", None))
+        square = self._crops_to_square
+        try:
+            decoded = decode(files, side, cache, self.name, prepare, bits, square, self.private, window)
+        except UnclearRange as error:
+            advice = " A plug-in's Options must first declare that option." if self.plugins else ""
+            raise UnclearRange(f"{self.name}: {error}{advice}") from None
         if decoded:
             self._find_patients(listing, decoded, prepare)
             self._refuse_shared_patients(listing)
@@ -153,6 +177,7 @@ class Listed(UserCopy):
             dropped=dict(listing.dropped),
             dropped_hint=listing.dropped_hint,
             notes=tuple(dict.fromkeys(notes)),
+            scale=decoded.scale if decoded else {},
         )
 
     def _all_in_one(self, rows: list[Sample], decoded: Decoded | None, listing: Listing) -> Split:

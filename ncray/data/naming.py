@@ -6,14 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.text import some
 from ncray.data.positive import negative_first, negative_of
-from ncray.data.sources import columns
+from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import meaning
+from ncray.data.sources.several import Parts
 from ncray.data.sources.table_reader import Record
 from ncray.data.table import UNKNOWN, Data, Integers
 
@@ -24,13 +26,23 @@ _MOST_NUMBERED = 40  # More groups than this, numbered in a row, may well be age
 
 
 def classes_of(
-    values: Sequence[str], path: object, column: str, positive: Sequence[str], notes: list[str], hint: str
+    values: Sequence[str],
+    path: object,
+    column: str,
+    positive: Sequence[str],
+    notes: list[str],
+    hint: str,
+    parts: Sequence[Parts] = (),
 ) -> tuple[list[str], list[int]]:
-    """The classes' names, and each row's class. With `positive`, all other values are the negative class."""
+    """The classes' names, and each row's class. With `positive`, all other values are the negative class.
+
+    `parts` has the values within each row's cell, if it holds several. Any of them makes the row positive.
+    """
     names = in_order(values)
     if len(names) == 1:
         raise InputError(f"{path}: {column} needs at least two classes, and has {names[0]}. {hint}".strip())
-    positives = in_order(names[place(name, names, "positive", hint)] for name in positive)
+    known = in_order(set(names).union(*parts))
+    positives = in_order(known[place(name, known, "positive", hint)] for name in positive)
     if not positives:
         _refuse_over(_MOST_CLASSES, names, "classes", path, column)
         if len(names) > _FEW_GROUPS and columns.is_a_measurement(names, most_numbered=math.inf):
@@ -41,13 +53,18 @@ def classes_of(
         numbered = {name: label for label, name in enumerate(names)}
         return names, [numbered[value] for value in values]
 
-    negatives = [name for name in names if name not in positives]
+    meant = set(map(meaning, positives))
+    labels = [
+        int(value in positives or not meant.isdisjoint(map(meaning, own)))
+        for value, own in zip_longest(values, parts, fillvalue="")
+    ]
+    negatives = in_order(value for value, label in zip(values, labels, strict=True) if not label)
     if not negatives:
         raise InputError(f"{path}: `positive` lists every value of {column}, which leaves no negative class")
     negative = negatives[0]
     if len(negatives) > 1:
         negative = f"{'neither' if len(positives) > 1 else 'not'} {' nor '.join(positives)}"
-    return [negative, " or ".join(positives)], [int(value in positives) for value in values]
+    return [negative, " or ".join(positives)], labels
 
 
 def negatives_note(class_name: str, labels: Sequence[str]) -> list[str]:
@@ -64,7 +81,7 @@ def groups_of(
     """The groups' names, and each row's group."""
     if threshold is not None:
         numbers = columns.numbers(records, column, notes)
-        notes += columns.doubts(records, column, numbers)
+        notes += no_value.doubts(records, column, numbers)
         return ["low", "high"], columns.above(numbers, threshold, column)
     values = columns.names(records, column, notes)
     names = in_order(filter(None, values))
@@ -82,7 +99,7 @@ def groups_of(
         )
     elif are_small:
         notes.append(f"{column} has {len(names):,} values, so most groups are too small to score")
-    notes += columns.doubts(records, column, values)
+    notes += no_value.doubts(records, column, values)
     numbered = {name: group for group, name in enumerate(names)}
     return names, [None if value is None else numbered[value] for value in values]
 

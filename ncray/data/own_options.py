@@ -1,16 +1,19 @@
 """The options of the dataset `csv`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import pydantic
 
 from ncray.core.options import Options as BaseOptions
 from ncray.core.options import optional
-from ncray.data import patients
-from ncray.data.labels import ClassOptions
+from ncray.data import patients, split_files
+from ncray.data.labels import ClassOptions, Merges, parse_merges
 from ncray.data.listed import Copies
+from ncray.data.repeats import Rule
 from ncray.data.sources.cells import cell_values, heading, plain
+from ncray.data.split_files import BySplit, parse_by_split
 from ncray.data.split_names import usual_split
 from ncray.data.tabled import CohortOptions
 
@@ -19,23 +22,34 @@ class Join(BaseOptions):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
     path: str
     on: str
+    columns: tuple[str, ...] | None = optional()
 
 
 class CsvOptions(CohortOptions, ClassOptions):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
-    path: str
-    images: str | None = None
+    path: str | BySplit  # type: ignore[assignment]
+    columns: tuple[str, ...] | None = optional()  # These head a table that has no header.
+    images: str | BySplit | None = None
     image: str
     label: str | tuple[str, ...]  # Several columns are one-hot.
     attribute: str | None = None
     join: Join | None = optional()
-    split: str | None = None
+    split: str | BySplit | None = None  # This is a column, or a list of names for each split.
     splits: dict[str, tuple[str, ...]] | None = optional()
     patient: str | None = None  # Without it, ncray looks for the patients.
     copies: Copies | None = optional()
+    repeats: Rule | None = optional()
     threshold: float | None = None
+    groups: Merges | None = optional()
     bias: Literal["none", "shortcut", "label"] = "none"
     group: str | None = None
+
+    _by_split = pydantic.field_validator("path", "images", "split", mode="before")(parse_by_split)
+
+    @pydantic.field_validator("groups", mode="before")
+    @classmethod
+    def _groups(cls, given: Any) -> Any:
+        return parse_merges(given, "group", "{light: [I, II], dark: [V, VI]}")
 
     @pydantic.field_validator("group", mode="before")
     @classmethod
@@ -70,6 +84,28 @@ class CsvOptions(CohortOptions, ClassOptions):
         if len(splits) < len(given) or len(set(listed)) < len(listed):
             raise ValueError("a split or a value is given twice")
         return splits
+
+    @property
+    def tables(self) -> dict[str | None, Path]:
+        """Each split's table. A single table is under `None`."""
+        if isinstance(self.path, str):
+            return {None: Path(self.path)}
+        return {split: Path(path) for split, path in self.path.items()}
+
+    def folder_of(self, table: str | None) -> Path:
+        """Where the images of one of `tables` are."""
+        images = self.images.get(table or "") if isinstance(self.images, dict) else self.images
+        return Path(images) if images else self.tables[table].parent
+
+    def may_be_packed(self, files: Sequence[Path | None]) -> bool:
+        """Archives beside the table are opened only if no image was found outside them."""
+        return bool(self.images) or not any(files)
+
+    @property
+    def split_column(self) -> str | None:
+        if isinstance(self.path, dict) or isinstance(self.split, dict):
+            return split_files.COLUMN
+        return self.split
 
     @property
     def patient_column(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ncray.core.errors import InputError
 from ncray.core.text import plural, some
@@ -28,6 +28,13 @@ _PLACEHOLDER = re.compile(r"anon(ym(ous|i[sz]ed))?|de-?identified|removed|none|0
 def column_of(records: Sequence[Record], others: Collection[str]) -> str | None:
     """The column that is headed as patients' ids are. `others` have another meaning."""
     return _headed(_OF_A_PERSON, records, others) or _headed(_OF_A_PART, records, others)
+
+
+def likely_columns(names: Iterable[str]) -> list[str]:
+    """The headings that `column_of` would consider."""
+    return [
+        name for name in names if _OF_A_PERSON.fullmatch(_bare(name)) or _OF_A_PART.fullmatch(_bare(name))
+    ]
 
 
 def with_parts_for_gaps(
@@ -92,7 +99,7 @@ def add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_w
     if not any(found):
         if is_asked_for:
             raise InputError("`patient: dicom` needs DICOM files whose headers tell patients apart")
-        if headers:
+        if any(map(any, headers.values())):  # Headers without any id are like plain images.
             listing.notes.append("its DICOM headers do not tell patients apart, so each image counts as one")
         return
     _give(listing, found)

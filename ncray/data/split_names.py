@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ncray.core.errors import InputError
 from ncray.data.sources.cells import meaning
 from ncray.data.sources.table_reader import Record
 
@@ -40,6 +41,12 @@ def read_splits(
     values = [record.present(column) for record in records]
     mapped = {meaning(value): split for split, own in (given or {}).items() for value in own}
     if not given and _are_numbered_splits(Counter(values), column):
+        if (sizes := Counter(values))["0"] <= max(sizes["1"], sizes["2"]):
+            raise InputError(
+                f"{records[0].path}: {column} has 0, 1 and 2 in {sizes['0']:,}, {sizes['1']:,} and "
+                f"{sizes['2']:,} rows, so 0 may not be training. Say which is which, as in "
+                "`splits: {train: 2, val: 1, test: 0}`."
+            )
         mapped = {meaning(value): split for value, split in _NUMBERED.items()}
         notes.append(f"in {column}, 0, 1 and 2 are read as train, val and test. `splits` can map them anew")
     split_of = {value: mapped.get(meaning(value)) or usual_split(value) for value in set(values)}

@@ -106,6 +106,7 @@ class Data:
     notes: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()  # A reader of any score on this data must know these, so tables mark it.
     is_positive_known: bool = True  # False if only the alphabet has put the second of two classes there.
+    scale: dict[str, str] = field(default_factory=dict)  # `bits` and `window`, as its images were read.
 
     @property
     def classes(self) -> int:

@@ -11,6 +11,7 @@ from ncray.data.audit import Audit, attributes, parse_audit
 from ncray.data.listed import Listed, ListedOptions
 from ncray.data.listing import Listing, Sample
 from ncray.data.sources.cells import Absent, cell_values
+from ncray.data.sources.several import Separators, parse_separators
 from ncray.data.sources.table_reader import TableReader
 from ncray.data.table import Attribute
 from ncray.data.where import Where, parse_where, without_ids
@@ -35,16 +36,23 @@ class TabledOptions(ListedOptions):
             raise ValueError(f"{given!r} is not an encoding. Examples are cp1251 and shift_jis.") from None
         return name and iana_name(name)
 
+    @property
+    def audited_columns(self) -> list[str]:
+        return [own.column for crossing in self.audit or () for own in crossing]
+
 
 class CohortOptions(TabledOptions):
     """For tables from which the user chooses a cohort, unlike a benchmark's."""
 
     na_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
+    real_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
     where: Where | None = optional()
+    separator: Separators = optional()
 
     _where = pydantic.field_validator("where", mode="before")(parse_where)
+    _separator = pydantic.field_validator("separator", mode="before")(parse_separators)
 
-    @pydantic.field_validator("na_values", mode="before")
+    @pydantic.field_validator("na_values", "real_values", mode="before")
     @classmethod
     def _cells(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
@@ -74,7 +82,8 @@ class Tabled(Listed):
 
     def reader(self, listing: Listing) -> TableReader:
         """Its notes go to the listing."""
-        absent = Absent(getattr(self.options, "na_values", None))
+        declared, real = (getattr(self.options, name, None) for name in ("na_values", "real_values"))
+        absent = Absent(declared, real=real, refuses_doubts=self.refuses_doubtful_values)
         return TableReader(self.options.encoding, absent, listing.notes)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig
@@ -13,6 +13,13 @@ from ncray.data.sources.archives import StillPacked
 from ncray.data.sources.tree import Tree
 
 T = TypeVar("T")
+
+
+def absolute(given: str | dict[str, str], locations: Locations) -> Any:
+    """Make a path absolute, or each of a mapping from splits to paths."""
+    if isinstance(given, dict):
+        return {split: str(locations.find(path)) for split, path in given.items()}
+    return str(locations.find(given))
 
 
 class UserCopyOptions(BaseOptions):
@@ -31,15 +38,20 @@ class UserCopy(Dataset):
         "skip_missing",
         "encoding",
         "na_values",
+        "real_values",
+        "separator",
+        "columns",
+        "repeats",
         "splits",
         "bits",
+        "window",
         "join",
         "copies",
     )
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
-        found = {key: str(locations.find(entry[key])) for key in cls.path_options if entry[key]}
+        found = {key: absolute(entry[key], locations) for key in cls.path_options if entry[key]}
         return super().located(entry, locations) | found
 
     @classmethod

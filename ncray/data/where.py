@@ -8,6 +8,7 @@ from typing import Any
 from ncray.core.errors import InputError, unknown
 from ncray.core.text import plural, some
 from ncray.data.sources.cells import cell_values, holds_ids, meaning, plain
+from ncray.data.sources.several import Separators, parts_in
 from ncray.data.sources.table_reader import Record
 
 # A column's values are those to keep or, under the key `not`, those to leave out.
@@ -33,13 +34,15 @@ def parse_where(given: Any) -> Where | None:
     }
 
 
-def exclusions(records: Sequence[Record], where: Where | None, notes: list[str]) -> list[str | None]:
+def exclusions(
+    records: Sequence[Record], where: Where | None, separators: Separators, notes: list[str]
+) -> list[str | None]:
     """Why each row is left out, or `None` if it is kept."""
     found: list[str | None] = [None] * len(records)
     for column, own in (where or {}).items() if records else ():
         records[0].header.require(column)
         is_negated = isinstance(own, dict)
-        listed = _matches(records, column, own[_NOT] if isinstance(own, dict) else own, notes)
+        listed = _matches(records, column, own[_NOT] if isinstance(own, dict) else own, separators, notes)
         for row, is_listed in enumerate(listed):
             if is_listed == is_negated:
                 found[row] = found[row] or f"by `where` on {column}"
@@ -52,10 +55,13 @@ def exclusions(records: Sequence[Record], where: Where | None, notes: list[str])
     return found
 
 
-def _matches(records: Sequence[Record], column: str, values: Sequence[str], notes: list[str]) -> list[bool]:
+def _matches(
+    records: Sequence[Record], column: str, values: Sequence[str], separators: Separators, notes: list[str]
+) -> list[bool]:
     """A value must occur, because a misspelt one would keep the wrong rows."""
     cells = [plain(record.text(column)) for record in records]
-    present, listed = set(cells), set[str]()
+    parts = parts_in(records, column, set(values) - {_NO_VALUE}, separators, notes)
+    present, listed = set(cells).union(*parts), set[str]()
     for value in sorted(set(values) - {_NO_VALUE}):
         meant = meaning(value)
         spellings = {cell for cell in present if meaning(cell) == meant}
@@ -70,8 +76,8 @@ def _matches(records: Sequence[Record], column: str, values: Sequence[str], note
             spellings = {value}
         listed |= spellings
     return [
-        cell in listed or (_NO_VALUE in values and record.value(column) is None)
-        for cell, record in zip(cells, records, strict=True)
+        cell in listed or bool(own & listed) or (_NO_VALUE in values and record.value(column) is None)
+        for cell, own, record in zip(cells, parts, records, strict=True)
     ]
 
 

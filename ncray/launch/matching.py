@@ -1,6 +1,6 @@
 """Whether an outside set suits a trial: it must have the same classes, and other images and patients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -36,6 +36,17 @@ def matched_labels(name: str, outside: Data, cell: Cell, say: Callable[[str], No
     if absent := [own for label, own in enumerate(known) if label not in numbers[labels]]:
         say(f"Note: {name} has no image of {some(absent)}, which the models can still predict.")
     return numbers[labels]
+
+
+def check_scale(name: str, outside: Data, trained_on: Data, entry: Mapping[str, object]) -> None:
+    """Equal values must give equal pixels in both sets, unless the outside set's entry says otherwise."""
+    for option, own in outside.scale.items():
+        if (trained := trained_on.scale.get(option, own)) != own and entry.get(option) is None:
+            raise Refused(
+                f"their images were read with `{option}: {trained}`, and those of {name} would be with "
+                f"`{option}: {own}`, so equal values would give different pixels. Add --set "
+                f"'{option}={trained}', or the other value if that is right for {name}."
+            )
 
 
 def check_unseen(name: str, outside: Data, trained_on: Data, different_patients: bool) -> None:

@@ -15,7 +15,7 @@ from ncray.core.text import plural
 from ncray.data.listed import Listed
 from ncray.data.table import Data
 from ncray.launch import kept_models, predicting
-from ncray.launch.matching import Refused, check_unseen, matched_labels
+from ncray.launch.matching import Refused, check_scale, check_unseen, matched_labels
 from ncray.launch.predicting import Lacks
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
@@ -137,6 +137,7 @@ class OutsideSet:
             with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
                 own = data_of(trial, self._locations, prepare=True, by_todays_rules=True)
             check_unseen(self._name, data, own, self._different_patients)
+            check_scale(self._name, data, own, self._settings.dataset)
             self._checked.add(trained_on)
 
     def _save_samples(self, data: Data) -> None:

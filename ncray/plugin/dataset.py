@@ -21,6 +21,7 @@ from ncray.data.dataset import Facts, MissingData
 from ncray.data.naming import EVERYONE, in_order, with_names_counted
 from ncray.data.positive import negative_first
 from ncray.data.sources import cache
+from ncray.data.sources.pixels import has_several_frames
 from ncray.data.sources.tree import Tree
 from ncray.data.table import Data
 
@@ -151,6 +152,8 @@ class Dataset(listed.Listed):
 
     def _pixels(self, sample: Sample) -> Any:
         image = sample.image
+        if isinstance(image, Image.Image) and has_several_frames(image) and not image.tell():
+            raise InputError(f"{self.name}: the image of {sample.id} has several frames. Give a copy of one.")
         is_in_colours = isinstance(image, Image.Image) and image.mode in ("P", "1", "CMYK", "YCbCr")
         pixels = np.asarray(image.convert("RGB") if is_in_colours else image)
         if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):

@@ -27,7 +27,9 @@ _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", "guess
 _OWN_KEYS = ("name", "names", "blocks", "plugins")  # These cannot stand in a block.
 _SCORING_KEYS = ("headline", "operating_point")  # These cannot either, and every block gets them.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))
-_WHOLE = ("operating_point", "audit", "labels")  # A mixture of two of these would mean something else.
+# A mixture of two of these would mean something else.
+_WHOLE = ("operating_point", "audit", "labels", "groups")
+_VALUE_OR_MAPPING = ("path", "images", "split", "separator")  # Here a single value is no component's name.
 _LARGEST_FILE = 1_000_000
 
 
@@ -144,6 +146,7 @@ def merge(base: Any, over: Any) -> Any:
         return over  # Another model or schedule has other options, so the old ones are dropped.
     # A name or a list that is given for `datasets` or `methods` replaces the old list.
     lists = [key for key in ("datasets", "methods") if not isinstance(over.get(key, {}), dict)]
+    lists += [key for key in _VALUE_OR_MAPPING if isinstance(base.get(key), str)]
     merged = {
         key: value if key in (*lists, *_WHOLE) else merge(base.get(key), value) for key, value in over.items()
     }

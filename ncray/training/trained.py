@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,9 @@ from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.images import Images
 from ncray.data.inference import outputs
+from ncray.data.listed import Listed
 from ncray.data.positive import negative_first
+from ncray.data.sources.pixels import UnclearRange
 from ncray.data.table import Data, Split
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
@@ -170,9 +172,23 @@ def data_of(trial: Trial, locations: Locations, prepare: bool, by_todays_rules: 
     `by_todays_rules` finds its patients, and so refuses a trial that an earlier release split without them.
     """
     cell, settings = trial.cell, Settings.model_validate(trial.cell.settings)
-    dataset = DATASETS.build(settings.dataset if by_todays_rules else _as_it_was_read(cell), locations)
-    data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
-    if (data.fingerprint, names_in(data)) != (cell.fingerprint, names_of(cell)):
+
+    def load(entry: ComponentConfig) -> Data | None:
+        dataset = DATASETS.build(entry, locations)
+        if isinstance(dataset, Listed):
+            dataset.refuses_doubtful_values = False
+        data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
+        return data if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)) else None
+
+    if by_todays_rules or cell.recipe or cell.is_dataset_a_plugin or cell.dataset not in ("csv", "folder"):
+        data = load(settings.dataset)
+    else:
+        data, entry = None, _as_it_was_read(cell)
+        with suppress(UnclearRange):
+            data = load(entry)
+        # This comes second, because it decodes the images once more.
+        data = data or load(entry | {"window": "own", "bits": entry.get("bits") or 32})
+    if data is None:
         raise InputError(
             f"the {cell.dataset} found here is not the data that {trial} was trained on: its files, "
             "its split or the order of its classes differ. Running the sweep again trains it on this data."
@@ -181,11 +197,11 @@ def data_of(trial: Trial, locations: Locations, prepare: bool, by_todays_rules: 
 
 
 def _as_it_was_read(cell: Cell) -> ComponentConfig:
-    """The dataset's entry. A plan that names no recipe is from when ncray settled none of these options."""
+    """The entry in a plan that names no recipe, which is from when ncray settled none of these options."""
     entry = cell.settings["dataset"]
-    if cell.recipe or cell.is_dataset_a_plugin or cell.dataset not in ("csv", "folder"):
-        return entry
-    unsettled = {"patient": "none", "copies": "keep"}
+    unsettled: ComponentConfig = {"patient": "none", "copies": "keep", "separator": "none"}
+    if entry.get("split"):
+        unsettled["splits"] = {"train": 0, "val": 1, "test": 2}
     if len(cell.class_names) == 2 and negative_first(cell.class_names) != cell.class_names:
         unsettled["positive"] = cell.class_names[1]
     return entry | {name: value for name, value in unsettled.items() if not entry.get(name)}

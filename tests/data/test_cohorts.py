@@ -115,7 +115,7 @@ def test_join_gives_the_data_of_the_whole_table_under_the_same_key(original, tab
     data = load("csv", **entry)
     assert ("no row for 2 of the 120 rows" in str(data.notes), len(data.dropped["no sex"])) == (True, 2)
     for changed, cause in (
-        (pd.concat([people, people[:1]]), "is repeated from line 2"),
+        (pd.concat([people, people[:1].assign(sex="x")]), "is repeated from line 2"),
         (people.assign(patient="x" + people["patient"]), "Do they spell it alike"),
         (people.assign(dx="nv"), "has two columns named dx"),
     ):

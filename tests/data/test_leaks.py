@@ -9,10 +9,10 @@ import pytest
 from ncray import InputError
 from ncray.data.table import Identities, Split
 from ncray.methods import dfr
-from tests.data.test_ordinary_images import dicom
 from tests.plugin.support import loaded
 from tests.support import helpers, layouts
 from tests.support.helpers import load
+from tests.support.scans import dicom
 
 COUNT = 120
 PLUGIN = """

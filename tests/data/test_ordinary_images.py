@@ -1,43 +1,19 @@
-"""Files whose values mean more than their bytes: unused bits, inverted TIFFs and DICOM."""
+"""Files whose values mean more than their bytes: unused bits, inverted TIFFs and several frames."""
 
 import hashlib
-import io
 import struct
-import sys
 import zlib
 
 import numpy as np
-import pydicom
 import pytest
 from PIL import Image
 
 from ncray import InputError
-from ncray.data.sources import cache
+from ncray.data.sources import cache, pixels
 from ncray.data.sources.decoding import decode
+from tests.support import scans
 from tests.support.layouts import encoded
-
-RAMP = np.linspace(0, 1, 16).reshape(4, 4)
-WANTED = np.rint(255 * RAMP)
-
-
-@pytest.fixture
-def read(tmp_path):
-    """Decodes files, given by name, and gives what was decoded and the grey levels of the first."""
-
-    def decoded(contents, bits=None):
-        contents = contents if isinstance(contents, dict) else {"image": contents}
-        for name, content in contents.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_bytes(content)
-        files = [tmp_path / name for name in contents]
-        found = decode(files, 4, tmp_path / "cache", "test", True, bits)
-        return found, found.images(files)[:][..., 0].astype(int)
-
-    return decoded
-
-
-def levels(bits, values=RAMP):
-    return np.rint(values * (2**bits - 1)).astype(np.uint16 if bits > 8 else np.uint8)
+from tests.support.scans import RAMP, WANTED, levels
 
 
 def colour_png(values):
@@ -71,16 +47,55 @@ NARROW = {
     "12 in a compressed colour TIFF": (12, tiff(levels(12), ">", photometric=2, compressed=True)),
     "8 in a colour PNG": (8, colour_png(levels(8))),
     "12 with a white marker": (12, tiff(np.where(RAMP == 1, 65535, levels(12)))),
-    "4 in 8": (4, encoded(Image.fromarray(levels(4)))),
 }
 
 
 @pytest.mark.parametrize(("bits", "content"), NARROW.values(), ids=NARROW)
-def test_unused_bits_are_pointed_out_and_can_be_named(read, bits, content):
-    (dark, _), (right, grey) = read(content), read(content, bits)
-    assert f"set `bits: {bits}`" in dark.notes[0]
-    assert (grey[0].tolist(), right.notes) == (WANTED.tolist(), [])
-    assert right.digests != dark.digests
+def test_deep_files_that_fit_a_smaller_depth_are_read_at_it(read, bits, content):
+    (found, grey), (named, same), (dark, _) = read(content), read(content, bits), read(content, 16)
+    assert f"fit in {bits} bits" in found.notes[0]
+    assert grey[0].tolist() == same[0].tolist() == WANTED.tolist()
+    assert (named.notes, dark.notes) == ([], [])
+    assert found.digests == named.digests != dark.digests
+
+
+def test_dark_photographs_get_only_a_note(read):
+    content = encoded(Image.fromarray(levels(4)))
+    (found, dark), (_, grey) = read(content), read(content, 4)
+    assert ("set `bits: 4`" in found.notes[0], dark.max(), grey[0].tolist()) == (True, 15, WANTED.tolist())
+
+
+def test_a_common_depth_keeps_differences_in_brightness(read):
+    contents = {f"{share}": tiff(levels(12, RAMP * share)) for share in (1, 0.6, 0.2, 0.1)}
+    assert read(contents)[1].max((1, 2)).tolist() == [255, 153, 51, 26]
+
+
+@pytest.mark.parametrize(("many", "few"), [(16, 12), (16, 8), (14, 12), (12, 10)])
+def test_two_depths_in_one_set_are_refused_until_named(read, many, few):
+    contents = {"a/1": tiff(levels(many)), "b/1": tiff(levels(few))}
+    with pytest.raises(InputError, match=f"1 of 2 16-bit images use at most {few} bits.*`bits: {many}`"):
+        read(contents)
+    assert (read(contents, {"b/*": few})[1] == WANTED).all()
+    assert read(contents, many)[1].max((1, 2))[1] <= 64
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "TIFF", "MPO"])
+def test_a_film_is_unreadable_but_a_cameras_second_picture_is_no_film(read, kind):
+    first, second = (Image.fromarray(levels(8, ramp)).convert("RGB") for ramp in (RAMP, 1 - RAMP))
+    found, _ = read(
+        {"one": encoded(first, kind), "two": encoded(first, kind, save_all=True, append_images=[second])}
+    )
+    expected = {} if kind == "MPO" else {"two": f"a {kind} of several frames or pages"}
+    assert {file.name: why for file, why in found.unreadable.items()} == expected
+
+
+def test_an_unreadable_file_is_tried_again_when_the_libraries_have_changed(tmp_path, monkeypatch):
+    (file := tmp_path / "image.webp").write_bytes(encoded(Image.fromarray(levels(8)), "WEBP", lossless=True))
+    with monkeypatch.context() as lacking:
+        lacking.setattr(pixels, "_FORMATS", ("PNG",))
+        assert decode([file], 4, tmp_path, "test", True).unreadable
+    found = decode([file], 4, tmp_path, "test", True)
+    assert (found.unreadable, found.images([file])[:][0, ..., 0].tolist()) == ({}, WANTED.tolist())
 
 
 def test_files_of_full_range_keep_their_digests_and_get_no_note(read):
@@ -93,7 +108,6 @@ def test_files_of_full_range_keep_their_digests_and_get_no_note(read):
 
 def test_bits_for_part_of_a_set_keep_differences_in_brightness(read):
     contents = {"a/1": tiff(levels(16)), "b/1": tiff(levels(12)), "b/2": tiff(levels(12, RAMP / 5))}
-    assert "2 of 3 16-bit images use at most 12 bits" in read(contents)[0].notes[0]
     with pytest.raises(InputError, match=r"a/1: it has values up to 65535"):
         read(contents, 12)
     assert read(contents, {"b/*": 12})[1].max((1, 2)).tolist() == [255, 255, 51]
@@ -107,70 +121,6 @@ def test_a_tiff_whose_zero_is_white(read, order, compressed, bits):
     found, grey = read(content, bits)
     assert grey[0].tolist() == WANTED.tolist()
     assert hashlib.sha256(content).hexdigest()[:32] not in found.digests.values()
-
-
-def dicom(values, compressed=False, **tags):
-    scan = pydicom.Dataset()
-    scan.SOPClassUID, scan.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2.3"
-    kind, stored = tags.pop("PhotometricInterpretation", "MONOCHROME2"), tags.pop("BitsStored", 12)
-    scan.set_pixel_data(values, kind, stored)
-    scan.update(tags)
-    if compressed:
-        scan.compress(pydicom.uid.RLELossless)
-    scan.save_as(file := io.BytesIO(), enforce_file_format=True)
-    return file.getvalue()
-
-
-def look_up_table():
-    item = pydicom.Dataset()
-    item.add_new("LUTDescriptor", "US", [4096, 100, 8])
-    item.add_new("LUTData", "OW", levels(8, np.linspace(0, 1, 4096)).astype("<u2").tobytes())
-    return [item]
-
-
-IN_HOUNSFIELD = {
-    "RescaleSlope": 2,
-    "RescaleIntercept": -1024,
-    "WindowCenter": [40, 0],
-    "WindowWidth": [511, 9],
-}
-DICOMS = {
-    "bits stored": dicom(levels(12)),
-    "inverted": dicom(levels(12, 1 - RAMP), PhotometricInterpretation="MONOCHROME1"),
-    "inverted once": dicom(
-        levels(12, 1 - RAMP), PhotometricInterpretation="MONOCHROME1", PresentationLUTShape="INVERSE"
-    ),
-    "rescaled and windowed": dicom((WANTED + 404).astype(np.uint16), **IN_HOUNSFIELD),
-    "signed": dicom((WANTED - 128).astype(np.int16), WindowCenter=0, WindowWidth=256),
-    "windowed and inverted": dicom(
-        (1255 - WANTED).astype(np.uint16),
-        PhotometricInterpretation="MONOCHROME1",
-        WindowCenter=1128,
-        WindowWidth=256,
-    ),
-    "look-up table": dicom(levels(12) + 100, BitsStored=16, VOILUTSequence=look_up_table()),
-    "empty tags": dicom(levels(12), RescaleSlope=None, RescaleIntercept=None),
-    "colour": dicom(np.dstack([levels(8)] * 3), PhotometricInterpretation="RGB", BitsStored=8),
-    "compressed": dicom(levels(12), compressed=True),
-}
-
-
-@pytest.mark.parametrize("content", DICOMS.values(), ids=DICOMS)
-def test_dicom_comes_out_as_a_viewer_shows_it(read, content):
-    found, grey = read(content)
-    assert (found.unreadable, found.notes) == ({}, [])
-    assert np.abs(grey[0] - WANTED).max() <= 1
-
-
-def test_dicom_without_one_clear_image_is_unreadable(read):
-    contents = {"film": dicom(np.stack([levels(12)] * 2)), "cut": DICOMS["signed"][:-9], "text.dcm": b"no"}
-    assert len(read(contents | {"no window": dicom((WANTED - 9).astype(np.int16))})[0].unreadable) == 4
-
-
-def test_dicom_without_pydicom_says_what_to_install(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pydicom", None)
-    with pytest.raises(InputError, match="pip install 'pydicom"):
-        read(DICOMS["signed"])
 
 
 @pytest.mark.parametrize("name", ["pixels", "files.json", ".contents.json"])
@@ -199,3 +149,18 @@ def test_a_dry_run_can_use_an_entry_of_the_first_release(tmp_path):
     (entry / "pixels").write_bytes(bytes(3))
     assert decode([file], 1, tmp_path, "test", prepare=False).digests == {file: "its digest"}
     assert decode([file], 1, tmp_path, "test", prepare=True).unreadable
+
+
+@pytest.mark.parametrize(
+    ("content", "depth"),
+    [(tiff(levels(12)), 16), (scans.dicom(levels(8), BitsStored=8), 8)],
+    ids=["deep", "DICOM"],
+)
+def test_an_earlier_entry_is_not_used_for_files_that_may_be_read_differently(tmp_path, content, depth):
+    (file := tmp_path / "image").write_bytes(content)
+    (entry := tmp_path / "decoded" / f"test-4px-{cache.signature([file], 2, None)}").mkdir(parents=True)
+    (entry / "files.json").write_text(f'[["its digest", null, {depth}, 8]]')
+    (entry / "pixels").write_bytes(bytes(48))
+    cache.adopt(entry)
+    assert decode([file], 4, tmp_path, "test", prepare=False) is None
+    assert decode([file], 4, tmp_path, "test", True).images([file])[:][0, ..., 0].tolist() == WANTED.tolist()

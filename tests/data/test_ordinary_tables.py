@@ -16,49 +16,7 @@ from ncray.core.files import as_text
 from ncray.data.sources.cells import meaning, number_and_unit, plain
 from tests.support import helpers, layouts
 from tests.support.helpers import load
-
-COLUMNS = {"image": "file", "label": "label", "attribute": "group"}
-
-
-@pytest.fixture(scope="module")
-def images(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("images")
-    for row in range(120):
-        layouts.image(folder / f"{row}.png", colour=(row, 0, 0))
-    return folder
-
-
-@pytest.fixture
-def table(tmp_path, images):
-    """Writes a table whose columns repeat the given values, and gives its entry."""
-
-    def write(count=60, name="table.csv", encoding="utf-8", label=("a", "b"), **columns):
-        columns = {"group": ["x", "y"]} | columns
-        rows = [
-            [f"{row}.png", label[row % len(label)], *(own[row // 2 % len(own)] for own in columns.values())]
-            for row in range(count)
-        ]
-        layouts.table(path := tmp_path / name, [["file", "label", *columns], *rows])
-        if encoding != "utf-8":
-            path.write_bytes(path.read_text().encode(encoding))
-        return COLUMNS | {"path": str(path), "images": str(images)}
-
-    return write
-
-
-def sizes(data, axis=0):
-    counts = sum(data.cell_sizes(split) for split in data.splits).sum(axis).tolist()
-    return dict(zip(data.class_names if axis else data.group_names, counts, strict=True))
-
-
-def warnings(data):
-    return " ".join([data.dropped_hint, *(n for n in data.notes if not n.startswith("the classes"))]).strip()
-
-
-def refusal(entry, **options):
-    with pytest.raises(InputError) as raised:
-        load("csv", **entry | options)
-    return str(raised.value)
+from tests.support.own_tables import COLUMNS, refusal, sizes, warnings
 
 
 @pytest.mark.parametrize(
@@ -86,35 +44,53 @@ def test_clean_groups_get_no_warning(table, groups):
 
 @pytest.mark.parametrize("code", ["-1", "-1.0", "-9", "-999", "9", "99", "888", "9999"])
 @pytest.mark.parametrize("threshold", [None, 2])
-def test_a_code_for_no_value_is_pointed_out_and_can_be_declared(table, code, threshold):
+def test_a_code_for_no_value_is_refused_until_it_is_declared(table, code, threshold):
     entry = table(group=[1, 2, 3, 4, code]) | {"threshold": threshold}
-    assert f"group has {plain(code)} in 12 rows" in warnings(load("csv", **entry))
+    assert f"group has {plain(code)} in 12 rows" in refusal(entry)
     for declared in ([float(code)], code, {"Group": [code]}):
         data = load("csv", na_values=declared, **entry)
         assert (len(data.dropped["no group"]), warnings(data)) == (12, "")
         assert sizes(data) == ({"low": 24, "high": 24} if threshold else dict.fromkeys("1234", 12))
-    assert warnings(load("csv", na_values=[], **entry)) == ""
+    for real in ({"na_values": []}, {"real_values": {"group": code}}):
+        data = load("csv", **entry | real)
+        assert (warnings(data), sum(sizes(data).values())) == ("", 60)
+
+
+def test_a_code_beside_a_real_value_that_looks_like_one(table):
+    entry = table(group=[1, 2, 3, 9, -1, "NA"])
+    message = refusal(entry)
+    assert "`na_values: {'group': ['-1', '9', 'na']}`" in message
+    assert "group has 9 in" in refusal(entry, na_values={"group": [-1, "NA"]})
+    assert list(sizes(load("csv", na_values=[-1, "NA"], real_values=9, **entry))) == ["1", "2", "3", "9"]
+    assert "real_values: unknown column" in refusal(entry, real_values={"grope": 9})
+
+
+@pytest.mark.parametrize("audit", ["age", {"column": "age", "cuts": [40]}], ids=["groups", "bands"])
+def test_a_code_in_an_audit_is_refused(table, audit):
+    entry = table(age=[20, 30, 45, 50, 999]) | {"audit": [audit]}
+    assert "age has 999 in 12 rows" in refusal(entry)
+    assert "leaves out 12 rows" in warnings(load("csv", na_values={"age": 999}, **entry))
 
 
 def test_a_code_among_measurements_must_lie_far_from_them(table):
     by_age = {"threshold": 50}
     assert warnings(load("csv", **table(group=[20, 45, 77, 88, 99]) | by_age)) == ""
-    assert "999 in 12 rows" in warnings(load("csv", **table(group=[20, 45, 77, 88, 999]) | by_age))
-    assert "-99 in 12" in warnings(load("csv", **table(group=[-1.5, -0.2, 0.4, 2.1, -99]), threshold=0))
+    assert "999 in 12 rows" in refusal(table(group=[20, 45, 77, 88, 999]) | by_age)
+    assert "-99 in 12" in refusal(table(group=[-1.5, -0.2, 0.4, 2.1, -99]), threshold=0)
 
 
 @pytest.mark.parametrize("code", ["-99.9", "996", "32767", "411", "1e20"])
-def test_any_far_number_that_repeats_is_pointed_out(table, code):
+def test_any_far_number_that_repeats_is_refused(table, code):
     entry = table(group=[f"{age}Y" for age in (*range(20, 80, 5), code)]) | {"threshold": 50}
-    assert "may stand for no value" in warnings(load("csv", **entry))
+    assert "may stand for no value" in refusal(entry)
     assert len(load("csv", na_values=[code], **entry).dropped["no group"]) == 4
 
 
 @pytest.mark.parametrize(
     "groups", [["M", "F", -1], ["white", "black", "asian", 999], ["TRUE", "FALSE", -1]], ids=str
 )
-def test_a_code_among_words_is_pointed_out(table, groups):
-    assert f"group has {groups[-1]} in" in warnings(load("csv", **table(group=groups)))
+def test_a_code_among_words_is_refused(table, groups):
+    assert f"group has {groups[-1]} in" in refusal(table(group=groups))
 
 
 def test_na_values_may_name_any_column_of_the_table(table):
@@ -125,16 +101,17 @@ def test_na_values_may_name_any_column_of_the_table(table):
 
 def test_an_uncertain_label_can_be_dropped_or_counted_with_either_class(table):
     entry = table(label=["0.0", "1.0", "-1.0"])
-    assert "label has -1 in 20 rows" in warnings(load("csv", **entry))
+    assert "label has -1 in 20 rows" in refusal(entry)
+    assert "label has -1 in 20 rows" in refusal(entry, positive=1)
     assert sizes(load("csv", na_values=[-1], **entry), 1) == {"0": 20, "1": 20}
-    assert sizes(load("csv", positive=1, **entry), 1) == {"not 1": 40, "1": 20}
+    assert sizes(load("csv", positive=1, real_values=-1, **entry), 1) == {"not 1": 40, "1": 20}
     assert sizes(load("csv", positive=[1, -1], **entry), 1) == {"0": 20, "-1 or 1": 40}
 
 
 @pytest.mark.parametrize("labels", [[0, 1, -9], [1, 2, 99], ["benign", "malignant", -1]], ids=str)
 def test_other_codes_among_labels(table, labels):
     entry = table(label=labels)
-    assert f"label has {labels[-1]} in 20 rows" in warnings(load("csv", **entry))
+    assert f"label has {labels[-1]} in 20 rows" in refusal(entry)
     assert sizes(load("csv", na_values=labels[-1:], **entry), 1) == dict.fromkeys(map(str, labels[:2]), 20)
 
 
@@ -153,7 +130,9 @@ def test_a_word_for_no_value_drops_its_rows_and_is_quoted(table, word):
 def test_any_such_word_can_be_a_real_group(table, word):
     entry = table(group=["EU", "AS", word])
     assert sizes(load("csv", na_values=[], **entry)) == {"as": 20, "eu": 20, word.lower(): 20}
-    assert "may stand for no value" in warnings(load("csv", na_values=[-1], **entry))
+    assert sizes(load("csv", real_values=word, **entry)) == {"as": 20, "eu": 20, word.lower(): 20}
+    if word != "None":
+        assert "may stand for no value" in refusal(entry, na_values=[-1])
 
 
 def test_none_stays_a_class_and_one_of_two_groups(table):
@@ -311,6 +290,14 @@ def test_fold_numbers_need_a_mapping(table, folds):
     assert len(data.splits["test"]) == 2 * (folds * 30)[:30].count(max(folds))
 
 
+@pytest.mark.parametrize("parts", [[0, 1, 2, 2, 2, 2], [0, 1, 1, 1, 2], [0, 0, 1, 2, 2]], ids=str)
+def test_zero_is_taken_for_training_only_if_it_is_the_largest(table, parts):
+    entry = table(part=parts) | {"split": "part"}
+    assert "so 0 may not be training" in refusal(entry)
+    data = load("csv", splits={"train": 2, "val": 1, "test": 0}, **entry)
+    assert len(data.splits["train"]) == 60 * parts.count(2) // len(parts)
+
+
 def test_several_positives_make_one_class(table, command, tmp_path):
     entry = table(label=["nv", "mel", "bkl", "bcc"])
     assert sizes(load("csv", positive=["mel", "BCC"], **entry), 1) == {
@@ -427,7 +414,8 @@ def test_ham10000_takes_other_positives_and_codes_for_no_age(tmp_path):
     layouts.ham10000(tmp_path)
     path, entry = tmp_path / "HAM10000_metadata.csv", {"path": str(tmp_path), "attribute": "age"}
     path.write_text(path.read_text().replace("nv,0.0", "bcc,0.0").replace("95.0", "-1"))
-    assert "age has -1 in 4 rows" in warnings(load("ham10000", **entry))
+    with pytest.raises(InputError, match="age has -1 in 4 rows"):
+        load("ham10000", **entry)
     data = load("ham10000", positive=["mel", "akiec", "bcc"], na_values=-1, **entry)
     assert (sizes(data, 1), len(data.dropped["no age"])) == ({"benign": 36, "malignant": 40}, 4)
 

@@ -107,7 +107,7 @@ def test_xlsx_and_archives_give_the_same_dataset(mine, tmp_path):
         (CLEAN.replace("31.5", '"1,234"'), BY_AGE, "line 3: age is 1,234, whose comma"),
         (CLEAN.replace("31.5", "old"), BY_AGE, "line 3: age is 'old', which is not a number"),
         (CLEAN.replace("31.5", '"31.5'), {}, "a quote is left open"),
-        (CLEAN + "SCANS\\7.png,naevus,Oslo,1,99", {}, "7.png is repeated from line 9"),
+        (CLEAN + "SCANS\\7.png,naevus,Oslo,1,99", {}, "7.png is repeated (line 9, line 62)"),
         (CLEAN.replace("scans/7.png", "other/7.png"), {}, "1 missing image"),
         (CLEAN.replace("carcinoma", "naevus"), {}, "needs at least two classes"),
         (CLEAN.replace("\n", ",\n").replace("31.5", "31,5"), {}, "line 3: 7 cells"),

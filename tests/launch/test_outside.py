@@ -16,7 +16,7 @@ from sklearn import metrics as sklearn
 
 import ncray
 from ncray.results.output_folder import OutputFolder
-from tests.support import helpers, layouts, made_up, study
+from tests.support import helpers, layouts, made_up, scans, study
 from tests.support.commands import REPOSITORY
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("outside sets")]
@@ -200,3 +200,30 @@ def test_the_example_of_the_manual_gives_the_whole_study(real_data, tmp_path, mo
         assert command(*evaluate)[0] == 0
     groups = made_up.table(tmp_path / "runs" / "skin", "groups")
     assert groups.groupby("metric").size().tolist() == [2 + 3 + 6] * 6
+
+
+@pytest.mark.parametrize(
+    ("trained", "outside", "option"),
+    [
+        (
+            {"WindowCenter": 40, "WindowWidth": 400},
+            {"WindowCenter": 900, "WindowWidth": 1500},
+            "window=[40, 400]",
+        ),
+        ({"RescaleIntercept": -1024}, {"WindowCenter": 900, "WindowWidth": 1500}, "window=[1024, 4096]"),
+        ({"Modality": "MR", "BitsStored": 16}, {"Modality": "MR", "BitsStored": 16}, "bits=12"),
+    ],
+    ids=["another window", "no window", "darker"],
+)
+def test_a_set_on_another_scale_of_brightness_is_refused(tmp_path, command, trained, outside, option):
+    for name, tags, bits in (("here", trained, 11), ("there", outside, 9)):
+        for row in range(20):
+            (path := tmp_path / name / "ab"[row % 2] / f"{row}.dcm").parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(scans.dicom(scans.levels(bits) + row, **{"Modality": "CT"} | tags))
+    sweep = {"datasets": {"name": "folder", "path": str(tmp_path / "here")}, "methods": "vanilla"}
+    helpers.run_bare(sweep | {"train": {"model": "mlp", "image_size": 4, "epochs": 1}}, tmp_path / "out")
+    words = ["evaluate", tmp_path / "out", "folder", "--name", "there", "--set", f"path={tmp_path / 'there'}"]
+    with helpers.bare():
+        status, _, error = command(*words)
+        assert (status, f"--set '{option}'" in error) == (2, True)
+        assert command(*words, "--set", option)[0] == 0

@@ -12,7 +12,8 @@ import pytest
 
 import ncray
 from tests.pins.cases import HERE
-from tests.support import helpers, layouts
+from tests.support import helpers, layouts, scans
+from tests.support.own_tables import COLUMNS
 
 
 @pytest.fixture
@@ -69,16 +70,35 @@ def test_it_runs_again_with_nothing_trained_and_its_models_load(out):
         assert ncray.load_model(out, trial["trial"]).epoch == trial["epoch"]
 
 
-def test_a_model_loads_on_data_that_would_now_be_split_and_ordered_in_another_way(tmp_path):
-    own = layouts.clinic(tmp_path, count=60) | {"name": "csv", "labels": {"cancer": "mel", "healthy": "nv"}}
-    as_then = {"patient": "none", "positive": "healthy"}
+def model_as_then(out, entry, as_then):
+    """The model of a trial from when `as_then` was what the entry meant without those options."""
     train = {"model": "mlp", "image_size": 7, "epochs": 1}
-    out = tmp_path / "out"
-    (trial,) = (
-        helpers.fill(out, {"datasets": own | as_then, "methods": "vanilla", "train": train}).plan().trials()
-    )
+    sweep = {"datasets": {"name": "csv"} | entry | as_then, "methods": "vanilla", "train": train}
+    (trial,) = helpers.fill(out, sweep).plan().trials()
     plan = json.loads((out / "sweep.json").read_text())
     del plan["cells"][0]["recipe"]
     plan["cells"][0]["settings"]["dataset"] |= dict.fromkeys(as_then)
     (out / "sweep.json").write_text(json.dumps(plan))
-    assert list(ncray.load_model(out, trial.key).class_names) == ["cancer", "healthy"]
+    return ncray.load_model(out, trial.key)
+
+
+def test_a_model_loads_on_data_that_would_now_be_split_and_ordered_in_another_way(tmp_path):
+    own = layouts.clinic(tmp_path, count=60) | {"labels": {"cancer": "mel", "healthy": "nv"}}
+    model = model_as_then(tmp_path / "out", own, {"patient": "none", "positive": "healthy"})
+    assert list(model.class_names) == ["cancer", "healthy"]
+
+
+@pytest.mark.parametrize("intercepts", [[0], [0, -1024]], ids=["now brighter", "now refused"])
+def test_a_model_loads_on_data_that_would_now_be_read_in_another_way(tmp_path, intercepts):
+    rows = [
+        [f"{row}.dcm", ["a", "b", "a|b"][row % 3], [1, 2, 999][row // 3 % 3], min(row // 9, 2)]
+        for row in range(54)
+    ]
+    layouts.table(tmp_path / "table.csv", [["file", "label", "group", "part"], *rows])
+    for row in range(54):
+        rescale = {"RescaleSlope": 1, "RescaleIntercept": intercepts[row % len(intercepts)]}
+        (tmp_path / f"{row}.dcm").write_bytes(scans.dicom(scans.levels(11) + row, BitsStored=16, **rescale))
+    own = COLUMNS | {"path": str(tmp_path / "table.csv"), "positive": "a", "split": "part"}
+    as_then = {"separator": "none", "real_values": 999, "bits": 16, "window": "own"}
+    as_then |= {"splits": {"train": 0, "val": 1, "test": 2}}
+    assert list(model_as_then(tmp_path / "out", own, as_then).class_names) == ["not a", "a"]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from ncray.results.output_folder import OutputFolder
 from tests.support.commands import REPOSITORY, finish, slow_sweep, started, wait_for
@@ -213,3 +214,9 @@ def test_ray_is_bound_to_the_tested_minor_version():
     ).groups()
     needs = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
     assert f"ray[default,train,tune]>={major}.{minor},<{major}.{int(minor) + 1}" in needs
+
+
+def test_no_sqlalchemy_is_allowed_that_leaves_a_path_escaped():
+    needs = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    (own,) = (each for each in map(Requirement, needs) if each.name == "sqlalchemy")
+    assert "2.0.99" not in own.specifier

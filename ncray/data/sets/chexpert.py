@@ -7,7 +7,7 @@ from typing import Literal
 
 from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import Medical, MedicalOptions
-from ncray.data.sources import columns
+from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import heading, plain
 from ncray.data.sources.table_reader import Record, TableReader, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
@@ -35,7 +35,7 @@ class CheXpert(Medical):
         records = reader.read(path, needed)
         # An empty cell stands for 0.
         marks = [mark or Decimal(0) for mark in columns.numbers(records, "No Finding", listing.notes)]
-        listing.notes += columns.doubts(records, "No Finding", marks)
+        listing.notes += no_value.doubts(records, "No Finding", marks)
         listed, kept = [], []
         for record, mark in zip(records, marks, strict=True):
             # The folders above the patients' are not looked for, because every download has its own.
@@ -55,8 +55,7 @@ class CheXpert(Medical):
                 file = tree.image(name) or tree.image(inside)
                 label, written = int(mark != 1), record.text("Path")
                 kept.append(Sample(name, file, label, None, None, patient, written, record))
-        audited = (heading(own.column) for crossing in self.options.audit or () for own in crossing)
-        if "race" in (self.options.attribute, *audited):
+        if "race" in (self.options.attribute, *map(heading, self.options.audited_columns)):
             listing.decoders["race"] = _race_decoder(kept, tree, reader)
         if self.options.attribute == "race":
             listing.lacking_group = "not known to be non-Hispanic White, Black or Asian"

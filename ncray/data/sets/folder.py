@@ -6,19 +6,22 @@ from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Literal
 
+import pydantic
+
 from ncray.core.errors import InputError
 from ncray.core.options import optional
 from ncray.core.text import plural, some
 from ncray.data import patients, recipes
 from ncray.data.dataset import Facts, MissingData
-from ncray.data.labels import ClassOptions, merged
+from ncray.data.labels import ClassOptions, merged, why_unlisted
 from ncray.data.listed import Copies, Listed, ListedOptions
 from ncray.data.listing import Listing, Sample
 from ncray.data.naming import EVERYONE, classes_of, with_names_counted
-from ncray.data.sources import archives
+from ncray.data.sources import archives, dicom
 from ncray.data.sources.cells import plain
 from ncray.data.sources.decoding import Decoded
-from ncray.data.sources.tree import IMAGE, Tree
+from ncray.data.sources.several import Separators, parse_separators, parts_of
+from ncray.data.sources.tree import Tree, stem_and_suffix
 from ncray.data.split_names import usual_split
 from ncray.data.table import Data
 
@@ -38,6 +41,9 @@ class Folder(Listed):
         path: str
         patient: Literal["dicom", "none"] | None = optional()
         copies: Copies | None = optional()
+        separator: Separators = optional()
+
+        _separator = pydantic.field_validator("separator", mode="before")(parse_separators)
 
     options: Options
 
@@ -63,15 +69,23 @@ class Folder(Listed):
         below = self._by_class(images, 1 if split_of else 0, listing)
         values: list[str | None] = [plain(parts[0]) for parts in below.values()]
         known = None if self.is_outside_set else ()
-        classes = merged(values, options.labels, known, "") if options.labels else values
+        names, named = [parts[0] for parts in below.values()], options.named_labels
+        several = parts_of(names, "the folder", named, options.separator, listing.notes)
+        classes = merged(values, options.labels, known, "", several) if options.labels else values
         listing.class_names, numbers = classes_of(
-            list(filter(None, classes)), options.path, "the folder", options.positives, listing.notes, ""
+            list(filter(None, classes)),
+            options.path,
+            "the folder",
+            options.positives,
+            listing.notes,
+            "",
+            () if options.labels else several,
         )
         labels = iter(numbers)
-        for file, value, name in zip(below, values, classes, strict=True):
+        for file, value, own, name in zip(below, values, several, classes, strict=True):
             path, split = "/".join(images[file]), split_of.get(images[file][0])
             if name is None:
-                listing.dropped[f"{value}, which `labels` does not list"].append(path)
+                listing.dropped[why_unlisted(str(value), own, named)].append(path)
             else:
                 split = None if split == "train" else split
                 listing.rows.append(Sample(path, file, next(labels), 0, split, label_name=name))
@@ -115,7 +129,7 @@ class Folder(Listed):
 
     def _images(self, tree: Tree, listing: Listing) -> dict[Path, list[str]]:
         """The parts of each image's path, below any folders that wrap them all, as an archive's does."""
-        images = {file: match[0].split("/") for file, match in tree.matching(f".*{IMAGE}").items()}
+        images = {file: inside.split("/") for file, inside in tree.images.items() if not _is_no_image(file)}
         # A file beside the classes' folders is no sample, unless it is an archive that stays shut.
         skipped = [
             path
@@ -146,3 +160,8 @@ class Folder(Listed):
                 f"which folders are classes. {_USE_A_TABLE}"
             )
         return splits
+
+
+def _is_no_image(file: Path) -> bool:
+    """A hospital's export has an index, and may have reports, which are DICOM files too."""
+    return stem_and_suffix(file.name)[1] in ("", *dicom.SUFFIXES) and dicom.is_no_image(file)

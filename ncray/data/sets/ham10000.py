@@ -8,7 +8,7 @@ from ncray.core.errors import unknown
 from ncray.core.options import optional
 from ncray.data.listed import Listing, Sample
 from ncray.data.sets.medical import Medical, MedicalOptions
-from ncray.data.sources import columns
+from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import cell_values
 from ncray.data.sources.table_reader import Unique
 from ncray.data.sources.tree import Tree
@@ -60,7 +60,7 @@ class Ham10000(Medical):
                 kept.append(Sample(name, tree.image(name), label, None, None, lesion, written, record))
         self.add_rows(listing, kept, "sex")
         if self.options.attribute != "age":  # Rows without an age are dropped whatever the attribute.
-            listing.notes += columns.doubts(records, "age", ages)
+            listing.notes += no_value.doubts(records, "age", ages, is_harmless=True)
         there = (name for name in tree.named("(?P<name>ISIC_[0-9]+)") if name.upper() <= _LAST_IMAGE)
         listing.notes += gaps(path.name, listed, "images", there)
         return listing

@@ -8,7 +8,7 @@ from ncray.core.options import ComponentConfig, canonical
 from ncray.data import bias, recipes
 from ncray.data.dataset import Facts
 from ncray.data.listed import Listing, Sample
-from ncray.data.sources import columns
+from ncray.data.sources import columns, no_value
 from ncray.data.sources.table_reader import Record
 from ncray.data.table import Data
 from ncray.data.tabled import CohortOptions, Tabled, TabledOptions
@@ -66,7 +66,7 @@ class Medical(Tabled):
         """List the samples that `where` keeps, with their groups. `sex` is the name of that column."""
         listing.decoders["sex"] = lambda record: _SEX_NAMES.get(record.choice(sex, sexes))
         kept = []
-        reasons = exclusions(_records(samples), self.options.where, listing.notes)
+        reasons = exclusions(_records(samples), self.options.where, self.options.separator, listing.notes)
         for sample, reason in zip(samples, reasons, strict=True):
             if reason:
                 listing.dropped[reason].append(sample.name)
@@ -75,7 +75,7 @@ class Medical(Tabled):
         records = _records(kept)
         if self.options.attribute == "age":
             ages = columns.numbers(records, "age", listing.notes)
-            listing.notes += columns.doubts(records, "age", ages)
+            listing.notes += no_value.doubts(records, "age", ages)
             groups = columns.above(ages, self.options.threshold, "age")
         else:
             names = map(listing.decoders[self.options.attribute], records)

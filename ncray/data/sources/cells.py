@@ -71,6 +71,13 @@ def _is_among(value: str, declared: tuple[str, ...]) -> bool:
     return value in declared or (number is not None and number in map(number_and_unit, declared))
 
 
+def for_column(given: NaValues, column: str) -> Sequence[str] | None:
+    """The column's list, from an option that gives one for all columns or one for each."""
+    if not isinstance(given, Mapping):
+        return given
+    return next((own for name, own in given.items() if heading(name) == heading(column)), None)
+
+
 @dataclass
 class Absent:
     """The values that stand for no value. The user's list takes the place of the usual words."""
@@ -79,20 +86,23 @@ class Absent:
     # If the columns have a fixed vocabulary, none of the usual words can be a real value.
     usual_words_always: bool = True
     none_is_real_in: set[str] = field(default_factory=set)
+    real: NaValues = None  # The user says that these are values, whatever they look like.
+    refuses_doubts: bool = True
 
     def declared_for(self, column: str) -> Sequence[str] | None:
-        if not isinstance(self.declared, Mapping):
-            return self.declared
-        return next((own for name, own in self.declared.items() if heading(name) == heading(column)), None)
+        return for_column(self.declared, column)
 
     def is_declared(self, column: str, value: str) -> bool:
         declared = self.declared_for(column)
         return bool(declared) and _is_among(value, tuple(declared or ()))
 
+    def is_real(self, column: str, value: str) -> bool:
+        return bool(self.real) and _is_among(value, tuple(for_column(self.real, column) or ()))
+
     def holds(self, column: str, text: str, value: str) -> bool:
         if not value or _SPREADSHEET_ERROR.fullmatch(value) or self.is_declared(column, value):
             return True
-        if not self.usual_words_always and self.declared_for(column) is not None:
+        if self.is_real(column, value) or not (self.usual_words_always or self.declared_for(column) is None):
             return False
         # This is how Python writes a missing value. In other spellings the word is a usual answer.
         return value in NO_VALUE or (text == "None" and column not in self.none_is_real_in)

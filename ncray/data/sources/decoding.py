@@ -5,8 +5,7 @@ import json
 import os
 import shutil
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,20 +23,31 @@ from ncray.core.errors import InputError
 from ncray.core.files import write_bytes
 from ncray.core.processes import cpu_count
 from ncray.data.images import Images
-from ncray.data.sources import cache, dicom, pixels
+from ncray.data.sources import brightness, cache, dicom, dicom_grey, pixels
 
 # When decoded pixels change, raise this, and change the digests of the files that it affects.
-_REVISION = 2
+_REVISION = 3
 _FILES_AT_ONCE = 256
 
 Bits = int | Mapping[str, int] | None
 
 
+class _Asked(NamedTuple):
+    side: int
+    bits: Bits
+    window: dicom_grey.Window
+    square: bool
+
+    def bits_of(self, file: Path) -> int | None:
+        if not isinstance(self.bits, Mapping):
+            return self.bits
+        return next((own for pattern, own in self.bits.items() if fnmatch(str(file), f"*/{pattern}")), None)
+
+
 class _Outcome(NamedTuple):
     digest: str
     fault: str | None = None
-    depth: int = 8
-    bits_in_use: int | None = None  # This is `None` if the user has said, or if the image cannot show it.
+    range: brightness.Range | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,7 @@ class Decoded:
     digests: dict[Path, str]  # This has a hash of each file's bytes, and of any unusual reading of them.
     unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
     notes: list[str]
+    scale: dict[str, str]  # These options would put another set on the same scale of brightness.
 
     @cached_property
     def digests_of_bytes(self) -> dict[Path | None, str]:
@@ -84,104 +95,145 @@ def decode(
     bits: Bits = None,
     square: bool = False,
     private: bool = True,
+    window: dicom_grey.Window = None,
 ) -> Decoded | None:
-    """Returns `None` if the images are not in the cache and `prepare` is false.
+    """Decode the files, unless the cache has them. Without `prepare`, returns `None` if it does not.
 
     With `square`, an image's middle square is resized, and not all of it.
     """
+    asked = _Asked(side, bits, window, square)
+    stem = cache_folder / "decoded" / f"{name}-{side}px-"
 
-    def entry_of(*version: object) -> Path:
-        return cache_folder / "decoded" / f"{name}-{side}px-{cache.signature(files, *version)}"
-
-    entry = entry_of(_REVISION, bits, *(["square"] if square else []))
-    if prepare or cache.is_whole(entry):
-        cache.ensure(entry, lambda folder: _fill(folder, files, side, name, bits, square), private)
+    def opened(entry: Path) -> Decoded | None:
+        if not (prepare or cache.is_whole(entry)):
+            return None
+        cache.ensure(entry, lambda folder: _fill(folder, files, name, asked), private)
         return _open(entry, files, side)
-    # Until a run has decoded them anew, the first releases' entry lets a dry run find the finished trials.
-    with suppress(OSError, ValueError):
-        return None if bits or square else _open(entry_of(1), files, side)
-    return None
+
+    entry = _entry(stem, files, _REVISION, *asked)
+    was_cached = cache.is_whole(entry)
+    if not (decoded := opened(entry)):
+        return _of_earlier_release(stem, files, asked)
+    # A file may have been unreadable only to the libraries of that day.
+    if was_cached and (mended := _readable(list(decoded.unreadable), asked)):
+        return opened(_entry(stem, files, _REVISION, *asked, mended))
+    return decoded
+
+
+def _entry(stem: Path, files: Sequence[Path], *version: object) -> Path:
+    return stem.with_name(stem.name + cache.signature(files, *version))
+
+
+def _readable(files: Sequence[Path], asked: _Asked) -> list[Path]:
+    with warnings.catch_warnings(action="ignore"):
+        return [file for file in files if not _one(file, asked)[1].fault]
 
 
 def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
-    outcomes = [_Outcome(*each) for each in json.loads((entry / "files.json").read_bytes())]
+    outcomes = [_Outcome(*each[:2]) for each in json.loads((entry / "files.json").read_bytes())]
     if len(images := Images.mapped(entry / "pixels", side)) != len(files):
         raise ValueError(f"{entry} is cut short")
+    saved = entry / "reading.json"
+    notes, scale = json.loads(saved.read_bytes()) if saved.exists() else ([], {})
     return Decoded(
         entry,
         images,
         {file: row for row, file in enumerate(files)},
         digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},
         unreadable={file: each.fault for file, each in zip(files, outcomes, strict=True) if each.fault},
-        notes=list(_too_dark(outcomes)),
+        notes=notes,
+        scale=scale,
     )
 
 
-def _too_dark(outcomes: Sequence[_Outcome]) -> Iterator[str]:
-    """Notes on files that use only part of their range. Stretching each would erase real differences."""
-    in_use = Counter((each.depth, each.bits_in_use) for each in outcomes if each.bits_in_use)
-    for depth in sorted({depth for depth, _ in in_use}):
-        counts = {bits: count for (own, bits), count in in_use.items() if own == depth and bits}
-        # One image may well stay below half of the range, but a whole set does not.
-        most = depth - (1 if max(counts) < depth > 8 else 2)
-        narrow, total = sum(count for bits, count in counts.items() if bits <= most), sum(counts.values())
-        if narrow > (0 if depth > 8 else total / 10):  # Among photographs, a few dark ones are usual.
-            bits = max(bits for bits in counts if bits <= most)
-            option = bits if narrow == total else f"{{'their_folder/*': {bits}}}"
-            yield (
-                f"{narrow:,} of {total:,} {depth}-bit images use at most {bits} bits, and so come out dark. "
-                f"To use their own range, set `bits: {option}`. If they are right, set `bits: {depth}`"
+def _of_earlier_release(stem: Path, files: Sequence[Path], asked: _Asked) -> Decoded | None:
+    """Until a run has decoded them anew, an earlier release's entry lets a dry run find the finished trials.
+
+    One with deep or DICOM files does not serve, because those may now be read differently.
+    """
+    versions: list[tuple[object, ...]] = [(2, asked.bits, "square") if asked.square else (2, asked.bits)]
+    for version in versions if asked.bits or asked.square else [*versions, (1,)]:
+        with suppress(OSError, ValueError):
+            entry = _entry(stem, files, *version)
+            depths = (
+                depth for each in json.loads((entry / "files.json").read_bytes()) for depth in each[2:3]
             )
+            if max(depths, default=8) <= 8 and not any(map(dicom.is_dicom_file, files)):
+                return _open(entry, files, asked.side)
+    return None
 
 
-def _fill(folder: Path, files: Sequence[Path], side: int, name: str, bits: Bits, square: bool) -> None:
-    needed = len(files) * side * side * 3
-    if needed > shutil.disk_usage(folder).free:
+def _fill(folder: Path, files: Sequence[Path], name: str, asked: _Asked) -> None:
+    if isinstance(asked.window, tuple) and not any(map(dicom.is_dicom_file, files)):
+        raise InputError(f"{name}: `window` is for DICOM files, and it has none. For others, see `bits`.")
+    size = asked.side * asked.side * 3
+    if (needed := len(files) * size) > shutil.disk_usage(folder).free:
         raise InputError(
             f"{name} needs {needed / 1e9:.1f} GB in {folder.parent}. Set NCRAY_CACHE to a larger disk."
         )
-    outcomes = []
+    outcomes: dict[int, _Outcome] = {}
+    ranges: dict[Path, brightness.Range] = {}
     with (
         warnings.catch_warnings(action="ignore"),  # Pillow warns of sizes that are checked here.
         Progress(console=Console(stderr=True)) as progress,
         ThreadPoolExecutor(cpu_count()) as pool,  # Pillow works without holding the GIL.
         (folder / "pixels").open("wb") as out,
     ):
-        task = progress.add_task(f"Decoding {len(files):,} images of {name}", total=len(files))
-        for start in range(0, len(files), _FILES_AT_ONCE):
-            chunk = files[start : start + _FILES_AT_ONCE]
-            for image, outcome in pool.map(
-                lambda file: _one(file, side, _bits_of(file, bits), square), chunk
-            ):
-                out.write(image)
-                outcomes.append(outcome)
-            progress.update(task, completed=len(outcomes))
+
+        def write(rows: Sequence[int], bits: Mapping[Path, int], doing: str) -> None:
+            task = progress.add_task(f"{doing} {len(rows):,} images of {name}", total=len(rows))
+            for start in range(0, len(rows), _FILES_AT_ONCE):
+                chunk = rows[start : start + _FILES_AT_ONCE]
+                done = pool.map(lambda row: _one(files[row], asked, bits.get(files[row])), chunk)
+                for row, (image, outcomes[row]) in zip(chunk, done, strict=True):
+                    out.seek(row * size)
+                    out.write(image)
+                    if found := outcomes[row].range:
+                        ranges[files[row]] = found
+                progress.advance(task, len(chunk))
+
+        write(range(len(files)), {}, "Decoding")
+        brightness.refuse_negatives(ranges)
+        if asked.window is None:
+            brightness.refuse_unlike_ct_windows(ranges)
+        if chosen := brightness.common_bits(ranges):
+            write([row for row, file in enumerate(files) if file in chosen], chosen, "Scaling")
+        if asked.window is None:
+            brightness.refuse_unlike_spans(ranges, has_bits_by_file=isinstance(asked.bits, Mapping))
         out.flush()
         os.fsync(out.fileno())
-    (folder / "files.json").write_text(json.dumps(outcomes))
+    (folder / "files.json").write_text(json.dumps([each[:2] for each in outcomes.values()]))
+    notes = [*brightness.notes(ranges, chosen), *_ct_note(outcomes.values())]
+    (folder / "reading.json").write_text(json.dumps([notes, brightness.scale(ranges, asked.window)]))
 
 
-def _bits_of(file: Path, bits: Bits) -> int | None:
-    if not isinstance(bits, Mapping):
-        return bits
-    return next((own for pattern, own in bits.items() if fnmatch(str(file), f"*/{pattern}")), None)
+def _ct_note(outcomes: Iterable[_Outcome]) -> Iterator[str]:
+    if any(dicom_grey.IN_HOUNSFIELD_UNITS in each.digest for each in outcomes):
+        yield (
+            f"CT without a window is shown from {dicom_grey.CT_LOWEST} to {dicom_grey.CT_HIGHEST} Hounsfield "
+            "units. For soft tissue, set `window: [40, 400]`"
+        )
 
 
-def _one(file: Path, side: int, bits: int | None, square: bool) -> tuple[bytes, _Outcome]:
-    """An unreadable file gives black pixels, and the reason."""
+def _one(file: Path, asked: _Asked, common_bits: int | None = None) -> tuple[bytes, _Outcome]:
+    """Decode one file. An unreadable one gives black pixels, and the reason."""
     try:
         content = file.read_bytes()
     except OSError as error:  # This may be temporary, so the file must not be cached as unreadable.
         raise InputError(f"cannot read {file}: {error.strerror}") from None
-    digest, black = hashlib.sha256(content).hexdigest()[:32], bytes(side * side * 3)
+    digest, black = hashlib.sha256(content).hexdigest()[:32], bytes(asked.side * asked.side * 3)
+    bits = asked.bits_of(file) or common_bits
     try:
-        is_dicom = dicom.is_dicom(file, content)
-        stored = dicom.read(content) if is_dicom else pixels.read(content, full_depth=(bits or 16) < 16)
-        used = min(bits or stored.depth, stored.depth)
+        stored: pixels.Stored | pixels.EightBit
+        if is_dicom := dicom.is_dicom(file, content):
+            stored = dicom.read(content, asked.window, has_bits=bool(asked.bits_of(file)))
+        else:
+            stored = pixels.read(content, full_depth=(bits or 16) < 16)
+        used = stored.depth if stored.is_range_known else min(bits or stored.depth, stored.depth)
         image = stored.scaled(used)
-        if square:
+        if asked.square:
             image = ImageOps.fit(image, (min(image.size),) * 2, Image.Resampling.NEAREST)
-        image = image.resize((side, side), Image.Resampling.BILINEAR)
+        image = image.resize((asked.side, asked.side), Image.Resampling.BILINEAR)
     except Image.DecompressionBombError:
         raise InputError(f"{file} has over 100 megapixels, which is the limit. Scale it down.") from None
     except InputError as error:
@@ -191,7 +243,20 @@ def _one(file: Path, side: int, bits: int | None, square: bool) -> tuple[bytes, 
     except MemoryError:
         raise
     except Exception as error:  # A damaged file can make a decoder raise any exception.
-        return black, _Outcome(digest, str(error) or type(error).__name__)
+        return black, _Outcome(digest, " ".join(str(error).split()) or type(error).__name__)
     if used not in (8, 16) or used != stored.depth or stored.zero_is_white:
         digest += f" {used} bits{', turned over' if stored.zero_is_white else ''}"
-    return image.tobytes(), _Outcome(digest, None, stored.depth, None if bits else stored.bits_in_use)
+    is_open = not (bits or stored.is_range_known)
+    found = brightness.Range(
+        depth=stored.depth,
+        bits=used,
+        peak=stored.peak if is_open else None,
+        is_range_known=stored.is_range_known,
+        is_blank=is_open and stored.is_blank,
+        rescale=stored.rescale,
+        extent=stored.extent,
+        has_negatives=stored.has_negatives,
+        is_dicom=is_dicom,
+        ct_window=stored.ct_window,
+    )
+    return image.tobytes(), _Outcome(f"{digest} {stored.reading}".strip(), None, found)

@@ -1,6 +1,8 @@
-"""DICOM files as a viewer shows them: rescaled, windowed, and with white where the file means it."""
+"""Recognising DICOM files, and reading their headers and pixels."""
 
 import io
+import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,88 +12,87 @@ from PIL import Image
 
 from ncray.core import heartbeat
 from ncray.core.errors import InputError
+from ncray.data.sources import dicom_decoders, dicom_grey
 from ncray.data.sources.pixels import MOST_PIXELS, Stored
 
-_BEYOND_ANY_WINDOW = np.array([-1e12, 1e12])
+SUFFIXES = (".dcm", ".dicom")
+_OF_ITS_KIND = ["SOPClassUID", "Rows"]
+# An old file has no preamble. It begins with a tag of group 2 or 8, and soon names one of DICOM's UIDs.
+_BEGINNING = re.compile(rb".{128}DICM|[\x02\x08]\0.{,490}1\.2\.840\.10008", re.DOTALL)
 
 
 def is_dicom(file: Path, content: bytes) -> bool:
-    return content[128:132] == b"DICM" or file.suffix.lower() in (".dcm", ".dicom")
+    return bool(_BEGINNING.match(content)) or file.suffix.lower() in SUFFIXES
 
 
-def _pydicom() -> Any:
+def is_dicom_file(file: Path) -> bool:
+    heartbeat.beat()
+    if not file.is_file():  # Opening a pipe would wait for ever.
+        return False
+    try:
+        with file.open("rb") as opened:
+            return is_dicom(file, opened.read(512))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _pydicom(file: Path | str = "it") -> Any:
     try:
         import pydicom
         import pydicom.pixels
     except ImportError:
-        raise InputError("it is a DICOM file, which needs pydicom. Run: pip install 'pydicom>=3'") from None
+        raise InputError(
+            f"{file} is a DICOM file, which needs pydicom. Run: pip install 'pydicom>=3' imagecodecs"
+        ) from None
     return pydicom
+
+
+def is_no_image(file: Path) -> bool:
+    """Whether this DICOM file is an index, a report or the like. A damaged image is still an image."""
+    heartbeat.beat()
+    pydicom = _pydicom(file)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            header = pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=_OF_ITS_KIND)
+            kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+    except Exception:  # Decoding it will give the reason.
+        return False
+    return bool(kind) and "Rows" not in header and "Image Storage" not in kind.name
 
 
 def ids(file: Path) -> tuple[str, str] | None:
     """The file's PatientID and StudyInstanceUID, or `None` if it is no DICOM file."""
-    heartbeat.beat()
-    try:
-        with file.open("rb") as opened:
-            if not is_dicom(file, opened.read(132)):
-                return None
-        header = _pydicom().dcmread(file, force=True, stop_before_pixels=True)
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"cannot use {file}: {error}") from None
+    if not is_dicom_file(file):
+        return None
+    header = _pydicom(file).dcmread(file, force=True, stop_before_pixels=True)
     return str(header.get("PatientID") or "").strip(), str(header.get("StudyInstanceUID") or "")
 
 
-def read(content: bytes) -> Stored:
+def read(content: bytes, window: dicom_grey.Window, has_bits: bool) -> Stored:
+    """Read the file's one image. `window` and `has_bits` are what the user has said about its range."""
     pydicom = _pydicom()
     scan = pydicom.dcmread(io.BytesIO(content), force=True)  # Old files have no preamble.
     if "PixelData" not in scan or int(scan.get("NumberOfFrames") or 1) > 1:
         raise ValueError("not a DICOM file of one image")
     if scan.Rows * scan.Columns > MOST_PIXELS:
         raise Image.DecompressionBombError
-    syntax = scan.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian).value
-    if not (decoder := pydicom.pixels.get_decoder(syntax)).is_available:
-        needs = "; or ".join(decoder.missing_dependencies)
-        raise InputError(f"it is compressed as {syntax.name}, for which pydicom needs a decoder: {needs}")
-
-    values, kind = scan.pixel_array, scan.PhotometricInterpretation
-    if kind == "PALETTE COLOR":
-        colours = pydicom.pixels.apply_color_lut(values, scan)
-        return Stored(colours[..., :3], 8 * colours.itemsize)
+    if "TransferSyntaxUID" not in scan.file_meta:
+        encoding = {(True, True): "ImplicitVRLittleEndian", (False, True): "ExplicitVRLittleEndian"}
+        name = encoding.get(scan.original_encoding, "ExplicitVRBigEndian")
+        scan.file_meta.TransferSyntaxUID = getattr(pydicom.uid, name)
+    values = dicom_decoders.pixel_array(scan)
+    if scan.PhotometricInterpretation == "PALETTE COLOR":
+        return _from_palette(values, scan)
     if values.ndim == 3:
         return Stored(values, scan.BitsStored)
-    # A MONOCHROME1 file also states INVERSE, and that is one inversion and not two.
-    zero_is_white = kind == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE"
-    return _grey(values, scan, zero_is_white)
+    return dicom_grey.shown(values, scan, window, has_bits)
 
 
-def _grey(values: NDArray[Any], scan: Any, zero_is_white: bool) -> Stored:
-    from pydicom import pixels
+def _from_palette(values: NDArray[Any], scan: Any) -> Stored:
+    from pydicom.pixels import apply_color_lut
 
-    for name in ("RescaleSlope", "RescaleIntercept", "VOILUTFunction"):
-        if name in scan and scan[name].is_empty:
-            del scan[name]
-    rescaled = pixels.apply_modality_lut(values, scan)
-    if scan.get("VOILUTSequence"):
-        brightness = _looked_up(rescaled, scan.VOILUTSequence[0])
-    elif scan.get("WindowCenter") is not None and scan.get("WindowWidth") is not None:
-        black, white = pixels.apply_windowing(_BEYOND_ANY_WINDOW, scan)
-        brightness = (pixels.apply_windowing(rescaled, scan) - black) / (white - black)
-    elif scan.get("ModalityLUTSequence"):
-        return Stored(rescaled, scan.ModalityLUTSequence[0].LUTDescriptor[2], zero_is_white)
-    elif values.min() < 0:
-        raise ValueError("negative values without a window have no fixed range")
-    else:  # A rescale alone moves the whole range along with the values, so only its sign matters.
-        is_falling = float(scan.get("RescaleSlope") or 1) < 0
-        return Stored(values, scan.BitsStored - scan.PixelRepresentation, zero_is_white != is_falling)
-    return Stored(np.rint(255 * brightness.clip(0, 1)).astype(np.uint8), 8, zero_is_white)
-
-
-def _looked_up(values: NDArray[Any], table: Any) -> NDArray[np.float64]:
-    """pydicom's own look-up overflows in a table of more than 256 entries of 8 bits."""
-    count, first, bits = table.LUTDescriptor
-    entries = table.LUTData
-    if isinstance(entries, bytes):
-        entries = np.frombuffer(entries, np.uint8 if len(entries) == count else "<u2")
-    return np.take(entries, np.rint(values).astype(np.int64) - first, mode="clip") / (2**bits - 1)
+    palette = apply_color_lut(np.arange(2**scan.BitsStored).astype(values.dtype), scan)
+    colours = apply_color_lut(values, scan)[..., :3]
+    if colours.itemsize > 1 and palette[:, :3].max() < 2**8:  # Some declare 16 bits and hold 8.
+        return Stored(colours, 8, is_range_known=True, reading="palette of 8 bits")
+    return Stored(colours, 8 * colours.itemsize, is_range_known=True)

@@ -27,21 +27,35 @@ _WHITE_IS_ZERO = 0
 TiffImagePlugin.OPEN_INFO.setdefault((b"MM", _WHITE_IS_ZERO, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
+class UnclearRange(InputError):
+    """The files do not say which values are black and white. The message names the option that does."""
+
+
 class Stored(NamedTuple):
     """An image's values as its file holds them, height × width with or without three channels."""
 
     values: NDArray[Any]
     depth: int  # The file has room for this many bits in each value.
     zero_is_white: bool = False
+    is_range_known: bool = False  # The file says which value is white, so `bits` has no say.
+    reading: str = ""  # This joins the file's digest, if its bytes alone do not say how it was read.
+    rescale: tuple[float, float] | None = None  # A DICOM file without a window has this slope and intercept.
+    extent: tuple[float, float] | None = None  # It also has this least and greatest physical value.
+    ct_window: str | None = None  # This describes the window of a file in Hounsfield units.
+
+    def read_as(self, words: str) -> "Stored":
+        return self._replace(reading=f"{self.reading} {words}".strip())
 
     @property
-    def bits_in_use(self) -> int | None:
-        """`None` for an image of one colour, which says nothing about the range."""
-        bits = self._peak.bit_length()
-        return bits if bits == self.depth or np.any(self.values != self.values[0, 0]) else None
+    def has_negatives(self) -> bool:
+        return bool(self.values.min() < 0)
 
     @property
-    def _peak(self) -> int:
+    def is_blank(self) -> bool:
+        return bool(np.all(self.values == self.values[0, 0]))
+
+    @property
+    def peak(self) -> int:
         """In a deep file, a burnt-in marker may be fully white however few bits the picture uses."""
         peak = int(self.values.max())
         is_saturated = self.depth > 8 and peak == 2**self.depth - 1
@@ -50,7 +64,7 @@ class Stored(NamedTuple):
     def scaled(self, bits: int) -> Image.Image:
         """The image as RGB, with the largest value of `bits` as full brightness."""
         white = 2**bits - 1
-        if bits < self.depth and self._peak > white:
+        if bits < self.depth and self.peak > white:
             raise InputError(f"it has values up to {self.values.max()}, which do not fit in `bits: {bits}`")
         values = (
             self.values if bits == 8 * self.values.itemsize else self.values.astype(np.int32).clip(max=white)
@@ -66,11 +80,25 @@ class EightBit(NamedTuple):
     image: Image.Image
     depth: int = 8
     zero_is_white: bool = False
+    is_range_known: bool = False
+    reading: str = ""
+    rescale: None = None
+    extent: None = None
+    has_negatives: bool = False
+    ct_window: None = None
 
     @property
-    def bits_in_use(self) -> int | None:
-        few_pixels = self.image.resize((16, 16), Image.Resampling.NEAREST).tobytes()
-        return 8 if max(few_pixels) >= 2**7 else self._stored().bits_in_use
+    def is_blank(self) -> bool:
+        return not self._is_bright and self._stored().is_blank
+
+    @property
+    def peak(self) -> int:
+        """Only a dark image's is exact."""
+        return 255 if self._is_bright else self._stored().peak
+
+    @property
+    def _is_bright(self) -> bool:
+        return max(self.image.resize((16, 16), Image.Resampling.NEAREST).tobytes()) >= 2**7
 
     def scaled(self, bits: int) -> Image.Image:
         return self.image if bits == 8 else self._stored().scaled(bits)
@@ -84,8 +112,10 @@ def read(content: bytes, full_depth: bool) -> Stored | EightBit:
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        if image.format == "TIFF" and (image.mode == "I" or getattr(image, "n_frames", 1) > 1):
-            raise ValueError("a TIFF of 32-bit pixels or of several pages")
+        if has_several_frames(image):
+            raise ValueError(f"a {image.format} of several frames or pages")
+        if image.format == "TIFF" and image.mode == "I":
+            raise ValueError("a TIFF of 32-bit pixels")
         if image.mode.startswith("I") or image.mode == "F":
             return _deep_grey(image)
         is_deep = _raw_mode(image).endswith((";16B", ";16L", ";16N"))
@@ -100,6 +130,11 @@ def read(content: bytes, full_depth: bool) -> Stored | EightBit:
     # If the high bytes are all 0, only the low ones can show that there is a picture.
     low = _low_bytes(content) if full_depth or (is_rgb and not values.any()) else values
     return Stored(values.astype(np.uint16) << 8 | low, 16)
+
+
+def has_several_frames(image: Image.Image) -> bool:
+    """A camera's MPO does not count, because its further pictures are previews or a second view."""
+    return getattr(image, "is_animated", False) and image.format != "MPO"
 
 
 def _deep_grey(image: Image.Image) -> Stored:

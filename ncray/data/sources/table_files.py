@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from ncray.core.errors import InputError
 from ncray.core.files import UNICODE, as_text
+from ncray.core.text import some
 from ncray.data.sources import archives
 
 Lines = Iterator[tuple[int, list[str]]]
@@ -27,7 +28,7 @@ _ENCODINGS = (*UNICODE, "cp1252", "latin_1")  # Excel writes cp1252, and Latin-1
 _MOST_BYTES = 2**30
 
 
-def readings(path: Path, encoding: str | None, notes: list[str]) -> dict[str, Lines]:
+def readings(path: Path, encoding: str | None, notes: list[str], or_spaces: bool = False) -> dict[str, Lines]:
     """The lines of each sheet, or the lines as each delimiter would cut them."""
     content = _content(path)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
@@ -42,7 +43,7 @@ def readings(path: Path, encoding: str | None, notes: list[str]) -> dict[str, Li
         )
         return ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
 
-    return {delimiter: lines(delimiter) for delimiter in _DELIMITERS}
+    return {delimiter: lines(delimiter) for delimiter in _DELIMITERS + " " * or_spaces}
 
 
 def text_of(path: Path, encoding: str | None, notes: list[str]) -> str:
@@ -93,8 +94,24 @@ def _sheets(content: bytes, path: Path) -> dict[str, Lines]:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles and extensions.
             book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise InputError(f"{path} is not a readable .xlsx file: {error}") from None
+        raise InputError(
+            _other_kind(content, path) or f"{path} is not a readable .xlsx file: {error}"
+        ) from None
     return {sheet.title: _rows(sheet) for sheet in book.worksheets}
+
+
+def _other_kind(content: bytes, path: Path) -> str | None:
+    """Many formats are a zip inside. This describes one that is whole, and no workbook."""
+    try:
+        names = zipfile.ZipFile(io.BytesIO(content)).namelist()
+    except zipfile.BadZipFile:
+        return None
+    if "xl/workbook.xml" in names:
+        return None
+    takes = "ncray takes a table as CSV or .xlsx"
+    if all(name.endswith(".npy") for name in names):
+        return f"{path} holds NumPy arrays, and is no table. {takes}, with a row for each image file."
+    return f"{path} is a zip of {some(names, 3)}, and no table. {takes}, so save it as one of those."
 
 
 def _rows(sheet: Any) -> Lines:

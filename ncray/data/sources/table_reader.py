@@ -4,18 +4,21 @@ import csv
 import itertools
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from ncray.core.errors import InputError, unknown
 from ncray.data.sources import table_files
-from ncray.data.sources.cells import Absent, heading, plain
+from ncray.data.sources.cells import Absent, heading, meaning, plain
 from ncray.data.sources.table_files import Lines
+from ncray.data.sources.tree import has_image_suffix
 
 T = TypeVar("T")
 _LINES_ABOVE_HEADER = 50
+_LIKE_A_FILE = re.compile(r"[0-9./\\]")
 _NEVER_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
@@ -47,7 +50,14 @@ class Record:
     def beside(self, other: "Record | None", header: Header) -> "Record":
         """This row, and then the cells of a row of another table. `header` heads them all."""
         own = [self.text(place) for place in range(len(self.header.names))]
-        return replace(self, _cells=own + (other._cells if other else []), header=header)
+        return self.with_cells(own + (other._cells if other else []), header)
+
+    def with_cells(self, cells: list[str], header: Header) -> "Record":
+        return replace(self, _cells=cells, header=header)
+
+    def place(self, beside: "Record") -> str:
+        """Its line, and its file if that is not the other row's."""
+        return f"line {self.line}" + ("" if self.path == beside.path else f" of {self.path.name}")
 
     def text(self, column: str | int) -> str:
         place = column if isinstance(column, int) else self.header.places[heading(column)]
@@ -80,6 +90,15 @@ class Record:
         return InputError(f"{self.path}, line {self.line}: {cause}")
 
 
+def column_in_dispute(records: Sequence[Record], columns: Iterable[str]) -> str | None:
+    """The first of the columns in which the rows differ."""
+
+    def has_two_values(column: str) -> bool:
+        return len({meaning(record.value(column) or "") for record in records}) > 1
+
+    return next(filter(has_two_values, columns), None) if len(records) > 1 else None
+
+
 class Unique:
     """Refuses an ID that comes twice."""
 
@@ -100,13 +119,42 @@ class TableReader:
     encoding: str | None = None
     absent: Absent = field(default_factory=Absent)
     notes: list[str] = field(default_factory=list)
+    names_an_image: Callable[[str], bool] = has_image_suffix  # A line with such a cell is no header.
+    advice_on_header: str = "Add a line that names its columns."
     _headings: set[str] = field(default_factory=set)
 
-    def read(self, path: Path, columns: Sequence[str], has_more: bool = False) -> list[Record]:
+    def read(
+        self, path: Path, columns: Sequence[str], has_more: bool = False, names: Sequence[str] | None = None
+    ) -> list[Record]:
         """The rows below the first line that names all `columns`, without empty rows and repeated headers.
 
-        `has_more` says that another table will add columns to these.
+        `has_more` says that another table will add columns to these. `names` head a table without a header.
         """
+        header, lines = self._headed(path, names) if names else self._from_header_on(path, columns)
+        self._headings |= set(map(heading, header))
+        if not has_more:
+            self._check_declared(path, header)
+        return list(self._records(path, header, lines, columns))
+
+    def _headed(self, path: Path, names: Sequence[str]) -> tuple[list[str], Lines]:
+        """Take the first delimiter or sheet that gives most of the top lines a cell for each name."""
+        widths = []
+        for lines in table_files.readings(path, self.encoding, self.notes, or_spaces=True).values():
+            with suppress(csv.Error):  # The table has another delimiter.
+                top = list(itertools.islice((line for line in lines if any(line[1])), _LINES_ABOVE_HEADER))
+                widths.append(statistics.mode([len(cells) for _, cells in top] or [0]))
+                filled = max((at for _, cells in top for at, cell in enumerate(cells, 1) if cell), default=0)
+                if len(names) in (widths[-1], filled):
+                    # A title, or a header that the table has after all, is no row.
+                    rows = itertools.dropwhile(lambda line: self._is_above_rows(line[1], names), top)
+                    return list(names), itertools.chain(rows, lines)
+        raise InputError(f"`columns` has {len(names)} names, and {path} has {max(widths, default=0)} columns")
+
+    def _is_above_rows(self, cells: Sequence[str], names: Sequence[str]) -> bool:
+        is_title = sum(map(bool, cells)) == 1 and not any(map(self.names_an_image, cells))
+        return is_title or list(map(heading, cells[: len(names)])) == list(map(heading, names))
+
+    def _from_header_on(self, path: Path, columns: Sequence[str]) -> tuple[list[str], Lines]:
         wanted, found, seen = set(map(heading, columns)), {}, []
         for reading, lines in table_files.readings(path, self.encoding, self.notes).items():
             try:
@@ -123,16 +171,27 @@ class TableReader:
         if not found:
             raise self._no_header(path, columns, seen)
         ((header, lines),) = found.values()
-        self._headings |= set(map(heading, header))
-        if not has_more:
-            self._check_declared(path, header)
-        return list(self._records(path, header, lines, columns))
+        suspect = header[list(map(heading, header)).index(heading(columns[0]))]
+        self._refuse_a_row(path, header, suspect if self._is_a_listed_file(suspect) else None)
+        return header, lines
+
+    def _is_a_listed_file(self, cell: str) -> bool:
+        """A plain word is taken for a heading unseen, since looking for its file would walk the folder."""
+        return bool(_LIKE_A_FILE.search(cell)) and self.names_an_image(cell)
+
+    def _refuse_a_row(self, path: Path, header: Sequence[str], image: str | None) -> None:
+        if image and list(header) != list(map(str, range(len(header)))):  # pandas numbers its columns so.
+            raise InputError(
+                f"{path} seems to have no header, since its first line names the image {image}. "
+                f"{self.advice_on_header}"
+            )
 
     def _check_declared(self, path: Path, header: list[str]) -> None:
-        """The columns that `na_values` names must be in the dataset's first table."""
-        for column in self.absent.declared if isinstance(self.absent.declared, Mapping) else ():
-            if heading(column) not in self._headings:
-                raise InputError(f"{path}: na_values: {unknown('column', column, filter(None, header))}")
+        """The columns that these options name must be in the dataset's first table."""
+        for option, given in (("na_values", self.absent.declared), ("real_values", self.absent.real)):
+            for column in given if isinstance(given, Mapping) else ():
+                if heading(column) not in self._headings:
+                    raise InputError(f"{path}: {option}: {unknown('column', column, filter(None, header))}")
 
     def read_words(self, path: Path, columns: Sequence[str]) -> list[Record]:
         """Read CelebA's space-separated lists. Their header, if any, does not name the first column."""
@@ -161,6 +220,12 @@ class TableReader:
         nearest = max(
             seen, key=lambda cells: (len(wanted & set(map(heading, cells))), len(cells)), default=[]
         )
+        first = next((cells for cells in seen if len(cells) == len(nearest)), [])
+        lacks_all = wanted.isdisjoint(map(heading, first))
+        images = (
+            own for own in first if has_image_suffix(own) or (lacks_all and self._is_a_listed_file(own))
+        )
+        self._refuse_a_row(path, first, next(images, None))
         absent = next(column for column in columns if heading(column) not in map(heading, nearest))
         hint = f" Note that {self.notes[-1]}." if self.notes else ""
         return InputError(f"{path}: {unknown('column', absent, filter(None, nearest))}{hint}")

@@ -5,26 +5,42 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ncray.core.errors import InputError
 from ncray.data.dataset import MissingData
-from ncray.data.sources import archives
+from ncray.data.sources import archives, dicom
 from ncray.data.sources.table_files import COMPRESSIONS
 
 IMAGE = r"\.(?:jpe?g|png|bmp|tiff?|webp|gif|p[bgp]m|dcm|dicom)"
+# Any other file is opened, to see if it is DICOM. These often lie beside every image.
+_NEVER_DICOM = (".txt", ".json", ".xml", ".csv", ".npy", ".npz", ".pt", ".py", ".pyc", ".gz")
+
+
+class SeveralFiles(InputError):
+    """A name fits files that differ."""
 
 
 class Tree:
-    def __init__(self, places: Sequence[Path], unpacked: Sequence[Path] = ()) -> None:
-        self._places, self._unpacked = places, unpacked
+    def __init__(self, places: Sequence[Path], unpacked: Mapping[Path, Path] | None = None) -> None:
+        """`unpacked` gives the folder that holds each archive's contents."""
+        self._places, self._unpacked = places, unpacked or {}
 
     @cached_property
     def files(self) -> dict[Path, str]:
         """Each file's path relative to the folder that was searched, with forward slashes."""
-        return dict(pair for place in (*self._places, *self._unpacked) for pair in _walk(place))
+        return dict(pair for place in (*self._places, *self._unpacked.values()) for pair in _walk(place))
+
+    @cached_property
+    def images(self) -> dict[Path, str]:
+        """The files with an image's suffix, and DICOM files under any name."""
+        return {
+            path: inside
+            for path, inside in self.files.items()
+            if has_image_suffix(inside) or _is_dicom_in_disguise(path)
+        }
 
     @cached_property
     def _archives(self) -> list[Path]:
@@ -36,9 +52,20 @@ class Tree:
 
     def unpacked(self, cache: Path, unpack: bool, private: bool) -> "Tree":
         """Add the contents of the archives, and of archives inside those, which download portals produce."""
-        outer = [archives.unpacked(path, cache, unpack, private) for path in self._archives]
-        inner = [archives.unpacked(path, cache, unpack, private) for path in Tree(outer)._archives]
-        return Tree(self._places, outer + inner)
+        outer = {path: archives.unpacked(path, cache, unpack, private) for path in self._archives}
+        within = Tree(list(outer.values()))._archives
+        inner = {path: archives.unpacked(path, cache, unpack, private) for path in within}
+        return Tree(self._places, outer | inner)
+
+    def part(self, place: Path) -> "Tree":
+        """The files in this place, with the contents of its archives."""
+        if list(self._places) == [place]:
+            return self
+        unpacked: dict[Path, Path] = {}
+        for archive, folder in self._unpacked.items():
+            if any(map(archive.is_relative_to, (place, *unpacked.values()))):
+                unpacked[archive] = folder
+        return Tree([place], unpacked)
 
     def matching(self, pattern: str) -> dict[Path, re.Match[str]]:
         """The files whose paths end in `pattern`, in any letter case. The group `above` has the rest."""
@@ -60,18 +87,24 @@ class Tree:
         stem, suffix = stem_and_suffix(listed.replace("\\", "/").removeprefix("./"))
         endings, wholes, folders = self._image_index
         candidates = [endings.get(stem, [])]
-        for ending in _endings(stem):
+        for ending in endings_of(stem):
             candidates.append(wholes.get(ending, []))
             if ending.rpartition("/")[0] in folders:  # Its folder is here, so do not look elsewhere.
                 break
         for paths in candidates:
-            if found := [path for path in paths if suffix in ("", path.suffix.lower())]:
-                return _the_same(found, f"the image {listed}")
+            if found := [path for path in paths if _may_have(suffix, path)]:
+                # A picture comes before a raw file of the same name.
+                usual = [path for path in found if has_image_suffix(path.name)]
+                return _the_same(usual or found, f"the image {listed}")
         return None
+
+    def names_an_image(self, text: str) -> bool:
+        stem, _ = stem_and_suffix(text.replace("\\", "/"))
+        return stem.rpartition("/")[2] in self._image_index[0]
 
     def images_ending_in(self, ending: str, suffix: str) -> Iterator[Path]:
         """The arguments are spelt as `stem_and_suffix` gives them."""
-        return (path for path in self._image_index[0].get(ending, []) if suffix in ("", path.suffix.lower()))
+        return (path for path in self._image_index[0].get(ending, []) if _may_have(suffix, path))
 
     def has_folder(self, ending: str) -> bool:
         return ending in self._image_index[2]
@@ -84,11 +117,12 @@ class Tree:
     def _image_index(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]], set[str]]:
         """Three indexes: images by each ending of their path, images by whole path, and folder endings."""
         endings, wholes = defaultdict(list), defaultdict(list)
-        for path, inside in self.files.items():
+        for path, inside in self.images.items():
             stem, suffix = stem_and_suffix(inside)
-            if suffix:
-                wholes[stem].append(path)
-                for ending in _endings(stem):
+            # A table may leave out a scanner's own suffix, such as .IMA. The end of a UID is no suffix.
+            for name in {stem, stem if suffix else re.sub(r"\.[a-z][a-z0-9]*$", "", stem)}:
+                wholes[name].append(path)
+                for ending in endings_of(name):
                     endings[ending].append(path)
         return endings, wholes, {ending.rpartition("/")[0] for ending in endings}
 
@@ -107,11 +141,22 @@ def _walk(place: Path) -> Iterator[tuple[Path, str]]:
                 yield here / name, name if inside == "." else f"{inside}/{name}"
 
 
+def _is_dicom_in_disguise(path: Path) -> bool:
+    is_candidate = path.suffix.lower() not in _NEVER_DICOM and os.access(path, os.R_OK)
+    return is_candidate and dicom.is_dicom_file(path)
+
+
+def _may_have(suffix: str, image: Path) -> bool:
+    """Whether a table may give this suffix to the image. It may call any DICOM file .dcm."""
+    own = stem_and_suffix(image.name)[1]
+    return suffix in ("", own) or (suffix in dicom.SUFFIXES and not own)
+
+
 def _the_same(paths: list[Path], described: str) -> Path:
     """Return one of the paths if the files are identical, as they are in downloads that hold two copies."""
     for other in paths[1:]:
         if not filecmp.cmp(paths[0], other, shallow=False):
-            raise InputError(
+            raise SeveralFiles(
                 f"{described} could be {paths[0]} or {other}, which differ. Give a more exact path."
             )
     return paths[0]
@@ -123,7 +168,11 @@ def stem_and_suffix(path: str) -> tuple[str, str]:
     return (plain[: suffix.start()], suffix[0]) if suffix else (plain, "")
 
 
-def _endings(path: str) -> list[str]:
+def has_image_suffix(path: str) -> bool:
+    return bool(stem_and_suffix(path)[1])
+
+
+def endings_of(path: str) -> list[str]:
     """For `a/b/c`, return `a/b/c`, `b/c` and `c`."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
