@@ -12,7 +12,7 @@ from ncray.core.text import plural, some
 from ncray.data.sources import table_files
 from ncray.data.sources.cells import heading, plain
 from ncray.data.sources.table_reader import Header, Record, TableReader
-from ncray.data.sources.tree import endings_of, stem_and_suffix
+from ncray.data.sources.tree import endings_of, listed_stem_and_suffix
 from ncray.data.split_names import usual_split
 
 COLUMN = "split (by file)"  # The rows gain this column.
@@ -79,10 +79,10 @@ def with_listed_splits(
         for key in filter(None, found):
             if split_of.setdefault(key, split) != split:
                 raise InputError(f"{key} is in both {lists[split_of[key]]} and {path}. Keep one.")
-    rest, names = "" if "train" in lists else "train", records[0].header.names
-    header = Header(records[0].path, [*names, COLUMN])
+    rest = "" if "train" in lists else "train"
+    header = Header(records[0].path, [*records[0].header.names, COLUMN])
     return [
-        record.with_cells([*map(record.text, range(len(names))), split_of.get(key, rest)], header)
+        record.followed_by([split_of.get(key, rest)], header)
         for record, key in zip(records, keys, strict=True)
     ]
 
@@ -102,7 +102,7 @@ def _keys_in(path: str, image: str, known: Mapping[str, set[str]], reader: Table
 
 
 def _key(name: str) -> str:
-    return stem_and_suffix(name.strip("\"' ").replace("\\", "/").removeprefix("./"))[0]
+    return listed_stem_and_suffix(name.strip("\"' "))[0]
 
 
 def _by_ending(keys: set[str]) -> dict[str, set[str]]:

@@ -40,8 +40,9 @@ def read_splits(
 ) -> list[str]:
     values = [record.present(column) for record in records]
     mapped = {meaning(value): split for split, own in (given or {}).items() for value in own}
-    if not given and _are_numbered_splits(Counter(values), column):
-        if (sizes := Counter(values))["0"] <= max(sizes["1"], sizes["2"]):
+    sizes = Counter(values)
+    if not given and _are_numbered_splits(sizes, column):
+        if sizes["0"] <= max(sizes["1"], sizes["2"]):
             raise InputError(
                 f"{records[0].path}: {column} has 0, 1 and 2 in {sizes['0']:,}, {sizes['1']:,} and "
                 f"{sizes['2']:,} rows, so 0 may not be training. Say which is which, as in "
@@ -49,7 +50,7 @@ def read_splits(
             )
         mapped = {meaning(value): split for value, split in _NUMBERED.items()}
         notes.append(f"in {column}, 0, 1 and 2 are read as train, val and test. `splits` can map them anew")
-    split_of = {value: mapped.get(meaning(value)) or usual_split(value) for value in set(values)}
+    split_of = {value: mapped.get(meaning(value)) or usual_split(value) for value in sizes}
     splits = []
     for record, value in zip(records, values, strict=True):
         if not (split := split_of[value]):

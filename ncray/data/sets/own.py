@@ -44,7 +44,7 @@ class Csv(Tabled):
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
         located = super().located(entry, locations)
         if join := entry.get("join"):
-            located["join"] = join | {"path": str(locations.find(join["path"]))}
+            located["join"] = join | {"path": absolute(join["path"], locations)}
         if isinstance(lists := entry["split"], dict):
             located["split"] = absolute(lists, locations)
         return located

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ncray.data.sources.tree import Tree, stem_and_suffix
+from ncray.data.sources.tree import Tree, listed_stem_and_suffix, stem_and_suffix
 
 
 class _Match(NamedTuple):
@@ -52,7 +52,7 @@ def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree
 
 
 def _longest(path: str, tree: Tree) -> _Match:
-    stem, suffix = stem_and_suffix(path.removeprefix("./"))
+    stem, suffix = listed_stem_and_suffix(path)
     parts = tuple(stem.split("/"))
     for start in range(len(parts)):
         if files := list(islice(tree.images_ending_in("/".join(parts[start:]), suffix), 2)):

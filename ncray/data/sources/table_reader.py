@@ -49,8 +49,12 @@ class Record:
 
     def beside(self, other: "Record | None", header: Header) -> "Record":
         """This row, and then the cells of a row of another table. `header` heads them all."""
+        return self.followed_by(other._cells if other else [], header)
+
+    def followed_by(self, cells: list[str], header: Header) -> "Record":
+        """This row, with a cell for each of its headings, and then `cells`."""
         own = [self.text(place) for place in range(len(self.header.names))]
-        return self.with_cells(own + (other._cells if other else []), header)
+        return self.with_cells(own + cells, header)
 
     def with_cells(self, cells: list[str], header: Header) -> "Record":
         return replace(self, _cells=cells, header=header)

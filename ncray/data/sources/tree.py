@@ -84,7 +84,7 @@ class Tree:
 
         One path must end with the whole of the other, so `a/1.png` is never taken for `b/1.png`.
         """
-        stem, suffix = stem_and_suffix(listed.replace("\\", "/").removeprefix("./"))
+        stem, suffix = listed_stem_and_suffix(listed)
         endings, wholes, folders = self._image_index
         candidates = [endings.get(stem, [])]
         for ending in endings_of(stem):
@@ -99,7 +99,7 @@ class Tree:
         return None
 
     def names_an_image(self, text: str) -> bool:
-        stem, _ = stem_and_suffix(text.replace("\\", "/"))
+        stem, _ = listed_stem_and_suffix(text)
         return stem.rpartition("/")[2] in self._image_index[0]
 
     def images_ending_in(self, ending: str, suffix: str) -> Iterator[Path]:
@@ -166,6 +166,11 @@ def stem_and_suffix(path: str) -> tuple[str, str]:
     plain = unicodedata.normalize("NFC", path).casefold()
     suffix = re.search(f"{IMAGE}$", plain)
     return (plain[: suffix.start()], suffix[0]) if suffix else (plain, "")
+
+
+def listed_stem_and_suffix(listed: str) -> tuple[str, str]:
+    """Split a path from a table or list, which may have backslashes or begin with `./`."""
+    return stem_and_suffix(listed.replace("\\", "/").removeprefix("./"))
 
 
 def has_image_suffix(path: str) -> bool:
