@@ -19,8 +19,8 @@ from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.table import Data
 from ncray.results.trial_folder import TrialFolder
+from ncray.training.loop import Trainer, Worker
 from ncray.training.settings import Settings
-from ncray.training.trial import run_trial
 
 RANDOM = np.random.RandomState(0)
 ROWS, SIDE = 2_000, 224
@@ -73,14 +73,9 @@ def private_megabytes_of_a_trial(entry: dict[str, str], locations: Locations) ->
     def note(record: object) -> None:
         readings.extend(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text()))
 
-    run_trial(
-        settings,
-        0,
-        TrialFolder(Path(entry["path"]).parent / ".trial"),
-        locations,
-        DistributedContext(torch.device("cpu")),
-        note,
-    )
+    folder, dist = TrialFolder(Path(entry["path"]).parent / ".trial"), DistributedContext(torch.device("cpu"))
+    folder.path.mkdir()
+    Trainer(settings, 0, prepare(entry, locations)[1], folder, Worker(dist, note)).run()
     return max(map(int, readings)) / 1000
 
 

@@ -16,8 +16,8 @@ from ncray.core.locations import Locations
 from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.predictions import Predictions, write_predictions
+from ncray.results.result import TrialResult
 from ncray.results.samples import Samples, write_samples
-from ncray.results.trial_folder import TrialResult
 from ncray.scoring import bootstrap
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored

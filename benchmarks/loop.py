@@ -29,7 +29,7 @@ from ncray.models import MODELS
 from ncray.results.trial_folder import TrialFolder
 from ncray.training.epoch import train_epoch
 from ncray.training.gpu import training_precision
-from ncray.training.loop import Trainer
+from ncray.training.loop import Trainer, Worker
 from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
 
@@ -71,7 +71,11 @@ def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resource
         "resources": resources,
     }
     loop = Trainer(
-        Settings.model_validate(given), 0, data, TrialFolder(Path("unused")), DistributedContext(DEVICE)
+        Settings.model_validate(given),
+        0,
+        data,
+        TrialFolder(Path("unused")),
+        Worker(DistributedContext(DEVICE)),
     )
     loop.method.phase = loop.phases[-1]
     return loop

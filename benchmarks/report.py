@@ -21,12 +21,13 @@ from ncray.launch.predicting import save_samples
 from ncray.results.history import Epoch, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.predictions import read_predictions, write_predictions
-from ncray.results.trial_folder import TrialResult
+from ncray.results.result import TrialResult
+from ncray.runner.worker import run_trial
 from ncray.sweep import points, sweep_file
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
+from ncray.training.loop import Worker
 from ncray.training.settings import Settings
-from ncray.training.trial import run_trial
 
 EPOCHS, SEEDS, DISTINCT_HISTORIES = 200, 10, 23
 METHODS = ["vanilla", "lff", "etf_debias", "end", "group_dro"]
@@ -41,8 +42,8 @@ def make_sweep(out: Path, trials: int) -> OutputFolder:
     out.mkdir()
     folder.write_plan(plan)
 
-    real, settings = folder.trial("real"), Settings.model_validate(plan.cells[0].settings)
-    run_trial(settings, 0, real, locations, DistributedContext(torch.device("cpu")), lambda _: None)
+    first, real = next(plan.trials())._replace(key="real"), folder.trial("real")
+    run_trial(first, folder, locations, Worker(DistributedContext(torch.device("cpu"))))
     (record,), random = real.history(), np.random.default_rng(0)
 
     def epoch(number: int) -> Epoch:

@@ -1,12 +1,15 @@
 """Atomic writes and careful reads. Whenever a process dies, each file is either complete or absent."""
 
 import errno
+import io
 import json
 import math
 import os
 import stat
 import time
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -76,6 +79,30 @@ def read_bytes(path: Path) -> bytes:
                 raise
             time.sleep(0.2)
     return path.read_bytes()
+
+
+class Damaged(ValueError):
+    """A file does not hold what was written into it."""
+
+
+def read_zip(path: Path) -> io.BytesIO:
+    """Read a zip file and verify its checksums, which torch does not do for the files that it saves."""
+    content = io.BytesIO(read_bytes(path))
+    try:
+        wrong = zipfile.ZipFile(content).testzip()
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise Damaged(str(error)) from None
+    if wrong:
+        raise Damaged(f"the checksum of {wrong} is wrong")
+    content.seek(0)
+    return content
+
+
+def has_right_checksums(path: Path) -> bool:
+    """Whether a zip file is whole."""
+    with suppress(Damaged):
+        return bool(read_zip(path))
+    return False
 
 
 def begins_with(path: Path, text: str) -> bool:

@@ -22,9 +22,12 @@ def canonical(name: object) -> str:
     return re.sub(r"[-+\s]+", "_", str(name).strip().lower())
 
 
-def optional() -> Any:
-    """A setting that is `None` by default, and is then left out of the key, so that older keys hold."""
-    return pydantic.Field(None, exclude_if=lambda value: value is None)
+def optional(neutral: Any = None, **limits: Any) -> Any:
+    """Declare a setting that is left out of keys while it has its default, `neutral`.
+
+    A new setting needs this, with the value that gives the earlier behaviour, so that stored keys hold.
+    """
+    return pydantic.Field(neutral, exclude_if=lambda value: value == neutral, **limits)
 
 
 _A_PATH = object()
@@ -104,6 +107,11 @@ class Component:
     def total_revision(cls) -> int:
         """Sum the revisions of all base classes, so that a fix to a base also reaches its subclasses."""
         return sum(vars(base).get("revision", 0) for base in cls.__mro__)
+
+
+def is_built_in(component: type) -> bool:
+    """Whether ncray defines the class. A plug-in's subclass of a built-in is not built in."""
+    return component.__module__.startswith("ncray.")
 
 
 C = TypeVar("C", bound=Component)

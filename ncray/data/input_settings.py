@@ -32,7 +32,7 @@ class InputSettings(Options):
     image_size: int = Field(224, ge=1)
     # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
     crop: float = Field(1.0, gt=0.1, le=1)
-    random_crop: bool = Field(True, exclude_if=lambda wanted: wanted)  # If not, training sees the centre too.
+    random_crop: bool = optional(True)  # If not, training sees the centre too.
     input_scale: float = Field(1.0, gt=0)  # Pixels run from 0 to this, before normalisation.
     normalize: str | Statistics = "none"
     augment: Augment = Augment()

@@ -177,7 +177,7 @@ class Launch:
         return results
 
     def _add_predictions(self, plan: Plan, work: Work, deadline: float) -> list[Trial]:
-        """Trials that finished under the first releases stored none."""
+        """Make the predictions that earlier trials lack, from their kept weights."""
 
         def should_stop() -> bool:
             return time.monotonic() > deadline or self.folder.is_asked_to_stop()

@@ -23,11 +23,12 @@ from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.samples import read_samples, write_samples
 from ncray.sweep.inputs import data_notes
 from ncray.sweep.one_dataset import Chosen
+from ncray.training.build import planned_data
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.records import Logits, is_about, predictions_of, samples_of
 from ncray.training.settings import Settings
-from ncray.training.trained import Restored, data_of
+from ncray.training.trained import Restored
 
 _PREFIXES_IN_USE = ("train", "val", "test", "time", "selected", "system")
 _ROWS_CHECKED = 32
@@ -135,7 +136,7 @@ class OutsideSet:
         )
         if trained_on not in self._checked:
             with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
-                own = data_of(trial, self._locations, prepare=True, by_todays_rules=True)
+                own = planned_data(trial, self._locations, by_todays_rules=True)
             check_unseen(self._name, data, own, self._different_patients)
             check_scale(self._name, data, own, self._settings.dataset)
             self._checked.add(trained_on)

@@ -15,10 +15,10 @@ from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.predictions import read_predictions, write_predictions
 from ncray.results.samples import read_samples, write_samples
 from ncray.results.trial_state import TrialState
+from ncray.training.build import planned_data
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of, samples_of
-from ncray.training.trained import data_of
 
 Lacks = dict[str, list[Trial]]  # These are trials, by the reason why they have no predictions.
 
@@ -48,7 +48,7 @@ def add_missing(
                 found = read_predictions(path)
             if (samples := folder.samples(trial.cell)) not in whole_samples and not read_samples(samples):
                 with load_plugins(PluginCode.from_copies(folder.path, trial.cell.plugins)):
-                    data = data_of(trial, locations, prepare=True)
+                    data = planned_data(trial, locations)
                 write_samples(samples, samples_of(data, trial.cell.settings["dataset"]), trial.cell.private)
             whole_samples.add(samples)
         except Stopped:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ncray.core.errors import InputError
 from ncray.core.options import Options
-from ncray.models.encoder import BuiltIn
+from ncray.models.encoder import Encoder
 
 _LEAST_SIZE = 25
 
@@ -23,7 +23,7 @@ class _Dropout(nn.Dropout):
         return input * zero_or_two_nhwc.to(input.dtype).permute(0, 3, 1, 2)
 
 
-class Cnn(BuiltIn):
+class Cnn(Encoder):
     """Three convolutions with batch norm and dropout, for 28-pixel images, with 64 features."""
 
     name = "cnn"

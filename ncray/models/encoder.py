@@ -18,10 +18,6 @@ class Encoder(Component, nn.Module):
         """Find and check its pretrained weights, and return their fingerprint."""
         return ""
 
-
-class BuiltIn(Encoder):
-    """These members stay off `Encoder`, where a plug-in may have its own of the same names."""
-
     @classmethod
     def check_size(cls, options: Any, image_size: int) -> None:
         """Raise `InputError` if it cannot take such images."""

@@ -6,10 +6,10 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from ncray.core.options import Options as BaseOptions
-from ncray.models.encoder import BuiltIn
+from ncray.models.encoder import Encoder
 
 
-class Mlp(BuiltIn):
+class Mlp(Encoder):
     """Linear layers, each followed by a ReLU. The last one's output is the feature."""
 
     name = "mlp"

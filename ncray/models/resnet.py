@@ -8,11 +8,11 @@ from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
 from ncray.data.sources.download import file_digest
 from ncray.models import pretrained
-from ncray.models.encoder import BuiltIn
+from ncray.models.encoder import Encoder
 from ncray.models.weights_files import read_weights
 
 
-class _ResNet(BuiltIn):
+class _ResNet(Encoder):
     class Options(BaseOptions):
         small_stem: bool = False  # This is a 3×3 first layer without pooling, for up to 64 pixels.
         zero_init_residual: bool = False

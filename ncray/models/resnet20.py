@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ncray.core.options import Options
-from ncray.models.encoder import BuiltIn
+from ncray.models.encoder import Encoder
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -29,7 +29,7 @@ class _Block(nn.Module):
         return functional.relu(self.residual(maps) + shortcut)
 
 
-class ResNet20(BuiltIn):
+class ResNet20(Encoder):
     """ResNet-20 for 32-pixel images, with 64 features."""
 
     name = "resnet20"

@@ -15,7 +15,7 @@ from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
 from ncray.data.sources.download import file_digest
 from ncray.models import hub
-from ncray.models.encoder import BuiltIn
+from ncray.models.encoder import Encoder
 from ncray.models.pretrained import own_file
 from ncray.models.weights_files import read_weights
 
@@ -26,7 +26,7 @@ def _timm() -> Any:
     return importlib.import_module("timm")  # This is slow to import.
 
 
-class Timm(BuiltIn):
+class Timm(Encoder):
     """Any timm model, such as resnet50.a1_in1k or vit_small_patch14_dinov2."""
 
     name = "timm"

@@ -32,7 +32,7 @@ class Train(InputSettings):
     schedule: ComponentConfig | None = None
     clip: PositiveFloat | None = optional()  # A step's gradient is scaled down to at most this norm.
     average: Annotated[float, Field(gt=0, lt=1)] | None = optional()  # This is the average's decay in a step.
-    class_weights: Literal["none", "balanced"] = Field("none", exclude_if=lambda kind: kind == "none")
+    class_weights: Literal["none", "balanced"] = optional("none")
 
     @field_validator("clip", "average", mode="before")
     @classmethod

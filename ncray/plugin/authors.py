@@ -2,10 +2,8 @@
 
 from typing import Literal
 
-from pydantic import Field
-
-from ncray.core.options import Options
+from ncray.core.options import Options, optional
 
 
 class AuthorsOptions(Options):
-    settings: Literal["recipe", "authors"] = Field("recipe", exclude_if=lambda whose: whose == "recipe")
+    settings: Literal["recipe", "authors"] = optional("recipe")

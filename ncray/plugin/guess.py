@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ncray.core.options import Options, canonical
+from ncray.core.options import Options, canonical, optional
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class GuessOptions(Options):
 class GroupOptions(Options):
     """With `groups: guessed`, a method's groups are the guesser's, and it never sees a bias label."""
 
-    groups: Literal["given", "guessed"] = pydantic.Field("given", exclude_if=lambda kind: kind == "given")
+    groups: Literal["given", "guessed"] = optional("given")
 
     @pydantic.field_validator("groups", mode="before")
     @classmethod

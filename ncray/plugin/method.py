@@ -1,13 +1,13 @@
 """What every method provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from ncray.core.errors import TrialError
 from ncray.core.options import Component
 from ncray.data.batches import Batch
 from ncray.data.dataset import NO_VALIDATION, Facts
@@ -37,9 +37,6 @@ class Method(Component, nn.Module, ABC):
     # Whether its loss follows `train.class_weights`. With `None`, what its code calls decides.
     weighs_classes: ClassVar[bool | None] = None
     phase: Phase  # The trainer sets this before each epoch.
-    # This is set once the method is built, unless it has a `log` of its own. New members belong on `Setup`,
-    # where they cannot collide with a plug-in's.
-    log: Callable[[str, Tensor | float], None]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         """That a base's loss has the weights says nothing of a new loss."""
@@ -75,6 +72,12 @@ class Method(Component, nn.Module, ABC):
     def phases(cls, options: Any, epochs: int) -> list[Phase]:
         """The phases of training, in order. Early stopping and selection apply only to the last."""
         return [Phase("main", epochs)]
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Record the epoch's mean of the logged values as `train/<name>`."""
+        if self.setup.epoch == 0:
+            raise TrialError(f"log: {name} belongs to no epoch. Log it in `begin_epoch` or in a step.")
+        self.setup.logged.add(name, value)
 
     def begin_epoch(self, epochs_done: int) -> None:
         """Called before each epoch. `epochs_done` counts within `self.phase`, so it starts again at 0."""

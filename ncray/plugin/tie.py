@@ -7,13 +7,13 @@ import numpy as np
 import pydantic
 
 from ncray.core.errors import InputError, unknown
-from ncray.core.options import Options, canonical
+from ncray.core.options import Options, canonical, optional
 from ncray.data.table import Data
 
 
 class TieOptions(Options):
     # This maps group names to class names. It enters a trial's key only when it is given.
-    tie: dict[str, str] | None = pydantic.Field(None, exclude_if=lambda tie: tie is None)
+    tie: dict[str, str] | None = optional()
 
     @pydantic.field_validator("tie", mode="before")
     @classmethod

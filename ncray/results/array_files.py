@@ -30,10 +30,7 @@ def write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, priv
 def read(path: Path) -> tuple[Any, Arrays] | None:
     """The description and the arrays, or `None` if the file is missing or fails its checksums."""
     try:
-        content = io.BytesIO(files.read_bytes(path))
-        if zipfile.ZipFile(content).testzip():
-            return None
-        with np.lib.npyio.NpzFile(content) as saved:
+        with np.lib.npyio.NpzFile(files.read_zip(path)) as saved:
             return json.loads(saved["about"].item()), dict(saved)
     except (FileNotFoundError, *_DAMAGE):
         return None

@@ -8,11 +8,14 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from ncray.core.files import has_right_checksums
 from ncray.core.own_files import file_stamp
 from ncray.core.text import plural, some
+from ncray.results import upgrade
 from ncray.results.history import GUESSED, Epoch
-from ncray.results.plan import Cell, group_keys
-from ncray.results.trial_folder import Names, TrialFolder, TrialResult, parse_history
+from ncray.results.plan import Cell
+from ncray.results.result import TrialResult
+from ncray.results.trial_folder import Names, TrialFolder, parse_history
 
 STALE = "went stale:"
 
@@ -28,16 +31,20 @@ def flaw_of(
     history: bytes,
     parsed: list[Epoch] | None = None,
 ) -> str | None:
-    """`result` and `history` are what was read from the folder, in that order.
+    """Say how the trial's folder is damaged or stale, or return `None` if it is neither.
 
-    The history is parsed only if it has no checksum, and the caller has not done so already.
+    `result` and `history` are what was read from the folder, in that order. The history is parsed only
+    if it has no checksum, and the caller has not `parsed` it already.
     """
-    if result and result.history_checksum is not None:
+    is_done = result is not None and result.status == "done"
+    if result and is_done and not upgrade.has_no_history_checksum(result):
         is_whole = zlib.crc32(history) == result.history_checksum
         return _renamed(own, cell, []) if is_whole else described(own.history_file)
     records = parse_history(history) if parsed is None else parsed
-    if result and result.status == "done" and not _is_complete(own, records, history, result, cell):
-        return described(own.history_file)
+    if result and is_done:
+        pruned_at = max(len(history.splitlines()), own.asked_end() or 1)
+        if not upgrade.has_every_epoch(records, result, cell, pruned_at):
+            return described(own.history_file)
     if result is None and _has_lost_its_result(own, cell, records):
         return described(own.result_file)
     return _renamed(own, cell, records)
@@ -84,27 +91,9 @@ def _digest(path: Path, *stamp: int) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def has_right_checksums(path: Path) -> bool:
-    """torch saves a zip file, and does not verify its checksums when it loads it."""
-    try:
-        with zipfile.ZipFile(path) as saved:
-            return saved.testzip() is None
-    except (zipfile.BadZipFile, EOFError, ValueError, RuntimeError, zlib.error):
-        return False
-
-
 def described(path: Path) -> str:
     """The path starts within OUT, because a report may be passed on."""
     return f"{Path(*path.parts[-3:])} is {'damaged' if path.exists() else 'missing'}"
-
-
-def _is_complete(
-    own: TrialFolder, records: list[Epoch], history: bytes, result: TrialResult, cell: Cell
-) -> bool:
-    """Without a checksum, the way in which the trial ended says how many epochs there must be."""
-    ends = {"epochs": cell.epochs, "early_stopping": result.stop_epoch}
-    last = ends.get(result.stop_reason or "") or max(len(history.splitlines()), own.asked_end() or 1)
-    return [record["epoch"] for record in records] == list(range(1, last + 1))
 
 
 def _has_lost_its_result(own: TrialFolder, cell: Cell, records: list[Epoch]) -> bool:
@@ -115,13 +104,11 @@ def _has_lost_its_result(own: TrialFolder, cell: Cell, records: list[Epoch]) -> 
 
 
 def _renamed(own: TrialFolder, cell: Cell, records: list[Epoch]) -> str | None:
-    """The first releases recorded no names, but their metrics show those of the groups."""
+    """Say which classes or groups have other names now than when the trial was trained."""
     then = own.names()
     for kind, now in names_of(cell):
         if then and now and getattr(then, kind) != now:
             return f"{STALE} the {kind} were named {some(getattr(then, kind))}, and are now {some(now)}"
-    metrics = records[-1]["metrics"] if records else {}
-    scored = dict.fromkeys(name.split("/")[2] for name in metrics if name.startswith(("val/f1/", "test/f1/")))
-    if cell.group_names and not scored.keys() <= set(group_keys(cell.group_names)):
-        return f"{STALE} the groups were named {some(scored)}, and are now {some(cell.group_names)}"
+    if former := upgrade.former_group_names(records, cell):
+        return f"{STALE} the groups were named {some(former)}, and are now {some(cell.group_names)}"
     return None

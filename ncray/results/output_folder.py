@@ -14,6 +14,7 @@ from ncray.core import files
 from ncray.core.errors import InputError, RunnerError
 from ncray.core.locations import user_path
 from ncray.core.own_files import OwnFiles, in_the_way
+from ncray.results import upgrade
 from ncray.results.plan import FORMAT, Cell, Plan
 from ncray.results.trial_folder import TrialFolder
 
@@ -82,8 +83,8 @@ class OutputFolder:
                 f"{self.path} has format {saved['format']}, newer than this ncray's {FORMAT}. Upgrade ncray."
             )
         try:
-            return Plan.model_validate(saved)
-        except ValueError:
+            return Plan.model_validate(upgrade.plan(saved))
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(f"{self._plan} is damaged, or was not written by ncray. {_REMAKE}") from None
 
     def plan(self) -> Plan:

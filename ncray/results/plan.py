@@ -1,6 +1,5 @@
 """The plan that `sweep.json` holds. It is enough to read a sweep's results without its code or data."""
 
-import operator
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from ncray.core.text import percent
 
-FORMAT = 1
+FORMAT = 2  # This is the format of the output folder. `upgrade.py` reads the earlier ones.
 OF_A_METHOD = ("method.", "guesser")  # Settings with these beginnings belong to a column, and not to a row.
 DATA = "data"  # Where combined folders differ in their data, this detail tells the cells apart.
 
@@ -35,12 +34,12 @@ class Cell(BaseModel):
     stand_in: bool = False  # True if those bias labels are made up, because the data has none.
     is_reconstruction: bool = False  # True if the method rests on no code by its authors.
     plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
-    is_dataset_a_plugin: bool = Field(False, exclude_if=operator.not_)
+    plugin_kinds: list[str] = []  # Plug-ins give these of its components, such as "dataset" or "model".
     skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
-    caveats: list[str] = Field([], exclude_if=operator.not_)  # Tables mark its entries with these clauses.
+    caveats: list[str] = []  # Tables mark its entries with these clauses.
     class_names: list[str] = []
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.
-    is_positive_unknown: bool = Field(False, exclude_if=operator.not_)  # The names do not tell.
+    is_positive_unknown: bool = False  # The names do not tell.
     relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.
     private: bool = True  # True if the images may be of patients.
     searched: dict[str, str] = {}  # This maps each searched setting to its distribution, in words.
@@ -49,7 +48,7 @@ class Cell(BaseModel):
     undecided: bool = False  # Until its search has a winner, its settings and keys are placeholders.
     chosen_headline: str | None = None  # The sweep's `headline:` replaces the usual score in tables.
     operating_point: str | dict[str, float] | None = None
-    origin: dict[str, str] = Field({}, exclude_if=operator.not_)  # Only combined folders need these details.
+    origin: dict[str, str] = {}  # Only combined folders need these details.
 
     @property
     def table_metric(self) -> str:
@@ -162,8 +161,8 @@ class Plan(BaseModel):
     cells: list[Cell]
     searches: list[Search] = []
     notes: list[str] = []
-    names: dict[str, str] = Field({}, exclude_if=operator.not_)  # This is the sweep's `names:`.
-    differences: list[str] = Field([], exclude_if=operator.not_)  # These say how combined folders differ.
+    names: dict[str, str] = {}  # This is the sweep's `names:`.
+    differences: list[str] = []  # These say how combined folders differ.
     versions: dict[str, str] = {}
     git_commit: str | None = None
 

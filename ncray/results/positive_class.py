@@ -21,7 +21,9 @@ def check_operating_point(cell: Cell, setting: str, point: object) -> None:
 def _require_known(cell: Cell, asked: str) -> None:
     if cell.is_positive_unknown:
         first, second = cell.class_names
-        remedy = "Give it `classes`, with that one last" if cell.is_dataset_a_plugin else "Set `positive`"
+        remedy = (
+            "Give it `classes`, with that one last" if "dataset" in cell.plugin_kinds else "Set `positive`"
+        )
         raise InputError(
             f"{asked} depends on which class of {cell.dataset} is positive, and the names {first} and "
             f"{second} do not tell. {remedy}."

@@ -10,7 +10,8 @@ from ncray.results.flaws import STALE, changed_file, described, flaw_of, flawed_
 from ncray.results.history import GUESSED, Epoch, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
-from ncray.results.trial_folder import TrialFolder, TrialResult
+from ncray.results.result import TrialResult
+from ncray.results.trial_folder import TrialFolder
 
 
 def flawed_trials(plan: Plan, folder: OutputFolder) -> dict[str, str]:
@@ -61,7 +62,7 @@ def _kept_epochs(settings: dict[str, Any], history: list[Epoch], result: TrialRe
 
 
 def record_names(earlier: Plan, folder: OutputFolder) -> None:
-    """The first releases kept the names only in the plan, which the next run overwrites."""
+    """Give trials that lack `names.json` the names in the saved plan, before a run overwrites that plan."""
     for trial, own in _started(earlier, folder):
         if own.names() is None and not flaw_of(own, trial.cell, own.result(), own.history_bytes()):
             own.write_names(names_of(trial.cell))

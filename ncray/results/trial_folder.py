@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import filelock
 import pydantic_core
@@ -14,39 +14,16 @@ from pydantic import BaseModel, RootModel
 
 from ncray.core import files
 from ncray.core.errors import InputError
+from ncray.results import upgrade
 from ncray.results.history import Epoch
+from ncray.results.result import TrialResult
 
 DISK_FULL = "the disk is full"  # This failure ends the whole run, since every trial would meet it.
 _GRACE = 1.5  # A stop waits for a stalled trial until it has been silent for this many times its patience.
 _EPOCH_KEYS = {"epoch", "phase", "last_phase", "timestamp", "metrics"}
-_Settings = RootModel[dict[str, Any]]
+_Object = RootModel[dict[str, Any]]
 _Digests = RootModel[dict[str, str]]
 M = TypeVar("M", bound=BaseModel)
-
-
-class TrialResult(BaseModel):
-    """How a trial ended."""
-
-    status: Literal["done", "failed"]
-    reason: str | None = None  # If the trial failed, this says why in one line.
-    diverged: bool = False
-    stop_reason: Literal["epochs", "early_stopping", "pruned"] | None = None
-    stop_epoch: int | None = None
-    caveat: str | None = None  # This is the method's warning about a finished trial, if it has one.
-    undeclared_bias_labels: list[str] = []  # A plug-in read these splits' bias labels without saying so.
-    guesser: str | None = None  # This is the key of the bias guesser that every epoch was scored with.
-    test_sizes: list[list[int]] | None = None  # This counts test samples by label and group.
-    workers: int | None = None
-    device: str | None = None
-    training_path: str | None = None  # This is "plain", or the speed-ups in use, joined by "+".
-    fallback: str | None = None  # If a speed-up failed and the trial went on without it, this says why.
-    versions: dict[str, str] = {}
-    history_checksum: int | None = None  # Trials from the first releases have none.
-    checksum: int | None = None  # This covers the fields from which tables are made.
-
-    def expected_checksum(self) -> int:
-        fields = (self.status, self.stop_reason, self.stop_epoch, self.test_sizes, self.workers)
-        return zlib.crc32(json.dumps(fields).encode())
 
 
 class Names(BaseModel):
@@ -180,7 +157,7 @@ class TrialFolder:
         files.write_json(self.settings_file, settings)
 
     def settings(self) -> dict[str, Any] | None:
-        found = _read(self.settings_file, _Settings)
+        found = _read(self.settings_file, _Object)
         return found.root if found else None
 
     def write_names(self, names: Names) -> None:
@@ -219,20 +196,19 @@ class TrialFolder:
 
     def result(self) -> TrialResult | None:
         """`None` if the trial has not ended, or if the file is damaged."""
-        result = _read(self.result_file, TrialResult)
-        return result if result and result.checksum in (None, result.expected_checksum()) else None
+        saved = _read(self.result_file, _Object)
+        try:
+            result = upgrade.result(saved.root) if saved else None
+        except ValueError:
+            return None
+        return result if result and result.checksum == result.expected_checksum() else None
 
     def is_done(self) -> bool:
         result = self.result()
         return result is not None and result.status == "done"
 
     def finish(self, result: TrialResult) -> None:
-        checksums = {
-            "history_checksum": zlib.crc32(self.history_bytes()),
-            "checksum": result.expected_checksum(),
-        }
-        sealed = result.model_copy(update=checksums)
-        files.write_json(self.result_file, sealed.model_dump())
+        self._write_result(result.model_copy(update={"history_checksum": zlib.crc32(self.history_bytes())}))
         partials = self.path.glob(f"[!.]*{files.PARTIAL}")  # The watchdog may be writing the pulse.
         for leftover in (self.checkpoint, self.previous_checkpoint, self.error, *partials):
             leftover.unlink(missing_ok=True)
@@ -240,9 +216,10 @@ class TrialFolder:
     def fail(self, reason: str, details: str, diverged: bool = False) -> None:
         self.path.mkdir(exist_ok=True)
         files.write_text(self.error, details.rstrip() + "\n")
-        files.write_json(
-            self.result_file, TrialResult(status="failed", reason=reason, diverged=diverged).model_dump()
-        )
+        self._write_result(TrialResult(status="failed", reason=reason, diverged=diverged))
+
+    def _write_result(self, result: TrialResult) -> None:
+        files.write_json(self.result_file, result.model_dump() | {"checksum": result.expected_checksum()})
 
     def reopen(self) -> None:
         """Make a failed trial pending again. Its checkpoint stays."""

@@ -7,7 +7,8 @@ from ncray.results.flaws import flaw_of
 from ncray.results.history import Epoch, is_guessed, selected_epoch
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
-from ncray.results.trial_folder import TrialResult, parse_history
+from ncray.results.result import TrialResult
+from ncray.results.trial_folder import parse_history
 
 Status = Literal["done", "failed", "skipped", "pending"]
 

@@ -9,7 +9,7 @@ import yaml
 from ncray.core.errors import InputError
 
 DEFAULT = Path("cluster.yaml")
-_AS_SHIPPED = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-EFS"}  # An unedited file may lack EDIT-GROUP.
+_PLACEHOLDERS = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-GROUP", "EDIT-EFS"}  # The shipped file has these.
 
 
 class WorkerType(NamedTuple):
@@ -24,7 +24,7 @@ def is_edited(path: Path) -> bool:
     if not path.is_file() or not re.search(rb"\bprovider\b[\"']?\s*:", _content(path)):
         return False
     config = _parse(path)
-    return "provider" in config and not _placeholders(config) >= _AS_SHIPPED
+    return "provider" in config and not _placeholders(config) >= _PLACEHOLDERS
 
 
 def read(path: Path) -> dict[str, Any]:

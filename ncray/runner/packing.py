@@ -10,7 +10,6 @@ from ncray.results.plan import Cell, Trial
 from ncray.runner.resources import ClusterResources, TrialResources
 from ncray.sweep import keys
 from ncray.training.gpu import MEASURING_BYTES
-from ncray.training.plugins import RESERVED
 
 Groups = dict[TrialResources, list[Trial]]
 
@@ -61,8 +60,8 @@ def _memory_need(cell: Cell) -> float:
     """A generous estimate in bytes. It is infinite for a model that is large, or of unknown size."""
     train = cell.settings["train"]
     models = keys.models(cell.settings)
-    if cell.plugins and any(model["name"] not in RESERVED["model"] for model in models):
-        return math.inf  # The name may be a built-in's too.
+    if "model" in cell.plugin_kinds:
+        return math.inf
     sizes = [footprint(model, train["image_size"]) for model in models]
     step = max(train["batch_size"] * size.all_layers if size else math.inf for size in sizes)
     if step > _LARGE_STEP:

@@ -54,7 +54,7 @@ def _on_each(resource: str, task: Any) -> list[Any]:
 
 def _inputs(spec: TrialSpec) -> str:
     """Trials with the same value here read the same data and pretrained weights."""
-    settings, train = spec.settings, spec.settings["train"]
+    settings, train = spec.cell.settings, spec.cell.settings["train"]
     models = (train["model"], model_options(settings["method"]))
     return repr((settings["dataset"], settings["bias_ratio"], train["image_size"], train["crop"], models))
 
@@ -108,16 +108,15 @@ def _fault(error: Exception) -> _NodeCheck:
 
 
 def _prepare_data(specs: Sequence[TrialSpec]) -> None:
-    from ncray.sweep.inputs import InputCache
-    from ncray.training.loop import names_in
+    from ncray.runner.worker import fill_cache  # These import torch.
+    from ncray.training.build import OtherData
     from ncray.training.plugin_code import PluginCode
     from ncray.training.plugins import load_plugins
-    from ncray.training.settings import Settings
 
-    inputs = InputCache(specs[0].locations_on_this_node(), prepare=True)
     for spec in specs:
-        with load_plugins(PluginCode.from_copies(spec.out, spec.plugins)):
-            dataset, _, data = inputs.data(Settings.model_validate(spec.settings))
-            inputs.weights(spec.settings)
-        if data and (data.fingerprint, names_in(data)) != (spec.fingerprint, spec.names):
-            raise InputError(f"the copy of {dataset.name} differs from the head's")
+        with load_plugins(PluginCode.from_copies(spec.out, spec.cell.plugins)):
+            pass  # A node may lack a library that a plug-in imports.
+        try:
+            fill_cache(spec)
+        except OtherData:
+            raise InputError(f"the copy of {spec.cell.dataset} differs from the head's") from None

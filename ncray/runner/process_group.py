@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,7 +55,9 @@ def _prepare(spec_json: str) -> str:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
         # NCCL would choose for itself, perhaps a public interface. Without "=", eth1 also means eth10.
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
-    worker.fill_cache(TrialSpec.model_validate_json(spec_json))
+    # Filling the cache now keeps other workers from timing out on this one. The trial meets any fault again.
+    with suppress(Exception):
+        worker.fill_cache(TrialSpec.model_validate_json(spec_json))
     return address
 
 

@@ -78,7 +78,7 @@ def _setback_of(spec: TrialSpec) -> Setback | None:
 
 def _path(spec: TrialSpec) -> Path:
     """The name covers the run and the remedies so far, so a later run or round does not see this file."""
-    train = spec.settings["train"]
+    train = spec.cell.settings["train"]
     sizes = [train[name] for name in ("image_size", "batch_size", "precision")]
     kind = repr((spec.storage_marker.name, spec.label, sizes, spec.resources.sharers, bool(spec.fallback)))
     return spec.storage_marker.with_name(f"setback-{hashlib.sha256(kind.encode()).hexdigest()}.json")

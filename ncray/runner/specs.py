@@ -13,33 +13,34 @@ from pydantic import BaseModel
 
 from ncray.core.errors import RunnerError
 from ncray.core.locations import Locations, cache_folder
-from ncray.results.flaws import names_of
 from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, Rule, Trial
-from ncray.results.trial_folder import Names, TrialFolder
+from ncray.results.plan import Cell, Plan, Rule, Trial
+from ncray.results.trial_folder import TrialFolder
 from ncray.runner.resources import ClusterResources, TrialResources
 
 
 class TrialSpec(BaseModel):
-    """One trial. Its paths are absolute, because Ray's workers start in another folder."""
+    """A trial of the plan, with where and how to run it.
 
-    key: str
-    settings: dict[str, Any]
-    seed: int
-    fingerprint: str | None
-    names: Names
-    weights: str  # This joins the hashes of any pretrained weights.
+    Its paths are absolute, because Ray's workers start in another folder.
+    """
+
+    trial: Trial
     out: Path
     storage_marker: Path  # This file is new in every run. Only nodes on the shared storage can see it.
-    plugins: list[str]
-    is_dataset_a_plugin: bool = False
     locations: Locations
     resources: TrialResources
-    candidate: bool
-    guesser: str | None = None
     metric: str | None  # A search compares its candidates by this metric.
     fallback: str | None = None  # If a speed-up has failed in this run, this says how.
+
+    @property
+    def key(self) -> str:
+        return self.trial.key
+
+    @property
+    def cell(self) -> Cell:
+        return self.trial.cell
 
     @property
     def folder(self) -> TrialFolder:
@@ -47,8 +48,7 @@ class TrialSpec(BaseModel):
 
     @property
     def label(self) -> str:
-        method, dataset = (self.settings[part]["name"] for part in ("method", "dataset"))
-        return f"{method} with {self.settings['train']['model']['name']} on {dataset}"
+        return f"{self.cell.method} with {self.cell.model} on {self.cell.dataset}"
 
     def is_asked_to_stop(self) -> bool:
         return OutputFolder(self.out).is_asked_to_stop()
@@ -100,7 +100,7 @@ class ExperimentSpec(BaseModel):
         """The trials of one group have equal resources, and either all use plug-ins or none does."""
         groups = defaultdict(list)
         for spec in self.specs:
-            groups[spec.resources, bool(spec.plugins)].append(spec)
+            groups[spec.resources, bool(spec.cell.plugins)].append(spec)
         return list(groups.values())
 
     @property
@@ -136,26 +136,17 @@ def make_experiment(
 
     def spec(trial: Trial, resources: TrialResources) -> TrialSpec:
         return TrialSpec(
-            key=trial.key,
-            settings=trial.cell.settings,
-            seed=trial.seed,
-            fingerprint=trial.cell.fingerprint,
-            names=names_of(trial.cell),
-            weights=trial.cell.weights,
+            trial=trial,
             out=folder.path,
             storage_marker=marker,
-            plugins=trial.cell.plugins,
-            is_dataset_a_plugin=trial.cell.is_dataset_a_plugin,
             locations=locations,
             resources=resources,
-            candidate=trial.cell.candidate,
-            guesser=trial.guesser,
             metric=metrics.get(trial.key),
         )
 
     specs = [spec(trial, resources) for resources, trials in groups.items() for trial in trials]
     # In one process, a plug-in can affect whatever follows it.
-    specs.sort(key=lambda spec: bool(spec.plugins))
+    specs.sort(key=lambda spec: bool(spec.cell.plugins))
     schedulers = [
         SchedulerSpec(
             rule=search.rule,

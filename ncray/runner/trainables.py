@@ -90,7 +90,7 @@ def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None
     spec.require_shared_storage()
     dedicate_to_training(spec.resources.threads)
     context = DistributedContext.of_process_group if spec.resources.ray_train else DistributedContext
-    plugins = PluginCode.from_copies(spec.out, spec.plugins)
+    plugins = PluginCode.from_copies(spec.out, spec.cell.plugins)
     try:
         worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop, on_stall)
     except Exception as error:

@@ -43,7 +43,7 @@ def run_group(specs: Sequence[TrialSpec], experiment: ExperimentSpec, real_gpus:
         tune_config=tune.TuneConfig(
             max_concurrent_trials=resources.trials_at_once(experiment.cluster),
             scheduler=PerSearchScheduler(schedulers, specs[0].out),
-            reuse_actors=not specs[0].plugins,  # A plug-in can change its process for good.
+            reuse_actors=not specs[0].cell.plugins,  # A plug-in can change its process for good.
             trial_name_creator=_key,
             trial_dirname_creator=_key,
         ),

@@ -1,37 +1,32 @@
-"""Training one `TrialSpec`. Both runners call this, so they write the same files and numbers."""
+"""Running one trial on a worker. Both runners call `train`, so they write the same files and numbers."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 
+import torch
+
+from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
-from ncray.data import DATASETS
+from ncray.core.errors import Diverged, TrialError
+from ncray.core.files import is_disk_full
+from ncray.core.locations import Locations
 from ncray.data.table import Data
 from ncray.results.history import Epoch
 from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import Trial
+from ncray.results.trial_folder import DISK_FULL
 from ncray.runner import setbacks
 from ncray.runner.specs import TrialSpec
 from ncray.runner.watchdog import Watchdog
 from ncray.sweep.inputs import InputCache
+from ncray.training import gpu
+from ncray.training.build import OtherData, planned_data
 from ncray.training.generators import seed_globally
-from ncray.training.loop import EpochCallback, names_in
+from ncray.training.guessing import guessed_bias
+from ncray.training.loop import EpochCallback, Trainer, Worker
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
-from ncray.training.trial import run_trial
-
-
-def fill_cache(spec: TrialSpec) -> None:
-    """Download, decode and generate what the trial reads, before other workers can time out on it."""
-    settings, locations = Settings.model_validate(spec.settings), spec.locations_on_this_node()
-    # Importing a plug-in can change the process, so none is imported twice without need.
-    plugins = spec.plugins if spec.is_dataset_a_plugin or spec.weights else []
-    # The trial meets any fault again, and knows how to report it.
-    with suppress(Exception), load_plugins(PluginCode.from_copies(spec.out, plugins)):
-        dataset = DATASETS.build(settings.dataset, locations)
-        for split in dataset.load(settings.bias_ratio, spec.seed, settings.train.stored_size).splits.values():
-            split.images()
-        if spec.weights:
-            InputCache(locations, prepare=True).weights(spec.settings)
 
 
 def train(
@@ -42,9 +37,8 @@ def train(
     should_stop: Callable[[], bool],
     on_stall: Callable[[Watchdog], None] = lambda watchdog: None,
 ) -> None:
-    """Raises `PutOff` after a setback."""
-    settings, locations = Settings.model_validate(spec.settings), spec.locations_on_this_node()
-    watchdog = Watchdog(spec.folder, settings.resources.stall_seconds, on_stall)
+    """Run the trial with its plug-ins loaded, under a watchdog. Raises `PutOff` after a GPU's fault."""
+    watchdog = Watchdog(spec.folder, spec.cell.settings["resources"]["stall_seconds"], on_stall)
 
     def must_stop() -> bool:
         return should_stop() or setbacks.is_put_off(spec)
@@ -53,19 +47,72 @@ def train(
         watchdog.on_epoch(record)
         on_epoch(record)
 
-    def is_planned(data: Data) -> bool:
-        inputs = InputCache(locations, prepare=True)
-        weights = spec.weights and inputs.weights(spec.settings).fingerprint
-        return (data.fingerprint, names_in(data), weights) == (spec.fingerprint, spec.names, spec.weights)
-
-    trial = (settings, spec.seed, spec.folder, locations)
-    guesser = OutputFolder(spec.out).guesser(spec.guesser) if spec.guesser else None
-    seed_globally(spec.seed, "import")  # A plug-in may draw as it is imported.
+    locations = spec.locations_on_this_node()
+    worker = Worker(dist, after_epoch, must_stop, spec.fallback, locations.cache)
+    seed_globally(spec.trial.seed, "import")  # A plug-in may draw as it is imported.
     try:
         with watchdog.watching() if dist.is_rank_zero else nullcontext(), load_plugins(plugins):
-            run_trial(
-                *trial, dist, after_epoch, is_planned, must_stop, spec.candidate, spec.fallback, guesser
-            )
+            run_trial(spec.trial, OutputFolder(spec.out), locations, worker)
     except Exception as error:
         setbacks.put_off_after(error, spec)
         raise
+
+
+def run_trial(trial: Trial, out: OutputFolder, locations: Locations, worker: Worker) -> None:
+    """Load the trial's data, get any bias guesser, and train the method. Call this on every worker.
+
+    A `TrialError` is recorded as the trial's result. Other errors are raised, so that the trial is retried.
+    """
+    settings, folder, dist = Settings.model_validate(trial.cell.settings), out.trial(trial.key), worker.dist
+    with folder.claim() if dist.is_rank_zero else nullcontext():
+        if dist.broadcast_object(folder.result() is not None or worker.should_stop()):
+            return
+        try:
+            data = _unchanged_data(trial, locations, dist)
+            with gpu.determinism(settings.resources.deterministic and dist.device.type == "cuda"):
+                guessed = None
+                if trial.guesser:
+                    guessed = guessed_bias(settings, trial.seed, data, out.guesser(trial.guesser), worker)
+                    if guessed is None:
+                        return
+                Trainer(settings, trial.seed, data, folder, worker, guessed, trial.cell.candidate).run()
+        except TrialError as error:
+            if dist.is_rank_zero:
+                folder.fail(str(error), details=str(error), diverged=isinstance(error, Diverged))
+        except OSError as error:
+            if is_disk_full(error):
+                folder.fail(DISK_FULL, details=str(error))
+            raise
+
+
+def _unchanged_data(trial: Trial, locations: Locations, dist: DistributedContext) -> Data:
+    """Load the trial's data, and raise `TrialError` unless every worker has the planned data and weights."""
+    data = None
+    with suppress(OtherData):
+        data = planned_data(trial, locations)
+    heartbeat.beat()
+    differs = torch.tensor(int(data is None or not has_planned_weights(trial, locations)), device=dist.device)
+    # All workers must give up together, or some would wait for ever.
+    if dist.all_reduce(differs) or data is None:
+        raise TrialError(
+            "the data or the pretrained weights have changed since the sweep was started, "
+            "or differ between nodes"
+        )
+    return data
+
+
+def has_planned_weights(trial: Trial, locations: Locations) -> bool:
+    """Whether the pretrained weights are those in the trial's key. Missing ones are downloaded first."""
+    cell, inputs = trial.cell, InputCache(locations, prepare=True)
+    return not cell.weights or inputs.weights(cell.settings).fingerprint == cell.weights
+
+
+def fill_cache(spec: TrialSpec) -> None:
+    """Download, decode and generate what the trial reads, on this node. Raises `OtherData` if it differs."""
+    cell, locations = spec.cell, spec.locations_on_this_node()
+    # Importing a plug-in can change the process, so none is imported twice without need.
+    plugins = cell.plugins if "dataset" in cell.plugin_kinds or cell.weights else []
+    with load_plugins(PluginCode.from_copies(spec.out, plugins)):
+        for split in planned_data(spec.trial, locations).splits.values():
+            split.images()
+        has_planned_weights(spec.trial, locations)

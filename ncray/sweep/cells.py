@@ -9,7 +9,8 @@ from ncray.methods import METHODS, RECONSTRUCTIONS
 from ncray.models import MODELS
 from ncray.plugin import Phase
 from ncray.plugin.guess import bias_labels_of
-from ncray.results.history import GUESSED, seconds_of
+from ncray.results import upgrade
+from ncray.results.history import GUESSED
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, flatten
 from ncray.sweep import guessers, keys, method_defaults, scoring_keys
@@ -92,7 +93,7 @@ def _cell(
         stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
         is_reconstruction=issubclass(method, RECONSTRUCTIONS),
         plugins=keys.plugins(identity),
-        is_dataset_a_plugin=bool(dataset.plugins),
+        plugin_kinds=keys.plugin_kinds(identity),
         skipped=method.skip_reason(options, facts) or guessers.skip_reason(settings, is_pretrained),
         caveats=[*of_data, *method_defaults.caveats(settings)],
         class_names=list(data.class_names) if data else [],
@@ -129,16 +130,13 @@ def _keys(
     search: Any,
     folder: OutputFolder,
 ) -> dict[int, str]:
-    """The first releases did not hash what a plug-in reads. Their trials stand until the file changes."""
-    new = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
-    if not weights.noticed:
-        return new
-    touched = max(file.stat().st_ctime for file, _ in weights.noticed)
-    for seed, key in keys.trial_keys(identity, seeds, data + weights.declared, search).items():
-        history = folder.trial(key).history()
-        if history and touched < history[0]["timestamp"] - seconds_of(history[0]):
-            new[seed] = key
-    return new
+    """Each seed's key."""
+    found = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
+    if weights.noticed:
+        for seed, key in keys.trial_keys(identity, seeds, data + weights.declared, search).items():
+            if upgrade.keeps_its_key(folder.trial(key).history(), (file for file, _ in weights.noticed)):
+                found[seed] = key
+    return found
 
 
 def _guesser_keys(

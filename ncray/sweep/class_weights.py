@@ -2,8 +2,9 @@
 
 import re
 
+from ncray.core.options import is_built_in
 from ncray.plugin import Method
-from ncray.training.plugins import is_built_in, loaded_source
+from ncray.training.plugins import loaded_source
 from ncray.training.settings import Settings
 
 # Any way to the weights has one of these. After a false match, training notices the truth.

@@ -6,13 +6,14 @@ from ncray.core.options import Options
 from ncray.data import DATASETS
 from ncray.data.recipes import Recipe
 from ncray.optim.settings import Train
-from ncray.results.plan import Cell, flatten
+from ncray.results import upgrade
+from ncray.results.plan import Cell
 
 
 def exact_settings(cell: Cell) -> dict[str, Any]:
     """`cell.settings` leaves out some options at their default values, which a recipe would then set."""
     # A plug-in is not run for this, so its recipes are unknown.
-    built_in = None if cell.is_dataset_a_plugin else DATASETS.components.get(cell.dataset)
+    built_in = None if "dataset" in cell.plugin_kinds else DATASETS.components.get(cell.dataset)
     recipes = built_in.recipes if built_in else {}
     name = _recipe_name(cell, recipes)
     recipe, dataset = recipes.get(name or "", {}), dict(cell.settings["dataset"])
@@ -29,23 +30,9 @@ def exact_settings(cell: Cell) -> dict[str, Any]:
 
 def _recipe_name(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
     """The default recipe goes by its other name, if it has one."""
-    name = cell.recipe or _closest_recipe(cell, recipes)
+    name = upgrade.recipe_name(cell, recipes)
     others = (other for other in recipes if other != "default" and recipes[other] == recipes.get(name or ""))
     return next(others, name) if name == "default" else name
-
-
-def _closest_recipe(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
-    """For a plan that does not name the recipe. A headline and a guesser's options cannot be undone."""
-    values = flatten(cell.settings)
-
-    def closeness(name: str) -> tuple[bool, bool, int]:
-        own, headline = flatten(recipes[name]), recipes[name].get("headline")
-        gives_headline = cell.chosen_headline in (headline, f"test/{headline}")
-        of_guesser = {option for option in own if option.startswith("guesser.")}
-        gives_guesser = "guesser" not in values or of_guesser <= values.keys()
-        return gives_headline, gives_guesser, len(own.items() & values.items())
-
-    return max(recipes, key=closeness, default=None)
 
 
 def _in_full(options: Options) -> dict[str, Any]:

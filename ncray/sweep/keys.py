@@ -3,7 +3,7 @@
 The second hash covers the components' revisions, their plug-ins' code and the data's fingerprint. A finished
 trial that matches a planned one in the first hash only is stale.
 
-Released keys must never change, and `tests/pins` checks that. So give a new setting `Field(exclude_if=...)`,
+Released keys must never change, and `tests/pins` checks that. So declare a new setting with `optional`,
 which leaves it out of the key at the value that gives the old behaviour.
 """
 
@@ -45,6 +45,11 @@ def parts(settings: dict[str, Any]) -> list[tuple[Registry[Any], ComponentConfig
 
 def plugins(settings: dict[str, Any]) -> list[str]:
     return sorted({place for registry, entry in parts(settings) for place in registry[entry["name"]].plugins})
+
+
+def plugin_kinds(settings: dict[str, Any]) -> list[str]:
+    """The kinds of component, such as "model", that a trial takes from plug-ins."""
+    return sorted({registry.kind for registry, entry in parts(settings) if registry[entry["name"]].plugins})
 
 
 def identity(settings: Settings) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ncray.core.errors import InputError
+from ncray.core.options import is_built_in
 from ncray.core.text import percent
 from ncray.data import DATASETS
 from ncray.methods import METHODS
@@ -25,7 +26,6 @@ from ncray.methods.sd import ShortcutDebiasing
 from ncray.methods.selecmix import SelecMix
 from ncray.models import MODELS
 from ncray.plugin import AuthorsOptions, Method
-from ncray.training.plugins import is_built_in
 from ncray.training.settings import Settings
 
 

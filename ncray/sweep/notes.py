@@ -10,7 +10,6 @@ from ncray.data.dataset import Dataset, Facts
 from ncray.data.recipes import Recipe, pretrained_model
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.models.encoder import BuiltIn
 from ncray.training.settings import Settings
 
 
@@ -25,7 +24,7 @@ def recipe_notes(settings: Settings, recipe: Recipe, dataset: Dataset, facts: Fa
             f"on {dataset.name}, train.augment changes the shortcut itself, by {some(acting, 5)}. That "
             "debiases every method, vanilla too, so compare only with results of the same augmentation."
         )
-    if MODELS.is_frozen(model) and issubclass(MODELS[model["name"]], BuiltIn) and not model.get("pretrained"):
+    if MODELS.is_frozen(model) and not MODELS[model["name"]].plugins and not model.get("pretrained"):
         yield f"{model['name']} is frozen without pretrained weights, so its features are random."
     if MODELS.is_frozen(model) and train.augments:
         yield (

@@ -11,7 +11,6 @@ from ncray.data.augmentation.transform import TRANSFORMS
 from ncray.data.recipes import Recipe
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.models.encoder import BuiltIn
 from ncray.optim.schedules import SCHEDULES
 from ncray.optim.settings import OPTIMIZER_SETTINGS
 from ncray.results.history import EARLY_STOP, GUESSED
@@ -139,7 +138,7 @@ def _usual_input(model: ComponentConfig, recipe: Recipe) -> dict[str, Any]:
     """The scale and statistics of the pixels: those that the model was pretrained on, or the recipe's."""
     encoder, train = MODELS[model["name"]], recipe["train"]
     of_recipe = {name: train[name] for name in OF_THE_INPUT if name in train}
-    if not issubclass(encoder, BuiltIn) or recipes.pretrained_model(recipe) == encoder.name:
+    if recipes.pretrained_model(recipe) == encoder.name:
         return of_recipe
     return of_recipe | encoder.own_input(MODELS.options(model))
 
@@ -156,8 +155,7 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
     resources, train = settings.resources, settings.train
     DATASETS.build(settings.dataset, locations).check(settings.bias_ratio)
     for model in (train.model, *model_options(settings.method).values()):
-        if issubclass(encoder := MODELS[model["name"]], BuiltIn):
-            encoder.check_size(MODELS.options(model), train.image_size)
+        MODELS[model["name"]].check_size(MODELS.options(model), train.image_size)
     if (warmup := (train.schedule or {}).get("warmup", 0)) >= train.epochs:
         raise InputError(
             f"train.schedule: a warmup of {warmup} needs more than {plural(train.epochs, 'epoch')}"

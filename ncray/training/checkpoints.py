@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,8 +11,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ncray.core.files import replacing
+from ncray.core import files
 from ncray.core.pacing import Pace
+from ncray.results import upgrade
 from ncray.results.history import GUESSED, selected_epoch, stop_epoch
 from ncray.results.trial_folder import TrialFolder
 from ncray.training.settings import Settings
@@ -25,7 +25,7 @@ T = TypeVar("T")
 def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
     content = io.BytesIO()
     torch.save(state, content)  # Writing to the file itself, torch would hide a full disk's error.
-    with replacing(path, old_becomes) as file:
+    with files.replacing(path, old_becomes) as file:
         file.write(content.getbuffer())
 
 
@@ -39,17 +39,21 @@ def save_weights(path: Path, kept: dict[str, Any]) -> None:
     save(path, kept | {"weights": {name: tensor.cpu() for name, tensor in kept["weights"].items()}})
 
 
-def _read(path: Path) -> dict[str, Any] | None:
-    # A read error must not be mistaken for a damaged checkpoint, so this is outside the `try`.
-    content = io.BytesIO(path.read_bytes())
+def read(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
+    """Read what `save` wrote, without running code. Raises `Damaged`, but not if the disk or memory fails."""
+    content = files.read_zip(path)
     try:
-        if entry := zipfile.ZipFile(content).testzip():  # torch does not verify the checksums.
-            raise ValueError(f"the checksum of {entry} is wrong")
-        content.seek(0)
-        return torch.load(content, map_location="cpu", weights_only=True)
-    except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile) as error:
+        return torch.load(content, map_location=device, weights_only=True)
+    except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError) as error:
         if "allocate" in str(error):
             raise
+        raise files.Damaged(str(error)) from None
+
+
+def _read_checkpoint(path: Path) -> dict[str, Any] | None:
+    try:
+        return upgrade.checkpoint(read(path))
+    except files.Damaged as error:
         warnings.warn(f"{path} is damaged, so the trial resumes from an earlier epoch: {error}", stacklevel=1)
         return None
 
@@ -58,7 +62,7 @@ def _with_wanted_weights(
     state: dict[str, Any], settings: Settings, guesser: str | None
 ) -> dict[str, Any] | None:
     """`select` and `keep` are not in the key, so they may have changed since the checkpoint was saved."""
-    if settings.select == GUESSED and state.get("guesser") != guesser:
+    if settings.select == GUESSED and state["guesser"] != guesser:
         return None
     history, rule = state["history"], settings.early_stopping
     stop = stop_epoch(history, rule.monitor, rule.patience) if rule else None
@@ -67,7 +71,7 @@ def _with_wanted_weights(
         "selected": best if best and history[best - 1]["last_phase"] else None,
         "stopped": stop if settings.keep == "stages" else None,
     }
-    saved = ({"epoch": len(history), "weights": state["method"]}, state["selected"], state.get("stopped"))
+    saved = ({"epoch": len(history), "weights": state["method"]}, state["selected"], state["stopped"])
     by_epoch = {kept["epoch"]: kept for kept in saved if kept}
     if not {*wanted.values()} <= {None, *by_epoch}:
         return None
@@ -82,7 +86,7 @@ class Checkpoints:
 
     def load(self, settings: Settings | None = None, guesser: str | None = None) -> dict[str, Any] | None:
         """The newest checkpoint that is not damaged, and that has the weights which `settings` want kept."""
-        states = filter(None, map(_read, filter(Path.exists, (self._path, self._previous))))
+        states = filter(None, map(_read_checkpoint, filter(Path.exists, (self._path, self._previous))))
         usable = (_with_wanted_weights(state, settings, guesser) if settings else state for state in states)
         return next(filter(None, usable), None)
 

@@ -1,7 +1,8 @@
 """Training for one epoch."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,12 +11,34 @@ from torch.optim import Optimizer
 from ncray.core.errors import Diverged, TrialError
 from ncray.core.seeds import derive_seed
 from ncray.metrics.host import MetricValues
-from ncray.plugin.method import Method
+from ncray.optim.schedules import Span
+from ncray.plugin.method import Method, Phase
 from ncray.training import gpu
 from ncray.training.average import share_statistics
 from ncray.training.held_state import HeldState
 from ncray.training.own_optimisers import gradients_averaged, main_rate, parameters_of, rates_in_use
 from ncray.training.steps import Steps
+
+
+class PlannedEpoch(NamedTuple):
+    phase: Phase
+    done: int  # This many epochs of its phase come before it.
+    span: Span
+
+
+def planned_epochs(phases: Sequence[Phase], usual: int) -> Iterator[PlannedEpoch]:
+    """Lay out the epochs of all phases, in order. `usual` is `train.epochs`."""
+    runs: list[list[Phase]] = []
+    for phase in phases:
+        if not (phase.continues and runs):
+            runs.append([])
+        runs[-1].append(phase)
+    for run in runs:
+        epochs, before = sum(phase.epochs for phase in run), 0
+        for phase in run:
+            span = Span(epochs, before, usual)
+            yield from (PlannedEpoch(phase, done, span) for done in range(phase.epochs))
+            before += phase.epochs
 
 
 def train_epoch(steps: Steps, epoch: int, held: HeldState | None = None) -> MetricValues:

@@ -51,5 +51,5 @@ def states(setup: Setup) -> dict[str, Tensor]:
 
 def restore(setup: Setup, saved: dict[str, Tensor]) -> None:
     for name, generator in torch_generators(setup).items():
-        if name in saved:  # The checkpoint may be from another kind of device, or from an earlier release.
+        if name in saved:  # The checkpoint may be from another kind of device.
             generator.set_state(saved[name])

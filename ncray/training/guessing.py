@@ -1,6 +1,5 @@
 """Training a bias guesser once, for all the trials that share its folder."""
 
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,20 +10,20 @@ import numpy as np
 import torch
 
 from ncray.core import heartbeat
-from ncray.core.distributed import DistributedContext
 from ncray.core.errors import Diverged
+from ncray.core.files import has_right_checksums
 from ncray.core.seeds import derive_seed
 from ncray.data.table import UNKNOWN, Data
 from ncray.guessers import GUESSERS
 from ncray.guessers.plain import Guesser
 from ncray.models.reads import weights_read
 from ncray.plugin.guess import Guess
-from ncray.plugin.setup import Setup
-from ncray.results.flaws import changed_file, has_right_checksums
-from ncray.results.trial_folder import TrialFolder, TrialResult
+from ncray.results.flaws import changed_file
+from ncray.results.result import TrialResult
+from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
-from ncray.training.building import Guessed
-from ncray.training.loop import Trainer, names_in
+from ncray.training.build import Guessed, names_in
+from ncray.training.loop import Trainer, Worker
 from ncray.training.settings import Settings
 
 
@@ -33,26 +32,25 @@ def guessed_bias(
     seed: int,
     data: Data,
     folder: TrialFolder,
-    dist: DistributedContext,
-    should_stop: Callable[[], bool] = lambda: False,
-    fallback: str | None = None,
-    cache: Path | None = None,
+    worker: Worker,
 ) -> Guessed | None:
-    """Call this on every worker. It returns `None` if it was asked to stop before the guesser was trained."""
+    """Get the guesses in `folder`, and first train the guesser if no other trial has.
+
+    Call this on every worker. It returns `None` if the worker must stop before the guesser is trained.
+    """
+    dist = worker.dist
     with ExitStack() as held:
         # Rank 0 waits a second at a time, so that the others never wait long enough for NCCL to give up.
         while not dist.broadcast_object(dist.is_rank_zero and _has_claimed(folder, held)):
             heartbeat.beat()
-            if dist.broadcast_object(should_stop()):
+            if dist.broadcast_object(worker.should_stop()):
                 return None
         if dist.is_rank_zero and _is_stale(folder, data):
             folder.clear()
         if not dist.broadcast_object(_is_whole(folder)):
-            own = (settings.of_guesser(), derive_seed(seed, "guesser"), _without_bias_labels(data))
+            training = (settings.of_guesser(), derive_seed(seed, "guesser"), _without_bias_labels(data))
             try:
-                _GuesserTrainer(*own, folder, dist, fallback=fallback, cache=cache).run(
-                    lambda record: None, should_stop
-                )
+                _GuesserTrainer(*training, folder, replace(worker, on_epoch=lambda record: None)).run()
             except Diverged as error:
                 raise Diverged(f"the bias guesser: {error}".replace("train.lr", "guesser.train.lr")) from None
         return _read(folder, dist.device) if dist.broadcast_object(folder.is_done()) else None
@@ -85,24 +83,22 @@ def _without_bias_labels(data: Data) -> Data:
 
 
 def _read(folder: TrialFolder, device: torch.device) -> Guessed:
-    def load(path: Path) -> Any:
+    def read(path: Path) -> dict[str, Any]:
         with weights_read():  # The key covers these files, so they are hidden from the watch on plug-ins.
-            return torch.load(path, map_location=device, weights_only=True)
+            return checkpoints.read(path, device)
 
-    by_split = {name: Guess(**arrays) for name, arrays in load(folder.guesses).items()}
-    return Guessed(folder.path.name, by_split, lambda: load(folder.weights)["weights"])
+    by_split = {name: Guess(**arrays) for name, arrays in read(folder.guesses).items()}
+    return Guessed(folder.path.name, by_split, lambda: read(folder.weights)["weights"])
 
 
 class _GuesserTrainer(Trainer):
     method: Guesser
+    methods = GUESSERS
 
-    def _build(self, setup: Setup) -> Guesser:
-        return GUESSERS.build(self.settings.method, setup).to(setup.device)
-
-    def _restore(self, state: dict[str, Any] | None) -> None:
+    def _restore(self, saved: dict[str, Any] | None) -> None:
         if self.dist.is_rank_zero:
             self.folder.result_file.unlink(missing_ok=True)  # It is left if a saved file was damaged.
-        super()._restore(state)
+        super()._restore(saved)
 
     def _finish(self, reason: Any) -> None:
         guesses = {

@@ -17,9 +17,9 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ncray.core.distributed import DistributedContext
-from ncray.core.options import Options
+from ncray.core.options import Options, is_built_in
 from ncray.data.batches import BatchSource
-from ncray.models.encoder import BuiltIn
+from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
 from ncray.optim.optimiser import Optimiser
 from ncray.plugin.method import Method, Phase
@@ -69,8 +69,8 @@ class HeldState:
 
     def is_whole(self, state: dict[str, Any]) -> bool:
         """Whether a trial that resumed from this state would go on as an unbroken one."""
-        states, values = state.get("states", {}), state.get("values", {})
-        return not state.get("unsaved") and all(
+        states, values = state["states"], state["values"]
+        return not state["unsaved"] and all(
             path in states or _attribute(path) in values for path in self._saved
         )
 
@@ -78,10 +78,10 @@ class HeldState:
         def on_its_device(tensor: Tensor) -> Tensor:
             return tensor if next(on_cpu) else tensor.to(self._method.setup.device)
 
-        states, on_cpu = state.get("states", {}), iter(state.get("on_cpu", ()))
-        for name, is_trained in state.get("requires_grad", {}).items():
+        states, on_cpu = state["states"], iter(state["on_cpu"])
+        for name, is_trained in state["requires_grad"].items():
             self._method.get_parameter(name).requires_grad_(is_trained)
-        values = tree_map_only(Tensor, on_its_device, state.get("values", {}))
+        values = tree_map_only(Tensor, on_its_device, state["values"])
         for name, value in values.items():
             setattr(*self._place(name), value)
         self._changed = set(values)
@@ -128,8 +128,11 @@ class HeldState:
         """Each value that the method or its layers hold, by its path."""
         method, transform = self._method, self._method.setup.train.transform
         seen = {id(each) for each in (*method.modules(), *(own.optimizer for own in method.setup.optimisers))}
-        built_in = (part for part in method.modules() if isinstance(part, BuiltIn) and not part.plugins)
-        known = {layer for part in built_in for layer in part.modules()}
+        # `Frozen` is ncray's, but the encoder inside it may be a plug-in's.
+        encoders = (
+            part for part in method.modules() if isinstance(part, Encoder) and type(part) is not Frozen
+        )
+        known = {layer for part in encoders if is_built_in(type(part)) for layer in part.modules()}
         for prefix, module in method.named_modules():
             if module not in known and not isinstance(module, Frozen):
                 # Spectral and weight normalisation work out `weight` anew from these.

@@ -4,17 +4,17 @@ import contextlib
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import SpeedUpFailed, first_line
+from ncray.core.options import Registry
 from ncray.core.precision import allow_tf32
 from ncray.core.versions import versions
-from ncray.data.batches import BatchSource
 from ncray.data.table import Data
 from ncray.methods import METHODS
 from ncray.metrics.host import MetricValues
@@ -23,19 +23,20 @@ from ncray.models.reads import weights_read
 from ncray.optim.schedules import Span
 from ncray.plugin.guess import needs_guess
 from ncray.plugin.logged import plain_number
-from ncray.plugin.method import Method, Phase
-from ncray.plugin.setup import Setup
+from ncray.plugin.method import Phase
 from ncray.results.history import GUESSED, Epoch, selected_epoch, stop_epoch
 from ncray.results.predictions import write_predictions
-from ncray.results.trial_folder import Names, TrialFolder, TrialResult
+from ncray.results.result import TrialResult
+from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints, generators, gpu, replay
-from ncray.training.building import Guessed, build_method, make_setup, planned_epochs
-from ncray.training.epoch import train_epoch
+from ncray.training.build import Guessed, build_method, build_sources, names_in
+from ncray.training.epoch import planned_epochs, train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
 from ncray.training.guess_caveats import guess_caveats
 from ncray.training.oversight import Oversight
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of
 from ncray.training.settings import Settings
+from ncray.training.state import TrainState, Weights
 from ncray.training.steps import Steps
 
 EpochCallback = Callable[[Epoch], None]
@@ -46,12 +47,24 @@ _NONE_MARKED = (
 )
 
 
-def names_in(data: Data) -> Names:
-    return Names(classes=list(data.class_names), groups=list(data.group_names))
+@dataclass(frozen=True)
+class Worker:
+    """The process that trains a trial: where it computes, whom it tells, and when it must stop."""
+
+    dist: DistributedContext
+    on_epoch: EpochCallback = lambda record: None
+    should_stop: Callable[[], bool] = lambda: False
+    fallback: str | None = None  # If a speed-up has failed in this run, this says how, and none is used.
+    cache: Path | None = None  # A frozen encoder's features are shared with other trials here.
 
 
 class Trainer:
-    """Every worker holds the same state after each epoch. Only rank 0 writes to the trial's folder."""
+    """Trains one trial. Make one on every worker.
+
+    Every worker holds the same state after each epoch. Only rank 0 writes to the trial's folder.
+    """
+
+    methods: ClassVar[Registry[Any]] = METHODS
 
     def __init__(
         self,
@@ -59,64 +72,53 @@ class Trainer:
         seed: int,
         data: Data,
         folder: TrialFolder,
-        dist: DistributedContext,
-        candidate: bool = False,
-        fallback: str | None = None,
-        cache: Path | None = None,
+        worker: Worker,
         guessed: Guessed | None = None,
+        candidate: bool = False,
     ) -> None:
-        self.guesser, self._has_changed_guesser = guessed.key if guessed else None, False
-        self.candidate, self.fallback = candidate, fallback
-        self.settings, self.seed, self.folder, self.dist = settings, seed, folder, dist
-        on_gpu = dist.device.type == "cuda"
-        if on_gpu:
+        self.settings, self.seed, self.data, self.folder = settings, seed, data, folder
+        self.worker, self.dist, self.candidate = worker, worker.dist, candidate
+        if self.dist.device.type == "cuda":
             allow_tf32(False)
         generators.seed_globally(seed, "build")
-        self.data = data
-        splits, fitted_on, guesses = dict(data.splits), None, dict(guessed.by_split if guessed else {})
-        if candidate:
-            del splits["test"]  # Candidates get no test split, so test data cannot affect the winner.
-            # A method that trains on validation data is fitted on one half of it, and scored on the other.
-            if "val" in METHODS[settings.method["name"]].bias_labels:
-                fitting, scoring = splits["val"].halves()
-                fitted_on, splits["val"] = splits["val"].subset(fitting), splits["val"].subset(scoring)
-                guesses |= {"val": guesses["val"].subset(torch.from_numpy(scoring))} if guesses else {}
-        pinned = bool(settings.resources.pinned_memory) and not fallback
-        source = partial(BatchSource, settings=settings.train, dist=dist, pinned=pinned)
-        self.sources = {name: source(split) for name, split in splits.items()}
-        val = source(fitted_on) if fitted_on else self.sources.get("val")
+        pinned = bool(settings.resources.pinned_memory) and not worker.fallback
+        sources = build_sources(settings, data, self.dist, guessed, candidate, pinned)
         written: set[Path] = set()
         with weights_read(written) as files:
-            setup = make_setup(settings, seed, data, self.sources["train"], val, guessed)
-            self.method = self._build(setup)
-        self.oversight = None
+            self.method = build_method(settings, seed, data, sources, guessed, self.methods)
+        self.checks = None
         if gpu.has_plugins(self.method):
-            self.oversight = Oversight(self.method, settings.method, files, written)
-        if cache and any(isinstance(part, Frozen) for part in self.method.modules()):
-            for each in filter(None, (*self.sources.values(), val)):
-                each.features_folder = cache / "features"
-        if on_gpu:
-            setup.inference_batch = gpu.measuring_batch(self.method)
-        self._is_compiled = on_gpu and settings.resources.compile and not fallback
-        if self._is_compiled:
-            gpu.compile_encoders(self.method)
-        recorder = settings.resources.cuda_graphs and not fallback and replay.recorder_for(self.method)
-        self.steps = replay.ReplayedSteps(self.method, recorder) if recorder else Steps(self.method)
+            self.checks = Oversight(self.method, settings.method, files, written)
+        if worker.cache and any(isinstance(part, Frozen) for part in self.method.modules()):
+            for source in filter(None, (*sources.scored.values(), sources.val)):
+                source.features_folder = worker.cache / "features"
+        self.sources, self._guesses = sources.scored, sources.guesses
+        self.steps = self._fastest_steps()
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
-        self._guesses = guesses
-        self.evaluator = Evaluator(self.method, data, self.sources, settings.metrics, guesses)
+        self.state = TrainState(self.steps, self.checks, guessed.key if guessed else None)
+        self.evaluator = Evaluator(self.method, data, self.sources, settings.metrics, self._guesses)
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
         self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
-        self.history: list[Epoch] = []
-        self.stopped: dict[str, Any] | None = None  # This holds the weights at the early-stopping epoch.
-        self.selected: dict[str, Any] | None = None  # This holds the weights at the best epoch so far.
 
-    def _build(self, setup: Setup) -> Method:
-        return build_method(self.settings.method, setup)
+    @property
+    def history(self) -> list[Epoch]:
+        return self.state.history
 
-    def run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool] = lambda: False) -> None:
+    def _fastest_steps(self) -> Steps:
+        """Switch on the speed-ups that the settings and the device allow."""
+        resources, on_gpu = self.settings.resources, self.dist.device.type == "cuda"
+        if on_gpu:
+            self.method.setup.inference_batch = gpu.measuring_batch(self.method)
+        self._is_compiled = on_gpu and resources.compile and not self.worker.fallback
+        if self._is_compiled:
+            gpu.compile_encoders(self.method)
+        recorder = resources.cuda_graphs and not self.worker.fallback and replay.recorder_for(self.method)
+        return replay.ReplayedSteps(self.method, recorder) if recorder else Steps(self.method)
+
+    def run(self) -> None:
+        """Train from the checkpoint, if there is one, until the trial ends or the worker must stop."""
         try:
-            self._run(on_epoch, should_stop)
+            self._run()
         except Exception as error:
             if gpu.is_cuda_error(error) and self._speed_ups() and not isinstance(error, SpeedUpFailed):
                 raise SpeedUpFailed(f"{'+'.join(self._speed_ups())} met {first_line(error)}") from error
@@ -130,29 +132,29 @@ class Trainer:
         }
         return [name for name, used in in_use.items() if used]
 
-    def _run(self, on_epoch: EpochCallback, should_stop: Callable[[], bool]) -> None:
+    def _run(self) -> None:
         saves = checkpoints.Checkpoints(self.folder)
-        self._restore(saves.load(None if self.candidate else self.settings, self.guesser))
+        self._restore(saves.load(None if self.candidate else self.settings, self.state.guesser))
         epochs = list(planned_epochs(self.phases, self.settings.train.epochs))
         while len(self.history) < len(epochs) and not self._has_stopped():
             if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
                 return self._finish("pruned")
             record = self._run_epoch(*epochs[len(self.history)])
-            stopping = self.dist.broadcast_object(should_stop())
+            stopping = self.dist.broadcast_object(self.worker.should_stop())
             if self.dist.is_rank_zero:
                 self._record_files_read()
                 self.folder.append(record)
                 if stopping or saves.is_due():
-                    saves.save(self._state())
-            on_epoch(record)
+                    saves.save(self.state.state_dict())
+            self.worker.on_epoch(record)
             if stopping:
                 return None
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
 
     def _record_files_read(self) -> None:
         """The first digest of each file stands, so the next run notices a change during this one too."""
-        if self.oversight and self.oversight.files_read:
-            self.folder.write_files_read(self.oversight.files_read | self.folder.files_read())
+        if self.checks and self.checks.files_read:
+            self.folder.write_files_read(self.checks.files_read | self.folder.files_read())
 
     def _train(self, epoch: int, phase: Phase, epochs_done: int, span: Span) -> MetricValues:
         method, setup = self.method, self.method.setup
@@ -166,9 +168,9 @@ class Trainer:
         if self.steps.average:
             self.steps.average.begin_epoch(afresh=span.done + epochs_done == 0)
         generators.seed_numpy_and_python(self.seed, "epoch", epoch)
-        with self.oversight.epoch() if self.oversight else contextlib.nullcontext():
+        with self.checks.epoch() if self.checks else contextlib.nullcontext():
             method.begin_epoch(epochs_done)
-            metrics = train_epoch(self.steps, epoch, self.oversight.held if self.oversight else None)
+            metrics = train_epoch(self.steps, epoch, self.checks.held if self.checks else None)
         for name, value in method.diagnostics().items():
             setup.logged.refuse_taken(str(name), "diagnostics")
             metrics[f"train/{name}"] = plain_number(value)
@@ -195,18 +197,18 @@ class Trainer:
         self.history.append(self.dist.broadcast_object(record))
         if epoch == self._stop_epoch():
             self._add_skipped_metrics(epoch)
-            self.stopped = self._weights() if self.settings.keep == "stages" else None
+            self.state.stopped = self.state.weights() if self.settings.keep == "stages" else None
         if last_phase and epoch == self._selected_epoch():
-            self.selected = self._weights()
+            self.state.selected = self.state.weights()
         return self.history[-1]
 
     def _finish(self, reason: Literal["epochs", "early_stopping", "pruned"]) -> None:
         self.method.phase = self.phases[-1]
         self._add_skipped_metrics(len(self.history))
-        last = self._weights()
-        selected = self.selected or last
+        last = self.state.weights()
+        selected = self.state.selected or last
         kept = selected if self.settings.keep == "selected" else last
-        logits = {} if self.candidate else self._logits_of([selected, self.stopped or last, last])
+        logits = {} if self.candidate else self._logits_of([selected, self.state.stopped or last, last])
         self.method.load_state_dict(selected["weights"])
         self._add_skipped_metrics(selected["epoch"])
         if not self.dist.is_rank_zero:
@@ -217,9 +219,9 @@ class Trainer:
         if self.settings.keep != "none":
             checkpoints.save_weights(self.folder.weights, kept)
         if self.settings.keep == "stages":
-            checkpoints.save_weights(self.folder.stop_weights, self.stopped or kept)
+            checkpoints.save_weights(self.folder.stop_weights, self.state.stopped or kept)
         device = self.dist.device
-        caveats = [self.method.caveat(), *(self.oversight.caveats() if self.oversight else ())]
+        caveats = [self.method.caveat(), *(self.checks.caveats() if self.checks else ())]
         if self.settings.guesser and needs_guess(self.method.options):
             caveats += guess_caveats(self.settings.guesser.name, self._guesses)
         if self.history[-1]["metrics"].get(GUESSED, 0) is None:
@@ -229,18 +231,18 @@ class Trainer:
             stop_reason=reason,
             stop_epoch=self._stop_epoch(),
             caveat=" ".join(filter(None, caveats)) or None,
-            undeclared_bias_labels=self.oversight.undeclared_splits() if self.oversight else [],
-            guesser=self._guesser_throughout(),
+            undeclared_bias_labels=self.checks.undeclared_splits() if self.checks else [],
+            guesser=self.state.guesser,
             test_sizes=self.test_sizes,
             workers=self.dist.world_size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             training_path="+".join(self._speed_ups()) or "plain",
-            fallback=self.fallback,
+            fallback=self.worker.fallback,
             versions=versions(),
         )
         self.folder.finish(result)
 
-    def _logits_of(self, stages: list[dict[str, Any]]) -> dict[int, Logits]:
+    def _logits_of(self, stages: list[Weights]) -> dict[int, Logits]:
         logits: dict[int, Logits] = {}
         held_out = {name: source for name, source in self.sources.items() if name in HELD_OUT}
         for epoch, weights in {stage["epoch"]: stage["weights"] for stage in stages}.items():
@@ -264,10 +266,6 @@ class Trainer:
         if missing:
             metrics |= missing | {"time/eval_s": (metrics["time/eval_s"] or 0) + time.perf_counter() - start}
 
-    def _guesser_throughout(self) -> str | None:
-        """A guesser that only measures is not in the key, so it may have changed since the first epochs."""
-        return None if self._has_changed_guesser else self.guesser
-
     def _stop_epoch(self) -> int | None:
         rule = self.settings.early_stopping
         return stop_epoch(self.history, rule.monitor, rule.patience) if rule else None
@@ -279,45 +277,14 @@ class Trainer:
     def _selected_epoch(self) -> int | None:
         return selected_epoch(self.history, self.settings.select, self._stop_epoch())
 
-    def _weights(self) -> dict[str, Any]:
-        """The copy stays on the device, because the best epoch changes often and is saved seldom."""
-        weights = {name: tensor.clone() for name, tensor in self.method.state_dict().items()}
-        return {"epoch": len(self.history), "weights": weights}
-
-    def _state(self) -> dict[str, Any]:
-        return {
-            "method": self.method.state_dict(),
-            "optimisers": checkpoints.without_numpy(
-                [each.state_dict() for each in self.method.setup.optimisers]
-            ),
-            "generators": generators.states(self.method.setup),
-            "step": self.method.setup.step,
-            "average": self.steps.average and self.steps.average.state_dict(),
-            "oversight": self.oversight and self.oversight.state_dict(),
-            "guesser": self._guesser_throughout(),
-            "history": self.history,
-            "selected": self.selected,
-            "stopped": self.stopped,
-        }
-
-    def _restore(self, state: dict[str, Any] | None) -> None:
-        if state and self.oversight and not self.oversight.is_whole(state.get("oversight") or {}):
+    def _restore(self, saved: dict[str, Any] | None) -> None:
+        """Go on from the checkpoint, and make the trial's folder agree with it."""
+        if saved and self.state.can_resume_from(saved):
+            self.state.load_state_dict(saved)
+        elif saved:
             warnings.warn(
                 f"{self.folder.path} lacks some of its plug-in's state, so it starts again", stacklevel=1
             )
-        elif state:
-            self.method.load_state_dict(state["method"])
-            for optimiser, saved in zip(self.method.setup.optimisers, state["optimisers"], strict=True):
-                optimiser.load_state_dict(saved)
-            if self.steps.average:
-                self.steps.average.load_state_dict(state["average"])
-            if self.oversight:
-                self.oversight.load_state_dict(state.get("oversight") or {})
-            self.method.setup.epoch, self.method.setup.step = len(state["history"]), state.get("step", 0)
-            generators.restore(self.method.setup, state.get("generators", {}))
-            self.history, self.selected = state["history"], state["selected"]
-            self.stopped = state.get("stopped")
-            self._has_changed_guesser = state.get("guesser") != self.guesser
         if self.dist.broadcast_object(len(self.history)) != len(self.history):
             raise RuntimeError(f"the workers see different files in {self.folder.path}. Is the disk shared?")
         if self.dist.is_rank_zero:

@@ -69,12 +69,12 @@ class Oversight:
         }
 
     def is_whole(self, state: dict[str, Any]) -> bool:
-        return self.held.is_whole(state.get("held", {}))
+        return self.held.is_whole(state["held"])
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.held.load_state_dict(state.get("held", {}))
-        self._method.setup.has_weighed_classes |= state.get("has_weighed_classes", False)
-        for name in state.get("undeclared", ()):
+        self.held.load_state_dict(state["held"])
+        self._method.setup.has_weighed_classes |= state["has_weighed_classes"]
+        for name in state["undeclared"]:
             self._sources[name].groups_were_read = True
 
     def _note(self, files: list[Path]) -> None:

@@ -39,15 +39,6 @@ _REGISTRIES: dict[type, Registry[Any]] = {
     Dataset: DATASETS,
     Transform: TRANSFORMS,
 }
-# These are the first release's names. Any other built-in gives way to a plug-in of its name, which may have
-# been written first. So never add to this.
-RESERVED = {
-    "method": (
-        *("vanilla", "lff", "lff_be", "end", "sd", "disent", "selecmix", "etf_debias"),
-        *("group_balance", "logit_adjust", "group_dro", "jtt", "dfr"),
-    ),
-    "model": ("resnet34", "resnet18", "resnet50", "resnet20", "mlp"),
-}
 _loaded: list[Sequence[PluginCode]] = []
 _read_on_import: dict[str, list[Path]] = {}  # These are weights files, by the place of a loaded plug-in.
 
@@ -89,10 +80,6 @@ def imported_afresh() -> Iterator[None]:
         sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _CopyFinder)]
         with load_plugins(codes):
             yield
-
-
-def is_built_in(component: type) -> bool:
-    return component.__module__.startswith("ncray.")
 
 
 def read_on_import(component: type[Component]) -> list[Path]:
@@ -259,7 +246,8 @@ def _register(
 def _flaw(component: Any, kind: str, added: set[tuple[str, str]]) -> str | None:
     if component.name != canonical(component.name):
         return f"should be named {canonical(component.name)!r}"
-    if (kind, component.name) in added or component.name in RESERVED.get(kind, ()):
+    # A plug-in replaces a built-in of its name. But guessers and baselines need ncray's own vanilla.
+    if (kind, component.name) in {*added, ("method", "vanilla")}:
         return "has a name that is taken. Choose another."
     if inspect.isabstract(component):
         return f"lacks {', '.join(sorted(component.__abstractmethods__))}"

@@ -92,7 +92,7 @@ class Metrics(Options):
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}
     )
-    gradients: bool = Field(False, exclude_if=lambda wanted: not wanted)
+    gradients: bool = optional(False)
 
 
 class Resources(Options):

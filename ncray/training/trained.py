@@ -1,9 +1,8 @@
 """A trained model, rebuilt from its trial's folder."""
 
 import os
-import pickle
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,25 +14,22 @@ from torch.nn import functional
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
+from ncray.core.files import Damaged
 from ncray.core.locations import Locations
-from ncray.core.options import ComponentConfig, model_options
-from ncray.data import DATASETS
+from ncray.core.options import model_options
 from ncray.data.batches import BatchSource
 from ncray.data.images import Images
 from ncray.data.inference import outputs
-from ncray.data.listed import Listed
-from ncray.data.positive import negative_first
-from ncray.data.sources.pixels import UnclearRange
 from ncray.data.table import Data, Split
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
-from ncray.results.flaws import flaw_notes, flaw_of, has_right_checksums, names_of
+from ncray.results.flaws import flaw_notes, flaw_of
 from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Trial
+from ncray.results.plan import Trial
 from ncray.results.trial_state import TrialState
-from ncray.training.building import Guessed, build_method, make_setup
+from ncray.training import checkpoints
+from ncray.training.build import Guessed, build_method, build_sources, planned_data
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu
-from ncray.training.loop import names_in
 from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from ncray.training.settings import Settings
@@ -151,13 +147,12 @@ def restored(
         seed_on_the_cpu(trial.seed, "import")
         stack.enter_context(load_plugins(plugins))
         settings = _without_pretraining(Settings.model_validate(trial.cell.settings))
-        data = data_of(trial, locations, prepare)
-        sources = {name: BatchSource(split, settings.train, dist) for name, split in data.splits.items()}
+        data = planned_data(trial, locations, prepare)
+        guessed = Guessed.stand_in(data, dist.device)
+        sources = build_sources(settings, data, dist, guessed)
         seed_on_the_cpu(trial.seed, "build")
-        guessed = Guessed.stand_in(sources["train"], data.classes)
-        setup = make_setup(settings, trial.seed, data, sources["train"], sources.get("val"), guessed)
-        method = build_method(settings.method, setup)
-        setup.epoch = saved["epoch"]
+        method = build_method(settings, trial.seed, data, sources, guessed)
+        method.setup.epoch = saved["epoch"]
         method.phase = method.phases(method.options, settings.train.epochs)[-1]
         try:
             method.load_state_dict(saved["weights"])
@@ -166,57 +161,14 @@ def restored(
         yield Restored(method.eval().requires_grad_(False), data, saved["epoch"])
 
 
-def data_of(trial: Trial, locations: Locations, prepare: bool, by_todays_rules: bool = False) -> Data:
-    """The data that the trial was trained on. Its plug-ins must be loaded.
-
-    `by_todays_rules` finds its patients, and so refuses a trial that an earlier release split without them.
-    """
-    cell, settings = trial.cell, Settings.model_validate(trial.cell.settings)
-
-    def load(entry: ComponentConfig) -> Data | None:
-        dataset = DATASETS.build(entry, locations)
-        if isinstance(dataset, Listed):
-            dataset.refuses_doubtful_values = False
-        data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
-        return data if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)) else None
-
-    if by_todays_rules or cell.recipe or cell.is_dataset_a_plugin or cell.dataset not in ("csv", "folder"):
-        data = load(settings.dataset)
-    else:
-        data, entry = None, _as_it_was_read(cell)
-        with suppress(UnclearRange):
-            data = load(entry)
-        # This comes second, because it decodes the images once more.
-        data = data or load(entry | {"window": "own", "bits": entry.get("bits") or 32})
-    if data is None:
-        raise InputError(
-            f"the {cell.dataset} found here is not the data that {trial} was trained on: its files, "
-            "its split or the order of its classes differ. Running the sweep again trains it on this data."
-        )
-    return data
-
-
-def _as_it_was_read(cell: Cell) -> ComponentConfig:
-    """The entry in a plan that names no recipe, which is from when ncray settled none of these options."""
-    entry = cell.settings["dataset"]
-    unsettled: ComponentConfig = {"patient": "none", "copies": "keep", "separator": "none"}
-    if entry.get("split"):
-        unsettled["splits"] = {"train": 0, "val": 1, "test": 2}
-    if len(cell.class_names) == 2 and negative_first(cell.class_names) != cell.class_names:
-        unsettled["positive"] = cell.class_names[1]
-    return entry | {name: value for name, value in unsettled.items() if not entry.get(name)}
-
-
 def _read(path: Path, early_stop: bool) -> dict[str, Any]:
     if not path.exists():
         when = "only with `keep: stages`" if early_stop else "unless the sweep has `keep: none`"
         raise InputError(f"there is no {path}. A trial saves it {when}.")
     try:
-        if not has_right_checksums(path):
-            raise ValueError
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        saved = checkpoints.read(path)
         return {"epoch": saved["epoch"], "weights": saved["weights"]}
-    except (RuntimeError, EOFError, ValueError, LookupError, TypeError, OSError, pickle.UnpicklingError):
+    except (Damaged, LookupError, TypeError, OSError):
         raise InputError(f"{path} is damaged, or holds objects other than tensors") from None
 
 

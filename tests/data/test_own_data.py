@@ -14,13 +14,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from ncray import InputError
-from ncray.core.locations import Locations
 from ncray.data.images import Images
 from ncray.data.sources import cache as cache_entries
 from ncray.data.sources.decoding import decode
 from ncray.data.splitting import split_units
-from ncray.results.trial_folder import TrialFolder
-from ncray.training.trial import run_trial
 from tests.support import helpers, layouts
 from tests.support.helpers import load
 from tests.support.layouts import encoded
@@ -228,11 +225,10 @@ def test_two_tables_are_never_pooled(mine, tmp_path):
 
 
 def test_a_trial_refuses_data_that_changed_after_the_launch(tmp_path):
-    folder = TrialFolder(tmp_path)
-    run_trial(
-        helpers.settings(), 0, folder, Locations.choose(), helpers.ALONE, print, is_planned=lambda data: False
-    )
-    assert "have changed since" in folder.result().reason
+    (trial,), folder = helpers.plan(helpers.small()).trials(), helpers.OutputFolder(tmp_path)
+    trial.cell.fingerprint = "of other data"
+    helpers.run_trials([trial], folder)
+    assert "have changed since" in folder.trial(trial.key).result().reason
 
 
 def decoded(tmp_path, content, name="image.png"):

@@ -12,6 +12,7 @@ import pytest
 import ncray
 from ncray.results.history import GUESSED
 from ncray.results.output_folder import OutputFolder
+from ncray.results.plan import FORMAT
 from tests.pins.cases import HERE
 from tests.support import layouts
 from tests.support.commands import sweep_file, without_timings
@@ -99,9 +100,9 @@ def test_after_any_one_edit_a_rerun_equals_a_fresh_folder(tmp_path, seed, edit):
 
 def as_the_first_release_left_it(out):
     for path in out.glob("trials/*/result.json"):
-        path.write_text(
-            json.dumps(json.loads(path.read_text()) | {"history_checksum": None, "checksum": None})
-        )
+        saved = json.loads(path.read_text())
+        del saved["format"], saved["history_checksum"], saved["checksum"]
+        path.write_text(json.dumps(saved))
         path.with_name("names.json").unlink()
 
 
@@ -180,6 +181,16 @@ def test_a_damaged_file_is_named_and_made_again(finished, tmp_path, command, cap
     assert_same(run_bare(small(), out), whole)
     assert named in capsys.readouterr().err
     assert ncray.load_model(out, key).epoch == whole.results["epoch"][0]
+
+
+@pytest.mark.parametrize("checksum", ["checksum", "history_checksum"])
+def test_a_result_of_todays_format_is_not_trusted_without_its_checksums(finished, tmp_path, checksum):
+    (path,) = shutil.copytree(finished[0], tmp_path / "out").glob("trials/*/result.json")
+    saved = json.loads(path.read_text())
+    assert saved["format"] == FORMAT
+    path.write_text(json.dumps(saved | {checksum: None}))
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert ncray.load(tmp_path / "out").results["status"].tolist() == ["pending"]
 
 
 def test_weights_that_were_removed_and_windows_line_ends_cost_no_training(finished, tmp_path, capsys):

@@ -52,7 +52,7 @@ def test_it_works_with_every_model(tmp_path, name, model):
             "model": {"name": model} | ({"id": "test_resnet"} if model == "timm" else {}),
         }
     loop = helpers.loop(tmp_path, data, methods=VARIANTS[name], train=recipe, keep="none")
-    loop.run(lambda record: None)
+    loop.run()
     assert numbers(loop.folder)[-1]["train/nc4"] is not None
 
 
@@ -104,8 +104,8 @@ def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
         loop = helpers.loop(
             tmp_path / split, data, methods=VARIANTS[name], select="val/acc_guessed", metrics={"every": 9}
         )
-        loop.run(lambda record: None)
-        heads[split], epochs[split] = loop.method.head()[0], loop.selected["epoch"]
+        loop.run()
+        heads[split], epochs[split] = loop.method.head()[0], loop.state.selected["epoch"]
     read = tuple(split for split in ("train", "val") if not torch.equal(heads[split], heads["none"]))
     assert read == bias_labels_of(loop.method, loop.method.options)
     assert {epochs[split] for split in epochs if split not in read} == {epochs["none"]}

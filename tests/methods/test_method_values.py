@@ -269,7 +269,7 @@ def test_jtt_trains_a_fresh_network_on_a_fresh_schedule(tmp_path):
     vanilla = helpers.loop(tmp_path / "b", train=train)
     for each in (loop, vanilla):
         each.method.order = lambda generator: torch.arange(1100)
-        each.run(lambda record: None)
+        each.run()
     first, *second = helpers.numbers(loop.folder)
     assert "test/acc" not in first
     assert all(0 < row.pop("train/error_set_size") < 1100 for row in second)
@@ -280,7 +280,7 @@ def test_dfr_folds_its_scaling_into_the_head_and_keeps_vanillas_features(tmp_pat
     loop, fits = helpers.loop(tmp_path / "a", methods={"name": "dfr", "draws": 1}), []
     refit = loop.method._refit
     loop.method._refit = lambda *samples: fits.append((samples[0], *refit(*samples))) or fits[-1][1:]
-    loop.run(lambda record: None)
+    loop.run()
     ((standardised, c, weight, bias),) = fits
     folded = loop.method.network.predict(loop.sources["val"].images(slice(0, 300)))
     torch.testing.assert_close(folded.double(), standardised @ weight.T + bias, atol=1e-3, rtol=1e-3)
@@ -369,7 +369,7 @@ def test_every_option_changes_the_outcome(tmp_path, name):
         method = {"name": name} | BRIEF.get(name, {}) | options
         data = helpers.digits(validation="biased", ratio=0.2)  # uneven cells, so that DFR's draws differ
         loop = helpers.loop(tmp_path / folder, data, methods=method)
-        loop.run(lambda record: None)
+        loop.run()
         return helpers.numbers(loop.folder)[-1]["test/loss"]
 
     # These need other data. test_fairness.py, test_leading_methods.py and test_fair_baselines.py have them.

@@ -322,14 +322,13 @@ def test_the_rate_is_that_of_the_optimiser_which_trains_the_head(tmp_path):
     assert [row["train/lr"] for row in numbers(trained(tmp_path, body))] == [0.2] * 3
 
 
-@pytest.mark.parametrize(
-    "own",
-    [
-        "self.log, self.epoch, self.steps, self.average = 2, 2, 2, 2",
-        "self.register_buffer('log', torch.tensor(2)); self.epoch = self.steps = self.average = 2",
-    ],
-)
-def test_a_plugins_own_attributes_win(tmp_path, own):
+def test_a_value_logged_before_the_first_epoch_is_refused(tmp_path):
+    reason = trained(tmp_path, "self.log('early', 1)" + STEPPING.format("pass")).result().reason
+    assert "early belongs to no epoch" in reason
+
+
+def test_a_plugins_own_attributes_win(tmp_path):
+    own = "self.log, self.epoch, self.steps, self.average = 2, 2, 2, 2"
     check = "assert [self.log, self.epoch, self.steps, self.average] == [2] * 4"
     assert trained(tmp_path, own + STEPPING.format(check)).result().status == "done"
 

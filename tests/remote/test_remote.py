@@ -36,7 +36,6 @@ def here(tmp_path, monkeypatch):
     [
         SHIPPED,
         SHIPPED.replace("\n", "\r\n"),
-        SHIPPED.replace("[EDIT-GROUP]", "[]"),  # as in the first releases
         "kind: Cluster\n---\n{{ of another tool }}",
     ],
     ids=len,

@@ -8,7 +8,7 @@ import pytest
 import ncray
 from ncray.cli.final_tables import print_tables
 from ncray.report.measures import written
-from ncray.results.trial_folder import TrialResult
+from ncray.results.result import TrialResult
 from tests.support import helpers, made_up, study
 from tests.support.helpers import small
 from tests.support.made_up import table

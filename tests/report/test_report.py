@@ -9,7 +9,7 @@ import ncray
 from ncray.cli.final_tables import print_tables
 from ncray.results.layout import layouts
 from ncray.results.output_folder import OutputFolder
-from ncray.results.trial_folder import TrialResult
+from ncray.results.result import TrialResult
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 

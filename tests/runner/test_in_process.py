@@ -312,7 +312,7 @@ def test_the_callers_torch_options_change_no_number_and_are_restored(tmp_path, t
         before = torch_options()
         with like_a_ray_worker(1, torch.device("cpu")):
             loop = helpers.loop(tmp_path / "unusual")
-            loop.run(lambda record: None)
+            loop.run()
         assert torch_options() == before
     torch.set_float32_matmul_precision("highest")
     assert helpers.numbers(loop.folder) == helpers.numbers(helpers.train(tmp_path / "usual"))

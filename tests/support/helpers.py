@@ -18,16 +18,16 @@ from ncray.launch.predicting import save_samples
 from ncray.report.document import CannotDraw
 from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialFolder
+from ncray.runner.worker import run_trial
 from ncray.sweep import keys, points, sweep_file
 from ncray.sweep.inputs import InputCache
 from ncray.sweep.planning import make_plan
 from ncray.tracking import database
 from ncray.training.guessing import guessed_bias
-from ncray.training.loop import Trainer
+from ncray.training.loop import Trainer, Worker
 from ncray.training.plugins import load_plugins
 from ncray.training.process import dedicate_to_training
 from ncray.training.settings import Settings
-from ncray.training.trial import run_trial
 
 ALONE = DistributedContext(torch.device("cpu"))
 SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}
@@ -87,14 +87,14 @@ def loop(path=None, data=None, seed=0, **changes):
     if path:
         path.mkdir(exist_ok=True)
     data = data or digits(chosen.bias_ratio, seed)
-    return Trainer(chosen, seed, data, TrialFolder(path), ALONE, guessed=guessed(chosen, seed, data))
+    return Trainer(chosen, seed, data, TrialFolder(path), Worker(ALONE), guessed(chosen, seed, data))
 
 
 def guessed(chosen, seed, data, dist=ALONE):
     if not chosen.guesser:
         return None
     with tempfile.TemporaryDirectory() as scratch:
-        found = guessed_bias(chosen, seed, data, TrialFolder(Path(scratch)), dist)
+        found = guessed_bias(chosen, seed, data, TrialFolder(Path(scratch)), Worker(dist))
         weights = found.weights()
     return found._replace(weights=lambda: weights)
 
@@ -109,11 +109,29 @@ def as_a_worker():
         torch.set_flush_denormal(False)
 
 
+class OneTrial(OutputFolder):
+    """A folder that is its one trial's, and holds that trial's guesser."""
+
+    def trial(self, key):
+        return TrialFolder(self.path)
+
+    def guesser(self, key):
+        return TrialFolder(self.path / "guesser")
+
+
 @as_a_worker()
+def train_sweep(sweep, path, worker):
+    (trial,) = plan(sweep, prepare=True).trials()
+    run_trial(trial, OneTrial(path), Locations.choose(), worker)
+    return TrialFolder(path)
+
+
 def train(path, dist=ALONE, report=lambda record: None, seed=0, **changes):
-    folder = TrialFolder(path)
-    run_trial(settings(**changes), seed, folder, Locations.choose(), dist, report)
-    return folder
+    return train_sweep(small(seeds=[seed], **changes), path, worker(dist, on_epoch=report))
+
+
+def worker(dist=ALONE, **options):
+    return Worker(dist, cache=Locations.choose().cache, **options)
 
 
 def fill(out, sweep, only=lambda trial: True):
@@ -128,12 +146,10 @@ def fill(out, sweep, only=lambda trial: True):
     return folder
 
 
+@as_a_worker()
 def run_trials(trials, folder):
-    for key, seed, cell in trials:
-        arguments = (Settings.model_validate(cell.settings), seed, folder.trial(key), Locations.choose())
-        guesser = folder.guesser(cell.guessers[seed]) if cell.guessers else None
-        with as_a_worker():
-            run_trial(*arguments, ALONE, lambda record: None, candidate=cell.candidate, guesser=guesser)
+    for trial in trials:
+        run_trial(trial, folder, Locations.choose(), worker())
 
 
 def run(sweep, out):

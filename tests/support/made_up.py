@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ncray.results import names
-from ncray.results.trial_folder import TrialResult
+from ncray.results.result import TrialResult
 from tests.support import helpers
 
 

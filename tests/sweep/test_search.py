@@ -99,7 +99,9 @@ def test_a_cut_candidate_wins_only_where_its_score_could_not_have_fallen(select,
 
 
 def test_a_method_that_trains_on_validation_data_is_scored_on_other_samples():
-    loop = Trainer(helpers.settings(methods="dfr"), 0, helpers.digits(), None, helpers.ALONE, candidate=True)
+    loop = Trainer(
+        helpers.settings(methods="dfr"), 0, helpers.digits(), None, helpers.worker(), candidate=True
+    )
     fitted, scored = (
         {image.numpy().tobytes() for image in source.images(slice(None))}
         for source in (loop.method.setup.val, loop.sources["val"])

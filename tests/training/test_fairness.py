@@ -5,11 +5,8 @@ import pytest
 import torch
 
 from ncray import InputError
-from ncray.core.locations import Locations
 from ncray.results.plan import group_keys
 from ncray.results.trial_folder import TrialFolder
-from ncray.training.settings import Settings
-from ncray.training.trial import run_trial
 from tests.support import helpers, layouts
 from tests.support.helpers import numbers
 
@@ -31,12 +28,7 @@ def root(tmp_path_factory):
 
 
 def train(sweep, path, dist=helpers.ALONE):
-    (cell,) = helpers.resolve(sweep)
-    folder = TrialFolder(path)
-    run_trial(
-        Settings.model_validate(cell.settings), 0, folder, Locations.choose(), dist, lambda record: None
-    )
-    return folder
+    return helpers.train_sweep(sweep, path, helpers.worker(dist))
 
 
 def test_every_epoch_has_each_groups_scores_and_they_add_up(root, tmp_path):

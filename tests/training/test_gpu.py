@@ -16,7 +16,7 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints, replay
 from ncray.training.epoch import train_epoch
-from ncray.training.loop import Trainer
+from ncray.training.loop import Trainer, Worker
 from tests.support import helpers
 from tests.support.commands import finish, sweep_file
 from tests.support.golden import assert_golden, each_case, tensors
@@ -34,7 +34,7 @@ def assert_alike(one, other):
 
 
 def on_gpu(data=None, path=None, **changes):
-    loop = Trainer(helpers.settings(**changes), 0, data or helpers.digits(), TrialFolder(path), GPU)
+    loop = Trainer(helpers.settings(**changes), 0, data or helpers.digits(), TrialFolder(path), Worker(GPU))
     loop.method.phase = loop.phases[-1]
     return loop
 

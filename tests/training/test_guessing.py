@@ -28,7 +28,7 @@ each_guesser = pytest.mark.parametrize("name", [guesser.name for guesser in GUES
 def guessed_in(path, data=None, should_stop=lambda: False, **changes):
     settings = helpers.settings(**changes)
     return guessing.guessed_bias(
-        settings, 0, data or helpers.digits(), TrialFolder(path), helpers.ALONE, should_stop
+        settings, 0, data or helpers.digits(), TrialFolder(path), helpers.worker(should_stop=should_stop)
     )
 
 

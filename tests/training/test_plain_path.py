@@ -27,7 +27,7 @@ def test_a_trial_gives_the_numbers_of_a_data_loader_and_default_adam(tmp_path):
         loop = helpers.loop(tmp_path, data)
         plain, train = copy.deepcopy(loop.method.network), loop.settings.train
         optimiser = torch.optim.Adam(plain.parameters(), train.lr, weight_decay=train.weight_decay)
-        loop.run(lambda record: None)
+        loop.run()
         assert len(loop.history) == 3
         for epoch, measured in enumerate(helpers.numbers(loop.folder), 1):
             order = loop.method.order(loop.method.setup.generator("order", epoch)).tolist()
@@ -50,7 +50,7 @@ def test_a_dedicated_process_gives_the_numbers_of_any_other(tmp_path):
     # Decay this strong takes the weights of pixels that are always black down to denormal numbers.
     recipe = {"epochs": 10, "optimizer": "sgd", "momentum": 0, "lr": 0.5, "weight_decay": 0.8}
     loop = helpers.loop(tmp_path / "plain", train=recipe, keep="last")
-    loop.run(lambda record: None)
+    loop.run()
     plain = helpers.weights(loop.folder)
     dedicated = helpers.weights(helpers.train(tmp_path / "dedicated", train=recipe, keep="last"))
     assert has_denormals(plain)

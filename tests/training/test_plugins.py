@@ -313,7 +313,7 @@ def test_an_edited_copy_is_refused(tmp_path):
         ("mine.py", "import json\njson.loads('x')", "{path}, line 2: JSONDecodeError"),
         ("mine.py", "raise SystemExit(0)", "{path}, line 1: SystemExit"),
         ("mine.py", "from ncray.plugin import Vanilla", "defines no subclass"),
-        ("mine.py", METHOD.replace("'mine'", "'lff'"), "name that is taken"),
+        ("mine.py", METHOD.replace("'mine'", "'vanilla'"), "name that is taken"),
         ("mine.py", METHOD.replace("'mine'", "'My-Own'"), "should be named 'my_own'"),
         ("mine.py", METHOD.replace("Vanilla", "Method"), "lacks features, head, step"),
         ("mine.py", METHOD + "    class Options: ...", "do not subclass ncray.plugin.Options"),

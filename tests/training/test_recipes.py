@@ -66,7 +66,7 @@ def test_adamw_with_clipping_warm_up_and_cosine_equals_a_plain_loop(tmp_path):
         wanted += scheduler.get_last_lr()
         list(plain_steps(network, optimizer, plain_batches(loop.method, epoch), clip=0.2))
         scheduler.step()
-    loop.run(lambda record: None)
+    loop.run()
     assert rates(loop.folder) == pytest.approx(wanted, rel=1e-12)
     torch.testing.assert_close(loop.method.network.state_dict(), network.state_dict(), rtol=0, atol=1e-9)
 
@@ -107,7 +107,7 @@ def test_the_average_and_its_statistics_equal_a_plain_loops(tmp_path):
     shares = 0.7 ** torch.arange(5.0, -1, -1)
     torch.nn.utils.vector_to_parameters(shares @ torch.stack(visited) / shares.sum(), network.parameters())
     update_bn(batches, network.encoder)
-    loop.run(lambda record: None)
+    loop.run()
     kept = weights(loop.folder)
     for name, wanted in network.state_dict().items():
         if wanted.is_floating_point():

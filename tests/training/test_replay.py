@@ -4,13 +4,11 @@ import pytest
 import torch
 
 from ncray.core.errors import SpeedUpFailed
-from ncray.core.locations import Locations
 from ncray.data import batches
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints, replay
-from ncray.training.trial import run_trial
 from tests.support import helpers, tape
 from tests.support.helpers import numbers, train, weights
 from tests.support.variants import MANY_STEPS, MODERN, VARIANTS, each_method
@@ -160,9 +158,8 @@ def test_after_a_failed_check_a_trial_goes_on_from_its_checkpoint(tmp_path, monk
         train(folder.path, **changes)
 
     trained = []
-    trial = (helpers.settings(**changes), 0, folder, Locations.choose(), helpers.ALONE)
-    with helpers.as_a_worker():
-        run_trial(*trial, trained.append, fallback="a check failed")
+    worker = helpers.worker(on_epoch=trained.append, fallback="a check failed")
+    helpers.train_sweep(helpers.small(**changes), folder.path, worker)
     assert trained[0]["epoch"] == 2
     assert_same(folder, plain)
     assert (folder.result().training_path, folder.result().fallback) == ("plain", "a check failed")

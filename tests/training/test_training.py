@@ -1,11 +1,9 @@
 import pytest
 import torch
 
-from ncray.core.locations import Locations
 from ncray.results.history import selected_epoch
 from ncray.results.trial_folder import TrialFolder
 from ncray.training import checkpoints
-from ncray.training.trial import run_trial
 from tests.support import helpers
 from tests.support.helpers import numbers, outcome, train, train_until, weights
 
@@ -119,10 +117,10 @@ def test_a_torn_checkpoint_and_history_line_fall_back_to_the_last_whole_one(
 
 def test_a_pause_saves_the_epoch_that_has_just_ended(tmp_path):
     folder, epochs = TrialFolder(tmp_path / "b"), []
-    arguments = (helpers.settings(), 0, folder, Locations.choose(), helpers.ALONE, epochs.append)
-    run_trial(*arguments, should_stop=lambda: len(epochs) == 1)
+    worker = helpers.worker(on_epoch=epochs.append, should_stop=lambda: len(epochs) == 1)
+    helpers.train_sweep(helpers.small(), folder.path, worker)
     assert (len(epochs), folder.result()) == (2, None)
-    run_trial(*arguments)
+    train(folder.path, report=epochs.append)
     assert [record["epoch"] for record in epochs] == [1, 2, 3]
     assert numbers(folder) == numbers(train(tmp_path / "a"))
 
@@ -152,7 +150,7 @@ def test_test_labels_steer_nothing(tmp_path):
     scrambled.splits["test"].labels.sort()
     loops = [helpers.loop(tmp_path / name, data, **STOPS) for name, data in (("a", None), ("b", scrambled))]
     for loop in loops:
-        loop.run(lambda record: None)
+        loop.run()
     torch.testing.assert_close(*(weights(loop.folder) for loop in loops), rtol=0, atol=0)
     assert numbers(loops[0].folder)[-1]["test/acc"] != numbers(loops[1].folder)[-1]["test/acc"]
 
