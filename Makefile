@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 TWO_AT_ONCE := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: sweep test test-cluster quick lint
+.PHONY: sweep test test-long test-cluster quick lint
 
 sweep: $(INSTALLED)
 	$(BIN)/python sweeps/main.py --local $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m "not cluster" --durations=30 $(ARGS)
+	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m "not cluster and not long" --durations=30 $(ARGS)
+
+test-long: $(INSTALLED)
+	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m long --durations=3 $(ARGS)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest $(TWO_AT_ONCE) -m cluster --durations=3 $(ARGS)

@@ -59,14 +59,20 @@ def real_data():
 
 
 @pytest.fixture
-def command(capsys):
-    """Run `ncray` in this process. Gives its exit status, standard output and standard error."""
+def command(capsys, request):
+    """Run `ncray` in this process. Gives its exit status, standard output and standard error.
+
+    A test that fails shows each command with all that it printed.
+    """
     from ncray.cli import main
 
     def run(*arguments):
         with pytest.raises(SystemExit) as ended:
             main([str(argument) for argument in arguments])
-        return ended.value.code, *capsys.readouterr()
+        status, (output, error) = ended.value.code, capsys.readouterr()
+        shown = f"$ ncray {' '.join(map(str, arguments))}\n{error}{output}[exit status {status}]"
+        request.node.add_report_section("call", "command", shown)
+        return status, output, error
 
     return run
 

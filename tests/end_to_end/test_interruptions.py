@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -23,48 +24,73 @@ from tests.support.helpers import mlflow_runs
 pytestmark = [pytest.mark.slow, pytest.mark.ray]
 
 
-def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tmp_path, command, monkeypatch):
-    """One sweep meets every fault, because each start of Ray is slow."""
+@pytest.fixture
+def folder(tmp_path):
+    return OutputFolder(tmp_path / "out")
+
+
+@pytest.fixture
+def arguments(tmp_path, folder, monkeypatch):
+    """The command that runs a sweep of two slow trials."""
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
-    folder = OutputFolder(tmp_path / "out")
     sweep = slow_sweep(tmp_path, seeds=[0, 1], resources={"gpus_per_worker": 0, "stall_seconds": 2})
-    arguments = ("run", sweep, "--out", folder.path)
+    return ("run", sweep, "--out", folder.path)
 
-    def checkpoint_after(moment):
-        with contextlib.suppress(FileNotFoundError):  # it is being replaced
-            return [
-                path for path in folder.path.glob("trials/*/checkpoint.pt") if path.stat().st_mtime > moment
-            ]
 
+def checkpoints_after(folder, moment):
+    with contextlib.suppress(FileNotFoundError):  # it is being replaced
+        return [path for path in folder.path.glob("trials/*/checkpoint.pt") if path.stat().st_mtime > moment]
+    return []
+
+
+def worker_of(checkpoint, driver_pid):
+    lock, family = str(checkpoint.with_name(".lock")), psutil.Process(driver_pid).children(recursive=True)
+    workers = (each for each in alive(family) if each.name().startswith("ray::"))
+    return next(each for each in workers if lock in [file.path for file in each.open_files()])
+
+
+def end(driver, blow, folder):
+    """Signal the run, see that it leaves no process behind, and return its exit status."""
+    family = psutil.Process(driver.pid).children(recursive=True)
+    driver.send_signal(blow)
+    assert "Traceback" not in driver.communicate()[1]
+    wait_for(lambda: not alive(family), seconds=30)
+    assert "pending" in ncray.load(folder.path).results["status"].tolist()
+    return driver.returncode
+
+
+def assert_ends_as_if_unbroken(command, arguments, folder):
+    sweep = arguments[1]
+    sweep.with_name("slow").unlink()
+    with helpers.without_report():
+        assert command(*arguments, "--in-process")[0] == 0
+    assert_same_history(folder.path, ncray.load(helpers.fill(sweep.with_name("unbroken"), sweep).path))
+    assert_mlflow_mirrors(folder)
+
+
+def test_a_killed_worker_and_a_killed_run_change_no_number(command, arguments, folder):
     def curves_arrive():
         runs = mlflow_runs(folder)[1]
         return any(run.info.status == "RUNNING" and "train/nc1" in run.data.metrics for run in runs)
 
-    def worker_of(checkpoint, driver_pid):
-        lock, family = str(checkpoint.with_name(".lock")), psutil.Process(driver_pid).children(recursive=True)
-        workers = (each for each in alive(family) if each.name().startswith("ray::"))
-        return next(each for each in workers if lock in [file.path for file in each.open_files()])
-
-    def end(driver, blow):
-        family = psutil.Process(driver.pid).children(recursive=True)
-        driver.send_signal(blow)
-        assert "Traceback" not in driver.communicate()[1]
-        wait_for(lambda: not alive(family), seconds=30)
-        assert "pending" in ncray.load(folder.path).results["status"].tolist()
-        return driver.returncode
-
     with started(*arguments) as driver:
-        checkpoint, *_ = wait_for(lambda: checkpoint_after(0))
+        checkpoint, *_ = wait_for(lambda: checkpoints_after(folder, 0))
         worker_of(checkpoint, driver.pid).kill()
         killed = time.time() + 0.5
-        wait_for(lambda: checkpoint in (checkpoint_after(killed) or []))  # it has been retried
+        wait_for(lambda: checkpoint in checkpoints_after(folder, killed))  # it has been retried
         wait_for(lambda: (folder.path / "mlflow.db").exists() and curves_arrive())
-        assert end(driver, signal.SIGTERM) == 130
+        assert end(driver, signal.SIGKILL, folder) == -9
 
-    with started(*arguments) as driver:
-        restarted = time.time()
-        wait_for(lambda: checkpoint_after(restarted))
-        assert end(driver, signal.SIGKILL) == -9
+    folder.trial(next(folder.plan().trials()).key).fail("a failure that the next run tries again", "")
+    assert_ends_as_if_unbroken(command, arguments, folder)
+
+
+@pytest.mark.long
+def test_every_way_to_stop_a_run_under_ray_changes_no_number(command, arguments, folder):
+    for blow, status in {signal.SIGTERM: 130, signal.SIGKILL: -9}.items():
+        with started(*arguments) as driver:
+            wait_for(partial(checkpoints_after, folder, time.time()))
+            assert end(driver, blow, folder) == status
 
     status, _, error = command(*arguments, "--max-hours", 1e-6)
     assert (status, "Stopped with checkpoints saved" in error) == (130, True)
@@ -75,7 +101,7 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
         assert (status, f"ncray stop {folder.path}" in error) == (0, True)
         assert "another sweep is running" in command(*arguments, "--set", "seeds=5")[2]
         assert "cannot be given --max-hours" in command(*arguments, "--max-hours", 1)[2]
-        checkpoint, *_ = wait_for(lambda: checkpoint_after(restarted))
+        checkpoint, *_ = wait_for(lambda: checkpoints_after(folder, restarted))
         (detached,) = (
             each for each in alive(psutil.Process().children()) if str(folder.path) in str(each.cmdline())
         )
@@ -87,12 +113,7 @@ def test_a_sweep_broken_in_every_way_ends_with_the_numbers_of_an_unbroken_one(tm
     assert (status, "1 stalled trial had to be ended" in error) == (130, True)
     assert "It is not running" in command("status", folder.path)[1]
 
-    (tmp_path / "slow").unlink()
     before = ncray.load(folder.path).history
-    folder.trial(next(folder.plan().trials()).key).fail("a failure that the next run tries again", "")
-    with helpers.without_figures():
-        assert command(*arguments, "--in-process")[0] == 0
+    assert_ends_as_if_unbroken(command, arguments, folder)
     stopped = before[before["trial"] != checkpoint.parent.name]
     assert len(stopped.merge(ncray.load(folder.path).history)) == len(stopped)  # a stop repeats no epoch
-    assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
-    assert_mlflow_mirrors(folder)

@@ -64,7 +64,7 @@ BLOCKS = {
         "guesser": True,
         "resources": TWO_WORKERS,
     },
-    "example": {"methods": {"name": "logit_penalty", "strength": [0.01, 0.1]}},
+    "example": {"methods": {"name": "logit_penalty", "strength": 0.1}},
     "search": {
         "methods": "vanilla",
         "train": {"model": "mlp", "lr": {"loguniform": [1e-5, 1e-2]}, "epochs": 12},
@@ -107,7 +107,7 @@ def ran(tmp_path_factory):
         wait_for(folder.ray_log.exists)
         (scratch / "my_parts.py").write_text("raise RuntimeError('workers must not see this edit')")
 
-    with ThreadPoolExecutor() as pool, helpers.without_figures():
+    with ThreadPoolExecutor() as pool, helpers.bare():
         editing = pool.submit(edit_the_plugin)
         ncray.run(file, out=folder.path)
         editing.result()
@@ -123,16 +123,15 @@ def attempts(folder, name):
 
 def test_the_plugin_example_of_the_manual_runs_from_its_copy(ran):
     folder, trials = ran
-    assert [trial.result().status for trial in trials["example"]] == ["done"] * 2
-    assert len({helpers.numbers(trial)[-1]["test/loss"] for trial in trials["example"]}) == 2
+    assert [trial.result().status for trial in trials["example"]] == ["done"]
     assert [path.read_text() for path in folder.path.glob("plugins/*/my_parts.py")] == [PLUGIN_EXAMPLE]
 
 
 def test_in_process_gives_the_same_keys_files_and_numbers(ran, tmp_path):
     (tmp_path / "my_parts.py").write_text(PLUGIN_EXAMPLE)
     (tmp_path / "sweep.yaml").write_text(PLUGIN_EXAMPLE_SWEEP)
-    with helpers.without_figures():
-        ncray.run(tmp_path / "sweep.yaml", out=tmp_path / "out", in_process=True)
+    results = helpers.run_bare(tmp_path / "sweep.yaml", tmp_path / "out").results
+    assert results.query("method == 'logit_penalty'")["test/loss"].nunique() == 2
     for under_ray in ran[1]["example"]:
         own = OutputFolder(tmp_path / "out").trial(under_ray.path.name)
         assert helpers.numbers(own) == helpers.numbers(under_ray)

@@ -82,7 +82,7 @@ def sweep(tmp_path, monkeypatch):
     monkeypatch.setattr(replay, "recorder_for", replay.recorder_for)
     monkeypatch.setattr(batches, "fits_on", batches.fits_on)
     (tmp_path / "troubled.py").write_text(TROUBLED.format(scratch=str(tmp_path)))
-    with helpers.without_figures():
+    with helpers.bare():
         yield sweep_file(tmp_path, SWEEP)
 
 
@@ -109,6 +109,7 @@ def assert_fell_back_once_and_lost_nothing(sweep, out, errors):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_ray_packs_unpacks_and_falls_back_without_a_retry(sweep, tmp_path, monkeypatch, command):
     monkeypatch.setattr(ClusterResources, "local", lambda: ClusterResources([Node(2, 1)]))
     status, _, errors = command("run", sweep, "--out", tmp_path / "out")

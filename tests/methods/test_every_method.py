@@ -17,12 +17,28 @@ from ncray.training import checkpoints
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
 from tests.support.operations import Operations
-from tests.support.variants import UNEVEN, VARIANTS, each_method
+from tests.support.variants import MODERN, UNEVEN, VARIANTS, each_method
+
+# These cut or join their batches, which batch norm must bear.
+OWN_BATCHES = (
+    "vanilla",
+    "lff_be",
+    "disent",
+    "jtt",
+    "dfr",
+    "afr",
+    "xrm",
+    "gerne",
+    "logit_correction",
+    "biascon",
+)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
 def test_it_learns_with_its_defaults(tmp_path, name):
+    """The pins catch any change to a method, so run this when one is added or revised."""
     epochs = 5 if name == "jtt" else 40  # JTT's copies make each of its epochs many times as long.
     folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": epochs}, metrics={"every": 99})
     assert numbers(folder)[-1]["test/acc_unbiased"] > 0.6
@@ -35,8 +51,10 @@ def test_it_learns_with_its_defaults(tmp_path, name):
         (method.name, model.name)
         for method in METHODS
         for model in MODELS
+        if model.name == "mlp"
+        or (model.name == "resnet20" and method.name in OWN_BATCHES)
         # torchvision's ResNets are slow and alike, so two methods with their own heads stand for all.
-        if model.name in ("mlp", "resnet20") or method.name in ("etf_debias", "selecmix")
+        or method.name in ("etf_debias", "selecmix")
     ],
 )
 def test_it_works_with_every_model(tmp_path, name, model):
@@ -53,7 +71,10 @@ def test_it_works_with_every_model(tmp_path, name, model):
         }
     loop = helpers.loop(tmp_path, data, methods=VARIANTS[name], train=recipe, keep="none")
     loop.run()
-    assert numbers(loop.folder)[-1]["train/nc4"] is not None
+    last = numbers(loop.folder)[-1]
+    assert loop.folder.is_done()
+    assert 0 <= last["train/nc4"] <= 1
+    assert 0 < last["test/loss"] < np.inf
 
 
 @each_method
@@ -79,16 +100,19 @@ def test_a_step_reads_nothing_back_to_the_host(name):
         assert seen.host_reads != []
 
 
+@pytest.mark.slow
 @each_method
 def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch, name):
+    """The recipe has every setting that holds state: a schedule, an average and augmentation."""
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
-    straight = train(tmp_path / "a", methods=VARIANTS[name], train=UNEVEN)
+    changes = {"methods": VARIANTS[name], "train": MODERN | {"batch_size": 400}}
+    straight, trained = train(tmp_path / "a", **changes), []
     for epoch in range(1, len(straight.history())):
-        helpers.train_until(epoch, tmp_path / "b", methods=VARIANTS[name], train=UNEVEN)
-    trained = []
-    resumed = train(tmp_path / "b", report=trained.append, methods=VARIANTS[name], train=UNEVEN)
+        helpers.train_until(epoch, tmp_path / "b", **changes)
+    resumed = train(tmp_path / "b", report=trained.append, **changes)
     assert len(trained) == 1
     assert numbers(resumed) == numbers(straight)
+    torch.testing.assert_close(weights(resumed), weights(straight), rtol=0, atol=0)
 
 
 @pytest.mark.slow
@@ -101,9 +125,8 @@ def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
         if split != "none":
             shuffled = np.random.RandomState(0).permutation(data.splits[split].groups)
             data.splits[split] = dataclasses.replace(data.splits[split], groups=shuffled)
-        loop = helpers.loop(
-            tmp_path / split, data, methods=VARIANTS[name], select="val/acc_guessed", metrics={"every": 9}
-        )
+        changes = {"select": "val/acc_guessed", "metrics": {"every": 9}, "train": {"batch_size": 157}}
+        loop = helpers.loop(tmp_path / split, data, methods=VARIANTS[name], **changes)
         loop.run()
         heads[split], epochs[split] = loop.method.head()[0], loop.state.selected["epoch"]
     read = tuple(split for split in ("train", "val") if not torch.equal(heads[split], heads["none"]))

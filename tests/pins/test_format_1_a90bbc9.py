@@ -63,7 +63,7 @@ def test_it_runs_again_with_nothing_trained_and_its_models_load(out):
         return {path: path.read_bytes() for path in kept}
 
     before, tables = trained(), written_tables(out)
-    after = helpers.run_bare(out.with_name("sweep.yaml"), out)
+    after = helpers.run_with_tables(out.with_name("sweep.yaml"), out)
     assert trained() == before
     assert_same_numbers(after, tables)
     for _, trial in after.results.iterrows():

@@ -17,7 +17,6 @@ from ncray.remote.target import Target
 from ncray.results.output_folder import OutputFolder
 from ncray.runner import cluster_file, nodes
 from ncray.runner.resources import Node
-from ncray.sweep.shipped import shipped_sweeps
 from tests.support import helpers
 from tests.support.commands import REPOSITORY
 
@@ -93,11 +92,6 @@ def test_a_cluster_that_does_not_answer_is_an_error_and_nothing_trains(here):
         ended = subprocess.run(arguments, capture_output=True, text=True)
     assert (ended.returncode, "no cluster answers" in ended.stderr) == (2, True)
     assert list(here.iterdir()) == []
-
-
-@pytest.mark.parametrize("name", shipped_sweeps())
-def test_every_shipped_sweep_passes_a_dry_run(command, name):
-    assert command("run", name, "--dry-run")[0] == 0
 
 
 def test_the_census_counts_what_may_be_added_and_waits_for_what_is_promised():

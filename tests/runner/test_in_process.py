@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -42,8 +43,14 @@ class Mine(Vanilla):
 
 
 @pytest.fixture(autouse=True)
-def without_figures():
-    with helpers.without_figures():
+def without_figures_or_mlflow():
+    with helpers.tables_only():
+        yield
+
+
+@pytest.fixture
+def mlflow(without_figures_or_mlflow):
+    with mock.patch("ncray.tracking.tracker.has_mlflow", return_value=True):
         yield
 
 
@@ -53,7 +60,7 @@ def with_plugin(folder, statement, **changes):
 
 
 @pytest.mark.slow
-def test_from_python_adding_a_seed_trains_only_that_seed(tmp_path):
+def test_from_python_adding_a_seed_trains_only_that_seed(tmp_path, mlflow):
     first = ncray.load(helpers.fill(tmp_path, small()).path)
     both = ncray.run(small(seeds=[0, 1]), out=tmp_path, in_process=True)
     assert both.results["status"].tolist() == ["done", "done"]
@@ -106,7 +113,9 @@ def test_a_breakpoint_stops_and_quitting_there_fails_no_trial(tmp_path):
 
 
 @pytest.mark.slow
-def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_path, command, monkeypatch):
+def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(
+    tmp_path, command, monkeypatch, mlflow
+):
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "0.2")
     sweep, folder = slow_sweep(tmp_path), OutputFolder(tmp_path / "out")
     arguments = ("run", sweep, "--out", folder.path, "--in-process")
@@ -130,8 +139,7 @@ def test_ctrl_c_the_time_limit_and_a_stop_all_leave_a_sweep_that_continues(tmp_p
         assert "Asked to stop" in command("stop", folder.path)[1]
     assert command(*arguments)[0] == 130  # The command attaches, and sees the stop.
     (tmp_path / "slow").unlink()
-    with helpers.without_figures():
-        assert command(*arguments)[0] == 0
+    assert command(*arguments)[0] == 0
     assert not folder.ray_log.exists()
     assert_same_history(folder.path, ncray.load(helpers.fill(tmp_path / "unbroken", sweep).path))
     assert_mlflow_mirrors(folder)
@@ -155,7 +163,7 @@ def test_a_run_under_nohup_outlives_a_hangup(tmp_path, command, hangup_handler):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
 def test_a_signal_to_end_leaves_the_tables_of_this_plan(tmp_path, command, name, hangup_handler):
-    helpers.run_bare(small(methods="lff"), out := tmp_path / "out")
+    helpers.run(small(methods="lff"), out := tmp_path / "out")
     seen = f"print('left:', [*pathlib.Path('{out}').rglob('*.csv')])"
     file = with_plugin(tmp_path, f"import pathlib, signal; {seen}; signal.raise_signal(signal.{name})")
     status, output, _ = command("run", file, "--out", out, "--in-process")
@@ -208,7 +216,7 @@ def test_a_folder_that_is_renamed_ends_the_run_with_a_message(tmp_path, command)
 
 
 @pytest.mark.slow
-def test_curves_reach_mlflow_while_a_trial_trains(tmp_path, monkeypatch):
+def test_curves_reach_mlflow_while_a_trial_trains(tmp_path, monkeypatch, mlflow):
     monkeypatch.setattr("ncray.tracking.tracker._SECONDS_APART_IN_PROCESS", 0)
     seen = []
 

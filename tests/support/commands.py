@@ -79,7 +79,8 @@ def slow_sweep(folder, **changes):
     (folder / "slow").touch()
     (folder / "slow_method.py").write_text(_SLOW_METHOD.format(switch=str(folder / "slow")))
     return sweep_file(
-        folder, small(plugins="slow_method.py", methods="slow", train={"epochs": 60}, **changes)
+        folder,
+        small(plugins="slow_method.py", methods="slow", train={"epochs": 60, "batch_size": 550}, **changes),
     )
 
 

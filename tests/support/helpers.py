@@ -162,11 +162,31 @@ def without_figures():
     return mock.patch("ncray.report.writing.render", side_effect=CannotDraw("this test draws none"))
 
 
+def without_report():
+    return mock.patch("ncray.launch.launch.write_report")
+
+
+def without_mlflow():
+    return mock.patch("ncray.tracking.tracker.has_mlflow", return_value=False)
+
+
 @contextlib.contextmanager
 def bare():
-    """Without figures and MLflow, for tests that need many whole runs."""
-    with without_figures(), mock.patch("ncray.tracking.tracker.has_mlflow", return_value=False):
+    """Without a report and MLflow, which would take most of a short run's time."""
+    with without_report(), without_mlflow():
         yield
+
+
+@contextlib.contextmanager
+def tables_only():
+    """With a report that has no figures, and without MLflow."""
+    with without_figures(), without_mlflow():
+        yield
+
+
+def run_with_tables(sweep, out):
+    with tables_only():
+        return run(sweep, out)
 
 
 def run_bare(sweep, out):

@@ -164,6 +164,7 @@ def test_strong_weight_decay_is_the_default_where_it_belongs_and_its_lack_is_mar
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_under_sgd_no_method_that_depends_on_its_optimiser_falls_well_below_vanilla(tmp_path):
     train = {"optimizer": "sgd", "lr": 0.05, "weight_decay": 1e-3, "epochs": 60, "schedule": "cosine"}
     methods = ["vanilla", "disent", "biascon", "sd"]

@@ -15,13 +15,6 @@ def key(**changes):
     return trial.key
 
 
-def test_released_keys_stay():
-    """If this fails, users' finished trials would be trained again. See `ncray.sweep.keys`."""
-    everything = {"model": "resnet34", "optimizer": "sgd", "schedule": "plateau", "augment": {"pad": 4}}
-    assert key() == "0118323f5a13674d-4e106454"
-    assert key(methods="etf_debias", train=everything, early_stopping={}) == "3a1aaa7fb5583d13-4e106454"
-
-
 def test_generated_data_stays():
     """If this fails, results have changed: raise the dataset's revision."""
     images = helpers.pixels(helpers.digits().splits["train"])

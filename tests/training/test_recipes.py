@@ -11,11 +11,10 @@ from torch.optim.swa_utils import update_bn
 from ncray import InputError
 from ncray.core.seeds import derive_seed
 from ncray.results.trial_folder import TrialFolder
-from ncray.training import checkpoints
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
 from tests.support.operations import Operations
-from tests.support.variants import MODERN, VARIANTS, each_method
+from tests.support.variants import MODERN, VARIANTS
 
 COSINE = {"name": "cosine", "warmup": 2}
 
@@ -160,19 +159,6 @@ def test_a_step_with_all_of_them_reads_nothing_back_to_the_host():
     with Operations() as seen:
         loop.steps.take([torch.arange(64)])
     assert seen.host_reads == []
-
-
-@pytest.mark.slow
-@each_method
-def test_all_of_them_resume_exactly(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
-    changes = {"methods": VARIANTS[name], "train": MODERN | {"batch_size": 400}}
-    straight = train(tmp_path / "a", **changes)
-    for epoch in range(1, len(straight.history())):
-        helpers.train_until(epoch, tmp_path / "b", **changes)
-    resumed = train(tmp_path / "b", **changes)
-    assert numbers(resumed) == numbers(straight)
-    torch.testing.assert_close(weights(resumed), weights(straight), rtol=0, atol=0)
 
 
 FOR_WORKERS = {

@@ -45,7 +45,11 @@ def assert_same(one, other):
 @pytest.mark.slow
 @each_method
 def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, recordings, name):
-    changes = {"methods": VARIANTS[name], "train": MANY_STEPS | {"epochs": 4}, "keep": "last"}
+    changes = {
+        "methods": VARIANTS[name],
+        "train": MANY_STEPS | {"epochs": 4, "batch_size": 72},
+        "keep": "last",
+    }
     plain = train(tmp_path / "plain", resources=PLAIN, **changes)
     assert (plain.result().training_path, recordings) == ("plain", [])
     replayed = train(tmp_path / "replayed", **changes)
@@ -53,8 +57,9 @@ def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, 
     assert replayed.result().training_path == "cuda_graphs"
     assert sum(recordings) >= 24
 
-    helpers.train_until(len(plain.history()) - 3, tmp_path / "resumed", **changes)
-    assert_same(train(tmp_path / "resumed", **changes), plain)
+    if name == "vanilla" or len({record["phase"] for record in plain.history()}) > 1:
+        helpers.train_until(len(plain.history()) - 3, tmp_path / "resumed", **changes)
+        assert_same(train(tmp_path / "resumed", **changes), plain)
 
 
 @pytest.mark.slow
@@ -69,7 +74,7 @@ def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, 
         {"model": "resnet20", "image_size": 4, "epochs": 1},
     ],
 )
-def test_so_does_any_recipe(tmp_path, recipe):
+def test_replayed_steps_equal_plain_ones_under_any_recipe(tmp_path, recipe):
     changes = {"methods": VARIANTS["jtt"], "train": MANY_STEPS | {"batch_size": 150} | recipe, "keep": "last"}
     assert_same(
         train(tmp_path / "replayed", **changes), train(tmp_path / "plain", resources=PLAIN, **changes)

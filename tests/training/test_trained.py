@@ -98,7 +98,7 @@ def test_what_cannot_be_loaded_says_why(tmp_path):
 
 def test_collapse_on_test_data_is_that_of_the_models_features_and_is_not_in_the_key(tmp_path):
     sweep = helpers.small(metrics={"collapse": ["train", "test"]})
-    trial = helpers.run_bare(sweep, tmp_path).results.iloc[0]
+    trial = helpers.run_with_tables(sweep, tmp_path).results.iloc[0]
     assert [trial["trial"]] == [each.key for each in helpers.plan(helpers.small()).trials()]
     model, test = ncray.load_model(tmp_path, trial["trial"]), helpers.digits().splits["test"]
     wanted = ncray.metrics.collapse(model.features(helpers.pixels(test)), test.labels, *model.head)
