@@ -15,10 +15,10 @@ def cache(
     from rich.filesize import decimal
 
     from ncray.core import terminal
+    from ncray.core.cache.cleaning import entries
     from ncray.core.errors import InputError
     from ncray.core.locations import cache_folder
     from ncray.core.text import plural
-    from ncray.data.sources.cache_cleaning import entries
 
     screen, folder = terminal.console(), cache_folder()
     if remove_unused is not None:

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Something that the user must fix, most often bad input. The message names the cause."""
 
 
+class MissingData(InputError):
+    """Data or weights were not found. A run stops at this error, and a dry run only lists it."""
+
+
 class Unreachable(InputError):
     """The cluster that the user named does not answer."""
 

@@ -1,6 +1,7 @@
 """Atomic writes and careful reads. Whenever a process dies, each file is either complete or absent."""
 
 import errno
+import hashlib
 import json
 import math
 import os
@@ -116,3 +117,8 @@ def is_locked(path: Path) -> bool:
     except OSError:  # The folder is read-only, so nothing can be running in it.
         pass
     return False
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()

@@ -98,9 +98,7 @@ class BatchSource:
         if statistics := settings.statistics:
             self._statistics = torch.tensor((statistics.mean, statistics.std), device=device)
         self.transform: Transform | None = None  # `Setup` gives the training split the sweep's.
-        self.features_folder: Path | None = (
-            None  # If this is set, frozen encoders share their features there.
-        )
+        self.cache_folder: Path | None = None  # If this is set, frozen encoders share their features there.
         self.features: dict[str, Tensor] = {}  # These are the whole split's, by the encoder's hash.
 
     def __len__(self) -> int:
@@ -158,7 +156,7 @@ class BatchSource:
     def plain_images(self, rows: Places) -> Tensor:
         """Like `images`, but a frozen encoder may look up their features without reading them."""
         heartbeat.beat()
-        return UnreadImages.of(self, rows) if self.features_folder else self.images(rows)
+        return UnreadImages.of(self, rows) if self.cache_folder else self.images(rows)
 
     def _augmented(self, rows: Places, draws: Draws | None) -> Tensor:
         heartbeat.beat()

@@ -16,10 +16,6 @@ OF_COLOURS = ("saturation", "hue", "grey")
 OF_CORRUPTIONS = ("brightness", "contrast", "saturation", "grey", "blur")
 
 
-class MissingData(InputError):
-    """Data or weights were not found. A run stops at this error, and a dry run only lists it."""
-
-
 @dataclass(frozen=True)
 class Facts:
     """What decides which methods and selection rules can apply. The defaults are for data not on disk."""

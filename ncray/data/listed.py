@@ -11,16 +11,15 @@ from typing import Any, Literal
 import numpy as np
 import pydantic
 
-from ncray.core.errors import InputError
+from ncray.core.cache.cleaning import close_earlier_entries
+from ncray.core.errors import InputError, MissingData
 from ncray.core.options import optional
 from ncray.core.text import plural
 from ncray.data import leaks, patients, sample_splits
-from ncray.data.dataset import MissingData
 from ncray.data.images import Images
 from ncray.data.listing import Listing, Sample
 from ncray.data.naming import names_note, negatives_note
 from ncray.data.saved_listing import listed_once
-from ncray.data.sources.cache_cleaning import close_earlier_entries
 from ncray.data.sources.decoding import Decoded, decode
 from ncray.data.sources.dicom_grey import Window
 from ncray.data.sources.pixels import UnclearRange

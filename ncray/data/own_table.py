@@ -7,10 +7,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, MissingData
 from ncray.core.text import some
 from ncray.data import patients, split_files
-from ncray.data.dataset import MissingData
 from ncray.data.labels import marked_columns, merged, one_hot_label, unlike_one_hot, why_unlisted
 from ncray.data.listed import Listing
 from ncray.data.own_options import CsvOptions

@@ -5,36 +5,37 @@ The next run lists them again, and so notices any change.
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ncray.core.files import read_bytes, write_bytes
+from ncray.core import cache
+from ncray.core.files import read_bytes
 from ncray.data.images import Images
-from ncray.data.sources import cache, cache_use
 from ncray.data.table import Attribute, Data, Identities, Split
 
 
 def listed_once(
     run: str, asked: object, cache_folder: Path, side: int, list_files: Callable[[], Data]
 ) -> Data:
-    """`asked` is all that decides what `list_files` gives, besides the files."""
-    path = cache_folder / "listings" / f"{cache.signature([], asked, side)}.json"
-    with cache_use.using(path), ExitStack() as stack:
-        if data := _read(path, run, cache_folder, side):
-            return data
-        with suppress(OSError):  # The cache may be read-only.
-            stack.enter_context(cache.locked(path))
-        if data := _read(path, run, cache_folder, side):  # Another trial has just listed them.
-            return data
+    """Return what `list_files` gave in this run. `asked` is all that decides that, besides the files."""
+    data: Data | None = None
+
+    def read(path: Path) -> bool:
+        nonlocal data
+        data = _read(path, run, cache_folder, side)
+        return data is not None
+
+    def fill(path: Path) -> None:
+        nonlocal data
         data = list_files()
-        with suppress(OSError):
-            content = json.dumps(_as_json(data, run), default=np.ndarray.tolist)
-            write_bytes(path, content.encode(), private=True)
-        return data
+        path.write_text(json.dumps(_as_json(data, run), default=np.ndarray.tolist))
+
+    # The run is not in the key, so that each run's listing replaces the last one's.
+    cache.entry(cache_folder, "listings", f"{cache.signature([], asked, side)}.json", fill, check=read)
+    return data or list_files()  # The cache may be read-only.
 
 
 def _as_json(data: Data, run: str) -> dict[str, Any]:
@@ -55,8 +56,9 @@ def _read(path: Path, run: str, cache_folder: Path, side: int) -> Data | None:
         return None
     if saved["run"] != run:
         return None
-    cache_use.keep(entry := cache_folder / "decoded" / saved["decoded"])
-    if not cache.is_whole(entry):
+    try:
+        entry = cache.entry(cache_folder, "decoded", saved["decoded"], fill=None, private=False)
+    except cache.NotCached:
         return None
     images, facts = Images.mapped(entry / "pixels", side), saved["facts"]
     names = ("aligned_group", "notes", "caveats")

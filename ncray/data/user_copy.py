@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from ncray.core.cache import NotCached
+from ncray.core.errors import MissingData
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig
 from ncray.core.options import Options as BaseOptions
-from ncray.data.dataset import Dataset, MissingData
-from ncray.data.sources.archives import StillPacked
+from ncray.data.dataset import Dataset
 from ncray.data.sources.tree import Tree
 
 T = TypeVar("T")
@@ -81,7 +82,7 @@ class UserCopy(Dataset):
                 if not tree.has_packed_archives:
                     raise
             return read(tree.unpacked(self.locations.cache, unpack, self.private))
-        except StillPacked:
+        except NotCached:
             raise MissingData(f"{self.name} is in archives, which a run unpacks into the cache.") from None
         except MissingData as absent:
             raise MissingData(

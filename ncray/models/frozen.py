@@ -1,7 +1,6 @@
 """An encoder that is held still. Its features of unaugmented images are computed once, for all trials."""
 
 import hashlib
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ncray.core import heartbeat
+from ncray.core import cache, heartbeat
 from ncray.core.errors import TrialError
 from ncray.core.precision import tf32
 from ncray.data.batches import BatchSource
-from ncray.data.sources import cache, cache_use
 from ncray.data.unread import UnreadImages
 from ncray.models.encoder import Encoder
 
@@ -87,12 +85,17 @@ class Frozen(Encoder):
             digest += hashlib.sha256(first_nd.cpu().numpy().tobytes()).hexdigest()
         starts = range(0, len(source), _ROWS_IN_A_PART)
         parts = [range(start, min(start + _ROWS_IN_A_PART, len(source))) for start in starts]
-        entries = [(_entry(source, rows, digest), partial(self._compute, source, rows)) for rows in parts]
-        for entry, compute in entries:
-            if not cache.is_being_made(entry):
-                with cache_use.using(entry):
-                    cache.made(entry, compute)
-        flat = torch.cat([_stored(*each) for each in entries]).view(torch.get_default_dtype())
+        root = source.cache_folder or Path()
+        fills = [(_key(source, rows, digest), partial(self._compute, source, rows)) for rows in parts]
+        for (
+            key,
+            fill,
+        ) in fills:  # To share the work, first pass over parts that other trials have begun.
+            if not cache.is_being_made(root, "features", key):
+                cache.entry(root, "features", key, fill)
+        files = (cache.entry(root, "features", key, fill) / "features" for key, fill in fills)
+        stored = [torch.from_numpy(np.fromfile(file, np.uint8)) for file in files]
+        flat = torch.cat(stored).view(torch.get_default_dtype())
         return flat.view(len(source), self.width).to(source.dist.device)
 
     def _compute(self, source: BatchSource, rows: range, folder: Path) -> None:
@@ -105,13 +108,8 @@ class Frozen(Encoder):
             return torch.cat([self.encoder(source.images(batch)) for batch in batches])
 
 
-def _stored(entry: Path, compute: Callable[[Path], None]) -> Tensor:
-    with cache_use.using(entry):  # There may be more entries than a process can keep files open for.
-        return torch.from_numpy(np.fromfile(cache.made(entry, compute) / "features", np.uint8))
-
-
-def _entry(source: BatchSource, rows: range, encoder: str) -> Path:
-    """It is named by the pixels themselves, so it cannot be taken for other data's."""
+def _key(source: BatchSource, rows: range, encoder: str) -> str:
+    """A part's key in the cache. It covers the pixels themselves, so it cannot be taken for other data's."""
     device, settings = source.dist.device, source.settings
     maker = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.get_num_threads()
     inputs = (
@@ -126,4 +124,4 @@ def _entry(source: BatchSource, rows: range, encoder: str) -> Path:
     )
     digest.update(source.stored[rows.start : rows.stop].data)
     heartbeat.beat()
-    return (source.features_folder or Path()) / digest.hexdigest()[:32]
+    return digest.hexdigest()[:32]

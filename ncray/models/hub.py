@@ -3,9 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from ncray.core.errors import first_line
+from ncray.core.errors import MissingData, first_line
 from ncray.core.terminal import say
-from ncray.data.dataset import MissingData
 
 
 def weights_file(repository: str, name: str | None, download: bool) -> Path:

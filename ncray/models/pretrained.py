@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-from ncray.core.errors import InputError, unknown
+from ncray.core.cache.downloads import checksum, fetch
+from ncray.core.errors import InputError, MissingData, unknown
 from ncray.core.locations import cache_folder
-from ncray.data.dataset import MissingData
-from ncray.data.sources.download import checksum, fetch
 
 
 def is_name(pretrained: str) -> bool:
@@ -32,7 +31,9 @@ def weights_file(model: str, pretrained: str, download: bool) -> Path:
     if not is_name(pretrained):
         return own_file(pretrained)
     url = url_of(model, pretrained)
-    target = cache_folder() / "weights" / url.rpartition("/")[2]
+    root, name = cache_folder(), url.rpartition("/")[2]
+    target = root / "weights" / name
     absent = f"The {pretrained} weights of {model} are not in {target}. `pretrained` can also name a file."
     # torchvision's file names end in the start of their SHA-256.
-    return fetch(url, target, checksum("sha256", target.stem.rpartition("-")[2], url), absent, download)
+    check = checksum("sha256", target.stem.rpartition("-")[2], url)
+    return fetch(root, "weights", name, url, check, absent, download)

@@ -14,8 +14,8 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from ncray.core.errors import MissingData
 from ncray.core.options import Component, ComponentConfig
-from ncray.data.dataset import MissingData
 
 COPIES = (
     "ncray-plugins"  # Plug-ins are imported from folders named like this, whose files are hashed already.

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, Options, Registry
-from ncray.data.sources.download import file_digest
 from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
 from ncray.models.reads import user_files

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
-from ncray.data.sources.download import file_digest
 from ncray.models import pretrained
 from ncray.models.encoder import BuiltIn
 from ncray.models.weights_files import read_weights

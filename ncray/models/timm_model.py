@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ncray.core.errors import InputError, first_line, unknown
+from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
-from ncray.data.sources.download import file_digest
 from ncray.models import hub
 from ncray.models.encoder import BuiltIn
 from ncray.models.pretrained import own_file

@@ -14,13 +14,13 @@ from typing import Any, ClassVar, TypeVar, get_args
 import numpy as np
 from PIL import Image
 
-from ncray.core.errors import InputError, first_line
+from ncray.core import cache
+from ncray.core.errors import InputError, MissingData, first_line
 from ncray.core.options import Options
 from ncray.data import bias, listed, recipes
-from ncray.data.dataset import Facts, MissingData
+from ncray.data.dataset import Facts
 from ncray.data.naming import EVERYONE, in_order, with_names_counted
 from ncray.data.positive import negative_first
-from ncray.data.sources import cache
 from ncray.data.sources.pixels import has_several_frames
 from ncray.data.sources.tree import Tree
 from ncray.data.table import Data
@@ -134,16 +134,18 @@ class Dataset(listed.Listed):
         digest = hashlib.sha256()
         for place, pixels in arrays.items():
             digest.update(repr((place, pixels.shape)).encode() + pixels.tobytes())
-        entry = self.locations.cache / "listed" / f"{self.name}-{digest.hexdigest()[:24]}"
 
         def save(folder: Path) -> None:
             for place, pixels in arrays.items():
                 Image.fromarray(pixels).save(folder / f"{place}.ppm")
 
-        if arrays and not (self._may_write or cache.is_whole(entry)):
-            raise MissingData(f"{self.name} is not in the cache yet, and a run puts it there.")
+        entry = Path()
         if arrays:
-            cache.ensure(entry, save, self.private)
+            key, fill = f"{self.name}-{digest.hexdigest()[:24]}", save if self._may_write else None
+            try:
+                entry = cache.entry(self.locations.cache, "listed", key, fill, private=self.private)
+            except cache.NotCached:
+                raise MissingData(f"{self.name} is not in the cache yet, and a run puts it there.") from None
         paths = (
             entry / f"{place}.ppm" if place in arrays else self.locations.find(os.fspath(each.image))
             for place, each in enumerate(samples)

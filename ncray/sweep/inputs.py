@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from ncray.core.errors import MissingData
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry
 from ncray.core.text import percent, plural, some
 from ncray.data import DATASETS, bias
-from ncray.data.dataset import Dataset, Facts, MissingData
+from ncray.data.dataset import Dataset, Facts
 from ncray.data.listed import MISSING, UNREADABLE
 from ncray.data.table import UNKNOWN, Data
 from ncray.data.tabled import CUT_SHORT

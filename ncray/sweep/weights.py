@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ncray.core.errors import MissingData
+from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, Registry
 from ncray.data import DATASETS
-from ncray.data.dataset import MissingData
-from ncray.data.sources.download import file_digest
 from ncray.models import MODELS
 from ncray.models.reads import user_files, weights_read
 from ncray.training.generators import callers_generators_kept, seed_on_the_cpu

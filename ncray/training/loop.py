@@ -94,7 +94,7 @@ class Trainer:
             self.oversight = Oversight(self.method, settings.method, files, written)
         if cache and any(isinstance(part, Frozen) for part in self.method.modules()):
             for each in filter(None, (*self.sources.values(), val)):
-                each.features_folder = cache / "features"
+                each.cache_folder = cache
         if on_gpu:
             setup.inference_batch = gpu.measuring_batch(self.method)
         self._is_compiled = on_gpu and settings.resources.compile and not fallback

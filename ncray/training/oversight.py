@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig
 from ncray.core.text import some
-from ncray.data.sources.download import file_digest
 from ncray.models.frozen import Frozen
 from ncray.models.reads import weights_read
 from ncray.plugin.method import Method

@@ -10,11 +10,11 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from ncray.core.cache import checksums, use
+from ncray.core.cache import entry as cache_entry
+from ncray.core.cache.downloads import fetch
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.sources import cache as cache_entries
-from ncray.data.sources import cache_use
-from ncray.data.sources.download import fetch
 from ncray.data.sources.tree import Tree
 from tests.support import helpers, layouts
 
@@ -26,7 +26,10 @@ def test_workers_that_ask_together_download_once(web, cache, capsys):
     (served / "archive").write_text("content")
 
     def ask(_):
-        return fetch(f"{url}archive", cache / "archive", lambda path: time.sleep(0.2), "", True).read_text()
+        key = "resnet18-00000000.pth"
+        return fetch(
+            cache, "weights", key, f"{url}archive", lambda path: time.sleep(0.2), "", True
+        ).read_text()
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(ask, range(4))) == ["content"] * 4
@@ -77,23 +80,32 @@ def test_a_whole_run_walks_its_data_once(tmp_path, cache, monkeypatch):
 
 
 def left_by_a_run(path, days, size=1000):
-    cache_entries.made(path, lambda folder: (folder / "pixels").write_bytes(bytes(size)))
-    with cache_use.using(path):
-        for each in (path, cache_use.stamp_of(path)):
-            os.utime(each, (time.time() - days * 86_400,) * 2)
+    path.mkdir(parents=True)
+    (path / "pixels").write_bytes(bytes(size))
+    checksums.record(path, private=True)
+    use.stamp_of(path).touch()
+    for each in (path, use.stamp_of(path)):
+        os.utime(each, (time.time() - days * 86_400,) * 2)
     return path
+
+
+def release_all():
+    """As the end of this process would."""
+    for held in (use._held, use._held_until_next):
+        while held:
+            held.popitem()[1].close()
 
 
 def test_the_command_lists_entries_and_removes_only_its_own_unused_ones(cache, command):
     old = left_by_a_run(cache / "decoded" / f"ham10000-224px-{HASH}", days=40, size=2_000_000)
     unfinished = left_by_a_run(cache / "generated" / f"{HASH}.partial", days=40)
     unstamped = left_by_a_run(cache / "unpacked" / HASH, days=40)
-    cache_use.stamp_of(unstamped).unlink()
+    use.stamp_of(unstamped).unlink()
     recent = left_by_a_run(cache / "decoded" / f"papila-224px-{HASH}", days=3)
     database, users = (left_by_a_run(cache / name, days=40) for name in (f"mlflow/{HASH}", "features/mine"))
     read_again = left_by_a_run(cache / "features" / HASH, days=40)
-    with cache_use.using(read_again):
-        pass
+    cache_entry(cache, "features", HASH, None)
+    release_all()
 
     status, output, _ = command("cache")
     lines = [" ".join(line.split()) for line in output.splitlines()]
@@ -107,10 +119,11 @@ def test_the_command_lists_entries_and_removes_only_its_own_unused_ones(cache, c
 
 def test_an_entry_stays_while_a_process_uses_it(cache, command):
     entry = left_by_a_run(cache / "generated" / HASH, days=0)
-    code = "import sys, pathlib, ncray.data.sources.cache as cache\n"
-    code += "cache.ensure(pathlib.Path(sys.argv[1]), None); print(flush=True); sys.stdin.read()"
+    code = "import sys, pathlib, ncray.core.cache as cache\n"
+    code += f"cache.entry(pathlib.Path(sys.argv[1]), 'generated', '{HASH}', None)\n"
+    code += "print(flush=True); sys.stdin.read()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code, entry], **pipes) as user:
+    with subprocess.Popen([sys.executable, "-c", code, cache], **pipes) as user:
         user.stdout.readline()
         assert "in use" in command("cache", "--remove-unused", 0)[1]
         assert entry.exists()
@@ -119,10 +132,28 @@ def test_an_entry_stays_while_a_process_uses_it(cache, command):
     assert not entry.exists()
 
 
-def test_the_command_knows_every_kind_of_entry_that_a_dataset_makes(tmp_path, cache, command, monkeypatch):
-    monkeypatch.setattr(cache_use, "_kept", {})
+def test_the_command_knows_every_kind_of_entry_that_a_dataset_makes(tmp_path, cache, command):
     loaded(layouts.own(tmp_path / "own") | {"name": "csv"}, "run")
-    for held in cache_use._kept.values():
-        held.close()
+    release_all()
     command("cache", "--remove-unused", 0)
     assert [path for path in cache.rglob("*") if path.is_file() and path.stat().st_size] == []
+
+
+def test_an_entry_that_the_command_would_not_know_is_refused(cache):
+    with pytest.raises(ValueError, match="would not know mine"):
+        cache_entry(cache, "features", "mine", lambda folder: None)
+    assert not cache.exists()
+
+
+def test_many_parts_of_features_leave_the_images_in_use(cache, command):
+    images = cache_entry(cache, "generated", HASH, lambda folder: None)
+    parts = [cache_entry(cache, "features", f"{part:032x}", lambda folder: None) for part in range(100)]
+    command("cache", "--remove-unused", 0)
+    assert [path for path in (images, *parts) if path.exists()] == [images, parts[-1]]
+
+
+def test_a_run_needs_no_room_for_its_listing(tmp_path, cache):
+    entry = layouts.own(tmp_path / "own") | {"name": "csv"}
+    wanted = contents(loaded(entry, None))
+    (cache / "listings").touch()
+    np.testing.assert_equal(contents(loaded(entry, "run")), wanted)

@@ -9,9 +9,8 @@ import pytest
 from PIL import Image
 
 from ncray import InputError
-from ncray.data.sources import cache, pixels
+from ncray.data.sources import pixels
 from ncray.data.sources.decoding import decode
-from tests.support import scans
 from tests.support.layouts import encoded
 from tests.support.scans import RAMP, WANTED, levels
 
@@ -138,29 +137,4 @@ def test_a_damaged_file_of_the_cache_is_named_and_made_again(tmp_path, capsys, n
     assert decode([file], 4, tmp_path / "cache", "test", False) is None
     again = decode([file], 4, tmp_path / "cache", "test", True)
     assert again.images([file])[:][0, ..., 0].tolist() == WANTED.tolist()
-    is_unlisted = (name, damage) == (".contents.json", "removed")
-    assert ("has no checksums" if is_unlisted else f"{path} is damaged or missing") in capsys.readouterr().err
-
-
-def test_a_dry_run_can_use_an_entry_of_the_first_release(tmp_path):
-    (file := tmp_path / "image.png").touch()
-    (entry := tmp_path / "decoded" / f"test-1px-{cache.signature([file], 1)}").mkdir(parents=True)
-    (entry / "files.json").write_text('[["its digest", null]]')
-    (entry / "pixels").write_bytes(bytes(3))
-    assert decode([file], 1, tmp_path, "test", prepare=False).digests == {file: "its digest"}
-    assert decode([file], 1, tmp_path, "test", prepare=True).unreadable
-
-
-@pytest.mark.parametrize(
-    ("content", "depth"),
-    [(tiff(levels(12)), 16), (scans.dicom(levels(8), BitsStored=8), 8)],
-    ids=["deep", "DICOM"],
-)
-def test_an_earlier_entry_is_not_used_for_files_that_may_be_read_differently(tmp_path, content, depth):
-    (file := tmp_path / "image").write_bytes(content)
-    (entry := tmp_path / "decoded" / f"test-4px-{cache.signature([file], 2, None)}").mkdir(parents=True)
-    (entry / "files.json").write_text(f'[["its digest", null, {depth}, 8]]')
-    (entry / "pixels").write_bytes(bytes(48))
-    cache.adopt(entry)
-    assert decode([file], 4, tmp_path, "test", prepare=False) is None
-    assert decode([file], 4, tmp_path, "test", True).images([file])[:][0, ..., 0].tolist() == WANTED.tolist()
+    assert f"{path} is damaged or missing" in capsys.readouterr().err

@@ -14,9 +14,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from ncray import InputError
+from ncray.core.cache import entry as cache_entry
 from ncray.core.locations import Locations
 from ncray.data.images import Images
-from ncray.data.sources import cache as cache_entries
 from ncray.data.sources.decoding import decode
 from ncray.data.splitting import split_units
 from ncray.results.trial_folder import TrialFolder
@@ -352,26 +352,25 @@ def test_a_cache_entry_is_made_once_and_seen_only_whole(tmp_path):
         for part in range(50):
             (folder / str(part)).touch()
 
-    (tmp_path / "entry.partial").mkdir()
-    (tmp_path / "entry.partial" / "left by a killed run").touch()
+    key = "0" * 24
+    (partial := tmp_path / "generated" / f"{key}.partial").mkdir(parents=True)
+    (partial / "left by a killed run").touch()
     with ThreadPoolExecutor(4) as pool:
         seen = pool.map(
-            lambda _: len(list(cache_entries.ensure(tmp_path / "entry", fill).glob("[!.]*"))), range(4)
+            lambda _: len(list(cache_entry(tmp_path, "generated", key, fill).glob("[!.]*"))), range(4)
         )
     assert (list(seen), len(made)) == ([50] * 4, 1)
 
 
-def test_an_archive_is_unpacked_again_if_a_file_is_lost_but_not_for_lack_of_checksums(
-    tmp_path, cache, capsys
-):
+def test_an_archive_is_unpacked_again_if_a_file_is_lost(tmp_path, cache, capsys):
     layouts.waterbirds(tmp_path / "whole")
     shutil.make_archive(tmp_path / "waterbirds", "zip", tmp_path / "whole")
     whole = load("waterbirds", tmp_path)
     capsys.readouterr()
-    for lost, unpackings in ((".contents.json", 0), ("7.jpg", 1)):
+    for lost in (".contents.json", "7.jpg"):
         next(cache.glob(f"unpacked/**/{lost}")).unlink()
         assert load("waterbirds", tmp_path).fingerprint == whole.fingerprint
-        assert capsys.readouterr().err.count("Unpacking") == unpackings
+        assert capsys.readouterr().err.count("Unpacking") == 1
 
 
 def test_training_prefetches_each_next_batch_from_the_map(mine, tmp_path, monkeypatch):

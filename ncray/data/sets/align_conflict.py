@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, MissingData
 from ncray.core.text import percent
 from ncray.data import recipes
-from ncray.data.dataset import OF_COLOURS, OF_CORRUPTIONS, MissingData, offer
+from ncray.data.dataset import OF_COLOURS, OF_CORRUPTIONS, offer
 from ncray.data.listed import Listed, Listing, Sample
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar

@@ -7,9 +7,9 @@ BiasEnsemble's loader, the group equals the label if the place is typical, and t
 import re
 from typing import ClassVar
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, MissingData
 from ncray.data import recipes
-from ncray.data.dataset import Facts, MissingData
+from ncray.data.dataset import Facts
 from ncray.data.listed import Listed, ListedOptions, Listing, Sample
 from ncray.data.sets import align_conflict
 from ncray.data.sources.tree import IMAGE, Tree

@@ -10,12 +10,12 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from ncray.core.cache import signature
 from ncray.data import recipes
 from ncray.data.dataset import OF_COLOURS
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
 from ncray.data.images import Images, Pixels
 from ncray.data.sources import mnist
-from ncray.data.sources.cache import signature
 from ncray.data.table import Integers
 
 DIGITS = tuple("0123456789")

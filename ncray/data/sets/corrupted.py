@@ -8,13 +8,15 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from ncray.core import cache
+from ncray.core.cache.downloads import checksum, fetch
+from ncray.core.errors import MissingData
 from ncray.core.files import write_bytes
 from ncray.data import recipes
-from ncray.data.dataset import OF_CORRUPTIONS, MissingData
+from ncray.data.dataset import OF_CORRUPTIONS
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
 from ncray.data.images import Images, Pixels
-from ncray.data.sources import cache, cifar
-from ncray.data.sources.download import checksum, fetch
+from ncray.data.sources import cifar
 from ncray.data.table import Data, Integers
 from ncray.data.user_copy import UserCopy, UserCopyOptions
 
@@ -48,8 +50,8 @@ class CorruptedCifar(Generated, UserCopy):
         except MissingData as absent:
             if self.options.path or (self.places() and not download):
                 raise
-            target = self.locations.cache / "cifar10" / "cifar-10-python.tar.gz"
-            archive = fetch(cifar.URL, target, checksum("md5", cifar.MD5, cifar.URL), str(absent), download)
+            name, check = "cifar-10-python.tar.gz", checksum("md5", cifar.MD5, cifar.URL)
+            archive = fetch(self.locations.cache, "cifar10", name, cifar.URL, check, str(absent), download)
             options = self.options.model_copy(update={"path": str(archive)})
             return type(self)(options, self.locations).source(download)
         return _read(paths, cache.signature(paths))
@@ -74,9 +76,7 @@ class CorruptedCifar(Generated, UserCopy):
         def fill(folder: Path) -> None:
             write_bytes(folder / "pixels", corrupt(clean, groups, kind, severity, random).tobytes())
 
-        entry = cache.ensure(
-            self.locations.cache / "generated" / digest.hexdigest()[:24], fill, private=False
-        )
+        entry = cache.entry(self.locations.cache, "generated", digest.hexdigest()[:24], fill, private=False)
         return Images.mapped(entry / "pixels", clean.shape[1])
 
 

@@ -8,11 +8,11 @@ from typing import ClassVar, Literal
 
 import pydantic
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, MissingData
 from ncray.core.options import optional
 from ncray.core.text import plural, some
 from ncray.data import patients, recipes
-from ncray.data.dataset import Facts, MissingData
+from ncray.data.dataset import Facts
 from ncray.data.labels import ClassOptions, merged, why_unlisted
 from ncray.data.listed import Copies, Listed, ListedOptions
 from ncray.data.listing import Listing, Sample

@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, MissingData
+from ncray.core.files import file_digest
 from ncray.data import leaks, recipes
-from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, Facts, MissingData, offer
+from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, Facts, offer
 from ncray.data.images import Images
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
-from ncray.data.sources.download import file_digest
 from ncray.data.sources.tree import Tree
 from ncray.data.table import Data, Identities, Split
 from ncray.data.user_copy import UserCopy, UserCopyOptions

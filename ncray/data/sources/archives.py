@@ -1,5 +1,6 @@
 """Unpacking zip and tar archives into the cache. Links are skipped, and nothing is written outside it."""
 
+import functools
 import shutil
 import sys
 import tarfile
@@ -9,16 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from ncray.core import cache
 from ncray.core.errors import InputError
-from ncray.core.files import make_private
-from ncray.data.sources import cache, cache_use
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 FAULTS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, RuntimeError)
-
-
-class StillPacked(Exception):
-    """The archive is not in the cache, and the caller asked for nothing to be written."""
 
 
 def is_archive(path: Path) -> bool:
@@ -26,17 +22,9 @@ def is_archive(path: Path) -> bool:
 
 
 def unpacked(archive: Path, cache_folder: Path, unpack: bool, private: bool = True) -> Path:
-    entry = cache_folder / "unpacked" / cache.signature([archive])
-    if cache.is_unlisted(entry):
-        if private:
-            make_private(entry)
-        if unpack:
-            cache_use.keep(entry)
-            cache.adopt(entry)
-        return entry
-    if not unpack and not cache.is_whole(entry):
-        raise StillPacked
-    return cache.ensure(entry, lambda folder: _unpack(archive, folder), private)
+    """The folder with the archive's contents. Without `unpack`, raises `NotCached` if there is none."""
+    fill = functools.partial(_unpack, archive) if unpack else None
+    return cache.entry(cache_folder, "unpacked", cache.signature([archive]), fill, private=private)
 
 
 def _unpack(archive: Path, folder: Path) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ncray.core.errors import InputError
-from ncray.data.dataset import MissingData
+from ncray.core.errors import InputError, MissingData
 from ncray.data.generated import Clean
 from ncray.data.sources.tree import Tree
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +19,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
+from ncray.core import cache
 from ncray.core.errors import InputError
 from ncray.core.files import write_bytes
 from ncray.core.processes import cpu_count
 from ncray.data.images import Images
-from ncray.data.sources import brightness, cache, dicom, dicom_grey, pixels
+from ncray.data.sources import brightness, dicom, dicom_grey, pixels
 
 # When decoded pixels change, raise this, and change the digests of the files that it affects.
 _REVISION = 3
@@ -102,26 +103,21 @@ def decode(
     With `square`, an image's middle square is resized, and not all of it.
     """
     asked = _Asked(side, bits, window, square)
-    stem = cache_folder / "decoded" / f"{name}-{side}px-"
 
-    def opened(entry: Path) -> Decoded | None:
-        if not (prepare or cache.is_whole(entry)):
+    def opened(create: bool, *mended: list[Path]) -> Decoded | None:
+        key = f"{name}-{side}px-{cache.signature(files, _REVISION, *asked, *mended)}"
+        fill = partial(_fill, files=files, name=name, asked=asked) if create else None
+        try:
+            return _open(cache.entry(cache_folder, "decoded", key, fill, private=private), files, side)
+        except cache.NotCached:
             return None
-        cache.ensure(entry, lambda folder: _fill(folder, files, name, asked), private)
-        return _open(entry, files, side)
 
-    entry = _entry(stem, files, _REVISION, *asked)
-    was_cached = cache.is_whole(entry)
-    if not (decoded := opened(entry)):
-        return _of_earlier_release(stem, files, asked)
+    if not (decoded := opened(create=False)):
+        return opened(create=True) if prepare else None
     # A file may have been unreadable only to the libraries of that day.
-    if was_cached and (mended := _readable(list(decoded.unreadable), asked)):
-        return opened(_entry(stem, files, _REVISION, *asked, mended))
+    if mended := _readable(list(decoded.unreadable), asked):
+        return opened(prepare, mended)
     return decoded
-
-
-def _entry(stem: Path, files: Sequence[Path], *version: object) -> Path:
-    return stem.with_name(stem.name + cache.signature(files, *version))
 
 
 def _readable(files: Sequence[Path], asked: _Asked) -> list[Path]:
@@ -130,11 +126,10 @@ def _readable(files: Sequence[Path], asked: _Asked) -> list[Path]:
 
 
 def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
-    outcomes = [_Outcome(*each[:2]) for each in json.loads((entry / "files.json").read_bytes())]
+    outcomes = [_Outcome(*each) for each in json.loads((entry / "files.json").read_bytes())]
     if len(images := Images.mapped(entry / "pixels", side)) != len(files):
         raise ValueError(f"{entry} is cut short")
-    saved = entry / "reading.json"
-    notes, scale = json.loads(saved.read_bytes()) if saved.exists() else ([], {})
+    notes, scale = json.loads((entry / "reading.json").read_bytes())
     return Decoded(
         entry,
         images,
@@ -144,23 +139,6 @@ def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
         notes=notes,
         scale=scale,
     )
-
-
-def _of_earlier_release(stem: Path, files: Sequence[Path], asked: _Asked) -> Decoded | None:
-    """Until a run has decoded them anew, an earlier release's entry lets a dry run find the finished trials.
-
-    One with deep or DICOM files does not serve, because those may now be read differently.
-    """
-    versions: list[tuple[object, ...]] = [(2, asked.bits, "square") if asked.square else (2, asked.bits)]
-    for version in versions if asked.bits or asked.square else [*versions, (1,)]:
-        with suppress(OSError, ValueError):
-            entry = _entry(stem, files, *version)
-            depths = (
-                depth for each in json.loads((entry / "files.json").read_bytes()) for depth in each[2:3]
-            )
-            if max(depths, default=8) <= 8 and not any(map(dicom.is_dicom_file, files)):
-                return _open(entry, files, asked.side)
-    return None
 
 
 def _fill(folder: Path, files: Sequence[Path], name: str, asked: _Asked) -> None:

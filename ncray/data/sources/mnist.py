@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.core.cache.downloads import fetch
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
-from ncray.data.sources.download import fetch
 
 # The sums are of the unpacked bytes, since copies get recompressed. Fashion-MNIST has the same file names.
 MD5 = {
@@ -35,7 +35,11 @@ def find(locations: Locations, download: bool) -> tuple[Path, ...]:
         if found := next((path for path in paths if path != target and path.is_file()), None):
             return found
         absent = f"MNIST is missing. Looked for {name}[.gz] in {', '.join(map(str, folders))}."
-        return fetch(url, target, lambda path: _checked(name, path.read_bytes(), url), absent, download)
+
+        def check(path: Path) -> None:
+            _checked(name, path.read_bytes(), url)
+
+        return fetch(locations.cache, "mnist", target.name, url, check, absent, download)
 
     return tuple(map(one, MD5))
 

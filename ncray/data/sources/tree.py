@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from ncray.core.errors import InputError
-from ncray.data.dataset import MissingData
+from ncray.core.errors import InputError, MissingData
 from ncray.data.sources import archives, dicom
 from ncray.data.sources.table_files import COMPRESSIONS
 

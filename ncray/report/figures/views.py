@@ -57,7 +57,7 @@ class Views:
             raise CannotDraw("the weights are not in this folder")
         if trial.cell.plugins and not self.run_plugins:
             raise CannotDraw("it would run plug-in code, which `ncray report` does only with --images")
-        from ncray.data.dataset import MissingData
+        from ncray.core.errors import MissingData
         from ncray.report.figures import inside
         from ncray.training.trained import restored  # torch is slow to import.
 

@@ -9,24 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ncray.core.cache.kinds import HASH, KINDS
+from ncray.core.cache.use import alone_with, stamp_of
 from ncray.core.errors import InputError
 from ncray.core.files import PARTIAL, make_private, partial_beside
-from ncray.data.sources.cache_use import alone_with, stamp_of
 
-_HASH = "[0-9a-f]{24,32}"
-# NCRAY_CACHE may name a folder that holds the user's own files too, so only these names count as entries.
-_NAMES = {
-    "cifar10": r"cifar-10-python\.tar\.gz",
-    "decoded": rf".+-\d+px-{_HASH}",
-    "features": _HASH,
-    "generated": _HASH,
-    "listed": f".+-{_HASH}",
-    "listings": rf"{_HASH}\.json",
-    "mlflow": "[0-9a-f]+",
-    "mnist": r"(train|t10k)-\w+-idx\d-ubyte\.gz",
-    "unpacked": _HASH,
-    "weights": r"resnet\d+-[0-9a-f]{8}\.pth",
-}
 _UNFINISHED = rf"(\.[0-9a-f]{{8}})?{re.escape(PARTIAL)}"
 _SECONDS_IN_A_DAY = 24 * 3600
 
@@ -43,12 +30,11 @@ class Entry:
     @property
     def label(self) -> str:
         """Its name without the hash."""
-        return re.sub(f"-?{_HASH}.*", "", self.whole.name)
+        return re.sub(f"-?{HASH}.*", "", self.whole.name)
 
     @property
     def is_removable(self) -> bool:
-        """A database may hold notes that were typed into MLflow, which nothing can make again."""
-        return self.kind != "mlflow"
+        return KINDS[self.kind].is_removable
 
     def size(self) -> int:
         inside = (Path(folder, name) for folder, _, names in os.walk(self.path) for name in names)
@@ -95,7 +81,7 @@ def close_earlier_entries(cache: Path, dataset: str) -> None:
 
 
 def entries(cache: Path) -> Iterator[Entry]:
-    for kind, pattern in _NAMES.items():
-        for path in sorted((cache / kind).glob("*")):
-            if match := re.fullmatch(f"({pattern})({_UNFINISHED})?", path.name):
+    for name, kind in KINDS.items():
+        for path in sorted((cache / name).glob("*")):
+            if match := re.fullmatch(f"({kind.key_pattern})({_UNFINISHED})?", path.name):
                 yield Entry(path, path.with_name(match[1]))
