@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ncray.core.errors import InputError
-from ncray.core.files import make_private, write_json
+from ncray.core.files import make_private, write_bytes, write_json
 
 _CONTENTS = ".contents.json"  # This has each file's checksum, and its size and times when that was right.
 
@@ -26,12 +26,12 @@ def signature(paths: Iterable[Path], *more: object) -> str:
 
 
 def record(entry: Path, private: bool) -> None:
-    """Save the checksums of a new entry's files."""
+    """Save the checksums of a new entry's files. Closing them comes first, because it changes their times."""
+    if private:
+        make_private(*entry.rglob("*"))
     made = (path for path in entry.rglob("[!.]*") if path.is_file())
     contents = {str(path.relative_to(entry)): [_checksum(path), _stamp(path)] for path in made}
-    write_json(entry / _CONTENTS, contents)
-    if private:
-        make_private(entry / _CONTENTS)
+    write_bytes(entry / _CONTENTS, json.dumps(contents).encode(), private)
 
 
 def is_whole(entry: Path) -> bool:

@@ -2,8 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import filelock
@@ -48,9 +48,14 @@ def entry(
         return path
     if fill is None:  # `ncray cache` has just removed it.
         raise NotCached(path)
-    with _writing(path, KINDS[kind].is_optional), _locked(path):
-        if not is_whole(path):  # Another process may have made it meanwhile.
-            (_make_file if check else _make_folder)(path, fill, private)
+    try:
+        with _locked(path):
+            if not is_whole(path):  # Another process may have made it meanwhile.
+                _make(path, fill, is_folder=check is None, private=private)
+    except OSError as error:
+        if not KINDS[kind].is_optional:
+            advice = "Set NCRAY_CACHE to another folder."
+            raise InputError(f"cannot write {path}: {error.strerror}. {advice}") from None
     return path
 
 
@@ -58,32 +63,22 @@ def is_being_made(root: Path, kind: str, key: str) -> bool:
     return is_locked(_lock_of(root / kind / key))
 
 
-def _make_file(path: Path, fill: Fill, private: bool) -> None:
-    with _replacing(path) as partial:
-        partial.touch(0o600 if private else 0o666)
-        fill(partial)
-
-
-def _make_folder(path: Path, fill: Fill, private: bool) -> None:
-    if path.exists():
+def _make(path: Path, fill: Fill, is_folder: bool, private: bool) -> None:
+    """Fill a temporary path and rename it. A damaged file stays until then, and a folder makes room first."""
+    if is_folder and path.exists():
         damaged = checksums.damaged_file(path)
         say(f"Note: {damaged} is damaged or missing, so that part of the cache is made again.")
         shutil.rmtree(path)
-    with _replacing(path) as partial:
-        partial.mkdir(0o700 if private else 0o777)
-        fill(partial)
-        if private:
-            make_private(*partial.rglob("*"))
-        checksums.record(partial, private)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Give a free temporary path, and rename it to `path` if the block succeeds."""
     partial = path.with_name(path.name + PARTIAL)
     _discard(partial)  # A killed run may have left one.
     try:
-        yield partial
+        if is_folder:
+            partial.mkdir(0o700 if private else 0o777)
+            fill(partial)
+            checksums.record(partial, private)
+        else:
+            partial.touch(0o600 if private else 0o666)
+            fill(partial)
         partial.replace(path)
     finally:
         _discard(partial)
@@ -92,17 +87,6 @@ def _replacing(path: Path) -> Iterator[Path]:
 def _discard(path: Path) -> None:
     with suppress(OSError):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-@contextmanager
-def _writing(path: Path, is_optional: bool) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not is_optional:
-            raise InputError(
-                f"cannot write {path}: {error.strerror}. Set NCRAY_CACHE to another folder."
-            ) from None
 
 
 def _lock_of(path: Path) -> Path:

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +36,7 @@ def find(locations: Locations, download: bool) -> tuple[Path, ...]:
         if found := next((path for path in paths if path != target and path.is_file()), None):
             return found
         absent = f"MNIST is missing. Looked for {name}[.gz] in {', '.join(map(str, folders))}."
-
-        def check(path: Path) -> None:
-            _checked(name, path.read_bytes(), url)
-
+        check = partial(_checked, name, origin=url)
         return fetch(locations.cache, "mnist", target.name, url, check, absent, download)
 
     return tuple(map(one, MD5))
@@ -46,7 +44,7 @@ def find(locations: Locations, download: bool) -> tuple[Path, ...]:
 
 def read(name: str, path: Path) -> NDArray[np.uint8]:
     try:
-        content = _checked(name, path.read_bytes(), str(path))
+        content = _checked(name, path, str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     dimensions = content[3]
@@ -54,7 +52,8 @@ def read(name: str, path: Path) -> NDArray[np.uint8]:
     return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
 
 
-def _checked(name: str, content: bytes, origin: str) -> bytes:
+def _checked(name: str, path: Path, origin: str) -> bytes:
+    content = path.read_bytes()
     try:
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)
