@@ -127,12 +127,10 @@ def _readable(files: Sequence[Path], asked: _Asked) -> list[Path]:
 
 def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
     outcomes = [_Outcome(*each) for each in json.loads((entry / "files.json").read_bytes())]
-    if len(images := Images.mapped(entry / "pixels", side)) != len(files):
-        raise ValueError(f"{entry} is cut short")
     notes, scale = json.loads((entry / "reading.json").read_bytes())
     return Decoded(
         entry,
-        images,
+        Images.mapped(entry / "pixels", side),
         {file: row for row, file in enumerate(files)},
         digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},
         unreadable={file: each.fault for file, each in zip(files, outcomes, strict=True) if each.fault},
@@ -202,7 +200,6 @@ def _one(file: Path, asked: _Asked, common_bits: int | None = None) -> tuple[byt
     digest, black = hashlib.sha256(content).hexdigest()[:32], bytes(asked.side * asked.side * 3)
     bits = asked.bits_of(file) or common_bits
     try:
-        stored: pixels.Stored | pixels.EightBit
         if is_dicom := dicom.is_dicom(file, content):
             stored = dicom.read(content, asked.window, has_bits=bool(asked.bits_of(file)))
         else:

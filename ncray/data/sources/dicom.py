@@ -13,7 +13,7 @@ from PIL import Image
 from ncray.core import heartbeat
 from ncray.core.errors import InputError
 from ncray.data.sources import dicom_decoders, dicom_grey
-from ncray.data.sources.pixels import MOST_PIXELS, Stored
+from ncray.data.sources.pixels import MOST_PIXELS, RawImage
 
 SUFFIXES = (".dcm", ".dicom")
 _OF_ITS_KIND = ["SOPClassUID", "Rows"]
@@ -68,7 +68,7 @@ def ids(file: Path) -> tuple[str, str] | None:
     return str(header.get("PatientID") or "").strip(), str(header.get("StudyInstanceUID") or "")
 
 
-def read(content: bytes, window: dicom_grey.Window, has_bits: bool) -> Stored:
+def read(content: bytes, window: dicom_grey.Window, has_bits: bool) -> RawImage:
     """Read the file's one image. `window` and `has_bits` are what the user has said about its range."""
     pydicom = _pydicom()
     scan = pydicom.dcmread(io.BytesIO(content), force=True)  # Old files have no preamble.
@@ -84,15 +84,15 @@ def read(content: bytes, window: dicom_grey.Window, has_bits: bool) -> Stored:
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         return _from_palette(values, scan)
     if values.ndim == 3:
-        return Stored(values, scan.BitsStored)
+        return RawImage(values, scan.BitsStored)
     return dicom_grey.shown(values, scan, window, has_bits)
 
 
-def _from_palette(values: NDArray[Any], scan: Any) -> Stored:
+def _from_palette(values: NDArray[Any], scan: Any) -> RawImage:
     from pydicom.pixels import apply_color_lut
 
     palette = apply_color_lut(np.arange(2**scan.BitsStored).astype(values.dtype), scan)
     colours = apply_color_lut(values, scan)[..., :3]
     if colours.itemsize > 1 and palette[:, :3].max() < 2**8:  # Some declare 16 bits and hold 8.
-        return Stored(colours, 8, is_range_known=True, reading="palette of 8 bits")
-    return Stored(colours, 8 * colours.itemsize, is_range_known=True)
+        return RawImage(colours, 8, is_range_known=True, reading="palette of 8 bits")
+    return RawImage(colours, 8 * colours.itemsize, is_range_known=True)

@@ -5,12 +5,13 @@ The steps are those of the DICOM standard, PS3.3 C.11, and pydicom computes them
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.data.sources.pixels import Stored
+from ncray.data.sources.pixels import RawImage
 
 Window = tuple[float, float] | Literal["own"] | None  # The option `window`: a centre and a width.
 IN_HOUNSFIELD_UNITS = "in Hounsfield units"
@@ -51,7 +52,15 @@ class _Table(NamedTuple):
         return f"look-up table {zlib.crc32(self.entries, self.first % 2**16):08x} of {self.bits} bits"
 
 
-def shown(values: NDArray[Any], scan: Any, window: Window, has_bits: bool) -> Stored:
+def parse_window(given: Any) -> Window:
+    """The option `window`, or `None` if `given` is no valid one."""
+    match given:
+        case [int() | float() as centre, int() | float() as width] if width > 0:
+            return float(centre), float(width)
+    return "own" if given == "own" else None
+
+
+def shown(values: NDArray[Any], scan: Any, window: Window, has_bits: bool) -> RawImage:
     """The image as a viewer shows it, or else through the user's `window`."""
     rescale = _first(_rescale_in(item, scan) for item in _items(scan, "PixelValueTransformationSequence"))
     view = _first(_view_in(item, scan) for item in _items(scan, "FrameVOILUTSequence"))
@@ -63,11 +72,11 @@ def shown(values: NDArray[Any], scan: Any, window: Window, has_bits: bool) -> St
     is_ct = _is_ct(scan)
 
     if view:
-        stored = Stored(_viewed(physical, view), 8, zero_is_white, is_range_known=True)
+        stored = RawImage(_viewed(physical, view), 8, zero_is_white, is_range_known=True)
         if not _are_plainly_stated(rescale, view, scan):
             stored = stored.read_as(f"{rescale} through {view}")
     elif isinstance(rescale, _Table):
-        stored = Stored(physical, rescale.bits, zero_is_white, is_range_known=True, rescale=_Rescale())
+        stored = RawImage(physical, rescale.bits, zero_is_white, is_range_known=True, rescale=_Rescale())
         stored = stored if rescale.bits == rescale.declared_bits else stored.read_as(str(rescale))
     elif is_ct and not has_bits and _is_in_hounsfield_units(scan, rescale, physical):
         stored = _on_the_ct_scale(physical, values, zero_is_white)
@@ -75,8 +84,8 @@ def shown(values: NDArray[Any], scan: Any, window: Window, has_bits: bool) -> St
         stored = _as_stored(values, scan, rescale, zero_is_white)
         if not padding.all():
             picture = physical[~padding]
-            stored = stored._replace(extent=(float(picture.min()), float(picture.max())))
-    return _with_black(padding, stored)._replace(ct_window=str(view or "none") if is_ct else None)
+            stored = replace(stored, extent=(float(picture.min()), float(picture.max())))
+    return replace(_with_black(padding, stored), ct_window=str(view or "none") if is_ct else None)
 
 
 def _first(found: Iterator[Any]) -> Any:
@@ -184,14 +193,14 @@ def _padding(values: NDArray[Any], scan: Any) -> NDArray[np.bool_]:
     return np.zeros(values.shape, bool)
 
 
-def _with_black(padding: NDArray[np.bool_], stored: Stored) -> Stored:
+def _with_black(padding: NDArray[np.bool_], stored: RawImage) -> RawImage:
     if not padding.any():
         return stored
     # In a range that is still open, the largest value stays white at any number of bits.
     black = 2**stored.depth - 1 if stored.zero_is_white else 0
     if np.all(stored.values[padding] == black):
         return stored
-    return stored._replace(values=np.where(padding, black, stored.values)).read_as("black padding")
+    return replace(stored, values=np.where(padding, black, stored.values)).read_as("black padding")
 
 
 def _is_ct(scan: Any) -> bool:
@@ -207,16 +216,16 @@ def _is_in_hounsfield_units(scan: Any, rescale: _Rescale, physical: NDArray[Any]
     return has_room_for_air and bool(np.mean(physical > CT_HIGHEST) < 0.5)
 
 
-def _on_the_ct_scale(physical: NDArray[Any], values: NDArray[Any], zero_is_white: bool) -> Stored:
+def _on_the_ct_scale(physical: NDArray[Any], values: NDArray[Any], zero_is_white: bool) -> RawImage:
     levels = np.rint(physical).clip(CT_LOWEST, CT_HIGHEST).astype(np.int32) - CT_LOWEST
-    stored = Stored(levels, 12, zero_is_white, is_range_known=True, rescale=_Rescale(1, CT_LOWEST))
+    stored = RawImage(levels, 12, zero_is_white, is_range_known=True, rescale=_Rescale(1, CT_LOWEST))
     return stored if np.array_equal(levels, values) else stored.read_as(IN_HOUNSFIELD_UNITS)
 
 
-def _as_stored(values: NDArray[Any], scan: Any, rescale: _Rescale, zero_is_white: bool) -> Stored:
+def _as_stored(values: NDArray[Any], scan: Any, rescale: _Rescale, zero_is_white: bool) -> RawImage:
     """The range is that of the stored bits. A rescale moves it along with the values, or turns it round."""
     depth = scan.BitsStored - scan.PixelRepresentation
     is_display_ready = depth <= 8 and rescale == _Rescale()  # Like a PNG, it was windowed before.
-    return Stored(
+    return RawImage(
         values, depth, zero_is_white != (rescale.slope < 0), rescale=None if is_display_ready else rescale
     )

@@ -2,7 +2,9 @@
 
 import io
 import re
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +33,8 @@ class UnclearRange(InputError):
     """The files do not say which values are black and white. The message names the option that does."""
 
 
-class Stored(NamedTuple):
+@dataclass
+class RawImage:
     """An image's values as its file holds them, height × width with or without three channels."""
 
     values: NDArray[Any]
@@ -43,8 +46,8 @@ class Stored(NamedTuple):
     extent: tuple[float, float] | None = None  # It also has this least and greatest physical value.
     ct_window: str | None = None  # This describes the window of a file in Hounsfield units.
 
-    def read_as(self, words: str) -> "Stored":
-        return self._replace(reading=f"{self.reading} {words}".strip())
+    def read_as(self, words: str) -> "RawImage":
+        return replace(self, reading=f"{self.reading} {words}".strip())
 
     @property
     def has_negatives(self) -> bool:
@@ -74,40 +77,36 @@ class Stored(NamedTuple):
         return Image.fromarray(np.asarray(levels, np.uint8)).convert("RGB")
 
 
-class EightBit(NamedTuple):
-    """Like `Stored`, for an ordinary RGB image. A copy into NumPy and back would slow decoding by half."""
+class EightBitImage(RawImage):
+    """An ordinary RGB image. It stays in Pillow, as a copy to NumPy and back slows decoding by half."""
 
-    image: Image.Image
-    depth: int = 8
-    zero_is_white: bool = False
-    is_range_known: bool = False
-    reading: str = ""
-    rescale: None = None
-    extent: None = None
-    has_negatives: bool = False
-    ct_window: None = None
+    has_negatives = False
+
+    def __init__(self, image: Image.Image) -> None:
+        self._image, self.depth = image, 8
+
+    @cached_property
+    def values(self) -> NDArray[Any]:  # type: ignore[override]
+        return np.asarray(self._image)
 
     @property
     def is_blank(self) -> bool:
-        return not self._is_bright and self._stored().is_blank
+        return not self._is_bright and super().is_blank
 
     @property
     def peak(self) -> int:
         """Only a dark image's is exact."""
-        return 255 if self._is_bright else self._stored().peak
+        return 255 if self._is_bright else super().peak
 
     @property
     def _is_bright(self) -> bool:
-        return max(self.image.resize((16, 16), Image.Resampling.NEAREST).tobytes()) >= 2**7
+        return max(self._image.resize((16, 16), Image.Resampling.NEAREST).tobytes()) >= 2**7
 
     def scaled(self, bits: int) -> Image.Image:
-        return self.image if bits == 8 else self._stored().scaled(bits)
-
-    def _stored(self) -> Stored:
-        return Stored(np.asarray(self.image), 8)
+        return self._image if bits == 8 else super().scaled(bits)
 
 
-def read(content: bytes, full_depth: bool) -> Stored | EightBit:
+def read(content: bytes, full_depth: bool) -> RawImage:
     """Pillow keeps only the high byte of 16-bit colour. With `full_depth`, the low byte is read too."""
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
         if image.width * image.height > MOST_PIXELS:
@@ -125,11 +124,11 @@ def read(content: bytes, full_depth: bool) -> Stored | EightBit:
             raise ValueError("a 16-bit TIFF whose colours are in separate planes, which Pillow misreads")
         rgb = _upright(image, _as_rgb(image))
     if not is_deep:
-        return EightBit(rgb)
+        return EightBitImage(rgb)
     values = np.asarray(rgb)
     # If the high bytes are all 0, only the low ones can show that there is a picture.
     low = _low_bytes(content) if full_depth or (is_rgb and not values.any()) else values
-    return Stored(values.astype(np.uint16) << 8 | low, 16)
+    return RawImage(values.astype(np.uint16) << 8 | low, 16)
 
 
 def has_several_frames(image: Image.Image) -> bool:
@@ -137,7 +136,7 @@ def has_several_frames(image: Image.Image) -> bool:
     return getattr(image, "is_animated", False) and image.format != "MPO"
 
 
-def _deep_grey(image: Image.Image) -> Stored:
+def _deep_grey(image: Image.Image) -> RawImage:
     tags = getattr(image, "tag_v2", {})
     depth = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
     # Pillow turns over such files of up to 8 bits by itself.
@@ -145,7 +144,7 @@ def _deep_grey(image: Image.Image) -> Stored:
     values = np.asarray(_upright(image, image.copy()))
     if image.mode == "F" or values.min() < 0 or values.max() > 65535:
         raise ValueError("floating-point, signed or 32-bit pixels have no fixed range")
-    return Stored(values, depth, zero_is_white)
+    return RawImage(values, depth, zero_is_white)
 
 
 def _raw_mode(image: Any) -> str:
