@@ -1,7 +1,7 @@
 """Datasets, splits, batches and augmentation. To add a dataset, write it in `sets/` and list it here."""
 
 from ncray.core.options import Registry
-from ncray.data.dataset import Dataset
+from ncray.data.dataset import BaseDataset
 from ncray.data.sets import (
     align_conflict,
     bar,
@@ -16,7 +16,7 @@ from ncray.data.sets import (
     subpopulation,
 )
 
-DATASETS = Registry[Dataset](
+DATASETS = Registry[BaseDataset](
     "dataset",
     *(colored.ColoredMnist, colored.ColoredDigits, corrupted.CorruptedCifar),
     *(align_conflict.Bffhq, bar.Bar, align_conflict.DogsAndCats),

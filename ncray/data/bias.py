@@ -7,9 +7,26 @@ import numpy as np
 from ncray.core.errors import InputError
 from ncray.core.seeds import derive_seed
 from ncray.core.text import percent
+from ncray.data.naming import place
 from ncray.data.table import Data
 
 LABEL_BIAS = "the share of one group's positives that are relabelled negative, in training and validation"
+
+
+def add_bias(
+    data: Data, ratio: float | None, seed: int, relabelled_group: str | None, shortcut: bool, notes_tie: bool
+) -> Data:
+    """Relabel a group's positives, or tie a shortcut and subsample to it, or else leave the data alone."""
+    if relabelled_group is not None:
+        group = place(relabelled_group, data.group_names, "group", data.dropped_hint)
+        return relabel(data, group, ratio or 0, seed)
+    if not shortcut:
+        return data
+    data = replace(data, aligned_group=(tie := commonest_tie(data)))
+    if notes_tie:
+        pairs = ", ".join(f"{data.class_names[k]} with {data.group_names[g]}" for k, g in enumerate(tie))
+        data = data.noting(f"by the training counts, the shortcut ties {pairs}")
+    return data if ratio is None else subsample(data, ratio, seed)
 
 
 def is_missed(ratio: float, achieved: float) -> bool:

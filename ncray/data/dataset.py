@@ -42,7 +42,9 @@ def _validation(data: Data) -> str:
     return ALIGNED_ONLY if share == 0 else "unbiased" if share >= 0.9 * (1 - 1 / data.groups) else "biased"
 
 
-class Dataset(Component, ABC):
+class BaseDataset(Component, ABC):
+    """The base of built-in datasets and of `ncray.plugin.Dataset`."""
+
     # Each is a set of default settings. `default` applies unless the sweep names another.
     recipes: ClassVar[dict[str, dict[str, Any]]]
     headline: ClassVar[str] = "acc_unbiased"
@@ -50,6 +52,10 @@ class Dataset(Component, ABC):
     # The bias ratios on offer. `(None,)` offers only the unchanged data, and `None` allows any ratio.
     ratios: ClassVar[tuple[float | None, ...] | None] = None
     shortcut_changed_by: ClassVar[tuple[str, ...]] = ()  # These are among `Augment.changes`.
+    # `user_copy.locate` finds the user's download by these.
+    folder_pattern: ClassVar[str]  # The names of the dataset's folders and archives start with this pattern.
+    root_marker: ClassVar[str | None] = None  # A data root that contains this glob is the dataset's folder.
+    download_hint: ClassVar[str]  # If the data is missing, this tells the user where to get it.
 
     def __init__(self, options: Any, locations: Locations) -> None:
         self.options = options
@@ -59,6 +65,19 @@ class Dataset(Component, ABC):
     def default_recipe(cls, entry: ComponentConfig) -> str:
         """Choose by `type`, because the ETF-Debias code has a recipe for each type of Corrupted CIFAR-10."""
         return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
+
+    @classmethod
+    def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
+        paths = getattr(cls.Options, "path_options", ())
+        found = {key: absolute(entry[key], locations) for key in paths if entry[key]}
+        return super().located(entry, locations) | found
+
+    @classmethod
+    def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
+        """Leave out paths, and the options whose whole effect shows in the fingerprint."""
+        paths, reading = (getattr(cls.Options, name, ()) for name in ("path_options", "reading_options"))
+        left_out = (*paths, *reading, *cls.user_paths(entry))
+        return {key: value for key, value in entry.items() if key not in left_out}
 
     @classmethod
     def for_identity(cls, entry: ComponentConfig) -> ComponentConfig:
@@ -103,6 +122,13 @@ class Dataset(Component, ABC):
 
         Without `prepare`, nothing is downloaded, unpacked or decoded that the cache lacks.
         """
+
+
+def absolute(given: str | dict[str, str], locations: Locations) -> Any:
+    """Make a path absolute, or each of a mapping from splits to paths."""
+    if isinstance(given, dict):
+        return {split: str(locations.find(path)) for split, path in given.items()}
+    return str(locations.find(given))
 
 
 def offer(ratios: tuple[float | None, ...]) -> str:

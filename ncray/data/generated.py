@@ -14,7 +14,7 @@ import numpy as np
 from ncray.core.options import Options as BaseOptions
 from ncray.core.seeds import derive_seed
 from ncray.data import leaks, shortcut
-from ncray.data.dataset import Dataset
+from ncray.data.dataset import BaseDataset
 from ncray.data.images import Images, Pixels
 from ncray.data.table import Data, Identities, Integers, Split
 
@@ -60,7 +60,7 @@ class GeneratedOptions(BaseOptions):
     validation: Literal["unbiased", "biased", "none"] = "unbiased"
 
 
-class Generated(Dataset):
+class Generated(BaseDataset):
     class_names: ClassVar[tuple[str, ...]]
 
     @property

@@ -119,9 +119,7 @@ def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
     return meanings.index(meaning(name))
 
 
-def with_names_counted(
-    data: Data, dataset: str, has_positive: bool, setting: str = "`positive` names the other"
-) -> Data:
+def with_names_counted(data: Data, dataset: str, has_positive: bool, is_plugin: bool) -> Data:
     """Every plan lists the names, because a misspelt value would become a class or a group of its own."""
     data = _without_unused_names(data, dataset)
     if has_positive or data.classes != 2:
@@ -131,6 +129,7 @@ def with_names_counted(
         data = _with_classes_swapped(data)
     note = names_note(data)
     if negative is None or list(data.class_names) != in_order(data.class_names):
+        setting = "`classes` lists it first" if is_plugin else "`positive` names the other"
         note += f". {data.class_names[1]} counts as positive, unless {setting}"
     return replace(data, is_positive_known=negative is not None).noting(note)
 

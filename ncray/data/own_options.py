@@ -10,7 +10,7 @@ from ncray.core.options import Options as BaseOptions
 from ncray.core.options import optional
 from ncray.data import patients, split_files
 from ncray.data.labels import ClassOptions, Merges, parse_merges
-from ncray.data.listed import Copies
+from ncray.data.listing import Copies
 from ncray.data.repeats import Rule
 from ncray.data.sources.cells import cell_values, heading, plain
 from ncray.data.split_files import BySplit, parse_by_split
@@ -27,6 +27,8 @@ class Join(BaseOptions):
 
 class CsvOptions(CohortOptions, ClassOptions):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+    path_options = ("path", "images")
+
     path: str | BySplit  # type: ignore[assignment]
     columns: tuple[str, ...] | None = optional()  # These head a table that has no header.
     images: str | BySplit | None = None
@@ -96,6 +98,9 @@ class CsvOptions(CohortOptions, ClassOptions):
         """Where the images of one of `tables` are."""
         images = self.images.get(table or "") if isinstance(self.images, dict) else self.images
         return Path(images) if images else self.tables[table].parent
+
+    def named_places(self) -> list[Path]:
+        return list(dict.fromkeys(map(self.folder_of, self.tables)))
 
     def may_be_packed(self, files: Sequence[Path | None]) -> bool:
         """Archives beside the table are opened only if no image was found outside them."""

@@ -9,7 +9,7 @@ from ncray.core.errors import InputError
 from ncray.core.text import some
 from ncray.data import patients, split_files
 from ncray.data.labels import merged_groups
-from ncray.data.listing import Listing, Sample
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.naming import EVERYONE, classes_of, groups_of
 from ncray.data.own_images import files_of, sample_names
 from ncray.data.own_options import CsvOptions
@@ -30,8 +30,7 @@ class OwnSamples:
 
     options: CsvOptions
     listing: Listing
-    is_outside_set: bool
-    patient_columns_of_training: Sequence[str]
+    request: Request
 
     def add(self, table: OwnTable, tree: Tree) -> None:
         options, listing, notes = self.options, self.listing, self.listing.notes
@@ -63,7 +62,9 @@ class OwnSamples:
         ):
             written = record.text(options.image)
             listing.rows.append(
-                Sample(name, files[row], labels[row], group, split, patient, written, record, values[row])
+                ListedSample(
+                    name, files[row], labels[row], group, split, patient, written, record, values[row]
+                )
             )
 
     def _files(self, records: Sequence[Record], tree: Tree, notes: list[str]) -> list[Path | None]:
@@ -94,7 +95,7 @@ class OwnSamples:
             file or (own.path, name) for file, own, name in zip(files, records, names, strict=True)
         )
         patient = self._patient_column([records[rows[0]] for rows in images])
-        split = None if self.is_outside_set else options.split_column
+        split = None if self.request.is_outside_set else options.split_column
         columns = list(filter(None, (split, options.attribute, patient)))
         audited = [column for column in options.audited_columns if column in records[0]]
         repeats = Repeats(records, labels, options.image, options.repeats)
@@ -122,13 +123,12 @@ class OwnSamples:
     def _splits(self, records: Sequence[Record]) -> Sequence[str | None]:
         """Each row's split. Training's rows get none if an absent split is to be held out from them."""
         options, listing, column = self.options, self.listing, self.options.split_column
-        listing.held_out = {"test": 0.2, "val": 0.1}
-        if not column or self.is_outside_set:
+        if not column or self.request.is_outside_set:
+            listing.hold_out_absent(given=())
             return [None] * len(records)
         splits = read_splits(records, column, options.splits, listing.notes)
         files = options.path if isinstance(options.path, dict) else options.split
-        given = set(files) if isinstance(files, dict) else {*splits, "test"}
-        listing.held_out = {split: share for split, share in listing.held_out.items() if split not in given}
+        listing.hold_out_absent(set(files) if isinstance(files, dict) else {*splits, "test"})
         return [None if split == "train" and listing.held_out else split for split in splits]
 
     @property
@@ -141,7 +141,7 @@ class OwnSamples:
         if self.options.patient is not None:
             return self.options.patient_column
         headings = {heading(name): name for name in records[0].header.names}
-        as_in_training = (headings.get(heading(name)) for name in self.patient_columns_of_training)
+        as_in_training = (headings.get(heading(name)) for name in self.request.patient_columns)
         return next(filter(None, as_in_training), None) or patients.column_of(
             records, self._columns_of_other_use
         )

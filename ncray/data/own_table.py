@@ -11,7 +11,7 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.text import some
 from ncray.data import patients, split_files
 from ncray.data.labels import marked_columns, merged, one_hot_label, unlike_one_hot, why_unlisted
-from ncray.data.listed import Listing
+from ncray.data.listing import Listing
 from ncray.data.own_options import CsvOptions
 from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import meaning, plain

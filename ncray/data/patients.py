@@ -79,7 +79,15 @@ def _bare(column: str) -> str:
     return re.sub(r"\W", "", heading(column))
 
 
-def add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_write: bool) -> None:
+def add_from_images(listing: Listing, decoded: Decoded, may_write: bool) -> None:
+    """Add the patients that only the image files can name, if the listing asks for them."""
+    if listing.dicom_patients:
+        _add_from_dicom(listing, decoded, listing.dicom_patients == "required", may_write)
+    if listing.note_if_no_patients and not any(row.patient for row in listing.rows):
+        listing.notes.append(listing.note_if_no_patients)
+
+
+def _add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_write: bool) -> None:
     """Give the rows their files' PatientID. Where that was anonymised away, the study stands in.
 
     A column that was found stands if it has people with several images, or if the headers join no more. The

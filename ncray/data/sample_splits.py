@@ -8,14 +8,14 @@ import numpy as np
 from ncray.core.errors import InputError
 from ncray.core.text import plural
 from ncray.data import leaks
-from ncray.data.listing import Listing, Sample
+from ncray.data.listing import ListedSample, Listing
 from ncray.data.splitting import split_units
 from ncray.data.table import Identities
 
 Digests = Mapping[Path | None, str]  # These are of the files that could be read.
 
 
-def identities(rows: Sequence[Sample], listing: Listing, digests: Digests) -> Identities:
+def identities(rows: Sequence[ListedSample], listing: Listing, digests: Digests) -> Identities:
     patients = [listing.patients_as_written.get(row.patient or "", row.patient or "") for row in rows]
     return Identities(
         ids=np.array(list(map(str, rows)), object),
@@ -24,7 +24,17 @@ def identities(rows: Sequence[Sample], listing: Listing, digests: Digests) -> Id
     )
 
 
-def drawn(rows: Sequence[Sample], listing: Listing, digests: Digests) -> list[Sample]:
+def split(dataset: str, listing: Listing, digests: Digests, is_plugin: bool) -> list[ListedSample]:
+    """The rows that have a group, sorted, and each with its split. The others are noted as dropped."""
+    rows = sorted(row for row in listing.rows if row.group is not None)
+    if lacking := [str(row) for row in listing.rows if row.group is None]:
+        listing.dropped[listing.lacking_group] += lacking
+    if listing.copies != "keep":
+        rows = _without_shared_copies(dataset, rows, listing, digests, is_plugin)
+    return _drawn(rows, listing, digests)
+
+
+def _drawn(rows: Sequence[ListedSample], listing: Listing, digests: Digests) -> list[ListedSample]:
     """The rows, with a split for each that had none."""
     free = [row for row in rows if row.split is None]
     strata, who = [(row.label, row.group) for row in free], identities(free, listing, digests)
@@ -58,18 +68,20 @@ def refuse_shared_patients(dataset: str, listing: Listing) -> None:
         raise InputError(f"{dataset}: the patient {second.patient} is in two splits, {splits}. {advice}")
 
 
-def without_shared_copies(
-    dataset: str, rows: Sequence[Sample], listing: Listing, digests: Digests, advice: str | None
-) -> list[Sample]:
-    """Of equal images in several splits, only those in the last stay. With `advice`, they are refused."""
+def _without_shared_copies(
+    dataset: str, rows: Sequence[ListedSample], listing: Listing, digests: Digests, is_plugin: bool
+) -> list[ListedSample]:
+    """Refuse equal images in several splits, or under `copies: drop` keep only those in the last."""
     parts, earlier = _as_given(rows), set[str]()
     for leak in leaks.between({name: identities(own, listing, digests) for name, own in parts.items()}):
-        if advice and leak.copies:
+        if listing.copies is None and leak.copies:
+            drop = 'give its Options `copies: str = "drop"`' if is_plugin else "add `copies: drop`"
             one, other = leak.copies[0]
             raise InputError(
                 f"{dataset}: {leak.first} has exact copies of {leak.second} images "
                 f"({plural(len(leak.copies), 'file')}), such as {parts[leak.first][one]}, which equals "
-                f"{parts[leak.second][other]}. {advice}"
+                f"{parts[leak.second][other]}. To leave such copies out, {drop}. With `keep` in place of "
+                "`drop`, they stay and tables say so."
             )
         earlier.update(parts[leak.first][row].name for row, _ in leak.copies)
     if earlier:
@@ -77,6 +89,6 @@ def without_shared_copies(
     return [row for row in rows if row.name not in earlier]
 
 
-def _as_given(rows: Sequence[Sample]) -> dict[str, list[Sample]]:
+def _as_given(rows: Sequence[ListedSample]) -> dict[str, list[ListedSample]]:
     """Samples without a split count as training's, from which the absent splits are held out."""
     return {name: [row for row in rows if (row.split or "train") == name] for name in leaks.SPLITS}

@@ -8,8 +8,8 @@ import pydantic
 
 from ncray.core.options import ComponentConfig, optional
 from ncray.data.audit import Audit, attributes, parse_audit
-from ncray.data.listed import Listed, ListedOptions
-from ncray.data.listing import Listing, Sample
+from ncray.data.listed import FileDataset, FileOptions
+from ncray.data.listing import ListedSample, Listing
 from ncray.data.sources.cells import Absent, cell_values
 from ncray.data.sources.several import Separators, parse_separators
 from ncray.data.sources.table_reader import TableReader
@@ -19,7 +19,7 @@ from ncray.data.where import Where, parse_where, without_ids
 CUT_SHORT = "so it may be cut short"
 
 
-class TabledOptions(ListedOptions):
+class TableOptions(FileOptions):
     encoding: str | None = optional()
     audit: Audit | None = optional()
 
@@ -41,7 +41,7 @@ class TabledOptions(ListedOptions):
         return [own.column for crossing in self.audit or () for own in crossing]
 
 
-class CohortOptions(TabledOptions):
+class CohortOptions(TableOptions):
     """For tables from which the user chooses a cohort, unlike a benchmark's."""
 
     na_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
@@ -60,8 +60,9 @@ class CohortOptions(TabledOptions):
         return None if given is None else cell_values(given)
 
 
-class Tabled(Listed):
-    Options: ClassVar[type[TabledOptions]] = TabledOptions
+class TableDataset(FileDataset):
+    Options: ClassVar[type[TableOptions]] = TableOptions
+    refuses_doubtful_values = True  # A finished trial's data need not, since its fingerprint is checked.
 
     @classmethod
     def id_columns(cls, entry: ComponentConfig) -> list[str]:
@@ -75,7 +76,7 @@ class Tabled(Listed):
             shown["where"] = without_ids(entry["where"], cls.id_columns(entry))
         return shown
 
-    def audited(self, rows: Sequence[Sample], listing: Listing) -> dict[str, Attribute]:
+    def audited(self, rows: Sequence[ListedSample], listing: Listing) -> dict[str, Attribute]:
         records = [row.record for row in rows if row.record]
         id_columns = self.id_columns(self.options.model_dump())
         return attributes(self.options.audit or (), records, listing.decoders, id_columns, listing.notes)

@@ -12,7 +12,7 @@ from ncray.data.table import Data, Integers
 from ncray.results.plan import Cell
 
 
-class Refused(InputError):
+class UnsuitableSet(InputError):
     """The outside set does not suit the data that a trial was trained on."""
 
 
@@ -28,7 +28,7 @@ def matched_labels(name: str, outside: Data, cell: Cell, say: Callable[[str], No
     for label in np.unique(labels):
         own = theirs[label]
         if meaning(own) not in meanings:
-            raise Refused(
+            raise UnsuitableSet(
                 f"{name} has an {unknown('class', own, known[:100])} "
                 "Classes are matched by name, and `labels` renames and merges them."
             )
@@ -42,7 +42,7 @@ def check_scale(name: str, outside: Data, trained_on: Data, entry: Mapping[str, 
     """Equal values must give equal pixels in both sets, unless the outside set's entry says otherwise."""
     for option, own in outside.scale.items():
         if (trained := trained_on.scale.get(option, own)) != own and entry.get(option) is None:
-            raise Refused(
+            raise UnsuitableSet(
                 f"their images were read with `{option}: {trained}`, and those of {name} would be with "
                 f"`{option}: {own}`, so equal values would give different pixels. Add --set "
                 f"'{option}={trained}', or the other value if that is right for {name}."
@@ -55,14 +55,14 @@ def check_unseen(name: str, outside: Data, trained_on: Data, different_patients:
     seen = (samples.who() for split, samples in trained_on.splits.items() if split != "test")
     found = [leak for each in seen for leak in leaks.between({"outside": who, "seen": each})]
     if copies := sorted({row for leak in found for row, _ in leak.copies}):
-        raise Refused(
+        raise UnsuitableSet(
             f"{name} has {plural(len(copies), 'image')} that they saw in training or validation: "
             f"{some(who.ids[copies], 3)}. Leave those out, as `where` can."
         )
     people = who.people()
     shared = sorted({people[row] or "" for leak in found for row, _ in leak.patients})
     if shared and not different_patients:
-        raise Refused(
+        raise UnsuitableSet(
             f"{name} has {plural(len(shared), 'patient ID')} that they saw in training or validation: "
             f"{some(shared, 3)}. Leave those out, as `where` can, or add --different-patients if the same "
             "IDs stand for other people there."

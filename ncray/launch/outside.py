@@ -12,10 +12,11 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
 from ncray.core.text import plural
-from ncray.data.listed import Listed
+from ncray.data.listed import FileDataset
+from ncray.data.pipeline import load_outside_set
 from ncray.data.table import Data
 from ncray.launch import kept_models, predicting
-from ncray.launch.matching import Refused, check_scale, check_unseen, matched_labels
+from ncray.launch.matching import UnsuitableSet, check_scale, check_unseen, matched_labels
 from ncray.launch.predicting import Lacks
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan, Trial
@@ -54,10 +55,11 @@ class OutsideSet:
     ) -> None:
         dataset, self._settings, _ = chosen
         self._name, self._folder, self._locations = name, folder, locations
-        if not isinstance(dataset, Listed):
+        if not isinstance(dataset, FileDataset):
             raise InputError(f"{dataset.name} cannot be an outside set, because its images are not files")
         self._dataset, self._by_side = dataset, dict[int, Data]()
         self._different_patients = different_patients
+        self._patient_columns: list[str] = []
         self._checked: set[object] = set()
         self._said: set[str] = set()
 
@@ -67,7 +69,7 @@ class OutsideSet:
         if not states:
             raise InputError(f"{folder.path} has no finished trial")
         named = (cell.settings["dataset"].get("patient") for cell in plan.cells)
-        self._dataset.patient_columns_of_training = [each for each in named if isinstance(each, str)]
+        self._patient_columns = [each for each in named if isinstance(each, str)]
         self._data(states[0].trial)  # Bad input is the same for every trial, so it should end the command.
         scored, lacks, refusals = 0, defaultdict(list), dict[Path, str]()
         for state in states:
@@ -76,7 +78,7 @@ class OutsideSet:
             try:
                 predicting.add_missing([state], folder, self._locations)  # The cutoff needs them.
                 epochs = self._score(state.trial)
-            except Refused as error:
+            except UnsuitableSet as error:
                 refusals[source] = f"the trials on {state.trial.cell.dataset} cannot be scored: {error}"
             except InputError as error:
                 lacks[str(error)].append(state.trial)
@@ -89,7 +91,7 @@ class OutsideSet:
     def _data(self, trial: Trial) -> Data:
         side = Settings.model_validate(trial.cell.settings).train.stored_size
         if side not in self._by_side:
-            data = self._dataset.load_as_outside_set(self._settings.bias_ratio, side)
+            data = load_outside_set(self._dataset, self._settings.bias_ratio, side, self._patient_columns)
             # A new name for a class must not leave the old predictions standing.
             named = repr((data.fingerprint, list(data.class_names), list(data.group_names)))
             self._by_side[side] = replace(data, fingerprint=hashlib.sha256(named.encode()).hexdigest())

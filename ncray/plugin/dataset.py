@@ -6,10 +6,10 @@ import os
 import traceback
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 from PIL import Image
@@ -17,15 +17,15 @@ from PIL import Image
 from ncray.core import cache
 from ncray.core.errors import InputError, MissingData, first_line
 from ncray.core.options import Options
-from ncray.data import bias, listed, recipes
+from ncray.data import recipes
 from ncray.data.dataset import Facts
-from ncray.data.naming import EVERYONE, in_order, with_names_counted
+from ncray.data.listed import FileDataset
+from ncray.data.listing import Copies, ListedSample, Listing, Request
+from ncray.data.naming import EVERYONE, in_order
 from ncray.data.positive import negative_first
 from ncray.data.sources.pixels import has_several_frames
 from ncray.data.sources.tree import Tree
-from ncray.data.table import Data
 
-T = TypeVar("T")
 _SPLITS = (None, "train", "val", "test")
 
 
@@ -39,14 +39,12 @@ class Sample:
     patient: str | int | None = None
 
 
-class Dataset(listed.Listed):
+class Dataset(FileDataset):
     Options: ClassVar[type[Any]] = Options
     private = True
-    path_options = reading_options = ()
     recipes: ClassVar = {"default": recipes.medical(["none"])}
     classes: Sequence[str | int] = ()  # This orders the labels. Of two, the second is positive.
-    shortcut = False  # True ties a group to each class, and lets a bias ratio subsample the training split.
-    _has_groups = True
+    _has_groups = True  # Only listing the samples tells.
 
     @abstractmethod
     def samples(self) -> Iterable[Sample]: ...
@@ -54,11 +52,6 @@ class Dataset(listed.Listed):
     @property
     def usual_score(self) -> str:
         return self.headline if self._has_groups else "auroc"
-
-    @property
-    def _copies(self) -> listed.Copies | None:
-        given: Any = getattr(self.options, "copies", None)
-        return given if given in get_args(listed.Copies) else None
 
     def check(self, ratio: float | None) -> None:
         if ratio is not None and not self.shortcut:
@@ -69,19 +62,7 @@ class Dataset(listed.Listed):
     def expected_facts(self) -> Facts:
         return Facts(bias_labels="true" if self._has_groups else "none", tied=self.shortcut)
 
-    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = super().load(ratio, seed, side, prepare)
-        data = with_names_counted(data, self.name, bool(self.classes), "`classes` lists it first")
-        if not self.shortcut:
-            return data
-        data = replace(data, aligned_group=bias.commonest_tie(data))
-        return data if ratio is None else bias.subsample(data, ratio, seed)
-
-    def look(self, read: Callable[[Tree], T], unpack: bool) -> T:
-        self._may_write = unpack
-        return read(Tree([]))
-
-    def read(self, tree: Tree, ratio: float | None) -> listed.Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         samples = self._checked_samples()
         groups = in_order(str(each.group) for each in samples if each.group is not None)
         self._has_groups = bool(groups)
@@ -89,15 +70,17 @@ class Dataset(listed.Listed):
         if odd := next((each for each in samples if str(each.label) not in names), None):
             raise InputError(f"{self.name}: the label {odd.label!r} of {odd.id} is not among its `classes`")
         labels, numbered = ({name: place for place, name in enumerate(own)} for own in (names, groups))
-        given = {each.split for each in samples}
-        held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}
-        listing = listed.Listing(names, groups or [EVERYONE], held_out=held_out, lacking_group="no group")
-        for each, file in zip(samples, self._files(samples), strict=True):
+        listing = Listing(names, groups or [EVERYONE], lacking_group="no group")
+        listing.hold_out_absent({each.split for each in samples})
+        copies: Any = getattr(self.options, "copies", None)
+        listing.copies = copies if copies in get_args(Copies) else None
+        listing.has_users_names, listing.has_positive = True, bool(self.classes)
+        for each, file in zip(samples, self._files(samples, request.prepare), strict=True):
             group = 0 if not groups else None if each.group is None else numbered[str(each.group)]
             split = None if each.split == "train" else each.split
             patient = None if each.patient is None else str(each.patient)
             listing.rows.append(
-                listed.Sample(str(each.id), file, labels[str(each.label)], group, split, patient)
+                ListedSample(str(each.id), file, labels[str(each.label)], group, split, patient)
             )
         return listing
 
@@ -124,7 +107,7 @@ class Dataset(listed.Listed):
                 )
         return samples
 
-    def _files(self, samples: Sequence[Sample]) -> list[Path | None]:
+    def _files(self, samples: Sequence[Sample], prepare: bool) -> list[Path | None]:
         """Images that are given as pixels are saved to the cache, and read from there like any others."""
         arrays = {
             place: self._pixels(each)
@@ -141,7 +124,7 @@ class Dataset(listed.Listed):
 
         entry = Path()
         if arrays:
-            key, fill = f"{self.name}-{digest.hexdigest()[:24]}", save if self._may_write else None
+            key, fill = f"{self.name}-{digest.hexdigest()[:24]}", save if prepare else None
             try:
                 entry = cache.entry(self.locations.cache, "listed", key, fill, private=self.private)
             except cache.NotCached:

@@ -7,8 +7,8 @@ from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry
 from ncray.core.text import percent, plural, some
 from ncray.data import DATASETS, bias
-from ncray.data.dataset import Dataset, Facts
-from ncray.data.listed import MISSING, UNREADABLE
+from ncray.data.dataset import BaseDataset, Facts
+from ncray.data.listing import MISSING, UNREADABLE
 from ncray.data.table import UNKNOWN, Data
 from ncray.data.tabled import CUT_SHORT
 from ncray.methods.dfr import SMALLEST_TUNABLE_HALF, Dfr
@@ -21,7 +21,7 @@ _MOST_NOTED = 3
 
 
 class Finding(NamedTuple):
-    dataset: Dataset
+    dataset: BaseDataset
     facts: Facts
     data: Data | None
 

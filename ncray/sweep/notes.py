@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ncray.core.text import some
-from ncray.data.dataset import Dataset, Facts
+from ncray.data.dataset import BaseDataset, Facts
 from ncray.data.recipes import Recipe, pretrained_model
 from ncray.methods import METHODS
 from ncray.models import MODELS
@@ -14,7 +14,7 @@ from ncray.models.encoder import BuiltIn
 from ncray.training.settings import Settings
 
 
-def recipe_notes(settings: Settings, recipe: Recipe, dataset: Dataset, facts: Facts) -> Iterator[str]:
+def recipe_notes(settings: Settings, recipe: Recipe, dataset: BaseDataset, facts: Facts) -> Iterator[str]:
     train, model = settings.train, settings.train.model
     if pretrained_model(recipe) and not model.get("pretrained") and not MODELS[model["name"]].plugins:
         yield f"{dataset.name}'s recipe is for pretrained weights, and this {model['name']} has none."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.dataset import Dataset
+from ncray.data.dataset import BaseDataset
 from ncray.data.table import Data
 from ncray.sweep import points, sweep_file
 from ncray.training.plugins import load_plugins
@@ -16,7 +16,7 @@ from ncray.training.settings import Settings
 
 
 class Chosen(NamedTuple):
-    dataset: Dataset
+    dataset: BaseDataset
     settings: Settings
     seed: int
 

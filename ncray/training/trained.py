@@ -21,10 +21,10 @@ from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
 from ncray.data.images import Images
 from ncray.data.inference import outputs
-from ncray.data.listed import Listed
 from ncray.data.positive import negative_first
 from ncray.data.sources.pixels import UnclearRange
 from ncray.data.table import Data, Split
+from ncray.data.tabled import TableDataset
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
 from ncray.results.flaws import flaw_notes, flaw_of, has_right_checksums, names_of
@@ -175,7 +175,7 @@ def data_of(trial: Trial, locations: Locations, prepare: bool, by_todays_rules: 
 
     def load(entry: ComponentConfig) -> Data | None:
         dataset = DATASETS.build(entry, locations)
-        if isinstance(dataset, Listed):
+        if isinstance(dataset, TableDataset):
             dataset.refuses_doubtful_values = False
         data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
         return data if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)) else None

@@ -10,6 +10,7 @@ import pytest
 from ncray import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.pipeline import load_outside_set
 from ncray.training.records import samples_of
 from tests.support import helpers, layouts, study
 from tests.support.helpers import load
@@ -153,7 +154,7 @@ def test_an_outside_set_may_lack_labels_and_patients(table, saved):
     entry = saved(
         table.query("dx != 'bcc'").assign(patient=lambda rows: rows["patient"].where(rows.index > 1))
     )
-    data = DATASETS.build({"name": "csv", **entry}, Locations.choose()).load_as_outside_set(None, 8)
+    data = load_outside_set(DATASETS.build({"name": "csv", **entry}, Locations.choose()), None, 8)
     assert "the classes are benign (72), malignant (24)" in data.notes[-1]
     numbers = samples_of(data, entry)["test"].patient_numbers
     assert sorted(set(numbers)) == list(range(47 + 2))

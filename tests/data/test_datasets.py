@@ -15,7 +15,8 @@ from PIL import Image
 import ncray
 from ncray import InputError
 from ncray.core.locations import Locations
-from ncray.data import DATASETS
+from ncray.data import DATASETS, sample_splits
+from ncray.data.listing import Request
 from ncray.data.sources import cifar, mnist
 from ncray.data.sources.tree import Tree
 from tests.support import helpers, layouts
@@ -44,8 +45,8 @@ def cells(data):
 def rows_with_splits(name, folder, **options):
     """From the tables alone, for the datasets whose real images are not at hand."""
     dataset = DATASETS.build({"name": name, **options}, Locations.choose())
-    listing = dataset.read(Tree([folder]), None)
-    return dataset._with_splits(listing), listing
+    listing = dataset.read(Tree([folder]), Request(None))
+    return sample_splits.split(name, listing, {}, is_plugin=False), listing
 
 
 def assert_no_patient_crosses(rows):

@@ -12,7 +12,8 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.text import percent
 from ncray.data import recipes
 from ncray.data.dataset import OF_COLOURS, OF_CORRUPTIONS, offer
-from ncray.data.listed import Listed, Listing, Sample
+from ncray.data.listed import FileDataset
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
 from ncray.data.sources.tree import IMAGE, Tree
@@ -68,13 +69,14 @@ def fields(path: Path, classes: int) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-class _AlignConflict(Listed):
+class _AlignConflict(FileDataset):
     ratios: ClassVar[tuple[float, ...]] = (0.005, 0.01, 0.02, 0.05)
     class_names: ClassVar[tuple[str, ...]] = ("0", "1")
     download_hint = BIAS_ENSEMBLE
     ratio_of_train_folder: ClassVar[float | None] = None
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
+        ratio = request.ratio
         assert ratio is not None
         training = f"(?:{PERCENT_FOLDER}|train)" if self.ratio_of_train_folder else PERCENT_FOLDER
         matches = tree.matching(f"{training}/align/.*{IMAGE}")
@@ -97,7 +99,7 @@ class _AlignConflict(Listed):
                     raise InputError(
                         f"{path} has the bias label {group}, which should be from 0 to {classes - 1}"
                     )
-                listing.rows.append(Sample(name, path, label, group, split))
+                listing.rows.append(ListedSample(name, path, label, group, split))
         return listing
 
 

@@ -10,7 +10,8 @@ from typing import ClassVar
 from ncray.core.errors import InputError, MissingData
 from ncray.data import recipes
 from ncray.data.dataset import Facts
-from ncray.data.listed import Listed, ListedOptions, Listing, Sample
+from ncray.data.listed import FileDataset, FileOptions
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sets import align_conflict
 from ncray.data.sources.tree import IMAGE, Tree
 from ncray.data.table import UNKNOWN, BiasLabels
@@ -22,7 +23,7 @@ def _group(label: int, typical: bool) -> int:
     return label if typical else (label + 1) % len(ACTIONS)
 
 
-class Bar(Listed):
+class Bar(FileDataset):
     """Biased Action Recognition: the original at ratio none, or BiasEnsemble's arrangement at 1% and 5%."""
 
     name, folder_pattern, headline, ratios = "bar", r"bar($|[-_. ])", "acc", (None, 0.01, 0.05)
@@ -33,7 +34,7 @@ class Bar(Listed):
         | {"select": "val/acc"}
     }
 
-    class Options(ListedOptions):
+    class Options(FileOptions):
         stand_in_labels: bool = False
 
     @property
@@ -43,14 +44,14 @@ class Bar(Listed):
     def expected_facts(self) -> Facts:
         return Facts(bias_labels=self._bias_labels)
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         listing = Listing(ACTIONS, [f"place of {action}" for action in ACTIONS], tuple(range(len(ACTIONS))))
-        listing.rows = self._original(tree) if ratio is None else self._arranged(tree, ratio)
+        listing.rows = self._original(tree) if request.ratio is None else self._arranged(tree, request.ratio)
         listing.held_out = {"val": 0.1}
         return listing
 
-    def _original(self, tree: Tree) -> list[Sample]:
-        rows: dict[str, Sample] = {}
+    def _original(self, tree: Tree) -> list[ListedSample]:
+        rows: dict[str, ListedSample] = {}
         for path, match in tree.matching(f"(?P<split>train|test)/(?P<action>[^/]+)_[0-9]+{IMAGE}").items():
             action = re.sub("_|%20", " ", match["action"].lower())
             training = match["split"].lower() == "train"
@@ -61,14 +62,16 @@ class Bar(Listed):
                 raise InputError(
                     f"bar has {name} twice, as {rows[name].file} and {path}. Name one copy with `path`."
                 )
-            rows[name] = Sample(name, path, label, _group(label, training), None if training else "test")
+            rows[name] = ListedSample(
+                name, path, label, _group(label, training), None if training else "test"
+            )
         if not rows:
             raise MissingData(
                 "images such as train/climbing_0.jpg (BiasEnsemble's copy needs bias_ratios: [1%, 5%])"
             )
         return list(rows.values())
 
-    def _arranged(self, tree: Tree, ratio: float) -> list[Sample]:
+    def _arranged(self, tree: Tree, ratio: float) -> list[ListedSample]:
         matches = tree.matching(f"train/conflict/{align_conflict.PERCENT_FOLDER}/.*{IMAGE}")
         root = align_conflict.release_root(self.name, matches, ratio)
         conflicting = f"train/conflict/{re.escape(align_conflict.percent_folder(ratio))}"
@@ -83,5 +86,5 @@ class Bar(Listed):
             for name, path in align_conflict.required_images(tree, root, folder).items():
                 label, _ = align_conflict.fields(path, len(ACTIONS))
                 group = UNKNOWN if typical is None else _group(label, typical)
-                rows.append(Sample(name, path, label, group, split))
+                rows.append(ListedSample(name, path, label, group, split))
         return rows

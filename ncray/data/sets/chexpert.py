@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Literal
 
-from ncray.data.listed import Listing, Sample
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sets.medical import Medical, MedicalOptions
 from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import heading, plain
@@ -28,7 +28,7 @@ class CheXpert(Medical):
     class Options(MedicalOptions):
         attribute: Literal["sex", "age", "race"] = "sex"  # type: ignore[assignment]
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         listing = self.listing(("no finding", "finding"), val=0.1, test=0.1)
         path, needed = tree.first_of("train.csv"), ["Path", "Sex", "Age", "Frontal/Lateral", "No Finding"]
         reader, images = self.reader(listing), Unique("image")
@@ -54,7 +54,7 @@ class CheXpert(Medical):
             else:
                 file = tree.image(name) or tree.image(inside)
                 label, written = int(mark != 1), record.text("Path")
-                kept.append(Sample(name, file, label, None, None, patient, written, record))
+                kept.append(ListedSample(name, file, label, None, None, patient, written, record))
         if "race" in (self.options.attribute, *map(heading, self.options.audited_columns)):
             listing.decoders["race"] = _race_decoder(kept, tree, reader)
         if self.options.attribute == "race":
@@ -67,7 +67,7 @@ class CheXpert(Medical):
 
 
 def _race_decoder(
-    samples: Sequence[Sample], tree: Tree, reader: TableReader
+    samples: Sequence[ListedSample], tree: Tree, reader: TableReader
 ) -> Callable[[Record], str | None]:
     """The groups are those of the cohort of Glocker et al. The workbook's values are free text."""
     path = tree.first_of(*(f"CHEXPERT{gap}DEMO.{kind}" for kind in ("xlsx", "csv") for gap in " _"))

@@ -18,10 +18,10 @@ from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
 from ncray.data.images import Images, Pixels
 from ncray.data.sources import cifar
 from ncray.data.table import Data, Integers
-from ncray.data.user_copy import UserCopy, UserCopyOptions
+from ncray.data.user_copy import UserCopyOptions, locate, places_of
 
 
-class CorruptedCifar(Generated, UserCopy):
+class CorruptedCifar(Generated):
     """CIFAR-10 with one of ten corruptions tied to each class. Downloaded when absent."""
 
     name = "corrupted_cifar10"
@@ -46,9 +46,9 @@ class CorruptedCifar(Generated, UserCopy):
 
     def source(self, download: bool) -> Source:
         try:
-            paths = self.look(cifar.find, unpack=download)
+            paths = locate(self, cifar.find, unpack=download)
         except MissingData as absent:
-            if self.options.path or (self.places() and not download):
+            if self.options.path or (places_of(self) and not download):
                 raise
             name, check = "cifar-10-python.tar.gz", checksum("md5", cifar.MD5, cifar.URL)
             archive = fetch(self.locations.cache, "cifar10", name, cifar.URL, check, str(absent), download)

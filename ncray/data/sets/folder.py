@@ -14,12 +14,11 @@ from ncray.core.text import plural, some
 from ncray.data import patients, recipes
 from ncray.data.dataset import Facts
 from ncray.data.labels import ClassOptions, merged, why_unlisted
-from ncray.data.listed import Copies, Listed, ListedOptions
-from ncray.data.listing import Listing, Sample
-from ncray.data.naming import EVERYONE, classes_of, with_names_counted
+from ncray.data.listed import FileDataset, FileOptions
+from ncray.data.listing import Copies, ListedSample, Listing, Request
+from ncray.data.naming import EVERYONE, classes_of
 from ncray.data.sources import archives, dicom
 from ncray.data.sources.cells import plain
-from ncray.data.sources.decoding import Decoded
 from ncray.data.sources.several import Separators, parse_separators, parts_of
 from ncray.data.sources.tree import Tree, stem_and_suffix
 from ncray.data.split_names import usual_split
@@ -29,15 +28,16 @@ _MASK = re.compile(r"(?<![a-z])(masks?|seg|segmentations?)(?![a-z])", re.IGNOREC
 _USE_A_TABLE = "Rearrange the folders, or list the images in a table for the dataset csv."
 
 
-class Folder(Listed):
+class Folder(FileDataset):
     """Your own images, in one folder for each class."""
 
     name, download_hint = "folder", "`path` names the folder, or an archive of it."
     headline, private, ratios = "auroc", True, (None,)
     recipes: ClassVar = {"default": recipes.medical(["none"])}
-    reading_options = (*Listed.reading_options, "patient")
 
-    class Options(ListedOptions, ClassOptions):
+    class Options(FileOptions, ClassOptions):
+        reading_options = (*FileOptions.reading_options, "patient")
+
         path: str
         patient: Literal["dicom", "none"] | None = optional()
         copies: Copies | None = optional()
@@ -47,28 +47,24 @@ class Folder(Listed):
 
     options: Options
 
-    @property
-    def _copies(self) -> Copies | None:
-        return self.options.copies
-
     def expected_facts(self) -> Facts:
         return Facts(bias_labels="none", tied=False)
 
     def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
         data = super().load(ratio, seed, side, prepare)
-        data = with_names_counted(data, self.name, has_positive=bool(self.options.positives))
         if untrained := sorted(set(range(data.classes)) - set(data.splits["train"].labels)):
             names = some(data.class_names[label] for label in untrained)
             raise InputError(f"{self.options.path}: {names} has no training images. Is a folder misspelt?")
         return data
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
-        options, listing = self.options, Listing((), [EVERYONE])
+    def read(self, tree: Tree, request: Request) -> Listing:
+        options, listing = self.options, Listing((), [EVERYONE], copies=self.options.copies)
+        listing.has_users_names, listing.has_positive = True, bool(options.positives)
         images = self._images(tree, listing)
         split_of = self._splits(images)
         below = self._by_class(images, 1 if split_of else 0, listing)
         values: list[str | None] = [plain(parts[0]) for parts in below.values()]
-        known = None if self.is_outside_set else ()
+        known = None if request.is_outside_set else ()
         names, named = [parts[0] for parts in below.values()], options.named_labels
         several = parts_of(names, "the folder", named, options.separator, listing.notes)
         classes = merged(values, options.labels, known, "", several) if options.labels else values
@@ -88,21 +84,17 @@ class Folder(Listed):
                 listing.dropped[why_unlisted(str(value), own, named)].append(path)
             else:
                 split = None if split == "train" else split
-                listing.rows.append(Sample(path, file, next(labels), 0, split, label_name=name))
-        given = {row.split for row in listing.rows}
-        listing.held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}
+                listing.rows.append(ListedSample(path, file, next(labels), 0, split, label_name=name))
+        listing.hold_out_absent({row.split for row in listing.rows})
+        if options.patient != patients.NONE:
+            listing.dicom_patients = "required" if options.patient == patients.DICOM else "if any"
+            if listing.held_out and not request.is_outside_set:
+                listing.note_if_no_patients = (
+                    f"single images are held out for {' and '.join(listing.held_out)}. If a patient has "
+                    "several, list them in a table with `patient`, or they will be in two splits. If none "
+                    "has, set `patient: none`"
+                )
         return listing
-
-    def _find_patients(self, listing: Listing, decoded: Decoded, prepare: bool) -> None:
-        if self.options.patient == patients.NONE:
-            return
-        patients.add_from_dicom(listing, decoded, self.options.patient == patients.DICOM, prepare)
-        if listing.held_out and not (self.is_outside_set or any(row.patient for row in listing.rows)):
-            listing.notes.append(
-                f"single images are held out for {' and '.join(listing.held_out)}. If a patient has several, "
-                "list them in a table with `patient`, or they will be in two splits. If none has, set "
-                "`patient: none`"
-            )
 
     def _by_class(self, images: dict[Path, list[str]], depth: int, listing: Listing) -> dict[Path, list[str]]:
         """The usable images' paths from their class's folder on, which lies this far down."""

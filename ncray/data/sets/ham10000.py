@@ -6,7 +6,7 @@ import pydantic
 
 from ncray.core.errors import unknown
 from ncray.core.options import optional
-from ncray.data.listed import Listing, Sample
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sets.medical import Medical, MedicalOptions
 from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import cell_values
@@ -39,7 +39,7 @@ class Ham10000(Medical):
                 raise ValueError("should list some of the diagnoses, and not all")
             return None if positive == _MALIGNANT else positive
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         listing, images = self.listing(("benign", "malignant"), val=0.1, test=0.1), Unique("image")
         path = tree.first_of(
             *(f"HAM10000_metadata{suffix}" for suffix in (".csv", ".tab", "", ".tsv", ".xlsx"))
@@ -57,7 +57,7 @@ class Ham10000(Medical):
             else:
                 listing.patients_as_written.setdefault(lesion, record.text("lesion_id"))
                 written = record.text("image_id")
-                kept.append(Sample(name, tree.image(name), label, None, None, lesion, written, record))
+                kept.append(ListedSample(name, tree.image(name), label, None, None, lesion, written, record))
         self.add_rows(listing, kept, "sex")
         if self.options.attribute != "age":  # Rows without an age are dropped whatever the attribute.
             listing.notes += no_value.doubts(records, "age", ages, is_harmless=True)

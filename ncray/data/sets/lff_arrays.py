@@ -15,20 +15,20 @@ from pydantic import Field
 from ncray.core.errors import InputError, MissingData
 from ncray.core.files import file_digest
 from ncray.data import leaks, recipes
-from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, Facts, offer
+from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, BaseDataset, Facts, offer
 from ncray.data.images import Images
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
 from ncray.data.sources.tree import Tree
 from ncray.data.table import Data, Identities, Split
-from ncray.data.user_copy import UserCopy, UserCopyOptions
+from ncray.data.user_copy import UserCopyOptions, locate
 
 
 class _LfFOptions(UserCopyOptions):
     severity: int = Field(4, ge=1, le=4)  # This is the number in the folder's name.
 
 
-class _LfFArrays(UserCopy):
+class _LfFArrays(BaseDataset):
     Options: ClassVar[type[_LfFOptions]] = _LfFOptions
     ratios = (0.005, 0.01, 0.02, 0.05)
     download_hint = "The script in github.com/alinlab/LfF generates it."
@@ -39,7 +39,7 @@ class _LfFArrays(UserCopy):
         return Facts(NO_VALIDATION)
 
     def load(self, ratio: float, seed: int, side: int, prepare: bool = True) -> Data:
-        folder = self.look(functools.partial(self._find, ratio=ratio), unpack=prepare)
+        folder = locate(self, functools.partial(self._find, ratio=ratio), unpack=prepare)
         splits = {name: self._split(folder / own) for name, own in (("train", "train"), ("test", "valid"))}
         digests = [
             file_digest(folder / own / name)

@@ -7,11 +7,10 @@ from ncray.core.errors import InputError, unknown
 from ncray.core.options import ComponentConfig, canonical
 from ncray.data import bias, recipes
 from ncray.data.dataset import Facts
-from ncray.data.listed import Listing, Sample
+from ncray.data.listing import ListedSample, Listing
 from ncray.data.sources import columns, no_value
 from ncray.data.sources.table_reader import Record
-from ncray.data.table import Data
-from ncray.data.tabled import CohortOptions, Tabled, TabledOptions
+from ncray.data.tabled import CohortOptions, TableDataset, TableOptions
 from ncray.data.where import exclusions
 
 SEXES = {"male": 0, "m": 0, "female": 1, "f": 1}
@@ -24,8 +23,8 @@ class MedicalOptions(CohortOptions):
     group: str | None = None  # This group is relabelled. The default is female, older or non-White.
 
 
-class Medical(Tabled):
-    Options: ClassVar[type[TabledOptions]] = MedicalOptions
+class Medical(TableDataset):
+    Options: ClassVar[type[TableOptions]] = MedicalOptions
     headline, ratio_means, private = "auroc", bias.LABEL_BIAS, True
     recipes: ClassVar = {"default": recipes.medical([0])}
     naming_columns: ClassVar[tuple[str, ...]]
@@ -50,10 +49,6 @@ class Medical(Tabled):
         if group is not None and canonical(group) not in self.group_names:
             raise InputError(f"dataset {self.name}: {unknown('group', group, self.group_names)}")
 
-    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        group = self.group_names.index(self.relabelled_group())
-        return bias.relabel(super().load(ratio, seed, side, prepare), group, ratio or 0, seed)
-
     def listing(self, class_names: tuple[str, str], val: float, test: float) -> Listing:
         shares = {"test": test, "val": val}
         return Listing(
@@ -61,7 +56,7 @@ class Medical(Tabled):
         )
 
     def add_rows(
-        self, listing: Listing, samples: Sequence[Sample], sex: str, sexes: dict[str, int] = SEXES
+        self, listing: Listing, samples: Sequence[ListedSample], sex: str, sexes: dict[str, int] = SEXES
     ) -> None:
         """List the samples that `where` keeps, with their groups. `sex` is the name of that column."""
         listing.decoders["sex"] = lambda record: _SEX_NAMES.get(record.choice(sex, sexes))
@@ -83,5 +78,5 @@ class Medical(Tabled):
         listing.rows = [sample._replace(group=group) for sample, group in zip(kept, groups, strict=True)]
 
 
-def _records(samples: Sequence[Sample]) -> list[Record]:
+def _records(samples: Sequence[ListedSample]) -> list[Record]:
     return [sample.record for sample in samples if sample.record]

@@ -1,9 +1,6 @@
 """A user's own images, listed in a CSV or .xlsx table."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar
 
 from ncray.core.errors import InputError
@@ -11,30 +8,22 @@ from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig
 from ncray.core.text import some
 from ncray.data import bias, patients, recipes
-from ncray.data.dataset import SHORTCUT, Facts
-from ncray.data.listed import Copies
-from ncray.data.listing import Listing
-from ncray.data.naming import place, with_names_counted
+from ncray.data.dataset import SHORTCUT, Facts, absolute
+from ncray.data.listing import Listing, Request
 from ncray.data.own_options import CsvOptions
 from ncray.data.own_samples import OwnSamples
 from ncray.data.own_table import OwnTable
 from ncray.data.sources.cells import holds_ids, plain
-from ncray.data.sources.decoding import Decoded
 from ncray.data.sources.tree import Tree
-from ncray.data.table import BiasLabels, Data
-from ncray.data.tabled import Tabled
-from ncray.data.user_copy import absolute
+from ncray.data.table import BiasLabels
+from ncray.data.tabled import TableDataset
 
 
-class Csv(Tabled):
+class Csv(TableDataset):
     """Your own images, listed in a CSV or .xlsx table."""
 
-    name, download_hint = (
-        "csv",
-        "`path` names the table, and `images` the folder or archive if it is not beside it.",
-    )
-    private = True
-    path_options = ("path", "images")
+    name, private = "csv", True
+    download_hint = "`path` names the table, and `images` the folder or archive if it is not beside it."
     recipes: ClassVar = {"default": recipes.medical(["none"])}
 
     Options = CsvOptions
@@ -66,8 +55,8 @@ class Csv(Tabled):
         return bias.LABEL_BIAS if self.options.bias == "label" else SHORTCUT
 
     @property
-    def _copies(self) -> Copies | None:
-        return self.options.copies
+    def shortcut(self) -> bool:  # type: ignore[override]
+        return self.options.bias == "shortcut"
 
     def relabelled_group(self) -> str | None:
         return self.options.group if self.options.bias == "label" else None
@@ -131,47 +120,25 @@ class Csv(Tabled):
 
     def expected_facts(self) -> Facts:
         kind: BiasLabels = "true" if self.options.attribute else "none"
-        return Facts(bias_labels=kind, tied=self.options.bias == "shortcut")
+        return Facts(bias_labels=kind, tied=self.shortcut)
 
-    def places(self) -> list[Path]:
-        return list(dict.fromkeys(map(self.options.folder_of, self.options.tables)))
-
-    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = super().load(ratio, seed, side, prepare)
-        data = with_names_counted(data, self.name, has_positive=bool(self.options.positives))
-        if self.options.bias == "label":
-            group = place(self.options.group or "", data.group_names, "group", data.dropped_hint)
-            return bias.relabel(data, group, ratio or 0, seed)
-        if self.options.bias == "shortcut":
-            tie = bias.commonest_tie(data)
-            pairs = ", ".join(f"{data.class_names[k]} with {data.group_names[g]}" for k, g in enumerate(tie))
-            data = replace(data, aligned_group=tie)
-            data = data.noting(f"by the training counts, the shortcut ties {pairs}")
-            return data if ratio is None else bias.subsample(data, ratio, seed)
-        return data
-
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         options = self.options
-        listing = Listing((), (), lacking_group=f"no {options.attribute}")
-        if self.is_outside_set and holds_ids(options.attribute or "", self.id_columns(options.model_dump())):
+        listing = Listing((), (), lacking_group=f"no {options.attribute}", copies=options.copies)
+        listing.has_users_names, listing.has_positive = True, bool(options.positives)
+        if options.patient is None or plain(options.patient) == patients.DICOM:
+            listing.dicom_patients = "if any" if options.patient is None else "required"
+        id_columns = self.id_columns(options.model_dump())
+        if request.is_outside_set and holds_ids(options.attribute or "", id_columns):
             raise InputError(
                 f"attribute: {options.attribute} names patients or images, which must not enter a report"
             )
-        samples = OwnSamples(options, listing, self.is_outside_set, self.patient_columns_of_training)
-        samples.add(self._table(listing, tree), tree)
+        OwnSamples(options, listing, request).add(self._table(listing, tree, request.is_outside_set), tree)
         return listing
 
-    def _table(self, listing: Listing, tree: Tree | None = None) -> OwnTable:
+    def _table(self, listing: Listing, tree: Tree | None = None, is_outside_set: bool = False) -> OwnTable:
         reader = self.reader(listing)
         reader.advice_on_header = "Name its columns in their order, as in `columns: [image, label]`."
         if tree:
             reader.names_an_image = tree.names_an_image
-        return OwnTable(self.options, reader, listing, self.is_outside_set)
-
-    def _find_patients(self, listing: Listing, decoded: Decoded, prepare: bool) -> None:
-        is_asked_for = plain(self.options.patient or "") == patients.DICOM
-        if is_asked_for or self.options.patient is None:
-            patients.add_from_dicom(listing, decoded, is_asked_for, prepare)
-
-    def _may_be_packed(self, files: Sequence[Path | None]) -> bool:
-        return self.options.may_be_packed(files)
+        return OwnTable(self.options, reader, listing, is_outside_set)

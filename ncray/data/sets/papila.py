@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ncray.data import recipes
-from ncray.data.listed import Listing, Sample
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sets.medical import SEXES, Medical
 from ncray.data.sources.cells import plain
 from ncray.data.sources.table_reader import Record, Unique
@@ -21,7 +21,7 @@ class Papila(Medical):
     recipes: ClassVar = {"default": recipes.medical([0], batch_size=32)}
     naming_columns = ("ID",)
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         listing = self.listing(("healthy", "glaucoma"), val=0.1, test=0.2)
         needed = ["Age", "Gender", "Diagnosis"]
         reader, eyes = self.reader(listing), []
@@ -36,7 +36,9 @@ class Papila(Medical):
             if diagnosis is None or diagnosis == 2:
                 listing.dropped["suspect" if diagnosis else "no diagnosis"].append(name)
             else:
-                kept.append(Sample(name, tree.image(name), diagnosis, None, patient=patient, record=record))
+                kept.append(
+                    ListedSample(name, tree.image(name), diagnosis, None, patient=patient, record=record)
+                )
         self.add_rows(listing, kept, "Gender", SEXES | {"0": 0, "1": 1})
         return listing
 

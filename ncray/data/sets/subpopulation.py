@@ -6,10 +6,10 @@ from pathlib import Path
 from pydantic import Field
 
 from ncray.data import recipes
-from ncray.data.listed import Listing, Sample
+from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sources.table_reader import Record, TableReader, Unique
 from ncray.data.sources.tree import Tree, stem_and_suffix
-from ncray.data.tabled import Tabled, TabledOptions, gaps
+from ncray.data.tabled import TableDataset, TableOptions, gaps
 
 _SPLITS = {"0": "train", "1": "val", "2": "test"}
 _ZERO_ONE, _SIGNS = {"0": 0, "1": 1}, {"-1": 0, "0": 0, "1": 1}
@@ -19,27 +19,27 @@ def _recipes(standard: recipes.Recipe) -> dict[str, recipes.Recipe]:
     return {"default": standard, "standard": standard, "medical": recipes.medical(["none"])}
 
 
-class Waterbirds(Tabled):
+class Waterbirds(TableDataset):
     """Waterbirds: the kind of bird, with the background as the shortcut."""
 
     name, folder_pattern, ratios = "waterbirds", "waterbird", (None,)
     download_hint = "It is waterbird_complete95_forest2water2.tar.gz, from nlp.stanford.edu/data/dro."
     recipes = _recipes(recipes.standard(crop=0.875, random_crop=False, lr=1e-3, epochs=300, guesser_epochs=2))
 
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         listing, images = Listing(("landbird", "waterbird"), ("land", "water"), (0, 1)), Unique("image")
         path = tree.first_of("metadata.csv")
         for record in self.reader(listing).read(path, ["img_filename", "y", "split", "place"]):
             name = images.add(record, record.text("img_filename").replace("\\", "/"))
             label, group = (record.one_of(column, _ZERO_ONE) for column in ("y", "place"))
             split = record.one_of("split", _SPLITS)
-            listing.rows.append(Sample(name, tree.image(name), label, group, split, record=record))
+            listing.rows.append(ListedSample(name, tree.image(name), label, group, split, record=record))
         listed = (stem_and_suffix(row.name)[0].rpartition("/")[2] for row in listing.rows)
         listing.notes += gaps(path.name, listed, "images", tree.named(r"[0-9]{3}\.[^/]+/(?P<name>[^/]+)"))
         return listing
 
 
-class CelebA(Tabled):
+class CelebA(TableDataset):
     """CelebA: blond hair, with gender as the shortcut."""
 
     name, folder_pattern, root_marker, ratios = "celeba", "celeb-?a", "list_attr_celeba.*", (None,)
@@ -50,17 +50,14 @@ class CelebA(Tabled):
         recipes.standard(lr=1e-4, epochs=50, guesser_epochs=1) | {"dataset": {"centre_crop": True}}
     )
 
-    class Options(TabledOptions):
+    class Options(TableOptions):
         # The middle 178 × 178 pixels are used. Otherwise the whole 178 × 218 image is squeezed.
         centre_crop: bool = Field(False, exclude_if=lambda wanted: not wanted)
 
-    @property
-    def _crops_to_square(self) -> bool:
-        return self.options.centre_crop
-
-    def read(self, tree: Tree, ratio: float | None) -> Listing:
+    def read(self, tree: Tree, request: Request) -> Listing:
         # Blond men are the rare cell, so blond goes with group 0.
         listing = Listing(("not blond", "blond"), ("female", "male"), aligned_group=(1, 0))
+        listing.is_square = self.options.centre_crop
         reader = self.reader(listing)
         partitions = tree.first_of("list_eval_partition.txt", "list_eval_partition.csv")
         split_of = {
@@ -73,7 +70,7 @@ class CelebA(Tabled):
                 raise record.fault(f"{name} is not in {partitions.name}, which has {len(split_of):,} rows")
             file = tree.image(f"img_align_celeba/{name}")  # The unaligned images have the same names.
             label, group = (record.one_of(column, _SIGNS) for column in ("Blond_Hair", "Male"))
-            listing.rows.append(Sample(name, file, label, group, split_of[name], record=record))
+            listing.rows.append(ListedSample(name, file, label, group, split_of[name], record=record))
         listed = [row.name for row in listing.rows]
         stems = [stem_and_suffix(name)[0] for name in listed]
         images = tree.named("img_align_celeba/(?P<name>[0-9]+)")
