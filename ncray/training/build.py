@@ -19,10 +19,10 @@ from ncray.core.locations import Locations
 from ncray.core.options import Registry
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
-from ncray.data.listed import Listed
 from ncray.data.positive import negative_first
 from ncray.data.sources.pixels import UnclearRange
 from ncray.data.table import Data
+from ncray.data.tabled import TableDataset
 from ncray.methods import METHODS
 from ncray.plugin.guess import Guess, guesses_groups, needs_guess
 from ncray.plugin.method import Method
@@ -49,7 +49,7 @@ def planned_data(
     cell, settings = trial.cell, Settings.model_validate(trial.cell.settings)
     for entry in [settings.dataset] if by_todays_rules else upgrade.dataset_entries(cell, negative_first):
         dataset = DATASETS.build(entry, locations)
-        if isinstance(dataset, Listed):
+        if isinstance(dataset, TableDataset):
             dataset.refuses_doubtful_values = False
         with suppress(UnclearRange):  # Images that were read then and are refused now need the next entry.
             data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)

@@ -91,7 +91,7 @@ class Trainer:
             self.checks = Oversight(self.method, settings.method, files, written)
         if worker.cache and any(isinstance(part, Frozen) for part in self.method.modules()):
             for source in filter(None, (*sources.scored.values(), sources.val)):
-                source.features_folder = worker.cache / "features"
+                source.cache_folder = worker.cache
         self.sources, self._guesses = sources.scored, sources.guesses
         self.steps = self._fastest_steps()
         self.phases = self.method.phases(self.method.options, settings.train.epochs)

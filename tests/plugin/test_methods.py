@@ -118,6 +118,7 @@ def test_logged_values_are_the_epochs_means_and_cost_no_read(tmp_path):
     assert counts == [(1, None, None), (2, 18, None), (3, 36, None)]
     with loaded(tmp_path, method(body)):
         steps = helpers.loop(methods="mine").steps
+    steps.method.setup.epoch = 1
     with Operations() as seen:
         steps.take([torch.arange(64)])
     assert seen.host_reads == []

@@ -45,9 +45,10 @@ def assert_same(one, other):
 @pytest.mark.slow
 @each_method
 def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, recordings, name):
+    size = 36 if name.startswith("selecmix") else 72  # A step of SelecMix takes several batches.
     changes = {
         "methods": VARIANTS[name],
-        "train": MANY_STEPS | {"epochs": 4, "batch_size": 72},
+        "train": MANY_STEPS | {"epochs": 4, "batch_size": size},
         "keep": "last",
     }
     plain = train(tmp_path / "plain", resources=PLAIN, **changes)

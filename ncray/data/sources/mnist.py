@@ -3,14 +3,15 @@
 import gzip
 import hashlib
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.core.cache.downloads import fetch
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
-from ncray.data.sources.download import fetch
 
 # The sums are of the unpacked bytes, since copies get recompressed. Fashion-MNIST has the same file names.
 MD5 = {
@@ -35,14 +36,15 @@ def find(locations: Locations, download: bool) -> tuple[Path, ...]:
         if found := next((path for path in paths if path != target and path.is_file()), None):
             return found
         absent = f"MNIST is missing. Looked for {name}[.gz] in {', '.join(map(str, folders))}."
-        return fetch(url, target, lambda path: _checked(name, path.read_bytes(), url), absent, download)
+        check = partial(_checked, name, origin=url)
+        return fetch(locations.cache, "mnist", target.name, url, check, absent, download)
 
     return tuple(map(one, MD5))
 
 
 def read(name: str, path: Path) -> NDArray[np.uint8]:
     try:
-        content = _checked(name, path.read_bytes(), str(path))
+        content = _checked(name, path, str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     dimensions = content[3]
@@ -50,7 +52,8 @@ def read(name: str, path: Path) -> NDArray[np.uint8]:
     return np.frombuffer(content, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
 
 
-def _checked(name: str, content: bytes, origin: str) -> bytes:
+def _checked(name: str, path: Path, origin: str) -> bytes:
+    content = path.read_bytes()
     try:
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)
