@@ -17,6 +17,7 @@ from PIL import Image
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.input_settings import InputSettings
 from ncray.data.table import Data
 from ncray.results.trial_folder import TrialFolder
 from ncray.training.loop import Trainer, Worker
@@ -38,7 +39,10 @@ def corruption(scratch: Path) -> None:
         dataset = DATASETS.build(
             {"name": "corrupted_cifar10", "type": kind}, Locations(scratch, scratch / "cache")
         )
-        images = sum(len(split.images()) for split in dataset.load(0.01, 0, 32).splits.values())
+        images = sum(
+            len(split.inputs())
+            for split in dataset.load(0.01, 0, InputSettings(image_size=32)).splits.values()
+        )
         print(f"Corrupted CIFAR-10, type {kind}: {images:,} images in {time.perf_counter() - start:.1f} s")
 
 
@@ -57,7 +61,7 @@ def own_data(folder: Path, rows: int) -> dict[str, str]:
 
 def prepare(entry: dict[str, str], locations: Locations) -> tuple[float, Data]:
     start = time.perf_counter()
-    data = DATASETS.build(entry, locations).load(None, 0, SIDE)
+    data = DATASETS.build(entry, locations).load(None, 0, InputSettings(image_size=SIDE))
     return time.perf_counter() - start, data
 
 

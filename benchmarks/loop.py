@@ -22,8 +22,9 @@ from usual import UsualTrial
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS, recipes
-from ncray.data.images import Images
-from ncray.data.table import Data, Split
+from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.table import GROUP, Attribute, Data, Split
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.results.trial_folder import TrialFolder
@@ -92,7 +93,7 @@ def measuring(loop: Trainer) -> Work:
 def bare_forward(loop: Trainer) -> Work:
     """As many images as all splits hold, from one batch that is ready in the cache."""
     size = loop.settings.train.batch_size
-    ready = loop.sources["train"].images(slice(0, size))
+    ready = loop.sources["train"].inputs(slice(0, size))
     sizes = [len(rows) for source in loop.sources.values() for rows in source.labels.split(size)]
 
     @torch.no_grad()
@@ -109,7 +110,7 @@ def bare_training(loop: Trainer) -> Work:
     train, source = loop.settings.train, loop.sources["train"]
     network = loop.method.setup.network()
     optimiser = torch.optim.Adam(network.parameters(), train.lr, fused=True)
-    ready, labels = source.images(slice(0, train.batch_size)), source.labels[: train.batch_size]
+    ready, labels = source.inputs(slice(0, train.batch_size)), source.labels[: train.batch_size]
 
     def work() -> None:
         with training_precision(loop.method):
@@ -137,13 +138,15 @@ def floor(loop: Trainer) -> Work:
 def first_layer(loop: Trainer) -> Work:
     """Its two products alone, for an epoch's steps, on one ready batch."""
     source, size = loop.sources["train"], loop.settings.train.batch_size
-    inputs_bi: Tensor = source.images(slice(0, size)).flatten(1)
+    inputs_bi: Tensor = source.inputs(slice(0, size)).flatten(1)
     weight_oi = next(loop.method.parameters()).detach()
     return lambda: [len((inputs_bi @ weight_oi.T).T @ inputs_bi) for _ in range(0, len(source), size)]
 
 
 def colored_mnist(root: Path | None, seed: int = 0) -> Data:
-    return DATASETS.build({"name": "colored_mnist"}, Locations.choose(root)).load(0.01, seed, 28)
+    return DATASETS.build({"name": "colored_mnist"}, Locations.choose(root)).load(
+        0.01, seed, InputSettings(image_size=28)
+    )
 
 
 def mlp(root: Path | None) -> None:
@@ -163,11 +166,11 @@ def noise(side: int, images: int) -> Data:
     random = np.random.default_rng(0)
 
     def split(rows: int) -> Split:
-        held = Images.in_memory(random.integers(256, size=(rows, side, side, 3), dtype=np.uint8))
-        return Split(random.integers(2, size=rows), random.integers(2, size=rows), lambda: held)
+        held = Inputs.in_memory(random.integers(256, size=(rows, side, side, 3), dtype=np.uint8))
+        return Split(random.integers(2, size=rows), {GROUP: random.integers(2, size=rows)}, lambda: held)
 
     splits = {"train": split(images), "val": split(images // 8), "test": split(images // 8)}
-    return Data(splits, ("0", "1"), ("a", "b"), None, None)
+    return Data(splits, ("0", "1"), {GROUP: Attribute(("a", "b"))}, InputSpec("image", side), None)
 
 
 def cnn() -> None:

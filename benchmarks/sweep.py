@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ncray.core import processes
+from ncray.data.input_settings import InputSettings
 from ncray.runner.start import private_environment
 from ncray.tracking.database import QUIET
 
@@ -33,7 +34,11 @@ def usual_trial(config: dict[str, Any]) -> None:
     torch.manual_seed(config["seed"])
     dataset = DATASETS.build({"name": "colored_mnist"}, Locations.choose(None))
     train = Train.model_validate(dataset.recipes["default"]["train"] | {"model": {"name": "mlp"}})
-    trial = UsualTrial(train, dataset.load(config["ratio"], config["seed"], 28), torch.device("cpu"))
+    trial = UsualTrial(
+        train,
+        dataset.load(config["ratio"], config["seed"], InputSettings(image_size=28)),
+        torch.device("cpu"),
+    )
     for _ in range(EPOCHS):
         tune.report({"train/objective": trial.train_epoch()} | trial.measure())
 

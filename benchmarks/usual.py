@@ -26,7 +26,7 @@ class Pictures(Dataset[tuple[Tensor, int, int]]):
     """Decoded beforehand and held in memory, which spares the baseline all reading of files."""
 
     def __init__(self, split: Split, transform: Callable[[Any], Tensor]) -> None:
-        self.pixels, self.transform = split.images()[:], transform
+        self.pixels, self.transform = split.inputs()[:], transform
         self.labels, self.groups = split.labels.tolist(), split.groups.tolist()
 
     def __len__(self) -> int:

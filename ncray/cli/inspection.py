@@ -113,7 +113,7 @@ def _splits(data: Data) -> bytes:
 def _contact_sheet(data: Data) -> bytes:
     """Training images, with a row for each label and columns for each group. An empty cell stays grey."""
     train = data.splits["train"]
-    images, labels = train.images(), range(min(data.classes, _MOST_ROWS_OR_COLUMNS))
+    images, labels = train.inputs(), range(min(data.classes, _MOST_ROWS_OR_COLUMNS))
     groups = range(min(data.groups, _MOST_ROWS_OR_COLUMNS))
     per_cell, pitch = math.ceil(10 / len(groups)), _TILE + 2
     sheet = Image.new(

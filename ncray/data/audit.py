@@ -14,7 +14,7 @@ from ncray.data.naming import counted, in_order, is_measured_finely
 from ncray.data.sources import columns, no_value
 from ncray.data.sources.cells import heading, holds_ids, plain
 from ncray.data.sources.table_reader import Record
-from ncray.data.table import UNKNOWN, Attribute
+from ncray.data.table import UNKNOWN, Grouped
 
 _MOST_GROUPS = 500
 _EXAMPLE = "[sex, {column: age, cuts: [40, 65]}, [sex, age]]"
@@ -64,7 +64,7 @@ def parse_audit(given: Any) -> Audit | None:
 
 def attributes(
     audit: Audit, records: Sequence[Record], decoders: Decoders, id_columns: Collection[str], notes: list[str]
-) -> dict[str, Attribute]:
+) -> dict[str, Grouped]:
     """Each row's group under each attribute. A row without a value is in none of that attribute's groups."""
     singles = {}
     for own in dict.fromkeys(own for crossing in audit for own in crossing):
@@ -81,7 +81,7 @@ def attributes(
     return found
 
 
-def _note(column: str, found: Attribute, records: Sequence[Record]) -> str:
+def _note(column: str, found: Grouped, records: Sequence[Record]) -> str:
     """The groups are listed, because a misspelt value would become one of its own."""
     note = f"the audit by {column} has {counted(*found)}"
     if lacking := int(np.sum(found.groups == UNKNOWN)):
@@ -90,7 +90,7 @@ def _note(column: str, found: Attribute, records: Sequence[Record]) -> str:
     return note.rstrip(". ")
 
 
-def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: list[str]) -> Attribute:
+def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: list[str]) -> Grouped:
     if decode := decoders.get(heading(own.column)):
         values = list(map(decode, records))
     else:
@@ -104,10 +104,10 @@ def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: li
             f"the audit. For bands, write {{column: {own.column}, cuts: [...]}}"
         )
     numbered = {name: group for group, name in enumerate(names)}
-    return Attribute(names, np.array([UNKNOWN if value is None else numbered[value] for value in values]))
+    return Grouped(names, np.array([UNKNOWN if value is None else numbered[value] for value in values]))
 
 
-def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Attribute:
+def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Grouped:
     records[0].header.require(own.column)
     numbers = columns.numbers(records, own.column, notes)
     notes += no_value.doubts(records, own.column, numbers)
@@ -118,10 +118,10 @@ def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Attribu
         *(f"over {low} to {high}" for low, high in pairwise(cuts)),
         f"over {cuts[-1]}",
     ]
-    return Attribute(names, np.array([UNKNOWN if band is None else band for band in bands]))
+    return Grouped(names, np.array([UNKNOWN if band is None else band for band in bands]))
 
 
-def _crossed(parts: Sequence[Attribute]) -> Attribute:
+def _crossed(parts: Sequence[Grouped]) -> Grouped:
     """Only the combinations that occur are groups. A single attribute keeps even its empty bands."""
     if len(parts) == 1:
         return parts[0]
@@ -134,4 +134,4 @@ def _crossed(parts: Sequence[Attribute]) -> Attribute:
         ", ".join(part.group_names[group] for part, group in zip(parts, combination, strict=True))
         for combination in combinations
     ]
-    return Attribute(names, groups_n)
+    return Grouped(names, groups_n)

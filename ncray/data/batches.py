@@ -1,26 +1,44 @@
-"""Turning stored uint8 images into a network's input, a whole batch at a time."""
+"""Batches: fetching a split's stored inputs, and preprocessing them a whole batch at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import TrialError
-from ncray.data.augmentation import Draws, augmented, draws_needed
-from ncray.data.augmentation.geometry import centre
+from ncray.data.augmentation import Draws
 from ncray.data.augmentation.transform import Transform
 from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import InputSpec
+from ncray.data.preprocess import ImagePreprocess
 from ncray.data.splitting import halved
 from ncray.data.table import UNKNOWN, Integers, Split
-from ncray.data.unread import UnreadImages
+from ncray.data.unread import UnreadInputs
 from ncray.data.upload import PinnedUploads, fits_on, upload_all, upload_plainly
 
 Places = slice | Tensor
+
+
+class Preprocess(Protocol):
+    """Turns stored inputs of one kind into a network's input."""
+
+    draws: Mapping[str, int]  # Augmentation needs this many uniform numbers for each sample, by purpose.
+    identity: str  # This says all that decides the result without draws.
+
+    def __call__(
+        self, stored: Tensor, draws: Draws | None = None, transform: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """Preprocess a batch. It is augmented only with `draws`, and `transform` comes before any scaling."""
+
+
+_PREPROCESS_BY_KIND: dict[str, Callable[[InputSettings, torch.device], Preprocess]] = {
+    "image": ImagePreprocess
+}
 
 
 class Batch:
@@ -52,22 +70,22 @@ class Batch:
         """The whole batch as a network sees it, augmented and normalised."""
         if self._transformed is not None:
             return self._transformed
-        return self._source.images(self._rows, self._draws)
+        return self._source.inputs(self._rows, self._draws)
 
     @cached_property
-    def own_images(self) -> Tensor:
+    def own_inputs(self) -> Tensor:
         """This worker's share of `images`. Unless a method has asked for those, only the share is made."""
         source, shard = self._source, self._source.dist.shard(len(self))
         if self._draws:
-            return source.images(self._rows[shard], self._draws_of(shard))
-        return source.plain_images(self._rows[shard])
+            return source.inputs(self._rows[shard], self._draws_of(shard))
+        return source.plain_inputs(self._rows[shard])
 
     def encode(self, encoder: Callable[[Tensor], Tensor], images: Tensor | None = None) -> Tensor:
         """The features of `images`, or of the batch's own, in full precision. Workers share the work."""
         dist, bf16 = self._source.dist, self._source.settings.precision == "bf16"
         if images is None and (self._transformed is not None or "images" in vars(self)):
             images = self.images  # The method may have changed them.
-        own = self.own_images if images is None else images[dist.shard(len(images))]
+        own = self.own_inputs if images is None else images[dist.shard(len(images))]
         with dist.fork_rng(), torch.autocast(dist.device.type, torch.bfloat16, enabled=bf16):
             features = encoder(own)
         return dist.all_gather(
@@ -79,10 +97,15 @@ class Batch:
 
 
 class BatchSource:
-    """One split. Its images are kept on the GPU if they fit, and are otherwise read batch by batch."""
+    """One split. Its inputs are kept on the GPU if they fit, and are otherwise read batch by batch."""
 
     def __init__(
-        self, split: Split, settings: InputSettings, dist: DistributedContext, pinned: bool = False
+        self,
+        split: Split,
+        spec: InputSpec,
+        settings: InputSettings,
+        dist: DistributedContext,
+        pinned: bool = False,
     ) -> None:
         self.settings, self.dist = settings, dist
         device = dist.device
@@ -90,13 +113,11 @@ class BatchSource:
         self.scored_groups = torch.tensor(split.groups, device=device)
         self.has_groups, self.groups_were_read = UNKNOWN not in split.groups, False
         self.guessed_groups: Tensor | None = None  # If these are set, a method gets them as `groups`.
-        self.stored, self._who = split.images(), split.who()
+        self.stored, self._who = split.inputs(), split.who()
         self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
         self.is_pinned = pinned and device.type == "cuda" and self._resident is None
         self._upload = PinnedUploads() if self.is_pinned else upload_plainly
-        self._statistics = None
-        if statistics := settings.statistics:
-            self._statistics = torch.tensor((statistics.mean, statistics.std), device=device)
+        self.preprocess = _PREPROCESS_BY_KIND[spec.kind](settings, device)
         self.transform: Transform | None = None  # `Setup` gives the training split the sweep's.
         self.cache_folder: Path | None = None  # If this is set, frozen encoders share their features there.
         self.features: dict[str, Tensor] = {}  # These are the whole split's, by the encoder's hash.
@@ -118,71 +139,49 @@ class BatchSource:
 
     @property
     def storage_device(self) -> torch.device:
-        """The device that holds the images. Row indices should be on it too."""
+        """The device that holds the inputs. Row indices should be on it too."""
         return torch.device("cpu") if self._resident is None else self._resident.device
 
     def prefetch(self, rows: Places) -> None:
-        if self._resident is None and (self.settings.augments or not self.features):
+        if self._resident is None and (self.preprocess.draws or not self.features):
             self.stored.prefetch(rows if isinstance(rows, slice) else rows.numpy())
 
     def new_generators(self) -> dict[str, torch.Generator]:
         """What `training_batch` draws from, by purpose."""
-        purposes = [*draws_needed(self.settings.augment), *(["transform"] if self.transform else [])]
+        purposes = [*self.preprocess.draws, *(["transform"] if self.transform else [])]
         return {purpose: torch.Generator(self.dist.device) for purpose in purposes}
 
     def training_batch(self, rows: Tensor, generators: Mapping[str, torch.Generator]) -> Batch:
-        if not self.settings.augments:
-            return Batch(self, rows, {})
         # Every worker draws for the whole global batch, so that the number of workers changes nothing.
         draws = {
             purpose: torch.rand(len(rows), width, generator=generators[purpose], device=self.dist.device)
-            for purpose, width in draws_needed(self.settings.augment).items()
+            for purpose, width in self.preprocess.draws.items()
         }
         if self.transform is None:
             return Batch(self, rows, draws)
-        images_nchw = self._augmented(rows, draws).div_(255).permute(0, 3, 1, 2)
-        changed = self.transform(images_nchw, generators["transform"])
-        if not isinstance(changed, Tensor) or changed.shape != images_nchw.shape:
-            shape = " × ".join(map(str, images_nchw.shape))
-            raise TrialError(
-                f"the transform {self.transform.name} should return what it gets: {shape} images"
-            )
-        return Batch(self, rows, draws, self._normalised(255 * changed.permute(0, 2, 3, 1).contiguous()))
+        transform = partial(_checked_transform, self.transform, generators["transform"])
+        return Batch(self, rows, draws, self.preprocess(self._stored(rows), draws, transform))
 
-    def images(self, rows: Places, draws: Draws | None = None) -> Tensor:
-        """A network's input, n × 3 × size × size. Without draws it is not augmented."""
-        return self._normalised(self._augmented(rows, draws))
+    def inputs(self, rows: Places, draws: Draws | None = None) -> Tensor:
+        """A network's input for these rows. Without draws it is not augmented."""
+        return self.preprocess(self._stored(rows), draws)
 
-    def plain_images(self, rows: Places) -> Tensor:
-        """Like `images`, but a frozen encoder may look up their features without reading them."""
+    def plain_inputs(self, rows: Places) -> Tensor:
+        """Like `inputs`, but a frozen encoder may look up their features without reading them."""
         heartbeat.beat()
-        return UnreadImages.of(self, rows) if self.cache_folder else self.images(rows)
-
-    def _augmented(self, rows: Places, draws: Draws | None) -> Tensor:
-        heartbeat.beat()
-        images_nhwc, size = self._pixels(rows), self.settings.image_size
-        if draws and not self.settings.random_crop:
-            images_nhwc = centre(images_nhwc, size)
-        return (
-            augmented(images_nhwc, size, self.settings.augment, draws) if draws else centre(images_nhwc, size)
-        )
-
-    def _normalised(self, images_nhwc: Tensor) -> Tensor:
-        images_nhwc.mul_(self.settings.input_scale / 255)
-        if self._statistics is not None:
-            images_nhwc.sub_(self._statistics[0]).div_(self._statistics[1])
-        return images_nhwc.permute(0, 3, 1, 2)  # This view leaves the memory channels-last.
+        return UnreadInputs.of(self, rows) if self.cache_folder else self.inputs(rows)
 
     def _stored(self, rows: Places) -> Tensor:
+        heartbeat.beat()
         if self._resident is not None:
             return self._resident[rows]
         on_host = rows if isinstance(rows, slice) else rows.cpu().numpy()
         return self._upload(self.dist.device, self.stored, on_host)
 
-    def _pixels(self, rows: Places) -> Tensor:
-        images_nhwc = self._stored(rows).to(torch.get_default_dtype())
-        size = (self.settings.stored_size,) * 2
-        if images_nhwc.shape[1:3] == size:
-            return images_nhwc
-        images_nchw = images_nhwc.permute(0, 3, 1, 2)
-        return functional.interpolate(images_nchw, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1)
+
+def _checked_transform(transform: Transform, generator: torch.Generator, inputs: Tensor) -> Tensor:
+    changed = transform(inputs, generator)
+    if not isinstance(changed, Tensor) or changed.shape != inputs.shape:
+        shape = " × ".join(map(str, inputs.shape))
+        raise TrialError(f"the transform {transform.name} should return what it gets: {shape} images")
+    return changed

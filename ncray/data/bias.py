@@ -22,7 +22,7 @@ def add_bias(
         return relabel(data, group, ratio or 0, seed)
     if not shortcut:
         return data
-    data = replace(data, aligned_group=(tie := commonest_tie(data)))
+    data = data.with_groups(data.group_names, tie := commonest_tie(data))
     if notes_tie:
         pairs = ", ".join(f"{data.class_names[k]} with {data.group_names[g]}" for k, g in enumerate(tie))
         data = data.noting(f"by the training counts, the shortcut ties {pairs}")

@@ -8,6 +8,7 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import Component, ComponentConfig
 from ncray.core.text import percent
+from ncray.data.input_settings import InputSettings
 from ncray.data.table import UNKNOWN, BiasLabels, Data
 
 NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
@@ -117,8 +118,8 @@ class BaseDataset(Component, ABC):
         return Facts(NO_VALIDATION) if getattr(self.options, "validation", None) == NO_VALIDATION else Facts()
 
     @abstractmethod
-    def load(self, ratio: Any, seed: int, side: int, prepare: bool = True) -> Data:
-        """The splits that one trial sees, with images from files decoded at `side` pixels.
+    def load(self, ratio: Any, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
+        """Load the splits that one trial sees. Image files are decoded at `settings.stored_size`.
 
         Without `prepare`, nothing is downloaded, unpacked or decoded that the cache lacks.
         """

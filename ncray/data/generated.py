@@ -15,8 +15,9 @@ from ncray.core.options import Options as BaseOptions
 from ncray.core.seeds import derive_seed
 from ncray.data import leaks, shortcut
 from ncray.data.dataset import BaseDataset
-from ncray.data.images import Images, Pixels
-from ncray.data.table import Data, Identities, Integers, Split
+from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import Inputs, InputSpec, Pixels
+from ncray.data.table import GROUP, Attribute, Data, Identities, Integers, Split
 
 
 class Clean(NamedTuple):
@@ -75,9 +76,9 @@ class Generated(BaseDataset):
     def validation_per_class(self, train: Clean) -> int: ...
 
     @abstractmethod
-    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Images: ...
+    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Inputs: ...
 
-    def load(self, ratio: float, seed: int, side: int, prepare: bool = True) -> Data:
+    def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
         train, test, fingerprint = self.source(download=prepare)
         unbiased = 1 - 1 / len(self.class_names)
         parts = {"train": (train, np.arange(len(train.labels)), ratio)}
@@ -92,12 +93,15 @@ class Generated(BaseDataset):
             random = np.random.RandomState(derive_seed(seed, "colours", name))
             groups = shortcut.assign_groups(clean.labels[rows], len(self.class_names), share, random)
             images = functools.partial(self._images, clean, rows, groups, random)
-            splits[name] = Split(clean.labels[rows], groups, images, identities=clean.who().subset(rows))
-        tie = tuple(range(len(self.class_names)))
-        return leaks.with_copies_marked(Data(splits, self.class_names, self.effects, tie, fingerprint))
+            splits[name] = Split(
+                clean.labels[rows], {GROUP: groups}, images, identities=clean.who().subset(rows)
+            )
+        attributes = {GROUP: Attribute(self.effects, aligned=tuple(range(len(self.class_names))))}
+        spec = InputSpec("image", settings.image_size)
+        return leaks.with_copies_marked(Data(splits, self.class_names, attributes, spec, fingerprint))
 
     def _images(
         self, clean: Clean, rows: Integers, groups: Integers, random: np.random.RandomState
-    ) -> Images:
+    ) -> Inputs:
         # Every call gives the same pixels.
         return self.render(clean.pixels[rows], groups, copy.deepcopy(random))

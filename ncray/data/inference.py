@@ -19,7 +19,7 @@ def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_
     parts = []
     for rows, upcoming in zip(batches, [*batches[1:], slice(0)], strict=True):
         source.prefetch(upcoming)
-        parts.append(network(source.plain_images(rows)))
+        parts.append(network(source.plain_inputs(rows)))
     return torch.cat(parts)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.data.images import Pixels
+from ncray.data.inputs import Pixels
 from ncray.data.table import Data, Identities
 
 SPLITS = ("train", "val", "test")

@@ -11,10 +11,11 @@ from ncray.core.options import Options as BaseOptions
 from ncray.core.options import optional
 from ncray.data import pipeline
 from ncray.data.dataset import BaseDataset
+from ncray.data.input_settings import InputSettings
 from ncray.data.listing import ListedSample, Listing, Request
 from ncray.data.sources.dicom_grey import parse_window
 from ncray.data.sources.tree import Tree
-from ncray.data.table import Attribute, Data
+from ncray.data.table import Data, Grouped
 from ncray.data.user_copy import UserCopyOptions
 
 
@@ -62,9 +63,9 @@ class FileDataset(BaseDataset):
     def read(self, tree: Tree, request: Request) -> Listing:
         """List the samples. Raises `MissingData` if the files do not hold the dataset."""
 
-    def audited(self, rows: Sequence[ListedSample], listing: Listing) -> dict[str, Attribute]:
+    def audited(self, rows: Sequence[ListedSample], listing: Listing) -> dict[str, Grouped]:
         """These rows' groups under the attributes that are only scored."""
         return {}
 
-    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        return pipeline.load(self, ratio, seed, side, prepare)
+    def load(self, ratio: float | None, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
+        return pipeline.load(self, ratio, seed, settings, prepare)

@@ -159,13 +159,13 @@ def _without_unused_names(data: Data, dataset: str) -> Data:
             f"dataset {dataset}: only the class {only} has usable rows. {data.dropped_hint}".strip()
         )
     splits = {
-        name: replace(
-            split, labels=classes.searchsorted(split.labels), groups=groups.searchsorted(split.groups)
+        name: replace(split, labels=classes.searchsorted(split.labels)).with_groups(
+            groups.searchsorted(split.groups)
         )
         for name, split in data.splits.items()
     }
     class_names, group_names = [data.class_names[k] for k in classes], [data.group_names[g] for g in groups]
-    return replace(data, splits=splits, class_names=class_names, group_names=group_names)
+    return replace(data, splits=splits, class_names=class_names).with_groups(group_names, data.aligned_group)
 
 
 def counted(names: Sequence[str], numbers: Integers) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,8 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.text import plural
 from ncray.data import leaks, patients, sample_splits
 from ncray.data.bias import add_bias
-from ncray.data.images import Images
+from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import Inputs, InputSpec
 from ncray.data.listing import MISSING, UNREADABLE, ListedSample, Listing, Request
 from ncray.data.naming import names_note, negatives_note, with_names_counted
 from ncray.data.saved_listing import listed_once
@@ -22,7 +22,7 @@ from ncray.data.sources.decoding import Decoded, decode
 from ncray.data.sources.dicom_grey import parse_window
 from ncray.data.sources.pixels import UnclearRange
 from ncray.data.sources.tree import Tree
-from ncray.data.table import UNKNOWN, Data, Split
+from ncray.data.table import GROUP, UNKNOWN, Attribute, Data, Split
 from ncray.data.user_copy import UserCopyOptions, locate
 
 if TYPE_CHECKING:
@@ -31,25 +31,27 @@ if TYPE_CHECKING:
 Rows = Sequence[ListedSample]
 
 
-def load(dataset: "FileDataset", ratio: float | None, seed: int, side: int, prepare: bool) -> Data:
+def load(
+    dataset: "FileDataset", ratio: float | None, seed: int, settings: InputSettings, prepare: bool
+) -> Data:
     """The splits that one trial sees. All but the added bias is the same for every seed of a run."""
-    where, make = dataset.locations, partial(_before_bias, dataset, Request(ratio, prepare), side)
+    where, make = dataset.locations, partial(_before_bias, dataset, Request(ratio, prepare), settings)
     asked = (dataset.name, dict(dataset.options), ratio, where.root, where.base)
-    data = listed_once(where.run, asked, where.cache, side, make) if where.run else make()
+    data = listed_once(where.run, asked, where.cache, settings, make) if where.run else make()
     group = dataset.relabelled_group()
     return add_bias(data, ratio, seed, group, dataset.shortcut, notes_tie=not dataset.plugins)
 
 
-def _before_bias(dataset: "FileDataset", request: Request, side: int) -> Data:
+def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettings) -> Data:
     listing = _list(dataset, request)
     sample_splits.refuse_shared_patients(dataset.name, listing)  # Decoding may take hours.
-    if decoded := _decode(dataset, listing, side, request.prepare):
+    if decoded := _decode(dataset, listing, settings.stored_size, request.prepare):
         patients.add_from_images(listing, decoded, request.prepare)
         sample_splits.refuse_shared_patients(dataset.name, listing)
     # Split before dropping rows without an image, so that adding an image later moves no patient.
     digests = decoded.digests_of_bytes if decoded else {}
     rows = sample_splits.split(dataset.name, listing, digests, is_plugin=bool(dataset.plugins))
-    data = _assemble(dataset, listing, rows, decoded, needed=("train", "test"))
+    data = _assemble(dataset, listing, rows, decoded, settings, needed=("train", "test"))
     if listing.patients_found_in:
         found = [person for split in data.splits.values() for person in split.who().people()]
         data = data.noting(*patients.found_note(found, listing.patients_found_in))
@@ -60,17 +62,17 @@ def _before_bias(dataset: "FileDataset", request: Request, side: int) -> Data:
 
 
 def load_outside_set(
-    dataset: "FileDataset", ratio: float | None, side: int, patient_columns: Sequence[str] = ()
+    dataset: "FileDataset", ratio: float | None, settings: InputSettings, patient_columns: Sequence[str] = ()
 ) -> Data:
     """Put every row in the test split, even one without a group. `patient_columns` are the trials' own."""
     listing = _list(dataset, Request(ratio, is_outside_set=True, patient_columns=patient_columns))
-    if decoded := _decode(dataset, listing, side, prepare=True):
+    if decoded := _decode(dataset, listing, settings.stored_size, prepare=True):
         patients.add_from_images(listing, decoded, may_write=True)
     rows = [
         row._replace(split="test", group=UNKNOWN if row.group is None else row.group)
         for row in sorted(listing.rows)
     ]
-    data = _assemble(dataset, listing, rows, decoded, needed=("test",))
+    data = _assemble(dataset, listing, rows, decoded, settings, needed=("test",))
     return data.noting(names_note(data))
 
 
@@ -112,7 +114,12 @@ def _decode(dataset: "FileDataset", listing: Listing, side: int, prepare: bool) 
 
 
 def _assemble(
-    dataset: "FileDataset", listing: Listing, rows: Rows, decoded: Decoded | None, needed: Sequence[str]
+    dataset: "FileDataset",
+    listing: Listing,
+    rows: Rows,
+    decoded: Decoded | None,
+    settings: InputSettings,
+    needed: Sequence[str],
 ) -> Data:
     """Make `Data` of rows that have their splits. The splits that are `needed` must not be left empty."""
     rows = _with_usable_images(dataset, listing, rows, decoded)
@@ -125,12 +132,13 @@ def _assemble(
         if decoded and (distinct := len(set(digests.values()))) < len(rows):
             said.append(f"Equal images stay in one split, and it has {plural(distinct, 'distinct one')}.")
         raise InputError(" ".join([*said, listing.dropped_hint]).strip())
-    who = sample_splits.identities(rows, listing, digests)
+    who, audited = sample_splits.identities(rows, listing, digests), dataset.audited(rows, listing)
     every = Split(
         np.array([row.label for row in rows]),
-        np.array([row.group for row in rows]),
+        {GROUP: np.array([row.group for row in rows])}
+        | {name: each.groups for name, each in audited.items()},
         partial(_images, decoded, [row.file for row in rows if row.file]),
-        identities=replace(who, audited=dataset.audited(rows, listing)),
+        identities=who,
     )
     places = {name: np.flatnonzero(split_names == name) for name in leaks.SPLITS}
     negatives = [row.label_name for row in rows if row.label == 0 and row.label_name]
@@ -139,11 +147,13 @@ def _assemble(
         *listing.notes,
         *(decoded.notes if decoded else ()),
     ]
+    attributes = {GROUP: Attribute(listing.group_names, listing.aligned_group)}
+    attributes |= {name: Attribute(each.group_names) for name, each in audited.items()}
     return Data(
         {name: every.subset(own) for name, own in places.items() if len(own)},
         listing.class_names,
-        listing.group_names,
-        listing.aligned_group,
+        attributes,
+        InputSpec("image", settings.image_size),
         fingerprint=_fingerprint(listing, rows, decoded) if decoded else None,
         bias_labels=dataset.expected_facts().bias_labels,
         dropped=dict(listing.dropped),
@@ -170,7 +180,7 @@ def _with_usable_images(
     return [row for row in rows if row.file and row.file not in unreadable]
 
 
-def _images(decoded: Decoded | None, files: list[Path]) -> Images:
+def _images(decoded: Decoded | None, files: list[Path]) -> Inputs:
     if decoded is None:
         raise RuntimeError("these images have not been decoded")
     return decoded.images(files)

@@ -1,6 +1,6 @@
-"""Data as a trial sees it: for each split, labels, groups and a way to get the images."""
+"""Data as a trial sees it: for each split, labels, attributes and a way to get the inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -8,17 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncray.core.errors import TrialError
-from ncray.data.images import Images
+from ncray.data.inputs import Inputs, InputSpec
 from ncray.data.sources.cells import plain
 from ncray.data.splitting import halved, joined
 
 Integers = NDArray[np.int64]
 BiasLabels = Literal["true", "stand-in", "none"]
 UNKNOWN = -1  # This is the group of samples that have no bias label.
+# Methods see the attribute of this name as `groups`, and bias is added along it. The others are only scored.
+GROUP = "<group>"
 
 
 class Attribute(NamedTuple):
-    """A way to group samples that is scored, and never trained on."""
+    """A way to group samples, such as their colour or the patient's sex. It may cross several columns."""
+
+    group_names: Sequence[str]
+    aligned: tuple[int, ...] | None = None  # If it is a shortcut, this group is tied to each class.
+
+
+class Grouped(NamedTuple):
+    """Some samples under one attribute."""
 
     group_names: Sequence[str]
     groups: Integers
@@ -31,12 +40,10 @@ class Identities:
     ids: NDArray[Any]  # An id is the image as the user names it, or its row in the source.
     patients: NDArray[Any] | None = None
     digests: NDArray[Any] | None = None  # These are hashes of the images' files.
-    audited: dict[str, Attribute] = field(default_factory=dict)
 
     def subset(self, rows: Integers) -> "Identities":
         patients, digests = (None if each is None else each[rows] for each in (self.patients, self.digests))
-        audited = {name: Attribute(names, groups[rows]) for name, (names, groups) in self.audited.items()}
-        return Identities(self.ids[rows], patients, digests, audited)
+        return Identities(self.ids[rows], patients, digests)
 
     def people(self) -> list[str | None]:
         """Each sample's patient, in one spelling. Spreadsheets drop the leading zeros of some ids."""
@@ -60,8 +67,8 @@ class Identities:
 @dataclass(frozen=True)
 class Split:
     labels: Integers  # These are the labels to train on.
-    groups: Integers
-    images: Callable[[], Images]  # This is lazy, so that planning need not make any pixels.
+    attributes: Mapping[str, Integers]  # Each gives every sample's group, or `UNKNOWN`.
+    inputs: Callable[[], Inputs]  # This is lazy, so that planning need not make any pixels.
     clean_labels: Integers | None = None  # If label bias has altered `labels`, these are the originals.
     identities: Identities | None = None
 
@@ -72,10 +79,18 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def groups(self) -> Integers:
+        return self.attributes[GROUP]
+
+    def with_groups(self, groups: Integers) -> "Split":
+        return replace(self, attributes={**self.attributes, GROUP: groups})
+
     def subset(self, rows: Integers) -> "Split":
         clean = None if self.clean_labels is None else self.clean_labels[rows]
         who = self.who().subset(rows)
-        return Split(self.labels[rows], self.groups[rows], lambda: self.images().subset(rows), clean, who)
+        attributes = {name: groups[rows] for name, groups in self.attributes.items()}
+        return Split(self.labels[rows], attributes, lambda: self.inputs().subset(rows), clean, who)
 
     def who(self) -> Identities:
         """Samples that have no names go by their rows."""
@@ -97,8 +112,8 @@ class Split:
 class Data:
     splits: dict[str, Split]  # There is always `train` and `test`, and usually `val`.
     class_names: Sequence[str]
-    group_names: Sequence[str]
-    aligned_group: tuple[int, ...] | None  # A shortcut ties this group to each class.
+    attributes: Mapping[str, Attribute]
+    spec: InputSpec
     fingerprint: str | None  # This hash of the source data is `None` until the images have been read.
     bias_labels: BiasLabels = "true"  # Unless "true", groups say only whether a sample is aligned.
     dropped: dict[str, list[str]] = field(default_factory=dict)  # These rows were left out, by reason.
@@ -113,6 +128,14 @@ class Data:
         return len(self.class_names)
 
     @property
+    def group_names(self) -> Sequence[str]:
+        return self.attributes[GROUP].group_names
+
+    @property
+    def aligned_group(self) -> tuple[int, ...] | None:
+        return self.attributes[GROUP].aligned
+
+    @property
     def groups(self) -> int:
         return len(self.group_names)
 
@@ -120,6 +143,18 @@ class Data:
     def is_scored_by_group(self) -> bool:
         """False if a shortcut ties more than two classes, since each group is then almost one class."""
         return self.bias_labels == "true" and (self.aligned_group is None or self.classes == 2)
+
+    def with_groups(self, names: Sequence[str], aligned: tuple[int, ...] | None) -> "Data":
+        return replace(self, attributes={**self.attributes, GROUP: Attribute(names, aligned)})
+
+    def audited(self, split: str) -> dict[str, Grouped]:
+        """A split's samples under each attribute that is only scored."""
+        groups = self.splits[split].attributes
+        return {
+            name: Grouped(each.group_names, groups[name])
+            for name, each in self.attributes.items()
+            if name != GROUP
+        }
 
     def noting(self, *notes: str) -> "Data":
         return replace(self, notes=(*self.notes, *notes))

@@ -13,7 +13,7 @@ from ncray.data.listing import ListedSample, Listing
 from ncray.data.sources.cells import Absent, cell_values
 from ncray.data.sources.several import Separators, parse_separators
 from ncray.data.sources.table_reader import TableReader
-from ncray.data.table import Attribute
+from ncray.data.table import Grouped
 from ncray.data.where import Where, parse_where, without_ids
 
 CUT_SHORT = "so it may be cut short"
@@ -76,7 +76,7 @@ class TableDataset(FileDataset):
             shown["where"] = without_ids(entry["where"], cls.id_columns(entry))
         return shown
 
-    def audited(self, rows: Sequence[ListedSample], listing: Listing) -> dict[str, Attribute]:
+    def audited(self, rows: Sequence[ListedSample], listing: Listing) -> dict[str, Grouped]:
         records = [row.record for row in rows if row.record]
         id_columns = self.id_columns(self.options.model_dump())
         return attributes(self.options.audit or (), records, listing.decoders, id_columns, listing.notes)

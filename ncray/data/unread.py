@@ -11,21 +11,21 @@ if TYPE_CHECKING:
     from ncray.data.batches import BatchSource
 
 
-class UnreadImages(Tensor):
+class UnreadInputs(Tensor):
     """Stands for these rows of a split, unaugmented. Any operation on it is done on the real images."""
 
     source: "BatchSource"
     rows: Tensor | slice
 
     @classmethod
-    def of(cls, source: "BatchSource", rows: Tensor | slice) -> "UnreadImages":
+    def of(cls, source: "BatchSource", rows: Tensor | slice) -> "UnreadInputs":
         images = torch.empty(0).as_subclass(cls)
         images.source, images.rows = source, rows
         return images
 
     @cached_property
     def pixels(self) -> Tensor:
-        return self.source.images(self.rows)
+        return self.source.inputs(self.rows)
 
     @property
     def was_read(self) -> bool:

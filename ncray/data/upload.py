@@ -1,4 +1,4 @@
-"""Bringing stored images to a GPU."""
+"""Bringing stored inputs to a GPU."""
 
 import functools
 import math
@@ -9,28 +9,28 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ncray.core.errors import SpeedUpFailed
-from ncray.data.images import Images
+from ncray.data.inputs import Inputs
 
 _BYTES_AT_ONCE = 2**25
 _CHECKED_UPLOADS = 3
 Rows = NDArray[np.int64] | slice
 
 
-def fits_on(device: torch.device, images: Images) -> bool:
-    return device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+def fits_on(device: torch.device, inputs: Inputs) -> bool:
+    return device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
 
 
-def upload_all(device: torch.device, images: Images) -> Tensor:
+def upload_all(device: torch.device, inputs: Inputs) -> Tensor:
     """Copy in pieces, so that no worker holds a whole split in host memory."""
-    resident = torch.empty((len(images), *images.shape), dtype=torch.uint8, device=device)
-    step = max(_BYTES_AT_ONCE // math.prod(images.shape), 1)
-    for start in range(0, len(images), step):
-        resident[start : start + step] = torch.from_numpy(images[start : start + step])
+    resident = torch.empty((len(inputs), *inputs.shape), dtype=_dtype_of(inputs), device=device)
+    step = max(_BYTES_AT_ONCE // (math.prod(inputs.shape) * inputs.dtype.itemsize), 1)
+    for start in range(0, len(inputs), step):
+        resident[start : start + step] = torch.from_numpy(inputs[start : start + step])
     return resident
 
 
-def upload_plainly(device: torch.device, images: Images, rows: Rows) -> Tensor:
-    return torch.from_numpy(images[rows]).to(device, non_blocking=True)
+def upload_plainly(device: torch.device, inputs: Inputs, rows: Rows) -> Tensor:
+    return torch.from_numpy(inputs[rows]).to(device, non_blocking=True)
 
 
 class PinnedUploads:
@@ -39,19 +39,19 @@ class PinnedUploads:
     def __init__(self) -> None:
         self._to_check = _CHECKED_UPLOADS
 
-    def __call__(self, device: torch.device, images: Images, rows: Rows) -> Tensor:
-        uploaded = _upload_pinned(device, images, rows)
+    def __call__(self, device: torch.device, inputs: Inputs, rows: Rows) -> Tensor:
+        uploaded = _upload_pinned(device, inputs, rows)
         if self._to_check:
             self._to_check -= 1
-            if not torch.equal(uploaded, upload_plainly(device, images, rows)):
-                raise SpeedUpFailed("images that went through pinned memory differed from plain copies")
+            if not torch.equal(uploaded, upload_plainly(device, inputs, rows)):
+                raise SpeedUpFailed("inputs that went through pinned memory differed from plain copies")
         return uploaded
 
 
-def _upload_pinned(device: torch.device, images: Images, rows: Rows) -> Tensor:
+def _upload_pinned(device: torch.device, inputs: Inputs, rows: Rows) -> Tensor:
     """Copy through pinned memory on a separate stream, so that the copy overlaps the previous step."""
-    chosen = images.subset(rows)
-    pinned = torch.empty((len(chosen), *images.shape), dtype=torch.uint8, pin_memory=True)
+    chosen = inputs.subset(rows)
+    pinned = torch.empty((len(chosen), *inputs.shape), dtype=_dtype_of(inputs), pin_memory=True)
     chosen.read_into(pinned.numpy())
     computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
     with torch.cuda.stream(copying):
@@ -64,3 +64,7 @@ def _upload_pinned(device: torch.device, images: Images, rows: Rows) -> Tensor:
 @functools.cache
 def _copying_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
+
+
+def _dtype_of(inputs: Inputs) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, inputs.dtype)).dtype

@@ -52,4 +52,4 @@ def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: 
 
 def logits(model: Restored, split: Split) -> NDArray[Any]:
     setup = model.method.setup
-    return logits_of(model.method, BatchSource(split, setup.settings, setup.dist))
+    return logits_of(model.method, BatchSource(split, setup.spec, setup.settings, setup.dist))

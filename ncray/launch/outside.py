@@ -90,9 +90,10 @@ class OutsideSet:
         return scored, lacks, list(dict.fromkeys(refusals.values()))
 
     def _data(self, trial: Trial) -> Data:
-        side = Settings.model_validate(trial.cell.settings).train.stored_size
+        train = Settings.model_validate(trial.cell.settings).train
+        side = train.stored_size
         if side not in self._by_side:
-            data = load_outside_set(self._dataset, self._settings.bias_ratio, side, self._patient_columns)
+            data = load_outside_set(self._dataset, self._settings.bias_ratio, train, self._patient_columns)
             # A new name for a class must not leave the old predictions standing.
             named = repr((data.fingerprint, list(data.class_names), list(data.group_names)))
             self._by_side[side] = replace(data, fingerprint=hashlib.sha256(named.encode()).hexdigest())

@@ -11,6 +11,7 @@ class Encoder(Component, nn.Module):
     """Built as `Encoder(options, image_size)`. Maps n × 3 × size × size images to n × `width` features."""
 
     width: int
+    takes: ClassVar[str] = "image"  # This is the kind of `InputSpec` that it can encode.
     batch_norm: ClassVar[bool] = True  # With batch norm or dropout, the number of workers matters.
 
     @classmethod

@@ -13,7 +13,7 @@ from ncray.core import cache, heartbeat
 from ncray.core.errors import TrialError
 from ncray.core.precision import tf32
 from ncray.data.batches import BatchSource
-from ncray.data.unread import UnreadImages
+from ncray.data.unread import UnreadInputs
 from ncray.models.encoder import Encoder
 
 # An entry of the cache has this many rows, so that trials can share the work and a stop loses little.
@@ -41,7 +41,7 @@ class Frozen(Encoder):
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        if not isinstance(images, UnreadImages):
+        if not isinstance(images, UnreadInputs):
             return self.encoder(images)
         if images.was_read or (digest := self._digest()) is None:
             return self.encoder(images.pixels)
@@ -87,10 +87,8 @@ class Frozen(Encoder):
         parts = [range(start, min(start + _ROWS_IN_A_PART, len(source))) for start in starts]
         root = source.cache_folder or Path()
         fills = [(_key(source, rows, digest), partial(self._compute, source, rows)) for rows in parts]
-        for (
-            key,
-            fill,
-        ) in fills:  # To share the work, first pass over parts that other trials have begun.
+        # To share the work, first pass over parts that other trials have begun.
+        for key, fill in fills:
             if not cache.is_being_made(root, "features", key):
                 cache.entry(root, "features", key, fill)
         files = (cache.entry(root, "features", key, fill) / "features" for key, fill in fills)
@@ -105,20 +103,14 @@ class Frozen(Encoder):
     def _encoded(self, source: BatchSource, rows: range) -> Tensor:
         batches = (slice(start, min(start + _ROWS_AT_ONCE, rows.stop)) for start in rows[::_ROWS_AT_ONCE])
         with torch.autocast(source.dist.device.type, enabled=False), tf32(False):
-            return torch.cat([self.encoder(source.images(batch)) for batch in batches])
+            return torch.cat([self.encoder(source.inputs(batch)) for batch in batches])
 
 
 def _key(source: BatchSource, rows: range, encoder: str) -> str:
     """A part's key in the cache. It covers the pixels themselves, so it cannot be taken for other data's."""
-    device, settings = source.dist.device, source.settings
+    device = source.dist.device
     maker = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.get_num_threads()
-    inputs = (
-        source.stored.shape,
-        settings.image_size,
-        settings.crop,
-        settings.input_scale,
-        settings.statistics,
-    )
+    inputs = (source.stored.shape, source.preprocess.identity)
     digest = hashlib.sha256(
         repr((encoder, inputs, maker, torch.__version__, torch.get_default_dtype())).encode()
     )

@@ -83,7 +83,7 @@ class Setup:
         train.transform = TRANSFORMS.build(settings.transform) if settings.transform else None
         self.dist = train.dist
         self.device = self.dist.device
-        self.classes, self.groups = data.classes, data.groups
+        self.spec, self.classes, self.groups = data.spec, data.classes, data.groups
         tie = data.aligned_group
         self.aligned_group = None if tie is None else torch.tensor(tie, device=self.device)
         self._training_data = replace(data, splits={"train": data.splits["train"]})
@@ -123,7 +123,7 @@ class Setup:
         named = (value for method in self.methods for value in model_options(dict(method.options)).values())
         is_in_key = model in (None, self.settings.model, *named)
         with self._initialising("encoder", role), weights_read() if is_in_key else nullcontext():
-            encoder = MODELS.build(model or self.settings.model, self.settings.image_size)
+            encoder = MODELS.build(model or self.settings.model, self.spec.size)
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def linear(self, inputs: int, outputs: int, role: str = "main", bias: bool = True) -> nn.Linear:

@@ -114,5 +114,5 @@ def fill_cache(spec: TrialSpec) -> None:
     plugins = cell.plugins if "dataset" in cell.plugin_kinds or cell.weights else []
     with load_plugins(PluginCode.from_copies(spec.out, plugins)):
         for split in planned_data(spec.trial, locations).splits.values():
-            split.images()
+            split.inputs()
         has_planned_weights(spec.trial, locations)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ncray.core.errors import InputError, unknown
+from ncray.data.table import Data
 from ncray.methods import METHODS, RECONSTRUCTIONS
 from ncray.models import MODELS
 from ncray.plugin import Phase
@@ -104,6 +105,7 @@ def _cell(
         **scoring_keys.stated(point.subgrid.stated),
     )
     if data:
+        _check_models(identity, data)
         scoring_keys.check(cell, data, point.subgrid.search)
         if lack := scoring_keys.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
@@ -146,6 +148,15 @@ def _guesser_keys(
         return {}
     identity = keys.guesser_identity(settings)
     return keys.trial_keys(identity, seeds, data + inputs.weights(identity).fingerprint)
+
+
+def _check_models(identity: dict[str, Any], data: Data) -> None:
+    for model in (MODELS[entry["name"]] for entry in keys.models(identity)):
+        if model.takes != data.spec.kind:
+            dataset = identity["dataset"]["name"]
+            raise InputError(
+                f"model {model.name} takes {model.takes} inputs, and {dataset} has {data.spec.kind}s"
+            )
 
 
 def _checked_phases(method: str, phases: list[Phase]) -> list[Phase]:

@@ -104,7 +104,7 @@ def _of_cells(cells: Sequence[Cell]) -> Iterator[str]:
 def _of_data(points: Sequence[GridPoint], inputs: InputCache) -> Iterator[str]:
     found = (inputs.data(point.settings).data for point in points)
     for data in {id(each): each for each in found if each}.values():
-        yield from _of_audits(data.splits["test"].who().audited)
+        yield from _of_audits(data.audited("test"))
 
 
 def _of_outside_sets(folder: OutputFolder) -> Iterator[str]:

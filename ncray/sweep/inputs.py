@@ -8,6 +8,7 @@ from ncray.core.options import ComponentConfig, Registry
 from ncray.core.text import percent, plural, some
 from ncray.data import DATASETS, bias
 from ncray.data.dataset import BaseDataset, Facts
+from ncray.data.input_settings import InputSettings
 from ncray.data.listing import MISSING, UNREADABLE
 from ncray.data.table import UNKNOWN, Data
 from ncray.data.tabled import CUT_SHORT
@@ -36,9 +37,9 @@ class InputCache:
         self.notes: list[str] = []
 
     def data(self, settings: Settings) -> Finding:
-        asked = (settings.dataset, settings.bias_ratio, settings.train.stored_size)
+        asked = (settings.dataset, settings.bias_ratio, settings.train.image_size, settings.train.crop)
         if (key := digest(asked)) not in self._findings:
-            self._findings[key] = self._look(*asked)
+            self._findings[key] = self._look(settings.dataset, settings.bias_ratio, settings.train)
         return self._findings[key]
 
     def weights(self, settings: dict[str, Any]) -> Weights:
@@ -55,11 +56,11 @@ class InputCache:
                 self._note_or_raise(absent)
         return self._weights[key]
 
-    def _look(self, entry: ComponentConfig, ratio: float | None, side: int) -> Finding:
+    def _look(self, entry: ComponentConfig, ratio: float | None, settings: InputSettings) -> Finding:
         dataset = DATASETS.build(entry, self._locations)
         try:
             # Seed 0 stands for all, because the counts are the same for every seed.
-            data = dataset.load(ratio, seed=0, side=side, prepare=self._prepare)
+            data = dataset.load(ratio, seed=0, settings=settings, prepare=self._prepare)
         except MissingData as absent:
             self._note_or_raise(absent)
             return Finding(dataset, dataset.expected_facts(), None)

@@ -30,7 +30,7 @@ def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> t
         return (
             dataset.name,
             settings.bias_ratio,
-            dataset.load(settings.bias_ratio, seed, settings.train.stored_size),
+            dataset.load(settings.bias_ratio, seed, settings.train),
         )
 
 

@@ -40,7 +40,7 @@ def _check_headline(cell: Cell, data: Data) -> None:
     metric = Metric.parse(cell.table_metric)
     if cell.chosen_headline is None or metric.split not in data.splits:
         return
-    score, audited = metric.score.removesuffix("_gap"), data.splits["test"].who().audited
+    score, audited = metric.score.removesuffix("_gap"), data.audited("test")
     groups = dict(zip(group_keys(list(audited)), (own.group_names for own in audited.values()), strict=True))
     lack = None
     if metric.attribute and metric.attribute not in groups:

@@ -52,7 +52,7 @@ def planned_data(
         if isinstance(dataset, TableDataset):
             dataset.refuses_doubtful_values = False
         with suppress(UnclearRange):  # Images that were read then and are refused now need the next entry.
-            data = dataset.load(settings.bias_ratio, trial.seed, settings.train.stored_size, prepare)
+            data = dataset.load(settings.bias_ratio, trial.seed, settings.train, prepare)
             if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)):
                 return data
     raise OtherData(
@@ -104,7 +104,7 @@ def build_sources(
             fitting, scoring = splits["val"].halves()
             fitted_on, splits["val"] = splits["val"].subset(fitting), splits["val"].subset(scoring)
             guesses |= {"val": guesses["val"].subset(torch.from_numpy(scoring))} if guesses else {}
-    source = partial(BatchSource, settings=settings.train, dist=dist, pinned=pinned)
+    source = partial(BatchSource, spec=data.spec, settings=settings.train, dist=dist, pinned=pinned)
     scored = {name: source(split) for name, split in splits.items()}
     return Sources(scored, source(fitted_on) if fitted_on else scored.get("val"), guesses)
 
@@ -134,5 +134,5 @@ def build_method(
 
 def _with_guessed_groups(data: Data, guess: Guess) -> Data:
     """The training split, in which a sample's group is the class that the guesser gives it."""
-    splits = {"train": replace(data.splits["train"], groups=guess.groups.cpu().numpy())}
-    return replace(data, splits=splits, group_names=data.class_names, aligned_group=(*range(data.classes),))
+    train = data.splits["train"].with_groups(guess.groups.cpu().numpy())
+    return replace(data, splits={"train": train}).with_groups(data.class_names, (*range(data.classes),))

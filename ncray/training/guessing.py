@@ -13,7 +13,7 @@ from ncray.core import heartbeat
 from ncray.core.errors import Diverged
 from ncray.core.files import has_right_checksums
 from ncray.core.seeds import derive_seed
-from ncray.data.table import UNKNOWN, Data
+from ncray.data.table import GROUP, UNKNOWN, Attribute, Data
 from ncray.guessers import GUESSERS
 from ncray.guessers.plain import Guesser
 from ncray.models.reads import weights_read
@@ -73,13 +73,13 @@ def _is_whole(folder: TrialFolder) -> bool:
 
 
 def _without_bias_labels(data: Data) -> Data:
-    """The test split goes too."""
+    """Return the data without any attribute's values, and without the test split."""
     splits = {
-        name: replace(split, groups=np.full(len(split), UNKNOWN))
+        name: replace(split, attributes={GROUP: np.full(len(split), UNKNOWN)})
         for name, split in data.splits.items()
         if name != "test"
     }
-    return replace(data, splits=splits, bias_labels="none", aligned_group=None)
+    return replace(data, splits=splits, attributes={GROUP: Attribute(data.group_names)}, bias_labels="none")
 
 
 def _read(folder: TrialFolder, device: torch.device) -> Guessed:

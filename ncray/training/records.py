@@ -35,7 +35,9 @@ def samples_of(data: Data, entry: ComponentConfig) -> dict[str, Samples]:
         who = data.splits[name].who()
         patients = np.full(len(who.ids), "") if who.patients is None else who.patients.astype(str)
         groups = (entry.get("attribute") or "group", data.group_names)
-        splits[name] = Samples(who.ids.astype(str), patients, who.audited, *groups, data.fingerprint or "")
+        splits[name] = Samples(
+            who.ids.astype(str), patients, data.audited(name), *groups, data.fingerprint or ""
+        )
     return splits
 
 

@@ -18,9 +18,9 @@ from ncray.core.files import Damaged
 from ncray.core.locations import Locations
 from ncray.core.options import model_options
 from ncray.data.batches import BatchSource
-from ncray.data.images import Images
 from ncray.data.inference import outputs
-from ncray.data.table import Data, Split
+from ncray.data.inputs import Inputs
+from ncray.data.table import GROUP, Data, Split
 from ncray.models.footprint import without_pretraining
 from ncray.plugin.method import Method
 from ncray.results.flaws import flaw_notes, flaw_of
@@ -66,9 +66,9 @@ class Model:
         if pixels is None or pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] != 3:
             raise InputError("images should be a non-empty uint8 array of shape n × height × width × 3")
         none = np.zeros(len(pixels), np.int64)
-        settings = self._method.setup.settings
-        source = BatchSource(Split(none, none, lambda: Images.in_memory(pixels)), settings, _CPU)
-        return outputs(self._method.features, source, settings.batch_size)
+        setup, split = self._method.setup, Split(none, {GROUP: none}, lambda: Inputs.in_memory(pixels))
+        source = BatchSource(split, setup.spec, setup.settings, _CPU)
+        return outputs(self._method.features, source, setup.settings.batch_size)
 
     def logits(self, images: ArrayLike) -> Tensor:
         """The n × K logits."""

@@ -15,6 +15,7 @@ from ncray.core.cache import entry as cache_entry
 from ncray.core.cache.downloads import fetch
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.input_settings import InputSettings
 from ncray.data.sources.tree import Tree
 from tests.support import helpers, layouts
 
@@ -37,12 +38,14 @@ def test_workers_that_ask_together_download_once(web, cache, capsys):
 
 
 def loaded(entry, run, ratio=None, seed=0, side=8):
-    return DATASETS.build(entry, replace(Locations.choose(), run=run)).load(ratio, seed, side)
+    return DATASETS.build(entry, replace(Locations.choose(), run=run)).load(
+        ratio, seed, InputSettings(image_size=side)
+    )
 
 
 def contents(data):
     splits = {
-        name: [split.labels, split.groups, split.clean_labels, split.images()[:], asdict(split.who())]
+        name: [split.labels, split.attributes, split.clean_labels, split.inputs()[:], asdict(split.who())]
         for name, split in data.splits.items()
     }
     return vars(data) | {"splits": splits}

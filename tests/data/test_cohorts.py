@@ -10,6 +10,7 @@ import pytest
 from ncray import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.input_settings import InputSettings
 from ncray.data.pipeline import load_outside_set
 from ncray.training.records import samples_of
 from tests.support import helpers, layouts, study
@@ -154,7 +155,9 @@ def test_an_outside_set_may_lack_labels_and_patients(table, saved):
     entry = saved(
         table.query("dx != 'bcc'").assign(patient=lambda rows: rows["patient"].where(rows.index > 1))
     )
-    data = load_outside_set(DATASETS.build({"name": "csv", **entry}, Locations.choose()), None, 8)
+    data = load_outside_set(
+        DATASETS.build({"name": "csv", **entry}, Locations.choose()), None, InputSettings(image_size=8)
+    )
     assert "the classes are benign (72), malignant (24)" in data.notes[-1]
     numbers = samples_of(data, entry)["test"].patient_numbers
     assert sorted(set(numbers)) == list(range(47 + 2))
@@ -191,8 +194,8 @@ def test_an_audit_drops_no_row_and_changes_neither_data_nor_key(original, table)
         table["age"].astype(float), [0, 40, 65, 99], labels=["up to 40", "over 40 to 65", "over 65"]
     )
     wanted = (table["sex"].str.lower() + ", " + bands.astype("string")).fillna("").set_axis(table["file"])
-    for who in (split.who() for split in data.splits.values()):
-        names, groups = who.audited["sex × age"]
+    for name, split in data.splits.items():
+        (names, groups), who = data.audited(name)["sex × age"], split.who()
         assert [[*names, ""][group] for group in groups] == wanted[who.ids].tolist()
     assert f"over 65 ({sum(bands == 'over 65')}), and leaves out 2 rows without a value" in str(data.notes)
 
@@ -215,7 +218,9 @@ def test_a_medical_datasets_audit_has_the_groups_of_its_attribute(tmp_path, name
 
     scored = load(name, path=str(tmp_path), attribute=attribute, audit=audited)
     trained = load(name, path=str(tmp_path), attribute=audited)
-    found = groups(scored, lambda data, split: split.who().audited[audited])
+    found = groups(
+        scored, lambda data, split: (data.attributes[audited].group_names, split.attributes[audited])
+    )
     assert len(found) > 40
     assert found.items() <= groups(trained, lambda data, split: (data.group_names, split.groups)).items()
 

@@ -10,11 +10,11 @@ from ncray import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS, shortcut, upload
 from ncray.data.batches import BatchSource
-from ncray.data.images import Images
 from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import Inputs, InputSpec
 from ncray.data.sets.colored import COLOURS
 from ncray.data.sources import mnist
-from ncray.data.table import Split
+from ncray.data.table import GROUP, Split
 from tests.support import helpers
 from tests.support.helpers import ALONE, digits, pixels
 
@@ -146,14 +146,17 @@ def test_a_failed_download_says_where_it_looked(mirror, tmp_path, command):
 def source(images, **settings):
     zeros = np.zeros(len(images), int)
     return BatchSource(
-        Split(zeros, zeros, lambda: Images.in_memory(images.numpy())), InputSettings(**settings), ALONE
+        Split(zeros, {GROUP: zeros}, lambda: Inputs.in_memory(images.numpy())),
+        InputSpec("image", settings["image_size"]),
+        InputSettings(**settings),
+        ALONE,
     )
 
 
 def test_inputs_match_torchvision_and_leave_the_data_alone():
     images = pixels(digits().splits["val"])
     kept = images.clone()
-    got = source(images, image_size=20, normalize="imagenet", input_scale=0.5).images(slice(0, 9))
+    got = source(images, image_size=20, normalize="imagenet", input_scale=0.5).inputs(slice(0, 9))
     scaled = reference.resize(images[:9].permute(0, 3, 1, 2) / 255, [20, 20]) * 0.5
     torch.testing.assert_close(got, reference.normalize(scaled, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     assert got.is_contiguous(memory_format=torch.channels_last)
@@ -164,14 +167,14 @@ def test_inputs_match_torchvision_and_leave_the_data_alone():
 def test_augmentation_gives_every_crop_and_flip_and_nothing_else(pad, flip):
     image = torch.arange(1, 49, dtype=torch.uint8).view(1, 4, 4, 3)
     batches = source(image, image_size=4, input_scale=255, augment={"pad": pad, "flip": flip})
-    got = helpers.batch(batches, torch.zeros(500, dtype=torch.long)).own_images
+    got = helpers.batch(batches, torch.zeros(500, dtype=torch.long)).own_inputs
     padded = reference.pad(image[0].permute(2, 0, 1), [pad]).float()
     crops = [
         reference.crop(padded, top, left, 4, 4) for top in range(2 * pad + 1) for left in range(2 * pad + 1)
     ]
     wanted = crops + [reference.horizontal_flip(crop) for crop in crops if flip]
     assert torch.equal(got.unique(dim=0), torch.stack(wanted).unique(dim=0))
-    assert torch.equal(batches.images(slice(0, 1)), image.permute(0, 3, 1, 2).float())
+    assert torch.equal(batches.inputs(slice(0, 1)), image.permute(0, 3, 1, 2).float())
 
 
 def test_cropping_is_random_in_training_and_central_otherwise():
@@ -180,15 +183,15 @@ def test_cropping_is_random_in_training_and_central_otherwise():
         source(image, image_size=4, crop=0.67, input_scale=255),
         image[0].permute(2, 0, 1).float(),
     )
-    got = helpers.batch(batches, torch.zeros(200, dtype=torch.long)).own_images
+    got = helpers.batch(batches, torch.zeros(200, dtype=torch.long)).own_inputs
     assert sorted(set(got[:, 0, 0, 0].tolist())) == planes[0, :3, :3].flatten().tolist()
-    assert torch.equal(batches.images(slice(0, 1))[0], reference.center_crop(planes, [4]))
+    assert torch.equal(batches.inputs(slice(0, 1))[0], reference.center_crop(planes, [4]))
 
 
 @pytest.mark.parametrize("draw", [0.0, 0.4, 0.9])
 def test_rotation_matches_torchvision(draw):
     image = pixels(digits().splits["val"])[:1]
-    got = source(image, image_size=8, augment={"rotate": 30}).images(
+    got = source(image, image_size=8, augment={"rotate": 30}).inputs(
         slice(0, 1), {"augmentation": torch.tensor([[0, 0, 0, draw]])}
     )
     wanted = reference.rotate(image.permute(0, 3, 1, 2) / 255, 60 * draw - 30, "bilinear")
@@ -196,7 +199,7 @@ def test_rotation_matches_torchvision(draw):
 
 
 def test_images_read_into_a_buffer_are_those_of_the_rows():
-    images, rows = digits().splits["val"].images(), np.array([7, 299, 0, 7])
+    images, rows = digits().splits["val"].inputs(), np.array([7, 299, 0, 7])
     buffer = np.zeros((len(rows), *images.shape), np.uint8)
     images.subset(rows).read_into(buffer)
     assert np.array_equal(buffer, images[rows])
@@ -209,5 +212,5 @@ def test_images_copied_to_a_device_give_the_same_batches(monkeypatch):
     for resident in (None, upload.upload_all(torch.device("cpu"), batches.stored)):
         batches._resident = resident
         batch = helpers.batch(batches, torch.arange(299, 0, -3))
-        inputs.append(torch.cat([batch.own_images, batches.images(slice(290, 300))]))
+        inputs.append(torch.cat([batch.own_inputs, batches.inputs(slice(290, 300))]))
     assert torch.equal(*inputs)

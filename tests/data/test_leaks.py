@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ncray import InputError
-from ncray.data.table import Identities, Split
+from ncray.data.table import GROUP, Identities, Split
 from ncray.methods import dfr
 from tests.plugin.support import loaded
 from tests.support import helpers, layouts
@@ -246,7 +246,7 @@ def test_halves_are_even_and_share_neither_patient_nor_image(seed):
     people, pictures = random.randint(80, size=200), np.r_[np.arange(195), random.randint(195, size=5)]
     labels, groups = random.randint(2, size=200), people % 2
     who = Identities(np.arange(200), (people + 1).astype(str), pictures.astype(str))
-    first, second = Split(labels, groups, None, identities=who).halves()
+    first, second = Split(labels, {GROUP: groups}, None, identities=who).halves()
     assert sorted([*first, *second]) == list(range(200))
     assert set(people[first]).isdisjoint(people[second])
     assert set(pictures[first]).isdisjoint(pictures[second])

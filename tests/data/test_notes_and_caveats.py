@@ -31,7 +31,7 @@ def test_the_ids_of_the_digits_are_scikit_learns_rows():
     splits, source = helpers.digits().splits.values(), load_digits()
     assert sorted(np.concatenate([split.who().ids for split in splits])) == list(range(1797))
     for split in splits:
-        assert np.array_equal(split.images()[:].any(axis=3), source.images[split.who().ids] > 0)
+        assert np.array_equal(split.inputs()[:].any(axis=3), source.images[split.who().ids] > 0)
 
 
 def test_clean_data_has_no_caveat(tmp_path):

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 
 from ncray import InputError
 from ncray.core.cache import entry as cache_entry
-from ncray.data.images import Images
+from ncray.data.inputs import Inputs
 from ncray.data.sources.decoding import decode
 from ncray.data.splitting import split_units
 from tests.support import helpers, layouts
@@ -372,9 +372,9 @@ def test_an_archive_is_unpacked_again_if_a_file_is_lost(tmp_path, cache, capsys)
 def test_training_prefetches_each_next_batch_from_the_map(mine, tmp_path, monkeypatch):
     events = []
     for name in ("prefetch", "__getitem__"):
-        real = getattr(Images, name)
+        real = getattr(Inputs, name)
         monkeypatch.setattr(
-            Images,
+            Inputs,
             name,
             lambda self, rows, real=real, name=name: events.append((name, str(rows))) or real(self, rows),
         )

@@ -14,6 +14,7 @@ import yaml
 from ncray import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.input_settings import InputSettings
 from ncray.data.pipeline import load_outside_set
 from ncray.data.sources.brackets import bracket_and_unit
 from ncray.data.sources.cells import plain
@@ -511,5 +512,5 @@ def test_tables_that_spell_their_labels_differently_are_refused(tmp_path, monkey
 def test_an_outside_set_may_lack_a_one_hot_column_that_labels_names(table):
     entry = table(mel=[1, 0], nv=[0, 1]) | {"label": ["mel", "nv"]}
     entry |= {"name": "csv", "labels": {"malignant": ["mel", "bcc"], "benign": "nv"}}
-    data = load_outside_set(DATASETS.build(entry, Locations.choose(None)), None, 8)
+    data = load_outside_set(DATASETS.build(entry, Locations.choose(None)), None, InputSettings(image_size=8))
     assert sizes(data, 1) == {"benign": 30, "malignant": 30}

@@ -1,6 +1,5 @@
 """What holds for every registered method."""
 
-import dataclasses
 import functools
 
 import numpy as np
@@ -124,7 +123,7 @@ def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
         data = helpers.digits()
         if split != "none":
             shuffled = np.random.RandomState(0).permutation(data.splits[split].groups)
-            data.splits[split] = dataclasses.replace(data.splits[split], groups=shuffled)
+            data.splits[split] = data.splits[split].with_groups(shuffled)
         changes = {"select": "val/acc_guessed", "metrics": {"every": 9}, "train": {"batch_size": 157}}
         loop = helpers.loop(tmp_path / split, data, methods=VARIANTS[name], **changes)
         loop.run()

@@ -1,6 +1,5 @@
 """Each method's loss against values worked out by hand."""
 
-import dataclasses
 import itertools
 import math
 from types import SimpleNamespace
@@ -54,11 +53,11 @@ def test_primes_form_a_simplex(count, aligned_loss):
 
 def test_etf_debias_is_the_papers_two_pass_formula():
     method, batch = started("etf_debias", alpha=0.3)
-    features, primes = method.encoder(batch.own_images), method.primes[batch.groups]
+    features, primes = method.encoder(batch.own_inputs), method.primes[batch.groups]
     primed = method.classifier(torch.cat([features, primes], dim=1))
     unprimed = method.classifier(torch.cat([features, torch.zeros_like(primes)], dim=1))
     weight, bias = method.head()
-    torch.testing.assert_close(method.features(batch.own_images) @ weight.T, unprimed)
+    torch.testing.assert_close(method.features(batch.own_inputs) @ weight.T, unprimed)
     assert bias is None
 
     wanted = cross_entropy(primed, batch.labels) + 0.3 * cross_entropy(primed - unprimed, batch.groups)
@@ -142,7 +141,7 @@ def test_end_sums_before_the_absolute_value_and_gives_0_without_pairs():
 @pytest.mark.parametrize("length", [1, 8])
 def test_end_trains_and_predicts_on_features_of_one_length(length):
     method, batch = started("end", length=length, alpha=0, beta=0)
-    features = method.features(batch.own_images)
+    features = method.features(batch.own_inputs)
     torch.testing.assert_close(features.norm(dim=1), torch.full([64], float(length)))
     predicted = method.network.classifier(features)
     torch.testing.assert_close(method.loss(batch), method.setup.cross_entropy(predicted, batch.labels))
@@ -150,7 +149,7 @@ def test_end_trains_and_predicts_on_features_of_one_length(length):
 
 def test_sd_predicts_the_average_over_its_shortcuts():
     method, batch = started("sd")
-    features, (weight, bias) = method.features(batch.own_images), method.head()
+    features, (weight, bias) = method.features(batch.own_inputs), method.head()
     each = [features @ method.image_weight.T + method.shortcut_weight @ vector for vector in method.shortcuts]
     torch.testing.assert_close(features @ weight.T + bias, torch.stack(each).mean(0))
 
@@ -203,7 +202,7 @@ def test_selecmix_contrastive_loss(labels, wanted):
 def test_selecmix_trains_on_the_mixture_with_the_partners_label():
     method, pool = started("selecmix")
     batch, partner = pool[:32], pool[torch.arange(63, 31, -1)]
-    mixed = 0.25 * pool.own_images[:32] + 0.75 * pool.own_images[32:].flip(0)
+    mixed = 0.25 * pool.own_inputs[:32] + 0.75 * pool.own_inputs[32:].flip(0)
     wanted = cross_entropy(method.base.network.predict(mixed), pool.labels[32:].flip(0))
     wanted += contrastive_loss(method._embed(batch), batch.labels, 0.2, 0.7)
     assert method._update(batch, partner, torch.full((32,), 0.25)).item() == about(wanted.item())
@@ -282,7 +281,7 @@ def test_dfr_folds_its_scaling_into_the_head_and_keeps_vanillas_features(tmp_pat
     loop.method._refit = lambda *samples: fits.append((samples[0], *refit(*samples))) or fits[-1][1:]
     loop.run()
     ((standardised, c, weight, bias),) = fits
-    folded = loop.method.network.predict(loop.sources["val"].images(slice(0, 300)))
+    folded = loop.method.network.predict(loop.sources["val"].inputs(slice(0, 300)))
     torch.testing.assert_close(folded.double(), standardised @ weight.T + bias, atol=1e-3, rtol=1e-3)
     assert c == 1
 
@@ -402,6 +401,6 @@ def test_selecmix_never_exceeds_the_batch_size(pooled):
 
 
 def test_etf_debias_takes_the_tied_class_for_its_target_not_the_groups_number():
-    data = dataclasses.replace(helpers.digits(), aligned_group=(*range(1, 10), 0))
+    data = helpers.digits().with_groups(tuple("0123456789"), aligned=(*range(1, 10), 0))
     loop = helpers.loop(data=data, methods="etf_debias")
     assert loop.method.tied_classes.tolist() == [9, *range(9)]

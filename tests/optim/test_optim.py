@@ -48,7 +48,7 @@ def test_the_fast_path_steps_as_plain_torch_does(settings, plain):
         for start in (0, 16, 32):
             batch = helpers.batch(method.setup.train, torch.arange(start, start + 16))
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(twin(batch.own_images.contiguous()), batch.labels)
+            loss = torch.nn.functional.cross_entropy(twin(batch.own_inputs.contiguous()), batch.labels)
             loss.backward()
             optimizer.step()
             assert method.step(batch).item() == pytest.approx(loss.item(), rel=1e-6)

@@ -72,7 +72,7 @@ def test_pixels_and_a_bias_ratio(tmp_path, cache):
     with loaded(tmp_path, ARRAYS):
         whole, biased = (helpers.load("mine", ratio=ratio, side=4) for ratio in (None, 0.1))
     for split in whole.splits.values():
-        assert split.images()[:][:, 0, 0, 0].tolist() == list(map(int, split.who().ids))
+        assert split.inputs()[:][:, 0, 0, 0].tolist() == list(map(int, split.who().ids))
     assert biased.conflicting_share("train") == pytest.approx(0.1, abs=0.03)
     assert len(biased.splits["train"]) < len(whole.splits["train"])
 

@@ -198,7 +198,7 @@ def test_a_stall_is_told_and_a_stop_ends_it_but_waits_for_a_slow_epoch(tmp_path,
     )
 
     stop = f"open('{out}/.stop', 'w'); import time"
-    slow = f"{stop}; [(time.sleep(0.05), self.setup.train.images(slice(1))) for _ in range(40)]"
+    slow = f"{stop}; [(time.sleep(0.05), self.setup.train.inputs(slice(1))) for _ in range(40)]"
     status, _, error = command("run", with_plugin(tmp_path, slow, **quick), "--out", out, "--in-process")
     assert (status, "ended within" in error, len(ncray.load(out).history)) == (130, False, 1)
 

@@ -14,6 +14,7 @@ import ncray
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
+from ncray.data.input_settings import InputSettings
 from ncray.launch.predicting import save_samples
 from ncray.report.document import CannotDraw
 from ncray.results.output_folder import OutputFolder
@@ -66,7 +67,7 @@ def settings_halves(sweep):
 def load(name, root=None, ratio=None, seed=0, side=8, **options):
     dataset = DATASETS.build({"name": name, **options}, Locations.choose(root))
     dataset.check(ratio)
-    return dataset.load(ratio, seed, side)
+    return dataset.load(ratio, seed, InputSettings(image_size=side))
 
 
 def digits(ratio=0.05, seed=0, **options):
@@ -74,7 +75,7 @@ def digits(ratio=0.05, seed=0, **options):
 
 
 def pixels(split):
-    return torch.from_numpy(split.images()[:])
+    return torch.from_numpy(split.inputs()[:])
 
 
 def batch(source, rows, seed=0):

@@ -48,7 +48,7 @@ def test_training_can_see_the_centre_alone():
     source = helpers.loop(train={"crop": 0.8, "random_crop": False, "augment": {"flip": True}}).sources[
         "train"
     ]
-    drawn, centres = helpers.batch(source, torch.arange(20)).images, source.images(slice(20))
+    drawn, centres = helpers.batch(source, torch.arange(20)).images, source.inputs(slice(20))
     same, mirrored = ((drawn == each).flatten(1).all(1) for each in (centres, centres.flip(3)))
     assert (same | mirrored).all()
     assert 0 < same.sum() < 20

@@ -103,7 +103,7 @@ def test_a_method_that_trains_on_validation_data_is_scored_on_other_samples():
         helpers.settings(methods="dfr"), 0, helpers.digits(), None, helpers.worker(), candidate=True
     )
     fitted, scored = (
-        {image.numpy().tobytes() for image in source.images(slice(None))}
+        {image.numpy().tobytes() for image in source.inputs(slice(None))}
         for source in (loop.method.setup.val, loop.sources["val"])
     )
     assert (len(fitted), len(scored), fitted & scored) == (150, 150, set())

@@ -60,8 +60,8 @@ def test_it_resumes_exactly_and_reads_neither_bias_labels_nor_test_data(tmp_path
     section = {"guesser": {"name": name, "train": {"epochs": 2, "batch_size": 300}}}
     straight, data = guessed_in(tmp_path / "a", **section), helpers.digits()
     for split, own in data.splits.items():
-        data.splits[split] = dataclasses.replace(own, groups=np.random.RandomState(0).permutation(own.groups))
-    data.splits["test"] = dataclasses.replace(data.splits["test"], images=None)
+        data.splits[split] = own.with_groups(np.random.RandomState(0).permutation(own.groups))
+    data.splits["test"] = dataclasses.replace(data.splits["test"], inputs=None)
     stops = 0
     while (resumed := guessed_in(tmp_path / "b", data, lambda: True, **section)) is None:
         stops += 1

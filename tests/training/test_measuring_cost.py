@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ncray.data import batches
-from ncray.data.images import Images
-from ncray.data.table import Data, Split
+from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.table import GROUP, Attribute, Data, Split
 from ncray.models import MODELS
 from ncray.training import gpu
 from tests.support import helpers
@@ -14,14 +14,15 @@ from tests.support.operations import Operations, Transfers
 
 def like_colored_mnist():
     random = np.random.default_rng(0)
-    images = Images.in_memory(random.integers(256, size=(55_000, 28, 28, 3), dtype=np.uint8))
+    images = Inputs.in_memory(random.integers(256, size=(55_000, 28, 28, 3), dtype=np.uint8))
 
     def split(rows):
-        return Split(*random.integers(10, size=(2, rows)), lambda: images.subset(slice(rows)))
+        labels, groups = random.integers(10, size=(2, rows))
+        return Split(labels, {GROUP: groups}, lambda: images.subset(slice(rows)))
 
     names = tuple("0123456789")
     splits = {"train": split(55_000), "val": split(5_000), "test": split(10_000)}
-    return Data(splits, names, names, tuple(range(10)), None)
+    return Data(splits, names, {GROUP: Attribute(names, tuple(range(10)))}, InputSpec("image", 28), None)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from tests.support import helpers
 
 
 def loader(split, **options):
-    samples = list(zip(map(to_tensor, split.images()[:]), split.labels.tolist(), strict=True))
+    samples = list(zip(map(to_tensor, split.inputs()[:]), split.labels.tolist(), strict=True))
     return DataLoader(samples, 64, **options)
 
 
@@ -77,7 +77,7 @@ def test_options_for_a_gpu_change_nothing_on_a_cpu(tmp_path):
 
 
 def test_pinned_uploads_are_checked_against_plain_ones_at_first(monkeypatch):
-    images, cpu, rows = helpers.digits().splits["train"].images(), torch.device("cpu"), slice(4)
+    images, cpu, rows = helpers.digits().splits["train"].inputs(), torch.device("cpu"), slice(4)
     monkeypatch.setattr(upload, "_upload_pinned", upload.upload_plainly)
     assert upload.PinnedUploads()(cpu, images, rows).tolist() == images[rows].tolist()
     monkeypatch.setattr(upload, "_upload_pinned", lambda *given: upload.upload_plainly(*given).flip(0))

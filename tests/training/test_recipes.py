@@ -25,7 +25,7 @@ def plain_batches(method, epoch):
         len(setup.train), generator=torch.Generator().manual_seed(derive_seed(0, "order", epoch))
     )
     return [
-        (setup.train.images(rows), setup.train.labels[rows])
+        (setup.train.inputs(rows), setup.train.labels[rows])
         for rows in order.split(setup.settings.batch_size)
     ]
 

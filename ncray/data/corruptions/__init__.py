@@ -7,7 +7,7 @@ import numpy as np
 
 from ncray.data.corruptions import blur, digital, noise, weather
 from ncray.data.corruptions.tools import Corruption, as_bytes
-from ncray.data.images import Pixels
+from ncray.data.inputs import Pixels
 from ncray.data.table import Integers
 
 SETS: tuple[dict[str, Corruption], ...] = (

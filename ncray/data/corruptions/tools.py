@@ -9,7 +9,7 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ncray.data.images import Pixels
+from ncray.data.inputs import Pixels
 
 Floats = NDArray[Any]
 Corruption = Callable[[Floats, int, RandomState], Floats]

@@ -14,7 +14,7 @@ from ncray.core.cache import signature
 from ncray.data import recipes
 from ncray.data.dataset import OF_COLOURS
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
-from ncray.data.images import Images, Pixels
+from ncray.data.inputs import Inputs, Pixels
 from ncray.data.sources import mnist
 from ncray.data.table import Integers
 
@@ -42,12 +42,12 @@ class _Colored(Generated):
     class Options(GeneratedOptions):
         jitter: float = Field(0.005, ge=0)
 
-    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Images:
+    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Inputs:
         colours = (COLOURS[groups] + random.normal(0, self.options.jitter, (len(groups), 3))).clip(0, 1)
         pixels = np.empty((*clean.shape, 3), dtype=np.uint8)
         for channel, levels in enumerate(colours.astype(np.float32).T):
             np.multiply(clean, levels[:, None, None], out=pixels[..., channel], casting="unsafe")
-        return Images.in_memory(pixels)
+        return Inputs.in_memory(pixels)
 
 
 class ColoredMnist(_Colored):

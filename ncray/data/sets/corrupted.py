@@ -15,7 +15,8 @@ from ncray.core.files import write_bytes
 from ncray.data import recipes
 from ncray.data.dataset import OF_CORRUPTIONS
 from ncray.data.generated import Clean, Generated, GeneratedOptions, Source
-from ncray.data.images import Images, Pixels
+from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import Inputs, Pixels
 from ncray.data.sources import cifar
 from ncray.data.table import Data, Integers
 from ncray.data.user_copy import UserCopyOptions, locate, places_of
@@ -56,8 +57,8 @@ class CorruptedCifar(Generated):
             return type(self)(options, self.locations).source(download)
         return _read(paths, cache.signature(paths))
 
-    def load(self, ratio: float, seed: int, side: int, prepare: bool = True) -> Data:
-        data = super().load(ratio, seed, side, prepare)
+    def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
+        data = super().load(ratio, seed, settings, prepare)
         total = sum(map(len, data.splits.values()))
         if self.options.type == 0:
             data = data.with_caveat("frost is a synthetic texture, where the papers use photographs")
@@ -65,7 +66,7 @@ class CorruptedCifar(Generated):
             data = data.with_caveat(f"this copy has {total:,} images, and CIFAR-10 has 60,000")
         return data
 
-    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Images:
+    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Inputs:
         """The result is cached, because every method of a sweep asks for the same images."""
         from ncray.data.corruptions import corrupt
 
@@ -77,7 +78,7 @@ class CorruptedCifar(Generated):
             write_bytes(folder / "pixels", corrupt(clean, groups, kind, severity, random).tobytes())
 
         entry = cache.entry(self.locations.cache, "generated", digest.hexdigest()[:24], fill, private=False)
-        return Images.mapped(entry / "pixels", clean.shape[1])
+        return Inputs.mapped(entry / "pixels", clean.shape[1:])
 
 
 @functools.lru_cache(maxsize=1)

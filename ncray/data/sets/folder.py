@@ -13,6 +13,7 @@ from ncray.core.options import optional
 from ncray.core.text import plural, some
 from ncray.data import patients, recipes
 from ncray.data.dataset import Facts
+from ncray.data.input_settings import InputSettings
 from ncray.data.labels import ClassOptions, merged, why_unlisted
 from ncray.data.listed import FileDataset, FileOptions
 from ncray.data.listing import Copies, ListedSample, Listing, Request
@@ -50,8 +51,8 @@ class Folder(FileDataset):
     def expected_facts(self) -> Facts:
         return Facts(bias_labels="none", tied=False)
 
-    def load(self, ratio: float | None, seed: int, side: int, prepare: bool = True) -> Data:
-        data = super().load(ratio, seed, side, prepare)
+    def load(self, ratio: float | None, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
+        data = super().load(ratio, seed, settings, prepare)
         if untrained := sorted(set(range(data.classes)) - set(data.splits["train"].labels)):
             names = some(data.class_names[label] for label in untrained)
             raise InputError(f"{self.options.path}: {names} has no training images. Is a folder misspelt?")

@@ -16,11 +16,12 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.files import file_digest
 from ncray.data import leaks, recipes
 from ncray.data.dataset import NO_VALIDATION, OF_COLOURS, OF_CORRUPTIONS, BaseDataset, Facts, offer
-from ncray.data.images import Images
+from ncray.data.input_settings import InputSettings
+from ncray.data.inputs import Inputs, InputSpec
 from ncray.data.sets.colored import DIGITS
 from ncray.data.sources import cifar
 from ncray.data.sources.tree import Tree
-from ncray.data.table import Data, Identities, Split
+from ncray.data.table import GROUP, Attribute, Data, Identities, Split
 from ncray.data.user_copy import UserCopyOptions, locate
 
 
@@ -38,7 +39,7 @@ class _LfFArrays(BaseDataset):
     def expected_facts(self) -> Facts:
         return Facts(NO_VALIDATION)
 
-    def load(self, ratio: float, seed: int, side: int, prepare: bool = True) -> Data:
+    def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
         folder = locate(self, functools.partial(self._find, ratio=ratio), unpack=prepare)
         splits = {name: self._split(folder / own) for name, own in (("train", "train"), ("test", "valid"))}
         digests = [
@@ -47,7 +48,11 @@ class _LfFArrays(BaseDataset):
             for name in ("images.npy", "attrs.npy")
         ]
         fingerprint = hashlib.sha256(repr(digests).encode()).hexdigest()
-        return leaks.with_copies_marked(Data(splits, self.class_names, DIGITS, tuple(range(10)), fingerprint))
+        attributes, spec = (
+            {GROUP: Attribute(DIGITS, tuple(range(10)))},
+            InputSpec("image", settings.image_size),
+        )
+        return leaks.with_copies_marked(Data(splits, self.class_names, attributes, spec, fingerprint))
 
     def _find(self, tree: Tree, ratio: float) -> Path:
         def named(ratio: object) -> str:
@@ -72,7 +77,7 @@ class _LfFArrays(BaseDataset):
             raise InputError(f"{folder / 'attrs.npy'} should hold labels from 0 to 9")
         labels, groups = np.array(attributes.T, dtype=np.int64, order="C")
         who = Identities(np.arange(len(labels)), digests=leaks.digests_of(np.asarray(pixels)))
-        return Split(labels, groups, lambda: Images.in_memory(np.asarray(pixels)), identities=who)
+        return Split(labels, {GROUP: groups}, lambda: Inputs.in_memory(np.asarray(pixels)), identities=who)
 
 
 def _array(path: Path) -> Any:

@@ -23,7 +23,7 @@ from ncray.core import cache
 from ncray.core.errors import InputError
 from ncray.core.files import write_bytes
 from ncray.core.processes import cpu_count
-from ncray.data.images import Images
+from ncray.data.inputs import Inputs
 from ncray.data.sources import brightness, dicom, dicom_grey, pixels
 
 # When decoded pixels change, raise this, and change the digests of the files that it affects.
@@ -54,7 +54,7 @@ class _Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Decoded:
     _entry: Path
-    _all: Images
+    _all: Inputs
     _row_of: dict[Path, int]
     digests: dict[Path, str]  # This has a hash of each file's bytes, and of any unusual reading of them.
     unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
@@ -83,7 +83,7 @@ class Decoded:
                     write_bytes(saved, json.dumps(list(found.values())).encode(), private=True)
         return {file: (own[0], own[1]) for file, own in found.items() if own}
 
-    def images(self, files: Sequence[Path]) -> Images:
+    def images(self, files: Sequence[Path]) -> Inputs:
         return self._all.subset(np.array([self._row_of[file] for file in files]))
 
 
@@ -130,7 +130,7 @@ def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
     notes, scale = json.loads((entry / "reading.json").read_bytes())
     return Decoded(
         entry,
-        Images.mapped(entry / "pixels", side),
+        Inputs.mapped(entry / "pixels", (side, side, 3)),
         {file: row for row, file in enumerate(files)},
         digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},
         unreadable={file: each.fault for file, each in zip(files, outcomes, strict=True) if each.fault},

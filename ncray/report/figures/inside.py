@@ -26,7 +26,9 @@ def feature_plane(restored: Restored) -> Arrays:
     settings, test = method.setup.settings, data.splits["test"]
     count = 600 if settings.image_size <= 64 else 200  # Large images are slow on a CPU.
     sample = test.subset(np.sort(np.random.RandomState(0).permutation(len(test))[:count]))
-    features_nd = outputs(method.features, BatchSource(sample, settings, method.setup.dist), 32).double()
+    features_nd = outputs(
+        method.features, BatchSource(sample, data.spec, settings, method.setup.dist), 32
+    ).double()
     left, values, _ = torch.linalg.svd(features_nd - features_nd.mean(dim=0), full_matrices=False)
     points_n2 = functional.pad((left * values)[:, :2], (0, max(0, 2 - len(values))))
     return {
@@ -49,9 +51,11 @@ def grad_cam(restored: Restored) -> Arrays:
     ]
     places = list(dict.fromkeys([*firsts[0], *firsts[1], *range(min(len(rows), _GRAD_CAM_IMAGES))]))
     sample = test.subset(rows[places[:_GRAD_CAM_IMAGES]])
-    maps_nhw, predicted_n = class_maps(method, BatchSource(sample, settings, dist).images(slice(None)))
+    maps_nhw, predicted_n = class_maps(
+        method, BatchSource(sample, data.spec, settings, dist).inputs(slice(None))
+    )
     unscaled = InputSettings(image_size=settings.image_size, crop=settings.crop, input_scale=255)
-    images_nchw = BatchSource(sample, unscaled, dist).images(slice(None))
+    images_nchw = BatchSource(sample, data.spec, unscaled, dist).inputs(slice(None))
     return {
         "images": images_nchw.permute(0, 2, 3, 1).round().clamp(0, 255).byte().numpy(),
         "maps": maps_nhw.numpy(),
