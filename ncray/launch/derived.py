@@ -4,9 +4,9 @@ from ncray.core.errors import InputError
 from ncray.core.terminal import say
 from ncray.results.candidates import write_candidates
 from ncray.results.frames import Results
+from ncray.results.memo import is_current, plan_stamp
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
-from ncray.results.seals import plan_seal
 from ncray.results.table_files import write_tables
 
 
@@ -27,6 +27,6 @@ def _may_best_be_outdated(plan: Plan, folder: OutputFolder) -> bool:
     name = folder.best_sweep.name
     with folder.own_files.changing() as own:
         if plan.searches:
-            return not (own.is_unchanged(name) and own.made_from(name).endswith(plan_seal(plan)))
+            return not is_current(own, name, plan_stamp(plan))
         # Without a search, cells that are marked as tuned show that the file itself was run.
         return own.is_unchanged(name) and not any(cell.searched for cell in plan.cells)

@@ -55,7 +55,7 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names 
         of_a_class = (each.cell for each in own if depends_on_positive_class(each.search.rule.metric))
         caption += positive_in_caption(of_a_class, names)
         draw = partial(_against_settings, where, own, looks)
-        # The scores of candidates are in no seal, so this figure is drawn every time.
+        # The scores of candidates are in no stamp, so this figure is drawn every time.
         section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw, [], is_final=lambda: False))
     return section
 

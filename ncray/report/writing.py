@@ -17,12 +17,12 @@ from ncray.report.tables import provenance
 from ncray.results import privacy
 from ncray.results.frames import Results, collect
 from ncray.results.layout import with_undeclared_marks
+from ncray.results.memo import stamp
 from ncray.results.names import Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 from ncray.results.ranking import candidate_results
 from ncray.results.report_folder import ReportFolder, Rewriting
-from ncray.results.seals import seal
 
 
 def write_report(
@@ -122,7 +122,7 @@ def _tables(sweep: str, shown: Sequence[Section], raw: Sequence[Section]) -> dic
 
 
 def _inputs(sections: Sequence[Section], report: Report) -> dict[str, str]:
-    """For each figure's name, a seal of everything that it shows."""
+    """For each figure's name, a stamp of everything that it shows."""
     scores, looks = report.scores, report.looks
     options = [scores.select, report.plan.names, report.confidential]
     searches = [
@@ -139,7 +139,7 @@ def _inputs(sections: Sequence[Section], report: Report) -> dict[str, str]:
             [label, cell.model_dump(mode="json"), looks.of(cell), scores.sources(cell)]
             for label, cell in figure.cells
         ]
-        return seal(figure.caption, cells or searches, options)  # A figure without cells shows candidates.
+        return stamp(figure.caption, cells or searches, options)  # A figure without cells shows candidates.
 
     return {figure.name: of(figure) for section in sections for figure in section.figures}
 

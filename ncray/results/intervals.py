@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ncray.results.likeness import PATIENTS
+from ncray.results.memo import stamp
 from ncray.results.plan import Trial, group_keys
-from ncray.results.seals import seal
 from ncray.results.stored import Stored
 from ncray.scoring import bootstrap, names, sizes
 from ncray.scoring.bootstrap import Interval
@@ -28,7 +28,7 @@ class _Drawn(NamedTuple):
 class Intervals:
     """The draws depend on the patients alone, so all methods get the same.
 
-    `earlier` is the `answers` of another instance. Each is filed under a seal of its sources.
+    `earlier` is the `answers` of another instance. Each is filed under a stamp of its sources.
     """
 
     def __init__(self, stored: Stored, earlier: Answers | None = None) -> None:
@@ -53,7 +53,7 @@ class Intervals:
     ) -> list[Any]:
         keys = [key for models in cells for key, _ in models.values()]
         sources = [self._stored.sources(self._trial(key)) for key in keys]
-        question = seal(work_out.__name__, metric, cells, sources)
+        question = stamp(work_out.__name__, metric, cells, sources)
         if question not in self.answers:
             known = self._earlier.get(question)
             self.answers[question] = list(work_out(*cells, metric)) if known is None else known

@@ -2,18 +2,16 @@
 
 import json
 import zlib
-from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.core import files
 from ncray.core.own_files import file_stamp
+from ncray.results.memo import Memo
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
-from ncray.results.seals import seal
 from ncray.results.trial_state import TrialState
 
 
@@ -31,18 +29,13 @@ def read(trial: Trial, folder: OutputFolder, saves: bool) -> Reading:
     own, cell = folder.trial(trial.key), trial.cell
     stamps = [file_stamp(path) for path in (own.history_file, own.result_file, own.names_file)]
     rules = [cell.select, cell.epochs, cell.skipped, cell.class_names, cell.group_names, trial.guesser]
-    sources = seal(stamps, rules)
-    with suppress(OSError):
-        heading, _, content = files.read_bytes(own.saved_reading).partition(b"\n")
-        if heading == f"{sources} {(checksum := zlib.crc32(content))}".encode():
-            return _unpacked(content, checksum)
-    state = TrialState.read(trial, folder)
-    content = _packed(state)
-    checksum = zlib.crc32(content)
-    if saves and state.status == "done":
-        with suppress(OSError):  # The folder may be read-only. A torn write fails its checksum.
-            own.saved_reading.write_bytes(f"{sources} {checksum}\n".encode() + content)
-    return _unpacked(content, checksum)
+    memo = Memo(own.saved_reading, stamps, rules)
+    if (content := memo.read()) is None:
+        state = TrialState.read(trial, folder)
+        content = _packed(state)
+        if saves and state.status == "done":
+            memo.write(content)
+    return _unpacked(content)
 
 
 def _packed(state: TrialState) -> bytes:
@@ -72,8 +65,8 @@ def _packed(state: TrialState) -> bytes:
     return json.dumps(about).encode() + b"\n" + values_em.tobytes()
 
 
-def _unpacked(content: bytes, checksum: int) -> Reading:
+def _unpacked(content: bytes) -> Reading:
     about, _, values = content.partition(b"\n")
     outcome, workers, selected, epochs, metrics = json.loads(about)
     values_em = np.frombuffer(values, "<f8").reshape(len(epochs), len(metrics))
-    return Reading(outcome, workers, selected, epochs, metrics, values_em, checksum)
+    return Reading(outcome, workers, selected, epochs, metrics, values_em, zlib.crc32(content))

@@ -15,8 +15,8 @@ from ncray.core.errors import InputError
 from ncray.core.locations import user_path
 from ncray.core.own_files import OwnFiles, in_the_way
 from ncray.results.intervals import Answers
+from ncray.results.memo import Memo, is_current
 from ncray.results.output_folder import OutputFolder
-from ncray.results.seals import seal
 
 _OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.(md|tex|csv|html|png|pdf|txt|bib)")
 _LISTING = "files.json"
@@ -43,7 +43,7 @@ class Rewriting:
         return self._own.made_from(name).endswith(_WITH_GAPS)
 
     def save(self, name: str, content: bytes, inputs: str = "", has_gaps: bool = False) -> None:
-        """`inputs` seals what the file shows. It has gaps if a later report may be able to show more."""
+        """`inputs` stamps what the file shows. It has gaps if a later report may be able to show more."""
         self._own.write(name, content, inputs + _WITH_GAPS if has_gaps else inputs, self._private)
         if name not in self.names:
             self.names.append(name)
@@ -53,7 +53,7 @@ class ReportFolder:
     def __init__(self, folder: OutputFolder, path: Path | None = None) -> None:
         self.path = path or folder.path / "report"
         self.page = self.path / "index.html"
-        self._intervals = self.path / ".intervals"
+        self._intervals = Memo(self.path / ".intervals")  # Each answer has a stamp of its own sources.
         self._own = OwnFiles(self.path / ".report.json", self._listed_files)
 
     @classmethod
@@ -99,8 +99,7 @@ class ReportFolder:
         with self._own.changing() as own:
             kept = []
             for name in own:
-                fits = own.made_from(name).removesuffix(_WITH_GAPS) == (inputs or {}).get(name)
-                if fits and own.is_unchanged(name):
+                if inputs and name in inputs and is_current(own, name, inputs[name]):
                     kept.append(name)
                 else:
                     own.remove(name)
@@ -108,15 +107,10 @@ class ReportFolder:
             own.write(_LISTING, _Listing(files=rewriting.names, private=private).model_dump_json().encode())
 
     def saved_intervals(self) -> Answers:
-        with suppress(OSError, ValueError):
-            saved_seal, _, content = self._intervals.read_text().partition("\n")
-            if saved_seal == seal(content):
-                return json.loads(content)
-        return {}
+        return json.loads(self._intervals.read() or "{}")
 
     def save_intervals(self, answers: Answers) -> None:
-        content = json.dumps(answers)
-        files.write_text(self._intervals, f"{seal(content)}\n{content}")
+        self._intervals.write(json.dumps(answers).encode())
 
     def _listing(self) -> _Listing | None:
         """Other programs write a files.json too, so it counts only in exactly ncray's form."""

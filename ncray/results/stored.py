@@ -1,18 +1,16 @@
 """Scoring a sweep's stored predictions. Nothing here needs the data or a model."""
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ncray.core import files
 from ncray.results import array_files, likeness
 from ncray.results.combined import CombinedFolder
+from ncray.results.memo import Memo
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.predictions import Predictions, read_predictions
@@ -25,7 +23,6 @@ from ncray.scoring.scored import Scored
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
 CUTOFF = "val/cutoff"
-_REVISION = 2  # Raise this when a score changes or is added, so that saved scores are worked out again.
 
 
 class Stored:
@@ -41,9 +38,7 @@ class Stored:
         self.plan, self.folder = plan, folder
         self._operating_point, self._saves = operating_point, saves
         self.outside_names = folder.outside_names()
-        self.checksums: dict[
-            str, int
-        ] = {}  # These cover each trial's outcome and history, as they were read.
+        self.checksums: dict[str, int] = {}  # Of each trial's outcome and history, as they were read.
         self._sources: dict[str, list[object]] = {}
         self._files: dict[tuple[str, str | None], Path] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
@@ -145,7 +140,7 @@ class Stored:
             outside = [name for name in self.outside_names if self._samples_file(trial, name).exists()]
             for name in outside:
                 paths += [own.outside_predictions(name), self._samples_file(trial, name)]
-            settings = [_REVISION, self.operating_point(cell), cell.group_names, outside]
+            settings = [self.operating_point(cell), cell.group_names, outside]
             self._sources[trial.key] = [settings, *map(array_files.checksums, paths)]
         return self._sources[trial.key]
 
@@ -182,24 +177,15 @@ class Stored:
         return scores
 
     def _saved_or_new(self, trial: Trial) -> ScoresByEpoch:
-        """Saved scores count only if their seal fits both themselves and all that they were made from."""
         own = self.folder.trial(trial.key)
         if not own.predictions.exists():
             return {}
-        sources = self.sources(trial)
-
-        def seal(content: bytes) -> bytes:
-            return hashlib.sha256(json.dumps(sources).encode() + content).hexdigest().encode()
-
-        with suppress(OSError):
-            saved_seal, _, content = files.read_bytes(own.saved_scores).partition(b"\n")
-            if saved_seal == seal(content):
-                return {int(epoch): values for epoch, values in json.loads(content).items()}
+        memo = Memo(own.saved_scores, self.sources(trial))
+        if content := memo.read():
+            return {int(epoch): values for epoch, values in json.loads(content).items()}
         scores = self._new(trial)
         if self._saves and scores:
-            content = json.dumps(scores).encode()
-            with suppress(OSError):  # The folder may be read-only.
-                files.write_bytes(own.saved_scores, seal(content) + b"\n" + content)
+            memo.write(json.dumps(scores).encode())
         return scores
 
 

@@ -4,20 +4,20 @@ import io
 
 from ncray.results.csv_files import write_frame
 from ncray.results.frames import Results
+from ncray.results.memo import is_current, stamp
 from ncray.results.output_folder import TABLES, OutputFolder
-from ncray.results.seals import seal
 
 
 def write_tables(results: Results, folder: OutputFolder) -> None:
     """history.csv can have gigabytes, so it is left alone if it already has this content."""
     stored = results._stored
-    sources = seal(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
+    made_from = stamp(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
     with folder.own_files.changing() as own:
         for name in TABLES:
             file_name = folder.table(name).name
-            if name == "history" and own.is_unchanged(file_name) and own.made_from(file_name) == sources:
+            if name == "history" and is_current(own, file_name, made_from):
                 continue
-            with own.replacing(file_name, sources) as file:
+            with own.replacing(file_name, made_from) as file:
                 write_frame(getattr(results, name), file)
 
 

@@ -12,9 +12,9 @@ from ncray.core import files
 from ncray.core.terminal import say
 from ncray.core.text import percent
 from ncray.optim.settings import Train
+from ncray.results.memo import plan_stamp
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan
-from ncray.results.seals import plan_seal
 from ncray.sweep import keys, plugin_sources
 from ncray.sweep.exact_settings import exact_settings
 from ncray.sweep.sweep_file import Sweep
@@ -62,7 +62,7 @@ def _update(plan: Plan, folder: OutputFolder) -> None:
                 )
         elif is_decided:
             text = best_sweep(plan, plugin_sources.listed(plan, folder))
-            own.write(path.name, text.encode(), f"{_winners(plan)} {plan_seal(plan)}")
+            own.write(path.name, text.encode(), f"{_winners(plan)} {plan_stamp(plan)}")
         else:
             own.remove(path.name)
 

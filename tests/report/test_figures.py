@@ -151,7 +151,7 @@ def test_patients_images_and_file_names_stay_out_unless_asked_for(tmp_path, comm
 
 
 @pytest.mark.slow
-def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
+def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command, monkeypatch):
     train = {"model": "resnet20", "epochs": 1, "batch_size": 256}
     folder = helpers.fill(tmp_path / "out", small(methods="disent", train=train))
     first = figures(folder)
@@ -159,6 +159,7 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
         if name.startswith(("features", "grad-cam")):
             first[name].draw()
     copy = shutil.copytree(folder.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
+    monkeypatch.setattr("ncray.results.memo._CODE", b"another release")
     assert "failed" not in command("report", copy)[2]
     assert drawn(copy) == {"curves", "shortcut", "cells", "features", "grad"}
     assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import ncray
-from ncray.results import seals
+from ncray.results import memo
+from ncray.results.report_folder import ReportFolder
 from tests.support import helpers, layouts, made_up
 from tests.support.commands import started
 from tests.support.helpers import small
@@ -113,12 +114,26 @@ def test_the_figure_of_a_search_follows_its_candidates(tmp_path, command, quick_
     assert {name.partition("-")[0] for name in before.keys() - figures(tmp_path).keys()} == {"search"}
 
 
-def test_a_seal_follows_the_libraries(monkeypatch):
-    before = seals.seal()
-    monkeypatch.setattr(seals, "_code", seals._code.__wrapped__)
-    assert seals.seal() == before
-    monkeypatch.setattr("importlib.metadata.version", lambda _: "0")
-    assert seals.seal() != before
+def test_other_code_makes_every_derived_file_again_and_changes_no_record(
+    tmp_path, command, monkeypatch, quick_figures
+):
+    helpers.fill(tmp_path, small())
+    derived = ("trials/*/.reading", "trials/*/.scores", "history.csv", "report/figures/curves*")
+
+    def after_a_report():
+        command("report", tmp_path)
+        return [times(tmp_path, pattern) for pattern in derived], times(tmp_path, "trials/*/[!.]*")
+
+    saved, records = after_a_report()
+    assert all(saved)
+    assert after_a_report() == (saved, records)
+    assert ReportFolder(helpers.OutputFolder(tmp_path)).saved_intervals()
+    monkeypatch.setattr(memo, "_CODE", b"another release")
+    assert ReportFolder(helpers.OutputFolder(tmp_path)).saved_intervals() == {}
+    saved_again, records_again = after_a_report()
+    assert records_again == records
+    for before, after in zip(saved, saved_again, strict=True):
+        assert all(after[name] != before[name] for name in before)
 
 
 def test_saved_readings_follow_their_files(tmp_path, command):

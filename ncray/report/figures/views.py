@@ -1,4 +1,8 @@
-"""Arrays for figures that need weights and data. They are cached, so that a copy of OUT needs neither."""
+"""Arrays for figures that need weights and data. They are saved, so that a copy of OUT needs neither.
+
+Such a copy could not make them again. So they are records of the trial, and outlast a change of code, which
+a `Memo` does not.
+"""
 
 import contextlib
 import math
