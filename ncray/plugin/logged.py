@@ -10,15 +10,14 @@ from torch import Tensor
 
 from ncray.core.errors import TrialError
 from ncray.metrics import gradients, neural_collapse
-from ncray.metrics.fairness import GAPS
 from ncray.metrics.host import MetricValues
+from ncray.scoring.names import SCORES, Metric
 
 _NAME = re.compile(r"[\w-]{1,60}(/[\w-]{1,60})?", re.ASCII)
 # ncray records these under `train/` itself. A name after a further / would pass for a group's.
 _TAKEN = {
-    *("objective", "lr", "loss", "ece", "classes_predicted", "worst_group_size", "n", "positives"),
-    *("acc", "acc_balanced", "acc_unbiased", "acc_aligned", "acc_conflicting", "acc_worst_group"),
-    *("f1", "auroc", "tpr", "fpr", *GAPS, *neural_collapse.NAMES, "nc1_own", "nc2_own", "nc3_own"),
+    *(name for name, row in SCORES.items() if "train" in row.recorded_on),
+    *(*neural_collapse.NAMES, "nc1_own", "nc2_own", "nc3_own"),
     *("guessed_share", "guessed_precision", "guessed_recall"),
     *(f"{name}{kind}" for name in gradients.NAMES for kind in ("", "_plain")),
 }
@@ -46,7 +45,7 @@ class Logged:
 
     def refuse_taken(self, name: str, source: str) -> None:
         of_parts = (f"nc{number}_{part}" for number in range(1, 5) for part in self.feature_parts)
-        if name.partition("/")[0] in (*_TAKEN, *of_parts):
+        if Metric.parse(f"train/{name}").score in (*_TAKEN, *of_parts):
             raise TrialError(
                 f"{source}: ncray keeps train/{name} for a metric of its own. Choose another name."
             )

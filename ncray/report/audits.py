@@ -38,7 +38,7 @@ class Audit:
     @property
     def group_scores(self) -> list[str]:
         """The headline if a group can have it, and then the usual scores."""
-        own = self.headline.score.removesuffix("_gap")
+        own = self.headline.base
         usual = ["auroc"] if self.example.is_binary else ["acc"]
         at_cutoff = [] if self.example.cutoff is None else ["sensitivity", "specificity"]
         return list(dict.fromkeys([*([own] if f"{own}_gap" in names.GAPS else []), *usual, *at_cutoff]))
@@ -53,7 +53,7 @@ class Audit:
 def audits(cells: dict[str, Cell], scores: Scores) -> Iterator[Audit]:
     """One for each test set, or several where the row's methods differ in its images or groups."""
     for split in scores.stored.test_sets:
-        headline = Metric.parse(next(iter(cells.values())).table_metric)._replace(split=split)
+        headline = Metric.of_predictions(next(iter(cells.values())).table_metric)._replace(split=split)
         for alike in _alike(cells, scores, split):
             examples = (next(scores.predictions(cell, split), None) for cell in alike.values())
             if example := next(filter(None, examples), None):

@@ -1,14 +1,13 @@
-"""How a metric is read: which way is better, and how its values are written."""
+"""Writing a metric's name and its values for a table or a figure."""
 
 import math
-import re
 from collections.abc import Collection
 from decimal import Context, Decimal
 from functools import cache
 
 from ncray.core.errors import InputError, unknown
 from ncray.results.names import RAW, Names
-from ncray.scoring.names import OF_THE_POSITIVE_CLASS, is_metric
+from ncray.scoring.names import Metric
 
 COLLAPSE = {
     "train/nc1": "NC1",
@@ -17,32 +16,12 @@ COLLAPSE = {
     "train/nc3": "NC3",
     "train/nc4": "NC4",
 }
-_RATES = "auroc|auprc|f1|f1_tuned|tpr|sensitivity|specificity|ppv|npv"
-_HIGHER = re.compile(rf"(?!.*_gap)(acc(_.*)?|{_RATES})")
-_LOWER = re.compile(r"nc[1-4](_.*)?|.*_gap|loss|objective|brier|ece|fpr|train_s|eval_s")
-_SHARES = re.compile(rf"acc(_.*)?|(?!brier).*_gap|probe_auroc|{_RATES}|fpr|ece")
-
-
-def _name(metric: str) -> str:
-    """The metric's name without its split and group."""
-    return metric.split("/")[1]
-
-
-@cache
-def direction(metric: str) -> int:
-    """1 if higher is better, −1 if lower is, and 0 for a count or a diagnostic."""
-    return 1 if _HIGHER.fullmatch(_name(metric)) else -1 if _LOWER.fullmatch(_name(metric)) else 0
 
 
 @cache
 def scale(metric: str) -> int:
     """100 for a metric that files hold as a fraction and tables show as a percentage, otherwise 1."""
-    return 100 if _SHARES.fullmatch(_name(metric)) else 1
-
-
-def depends_on_positive_class(metric: str) -> bool:
-    """`metric` may also be a rule for the epoch."""
-    return is_metric(metric) and _name(metric).removesuffix("_gap") in OF_THE_POSITIVE_CLASS
+    return 100 if Metric.parse(metric).facts.unit == "share" else 1
 
 
 def with_unit(metric: str, names: Names = RAW) -> str:

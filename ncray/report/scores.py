@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ncray.report.document import Footnote, TableEntry
 from ncray.report.footnotes import footnotes_of
-from ncray.report.measures import direction, written
+from ncray.report.measures import written
 from ncray.results import privacy
 from ncray.results.frames import Results
 from ncray.results.history import EARLY_STOP, LAST
@@ -20,7 +20,7 @@ from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import Stored
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import AT_CUTOFF, FEW, WORST_GROUP, Metric, is_metric
+from ncray.scoring.names import FEW, WORST_GROUP, Metric, Needs, direction, is_metric
 from ncray.scoring.scored import Scored
 
 Floats = NDArray[np.float64]
@@ -105,11 +105,11 @@ class Scores:
     def obstacle(self, cell: Cell, other: Cell, metric: str) -> str | None:
         """Why the two cells' scores must not be compared, if both have some and there is a reason."""
         has_both = self.values(cell, metric) and self.values(other, metric)
-        return self.stored.obstacle(cell, other, Metric.of(metric)) if has_both else None
+        return self.stored.obstacle(cell, other, Metric.parse(metric)) if has_both else None
 
     def few(self, cell: Cell, metric: str, rule: str | None = None) -> list[str]:
         """What the score rests on too few of: positives, negatives or images."""
-        parts = Metric.of(metric)
+        parts = Metric.parse(metric)
         if parts.score == WORST_GROUP and self.is_by_epoch(size := f"{parts.split}/worst_group_size"):
             return ["images"] * any(images < FEW for images in self.values(cell, size, rule).values())
         is_stored = parts.split in ("val", *self.stored.test_sets)
@@ -177,10 +177,10 @@ class Scores:
 
     def one_class(self, cell: Cell, rule: str | None = None, metric: str = "test/acc") -> int:
         """The number of seeds whose model gives every image one class, in the way that the metric asks it."""
-        split, score, *_ = metric.split("/")
-        if split in ("train", "time") or score == "cutoff":
+        parts = Metric.parse(metric)
+        if (split := parts.split) in ("train", "time") or parts.score == "cutoff":
             return 0
-        if score.removesuffix("_gap") in AT_CUTOFF:
+        if Needs.CUTOFF in parts.facts.needs:
             # With no image called negative there is no NPV, and with none called positive no PPV.
             hits, ppv, npv = (
                 self.values(cell, f"{split}/{name}", rule) for name in ("sensitivity", "ppv", "npv")

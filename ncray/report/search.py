@@ -13,12 +13,13 @@ from ncray.report.document import Figure, Footnote, Line, Section, Table, TableE
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks
 from ncray.report.footnotes import lettered
-from ncray.report.measures import depends_on_positive_class, scale, with_unit, written
+from ncray.report.measures import scale, with_unit, written
 from ncray.report.tables.notes import positive_in_caption, positive_of
 from ncray.report.tables.statements import stated
 from ncray.results.names import RAW, Names
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Search, varying
+from ncray.results.positive_class import depends_on_positive_class
 from ncray.results.ranking import CandidateResult, candidate_results
 
 

@@ -4,18 +4,17 @@ import re
 from collections.abc import Collection
 
 from ncray.core.errors import InputError, unknown
-from ncray.report.measures import direction
-from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
-from ncray.results.knowledge import reads_groups
+from ncray.results.history import EARLY_STOP, LAST
 from ncray.results.names import RAW, Names
 from ncray.results.plan import Cell, Plan
 from ncray.scoring import cutoffs
 from ncray.scoring.cutoffs import OperatingPoint
+from ncray.scoring.names import EPOCH_RULES, Metric, direction, split_of
 
 
 def checked_rule(given: str, recorded: Collection[str]) -> str:
-    held_out = [name for name in recorded if name.startswith(("val/", "test/")) and direction(name)]
-    valid = {LAST, EARLY_STOP, *held_out, *(name for name in HIGHER_IS_BETTER if name in recorded)}
+    held_out = [name for name in recorded if split_of(name) in ("val", "test") and direction(name)]
+    valid = {LAST, EARLY_STOP, *held_out, *(name for name in EPOCH_RULES if name in recorded)}
     if given not in valid:
         raise InputError(f"--select: {unknown('rule', given, valid)}")
     return given
@@ -31,7 +30,7 @@ def checked_operating_point(given: str, plan: Plan) -> OperatingPoint:
 
 
 def is_oracle(rule: str) -> bool:
-    return rule.startswith("test/")
+    return split_of(rule) == "test"
 
 
 def describe(rule: str, cell: Cell, names: Names = RAW) -> str:
@@ -42,8 +41,7 @@ def describe(rule: str, cell: Cell, names: Names = RAW) -> str:
     best = f"the epoch with the {'highest' if direction(rule) > 0 else 'lowest'} {names.metric(rule)}"
     if is_oracle(rule):
         return f"{best} (an oracle: chosen on test data, so the scores are optimistic)"
-    if not rule.startswith("val/"):
+    if split_of(rule) != "val":
         return best
-    return (
-        f"{best} ({cell.validation} validation data{', with its bias labels' if reads_groups(rule) else ''})"
-    )
+    labels = ", with its bias labels" if Metric.parse(rule).is_by_group else ""
+    return f"{best} ({cell.validation} validation data{labels})"

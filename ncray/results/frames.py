@@ -50,7 +50,7 @@ class Results:
         `difference`, `difference_low` and `difference_high` are those of the paired difference from the
         baseline, which is vanilla unless another method is named.
         """
-        asked, epochs = Metric.parse(metric), queries.shown_epochs(self.results)
+        asked, epochs = Metric.of_predictions(metric), queries.shown_epochs(self.results)
         queries.check_split(self._stored, asked.split)
         if lacking := [key for key, epoch in epochs.items() if not self._stored.has(key, epoch, asked.split)]:
             warnings.warn(queries.lack_note(lacking, asked.split), stacklevel=2)

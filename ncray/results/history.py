@@ -3,25 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NotRequired, TypedDict
 
-GUESSED = "val/acc_guessed"  # This needs a bias guesser, and no bias labels.
-# Only these metrics may stop a trial early or select its epoch.
-HIGHER_IS_BETTER = {
-    "val/acc": True,
-    "val/acc_balanced": True,
-    "val/acc_unbiased": True,
-    "val/acc_aligned": True,
-    "val/acc_conflicting": True,
-    "val/acc_worst_group": True,
-    GUESSED: True,
-    "val/auroc": True,
-    "val/f1": True,
-    "val/loss": False,
-    "train/objective": False,
-}
+from ncray.scoring.names import direction
 
-NEED_CONFLICTING = ("val/acc_unbiased", "val/acc_conflicting", "val/acc_worst_group")
-NEED_BIAS_LABELS = (*NEED_CONFLICTING, "val/acc_aligned")
-NEED_TIE = ("val/acc_aligned", "val/acc_conflicting")
+GUESSED = "val/acc_guessed"  # This needs a bias guesser, and no bias labels.
 LAST, EARLY_STOP = "last", "early_stop"
 
 
@@ -62,7 +46,7 @@ def selected_epoch(history: Sequence[Epoch], select: str, stopped_at: int | None
 
 
 def _best_so_far(history: Sequence[Epoch], metric: str) -> Iterator[tuple[int, int]]:
-    sign = 1 if HIGHER_IS_BETTER[metric] else -1
+    sign = direction(metric)
     best_epoch, best = 0, float("-inf")
     for record in history:
         value = record["metrics"].get(metric)

@@ -119,7 +119,7 @@ class Intervals:
 
 
 def _highest(metric: Metric) -> float:
-    return math.inf if metric.score in ("loss", "brier", *names.COUNTS) else 1
+    return 1 if metric.facts.unit == "share" or metric.is_gap else math.inf
 
 
 def _within(found: Interval, least: float, most: float) -> Interval:

@@ -1,15 +1,10 @@
 """What a cell's numbers knew of the bias labels."""
 
-from ncray.results.history import EARLY_STOP, NEED_BIAS_LABELS
+from ncray.results.history import EARLY_STOP
 from ncray.results.plan import Cell, Plan
+from ncray.scoring.names import Metric, is_metric
 
 TRAINING, SELECTION, NOWHERE = "in training", "in selection only", "nowhere"
-
-
-def reads_groups(rule: str) -> bool:
-    """Whether a metric such as `val/acc_unbiased` or `val/f1/female` needs its split's bias labels."""
-    name = rule.replace("test/", "val/")
-    return name in NEED_BIAS_LABELS or name.endswith("_gap") or name.count("/") > 1
 
 
 def use_of_bias_labels(cell: Cell, select: str, plan: Plan) -> str:
@@ -33,4 +28,5 @@ def _knew(cell: Cell, select: str, *more: str) -> bool:
     if stopping and (select == EARLY_STOP or not stopping["train_on"]):
         rules.append(stopping["monitor"])
     is_balanced = {"val": cell.validation == "unbiased", "test": cell.ratio_means is not None}
-    return any(reads_groups(rule) or is_balanced.get(rule.partition("/")[0]) for rule in rules)
+    metrics = map(Metric.parse, filter(is_metric, rules))
+    return any(metric.is_by_group or is_balanced.get(metric.split) for metric in metrics)

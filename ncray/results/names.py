@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ncray.core.options import canonical
-from ncray.scoring.names import GAPS, OF_A_GROUP, OVERALL
+from ncray.scoring.names import SCORES, Metric
 
 METHODS = {
     "vanilla": "Vanilla",
@@ -52,25 +52,11 @@ DATASETS = {
     "folder": "Own data (folders)",
 }
 MODELS = {f"resnet{depth}": f"ResNet-{depth}" for depth in (18, 20, 34, 50)} | {"mlp": "MLP", "cnn": "CNN"}
-_SCORES = {
-    "acc": "accuracy",
-    "acc_balanced": "balanced accuracy",
-    "acc_unbiased": "unbiased accuracy",
-    "acc_aligned": "aligned accuracy",
-    "acc_conflicting": "conflicting accuracy",
-    "acc_worst_group": "worst-group accuracy",
-    "acc_guessed": "accuracy over guessed groups",
-    "brier": "Brier score",
-    "eq_odds": "equalised-odds",
-    **{name: name.upper() for name in ("auroc", "auprc", "f1", "tpr", "fpr", "ppv", "npv", "ece")},
-    **{f"nc{number}": f"NC{number}" for number in range(1, 5)},
-}
 _SPLITS = {"val": "validation", "train": "training"}
 _FORMS = {"groups=guessed": "guessed", "settings=authors": "authors' settings"}
 # `names:` may hold these words of splits, scores and headings, whatever the sweep.
 VOCABULARY = frozenset(
-    {*_SCORES, *OVERALL, *GAPS, *OF_A_GROUP, *_SPLITS, "test", "time", "group", "guessed", "authors"}
-    | {"cutoff", "probe_auroc", "worst_group_size", "objective", "lr", "train_s", "eval_s", "data", "folder"}
+    {*SCORES, "eq_odds", *_SPLITS, "test", "time", "group", "guessed", "authors", "data", "folder"}
 )
 
 
@@ -105,16 +91,17 @@ class Names:
 
     def metric(self, metric: str) -> str:
         """`test/auroc_gap/sex` becomes `AUROC gap, sex`. Only splits besides test are named."""
-        split, score, *rest = metric.split("/") if "/" in metric else ("test", metric)
-        if whole := self.own.get("/".join([split, score, *rest])):
+        parts = Metric.parse(metric)
+        if whole := self.own.get(str(parts)):
             return whole
-        if not (self.for_print or self.own.keys() & {split, score, *rest}):
+        if not (self.for_print or self.own.keys() & filter(None, parts)):
             return metric
-        base = score.removesuffix("_gap")
-        words = self.own.get(base) or _SCORES.get(base, base)
-        words = self.own.get(score) or (words if base == score else f"{words} gap")
+        split, score, attribute, group = parts
+        gap_in_renamed = self.own.get(parts.base) and f"{self.own[parts.base]} gap"
+        words = self.own.get(score) or gap_in_renamed or parts.facts.title
         where = [] if split == "test" else [self.own.get(split) or _SPLITS.get(split, split)]
-        return ", ".join([" ".join([*where, words]), *map(self.text, rest)])
+        whose = [self.text(each) for each in (attribute, group) if each]
+        return ", ".join([" ".join([*where, words]), *whose])
 
     def _option(self, option: str) -> str:
         name, equals, value = option.partition("=")

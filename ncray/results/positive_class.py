@@ -2,14 +2,17 @@
 
 from ncray.core.errors import InputError
 from ncray.results.plan import Cell
-from ncray.scoring import names
+from ncray.scoring.names import Metric, Needs, direction
 
-# These scores change when two classes change places. AUROC and the accuracies do not.
-_SCORES = ("f1", "tpr", "fpr", "auprc", *names.AT_CUTOFF)
+
+def depends_on_positive_class(metric: str) -> bool:
+    """`metric` may also be a rule for the epoch."""
+    return Needs.POSITIVE_CLASS in Metric.parse(metric).facts.needs
 
 
 def check_metric(cell: Cell, setting: str, metric: str | None) -> None:
-    if metric and "/" in metric and metric.split("/")[1].removesuffix("_gap") in _SCORES:
+    """A count or a cutoff passes, since nothing is ranked by it."""
+    if metric and depends_on_positive_class(metric) and direction(metric):
         _require_known(cell, f"{setting}: {metric}")
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ncray.results.history import HIGHER_IS_BETTER
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Search
 from ncray.results.trial_state import TrialState
+from ncray.scoring.names import direction
 
 
 class CandidateResult(NamedTuple):
@@ -32,7 +32,7 @@ def winner(search: Search, found: Sequence[CandidateResult]) -> int | None:
     """The index of the best candidate. A tie goes to the one that was drawn first."""
     # If `select` is the search's metric, more epochs could only improve a score, so pruned ones may win.
     pruned_may_win = search.candidates[0].select == search.rule.metric
-    sign = 1 if HIGHER_IS_BETTER[search.rule.metric] else -1
+    sign = direction(search.rule.metric)
     ranks = {
         number: (pruned_may_win or each.status == "complete", sign * each.score, each.status == "complete")
         for number, each in enumerate(found)

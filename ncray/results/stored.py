@@ -18,7 +18,7 @@ from ncray.results.samples import Samples, grouping, read_samples
 from ncray.scoring import cutoffs
 from ncray.scoring.cohort import probabilities
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import ADDED, Metric
+from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
@@ -194,10 +194,11 @@ def _trained_groups(cell: Cell) -> tuple[object, ...]:
 
 
 def _unrecorded(scored: Scored) -> Iterator[tuple[str, float | None]]:
+    """The scores that a trial's history lacks. Validation gets none by group."""
+
     def is_wanted(metric: Metric) -> bool:
-        if scored.split == "val":
-            return metric.score in ADDED and not metric.group
-        return scored.split != "test" or bool(metric.attribute) or metric.score.removesuffix("_gap") in ADDED
+        is_recorded = scored.split in metric.facts.recorded_on and not metric.attribute
+        return not is_recorded and not (scored.split == "val" and metric.is_by_group)
 
     if scored.split == "val" and scored.cutoff is not None:
         yield CUTOFF, scored.cutoff

@@ -13,9 +13,9 @@ from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, MedianStoppingRule, TrialScheduler
 
-from ncray.results.history import HIGHER_IS_BETTER
 from ncray.results.output_folder import OutputFolder
 from ncray.runner.specs import SchedulerSpec, scheduler_result
+from ncray.scoring.names import direction
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class SearchPruner:
         if not result["last_phase"] or value is None:
             return
         candidate.last_phase_epochs += 1
-        candidate.best = max(candidate.best, value if HIGHER_IS_BETTER[self._metric] else -value)
+        candidate.best = max(candidate.best, direction(self._metric) * value)
         progress = {"epochs": candidate.last_phase_epochs, "best": candidate.best}
         decision = self._scheduler.on_trial_result(None, candidate, progress)
         if decision == TrialScheduler.STOP and not self._folder.trial(key).is_done():

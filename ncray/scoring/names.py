@@ -1,30 +1,130 @@
-"""The scores that stored predictions can give, and how a metric's name is put together."""
+"""The table of scores, and the parser of a metric's name.
+
+A score is what is measured, such as `auroc`. A metric adds where, as in `test/auroc/sex/female`.
+"""
 
 import re
-from typing import NamedTuple
+from enum import Flag, auto
+from functools import cache, partial
+from typing import Literal, NamedTuple
 
 from ncray.core.errors import InputError, unknown
 
-AT_CUTOFF = ("sensitivity", "specificity", "ppv", "npv", "f1_tuned")
-ADDED = ("auprc", "brier", *AT_CUTOFF)  # No trial records these by epoch.
-TWO_CLASSES_ONLY = ("positives", "tpr", "fpr", *AT_CUTOFF)
-OF_A_GROUP = ("n", "positives", "acc", "f1", "tpr", "fpr", "auroc", *ADDED)
-WORST_GROUP = "acc_worst_group"
-OF_CELLS = ("acc_unbiased", WORST_GROUP, "acc_aligned", "acc_conflicting")
-OVERALL = ("loss", "ece", "classes_predicted", "acc", "acc_balanced", "f1", "auroc", *OF_CELLS, *ADDED)
-GAPS = tuple(f"{name}_gap" for name in ("acc", "f1", "auroc", "tpr", "eq_odds", "parity", *ADDED))
-COUNTS = ("n", "positives", "classes_predicted")
-OF_THE_POSITIVE_CLASS = ("cutoff", "f1", "auprc", *TWO_CLASSES_ONLY)  # Another positive class changes these.
 FEW = 10  # A score that rests on fewer images than this is marked.
+WORST_GROUP = "acc_worst_group"
+HIGHER, LOWER, UNRANKED = 1, -1, 0
 
 
-def is_metric(column: str) -> bool:
-    """A metric begins with its split. A setting may hold a slash too, but only after a dot."""
-    return bool(re.match(r"[^./]+/", column))
+class Needs(Flag):
+    """What a score asks of the data."""
+
+    NOTHING = 0
+    TWO_CLASSES = auto()
+    POSITIVE_CLASS = auto()  # The score changes when two classes change places.
+    CUTOFF = auto()  # A cutoff that was fitted on validation data.
+    BIAS_LABELS = auto()
+    TIE = auto()  # A group that is tied to each class.
+    CONFLICTING = auto()  # Samples that go against the shortcut.
+
+
+class Form(Flag):
+    """The forms in which stored predictions give a score."""
+
+    NONE = 0
+    OVERALL = auto()
+    BY_GROUP = auto()
+    GAP = auto()  # The gap between groups. Its row, `<score>_gap`, is made from the score's.
+
+
+class Score(NamedTuple):
+    """A row of the table."""
+
+    title: str
+    direction: int = UNRANKED  # Which way is better.
+    unit: Literal["share", "count", "number"] = "number"  # Tables show a share in percent.
+    forms: Form = Form.NONE
+    needs: Needs = Needs.NOTHING
+    # The samples of which too few make it unreliable. `cells` is for a mean over classes or cells.
+    rests_on: Literal["images", "cells", "positives", "negatives", "both", None] = None
+    recorded_on: tuple[str, ...] = ("train", "val", "test")  # The splits on which a trial's history has it.
+    selects_on: str | None = None  # On this split it may stop a trial early, or select its epoch.
+
+
+_EVERY_FORM = Form.OVERALL | Form.BY_GROUP | Form.GAP
+_BINARY = Needs.TWO_CLASSES | Needs.POSITIVE_CLASS
+_ALL_CELLS = Needs.BIAS_LABELS | Needs.CONFLICTING
+# Kinds of row that several scores share.
+_rate = partial(Score, direction=HIGHER, unit="share", forms=_EVERY_FORM)
+_accuracy = partial(_rate, forms=Form.OVERALL, rests_on="cells", selects_on="val")
+_at_cutoff = partial(_rate, needs=_BINARY | Needs.CUTOFF, recorded_on=())
+
+_ROWS = {
+    "acc": _accuracy("accuracy", forms=_EVERY_FORM, rests_on="images"),
+    "acc_balanced": _accuracy("balanced accuracy"),
+    "acc_unbiased": _accuracy("unbiased accuracy", needs=_ALL_CELLS),
+    "acc_aligned": _accuracy("aligned accuracy", needs=Needs.BIAS_LABELS | Needs.TIE),
+    "acc_conflicting": _accuracy("conflicting accuracy", needs=_ALL_CELLS | Needs.TIE),
+    WORST_GROUP: _accuracy("worst-group accuracy", needs=_ALL_CELLS, rests_on=None),
+    "acc_guessed": _accuracy(
+        "accuracy over guessed groups", forms=Form.NONE, rests_on=None, recorded_on=("val",)
+    ),
+    "f1": _rate("F1", needs=Needs.POSITIVE_CLASS, rests_on="positives", selects_on="val"),
+    "auroc": _rate("AUROC", rests_on="both", selects_on="val"),
+    "auprc": _rate("AUPRC", needs=Needs.POSITIVE_CLASS, rests_on="positives", recorded_on=()),
+    "loss": Score("loss", LOWER, "number", Form.OVERALL, rests_on="images", selects_on="val"),
+    "brier": Score("Brier score", LOWER, "number", _EVERY_FORM, rests_on="images", recorded_on=()),
+    "ece": Score("ECE", LOWER, "share", Form.OVERALL, rests_on="images"),
+    "tpr": Score("TPR", HIGHER, "share", Form.BY_GROUP | Form.GAP, _BINARY, "positives"),
+    "fpr": Score("FPR", LOWER, "share", Form.BY_GROUP, _BINARY, "negatives"),
+    # These two exist only as gaps.
+    "eq_odds": Score("equalised-odds", unit="share", forms=Form.GAP, rests_on="both"),
+    "parity": Score("parity", unit="share", forms=Form.GAP, rests_on="images"),
+    # The table of the operating point shows these in this order.
+    "sensitivity": _at_cutoff("sensitivity", rests_on="positives"),
+    "specificity": _at_cutoff("specificity", rests_on="negatives"),
+    "ppv": _at_cutoff("PPV", rests_on="positives"),
+    "npv": _at_cutoff("NPV", rests_on="negatives"),
+    "f1_tuned": _at_cutoff("f1_tuned", rests_on="positives"),
+    "cutoff": Score("cutoff", needs=Needs.POSITIVE_CLASS, recorded_on=()),
+    "n": Score("n", UNRANKED, "count", Form.BY_GROUP),
+    "positives": Score("positives", UNRANKED, "count", Form.BY_GROUP, _BINARY),
+    "classes_predicted": Score("classes_predicted", UNRANKED, "count", Form.OVERALL),
+    "worst_group_size": Score("worst_group_size", UNRANKED, "count"),
+    "probe_auroc": Score("probe_auroc", UNRANKED, "share", recorded_on=("test",)),
+    **{f"nc{number}": Score(f"NC{number}", LOWER) for number in range(1, 5)},
+    "objective": Score("objective", LOWER, recorded_on=("train",), selects_on="train"),
+    "lr": Score("lr", recorded_on=("train",)),
+    "train_s": Score("train_s", LOWER, recorded_on=("time",)),
+    "eval_s": Score("eval_s", LOWER, recorded_on=("time",)),
+}
+# A score without a row is read by the first pattern that it fits, and is otherwise not ranked. This covers
+# the variants of Neural Collapse, such as `nc2_etf_means`, and whatever a method logs.
+_PATTERNS = {
+    r"brier.*_gap": Score("", LOWER),
+    r".*_gap": Score("", LOWER, "share"),
+    r"acc_.*": Score("", HIGHER, "share"),
+    r"nc[1-4]_.*": Score("", LOWER),
+}
+
+
+def _gap_in(score: Score) -> Score:
+    """The row of the gap between groups in this score."""
+    needs = score.needs & ~Needs.TWO_CLASSES  # With more classes, it is the largest in any class.
+    return score._replace(
+        title=f"{score.title} gap", direction=LOWER, forms=Form.NONE, needs=needs, selects_on=None
+    )
+
+
+GAPS = {f"{name}_gap": _gap_in(row) for name, row in _ROWS.items() if Form.GAP in row.forms}
+SCORES = {name: row for name, row in _ROWS.items() if row.forms != Form.GAP} | GAPS
+OVERALL = tuple(name for name, row in _ROWS.items() if Form.OVERALL in row.forms)
+OF_A_GROUP = tuple(name for name, row in _ROWS.items() if Form.BY_GROUP in row.forms)
+AT_CUTOFF = tuple(name for name, row in _ROWS.items() if Needs.CUTOFF in row.needs)
+EPOCH_RULES = tuple(f"{row.selects_on}/{name}" for name, row in _ROWS.items() if row.selects_on)
 
 
 class Metric(NamedTuple):
-    """The parts of a name such as `test/auroc/sex/female` or `test/auroc_gap/sex`."""
+    """The parts of a name such as `test/auroc/sex/female`, `test/auroc_gap/sex` or `train/nc1`."""
 
     split: str
     score: str
@@ -34,6 +134,34 @@ class Metric(NamedTuple):
     def __str__(self) -> str:
         return "/".join(filter(None, self))
 
+    @classmethod
+    def parse(cls, name: str) -> "Metric":
+        """Take any name apart, even one that a method logs. A bare score is of the test split."""
+        split, score, *rest = name.split("/", 3) if "/" in name else ("test", name)
+        rest = list(filter(None, rest))
+        # A single further word is a gap's attribute, and any other score's group.
+        return cls(split, score, *rest) if score in GAPS or len(rest) != 1 else cls(split, score, "", *rest)
+
+    @classmethod
+    def of_predictions(cls, name: str) -> "Metric":
+        """Parse a name, and raise unless stored predictions can give that metric."""
+        metric = cls.parse(name)
+        if metric.score not in (*OVERALL, *GAPS, *OF_A_GROUP):
+            raise InputError(unknown("score", metric.score, (*OVERALL, *GAPS)))
+        if "/" in metric.group or metric.score not in (OF_A_GROUP if metric.group else (*OVERALL, *GAPS)):
+            raise InputError(f"there is no {name}. Names are like test/auroc, or test/auroc/sex/female.")
+        return metric
+
+    @property
+    def facts(self) -> Score:
+        """Its score's row of the table."""
+        return SCORES.get(self.score) or _facts_by_pattern(self.score)
+
+    @property
+    def base(self) -> str:
+        """The score, or for a gap the score that it is the gap in."""
+        return self.score.removesuffix("_gap")
+
     @property
     def is_gap(self) -> bool:
         return self.score in GAPS
@@ -41,24 +169,28 @@ class Metric(NamedTuple):
     @property
     def is_by_group(self) -> bool:
         """Whether other groups would give another score."""
-        return self.is_gap or bool(self.group) or self.score in OF_CELLS
+        return self.is_gap or bool(self.group) or Needs.BIAS_LABELS in self.facts.needs
 
-    @classmethod
-    def of(cls, name: str) -> "Metric":
-        """The parts of any recorded metric, even one that predictions cannot give, such as `train/nc1`."""
-        split, score, *rest = name.split("/", 3)
-        return cls(split, score, *(rest if score in GAPS else ["", "", *rest][-2:]))
 
-    @classmethod
-    def parse(cls, name: str) -> "Metric":
-        """A bare score is of the test split."""
-        split, score, *rest = name.split("/") if "/" in name else ("test", name)
-        if score in GAPS and len(rest) <= 1:
-            return cls(split, score, *rest)
-        if score in OF_A_GROUP and len(rest) in (1, 2):
-            return cls(split, score, *["", *rest][-2:])
-        if score in OVERALL and not rest:
-            return cls(split, score)
-        if score in (*OVERALL, *GAPS, *OF_A_GROUP):
-            raise InputError(f"there is no {name}. Names are like test/auroc, or test/auroc/sex/female.")
-        raise InputError(unknown("score", score, (*OVERALL, *GAPS)))
+@cache
+def _facts_by_pattern(score: str) -> Score:
+    row = next((row for pattern, row in _PATTERNS.items() if re.fullmatch(pattern, score)), Score(""))
+    if (base := score.removesuffix("_gap")) != score:
+        return _gap_in(_ROWS.get(base, Score(base)))._replace(unit=row.unit)
+    return row._replace(title=score)
+
+
+def is_metric(column: str) -> bool:
+    """A metric begins with its split. A setting may hold a slash too, but only after a dot."""
+    return bool(re.match(r"[^./]+/", column))
+
+
+def split_of(rule: str) -> str | None:
+    """The split that a metric is measured on. A rule for the epoch such as `last` has none."""
+    return Metric.parse(rule).split if is_metric(rule) else None
+
+
+@cache
+def direction(metric: str) -> int:
+    """1 if higher is better, −1 if lower is, and 0 for a count or a diagnostic."""
+    return Metric.parse(metric).facts.direction

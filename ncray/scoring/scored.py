@@ -1,6 +1,6 @@
 """One model's predictions on one split: any score of them by its name, overall, by group or as a gap."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ncray.scoring import names, sizes
 from ncray.scoring.cohort import Cohort, Confusion
-from ncray.scoring.names import Metric
+from ncray.scoring.names import Metric, Needs
 from ncray.scoring.sums import Counts, Floats, Integers, Sums, mean_of_defined
 
 _OF_LARGEST_LOGIT: dict[str, Callable[[Confusion], Floats]] = {
@@ -76,15 +76,16 @@ class Scored:
     def is_binary(self) -> bool:
         return self.logits_nk.shape[1] == 2
 
+    @property
+    def _lacks(self) -> Needs:
+        classes = Needs.NOTHING if self.is_binary else Needs.TWO_CLASSES
+        return classes | Needs.CUTOFF if self.cutoff is None else classes
+
     def metrics(self) -> Iterator[Metric]:
         """Every metric that applies here."""
 
-        def applying(scores: Sequence[str]) -> Iterator[str]:
-            for score in scores:
-                plain = score.removesuffix("_gap")
-                is_ruled_out = score in names.TWO_CLASSES_ONLY and not self.is_binary
-                if not is_ruled_out and (plain not in names.AT_CUTOFF or self.cutoff is not None):
-                    yield score
+        def applying(scores: Iterable[str]) -> list[str]:
+            return [score for score in scores if not names.SCORES[score].needs & self._lacks]
 
         yield from (Metric(self.split, score) for score in applying(names.OVERALL))
         for attribute, grouping in self.groupings.items():
@@ -107,8 +108,7 @@ class Scored:
         grouping = self.groupings.get(metric.attribute)
         if not (grouping and metric.is_gap) or metric.score in _RATES:
             return []
-        score = metric.score.removesuffix("_gap")
-        return [metric._replace(score=score, group=group) for group in grouping.group_names]
+        return [metric._replace(score=metric.base, group=group) for group in grouping.group_names]
 
     def few(self, metric: Metric) -> list[str]:
         """What the score rests on too few of: positives, negatives or images."""
@@ -135,17 +135,15 @@ class Scored:
         if metric.is_gap:
             return self._gap(counts_ub, metric, undefined_b)
         cohort, score = self._cohort(metric.attribute, metric.group), metric.score
-        if score in names.TWO_CLASSES_ONLY and not self.is_binary:
+        if metric.facts.needs & self._lacks:
             return undefined_b
         if cohort is None:
-            return np.zeros_like(undefined_b) if score in names.COUNTS else undefined_b
+            return np.zeros_like(undefined_b) if metric.facts.unit == "count" else undefined_b
         if score in _OF_LARGEST_LOGIT:
             return _OF_LARGEST_LOGIT[score](cohort.confusion(counts_ub))
-        if score in _AT_CUTOFF:
-            if self.cutoff is None:
-                return undefined_b
+        if score in _AT_CUTOFF and self.cutoff is not None:
             return _AT_CUTOFF[score](cohort.confusion_at(self.cutoff, counts_ub))
-        if score in names.OF_CELLS:
+        if Needs.BIAS_LABELS in metric.facts.needs:
             groups_n = self.trained_groups_n
             return undefined_b if groups_n is None else self._of_cells(score, groups_n, counts_ub)
         return _OTHERS[score](cohort, counts_ub)

@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.scoring.names import FEW, Metric
-
-_OF_POSITIVES = ("sensitivity", "tpr", "ppv", "f1", "f1_tuned", "auprc")
-_OF_NEGATIVES = ("specificity", "fpr", "npv")
-_OF_BOTH = ("auroc", "eq_odds")
-_OF_ALL = ("acc", "parity", "loss", "brier", "ece")
-_MEANS_OF_CELLS = ("acc_unbiased", "acc_aligned", "acc_conflicting")
+from ncray.scoring.names import FEW, Metric, Needs
 
 
 def cell_sizes(labels_n: NDArray[Any], groups_n: NDArray[Any], classes: int, groups: int) -> NDArray[Any]:
@@ -32,7 +26,7 @@ def few(
         return _few(metric, sizes_kg.sum(1, keepdims=True))
     if metric.group:
         return _few(metric, sizes_kg[:, [groups.index(metric.group)]]) if metric.group in groups else []
-    if aligned_k is not None and metric.score in ("acc_aligned", "acc_conflicting"):
+    if aligned_k is not None and Needs.TIE in metric.facts.needs:
         is_aligned_kg = np.array(aligned_k)[:, None] == np.arange(len(groups))
         return _few(metric, sizes_kg * (is_aligned_kg == (metric.score == "acc_aligned")))
     return _few(metric, sizes_kg)
@@ -45,18 +39,18 @@ def worst_cell(sizes_kg: NDArray[Any], right_kg: NDArray[Any]) -> int:
 
 
 def _few(metric: Metric, sizes_kg: NDArray[Any]) -> list[str]:
-    score = metric.score.removesuffix("_gap")
-    if score in _OF_ALL:
+    rests_on = metric.facts.rests_on
+    if rests_on is None:
+        return []
+    if rests_on == "images":
         counts = {"images": sizes_kg.sum(0)}
-    elif score in (*_MEANS_OF_CELLS, "acc_balanced"):
+    elif rests_on == "cells":
         counts = {"images": sizes_kg * np.count_nonzero(sizes_kg)}
-    elif score not in (*_OF_POSITIVES, *_OF_NEGATIVES, *_OF_BOTH):
-        counts = {}
     elif len(sizes_kg) == 2:
-        counts = {} if score in _OF_NEGATIVES else {"positives": sizes_kg[1]}
-        counts |= {} if score in _OF_POSITIVES else {"negatives": sizes_kg[0]}
+        of_classes = {"positives": sizes_kg[1], "negatives": sizes_kg[0]}
+        counts = of_classes if rests_on == "both" else {rests_on: of_classes[rests_on]}
     else:  # These two gaps are the largest over the classes, and the other scores a mean over them.
-        classes_g = 1 if score in ("tpr", "eq_odds") else np.count_nonzero(sizes_kg, axis=0)
+        classes_g = 1 if metric.base in ("tpr", "eq_odds") else np.count_nonzero(sizes_kg, axis=0)
         counts = {"images": sizes_kg * classes_g}
     # Whatever is empty is left out of a gap or a mean, unless the score is of nothing else.
     return [kind for kind, own in counts.items() if min(own[own > 0], default=0) < FEW]

@@ -7,8 +7,8 @@ from ncray.core.errors import InputError, unknown
 from ncray.data.table import Data
 from ncray.results import positive_class
 from ncray.results.plan import Cell, group_keys
-from ncray.scoring import cutoffs, names
-from ncray.scoring.names import Metric
+from ncray.scoring import cutoffs
+from ncray.scoring.names import Metric, Needs
 from ncray.sweep.search_settings import SearchSettings
 
 
@@ -37,15 +37,15 @@ def check(cell: Cell, data: Data, search: SearchSettings | None) -> None:
 
 def _check_headline(cell: Cell, data: Data) -> None:
     """Refuse a headline that this data can never have. That of an outside set cannot be checked yet."""
-    metric = Metric.parse(cell.table_metric)
+    metric = Metric.of_predictions(cell.table_metric)
     if cell.chosen_headline is None or metric.split not in data.splits:
         return
-    score, audited = metric.score.removesuffix("_gap"), data.splits["test"].who().audited
+    needs, audited = metric.facts.needs, data.splits["test"].who().audited
     groups = dict(zip(group_keys(list(audited)), (own.group_names for own in audited.values()), strict=True))
     lack = None
     if metric.attribute and metric.attribute not in groups:
         lack = f"no such audit: {unknown('attribute', metric.attribute, groups)}"
-    elif score in names.AT_CUTOFF and (data.classes != 2 or cutoff_lack(data)):
+    elif Needs.CUTOFF in needs and (data.classes != 2 or cutoff_lack(data)):
         lack = "no operating point, which needs two classes, and both in validation"
     elif not metric.attribute and (metric.group or metric.is_gap) and not data.is_scored_by_group:
         lack = "no scores by group"
@@ -53,9 +53,9 @@ def _check_headline(cell: Cell, data: Data) -> None:
         keys := group_keys(groups.get(metric.attribute, data.group_names))
     ):
         lack = f"no such group: {unknown('group', metric.group, keys)}"
-    elif score in ("acc_unbiased", "acc_worst_group") and data.bias_labels != "true":
+    elif Needs.BIAS_LABELS in needs and Needs.TIE not in needs and data.bias_labels != "true":
         lack = "no bias labels"
-    elif score in ("acc_aligned", "acc_conflicting") and data.aligned_group is None:
+    elif Needs.TIE in needs and data.aligned_group is None:
         lack = "no group tied to a class"
     if lack:
         raise InputError(f"headline cannot be {metric}: {cell.dataset} has {lack}")
@@ -80,9 +80,9 @@ def _headline(given: Any) -> Metric:
     if not isinstance(given, str):
         raise InputError(f"headline takes one metric, such as auroc, got {given!r}")
     try:
-        metric = Metric.parse(given.strip() if "/" in given else given.strip().lower())
+        metric = Metric.of_predictions(given.strip() if "/" in given else given.strip().lower())
     except InputError as error:
         raise InputError(f"headline: {error}") from None
-    if metric.split in ("train", "val") or metric.score in names.COUNTS:
+    if metric.split in ("train", "val") or metric.facts.unit == "count":
         raise InputError(f"headline should be a score on test data or an outside set, got {given}")
     return metric

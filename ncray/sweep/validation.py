@@ -3,7 +3,8 @@
 from ncray.core.errors import InputError
 from ncray.core.text import percent
 from ncray.data.dataset import ALIGNED_ONLY, NO_VALIDATION, UNLABELLED, Facts
-from ncray.results.history import LAST, NEED_BIAS_LABELS, NEED_CONFLICTING, NEED_TIE
+from ncray.results.history import LAST
+from ncray.scoring.names import Metric, Needs
 from ncray.sweep.points import GridPoint
 from ncray.training.settings import Settings
 
@@ -33,10 +34,11 @@ def lack_of(metric: str, facts: Facts) -> str | None:
     """What the validation split lacks for this metric, or `None` if the metric can be computed."""
     if facts.validation == NO_VALIDATION and metric.startswith("val/"):
         return "no validation split"
-    if metric in NEED_BIAS_LABELS and (facts.bias_labels != "true" or facts.validation == UNLABELLED):
+    needs = Metric.parse(metric).facts.needs
+    if Needs.BIAS_LABELS in needs and (facts.bias_labels != "true" or facts.validation == UNLABELLED):
         return "no bias labels"
-    if metric in NEED_TIE and not facts.tied:
+    if Needs.TIE in needs and not facts.tied:
         return "no group tied to a class"
-    if metric in NEED_CONFLICTING and facts.validation == ALIGNED_ONLY:
+    if Needs.CONFLICTING in needs and facts.validation == ALIGNED_ONLY:
         return "no conflicting validation sample"
     return None

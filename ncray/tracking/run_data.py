@@ -11,6 +11,7 @@ from ncray.results.history import Epoch
 from ncray.results.plan import Cell, flatten, group_keys
 from ncray.results.stored import Stored
 from ncray.results.trial_state import TrialState
+from ncray.scoring.names import Metric
 
 SELECTED = "selected/"
 _LONGEST_KEY = 240  # MLflow allows 250 characters, and a suffix may follow.
@@ -54,9 +55,8 @@ def added_points(state: TrialState, stored: Stored) -> Points:
     if (selected := state.selected()) is None:
         return {}
     scores = stored.scores(state.trial).get(selected["epoch"], {})
-    bare = [
-        name for name in scores if name.partition("/")[0] in stored.outside_names and name.count("/") == 1
-    ]
+    overall = (metric for metric in map(Metric.parse, scores) if not (metric.attribute or metric.group))
+    bare = [str(metric) for metric in overall if metric.split in stored.outside_names]
     named = {SELECTED + name: value for name, value in scores.items()}
     return _points([(selected, named | {name: scores[name] for name in bare})])
 

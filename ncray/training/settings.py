@@ -9,7 +9,8 @@ from ncray.core.errors import unknown
 from ncray.core.options import ComponentConfig, Options, canonical, optional
 from ncray.guessers import GUESSERS
 from ncray.optim.settings import Train
-from ncray.results.history import EARLY_STOP, HIGHER_IS_BETTER, LAST
+from ncray.results.history import EARLY_STOP, LAST
+from ncray.scoring.names import EPOCH_RULES
 
 _SPLITS = ("train", "val", "test")
 # A guesser has these settings of `train:` in common with its trials.
@@ -24,8 +25,8 @@ def epoch_rule(*stages: str) -> AfterValidator:
         rule = canonical(given)
         if rule.startswith("test/"):
             raise ValueError(f"{given} would let test data steer the result. Use a val/ metric.")
-        if rule not in (*HIGHER_IS_BETTER, *stages):
-            raise ValueError(unknown("rule" if stages else "metric", given, (*HIGHER_IS_BETTER, *stages)))
+        if rule not in (*EPOCH_RULES, *stages):
+            raise ValueError(unknown("rule" if stages else "metric", given, (*EPOCH_RULES, *stages)))
         return rule
 
     return AfterValidator(check)

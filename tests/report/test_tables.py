@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import ncray
-from ncray.report.measures import direction
 from ncray.report.scores import Scores
-from ncray.results.history import HIGHER_IS_BETTER, selected_epoch
+from ncray.results.history import selected_epoch
+from ncray.scoring.names import EPOCH_RULES, direction
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 from tests.support.made_up import table
@@ -91,7 +91,7 @@ def test_choosing_after_the_fact_agrees_with_choosing_in_training(tmp_path):
     random = np.random.default_rng(0)
 
     def epochs(_):
-        return [{name: random.choice([None, 0.1, 0.2, 0.3]) for name in HIGHER_IS_BETTER} for _ in range(7)]
+        return [{name: random.choice([None, 0.1, 0.2, 0.3]) for name in EPOCH_RULES} for _ in range(7)]
 
     folder = made_up.folder(tmp_path, small(seeds=list(range(8)), select="last"), epochs, stop_epoch=5)
     (cell,) = folder.plan().cells
@@ -101,7 +101,7 @@ def test_choosing_after_the_fact_agrees_with_choosing_in_training(tmp_path):
             record["last_phase"] = False
         made_up.rewrite(folder.trial(cell.trials[seed]), history)
     scores = Scores(ncray.load(tmp_path))
-    for rule in (*HIGHER_IS_BETTER, "early_stop"):
+    for rule in (*EPOCH_RULES, "early_stop"):
         wanted = {seed: selected_epoch(history, rule, 5) for seed, history in histories.items()}
         assert scores.epochs(cell, rule) == {seed: epoch for seed, epoch in wanted.items() if epoch}
 

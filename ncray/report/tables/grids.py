@@ -11,7 +11,7 @@ from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.footnotes import lettered
-from ncray.report.measures import COLLAPSE, direction, scale, with_unit, written
+from ncray.report.measures import COLLAPSE, scale, with_unit, written
 from ncray.report.scores import SCARCE, Scores
 from ncray.report.tables.notes import (
     MEAN_AND_STD,
@@ -32,7 +32,7 @@ from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import CUTOFF
 from ncray.scoring import cutoffs
-from ncray.scoring.names import AT_CUTOFF, Metric
+from ncray.scoring.names import AT_CUTOFF, Metric, direction, split_of
 
 _MARGIN = "margin"
 _BOLD = "Bold is the best mean."
@@ -65,8 +65,8 @@ def _headline_lines(cells: dict[str, Cell], scores: Scores) -> list[str]:
     own = headline(cells)
     # Inverting the shortcut scores 100% on conflicting samples, so aligned accuracy is shown too.
     lines = [own, "test/acc_aligned"] if own == "test/acc_conflicting" else [own]
-    names = (own.partition("/")[2], "auroc")
-    outside = (f"{split}/{name}" for split in scores.stored.outside_names for name in names)
+    shown = (Metric.parse(own), Metric("test", "auroc"))
+    outside = (str(each._replace(split=split)) for split in scores.stored.outside_names for each in shown)
     lines += (metric for metric in outside if any(scores.values(cell, metric) for cell in cells.values()))
     return list(dict.fromkeys(lines))
 
@@ -104,7 +104,7 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
             if multiclass or metric != "train/nc2_etf_means":
                 lines.append(Line([*row, label], _ranked(cells, scores, metric)))
         for split, (metric, label) in product(("val", "test"), COLLAPSE.items()):
-            held_out = metric.replace("train", split)
+            held_out = str(Metric.parse(metric)._replace(split=split))
             is_measured = any(scores.values(cell, held_out) for cell in cells.values())
             if is_measured and (multiclass or metric != "train/nc2_etf_means"):
                 lines.append(Line([*row, f"{label} on {split}"], _ranked(cells, scores, held_out)))
@@ -125,7 +125,7 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
 
     def validation(cell: Cell) -> str:
         rules = (scores.rule(cell), cell.select, f"val/{cell.headline}")
-        return next(rule for rule in rules if rule.startswith("val/"))
+        return next(rule for rule in rules if split_of(rule) == "val")
 
     asked = [
         name for name in metrics if selection.is_oracle(name) and direction(name) and scores.is_by_epoch(name)
@@ -236,7 +236,9 @@ def with_obstacles(
     marked, earlier = dict(entries), list[Cell]()
     for name, entry in entries.items():
         if entry.estimate and entry.estimate.n:
-            obstacles = (scores.stored.obstacle(cells[name], other, Metric.of(metric)) for other in earlier)
+            obstacles = (
+                scores.stored.obstacle(cells[name], other, Metric.parse(metric)) for other in earlier
+            )
             if obstacle := next(filter(None, obstacles), None):
                 marked[name] = replace(entry, caveat=f"{entry.caveat}, {obstacle}")
             else:
@@ -255,7 +257,7 @@ def _ranked(
     if any(word in entry.caveat for entry in entries.values() for word in (SCARCE, *likeness.OBSTACLES)):
         return entries
     # Under a new rule for the epoch, the seeds that still have predictions are no fair sample.
-    split = metric.partition("/")[0]
+    split = Metric.parse(metric).split
     if not scores.is_by_epoch(metric) and any(
         scores.lacks_predictions(cell, split) for cell in cells.values()
     ):

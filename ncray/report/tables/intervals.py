@@ -102,7 +102,7 @@ def _metrics(audit: Audit, asked: Sequence[str]) -> list[Metric]:
         own.append(Metric(audit.split, "auroc"))
     for name in asked:
         with suppress(InputError):  # Neural Collapse, for one, is no score of predictions.
-            own.append(Metric.parse(name))
+            own.append(Metric.of_predictions(name))
     gaps = (
         Metric(audit.split, f"{score}_gap", attribute)
         for attribute in audit.attributes

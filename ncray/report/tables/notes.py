@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line
-from ncray.report.measures import depends_on_positive_class
 from ncray.report.scores import ONE_CLASS, SCARCE, Scores
 from ncray.report.tables.statements import by_cell, by_row
 from ncray.results import likeness
@@ -16,7 +15,8 @@ from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_la
 from ncray.results.layout import Layout, legend
 from ncray.results.names import Names
 from ncray.results.plan import Cell, Plan
-from ncray.scoring.names import FEW
+from ncray.results.positive_class import depends_on_positive_class
+from ncray.scoring.names import FEW, split_of
 
 MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
 
@@ -49,7 +49,7 @@ def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
                 f"and so no operating point, audit or interval there. `{command}` computes them, if the "
                 "weights of that epoch were kept."
             )
-    awaited = {cell.table_metric.partition("/")[0] for cell in plan.cells} - set(scores.stored.test_sets)
+    awaited = {split_of(cell.table_metric) for cell in plan.cells} - set(scores.stored.test_sets)
     for name in awaited:
         yield f"The headline's outside set is not here yet. `ncray evaluate --name {name}` adds it."
 

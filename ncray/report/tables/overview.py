@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ncray.core.text import percent, plural, some
 from ncray.report import selection
 from ncray.report.document import Line, Table
-from ncray.report.measures import direction, scale, written
+from ncray.report.measures import scale, written
 from ncray.report.scores import SCARCE, Scores, span
 from ncray.report.tables import grids, notes, study
 from ncray.results.history import LAST
@@ -17,6 +17,7 @@ from ncray.results.layout import Layout
 from ncray.results.names import Names
 from ncray.results.plan import Plan
 from ncray.results.statistics import LEVEL, estimate, least_p_paired
+from ncray.scoring.names import direction
 
 _MOST_FINDINGS = 4
 
