@@ -170,6 +170,16 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command, 
         figures(OutputFolder(copy))["features colored_digits resnet20 5%"].draw()
 
 
+def test_damaged_arrays_of_a_figure_are_made_again(tmp_path):
+    figure = figures(helpers.fill(tmp_path, small()))["features colored_digits mlp 5%"]
+    points = figure.draw().axes[0].lines[0].get_xydata()
+    whole = (path := next(tmp_path.glob("trials/*/features.npz"))).read_bytes()
+    path.write_bytes(whole[:60] + b"\xff" * 8 + whole[68:])  # Its first array then cannot be decompressed.
+    assert not figure.is_final()
+    assert np.array_equal(figure.draw().axes[0].lines[0].get_xydata(), points)
+    assert figure.is_final()
+
+
 def test_a_figure_of_other_weights_than_the_tables_says_so(tmp_path):
     folder = helpers.fill(tmp_path, small(keep="last", select="val/acc", train={"lr": 1e-9, "epochs": 2}))
     title = figures(folder)["features colored_digits mlp 5%"].draw().axes[0].get_title()

@@ -5,8 +5,10 @@ a `Memo` does not.
 """
 
 import contextlib
+import io
 import math
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +24,7 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 
 Kind = Literal["features", "grad-cam"]
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,11 @@ class Views:
         return arrays
 
     def saved(self, key: str, kind: Kind) -> dict[str, Any] | None:
-        damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-        with damaged, self._path(key, kind).open("rb") as file, np.load(file, allow_pickle=False) as saved:
-            if saved["stamp"] == self._stamp(key):
-                return dict(saved)
+        with contextlib.suppress(OSError, *_DAMAGE):
+            content = io.BytesIO(files.read_bytes(self._path(key, kind)))
+            if zipfile.ZipFile(content).testzip() is None:
+                with np.lib.npyio.NpzFile(content) as saved:
+                    return dict(saved) if saved["stamp"] == self._stamp(key) else None
         return None
 
     def _path(self, key: str, kind: Kind) -> Path:
