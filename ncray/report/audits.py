@@ -38,10 +38,11 @@ class Audit:
     @property
     def group_scores(self) -> list[str]:
         """The headline if a group can have it, and then the usual scores."""
-        own = self.headline.base
+        base = self.headline.base
+        own = [base] if base in names.OF_A_GROUP and f"{base}_gap" in names.GAPS else []
         usual = ["auroc"] if self.example.is_binary else ["acc"]
         at_cutoff = [] if self.example.cutoff is None else ["sensitivity", "specificity"]
-        return list(dict.fromkeys([*([own] if f"{own}_gap" in names.GAPS else []), *usual, *at_cutoff]))
+        return list(dict.fromkeys([*own, *usual, *at_cutoff]))
 
     def size(self, attribute: str, group: str) -> str:
         def count(score: str) -> str:

@@ -189,6 +189,13 @@ def test_damaged_files_are_never_believed_and_are_made_again(ran, out, capsys):
     pd.testing.assert_frame_equal(after.results, before.results, atol=1e-6)
 
 
+@pytest.mark.parametrize("gap", ["eq_odds_gap", "parity_gap"])
+def test_a_headline_may_be_a_gap_in_no_single_score(ran, out, command, gap):
+    helpers.run_bare(ran[0] | {"headline": gap}, out)
+    assert command("report", out, "--tables-only")[0] == 0
+    assert f"test/{gap}" in made_up.table(out, "intervals").to_csv()
+
+
 def test_each_kept_stage_has_predictions_that_give_its_recorded_loss(tmp_path):
     # At this rate the accuracy stands still, so the first epoch is selected and the second stops.
     rules = {"select": "val/acc", "early_stopping": {"monitor": "val/acc", "patience": 1, "train_on": True}}
