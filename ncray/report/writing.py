@@ -77,7 +77,7 @@ def write(
                 sections = [_with_kept_figures(section, folder) for section in sections]
             pictures = {
                 figure.name: _kept(figure, folder, even_with_gaps=not with_figures)
-                or _drawn(figure, inputs[figure.name], folder, report.confidential)
+                or _drawn(figure, inputs[figure.name], folder, report)
                 for section in sections
                 for figure in section.figures
             }
@@ -87,7 +87,7 @@ def write(
             ]
             sections += [methods, Section("Settings and versions", tables=sources)]
             folder.save("index.html", page.document(shown.front, sections, pictures).encode())
-            if report.with_intervals:
+            if report.with_intervals and not report.scores.stored.has_met_damage:
                 target.save_intervals(report.scores.intervals.answers)
     except OSError as error:
         say(f"The report in {target.path} was not written: {error.strerror}")
@@ -165,7 +165,7 @@ def _kept(figure: Figure, folder: Rewriting, even_with_gaps: bool) -> bytes | No
     return folder.kept(_file(figure.name, "png")) if is_whole or even_with_gaps else None
 
 
-def _drawn(figure: Figure, inputs: str, folder: Rewriting, confidential: bool) -> bytes | str:
+def _drawn(figure: Figure, inputs: str, folder: Rewriting, report: Report) -> bytes | str:
     """The figure's PNG, or the note that stands in its place."""
     try:
         drawn = render(figure.draw)
@@ -173,9 +173,11 @@ def _drawn(figure: Figure, inputs: str, folder: Rewriting, confidential: bool) -
         return f"The figure {figure.name} is left out: {cause}."
     except Exception as error:
         say(f"The figure {figure.name} failed: {error!r}")
-        return f"The figure {figure.name} failed: {type(error).__name__ if confidential else repr(error)}."
+        shown = type(error).__name__ if report.confidential else repr(error)
+        return f"The figure {figure.name} failed: {shown}."
+    has_gaps = report.scores.stored.has_met_damage or not figure.is_final()
     for suffix, content in drawn.items():
-        folder.save(_file(figure.name, suffix), content, inputs, has_gaps=not figure.is_final())
+        folder.save(_file(figure.name, suffix), content, inputs, has_gaps)
     return drawn["png"]
 
 

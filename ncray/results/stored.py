@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from ncray.scoring.scored import Scored
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
 CUTOFF = "val/cutoff"
+T = TypeVar("T")
 
 
 class Stored:
@@ -39,6 +41,7 @@ class Stored:
         self._operating_point, self._saves = operating_point, saves
         self.outside_names = folder.outside_names()
         self.checksums: dict[str, int] = {}  # Of each trial's outcome and history, as they were read.
+        self.has_met_damage = False  # If so, nothing made from these predictions may be used again.
         self._sources: dict[str, list[object]] = {}
         self._files: dict[tuple[str, str | None], Path] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
@@ -63,7 +66,7 @@ class Stored:
     def samples_of(self, trial: Trial, split: str) -> Samples | None:
         path = self._samples_file(trial, split)
         if path not in self._samples:
-            self._samples[path] = read_samples(path)
+            self._samples[path] = self._read(read_samples, path)
         return self._samples[path].get(split)
 
     def samples(self, cell: Cell, split: str) -> Samples | None:
@@ -103,10 +106,10 @@ class Stored:
     def predictions(self, trial: Trial, *splits: str) -> dict[str, Predictions]:
         """Those of val and test, and of the outside sets among `splits` that have not been replaced since."""
         own = self.folder.trial(trial.key)
-        found = read_predictions(own.predictions)
+        found = self._read(read_predictions, own.predictions)
         for name in filter(self.outside_names.__contains__, splits):
             samples = self.samples_of(trial, name)
-            outside = read_predictions(own.outside_predictions(name)).get(name)
+            outside = self._read(read_predictions, own.outside_predictions(name)).get(name)
             if samples and outside and outside.fingerprint == samples.fingerprint:
                 found[name] = outside
         return found
@@ -143,6 +146,12 @@ class Stored:
             settings = [self.operating_point(cell), cell.group_names, outside]
             self._sources[trial.key] = [settings, *map(array_files.checksums, paths)]
         return self._sources[trial.key]
+
+    def _read(self, reader: Callable[[Path], dict[str, T]], path: Path) -> dict[str, T]:
+        """Read a file, and note damage that `sources` cannot see, since they would miss its repair too."""
+        found = reader(path)
+        self.has_met_damage |= not found and array_files.checksums(path) is not None
+        return found
 
     def _scored(self, trial: Trial, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
         if (own := found.get(split)) is None or epoch not in own.logits:
@@ -184,7 +193,7 @@ class Stored:
         if content := memo.read():
             return {int(epoch): values for epoch, values in json.loads(content).items()}
         scores = self._new(trial)
-        if self._saves and scores:
+        if self._saves and not self.has_met_damage:
             memo.write(json.dumps(scores).encode())
         return scores
 

@@ -189,6 +189,28 @@ def test_damaged_files_are_never_believed_and_are_made_again(ran, out, capsys):
     pd.testing.assert_frame_equal(after.results, before.results, atol=1e-6)
 
 
+@pytest.mark.parametrize("pattern", ["samples/*.npz", "trials/*/predictions.npz"])
+def test_nothing_made_from_a_damaged_file_outlasts_its_repair(ran, out, command, monkeypatch, pattern):
+    """Damage inside a zip file leaves the checksums that it lists, so the repair does not change them."""
+    monkeypatch.setattr("ncray.report.writing.render", lambda _: {"png": b"drawn", "pdf": b"drawn"})
+
+    def report(folder):
+        assert command("report", folder)[0] == 0
+        return [(folder / name).read_text() for name in ("results.csv", "report/table.csv")]
+
+    expected = report(shutil.copytree(out, out.with_name("undamaged")))
+    for saved in out.glob("trials/*/.scores"):
+        saved.unlink()
+    whole = (path := min(out.glob(pattern))).read_bytes()
+    place = whole.index(b"PK\3\4", 1) - 10  # This is inside its first array.
+    path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+    assert report(out) != expected
+    drawn = (forest := next(out.glob("report/figures/forest*.png"))).stat().st_mtime_ns
+    path.write_bytes(whole)
+    assert report(out) == expected
+    assert forest.stat().st_mtime_ns != drawn
+
+
 @pytest.mark.parametrize("gap", ["eq_odds_gap", "parity_gap"])
 def test_a_headline_may_be_a_gap_in_no_single_score(ran, out, command, gap):
     helpers.run_bare(ran[0] | {"headline": gap}, out)
