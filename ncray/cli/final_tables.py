@@ -13,7 +13,7 @@ from ncray.report.tables import grids, notes, overview
 from ncray.report.tables.study import study_section
 from ncray.results.frames import Results
 from ncray.results.layout import layouts, with_undeclared_marks
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 
@@ -24,7 +24,7 @@ def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = Non
     A fairness study adds its change in F1. A search adds its choices, which need the folder. The notes that
     hold for every table of scores come once, at the end, and the others stay under their own table.
     """
-    scores, names = Scores(results), Names(plan.names)
+    scores, names = Scores(results), DisplayNames(plan.names)
     plan = with_undeclared_marks(plan, scores.stored.folder)
     study, blocks = study_section(plan, scores, names), [each.renamed(names) for each in layouts(plan)]
     of_scores = [grids.score_table(layout, scores) for layout in blocks]

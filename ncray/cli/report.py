@@ -46,7 +46,7 @@ def report(
     from ncray.results.combined import CombinedFolder
     from ncray.results.frames import collect
     from ncray.results.layout import with_undeclared_marks
-    from ncray.results.names import Names
+    from ncray.results.names import DisplayNames
     from ncray.results.output_folder import OutputFolder
     from ncray.results.report_folder import ReportFolder
     from ncray.results.table_files import csv_files
@@ -80,7 +80,7 @@ def report(
     if baseline is not None:
         check_baseline(asked.layouts, baseline, "--baseline")
 
-    print_sections((replace(asked, names=Names(plan.names)) if plan.names else asked).sections)
+    print_sections((replace(asked, names=DisplayNames(plan.names)) if plan.names else asked).sections)
     shared = replace(asked, confidential=True) if privacy.is_private(plan) and not images else asked
     try:
         if out is None:

@@ -41,7 +41,7 @@ class Classes:
         return (directions[:rank] / values[:rank, None]).T
 
 
-class Samples:
+class WorkerRows:
     """This worker's rows and the head, on the device. Each of the two passes ends in one transfer."""
 
     def __init__(

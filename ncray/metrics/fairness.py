@@ -23,7 +23,7 @@ def confusion_counts(logits_nk: Tensor, labels_n: Tensor, groups_n: Tensor, grou
     return torch.stack([count(labels_n, all_n), count(predictions_n, all_n), count(labels_n, right_n)])
 
 
-class Confusion:
+class GroupRates:
     """One-against-the-rest rates, from `confusion_counts`. A rate with no samples is NaN."""
 
     @np.errstate(invalid="ignore")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ncray.metrics import geometry
-from ncray.metrics.class_sums import Classes, Samples, Total
+from ncray.metrics.class_sums import Classes, Total, WorkerRows
 from ncray.metrics.host import MetricValues, defined
 
 NAMES = (
@@ -71,7 +71,7 @@ def collapse_over_workers(
     rows_at_once: int = ROWS_AT_ONCE,
 ) -> MetricValues:
     """`collapse` over all workers' rows. Each worker passes its own, and `total` is an all-reduce."""
-    return _collapse(Samples(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once))
+    return _collapse(WorkerRows(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once))
 
 
 @np.errstate(all="ignore")
@@ -85,10 +85,12 @@ def collapse_by_group(
     rows_at_once: int = ROWS_AT_ONCE,
 ) -> list[MetricValues]:
     """Each group's collapse about the overall class means. Names ending in `_own` use the group's means."""
-    classes = Samples(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once).classes()
+    classes = WorkerRows(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once).classes()
     by_group = []
     for members_n in members_gn:
-        samples = Samples(features_nd[members_n], labels_n[members_n], weight_kd, bias_k, total, rows_at_once)
+        samples = WorkerRows(
+            features_nd[members_n], labels_n[members_n], weight_kd, bias_k, total, rows_at_once
+        )
         own = _collapse(samples)
         shared = defined(_of_samples(samples, classes)) if classes.finite and len(classes.ids) >= 2 else {}
         scores = {name: shared.get(name) for name in _SHARED}
@@ -96,7 +98,7 @@ def collapse_by_group(
     return by_group
 
 
-def _collapse(samples: Samples) -> MetricValues:
+def _collapse(samples: WorkerRows) -> MetricValues:
     classes = samples.classes()
     scores: MetricValues = dict.fromkeys(NAMES)
     if not classes.finite:
@@ -108,7 +110,7 @@ def _collapse(samples: Samples) -> MetricValues:
     return scores
 
 
-def _of_samples(samples: Samples, classes: Classes) -> dict[str, float]:
+def _of_samples(samples: WorkerRows, classes: Classes) -> dict[str, float]:
     """NC1 and NC4, which need every sample and the final means."""
     whiten_dr, sample_whiten_dr = map(classes.whitening, (classes.centred_kd, classes.sample_centred_kd))
     counts_k, sums_k6 = samples.sums_about(classes, [whiten_dr, sample_whiten_dr])

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from ncray.metrics.accuracy import accuracy, auroc
-from ncray.metrics.fairness import Confusion, confusion_counts, ece, gap
+from ncray.metrics.fairness import GroupRates, confusion_counts, ece, gap
 from ncray.metrics.host import MetricValues, defined, to_host
 
 
-class Scores(NamedTuple):
+class SplitScores(NamedTuple):
     finite: bool  # If a logit is not finite, the scores mean nothing.
     overall: MetricValues
     gaps: MetricValues
@@ -27,7 +27,7 @@ def score(
     groups: int,
     aligned_k: Sequence[int] | None = None,
     by_group: bool = False,
-) -> Scores:
+) -> SplitScores:
     """`loss` is the plain mean cross-entropy. `by_group` adds each group's scores, and `auroc_gap`."""
     logits_nk = logits_nk.double()
     subsets = [None, *(groups_n == group for group in range(groups) if by_group)]
@@ -38,10 +38,12 @@ def score(
         areas=torch.stack([auroc(logits_nk, labels_n, among_n) for among_n in subsets]),
         counts=confusion_counts(logits_nk, labels_n, groups_n, groups),
     )
-    confusion, area, areas_g = Confusion(sums["counts"]), sums["areas"][0], sums["areas"][1:]
+    confusion, area, areas_g = GroupRates(sums["counts"]), sums["areas"][0], sums["areas"][1:]
     overall = defined({"loss": sums["loss"]})
     overall |= accuracy(confusion.right_gk.T, confusion.actual_gk.T, aligned_k)
     overall |= confusion.overall() | defined({"auroc": area, "ece": sums["ece"]})
     gaps = confusion.gaps() | (defined({"auroc_gap": gap(areas_g)}) if by_group else {})
     of_groups = [confusion.of_group(group) | defined({"auroc": own}) for group, own in enumerate(areas_g)]
-    return Scores(bool(sums["finite"]), overall, gaps, of_groups, confusion.right_gk.T.astype(int).tolist())
+    return SplitScores(
+        bool(sums["finite"]), overall, gaps, of_groups, confusion.right_gk.T.astype(int).tolist()
+    )

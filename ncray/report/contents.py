@@ -16,7 +16,7 @@ from ncray.report.tables.study import study_section
 from ncray.results import privacy
 from ncray.results.baselines import baseline_column
 from ncray.results.layout import Layout, layouts
-from ncray.results.names import RAW, Names
+from ncray.results.names import RAW, DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 
@@ -34,7 +34,7 @@ class Report:
     confidential: bool = True  # True hides private images, paths and error messages.
     run_plugins: bool = False
     with_intervals: bool = True  # They can take minutes, which an interrupted run must not wait for.
-    names: Names = RAW
+    names: DisplayNames = RAW
 
     @cached_property
     def plan(self) -> Plan:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ncray.core.text import plural
 from ncray.report.document import Footnote, Line, Table, TableEntry, letters
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import Cell
 
 _ADVICE = re.compile(r"(Try|Raise|Lower|Declare|Name|Set|Use|Give) ")  # This is for the user, and no reader.
@@ -27,7 +27,7 @@ def footnotes_of(cell: Cell, caveats: Sequence[str], finished: int) -> Iterator[
         yield Footnote(where + text, cell.method)
 
 
-def lettered(table: Table, names: Names) -> Table:
+def lettered(table: Table, names: DisplayNames) -> Table:
     """Give each footnote a letter or, if every score of the table has it, a place among the notes."""
 
     def text(footnote: Footnote) -> str:

@@ -6,7 +6,7 @@ from decimal import Context, Decimal
 from functools import cache
 
 from ncray.core.errors import InputError, unknown
-from ncray.results.names import RAW, Names
+from ncray.results.names import RAW, DisplayNames
 from ncray.scoring.names import Metric
 
 COLLAPSE = {
@@ -24,7 +24,7 @@ def scale(metric: str) -> int:
     return 100 if Metric.parse(metric).facts.unit == "share" else 1
 
 
-def with_unit(metric: str, names: Names = RAW) -> str:
+def with_unit(metric: str, names: DisplayNames = RAW) -> str:
     return names.metric(metric) + " (%)" * (scale(metric) == 100)
 
 

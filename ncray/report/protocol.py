@@ -10,7 +10,7 @@ from ncray.report.scores import Scores
 from ncray.report.tables.notes import positive_of
 from ncray.results.knowledge import use_of_bias_labels
 from ncray.results.layout import Layout, marks
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import Cell, flatten
 
 _OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD"}
@@ -30,7 +30,7 @@ def paragraphs(layouts: Sequence[Layout], scores: Scores) -> Iterator[str]:
 
 
 def _sentences(
-    dataset: str, model: str, columns: Sequence[tuple[str, Cell]], scores: Scores, names: Names
+    dataset: str, model: str, columns: Sequence[tuple[str, Cell]], scores: Scores, names: DisplayNames
 ) -> Iterator[str]:
     first = columns[0][1]
 
@@ -122,7 +122,7 @@ def _stops_early(cell: Cell) -> bool:
     return bool(stopping and not stopping["train_on"])
 
 
-def _stopping(cell: Cell, names: Names) -> str:
+def _stopping(cell: Cell, names: DisplayNames) -> str:
     if not (stopping := cell.settings["early_stopping"]):
         return ""
     effect = "training stopped" if _stops_early(cell) else "the early stage ended"

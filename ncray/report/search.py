@@ -16,7 +16,7 @@ from ncray.report.footnotes import lettered
 from ncray.report.measures import scale, with_unit, written
 from ncray.report.tables.notes import positive_in_caption, positive_of
 from ncray.report.tables.statements import stated
-from ncray.results.names import RAW, Names
+from ncray.results.names import RAW, DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Search, varying
 from ncray.results.positive_class import depends_on_positive_class
@@ -33,7 +33,7 @@ class _Searched(NamedTuple):
         return self.search.candidates[0]
 
 
-def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names = RAW) -> Section:
+def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: DisplayNames = RAW) -> Section:
     section = Section("Hyperparameter search")
     if not plan.searches:
         return section
@@ -61,7 +61,7 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names 
     return section
 
 
-def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: Names) -> Table:
+def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: DisplayNames) -> Table:
     every = [searched for own in rows.values() for searched in own]
     settings = list(dict.fromkeys(name for searched in every for name in searched.cell.searched))
     lines = [

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ncray.core.errors import InputError, unknown
 from ncray.results.history import EARLY_STOP, LAST
-from ncray.results.names import RAW, Names
+from ncray.results.names import RAW, DisplayNames
 from ncray.results.plan import Cell, Plan
 from ncray.scoring import cutoffs
 from ncray.scoring.cutoffs import OperatingPoint
@@ -33,7 +33,7 @@ def is_oracle(rule: str) -> bool:
     return split_of(rule) == "test"
 
 
-def describe(rule: str, cell: Cell, names: Names = RAW) -> str:
+def describe(rule: str, cell: Cell, names: DisplayNames = RAW) -> str:
     if rule == LAST:
         return "the last epoch"
     if rule == EARLY_STOP:

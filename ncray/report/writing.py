@@ -18,7 +18,7 @@ from ncray.results import privacy
 from ncray.results.frames import Results, collect
 from ncray.results.layout import with_undeclared_marks
 from ncray.results.memo import stamp
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 from ncray.results.ranking import candidate_results
@@ -38,7 +38,7 @@ def remove_outdated(plan: Plan, folder: OutputFolder, locations: Locations) -> N
     target, inputs = ReportFolder(folder), {}
     if target.has_figures():
         report = _of_a_run(plan, folder, collect(plan, folder), locations)
-        shown = replace(report, with_intervals=False, names=Names.in_print(plan.names))
+        shown = replace(report, with_intervals=False, names=DisplayNames.in_print(plan.names))
         inputs = _by_file(_inputs(_sections(shown), shown))
     if target.path.is_dir():
         with target.rewriting(private=True, inputs=inputs):
@@ -62,7 +62,7 @@ def write(
     Without `with_figures` none is drawn, and the page shows those of the earlier report that still fit.
     """
     target = target or ReportFolder(report.folder)
-    shown = replace(report, names=Names.in_print(report.plan.names))
+    shown = replace(report, names=DisplayNames.in_print(report.plan.names))
     sections = _sections(shown)
     inputs = _inputs(sections, shown)
     is_private = privacy.is_private(report.plan) and not report.confidential

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ncray.core.text import percent
-from ncray.results.names import RAW, Names, distinct
+from ncray.results.names import RAW, DisplayNames, distinct
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import DATA, OF_A_METHOD, Cell, Plan, varying
 
@@ -30,7 +30,7 @@ class Layout:
     cells: dict[RowKey, dict[str, Cell]]  # This is `rows` with the cells themselves.
     block: str  # This is the block's name, or "" for the sweep's main table.
     options: dict[str, list[str]]  # Each column's name shows these options of its method.
-    names: Names = RAW
+    names: DisplayNames = RAW
     old_names: dict[str, str] = field(default_factory=dict)  # This undoes the renaming of the rows.
 
     @property
@@ -46,7 +46,7 @@ class Layout:
     def file_name(self, kind: str, row: RowKey = ()) -> str:
         return " ".join([kind, self.block, *(self.old_names.get(name, name) for name in row)])
 
-    def renamed(self, names: Names) -> "Layout":
+    def renamed(self, names: DisplayNames) -> "Layout":
         """The same layout under other names. Files keep theirs."""
         first = {column: cell for row in self.cells.values() for column, cell in row.items()}
         columns = distinct(

@@ -61,7 +61,7 @@ VOCABULARY = frozenset(
 
 
 @dataclass(frozen=True)
-class Names:
+class DisplayNames:
     """With no arguments, everything keeps the name that sweep files and CSV files use."""
 
     own: Mapping[str, str] = field(default_factory=dict)
@@ -113,7 +113,7 @@ class Names:
         return next((new for old, new in self.own.items() if canonical(old) == canonical(name)), None)
 
 
-RAW = Names()
+RAW = DisplayNames()
 
 
 def distinct(shown: Mapping[str, str], taken: Sequence[str] = ()) -> dict[str, str]:

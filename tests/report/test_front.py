@@ -7,7 +7,7 @@ from ncray.cli.final_tables import print_tables
 from ncray.core.locations import Locations
 from ncray.report.contents import Report
 from ncray.report.scores import Scores
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from tests.support import made_up
 from tests.support.helpers import small
 
@@ -18,7 +18,7 @@ GAINS = {"vanilla": (0, 0), "lff": (-0.01, 0.02), "end": (-0.05, -0.03), "etf_de
 def front(folder, select=None, **options):
     scores = Scores(ncray.load(folder.path), select)
     return Report(
-        folder.plan(), folder, scores, Locations.choose(), names=Names.in_print({}), **options
+        folder.plan(), folder, scores, Locations.choose(), names=DisplayNames.in_print({}), **options
     ).front
 
 

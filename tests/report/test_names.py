@@ -9,7 +9,7 @@ from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.report import literature
 from ncray.results import names
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.sweep import sweep_file
 from tests.support import helpers, made_up, study
 from tests.support.helpers import small
@@ -43,7 +43,7 @@ def test_everything_built_in_has_a_name_and_its_works():
     ],
 )
 def test_a_metrics_name(own, metric, shown):
-    assert (Names.in_print(own).metric(metric), Names().metric(metric)) == (shown, metric)
+    assert (DisplayNames.in_print(own).metric(metric), DisplayNames().metric(metric)) == (shown, metric)
 
 
 @pytest.mark.slow

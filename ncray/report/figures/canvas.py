@@ -20,7 +20,7 @@ from ncray.report.measures import scale
 from ncray.report.scores import Scores
 from ncray.results.colours import COLOURS, method_colours
 from ncray.results.layout import Layout
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import OF_A_METHOD, Cell, Plan
 
 Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
@@ -93,7 +93,7 @@ class Strip(NamedTuple):
     label: str
     row: tuple[str, ...]
     cells: dict[str, Cell]
-    names: Names
+    names: DisplayNames
 
     @property
     def labelled(self) -> list[tuple[str, Cell]]:

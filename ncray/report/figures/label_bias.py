@@ -16,7 +16,7 @@ from ncray.report.tables import study
 from ncray.report.tables.notes import positive_in_caption
 from ncray.report.tables.study import Family
 from ncray.results.history import EARLY_STOP
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import Cell, Plan
 
 _COLLAPSE = {
@@ -32,7 +32,7 @@ _BIASED: Look = {"linestyle": (0, (3, 1.5)), "markerfacecolor": "white"}
 _Conditions = dict[str, tuple[Cell, Look]]
 
 
-def study_figures(plan: Plan, scores: Scores, names: Names) -> Iterator[Figure]:
+def study_figures(plan: Plan, scores: Scores, names: DisplayNames) -> Iterator[Figure]:
     for raw, family in zip(study.families(plan), study.families(plan, names), strict=True):
         clean = {"clean": (family.clean, _CLEAN)} if family.clean else {}
         contrasts = [

@@ -19,7 +19,7 @@ from ncray.report.selection import describe
 from ncray.report.tables import grids
 from ncray.report.tables.notes import about_score, oracle_warning
 from ncray.results.layout import Layout, RowKey
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
@@ -42,12 +42,12 @@ def _labelled(series: Series) -> list[tuple[str, Cell]]:
     return [(name, cell) for name, own in series.items() for cell in own]
 
 
-def _chosen(scores: Scores, cells: list[tuple[str, Cell]], names: Names) -> str:
+def _chosen(scores: Scores, cells: list[tuple[str, Cell]], names: DisplayNames) -> str:
     rules = dict.fromkeys(describe(scores.rule(cell), cell, names) for _, cell in cells)
     return f"Shown at {' or '.join(rules)}."
 
 
-def _about_headline(series: Series, scores: Scores, names: Names) -> str:
+def _about_headline(series: Series, scores: Scores, names: DisplayNames) -> str:
     cells = [cell for _, cell in _labelled(series)]
     return about_score(cells, scores, cells[0].table_metric, names)
 
@@ -70,7 +70,7 @@ def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
 
 
 def _against_ratio(
-    label: str, series: Series, ratios: list[float], scores: Scores, looks: Looks, names: Names
+    label: str, series: Series, ratios: list[float], scores: Scores, looks: Looks, names: DisplayNames
 ) -> matplotlib.figure.Figure:
     metric = grids.headline({name: own[0] for name, own in series.items()})
     legend = {name: looks.of(own[0]) for name, own in series.items()}
@@ -102,7 +102,7 @@ def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[F
 
 
 def _against_collapse(
-    label: str, series: Series, scores: Scores, looks: Looks, names: Names
+    label: str, series: Series, scores: Scores, looks: Looks, names: DisplayNames
 ) -> matplotlib.figure.Figure:
     metric = grids.headline({name: own[0] for name, own in series.items()})
     dots: canvas.Look = {"linestyle": "none", "markerfacecolor": "none"}
@@ -175,7 +175,7 @@ def _slanted(names: list[str]) -> bool:
     return len(names) * max(map(len, names)) > 24
 
 
-def _label_cells(axes: Axes, cell: Cell, accuracies: Floats, shown: Names) -> None:
+def _label_cells(axes: Axes, cell: Cell, accuracies: Floats, shown: DisplayNames) -> None:
     axes.set(xlabel="group", ylabel="label")
     for axis, names in ((axes.xaxis, cell.group_names), (axes.yaxis, cell.class_names)):
         places = range(0, len(names), -(-len(names) // _MOST_TICKS))

@@ -27,7 +27,7 @@ from ncray.report.tables.statements import by_cell
 from ncray.results import likeness
 from ncray.results.history import LAST
 from ncray.results.layout import Layout
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import Cell
 from ncray.results.statistics import estimate
 from ncray.results.stored import CUTOFF
@@ -89,7 +89,7 @@ def operating_table(layout: Layout, scores: Scores) -> Table:
     return _table("operating point", "scores at the operating point", layout, scores, "metric", lines, notes)
 
 
-def _positives(cell: Cell, scores: Scores, names: Names) -> str | None:
+def _positives(cell: Cell, scores: Scores, names: DisplayNames) -> str | None:
     val = next(scores.predictions(cell, "val"), None) if len(cell.class_names) == 2 else None
     if val is None:
         return None

@@ -13,7 +13,7 @@ from ncray.results.flaws import flaw_notes, unguessed_note
 from ncray.results.history import GUESSED
 from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
 from ncray.results.layout import Layout, legend
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import Cell, Plan
 from ncray.results.positive_class import depends_on_positive_class
 from ncray.scoring.names import FEW, split_of
@@ -80,17 +80,17 @@ def positive_class(
     return []
 
 
-def positive_of(cell: Cell, names: Names) -> str | None:
+def positive_of(cell: Cell, names: DisplayNames) -> str | None:
     return f"the positive class is {names.text(cell.class_names[1])}" if len(cell.class_names) == 2 else None
 
 
-def positive_in_caption(cells: Iterable[Cell], names: Names) -> str:
+def positive_in_caption(cells: Iterable[Cell], names: DisplayNames) -> str:
     """A sentence to append to a caption, or nothing if no cell has two classes."""
     found = " or ".join(dict.fromkeys(names.text(c.class_names[1]) for c in cells if len(c.class_names) == 2))
     return found and f" The positive class is {found}."
 
 
-def about_score(cells: Sequence[Cell], scores: Scores, metric: str, names: Names) -> str:
+def about_score(cells: Sequence[Cell], scores: Scores, metric: str, names: DisplayNames) -> str:
     """Sentences to append to the caption of a figure that shows this score for these cells."""
     is_of_a_class = any(map(depends_on_positive_class, [metric, *map(scores.rule, cells)]))
     firsts = {cell.bias_ratio: cell for cell in cells if scores.values(cell, metric)}
@@ -139,7 +139,7 @@ def terms(layout: Layout) -> Iterator[str]:
     yield from unequal_terms(layout)
 
 
-def _searched(cells: dict[str, Cell], names: Names) -> str:
+def _searched(cells: dict[str, Cell], names: DisplayNames) -> str:
     methods: dict[str, list[str]] = defaultdict(list)
     for column, cell in cells.items():
         is_alone = sum(other.method == cell.method for other in cells.values()) == 1

@@ -14,7 +14,7 @@ from ncray.report.scores import SCARCE, Scores, span
 from ncray.report.tables import grids, notes, study
 from ncray.results.history import LAST
 from ncray.results.layout import Layout
-from ncray.results.names import Names
+from ncray.results.names import DisplayNames
 from ncray.results.plan import Plan
 from ncray.results.statistics import LEVEL, estimate, least_p_paired
 from ncray.scoring.names import direction
@@ -68,7 +68,9 @@ def _seeds(counts: list[int]) -> str:
     return f"{span(counts)} seed{'s' * (max(counts) > 1)}"
 
 
-def _finding(column: str, metric: str, baseline: str, gains: Sequence[_Gain], rows: int, names: Names) -> str:
+def _finding(
+    column: str, metric: str, baseline: str, gains: Sequence[_Gain], rows: int, names: DisplayNames
+) -> str:
     means = sorted(gain.mean for gain in gains)
     unit = f"{'points of' if scale(metric) == 100 else 'in'} {names.metric(metric)}"
     where = {1: "", 2: ", in both rows"}.get(rows, f", in all {rows} rows")
@@ -89,7 +91,7 @@ def _finding(column: str, metric: str, baseline: str, gains: Sequence[_Gain], ro
     return f"{column} gains {ends(means, signed=True)} {unit} over {baseline}{where}{shared}."
 
 
-def study_findings(plan: Plan, scores: Scores, names: Names) -> list[str]:
+def study_findings(plan: Plan, scores: Scores, names: DisplayNames) -> list[str]:
     found = []
     for family, clean, biased in study.pairs(study.families(plan, names))[:_MOST_FINDINGS]:
         changes, seeds = [], list[int]()

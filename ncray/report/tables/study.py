@@ -16,7 +16,7 @@ from ncray.report.tables.statements import stated
 from ncray.results import statistics
 from ncray.results.history import EARLY_STOP, LAST
 from ncray.results.layout import legend, marks
-from ncray.results.names import RAW, Names
+from ncray.results.names import RAW, DisplayNames
 from ncray.results.plan import Cell, Plan, group_keys, varying
 from ncray.results.statistics import LEVEL
 
@@ -49,7 +49,7 @@ class Family:
     setup: str  # This names the method, and any other setting in which families differ.
     clean: Cell | None
     biased: list[Cell]
-    names: Names
+    names: DisplayNames
 
     def __str__(self) -> str:
         return f"{self.data}, {self.setup}"
@@ -66,7 +66,7 @@ class Family:
         return dict(zip(group_keys(names), labels, strict=True))
 
 
-def families(plan: Plan, names: Names = RAW) -> list[Family]:
+def families(plan: Plan, names: DisplayNames = RAW) -> list[Family]:
     cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
     alike = defaultdict(list)
     for cell in cells:
@@ -90,7 +90,7 @@ def families(plan: Plan, names: Names = RAW) -> list[Family]:
     return found
 
 
-def _data(cell: Cell, names: Names = RAW) -> str:
+def _data(cell: Cell, names: DisplayNames = RAW) -> str:
     attribute = cell.settings["dataset"].get("attribute")
     return names.of(cell.dataset) + (f" by {names.text(attribute)}" if attribute else "")
 
@@ -102,7 +102,7 @@ def stages(scores: Scores, *cells: Cell) -> dict[str, str]:
     return {"early": EARLY_STOP, "final": LAST}
 
 
-def study_section(plan: Plan, scores: Scores, names: Names = RAW) -> Section:
+def study_section(plan: Plan, scores: Scores, names: DisplayNames = RAW) -> Section:
     found = families(plan, names)
     if not found:
         return Section("")
