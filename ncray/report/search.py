@@ -13,12 +13,13 @@ from ncray.report.document import Figure, Footnote, Line, Section, Table, TableE
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks
 from ncray.report.footnotes import lettered
-from ncray.report.measures import depends_on_positive_class, scale, with_unit, written
+from ncray.report.measures import scale, with_unit, written
 from ncray.report.tables.notes import positive_in_caption, positive_of
 from ncray.report.tables.statements import stated
-from ncray.results.names import RAW, Names
+from ncray.results.names import RAW, DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Search, varying
+from ncray.results.positive_class import depends_on_positive_class
 from ncray.results.ranking import CandidateResult, candidate_results
 
 
@@ -32,7 +33,7 @@ class _Searched(NamedTuple):
         return self.search.candidates[0]
 
 
-def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names = RAW) -> Section:
+def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: DisplayNames = RAW) -> Section:
     section = Section("Hyperparameter search")
     if not plan.searches:
         return section
@@ -55,12 +56,12 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Names 
         of_a_class = (each.cell for each in own if depends_on_positive_class(each.search.rule.metric))
         caption += positive_in_caption(of_a_class, names)
         draw = partial(_against_settings, where, own, looks)
-        # The scores of candidates are in no seal, so this figure is drawn every time.
+        # The scores of candidates are in no stamp, so this figure is drawn every time.
         section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw, [], is_final=lambda: False))
     return section
 
 
-def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: Names) -> Table:
+def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: DisplayNames) -> Table:
     every = [searched for own in rows.values() for searched in own]
     settings = list(dict.fromkeys(name for searched in every for name in searched.cell.searched))
     lines = [

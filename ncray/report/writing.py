@@ -17,12 +17,12 @@ from ncray.report.tables import provenance
 from ncray.results import privacy
 from ncray.results.frames import Results, collect
 from ncray.results.layout import with_undeclared_marks
-from ncray.results.names import Names
+from ncray.results.memo import stamp
+from ncray.results.names import DisplayNames
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Plan
 from ncray.results.ranking import candidate_results
 from ncray.results.report_folder import ReportFolder, Rewriting
-from ncray.results.seals import seal
 
 
 def write_report(
@@ -38,7 +38,7 @@ def remove_outdated(plan: Plan, folder: OutputFolder, locations: Locations) -> N
     target, inputs = ReportFolder(folder), {}
     if target.has_figures():
         report = _of_a_run(plan, folder, collect(plan, folder), locations)
-        shown = replace(report, with_intervals=False, names=Names.in_print(plan.names))
+        shown = replace(report, with_intervals=False, names=DisplayNames.in_print(plan.names))
         inputs = _by_file(_inputs(_sections(shown), shown))
     if target.path.is_dir():
         with target.rewriting(private=True, inputs=inputs):
@@ -62,7 +62,7 @@ def write(
     Without `with_figures` none is drawn, and the page shows those of the earlier report that still fit.
     """
     target = target or ReportFolder(report.folder)
-    shown = replace(report, names=Names.in_print(report.plan.names))
+    shown = replace(report, names=DisplayNames.in_print(report.plan.names))
     sections = _sections(shown)
     inputs = _inputs(sections, shown)
     is_private = privacy.is_private(report.plan) and not report.confidential
@@ -77,7 +77,7 @@ def write(
                 sections = [_with_kept_figures(section, folder) for section in sections]
             pictures = {
                 figure.name: _kept(figure, folder, even_with_gaps=not with_figures)
-                or _drawn(figure, inputs[figure.name], folder, report.confidential)
+                or _drawn(figure, inputs[figure.name], folder, report)
                 for section in sections
                 for figure in section.figures
             }
@@ -87,7 +87,7 @@ def write(
             ]
             sections += [methods, Section("Settings and versions", tables=sources)]
             folder.save("index.html", page.document(shown.front, sections, pictures).encode())
-            if report.with_intervals:
+            if report.with_intervals and not report.scores.stored.has_met_damage:
                 target.save_intervals(report.scores.intervals.answers)
     except OSError as error:
         say(f"The report in {target.path} was not written: {error.strerror}")
@@ -122,7 +122,7 @@ def _tables(sweep: str, shown: Sequence[Section], raw: Sequence[Section]) -> dic
 
 
 def _inputs(sections: Sequence[Section], report: Report) -> dict[str, str]:
-    """For each figure's name, a seal of everything that it shows."""
+    """For each figure's name, a stamp of everything that it shows."""
     scores, looks = report.scores, report.looks
     options = [scores.select, report.plan.names, report.confidential]
     searches = [
@@ -139,7 +139,7 @@ def _inputs(sections: Sequence[Section], report: Report) -> dict[str, str]:
             [label, cell.model_dump(mode="json"), looks.of(cell), scores.sources(cell)]
             for label, cell in figure.cells
         ]
-        return seal(figure.caption, cells or searches, options)  # A figure without cells shows candidates.
+        return stamp(figure.caption, cells or searches, options)  # A figure without cells shows candidates.
 
     return {figure.name: of(figure) for section in sections for figure in section.figures}
 
@@ -165,7 +165,7 @@ def _kept(figure: Figure, folder: Rewriting, even_with_gaps: bool) -> bytes | No
     return folder.kept(_file(figure.name, "png")) if is_whole or even_with_gaps else None
 
 
-def _drawn(figure: Figure, inputs: str, folder: Rewriting, confidential: bool) -> bytes | str:
+def _drawn(figure: Figure, inputs: str, folder: Rewriting, report: Report) -> bytes | str:
     """The figure's PNG, or the note that stands in its place."""
     try:
         drawn = render(figure.draw)
@@ -173,9 +173,11 @@ def _drawn(figure: Figure, inputs: str, folder: Rewriting, confidential: bool) -
         return f"The figure {figure.name} is left out: {cause}."
     except Exception as error:
         say(f"The figure {figure.name} failed: {error!r}")
-        return f"The figure {figure.name} failed: {type(error).__name__ if confidential else repr(error)}."
+        shown = type(error).__name__ if report.confidential else repr(error)
+        return f"The figure {figure.name} failed: {shown}."
+    has_gaps = report.scores.stored.has_met_damage or not figure.is_final()
     for suffix, content in drawn.items():
-        folder.save(_file(figure.name, suffix), content, inputs, has_gaps=not figure.is_final())
+        folder.save(_file(figure.name, suffix), content, inputs, has_gaps)
     return drawn["png"]
 
 

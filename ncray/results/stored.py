@@ -1,18 +1,17 @@
 """Scoring a sweep's stored predictions. Nothing here needs the data or a model."""
 
-import hashlib
 import json
 import math
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from ncray.core import files
 from ncray.results import array_files, likeness
 from ncray.results.combined import CombinedFolder
+from ncray.results.memo import Memo
 from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Cell, Plan, Trial
 from ncray.results.predictions import Predictions, read_predictions
@@ -20,12 +19,12 @@ from ncray.results.samples import Samples, grouping, read_samples
 from ncray.scoring import cutoffs
 from ncray.scoring.cohort import probabilities
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import ADDED, Metric
+from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
 CUTOFF = "val/cutoff"
-_REVISION = 2  # Raise this when a score changes or is added, so that saved scores are worked out again.
+T = TypeVar("T")
 
 
 class Stored:
@@ -41,9 +40,8 @@ class Stored:
         self.plan, self.folder = plan, folder
         self._operating_point, self._saves = operating_point, saves
         self.outside_names = folder.outside_names()
-        self.checksums: dict[
-            str, int
-        ] = {}  # These cover each trial's outcome and history, as they were read.
+        self.checksums: dict[str, int] = {}  # Of each trial's outcome and history, as they were read.
+        self.has_met_damage = False  # If so, nothing made from these predictions may be used again.
         self._sources: dict[str, list[object]] = {}
         self._files: dict[tuple[str, str | None], Path] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
@@ -68,7 +66,7 @@ class Stored:
     def samples_of(self, trial: Trial, split: str) -> Samples | None:
         path = self._samples_file(trial, split)
         if path not in self._samples:
-            self._samples[path] = read_samples(path)
+            self._samples[path] = self._read(read_samples, path)
         return self._samples[path].get(split)
 
     def samples(self, cell: Cell, split: str) -> Samples | None:
@@ -108,10 +106,10 @@ class Stored:
     def predictions(self, trial: Trial, *splits: str) -> dict[str, Predictions]:
         """Those of val and test, and of the outside sets among `splits` that have not been replaced since."""
         own = self.folder.trial(trial.key)
-        found = read_predictions(own.predictions)
+        found = self._read(read_predictions, own.predictions)
         for name in filter(self.outside_names.__contains__, splits):
             samples = self.samples_of(trial, name)
-            outside = read_predictions(own.outside_predictions(name)).get(name)
+            outside = self._read(read_predictions, own.outside_predictions(name)).get(name)
             if samples and outside and outside.fingerprint == samples.fingerprint:
                 found[name] = outside
         return found
@@ -145,9 +143,15 @@ class Stored:
             outside = [name for name in self.outside_names if self._samples_file(trial, name).exists()]
             for name in outside:
                 paths += [own.outside_predictions(name), self._samples_file(trial, name)]
-            settings = [_REVISION, self.operating_point(cell), cell.group_names, outside]
+            settings = [self.operating_point(cell), cell.group_names, outside]
             self._sources[trial.key] = [settings, *map(array_files.checksums, paths)]
         return self._sources[trial.key]
+
+    def _read(self, reader: Callable[[Path], dict[str, T]], path: Path) -> dict[str, T]:
+        """Read a file, and note damage that `sources` cannot see, since they would miss its repair too."""
+        found = reader(path)
+        self.has_met_damage |= not found and array_files.checksums(path) is not None
+        return found
 
     def _scored(self, trial: Trial, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
         if (own := found.get(split)) is None or epoch not in own.logits:
@@ -182,24 +186,15 @@ class Stored:
         return scores
 
     def _saved_or_new(self, trial: Trial) -> ScoresByEpoch:
-        """Saved scores count only if their seal fits both themselves and all that they were made from."""
         own = self.folder.trial(trial.key)
         if not own.predictions.exists():
             return {}
-        sources = self.sources(trial)
-
-        def seal(content: bytes) -> bytes:
-            return hashlib.sha256(json.dumps(sources).encode() + content).hexdigest().encode()
-
-        with suppress(OSError):
-            saved_seal, _, content = files.read_bytes(own.saved_scores).partition(b"\n")
-            if saved_seal == seal(content):
-                return {int(epoch): values for epoch, values in json.loads(content).items()}
+        memo = Memo(own.saved_scores, self.sources(trial))
+        if content := memo.read():
+            return {int(epoch): values for epoch, values in json.loads(content).items()}
         scores = self._new(trial)
-        if self._saves and scores:
-            content = json.dumps(scores).encode()
-            with suppress(OSError):  # The folder may be read-only.
-                files.write_bytes(own.saved_scores, seal(content) + b"\n" + content)
+        if self._saves and not self.has_met_damage:
+            memo.write(json.dumps(scores).encode())
         return scores
 
 
@@ -208,10 +203,11 @@ def _trained_groups(cell: Cell) -> tuple[object, ...]:
 
 
 def _unrecorded(scored: Scored) -> Iterator[tuple[str, float | None]]:
+    """The scores that a trial's history lacks. Validation gets none by group."""
+
     def is_wanted(metric: Metric) -> bool:
-        if scored.split == "val":
-            return metric.score in ADDED and not metric.group
-        return scored.split != "test" or bool(metric.attribute) or metric.score.removesuffix("_gap") in ADDED
+        is_recorded = scored.split in metric.facts.recorded_on and not metric.attribute
+        return not is_recorded and not (scored.split == "val" and metric.is_by_group)
 
     if scored.split == "val" and scored.cutoff is not None:
         yield CUTOFF, scored.cutoff

@@ -151,7 +151,7 @@ def test_patients_images_and_file_names_stay_out_unless_asked_for(tmp_path, comm
 
 
 @pytest.mark.slow
-def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
+def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command, monkeypatch):
     train = {"model": "resnet20", "epochs": 1, "batch_size": 256}
     folder = helpers.fill(tmp_path / "out", small(methods="disent", train=train))
     first = figures(folder)
@@ -159,6 +159,7 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
         if name.startswith(("features", "grad-cam")):
             first[name].draw()
     copy = shutil.copytree(folder.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
+    monkeypatch.setattr("ncray.results.memo._CODE", b"another release")
     assert "failed" not in command("report", copy)[2]
     assert drawn(copy) == {"curves", "shortcut", "cells", "features", "grad"}
     assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5
@@ -167,6 +168,16 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command):
     made_up.rewrite(trial, [made_up.record(1, {})])  # as if trained anew
     with pytest.raises(CannotDraw, match="weights"):
         figures(OutputFolder(copy))["features colored_digits resnet20 5%"].draw()
+
+
+def test_damaged_arrays_of_a_figure_are_made_again(tmp_path):
+    figure = figures(helpers.fill(tmp_path, small()))["features colored_digits mlp 5%"]
+    points = figure.draw().axes[0].lines[0].get_xydata()
+    whole = (path := next(tmp_path.glob("trials/*/features.npz"))).read_bytes()
+    path.write_bytes(whole[:60] + b"\xff" * 8 + whole[68:])  # Its first array then cannot be decompressed.
+    assert not figure.is_final()
+    assert np.array_equal(figure.draw().axes[0].lines[0].get_xydata(), points)
+    assert figure.is_final()
 
 
 def test_a_figure_of_other_weights_than_the_tables_says_so(tmp_path):

@@ -1,8 +1,14 @@
-"""Arrays for figures that need weights and data. They are cached, so that a copy of OUT needs neither."""
+"""Arrays for figures that need weights and data. They are saved, so that a copy of OUT needs neither.
+
+Such a copy could not make them again. So they are records of the trial, and outlast a change of code, which
+a `Memo` does not.
+"""
 
 import contextlib
+import io
 import math
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +24,7 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 
 Kind = Literal["features", "grad-cam"]
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -39,10 +46,11 @@ class Views:
         return arrays
 
     def saved(self, key: str, kind: Kind) -> dict[str, Any] | None:
-        damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
-        with damaged, self._path(key, kind).open("rb") as file, np.load(file, allow_pickle=False) as saved:
-            if saved["stamp"] == self._stamp(key):
-                return dict(saved)
+        with contextlib.suppress(OSError, *_DAMAGE):
+            content = io.BytesIO(files.read_bytes(self._path(key, kind)))
+            if zipfile.ZipFile(content).testzip() is None:
+                with np.lib.npyio.NpzFile(content) as saved:
+                    return dict(saved) if saved["stamp"] == self._stamp(key) else None
         return None
 
     def _path(self, key: str, kind: Kind) -> Path:
