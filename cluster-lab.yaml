@@ -1,5 +1,5 @@
 # A lab's own machines: ray up cluster-lab.yaml, then python sweeps/main.py --cluster cluster-lab.yaml.
-# Each needs SSH, rsync, ncray installed in ~/ncray-env, and one shared folder. See docs/cluster.md.
+# Each needs SSH, rsync, ncray installed in ~/ncray-env, and one shared folder. See docs/how-to/cluster.md.
 # `ray up` and `ray down` end every Ray process of this user on these machines.
 cluster_name: ncray-lab
 auth_mode: token

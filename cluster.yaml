@@ -1,4 +1,4 @@
-# ray up cluster.yaml, then python sweeps/main.py. docs/cluster.md has the steps before that.
+# ray up cluster.yaml, then python sweeps/main.py. docs/how-to/aws.md has the steps before that.
 # Fill in the four lines marked "edit". Until then, sweeps run on this machine.
 # Ray's own checks of this file pass against a stand-in for AWS, but it has never been run on AWS.
 cluster_name: ncray  # cluster-policy.json has this name too

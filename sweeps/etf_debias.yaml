@@ -1,5 +1,5 @@
 # The ETF-Debias paper's whole table: 16 rows × 8 methods × 3 seeds, each dataset with its default recipe.
-# It needs BFFHQ, Dogs & Cats and BAR under --data-root, and GPUs. docs/results.md says what has been run.
+# It needs BFFHQ, Dogs & Cats and BAR under --data-root, and GPUs. README.md says what has been run.
 name: etf_debias
 datasets:
   - {name: [colored_mnist, corrupted_cifar10, bffhq], bias_ratios: [0.5%, 1%, 2%, 5%]}

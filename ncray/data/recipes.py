@@ -1,4 +1,4 @@
-"""Default training settings that several datasets share. `docs/recipes.md` gives their sources."""
+"""Default training settings that several datasets share. `docs/reference/recipes.md` gives their sources."""
 
 from typing import Any
 

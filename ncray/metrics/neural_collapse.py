@@ -1,7 +1,7 @@
 """Neural Collapse in float64, exact however the rows are split into batches and workers.
 
 One pass over the features finds the class means and a second adds up what depends on them.
-Both are plain sums, so workers only add theirs together. `docs/metrics.md` has every formula.
+Both are plain sums, so workers only add theirs together. `docs/reference/metrics.md` has every formula.
 """
 
 import warnings

@@ -1,4 +1,4 @@
-"""One trial's files. `docs/output.md` describes them."""
+"""One trial's files. `docs/reference/output.md` describes them."""
 
 import json
 import time

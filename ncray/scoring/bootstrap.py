@@ -1,4 +1,4 @@
-"""Intervals over patients and seeds. `docs/metrics.md` gives the method and its coverage."""
+"""Intervals over patients and seeds. `docs/reference/metrics.md` gives the method and its coverage."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Each method's defaults by dataset, optimiser and ratio. `docs/methods.md` has this table with its sources.
+"""Each method's defaults by dataset, optimiser and ratio. `docs/reference/methods.md` has this table.
 
 A row's `options` apply wherever it matches, and a later row wins. Its `authors` settings replace the recipe's
 under `settings: authors`. Whatever the sweep states wins over both.
