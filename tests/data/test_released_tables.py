@@ -473,7 +473,7 @@ RELEASES = {"chestxray14": chest_xray14, "rsna": rsna, "fairface": fairface, "is
 
 
 def entry_in_the_manual(folder):
-    page = (Path(__file__).parents[2] / "docs" / "released-tables.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "released-tables.md").read_text()
     blocks = (yaml.safe_load(block.partition("```")[0]) for block in page.split("```yaml")[1:])
     return next(
         entry for block in blocks for entry in block["datasets"] if f"{folder}/" in str(entry["path"])

@@ -188,7 +188,7 @@ def test_the_scores_reach_mlflow_and_the_figures_and_no_id_does(ran, evaluate, t
 def test_the_example_of_the_manual_gives_the_whole_study(real_data, tmp_path, monkeypatch, command):
     """It is scaled down to one seed of an MLP."""
     page = (
-        (REPOSITORY / "docs" / "auditing.md").read_text().replace("\\\n", "").replace("DIR", str(real_data))
+        (REPOSITORY / "docs/how-to/audit.md").read_text().replace("\\\n", "").replace("DIR", str(real_data))
     )
     sweep, commands = re.findall(r"```(?:yaml|sh)\n(.*?)```", page, re.S)
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,10 @@ from ncray.training.plugin_code import PluginCode
 from ncray.training.plugins import load_plugins
 from tests.support.commands import REPOSITORY
 
-_PAGES = "".join((REPOSITORY / "docs" / name).read_text() for name in ("plugins.md", "own-methods.md"))
+_PAGES = "".join(
+    (REPOSITORY / "docs" / name).read_text()
+    for name in ("how-to/own-method.md", "reference/plugin-api.md", "reference/method-api.md")
+)
 EXAMPLES = {
     re.search(r"class (\w+)", code)[1]: code for code in re.findall(r"```python\n(.*?)```", _PAGES, re.S)
 }

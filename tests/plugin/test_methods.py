@@ -86,7 +86,7 @@ def test_a_built_in_method_can_be_copied_out(tmp_path, name):
 @pytest.mark.parametrize("file", sorted(BUILT_IN.glob("[!_]*.py")), ids=lambda file: file.stem)
 def test_built_in_methods_use_only_what_the_manual_lists(file):
     manual, nodes = (
-        (REPOSITORY / "docs" / "own-methods.md").read_text(),
+        (REPOSITORY / "docs" / "reference" / "method-api.md").read_text(),
         list(ast.walk(ast.parse(file.read_text()))),
     )
     for node in nodes:

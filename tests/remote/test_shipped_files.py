@@ -148,7 +148,7 @@ def test_the_aws_head_may_make_the_calls_of_rays_provider_and_no_others(on_moto)
 
 
 def test_the_manual_makes_the_heads_profile_whose_policy_keeps_to_this_cluster():
-    config, manual = read("cluster.yaml"), (REPOSITORY / "docs" / "cluster.md").read_text()
+    config, manual = read("cluster.yaml"), (REPOSITORY / "docs" / "how-to" / "aws.md").read_text()
     profile = config["available_node_types"]["head"]["node_config"].get("IamInstanceProfile", {})
     assert f"create-instance-profile --instance-profile-name {profile.get('Name')}\n" in manual
     assert f"file://{POLICY.name}" in manual

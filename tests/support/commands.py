@@ -18,7 +18,7 @@ from tests.support.helpers import curve, mlflow_runs, small
 REPOSITORY = Path(__file__).parents[2]
 NCRAY = [sys.executable, "-m", "ncray"]
 PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP = re.findall(
-    r"```(?:python|yaml)\n(.*?)```", (REPOSITORY / "docs" / "plugins.md").read_text(), re.S
+    r"```(?:python|yaml)\n(.*?)```", (REPOSITORY / "docs" / "how-to" / "own-method.md").read_text(), re.S
 )[:2]
 _SLOW_METHOD = """\
 import os, time
