@@ -14,6 +14,7 @@ from ncray.core.options import ComponentConfig
 from ncray.results.history import Epoch, seconds_of
 from ncray.results.plan import FORMAT, Cell, flatten, group_keys
 from ncray.results.result import TrialResult
+from ncray.scoring.names import Metric
 
 Saved = dict[str, Any]
 
@@ -63,8 +64,10 @@ def has_every_epoch(records: Sequence[Epoch], result: TrialResult, cell: Cell, p
 
 def former_group_names(records: Sequence[Epoch], cell: Cell) -> list[str]:
     """For a trial without `names.json`: the groups that its metrics name, if the cell now has others."""
-    metrics = records[-1]["metrics"] if records else {}
-    scored = dict.fromkeys(name.split("/")[2] for name in metrics if name.startswith(("val/f1/", "test/f1/")))
+    metrics = map(Metric.parse, records[-1]["metrics"] if records else ())
+    scored = dict.fromkeys(
+        each.group for each in metrics if each.score == "f1" and each.group and each.split != "train"
+    )
     are_known = not cell.group_names or scored.keys() <= set(group_keys(cell.group_names))
     return [] if are_known else list(scored)
 

@@ -228,7 +228,7 @@ def test_a_medical_datasets_audit_has_the_groups_of_its_attribute(tmp_path, name
 def test_without_an_attribute_auroc_is_the_headline_and_methods_that_need_one_are_skipped(original, tmp_path):
     entry = {"name": "csv", **original, "attribute": None, "audit": "sex"}
     sweep = {"datasets": entry, "methods": ["vanilla", "group_dro"], "train": study.TRAIN}
-    results = helpers.run_bare(sweep, tmp_path)
+    results = helpers.run_with_tables(sweep, tmp_path)
     assert results.results["status"].tolist() == ["done", "skipped"]
     assert results.results.loc[0, ["test/auroc", "test/auroc_gap/sex"]].notna().all()
     assert results.predictions()["group"].isna().all()

@@ -31,7 +31,7 @@ def test_the_cache_and_the_ids_are_closed_also_where_they_were_open(tmp_path, ca
     own["images"] = shutil.make_archive(tmp_path / "scans", "zip", tmp_path / "mine", "scans")
     train = {"model": {"name": "mlp", "freeze": True}, "image_size": 7, "epochs": 1, "augment": {}}
     sweep, samples = {"datasets": own, "methods": "vanilla", "train": train}, tmp_path / "out" / "samples"
-    helpers.run_bare(sweep, tmp_path / "out")
+    helpers.run_with_tables(sweep, tmp_path / "out")
     assert {"decoded", "features", "listings", "unpacked"} <= {path.name for path in cache.iterdir()}
     assert open_to_others(cache) + open_to_others(samples) == []
 
@@ -40,7 +40,7 @@ def test_the_cache_and_the_ids_are_closed_also_where_they_were_open(tmp_path, ca
         path.chmod(0o755 if path.is_dir() else 0o644)
     for path in cache.glob("decoded/*/*"):
         path.chmod(0o644)
-    helpers.run_bare(sweep, tmp_path / "out")
+    helpers.run_with_tables(sweep, tmp_path / "out")
     assert open_to_others(cache) + open_to_others(samples) == []
 
 

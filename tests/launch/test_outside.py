@@ -26,7 +26,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("outside sets")]
 def ran(tmp_path_factory):
     root = tmp_path_factory.mktemp("outside")
     left_out = {"where": {"patient": {"not": "Pat-0-007"}}, "audit": "sex"}
-    helpers.run_bare(sweep := study.sweep(root, methods="vanilla", datasets=left_out), root / "out")
+    helpers.run_with_tables(sweep := study.sweep(root, methods="vanilla", datasets=left_out), root / "out")
     return sweep["datasets"], root / "out", layouts.clinic(root / "elsewhere", count=60, seed=1)
 
 
@@ -35,7 +35,7 @@ def evaluate(ran, tmp_path, command):
     shutil.copytree(ran[1], tmp_path / "out")
 
     def run(options, name="oslo", dataset="csv", bare=True):
-        with helpers.bare() if bare else contextlib.nullcontext():
+        with helpers.tables_only() if bare else contextlib.nullcontext():
             return command("evaluate", tmp_path / "out", dataset, "--name", name, *study.as_flags(options))
 
     return run
@@ -71,9 +71,9 @@ def test_the_rest_beside_a_positive_class_matches_whatever_it_holds(ran, tmp_pat
     sweep = study.sweep(
         tmp_path, methods="vanilla", seeds=0, datasets={"labels": None, "positive": "mel", "audit": None}
     )
-    helpers.run_bare(sweep, tmp_path / "out")
+    helpers.run_with_tables(sweep, tmp_path / "out")
     options = ran[2] | {"labels": "null", "positive": "mel", "where": {"dx": ["mel", "nv"]}}
-    with helpers.bare():
+    with helpers.tables_only():
         assert command("evaluate", tmp_path / "out", "csv", "--name", "b", *study.as_flags(options))[0] == 0
     assert ncray.load(tmp_path / "out").predictions(split="b")["label"].mean() == 1 / 3
 
@@ -114,7 +114,7 @@ def test_shared_patient_ids_are_refused_unless_they_are_of_other_people(
     status, _, error = evaluate(options)
     assert (status, "--different-patients" in error) == (2, True)
     assert OutputFolder(tmp_path / "out").outside_names() == []
-    with helpers.bare():
+    with helpers.tables_only():
         flags = ("--name", "oslo", "--different-patients", *study.as_flags(options))
         assert command("evaluate", tmp_path / "out", "csv", *flags)[0] == 0
     assert evaluate(options)[0] == 2  # Its scores are there already, and it is checked all the same.
@@ -127,7 +127,7 @@ def test_an_outside_set_has_its_patients_in_the_column_that_training_named(tmp_p
         return options | {"patient": patient}
 
     sweep = study.sweep(tmp_path, methods="vanilla")
-    helpers.run_bare(sweep | {"datasets": renamed(sweep["datasets"], "who")}, tmp_path / "out")
+    helpers.run_with_tables(sweep | {"datasets": renamed(sweep["datasets"], "who")}, tmp_path / "out")
     flags = study.as_flags(renamed(layouts.clinic(tmp_path / "b", count=40, seed=2), "null"))
     status, _, error = command("evaluate", tmp_path / "out", "csv", "--name", "oslo", *flags)
     assert (status, "--different-patients" in error) == (2, True)
@@ -195,7 +195,7 @@ def test_the_example_of_the_manual_gives_the_whole_study(real_data, tmp_path, mo
     Path("skin.yaml").write_text(sweep)
     run, evaluate = (shlex.split(line)[1:] for line in commands.splitlines())
     smaller = {"seeds": 0, "methods": "vanilla", "train": {"model": "mlp", "image_size": 7, "epochs": 1}}
-    with helpers.bare():
+    with helpers.tables_only():
         assert command(*run, "--in-process", *study.as_flags(smaller))[0] == 0
         assert command(*evaluate)[0] == 0
     groups = made_up.table(tmp_path / "runs" / "skin", "groups")
@@ -221,9 +221,11 @@ def test_a_set_on_another_scale_of_brightness_is_refused(tmp_path, command, trai
             (path := tmp_path / name / "ab"[row % 2] / f"{row}.dcm").parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(scans.dicom(scans.levels(bits) + row, **{"Modality": "CT"} | tags))
     sweep = {"datasets": {"name": "folder", "path": str(tmp_path / "here")}, "methods": "vanilla"}
-    helpers.run_bare(sweep | {"train": {"model": "mlp", "image_size": 4, "epochs": 1}}, tmp_path / "out")
+    helpers.run_with_tables(
+        sweep | {"train": {"model": "mlp", "image_size": 4, "epochs": 1}}, tmp_path / "out"
+    )
     words = ["evaluate", tmp_path / "out", "folder", "--name", "there", "--set", f"path={tmp_path / 'there'}"]
-    with helpers.bare():
+    with helpers.tables_only():
         status, _, error = command(*words)
         assert (status, f"--set '{option}'" in error) == (2, True)
         assert command(*words, "--set", option)[0] == 0

@@ -12,7 +12,7 @@ from ncray.launch.monitor import Monitor
 from tests.pins.cases import HERE
 from tests.support import helpers, made_up
 from tests.support.commands import sweep_file
-from tests.support.helpers import run_bare, small
+from tests.support.helpers import run_with_tables, small
 
 PLAIN = small(train={"epochs": 1})
 SEARCH = small(train={"lr": {"choice": [0.1, 0.01]}, "epochs": 1}, search={"scheduler": "none"})
@@ -53,7 +53,7 @@ def test_a_run_does_not_start_over_a_users_file(tmp_path, command, name):
     write(tmp_path / "out" / name)
     write(tmp_path / "out" / "trials" / "notes.txt")
     arguments = ("run", sweep_file(tmp_path, SEARCH), "--out", tmp_path / "out", "--in-process")
-    with helpers.bare():
+    with helpers.tables_only():
         status, _, error = command(*arguments)
     assert (status, error.count("\n"), f"{name} was not written by ncray" in error) == (2, 1, True)
     assert contents(tmp_path / "out") == {name: "mine", "trials/notes.txt": "mine"}
@@ -72,40 +72,40 @@ def test_a_detached_run_does_not_start_over_a_users_log(tmp_path, command, monke
 def test_a_run_does_not_start_over_an_edited_copy_of_a_plugin(tmp_path):
     write(tmp_path / "mine.py", "from ncray.plugin import Vanilla\nclass Mine(Vanilla):\n    name = 'mine'\n")
     sweep = sweep_file(tmp_path, PLAIN | {"plugins": "mine.py"})
-    run_bare(sweep, tmp_path / "out")
+    run_with_tables(sweep, tmp_path / "out")
     (copy,) = tmp_path.glob("out/plugins/*/mine.py")
     edited = edit(copy)
     with pytest.raises(InputError, match="has been changed since"):
-        run_bare(sweep, tmp_path / "out")
+        run_with_tables(sweep, tmp_path / "out")
     assert copy.read_text() == edited
 
 
 def test_files_that_are_not_in_the_way_stay_even_if_they_are_another_sweeps(tmp_path, capsys):
-    run_bare(SEARCH, tmp_path / "search")
+    run_with_tables(SEARCH, tmp_path / "search")
     write(tmp_path / "out" / "report" / "tables" / "mine.tex")
     for name in ("best.yaml", "search.csv"):
         shutil.copy(tmp_path / "search" / name, tmp_path / "out")
     before = contents(tmp_path / "out")
-    run_bare(PLAIN, tmp_path / "out")
+    run_with_tables(PLAIN, tmp_path / "out")
     assert {name: (tmp_path / "out" / name).read_text() for name in before} == before
     assert "your version" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("seeds", [0, 1], ids=["the same plan", "a new plan"])
 def test_edited_tables_are_kept_under_another_name(tmp_path, capsys, seeds):
-    run_bare(PLAIN, tmp_path)
+    run_with_tables(PLAIN, tmp_path)
     edited = {
         "results.yours.csv": edit(tmp_path / "results.csv"),
         "report/tables/scores.yours.tex": edit(tmp_path / "report" / "tables" / "scores.tex"),
     }
-    run_bare(PLAIN | {"seeds": seeds}, tmp_path)
+    run_with_tables(PLAIN | {"seeds": seeds}, tmp_path)
     assert kept_aside(tmp_path) == edited
     assert "is kept as results.yours.csv" in capsys.readouterr().err
     assert pd.read_csv(tmp_path / "results.csv")["seed"].tolist() == [seeds]
     assert "# mine" not in (tmp_path / "report" / "tables" / "scores.tex").read_text()
 
     edited["results.yours-2.csv"] = edit(tmp_path / "results.csv")
-    run_bare(PLAIN | {"seeds": seeds}, tmp_path)
+    run_with_tables(PLAIN | {"seeds": seeds}, tmp_path)
     assert kept_aside(tmp_path) == edited
 
 
@@ -118,7 +118,7 @@ def test_a_file_that_turns_up_during_training_costs_neither_it_nor_the_tables(tm
         write(tmp_path / "report" / "table.md")
 
     monkeypatch.setattr(Monitor, "run_in_process", train_and_write)
-    run_bare(PLAIN, tmp_path)
+    run_with_tables(PLAIN, tmp_path)
     assert kept_aside(tmp_path) == {"summary.yours.csv": "mine", "report/table.yours.md": "mine"}
     assert "mean" in pd.read_csv(tmp_path / "summary.csv")
     assert "Scores" in (tmp_path / "report" / "table.md").read_text()
@@ -190,7 +190,7 @@ def test_a_kill_at_any_moment_leaves_no_file_looking_like_the_users(tmp_path, mo
 @pytest.mark.parametrize("archive", ["format-1", "format-1-a90bbc9"])
 def test_the_files_of_a_folder_without_checksums_are_recognised(tmp_path, archive):
     shutil.unpack_archive(HERE / f"{archive}.tar.xz", tmp_path)
-    run_bare(PLAIN, out := tmp_path / "out")
+    run_with_tables(PLAIN, out := tmp_path / "out")
     assert kept_aside(out) == {}
     assert len(pd.read_csv(out / "results.csv")) == 1
     assert not [*out.glob("best.yaml"), *out.glob("search.csv"), *out.glob("report/tables/search.*")]
@@ -204,5 +204,5 @@ def test_an_edited_best_yaml_without_a_checksum_is_kept(tmp_path, old, new):
     best = tmp_path / "out" / "best.yaml"
     best.write_text(edited := best.read_text().replace(old, new))
     for sweep in (SEARCH, PLAIN):
-        run_bare(sweep, best.parent)
+        run_with_tables(sweep, best.parent)
         assert best.read_text() == edited

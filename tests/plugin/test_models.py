@@ -134,7 +134,11 @@ READERS = {
 @pytest.mark.parametrize("reader", READERS)
 def test_a_trial_is_trained_again_when_a_file_that_it_read_has_changed(tmp_path, capsys, reader):
     def losses(out):
-        return helpers.run_bare(own, tmp_path / out).history[["test/loss", "train/guessed_share"]].to_dict()
+        return (
+            helpers.run_with_tables(own, tmp_path / out)
+            .history[["test/loss", "train/guessed_share"]]
+            .to_dict()
+        )
 
     path = write_weights(tmp_path / "teacher.pt")
     own = sweep(

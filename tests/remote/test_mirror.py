@@ -58,7 +58,7 @@ def head(tmp_path, monkeypatch, jobs):
     monkeypatch.setenv("HOME", str(tmp_path / "head"))
     monkeypatch.delenv("NCRAY_SHARED", raising=False)
     mount_as("ext4", monkeypatch)
-    with helpers.bare():
+    with helpers.tables_only():
         yield OutputFolder(tmp_path / "head/ncray/runs/sweep")
 
 

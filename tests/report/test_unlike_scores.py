@@ -88,7 +88,7 @@ def test_each_trial_has_its_own_folders_outside_set(root, tmp_path, command, rep
     folders = [shutil.copytree(root / name, tmp_path / name) for name in "ad"]
     for seed, out in enumerate(folders, 1):
         flags = study.as_flags(layouts.clinic(tmp_path / f"site{seed}", count=60, seed=seed))
-        with helpers.bare():
+        with helpers.tables_only():
             assert command("evaluate", out, "csv", "--name", "leg", *flags)[0] == 0
     assert_scored_as_alone(*folders)
     outside = report(*folders).loc["scores"].query("row.str.contains('leg/auroc')")
@@ -111,7 +111,7 @@ def test_a_setting_with_a_slash_is_no_metric(tmp_path, command):
     pd.read_csv(entry["path"]).rename(columns={"site": "site/part"}).to_csv(entry["path"], index=False)
     entries = [{"name": "csv", **entry, "where": {"site/part": {"not": part}}} for part in ("back", "face")]
     own = {"datasets": entries, "methods": "vanilla", "train": study.TRAIN | {"epochs": 1}}
-    results = helpers.run_bare(own, out := tmp_path / "out")
+    results = helpers.run_with_tables(own, out := tmp_path / "out")
     (setting,) = results.results.filter(like="site/part")
     assert pd.read_csv(out / "results.csv")[setting].nunique() == 2
     assert setting not in {*results.summary["metric"]}

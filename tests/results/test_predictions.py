@@ -36,7 +36,7 @@ OF_PROBABILITIES = {
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
-    helpers.run_bare(sweep := study.sweep(root), root / "out")
+    helpers.run_with_tables(sweep := study.sweep(root), root / "out")
     return sweep, root / "out"
 
 
@@ -101,7 +101,7 @@ def test_shuffling_the_test_labels_moves_no_cutoff(out):
 def test_a_new_audit_operating_point_and_headline_train_nothing(ran, out, capsys):
     before = ncray.load(out)
     changes = {"datasets": {"audit": "site"}, "operating_point": {"sensitivity": 1}, "headline": "auprc"}
-    after = helpers.run_bare(helpers.sweep_file.merge(ran[0], changes), out)
+    after = helpers.run_with_tables(helpers.sweep_file.merge(ran[0], changes), out)
     assert "4 already done, 0 to run" in capsys.readouterr().err
     pd.testing.assert_frame_equal(after.history, before.history)
     assert ("test/auroc/site/foot" in after.results, "test/n/age/over_65" in after.results) == (True, False)
@@ -121,7 +121,7 @@ def test_a_corrected_patient_reaches_the_intervals_without_training(tmp_path):
     widths = []
     for patients in (table["patient"], table["file"]):
         table.assign(patient=patients).to_csv(sweep["datasets"]["path"], index=False)
-        results = helpers.run_bare(sweep, tmp_path / "out")
+        results = helpers.run_with_tables(sweep, tmp_path / "out")
         assert results.predictions()["patient"].nunique() == patients[160:].nunique()
         widths.append(results.intervals("acc").eval("high - low").item())
     assert len(OutputFolder(tmp_path / "out").started_keys()) == 1
@@ -184,7 +184,7 @@ def test_damaged_files_are_never_believed_and_are_made_again(ran, out, capsys):
             content[len(content) // 3] ^= 1
             path.write_bytes(content)
     assert ncray.load(out).results["test/auprc"].isna().tolist() == [True, False, False, False]
-    after = helpers.run_bare(ran[0], out)
+    after = helpers.run_with_tables(ran[0], out)
     assert "vanilla seed 0, whose predictions are damaged" in capsys.readouterr().err
     pd.testing.assert_frame_equal(after.results, before.results, atol=1e-6)
 
@@ -213,7 +213,7 @@ def test_nothing_made_from_a_damaged_file_outlasts_its_repair(ran, out, command,
 
 @pytest.mark.parametrize("gap", ["eq_odds_gap", "parity_gap"])
 def test_a_headline_may_be_a_gap_in_no_single_score(ran, out, command, gap):
-    helpers.run_bare(ran[0] | {"headline": gap}, out)
+    helpers.run_with_tables(ran[0] | {"headline": gap}, out)
     assert command("report", out, "--tables-only")[0] == 0
     assert f"test/{gap}" in made_up.table(out, "intervals").to_csv()
 
@@ -222,7 +222,7 @@ def test_each_kept_stage_has_predictions_that_give_its_recorded_loss(tmp_path):
     # At this rate the accuracy stands still, so the first epoch is selected and the second stops.
     rules = {"select": "val/acc", "early_stopping": {"monitor": "val/acc", "patience": 1, "train_on": True}}
     sweep = study.sweep(tmp_path, methods="vanilla", seeds=0, keep="stages", train={"lr": 1e-8}, **rules)
-    results = helpers.run_bare(sweep, tmp_path / "out")
+    results = helpers.run_with_tables(sweep, tmp_path / "out")
     trial, losses = results.results.iloc[0], results.history.set_index("epoch")["test/loss"]
     epochs = {None: trial["epoch"], "early_stop": trial["stop_epoch"], "last": trial["epochs_run"]}
     assert (list(epochs.values()), losses.diff().abs().min() > 1e-8) == ([1, 2, 4], True)
@@ -262,7 +262,7 @@ def test_the_report_chooses_an_operating_point_anew_and_marks_small_groups(out, 
 
 
 def test_a_table_says_when_a_model_predicts_one_class(tmp_path):
-    helpers.run_bare(
+    helpers.run_with_tables(
         study.sweep(tmp_path, methods="vanilla", seeds=0, train={"input_scale": 1e-9, "normalize": "none"}),
         tmp_path / "out",
     )

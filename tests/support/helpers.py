@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
@@ -87,8 +88,13 @@ def loop(path=None, data=None, seed=0, **changes):
     chosen = settings(**changes)
     if path:
         path.mkdir(exist_ok=True)
-    data = data or digits(chosen.bias_ratio, seed)
+    data = sized(data or digits(chosen.bias_ratio, seed), chosen)
     return Trainer(chosen, seed, data, TrialFolder(path), Worker(ALONE), guessed(chosen, seed, data))
+
+
+def sized(data, chosen):
+    """The data as if it had been loaded under these settings."""
+    return replace(data, spec=data.spec._replace(size=chosen.train.image_size))
 
 
 def guessed(chosen, seed, data, dist=ALONE):

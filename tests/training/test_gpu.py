@@ -34,7 +34,8 @@ def assert_alike(one, other):
 
 
 def on_gpu(data=None, path=None, **changes):
-    loop = Trainer(helpers.settings(**changes), 0, data or helpers.digits(), TrialFolder(path), Worker(GPU))
+    chosen = helpers.settings(**changes)
+    loop = Trainer(chosen, 0, helpers.sized(data or helpers.digits(), chosen), TrialFolder(path), Worker(GPU))
     loop.method.phase = loop.phases[-1]
     return loop
 

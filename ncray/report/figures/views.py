@@ -5,10 +5,7 @@ a `Memo` does not.
 """
 
 import contextlib
-import io
 import math
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ncray.core import files
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, MissingData
 from ncray.core.locations import Locations
 from ncray.report.document import CannotDraw
 from ncray.report.scores import Scores
@@ -24,7 +21,6 @@ from ncray.results.output_folder import OutputFolder
 from ncray.results.plan import Trial
 
 Kind = Literal["features", "grad-cam"]
-_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -46,11 +42,11 @@ class Views:
         return arrays
 
     def saved(self, key: str, kind: Kind) -> dict[str, Any] | None:
-        with contextlib.suppress(OSError, *_DAMAGE):
-            content = io.BytesIO(files.read_bytes(self._path(key, kind)))
-            if zipfile.ZipFile(content).testzip() is None:
-                with np.lib.npyio.NpzFile(content) as saved:
-                    return dict(saved) if saved["stamp"] == self._stamp(key) else None
+        with (
+            contextlib.suppress(OSError, ValueError, KeyError),
+            np.lib.npyio.NpzFile(files.read_zip(self._path(key, kind))) as saved,
+        ):
+            return dict(saved) if saved["stamp"] == self._stamp(key) else None
         return None
 
     def _path(self, key: str, kind: Kind) -> Path:
@@ -65,7 +61,6 @@ class Views:
             raise CannotDraw("the weights are not in this folder")
         if trial.cell.plugins and not self.run_plugins:
             raise CannotDraw("it would run plug-in code, which `ncray report` does only with --images")
-        from ncray.core.errors import MissingData
         from ncray.report.figures import inside
         from ncray.training.trained import restored  # torch is slow to import.
 
