@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ncray.config.inputs import InputSettings
+from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.input_settings import InputSettings
-from ncray.data.table import Data
-from ncray.results.trial_folder import TrialFolder
-from ncray.training.loop import Trainer, Worker
-from ncray.training.settings import Settings
+from ncray.data.splits import Data
+from ncray.store.trial_folder import TrialFolder
+from ncray.training.trainer import Trainer, Worker
 
 RANDOM = np.random.RandomState(0)
 ROWS, SIDE = 2_000, 224

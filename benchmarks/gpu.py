@@ -36,11 +36,11 @@ from sharing import poster_table, trials_at_once
 from usual import UsualTrial
 
 from ncray.data import DATASETS
-from ncray.data.table import Data
-from ncray.runner.devices import check_gpus, free_gpu_memory
+from ncray.data.splits import Data
+from ncray.runner.placement.devices import check_gpus, free_gpu_memory
+from ncray.runner.torch_options import dedicate_to_training
 from ncray.training.gpu import determinism
-from ncray.training.loop import Trainer
-from ncray.training.process import dedicate_to_training
+from ncray.training.trainer import Trainer
 
 CIFAR = DATASETS["corrupted_cifar10"].recipes["default"]["train"]
 MEDICAL = medical_recipe(224)

@@ -13,17 +13,16 @@ from scipy.special import ndtr
 
 import ncray
 from ncray.core.locations import Locations
-from ncray.results.history import Epoch
-from ncray.results.output_folder import OutputFolder
-from ncray.results.predictions import Predictions, write_predictions
-from ncray.results.result import TrialResult
-from ncray.results.samples import Samples, write_samples
 from ncray.scoring import bootstrap
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored
 from ncray.scoring.sums import Floats, Integers
+from ncray.store.history import Epoch
+from ncray.store.output_folder import OutputFolder
+from ncray.store.predictions import Predictions, Samples, write_predictions, write_samples
+from ncray.store.result import TrialResult
 from ncray.sweep import points, sweep_file
-from ncray.sweep.inputs import InputCache
+from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.planning import make_plan
 
 AUROC, SEPARATION = Metric("test", "auroc"), 1.0

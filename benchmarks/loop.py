@@ -10,6 +10,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,21 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from usual import UsualTrial
 
+from ncray.config.inputs import InputSettings
+from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
-from ncray.data import DATASETS, recipes
-from ncray.data.input_settings import InputSettings
+from ncray.data import DATASETS
+from ncray.data.datasets import recipes
 from ncray.data.inputs import Inputs, InputSpec
-from ncray.data.table import GROUP, Attribute, Data, Split
+from ncray.data.splits import GROUP, Attribute, Data, Split
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.results.trial_folder import TrialFolder
+from ncray.runner.torch_options import dedicate_to_training
+from ncray.store.trial_folder import TrialFolder
 from ncray.training.epoch import train_epoch
 from ncray.training.gpu import training_precision
-from ncray.training.loop import Trainer, Worker
-from ncray.training.process import dedicate_to_training
-from ncray.training.settings import Settings
+from ncray.training.trainer import Trainer, Worker
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
@@ -71,8 +73,10 @@ def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resource
         "train": train | {"model": MODELS.resolve({"name": train["model"]})},
         "resources": resources,
     }
+    settings = Settings.model_validate(given)
+    data = replace(data, spec=InputSpec("image", settings.train.image_size))
     loop = Trainer(
-        Settings.model_validate(given),
+        settings,
         0,
         data,
         TrialFolder(Path("unused")),

@@ -29,7 +29,7 @@ def watch(command: psutil.Popen) -> dict[str, float]:
     while command.poll() is None:
         with contextlib.suppress(psutil.Error):
             for driver in command.children():
-                if "ncray.runner.driver" in driver.cmdline():
+                if "ncray.runner.ray.driver" in driver.cmdline():
                     for name, process in zip(peaks, (command, driver), strict=True):
                         peaks[name] = max(peaks[name], process.memory_info().rss / 1e6)
         time.sleep(0.5)

@@ -15,19 +15,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
-from ncray.launch.predicting import save_samples
-from ncray.results.history import Epoch, selected_epoch
-from ncray.results.output_folder import OutputFolder
-from ncray.results.predictions import read_predictions, write_predictions
-from ncray.results.result import TrialResult
+from ncray.launch.predict import save_samples
 from ncray.runner.worker import run_trial
+from ncray.store.history import Epoch, selected_epoch
+from ncray.store.output_folder import OutputFolder
+from ncray.store.predictions import read_predictions, write_predictions
+from ncray.store.result import TrialResult
 from ncray.sweep import points, sweep_file
-from ncray.sweep.inputs import InputCache
+from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.planning import make_plan
-from ncray.training.loop import Worker
-from ncray.training.settings import Settings
+from ncray.training.trainer import Worker
 
 EPOCHS, SEEDS, DISTINCT_HISTORIES = 200, 10, 23
 METHODS = ["vanilla", "lff", "etf_debias", "end", "group_dro"]

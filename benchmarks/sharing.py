@@ -12,16 +12,16 @@ from loop import DEVICE, MNIST, colored_mnist, training, trial
 import ncray
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
-from ncray.results.output_folder import OutputFolder
 from ncray.runner import worker
-from ncray.runner.devices import free_gpu_memory
-from ncray.runner.packing import by_resources
-from ncray.runner.resources import ClusterResources
+from ncray.runner.placement.devices import free_gpu_memory
+from ncray.runner.placement.packing import by_resources
+from ncray.runner.placement.resources import ClusterResources
 from ncray.runner.specs import TrialSpec, make_experiment
+from ncray.runner.torch_options import dedicate_to_training
+from ncray.store.output_folder import OutputFolder
 from ncray.sweep import points, sweep_file
-from ncray.sweep.inputs import InputCache
+from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.planning import make_plan
-from ncray.training.process import dedicate_to_training
 
 EPOCHS, SHARERS = 20, (1, 2, 4, 8)
 POSTER = {

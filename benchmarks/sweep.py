@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ncray.config.inputs import InputSettings
 from ncray.core import processes
-from ncray.data.input_settings import InputSettings
-from ncray.runner.start import private_environment
+from ncray.runner.ray.driver import private_environment
 from ncray.tracking.database import QUIET
 
 RATIOS, SEEDS, EPOCHS = [0.005, 0.01, 0.02, 0.05], [0, 1, 2], 10
@@ -27,9 +27,9 @@ def usual_trial(config: dict[str, Any]) -> None:
     from ray import tune
     from usual import UsualTrial
 
+    from ncray.config.train import Train
     from ncray.core.locations import Locations
     from ncray.data import DATASETS
-    from ncray.optim.settings import Train
 
     torch.manual_seed(config["seed"])
     dataset = DATASETS.build({"name": "colored_mnist"}, Locations.choose(None))

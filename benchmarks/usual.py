@@ -13,11 +13,11 @@ from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from ncray.data.table import Data, Split
+from ncray.config.train import Train
+from ncray.data.splits import Data, Split
 from ncray.metrics import collapse
 from ncray.metrics.predictions import score
 from ncray.models import MODELS
-from ncray.optim.settings import Train
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 

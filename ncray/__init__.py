@@ -15,19 +15,19 @@ if sys.platform == "win32":
 
 if TYPE_CHECKING:
     from ncray import metrics
+    from ncray.analysis.frames import Results, load
     from ncray.api import run
-    from ncray.results.frames import Results, load
-    from ncray.training.trained import Model, load_model
+    from ncray.training.load_model import Model, load_model
 
 __all__ = ["InputError", "Model", "Results", "load", "load_model", "metrics", "run"]
 
 # These are imported on first use, so that `ncray --help` waits for neither torch nor pandas.
 _HOMES = {
     "run": "ncray.api",
-    "load": "ncray.results.frames",
-    "Results": "ncray.results.frames",
-    "load_model": "ncray.training.trained",
-    "Model": "ncray.training.trained",
+    "load": "ncray.analysis.frames",
+    "Results": "ncray.analysis.frames",
+    "load_model": "ncray.training.load_model",
+    "Model": "ncray.training.load_model",
 }
 
 

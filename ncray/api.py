@@ -1,9 +1,9 @@
 """`ncray.run`: running a sweep from Python."""
 
+from ncray.analysis.frames import Results, collect
 from ncray.core.errors import Stopped
 from ncray.launch.launch import Launch, PathArg
 from ncray.remote.link import take_over
-from ncray.results.frames import Results, collect
 from ncray.sweep.sweep_file import SweepSource, read
 
 

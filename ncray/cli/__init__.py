@@ -91,7 +91,7 @@ def _run(
 def _status(out: _Out) -> None:
     """Show progress, failures with their causes, and time left."""
     from ncray.remote import commands
-    from ncray.results.output_folder import OutputFolder
+    from ncray.store.output_folder import OutputFolder
 
     print(commands.status(OutputFolder(out)))
 
@@ -100,7 +100,7 @@ def _status(out: _Out) -> None:
 def _stop(out: _Out) -> None:
     """Ask a sweep to checkpoint and stop. To continue it, run it again."""
     from ncray.remote import commands
-    from ncray.results.output_folder import OutputFolder
+    from ncray.store.output_folder import OutputFolder
 
     print(commands.stop(OutputFolder(out)))
 
@@ -114,10 +114,10 @@ _app.command("cache")(cache)
 @_app.command("sync")
 def _sync(out: _Out) -> None:
     """Bring the CSV files and MLflow up to date from the trial folders."""
-    from ncray.launch.derived import rebuild
+    from ncray.analysis.frames import collect
+    from ncray.launch.rebuild import rebuild
     from ncray.remote import commands
-    from ncray.results.frames import collect
-    from ncray.results.output_folder import OutputFolder
+    from ncray.store.output_folder import OutputFolder
     from ncray.tracking.tracker import sync
 
     folder = OutputFolder(out)
@@ -138,7 +138,7 @@ def _ui(
 ) -> None:
     """Serve MLflow's interface for a sweep, on loopback."""
     from ncray.remote import commands
-    from ncray.results.output_folder import OutputFolder
+    from ncray.store.output_folder import OutputFolder
     from ncray.tracking.ui import show
 
     commands.refresh(OutputFolder(out))

@@ -10,7 +10,7 @@ from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
-from ncray.results.plan import flatten
+from ncray.store.plan import flatten
 from ncray.sweep.shipped import shipped_sweeps
 
 

@@ -1,8 +1,8 @@
 """The plan as a table, for `--dry-run`."""
 
+from ncray.analysis.layout import layouts, legend
 from ncray.core import terminal
-from ncray.results.layout import layouts, legend
-from ncray.results.plan import Plan
+from ncray.store.plan import Plan
 
 
 def print_plan(plan: Plan) -> None:

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.frames import Results
+from ncray.analysis.layout import layouts, with_undeclared_marks
 from ncray.report.document import Section, Table
 from ncray.report.figures.canvas import Looks
 from ncray.report.formats.screen import print_sections
@@ -11,11 +14,8 @@ from ncray.report.scores import Scores
 from ncray.report.search import search_section
 from ncray.report.tables import grids, notes, overview
 from ncray.report.tables.study import study_section
-from ncray.results.frames import Results
-from ncray.results.layout import layouts, with_undeclared_marks
-from ncray.results.names import DisplayNames
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
 
 
 def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = None) -> None:

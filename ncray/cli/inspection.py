@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ncray.analysis.csv_files import csv_text
 from ncray.core import terminal
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.own_files import NamedFile
-from ncray.data.table import UNKNOWN, Data
-from ncray.results.csv_files import csv_text
+from ncray.data.splits import UNKNOWN, Data
 
 _TILE, _MARGIN, _LINE = 96, 110, 14
 _MOST_ROWS_OR_COLUMNS = 20

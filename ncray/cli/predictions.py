@@ -27,14 +27,14 @@ def predictions(
 
     A trial that stored none gets them from its kept weights, which runs any plug-in code in OUT.
     """
+    from ncray.analysis import queries
+    from ncray.analysis.csv_files import write_frame
+    from ncray.analysis.frames import collect
+    from ncray.analysis.prediction_scores import Stored
     from ncray.core.locations import Locations
     from ncray.core.terminal import discard_output, say
     from ncray.remote import commands
-    from ncray.results import queries
-    from ncray.results.csv_files import write_frame
-    from ncray.results.frames import collect
-    from ncray.results.output_folder import OutputFolder
-    from ncray.results.stored import Stored
+    from ncray.store.output_folder import OutputFolder
 
     folder = OutputFolder(out)
     commands.refresh(folder)
@@ -44,12 +44,12 @@ def predictions(
     asked = [stored.trials[key] for key in epochs if trial in (None, key)]
     lacking = [own for own in asked if not (stored.predictions(own) and stored.samples(own.cell, "test"))]
     if lacking:
-        from ncray.launch import kept_models, predicting  # torch is slow to import.
+        from ncray.launch import predict  # torch is slow to import.
 
-        states = kept_models.finished(lacking, folder)
+        states = predict.finished(lacking, folder)
         with redirect_stdout(sys.stderr):  # What a plug-in prints must not enter the CSV.
-            _, causes = predicting.add_missing(states, folder, Locations.choose(data_root))
-        for note in predicting.lack_notes(causes):
+            _, causes = predict.add_missing(states, folder, Locations.choose(data_root))
+        for note in predict.lack_notes(causes):
             say(note)
     with warnings.catch_warnings(record=True, action="always") as lacks:
         frame = queries.prediction_frame(Stored(plan, folder), epochs, trial, split)
@@ -79,16 +79,16 @@ def evaluate(
     data_root: _DataRoot = None,
 ) -> None:
     """Score every finished trial on all rows of another dataset. This runs any plug-in code in OUT."""
+    from ncray.analysis.csv_files import write_tables
+    from ncray.analysis.frames import collect
+    from ncray.analysis.report_folder import ReportFolder
     from ncray.cli.final_tables import print_tables
     from ncray.core.locations import Locations
     from ncray.core.terminal import say
-    from ncray.launch.outside import OutsideSet, check_name
-    from ncray.launch.predicting import lack_notes
+    from ncray.launch.outside_set import OutsideSet, check_name
+    from ncray.launch.predict import lack_notes
     from ncray.report.writing import write_report
-    from ncray.results.frames import collect
-    from ncray.results.output_folder import OutputFolder
-    from ncray.results.report_folder import ReportFolder
-    from ncray.results.table_files import write_tables
+    from ncray.store.output_folder import OutputFolder
     from ncray.sweep.one_dataset import choose_one
     from ncray.tracking.tracker import Tracker
 

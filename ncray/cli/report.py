@@ -33,24 +33,24 @@ def report(
     ] = None,
 ) -> None:
     """Print the tables, and write them with the figures to OUT/report. Trains nothing."""
+    from ncray.analysis import positive_class
+    from ncray.analysis.combine import CombinedFolder
+    from ncray.analysis.csv_files import csv_files
+    from ncray.analysis.display import DisplayNames
+    from ncray.analysis.frames import collect
+    from ncray.analysis.layout import check_baseline, with_undeclared_marks
+    from ncray.analysis.report_folder import ReportFolder
     from ncray.core.locations import Locations
     from ncray.core.terminal import say
-    from ncray.launch.derived import rebuild
+    from ncray.launch.rebuild import rebuild
     from ncray.remote import commands
     from ncray.report import measures, selection, writing
     from ncray.report.contents import Report
     from ncray.report.formats.screen import print_sections
     from ncray.report.scores import Scores
-    from ncray.results import positive_class, privacy
-    from ncray.results.baselines import check_baseline
-    from ncray.results.combined import CombinedFolder
-    from ncray.results.frames import collect
-    from ncray.results.layout import with_undeclared_marks
-    from ncray.results.names import DisplayNames
-    from ncray.results.output_folder import OutputFolder
-    from ncray.results.report_folder import ReportFolder
-    from ncray.results.table_files import csv_files
     from ncray.scoring.names import is_metric
+    from ncray.store import privacy
+    from ncray.store.output_folder import OutputFolder
 
     if len(outs) > 1 and out is None:
         raise InputError("a report of several folders needs a folder of its own. Name it with --out DIR.")

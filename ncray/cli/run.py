@@ -13,6 +13,8 @@ from typing import Any
 
 import typer
 
+from ncray.analysis.frames import Results, collect
+from ncray.analysis.report_folder import ReportFolder
 from ncray.cli.dry_run import print_plan
 from ncray.cli.final_tables import print_tables
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, InputError, RunnerError, Stopped
@@ -25,13 +27,12 @@ from ncray.remote import cluster
 from ncray.remote.background import Background
 from ncray.remote.follow import follow
 from ncray.remote.link import Link, take_over
-from ncray.remote.request import OUTPUT_STARTS, Request
+from ncray.remote.request import OUTPUT_STARTS, RunRequest
 from ncray.remote.target import Target
-from ncray.results.frames import Results, collect
-from ncray.results.output_folder import OutputFolder
-from ncray.results.report_folder import ReportFolder
-from ncray.runner import cluster_file
-from ncray.sweep import plugin_sources, sweep_file
+from ncray.runner.ray import cluster_file
+from ncray.store.output_folder import OutputFolder
+from ncray.sweep import sweep_file
+from ncray.sweep.search import plugin_sources
 from ncray.sweep.shipped import DEFAULT, DEFAULT_ON_A_CLUSTER
 
 _SECONDS_BETWEEN_COPIES = 300
@@ -100,7 +101,7 @@ def _in_the_background(launch: Launch, address: str | None, flags: Flags) -> int
     folder, background = launch.folder, Background(launch.folder)
     take_over(folder)
 
-    def request() -> Request:
+    def request() -> RunRequest:
         data_root = flags.data_root and user_path(flags.data_root).resolve()
         paths = {"base": launch.sweep.base.resolve(), "out": folder.path, "data_root": data_root}
         return _request(launch, background.state, flags, address, **paths)
@@ -170,8 +171,8 @@ def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
     return status
 
 
-def _request(launch: Launch, folder: Path, flags: Flags, address: str | None, **paths: Any) -> Request:
-    return Request(
+def _request(launch: Launch, folder: Path, flags: Flags, address: str | None, **paths: Any) -> RunRequest:
+    return RunRequest(
         sweep=launch.sweep.packed(folder),
         address=address,
         max_hours=flags.max_hours,

@@ -1,8 +1,8 @@
-"""Datasets, splits, batches and augmentation. To add a dataset, write it in `sets/` and list it here."""
+"""Datasets, splits, batches and augmentation. To add a dataset, write it in `datasets/` and list it here."""
 
 from ncray.core.options import Registry
 from ncray.data.dataset import BaseDataset
-from ncray.data.sets import (
+from ncray.data.datasets import (
     align_conflict,
     bar,
     chexpert,
@@ -11,10 +11,10 @@ from ncray.data.sets import (
     folder,
     ham10000,
     lff_arrays,
-    own,
     papila,
     subpopulation,
 )
+from ncray.data.datasets.csv.dataset import Csv
 
 DATASETS = Registry[BaseDataset](
     "dataset",
@@ -24,5 +24,5 @@ DATASETS = Registry[BaseDataset](
     *(lff_arrays.ColoredMnistLfF, lff_arrays.CorruptedCifarLfF),
     *(subpopulation.Waterbirds, subpopulation.CelebA),
     *(papila.Papila, ham10000.Ham10000, chexpert.CheXpert),
-    *(own.Csv, folder.Folder),
+    *(Csv, folder.Folder),
 )

@@ -8,16 +8,16 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from ncray.config.inputs import InputSettings
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import TrialError
-from ncray.data.augmentation import Draws
-from ncray.data.augmentation.transform import Transform
-from ncray.data.input_settings import InputSettings
+from ncray.data.images.augmentation import Draws
+from ncray.data.images.augmentation.transform import Transform
+from ncray.data.images.preprocess import ImagePreprocess
 from ncray.data.inputs import InputSpec
-from ncray.data.preprocess import ImagePreprocess
+from ncray.data.splits import UNKNOWN, Integers, Split
 from ncray.data.splitting import halved
-from ncray.data.table import UNKNOWN, Integers, Split
 from ncray.data.unread import UnreadInputs
 from ncray.data.upload import PinnedUploads, fits_on, upload_all, upload_plainly
 
@@ -185,3 +185,23 @@ def _checked_transform(transform: Transform, generator: torch.Generator, inputs:
         shape = " × ".join(map(str, inputs.shape))
         raise TrialError(f"the transform {transform.name} should return what it gets: {shape} images")
     return changed
+
+
+@torch.no_grad()
+def own_outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:
+    """The outputs for this worker's shard of the split. The caller must set evaluation mode."""
+    share = source.dist.shard(len(source))
+    step = max(batch_size // source.dist.world_size, 1)
+    # An empty shard needs one pass too, for its width.
+    starts = range(share.start, share.stop, step) or [share.start]
+    batches = [slice(start, min(start + step, share.stop)) for start in starts]
+    parts = []
+    for rows, upcoming in zip(batches, [*batches[1:], slice(0)], strict=True):
+        source.prefetch(upcoming)
+        parts.append(network(source.plain_inputs(rows)))
+    return torch.cat(parts)
+
+
+def outputs(network: Callable[[Tensor], Tensor], source: BatchSource, batch_size: int) -> Tensor:
+    """The outputs for the whole split, on every worker."""
+    return source.dist.all_gather(own_outputs(network, source, batch_size), len(source))

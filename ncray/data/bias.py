@@ -1,5 +1,6 @@
-"""Adding bias to real data. Both kinds are seeded, and neither touches the test split."""
+"""Adding bias to data by seeded draws: a shortcut, or wrong labels in one group."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,8 @@ import numpy as np
 from ncray.core.errors import InputError
 from ncray.core.seeds import derive_seed
 from ncray.core.text import percent
-from ncray.data.naming import place
-from ncray.data.table import Data
+from ncray.data.splits import Data, Integers
+from ncray.data.tables.naming import place
 
 LABEL_BIAS = "the share of one group's positives that are relabelled negative, in training and validation"
 
@@ -90,3 +91,22 @@ def relabel(data: Data, group: int, ratio: float, seed: int) -> Data:
     negative, positive = data.class_names
     note = f"{positive} becomes {negative} in the group {data.group_names[group]}: {' and '.join(counts)}"
     return replace(data, splits=splits).noting(note)
+
+
+def cell_sizes(class_sizes: Sequence[int], ratio: float) -> Integers:
+    """Samples per class and group: group k has 1 − ratio of class k, and the others share the rest.
+
+    This is the rule of Nam et al. (Learning from Failure, NeurIPS 2020).
+    """
+    classes = len(class_sizes)
+    shares_kk = np.where(np.eye(classes, dtype=bool), 1 - ratio, ratio / (classes - 1))
+    bounds_kk = np.rint(shares_kk.cumsum(axis=1) * np.array(class_sizes)[:, None]).astype(np.int64)
+    return np.diff(bounds_kk, axis=1, prepend=0)
+
+
+def assign_groups(labels: Integers, classes: int, ratio: float, random: np.random.RandomState) -> Integers:
+    """Each sample's group. The counts are fixed, and the draw decides which samples they fall on."""
+    groups = np.empty_like(labels)
+    for label, sizes in enumerate(cell_sizes(np.bincount(labels, minlength=classes).tolist(), ratio)):
+        groups[random.permutation(np.flatnonzero(labels == label))] = np.arange(classes).repeat(sizes)
+    return groups

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from ncray.config.inputs import InputSettings
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import Component, ComponentConfig
 from ncray.core.text import percent
-from ncray.data.input_settings import InputSettings
-from ncray.data.table import UNKNOWN, BiasLabels, Data
+from ncray.data.splits import UNKNOWN, BiasLabels, Data
 
 NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
 SHORTCUT = "the share of training samples that conflict with the shortcut"

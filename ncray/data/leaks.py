@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncray.data.inputs import Pixels
-from ncray.data.table import Data, Identities
+from ncray.data.splits import Data, Identities
 
 SPLITS = ("train", "val", "test")
 _IN_WORDS = {"train": "training", "val": "validation", "test": "test"}

@@ -9,6 +9,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from ncray.analysis.csv_files import remove_tables, write_candidates, write_tables
+from ncray.analysis.frames import Results, collect
+from ncray.analysis.report_folder import ReportFolder
+from ncray.config.trial import Settings
 from ncray.core.errors import SOME_FAILED, InputError, RunnerError
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
@@ -17,31 +21,27 @@ from ncray.core.processes import ending_as_by_ctrl_c
 from ncray.core.terminal import say
 from ncray.core.text import plural
 from ncray.core.versions import git_commit
-from ncray.launch import kept_models, predicting
-from ncray.launch.announcement import runner_notes, work_lines
+from ncray.launch import predict
+from ncray.launch.announce import runner_notes, work_lines
 from ncray.launch.monitor import Monitor
 from ncray.report.writing import remove_outdated, write_report
-from ncray.results import repair
-from ncray.results.candidates import write_candidates
-from ncray.results.flaws import flaw_notes
-from ncray.results.frames import Results, collect
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, Trial
-from ncray.results.progress import Progress
-from ncray.results.report_folder import ReportFolder
-from ncray.results.table_files import remove_tables, write_tables
 from ncray.runner import in_process
-from ncray.runner.nodes import cluster_at
-from ncray.runner.packing import by_resources
-from ncray.runner.resources import ClusterResources
+from ncray.runner.placement.packing import by_resources
+from ncray.runner.placement.resources import ClusterResources
+from ncray.runner.ray.nodes import cluster_at
 from ncray.runner.specs import make_experiment
-from ncray.sweep import best, plugin_sources, points
-from ncray.sweep.inputs import InputCache
+from ncray.store import integrity
+from ncray.store.integrity import flaw_notes
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan, Trial
+from ncray.store.progress import Progress
+from ncray.sweep import points
+from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.planning import Work, make_plan, remaining_work
+from ncray.sweep.search import best, plugin_sources
 from ncray.sweep.sweep_file import Sweep
 from ncray.tracking.tracker import Tracker
-from ncray.training.plugins import load_plugins
-from ncray.training.settings import Settings
+from ncray.training.plugins.loader import load_plugins
 
 PathArg = str | os.PathLike[str] | None
 _Train = Callable[[Plan, list[Trial], Tracker], None]
@@ -93,7 +93,7 @@ class Launch:
     def preview(self, cluster_name: str | None = None) -> Plan:
         """Say what `run` would do, here or on the named cluster. Nothing is written or downloaded."""
         plan = self._plan(InputCache(self._locations, prepare=False))
-        flaws = repair.flawed_trials(plan, self.folder)
+        flaws = integrity.flawed_trials(plan, self.folder)
         work, cluster = remaining_work(plan, self.folder, flaws), ClusterResources.local()
         if cluster_name:
             plan.notes.append("The data and finished trials were looked for here, not on the cluster.")
@@ -150,7 +150,7 @@ class Launch:
     ) -> Results:
         """First the candidates of any searches, then the trials that the tables show."""
         if earlier := self.folder.saved_plan():
-            repair.record_names(earlier, self.folder)
+            integrity.record_names(earlier, self.folder)
             best.recognise(earlier, self.folder)
         # Another run may have changed the folder before this one took the lock.
         plan, notes = self._repaired_plan(inputs)
@@ -168,7 +168,7 @@ class Launch:
             say(f"The search has ended. Its winners have {plural(len(work.todo), 'trial')} to run.")
             for note in notes:
                 say(f"Note: {note}")
-        predicting.save_samples(plan, self.folder, lambda cell: inputs.data(Settings(**cell.settings)).data)
+        predict.save_samples(plan, self.folder, lambda cell: inputs.data(Settings(**cell.settings)).data)
         with self._tracking(plan, work.todo) as tracker:
             train(plan, work.todo, tracker)
             tracker.notice(self._add_predictions(plan, work, deadline))
@@ -183,11 +183,9 @@ class Launch:
             return time.monotonic() > deadline or self.folder.is_asked_to_stop()
 
         new = {trial.key for trial in work.todo}
-        earlier = kept_models.finished(
-            (trial for trial in plan.trials() if trial.key not in new), self.folder
-        )
-        added, lacks = predicting.add_missing(earlier, self.folder, self._locations, should_stop)
-        for note in predicting.lack_notes(lacks):
+        earlier = predict.finished((trial for trial in plan.trials() if trial.key not in new), self.folder)
+        added, lacks = predict.add_missing(earlier, self.folder, self._locations, should_stop)
+        for note in predict.lack_notes(lacks):
             say(f"Note: {note}")
         return added
 
@@ -196,11 +194,11 @@ class Launch:
         flaws: dict[str, str] = {}
         while True:
             plan = self._plan(inputs, conclude)
-            flaws |= (found := repair.flawed_trials(plan, self.folder))
-            if not repair.set_aside(found, plan, self.folder):
+            flaws |= (found := integrity.flawed_trials(plan, self.folder))
+            if not integrity.set_aside(found, plan, self.folder):
                 break
         unmended = (flaw for key, flaw in flaws.items() if not self.folder.trial(key).is_done())
-        return plan, [*flaw_notes(unmended), *repair.remake_settings(plan, self.folder)]
+        return plan, [*flaw_notes(unmended), *integrity.remake_settings(plan, self.folder)]
 
     @contextmanager
     def _tracking(self, plan: Plan, trials: list[Trial]) -> Iterator[Tracker]:
@@ -251,5 +249,5 @@ class Launch:
         for line in work_lines(plan, work, self.folder, where, self.in_process):
             say(line)
         about_the_runner = runner_notes(work, self.sweep.plugins, self.in_process)
-        for note in (*notes, *repair.shortfalls(plan, self.folder), *about_the_runner, *plan.notes):
+        for note in (*notes, *integrity.shortfalls(plan, self.folder), *about_the_runner, *plan.notes):
             say(f"Note: {note}")

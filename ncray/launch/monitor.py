@@ -3,24 +3,31 @@
 import errno
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+
+from ncray.core import terminal
 from ncray.core.errors import RunnerError, Stopped
 from ncray.core.terminal import say
 from ncray.core.text import plural
-from ncray.launch.live import live_progress
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Trial
-from ncray.results.progress import Progress, TrialProgress
-from ncray.results.trial_folder import DISK_FULL
 from ncray.runner.in_process import InProcessRunner
+from ncray.runner.ray.driver import READY, ray_driver
 from ncray.runner.specs import ExperimentSpec
-from ncray.runner.start import READY, ray_driver
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Trial
+from ncray.store.progress import Progress, TrialProgress
+from ncray.store.trial_folder import DISK_FULL
 from ncray.tracking.tracker import Tracker
-from ncray.training.plugin_code import PluginCode
+from ncray.training.plugins.source import PluginCode
 
-_SECONDS_BETWEEN_POLLS, _SECONDS_BETWEEN_LINES = 0.5, 5
+_SECONDS_BETWEEN_POLLS = 0.5
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_LINES_OF_A_LOG = 5, 30
+_RUNNING_SHOWN = 8
 
 
 @dataclass
@@ -99,3 +106,28 @@ class Monitor:
         if any(trial.reason == DISK_FULL for trial in own):
             raise OSError(errno.ENOSPC, DISK_FULL)
         return [trial for trial in own if trial.status == "pending"]
+
+
+@contextmanager
+def live_progress(progress: Progress) -> Iterator[Callable[[Sequence[Trial]], None]]:
+    """Gives a function to call with the trials that have changed."""
+    screen = terminal.console(stderr=True)
+    last_line = time.monotonic()
+
+    def show(changed: Sequence[Trial]) -> None:
+        nonlocal last_line
+        ended = [trial.key for trial in changed if progress.by_key[trial.key].status != "pending"]
+        for key in ended:
+            screen.print(progress.describe(key), soft_wrap=True)
+        if screen.is_terminal:
+            counts, total = progress.counts(), len(progress.trials)
+            bar = ProgressBar(total, total - counts["running"] - counts["pending"], width=40)
+            live.update(
+                Group(bar, "", progress.summary(), *progress.running()[:_RUNNING_SHOWN]), refresh=True
+            )
+        elif ended or time.monotonic() - last_line > _SECONDS_BETWEEN_LINES_OF_A_LOG:
+            screen.print(f"[{progress.summary()}]")
+            last_line = time.monotonic()
+
+    with Live(console=screen, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        yield show

@@ -6,7 +6,7 @@ from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, Options, Registry
 from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
-from ncray.models.reads import user_files
+from ncray.models.weights.reads import user_files
 
 
 class _Freeze(Options):

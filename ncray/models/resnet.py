@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
-from ncray.models import pretrained
 from ncray.models.encoder import Encoder
-from ncray.models.weights_files import read_weights
+from ncray.models.weights import pretrained
+from ncray.models.weights.files import read_weights
 
 
 class _ResNet(Encoder):

@@ -14,10 +14,10 @@ from ncray.core.errors import InputError, first_line, unknown
 from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
-from ncray.models import hub
 from ncray.models.encoder import Encoder
-from ncray.models.pretrained import own_file
-from ncray.models.weights_files import read_weights
+from ncray.models.weights import hub
+from ncray.models.weights.files import read_weights
+from ncray.models.weights.pretrained import own_file
 
 
 def _timm() -> Any:

@@ -1,1 +1,1 @@
-"""Optimisers, learning-rate schedules and the `train:` settings."""
+"""Optimisers and learning-rate schedules."""

@@ -1,17 +1,19 @@
 """A torch optimiser with its schedule. It averages the gradients over a trial's workers before each step."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
+from ncray.config.train import OPTIMIZERS, Train
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import TrialError
 from ncray.optim import exchange
 from ncray.optim.schedules import SCHEDULES, Span
-from ncray.optim.settings import OPTIMIZERS, Train
+
+_CLASSES: dict[str, Callable[..., Optimizer]] = {"adam": Adam, "adamw": AdamW, "sgd": SGD}
 
 
 class Optimiser:
@@ -87,9 +89,9 @@ class Optimiser:
             self._schedule.load_state_dict(state["schedule"])
 
     def _new_optimizer(self) -> Optimizer:
-        build, own_settings = OPTIMIZERS[self._train.optimizer]
-        settings = {name: getattr(self._train, name) for name in ("lr", "weight_decay", *own_settings)}
-        return build(self.parameters, **settings)
+        kind = self._train.optimizer
+        settings = {name: getattr(self._train, name) for name in ("lr", "weight_decay", *OPTIMIZERS[kind])}
+        return _CLASSES[kind](self.parameters, fused=True, **settings)
 
     def _start_schedule(self) -> None:
         chosen = self._train.schedule

@@ -2,15 +2,14 @@
 
 from ncray.core.errors import TrialError
 from ncray.core.options import Options, UserPath
-from ncray.data.augmentation.transform import Transform
 from ncray.data.batches import Batch
+from ncray.data.images.augmentation.transform import Transform
 from ncray.models.encoder import Encoder
-from ncray.plugin.authors import AuthorsOptions
 from ncray.plugin.dataset import Dataset, Sample
-from ncray.plugin.guess import GroupOptions, Guess, GuessOptions
+from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method, Phase
+from ncray.plugin.options import AuthorsOptions, GroupOptions, GuessOptions, TieOptions
 from ncray.plugin.setup import Setup
-from ncray.plugin.tie import TieOptions
 from ncray.plugin.vanilla import Vanilla
 
 __all__ = [

@@ -17,14 +17,14 @@ from PIL import Image
 from ncray.core import cache
 from ncray.core.errors import InputError, MissingData, first_line
 from ncray.core.options import Options
-from ncray.data import recipes
 from ncray.data.dataset import Facts
-from ncray.data.listed import FileDataset
-from ncray.data.listing import Copies, ListedSample, Listing, Request
-from ncray.data.naming import EVERYONE, in_order
-from ncray.data.positive import negative_first
-from ncray.data.sources.pixels import has_several_frames
-from ncray.data.sources.tree import Tree
+from ncray.data.datasets import recipes
+from ncray.data.datasets.from_files import FileDataset
+from ncray.data.files.tree import Tree
+from ncray.data.images.pixels import has_several_frames
+from ncray.data.loading.listing import Copies, ListedSample, Listing, Request
+from ncray.data.tables.naming import EVERYONE, in_order
+from ncray.data.tables.positive import negative_first
 
 _SPLITS = (None, "train", "val", "test")
 

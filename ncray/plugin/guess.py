@@ -1,14 +1,11 @@
-"""What a bias guesser has found, and the options with which a method asks for it."""
+"""What a bias guesser has found."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Self
 
-import pydantic
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
-
-from ncray.core.options import Options, canonical, optional
 
 
 @dataclass(frozen=True)
@@ -45,39 +42,3 @@ class Guess:
 
     def to(self, device: torch.device) -> "Guess":
         return Guess(self.logits.to(device), self.labels.to(device), self.conflicting.to(device))
-
-
-class GuessOptions(Options):
-    """A method with these options gets `setup.guess`."""
-
-    guesser: ClassVar[str | None] = None  # This kind of guesser replaces the one that the sweep names.
-
-
-class GroupOptions(Options):
-    """With `groups: guessed`, a method's groups are the guesser's, and it never sees a bias label."""
-
-    groups: Literal["given", "guessed"] = optional("given")
-
-    @pydantic.field_validator("groups", mode="before")
-    @classmethod
-    def _true_is_given(cls, given: Any) -> Any:
-        return "given" if canonical(given) == "true" else given
-
-    @pydantic.model_validator(mode="after")
-    def _has_no_tie(self) -> Self:
-        if self.groups == "guessed" and getattr(self, "tie", None) is not None:
-            raise ValueError("tie would be ignored, because a guessed group is itself a class")
-        return self
-
-
-def guesses_groups(options: Options) -> bool:
-    return isinstance(options, GroupOptions) and options.groups == "guessed"
-
-
-def needs_guess(options: Options) -> bool:
-    return isinstance(options, GuessOptions) or guesses_groups(options)
-
-
-def bias_labels_of(method: Any, options: Options) -> tuple[str, ...]:
-    """The splits whose bias labels a method trains on under these options."""
-    return tuple(split for split in method.bias_labels if split != "train" or not guesses_groups(options))

@@ -11,10 +11,10 @@ from ncray.core.errors import TrialError
 from ncray.core.options import Component
 from ncray.data.batches import Batch
 from ncray.data.dataset import NO_VALIDATION, Facts
-from ncray.data.table import Data
-from ncray.plugin.guess import bias_labels_of, guesses_groups
+from ncray.data.splits import Data
+from ncray.plugin.options import TieOptions, bias_labels_of, guesses_groups
 from ncray.plugin.setup import Setup
-from ncray.plugin.tie import TieOptions, describe_inferred
+from ncray.plugin.tie import describe_inferred
 
 
 @dataclass(frozen=True)

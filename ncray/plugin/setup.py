@@ -11,19 +11,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from ncray.config.train import OPTIMIZER_SETTINGS, Train
 from ncray.core.errors import TrialError, unknown
 from ncray.core.options import ComponentConfig, model_options
 from ncray.core.seeds import derive_seed
-from ncray.data.augmentation.transform import TRANSFORMS
-from ncray.data.batches import Batch, BatchSource
-from ncray.data.inference import outputs
-from ncray.data.table import Data
+from ncray.data.batches import Batch, BatchSource, outputs
+from ncray.data.images.augmentation.transform import TRANSFORMS
+from ncray.data.splits import Data
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
-from ncray.models.reads import weights_read
+from ncray.models.weights.reads import weights_read
 from ncray.optim.optimiser import Optimiser
-from ncray.optim.settings import OPTIMIZER_SETTINGS, Train
 from ncray.plugin.guess import Guess
 from ncray.plugin.logged import Logged
 from ncray.plugin.tie import tied_classes

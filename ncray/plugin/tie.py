@@ -1,30 +1,12 @@
 """The class that each group stands for, in methods that treat a bias label as a class."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-import pydantic
 
 from ncray.core.errors import InputError, unknown
-from ncray.core.options import Options, canonical, optional
-from ncray.data.table import Data
-
-
-class TieOptions(Options):
-    # This maps group names to class names. It enters a trial's key only when it is given.
-    tie: dict[str, str] | None = optional()
-
-    @pydantic.field_validator("tie", mode="before")
-    @classmethod
-    def _as_names(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        return {canonical(group): canonical(label) for group, label in given.items()}
-
-    @property
-    def uses_tie(self) -> bool:
-        return True
+from ncray.core.options import canonical
+from ncray.data.splits import Data
 
 
 def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:

@@ -15,8 +15,8 @@ from pydantic import BaseModel
 from ncray.core.locations import on_shared_mount
 from ncray.remote import link, transfer
 from ncray.remote.weights import HeadWeights
-from ncray.results.output_folder import OutputFolder
-from ncray.results.progress import describe_status
+from ncray.store.output_folder import OutputFolder
+from ncray.store.progress import describe_status
 
 REQUEST, RESPONSE = "agent-request.json", "--- ncray answers "
 Action = Literal["stop", "sync"] | None

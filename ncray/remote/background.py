@@ -7,8 +7,8 @@ from typing import Self
 
 from ncray.core import files, processes
 from ncray.core.errors import SOME_FAILED
-from ncray.remote.request import Request
-from ncray.results.output_folder import OutputFolder
+from ncray.remote.request import RunRequest
+from ncray.store.output_folder import OutputFolder
 
 
 class Background:
@@ -21,12 +21,12 @@ class Background:
     def is_running(self) -> bool:
         return files.is_locked(self._alive)
 
-    def attach(self, request: Request) -> Self:
-        running = Request.read(self.state)
+    def attach(self, request: RunRequest) -> Self:
+        running = RunRequest.read(self.state)
         request.check_attaching(running.digest, running.max_hours, self._folder.path)
         return self
 
-    def start(self, request: Request) -> Self:
+    def start(self, request: RunRequest) -> Self:
         """The caller must hold the output folder's lock, and have copied the plug-ins into `state`."""
         self._status.unlink(missing_ok=True)
         request.write(self.state)

@@ -12,9 +12,9 @@ from ncray.core.errors import InputError, RunnerError
 from ncray.core.locations import PACKAGE
 from ncray.remote import agent, transfer
 from ncray.remote.link import Link
-from ncray.remote.request import Request
-from ncray.results.output_folder import OutputFolder
-from ncray.runner.job_client import JobClient, RayJob, connect
+from ncray.remote.request import RunRequest
+from ncray.runner.ray.job_client import JobClient, RayJob, connect
+from ncray.store.output_folder import OutputFolder
 
 _OUT, _DIGEST, _HOURS, _AGENT = "ncray.out", "ncray.request", "ncray.max_hours", "ncray.errand"
 _SECONDS_FOR_AN_ANSWER = 600
@@ -48,7 +48,7 @@ class Cluster:
         others = [job for job in self._client.running() if job.tags.get(_OUT) != str(self._link.out)]
         return sum(_AGENT not in job.tags for job in others)
 
-    def attach(self, request: Request) -> RayJob | None:
+    def attach(self, request: RunRequest) -> RayJob | None:
         job = self.running_sweep()
         if job:
             hours = float(job.tags[_HOURS]) if job.tags[_HOURS] else None
@@ -56,7 +56,7 @@ class Cluster:
             self._follows_the_sweep = True
         return job
 
-    def submit(self, folder: Path, request: Request) -> RayJob:
+    def submit(self, folder: Path, request: RunRequest) -> RayJob:
         request.write(folder)
         self._link.model_copy(update={"settled": False}).write(self._mirror)
         tags = {_OUT: str(self._link.out), _DIGEST: request.digest, _HOURS: str(request.max_hours or "")}
@@ -99,7 +99,7 @@ class Cluster:
         is_whole = is_the_runs_end and not self._mirror.last_error.exists()
         if not (is_whole or changed.exists()):
             return
-        from ncray.launch.rebuilding import rebuild_with_report  # pandas and matplotlib are slow to import.
+        from ncray.launch.rebuild import rebuild_with_report  # pandas and matplotlib are slow to import.
 
         rebuild_with_report(self._mirror, is_hurried=not is_whole)
         changed.unlink(missing_ok=True)

@@ -9,8 +9,8 @@ from ncray.core.text import plural
 from ncray.remote.agent import AgentResponse
 from ncray.remote.background import Background
 from ncray.remote.link import Link
-from ncray.results.output_folder import OutputFolder
-from ncray.results.progress import Progress, describe_status
+from ncray.store.output_folder import OutputFolder
+from ncray.store.progress import Progress, describe_status
 
 _STOPPING = "Asked to stop. Each running trial will finish its epoch and save a checkpoint."
 _IDLE = "The sweep is not running."

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError, Stopped
 from ncray.core.locations import on_shared_mount
-from ncray.remote.request import OUTPUT_STARTS, TRAINING_STARTS, Request
-from ncray.results.output_folder import OutputFolder
+from ncray.remote.request import OUTPUT_STARTS, TRAINING_STARTS, RunRequest
+from ncray.store.output_folder import OutputFolder
 
 _MUST_MATCH = ("python", "ray", "torch")
 
@@ -19,7 +19,7 @@ def run(folder: Path) -> int:
     from ncray.launch.launch import Launch, exit_status
     from ncray.sweep.sweep_file import Sweep
 
-    request = Request.read(folder)
+    request = RunRequest.read(folder)
     if request.base is None:
         # Leave the job's folder, which Ray replaces when a second node on this machine needs it.
         os.chdir(Path.home())

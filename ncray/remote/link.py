@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ncray.core import files
 from ncray.core.errors import InputError
 from ncray.remote.target import Target
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 
 FILE = "cluster.json"
 

@@ -15,7 +15,7 @@ _FILE = "request.json"
 OUTPUT_STARTS, TRAINING_STARTS = "--- ncray begins", "--- ncray trains"
 
 
-class Request(BaseModel):
+class RunRequest(BaseModel):
     sweep: dict[str, Any]
     base: Path | None = None  # This is the sweep file's folder, if the job runs on the same machine.
     out: Path  # On a cluster, a relative path starts at the shared mount.

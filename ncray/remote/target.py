@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from ncray.core.errors import InputError
-from ncray.runner import cluster_file
+from ncray.runner.ray import cluster_file
 
 
 class Target(BaseModel):

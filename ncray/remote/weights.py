@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel
 
 from ncray.core.locations import is_on_network_mount
-from ncray.runner import cluster_file
+from ncray.runner.ray import cluster_file
 
 
 class Version(NamedTuple):

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ncray.analysis.comparability import PATIENTS
 from ncray.report.scores import Scores
-from ncray.results.likeness import PATIENTS
-from ncray.results.plan import Cell
 from ncray.scoring import names
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Grouping, Scored
+from ncray.store.plan import Cell
 
 MOST_GROUPS = 50  # An attribute with more is left to results.csv.
 

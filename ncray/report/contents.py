@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ncray.analysis.display import RAW, DisplayNames
+from ncray.analysis.layout import Layout, baseline_column, layouts
 from ncray.core.locations import Locations
 from ncray.report.document import Front, Section
 from ncray.report.figures import by_group, curves, gradients, label_bias, models, summaries
@@ -13,12 +15,9 @@ from ncray.report.scores import Scores
 from ncray.report.search import search_section
 from ncray.report.tables import comparisons, grids, intervals, notes, overview, provenance
 from ncray.report.tables.study import study_section
-from ncray.results import privacy
-from ncray.results.baselines import baseline_column
-from ncray.results.layout import Layout, layouts
-from ncray.results.names import RAW, DisplayNames
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan
+from ncray.store import privacy
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from itertools import count, product
 from string import ascii_lowercase
 from typing import TYPE_CHECKING, NamedTuple
 
-from ncray.results.plan import Cell
-from ncray.results.statistics import Estimate
+from ncray.analysis.statistics import Estimate
+from ncray.store.plan import Cell
 
 if TYPE_CHECKING:
     import matplotlib.figure

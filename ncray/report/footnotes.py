@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ncray.analysis.display import DisplayNames
 from ncray.core.text import plural
 from ncray.report.document import Footnote, Line, Table, TableEntry, letters
-from ncray.results.names import DisplayNames
-from ncray.results.plan import Cell
+from ncray.store.plan import Cell
 
 _ADVICE = re.compile(r"(Try|Raise|Lower|Declare|Name|Set|Use|Give) ")  # This is for the user, and no reader.
 

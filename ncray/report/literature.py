@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 
-from ncray.results.plan import Cell
+from ncray.store.plan import Cell
 
 METHODS = {
     "vanilla": (),

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from decimal import Context, Decimal
 from functools import cache
 
+from ncray.analysis.display import RAW, DisplayNames
 from ncray.core.errors import InputError, unknown
-from ncray.results.names import RAW, DisplayNames
 from ncray.scoring.names import Metric
 
 COLLAPSE = {

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ncray.analysis.bias_label_use import use_of_bias_labels
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.layout import Layout, marks
 from ncray.core.text import percent, plural
 from ncray.report import literature, selection
 from ncray.report.scores import Scores
 from ncray.report.tables.notes import positive_of
-from ncray.results.knowledge import use_of_bias_labels
-from ncray.results.layout import Layout, marks
-from ncray.results.names import DisplayNames
-from ncray.results.plan import Cell, flatten
+from ncray.store.plan import Cell, flatten
 
 _OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD"}
 _TOLD = ("model", "epochs", "batch_size", "optimizer", "lr", "weight_decay", "momentum", "betas", "schedule")

@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.analysis.frames import Results
+from ncray.analysis.intervals import Answers, Intervals, Models
+from ncray.analysis.prediction_scores import Stored
+from ncray.analysis.statistics import estimate
 from ncray.report.document import Footnote, TableEntry
 from ncray.report.footnotes import footnotes_of
 from ncray.report.measures import written
-from ncray.results import privacy
-from ncray.results.frames import Results
-from ncray.results.history import EARLY_STOP, LAST
-from ncray.results.intervals import Answers, Intervals, Models
-from ncray.results.plan import Cell
-from ncray.results.statistics import estimate
-from ncray.results.stored import Stored
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import FEW, WORST_GROUP, Metric, Needs, direction, is_metric
+from ncray.scoring.names import EARLY_STOP, FEW, LAST, WORST_GROUP, Metric, Needs, direction, is_metric
 from ncray.scoring.scored import Scored
+from ncray.store import privacy
+from ncray.store.plan import Cell
 
 Floats = NDArray[np.float64]
 ONE_CLASS, SCARCE = "one-class", "few "

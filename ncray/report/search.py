@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import matplotlib.figure
 from matplotlib.axes import Axes
 
+from ncray.analysis.display import RAW, DisplayNames
+from ncray.analysis.positive_class import depends_on_positive_class
 from ncray.core.text import percent
 from ncray.report.document import Figure, Footnote, Line, Section, Table, TableEntry
 from ncray.report.figures import canvas
@@ -16,11 +18,9 @@ from ncray.report.footnotes import lettered
 from ncray.report.measures import scale, with_unit, written
 from ncray.report.tables.notes import positive_in_caption, positive_of
 from ncray.report.tables.statements import stated
-from ncray.results.names import RAW, DisplayNames
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Plan, Search, varying
-from ncray.results.positive_class import depends_on_positive_class
-from ncray.results.ranking import CandidateResult, candidate_results
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Search, varying
+from ncray.store.ranking import CandidateResult, candidate_results
 
 
 class _Searched(NamedTuple):

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Collection
 
+from ncray.analysis.display import RAW, DisplayNames
 from ncray.core.errors import InputError, unknown
-from ncray.results.history import EARLY_STOP, LAST
-from ncray.results.names import RAW, DisplayNames
-from ncray.results.plan import Cell, Plan
 from ncray.scoring import cutoffs
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import EPOCH_RULES, Metric, direction, split_of
+from ncray.scoring.names import EARLY_STOP, EPOCH_RULES, LAST, Metric, direction, split_of
+from ncray.store.plan import Cell, Plan
 
 
 def checked_rule(given: str, recorded: Collection[str]) -> str:

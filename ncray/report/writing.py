@@ -4,6 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.frames import Results, collect
+from ncray.analysis.layout import with_undeclared_marks
+from ncray.analysis.report_folder import ReportFolder, Rewriting
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
 from ncray.report import literature, protocol
@@ -14,15 +18,11 @@ from ncray.report.figures.canvas import FORMATS, render
 from ncray.report.formats import csv_tables, latex, markdown, page
 from ncray.report.scores import Scores
 from ncray.report.tables import provenance
-from ncray.results import privacy
-from ncray.results.frames import Results, collect
-from ncray.results.layout import with_undeclared_marks
-from ncray.results.memo import stamp
-from ncray.results.names import DisplayNames
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan
-from ncray.results.ranking import candidate_results
-from ncray.results.report_folder import ReportFolder, Rewriting
+from ncray.store import privacy
+from ncray.store.memo import stamp
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
+from ncray.store.ranking import candidate_results
 
 
 def write_report(

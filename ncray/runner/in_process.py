@@ -22,16 +22,17 @@ from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError, RunnerError, first_line
 from ncray.core.files import is_disk_full
 from ncray.core.terminal import say
-from ncray.results.history import Epoch
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, Trial
-from ncray.runner import setbacks, worker
-from ncray.runner.devices import check_gpus, free_gpu_memory
-from ncray.runner.interrupter import Hung, interrupter
+from ncray.runner import worker
+from ncray.runner.placement import fallback
+from ncray.runner.placement.devices import check_gpus, free_gpu_memory
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
 from ncray.runner.torch_options import like_a_ray_worker
-from ncray.training.plugin_code import PluginCode
-from ncray.training.plugins import plugin_fault
+from ncray.runner.watchdog import Hung, interrupter
+from ncray.store.history import Epoch
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan, Trial
+from ncray.training.plugins.loader import plugin_fault
+from ncray.training.plugins.source import PluginCode
 
 
 def has_ray() -> bool:
@@ -79,13 +80,13 @@ class InProcessRunner:
                 self.run_round(experiment)
             else:
                 self._run_round_in_child(experiment, log)
-            for later in setbacks.later_rounds(experiment, say):
+            for later in fallback.later_rounds(experiment, say):
                 self._run_round_in_child(later, log)
 
     def run_round(self, experiment: ExperimentSpec) -> None:
         """The round ends at the first setback."""
         if experiment.schedulers:
-            from ncray.runner.schedulers import pruners_by_key  # This imports Ray, but does not start it.
+            from ncray.runner.ray.schedulers import pruners_by_key  # This imports Ray, but does not start it.
 
             self._pruners = pruners_by_key(experiment.schedulers, experiment.specs[0].out)
         for spec in experiment.specs:
@@ -94,7 +95,7 @@ class InProcessRunner:
             self._train(spec)
             if spec.resources.gpus_per_worker:
                 free_gpu_memory()
-            if setbacks.is_put_off(spec):
+            if fallback.is_put_off(spec):
                 InProcessRunner._cuda_is_suspect |= spec.resources.gpus_per_worker > 0
                 return
             self._on_progress(True)
@@ -135,7 +136,7 @@ class InProcessRunner:
         except Exception as error:
             if is_disk_full(error):
                 raise
-            if setbacks.is_put_off(spec):
+            if fallback.is_put_off(spec):
                 return
             OutputFolder(spec.out).require_in_place()
             traceback.print_exc()

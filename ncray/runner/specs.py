@@ -13,11 +13,11 @@ from pydantic import BaseModel
 
 from ncray.core.errors import RunnerError
 from ncray.core.locations import Locations, cache_folder
-from ncray.results.history import Epoch
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Plan, Rule, Trial
-from ncray.results.trial_folder import TrialFolder
-from ncray.runner.resources import ClusterResources, TrialResources
+from ncray.runner.placement.resources import ClusterResources, TrialResources
+from ncray.store.history import Epoch
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Rule, Trial
+from ncray.store.trial_folder import TrialFolder
 
 
 class TrialSpec(BaseModel):

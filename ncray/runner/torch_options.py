@@ -1,5 +1,7 @@
-"""Giving the caller's process the torch options of a Ray worker, so that a trial has the same numbers."""
+"""torch's process-wide options: those of a Ray worker, and lending them to the caller's own process."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,7 +10,10 @@ import threadpoolctl
 import torch
 from torch import backends
 
-from ncray.training.generators import callers_generators_kept
+from ncray.training.rng import callers_generators_kept
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # These are glibc's codes for `mallopt`.
+_MEGABYTE = 2**20
 
 
 @contextmanager
@@ -62,3 +67,14 @@ def _use_full_float32(stack: ExitStack) -> None:
         stack.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
     for operation in on_cpu:
         operation.fp32_precision = "ieee"
+
+
+def dedicate_to_training(threads: int) -> None:
+    torch.set_num_threads(threads)
+    # Weight decay shrinks unused weights to below 1e-38, which many processors multiply very slowly.
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory. Otherwise every batch faults its memory in again from the kernel, page by page.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 32 * _MEGABYTE)
+        libc.mallopt(_TRIM_THRESHOLD, 512 * _MEGABYTE)

@@ -1,5 +1,11 @@
-"""Noticing that a trial has hung. A thread beside the trial writes its pulse into the trial's folder."""
+"""Noticing that a trial has hung, and ending it.
 
+A thread beside the trial writes its pulse into the trial's folder. In the caller's own process only a stop
+ends a hung trial, because a trial that waits in a debugger looks just the same.
+"""
+
+import os
+import signal
 import sys
 import threading
 import time
@@ -7,13 +13,19 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from ncray.core import heartbeat
-from ncray.results.history import Epoch, seconds_of
-from ncray.results.trial_folder import Pulse, TrialFolder
+from ncray.core import heartbeat, processes
+from ncray.core.errors import INTERRUPTED, RunnerError
+from ncray.core.terminal import say
+from ncray.runner.specs import TrialSpec
+from ncray.store.history import Epoch, seconds_of
+from ncray.store.progress import stall_warning
+from ncray.store.trial_folder import Pulse, TrialFolder
 
 _MOST_SECONDS_APART = 10
 _SLOW_EPOCHS = 10  # Parts of an epoch take no batch, so a trial with slow epochs gets more patience.
 _HOPELESS = 30  # After this many times `stall_seconds`, a trial is given up.
+_ATTEMPTS = 4
+_SIGNAL = signal.SIGURG  # Schedulers use SIGUSR1 and SIGUSR2, and hardly anything uses this.
 
 
 class Watchdog:
@@ -70,3 +82,34 @@ class Watchdog:
             if ended.wait(wait):
                 return
             self._silent, seen = self._silent + wait if heartbeat.beats == seen else 0, heartbeat.beats
+
+
+class Hung(BaseException):
+    """This is no `Exception`, so that the trial's own code does not catch it."""
+
+
+@contextmanager
+def interrupter(spec: TrialSpec, should_stop: Callable[[], bool]) -> Iterator[Callable[[Watchdog], None]]:
+    """Gives the watchdog's `on_stall`, which has `Hung` raised within the block."""
+    main, attempts, has_warned = threading.main_thread(), 0, False
+    can_interrupt = threading.current_thread() is main
+
+    def on_stall(watchdog: Watchdog) -> None:
+        nonlocal attempts, has_warned
+        if not has_warned:
+            has_warned = True
+            say(f"Warning: {spec.label} has {stall_warning(watchdog.pulse)}. `ncray stop` would end it.")
+        with suppress(RunnerError):  # The output folder has gone, and so no stop can be asked for.
+            if should_stop() and watchdog.pulse.is_overdue and can_interrupt:
+                attempts += 1
+                if attempts > _ATTEMPTS:
+                    say("The trial cannot be reached, so the process ends. For tables, run `ncray report`.")
+                    os._exit(INTERRUPTED)
+                signal.pthread_kill(main.ident or 0, _SIGNAL)
+
+    def interrupt() -> None:
+        if attempts:
+            raise Hung
+
+    with processes.handling(_SIGNAL, interrupt):
+        yield on_stall

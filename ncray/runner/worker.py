@@ -5,28 +5,28 @@ from contextlib import nullcontext, suppress
 
 import torch
 
+from ncray.config.trial import Settings
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import Diverged, TrialError
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
-from ncray.data.table import Data
-from ncray.results.history import Epoch
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Trial
-from ncray.results.trial_folder import DISK_FULL
-from ncray.runner import setbacks
+from ncray.data.splits import Data
+from ncray.runner.placement import fallback
 from ncray.runner.specs import TrialSpec
 from ncray.runner.watchdog import Watchdog
-from ncray.sweep.inputs import InputCache
+from ncray.store.history import Epoch
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Trial
+from ncray.store.trial_folder import DISK_FULL
+from ncray.sweep.fingerprints import InputCache
 from ncray.training import gpu
 from ncray.training.build import OtherData, planned_data
-from ncray.training.generators import seed_globally
 from ncray.training.guessing import guessed_bias
-from ncray.training.loop import EpochCallback, Trainer, Worker
-from ncray.training.plugin_code import PluginCode
-from ncray.training.plugins import load_plugins
-from ncray.training.settings import Settings
+from ncray.training.plugins.loader import load_plugins
+from ncray.training.plugins.source import PluginCode
+from ncray.training.rng import seed_globally
+from ncray.training.trainer import EpochCallback, Trainer, Worker
 
 
 def train(
@@ -41,7 +41,7 @@ def train(
     watchdog = Watchdog(spec.folder, spec.cell.settings["resources"]["stall_seconds"], on_stall)
 
     def must_stop() -> bool:
-        return should_stop() or setbacks.is_put_off(spec)
+        return should_stop() or fallback.is_put_off(spec)
 
     def after_epoch(record: Epoch) -> None:
         watchdog.on_epoch(record)
@@ -54,7 +54,7 @@ def train(
         with watchdog.watching() if dist.is_rank_zero else nullcontext(), load_plugins(plugins):
             run_trial(spec.trial, OutputFolder(spec.out), locations, worker)
     except Exception as error:
-        setbacks.put_off_after(error, spec)
+        fallback.put_off_after(error, spec)
         raise
 
 

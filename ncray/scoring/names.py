@@ -12,6 +12,8 @@ from ncray.core.errors import InputError, unknown
 
 FEW = 10  # A score that rests on fewer images than this is marked.
 WORST_GROUP = "acc_worst_group"
+GUESSED = "val/acc_guessed"  # This needs a bias guesser, and no bias labels.
+LAST, EARLY_STOP = "last", "early_stop"
 HIGHER, LOWER, UNRANKED = 1, -1, 0
 
 

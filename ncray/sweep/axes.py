@@ -10,11 +10,11 @@ from typing import Any, get_args, get_origin
 
 from ncray.core.errors import InputError
 from ncray.core.options import ComponentConfig, Options, Registry
-from ncray.data.audit import Audit
-from ncray.data.augmentation.transform import TRANSFORMS
+from ncray.data.images.augmentation.transform import TRANSFORMS
+from ncray.data.tables.audit import Audit
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
-from ncray.sweep.distributions import Distribution, found_in, kind_of
+from ncray.sweep.search.distributions import Distribution, found_in, kind_of
 from ncray.sweep.sweep_file import as_list
 
 _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {

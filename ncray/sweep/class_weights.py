@@ -2,10 +2,10 @@
 
 import re
 
+from ncray.config.trial import Settings
 from ncray.core.options import is_built_in
 from ncray.plugin import Method
-from ncray.training.plugins import loaded_source
-from ncray.training.settings import Settings
+from ncray.training.plugins.loader import loaded_source
 
 # Any way to the weights has one of these. After a false match, training notices the truth.
 _MAY_USE = re.compile(

@@ -5,17 +5,17 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from ncray.analysis import display
 from ncray.core.errors import InputError
 from ncray.core.options import canonical
 from ncray.core.text import percent
 from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.results import names
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, group_keys
-from ncray.results.samples import read_samples
-from ncray.sweep.inputs import InputCache
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, group_keys
+from ncray.store.predictions import read_samples
+from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.points import GridPoint
 from ncray.sweep.sweep_file import Sweep
 
@@ -31,7 +31,7 @@ def check(
         return
     components = {each.name for registry in (METHODS, DATASETS, MODELS) for each in registry}
     spellings = set(map(canonical, components))
-    of_the_sweep = {sweep.name, *_words(sweep.as_written), *_of_cells(cells), *names.VOCABULARY}
+    of_the_sweep = {sweep.name, *_words(sweep.as_written), *_of_cells(cells), *display.VOCABULARY}
     of_the_data = {*_of_data(points, inputs), *_of_outside_sets(folder)}
     valid = components | of_the_sweep | of_the_data
     has_data = all(cell.class_names for cell in cells)
@@ -39,7 +39,7 @@ def check(
         rivals = valid - set(folder.outside_names())  # site_b is no misspelling of site_a.
     else:  # The key may be a group of data that is not here, so only what the sweep runs can rule it out.
         rivals = {name for cell in cells for name in (cell.method, cell.dataset, cell.model)}
-        rivals |= {name for name in components | names.VOCABULARY if "_" in name}
+        rivals |= {name for name in components | display.VOCABULARY if "_" in name}
 
     def is_valid(word: str) -> bool:
         return word in valid or canonical(word) in spellings or bool(_RECORDED.fullmatch(word))

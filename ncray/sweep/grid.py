@@ -1,23 +1,25 @@
 """The grid: datasets × bias ratios × methods × any listed value, each with its seeds."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
+from ncray.config.search import SearchSettings
+from ncray.config.trial import Settings
 from ncray.core.errors import InputError, unknown
 from ncray.core.options import canonical
 from ncray.core.text import percent
 from ncray.data import DATASETS
-from ncray.data.recipes import Recipe
+from ncray.data.datasets.recipes import Recipe
 from ncray.methods import METHODS
 from ncray.sweep import axes, guessers
-from ncray.sweep.ratios import parse_ratio
-from ncray.sweep.search_settings import SearchSettings
 from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
-from ncray.training.settings import Settings
 
 MOST_TRIALS = 100_000
 OF_THE_INPUT = ("normalize", "input_scale")  # A pretrained model's own may replace the recipe's.
+_RATIO = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)\s*")
 
 
 @dataclass(frozen=True)
@@ -119,3 +121,24 @@ def _seeds(given: Any) -> list[int]:
     seeds = [int(seed) for seed in seeds]
     axes.refuse_repeats(seeds, "seeds")
     return seeds
+
+
+def parse_ratio(given: object, where: str = "bias_ratios") -> float | None:
+    """Read a percentage with its sign, or a fraction below 0.5. Both give exactly the same float."""
+    if canonical(given) == "none":  # This means that no bias is added to the data.
+        return None
+    match = _RATIO.fullmatch(str(given))
+    if match is None:
+        raise InputError(f"{where}: {given!r} is not a ratio. Write 0.5% or 0.005, or a list in [ ].")
+    number = Decimal(match[1])
+    if number > 100:
+        raise InputError(f"{where}: {given} is more than 100%")
+    if match[2]:
+        return float(number / 100)
+    if number >= Decimal("0.5"):
+        half = f", or {float(number * 100):g}% if you mean the fraction" if number <= 1 else ""
+        raise InputError(
+            f"{where}: a bare {given} is ambiguous, since papers write percentages that way. "
+            f"Write {given}%{half}."
+        )
+    return float(number)

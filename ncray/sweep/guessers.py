@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ncray.config.train import Train
+from ncray.config.trial import SHARED_WITH_GUESSER, Guessing, Settings
 from ncray.core.errors import InputError
 from ncray.core.options import canonical
-from ncray.guessers import GUESSERS
+from ncray.guessers import GUESSERS, guesser_settings
 from ncray.methods import METHODS
 from ncray.optim.schedules import SCHEDULES
-from ncray.optim.settings import Train
-from ncray.plugin.guess import GuessOptions, needs_guess
-from ncray.results.history import GUESSED
-from ncray.results.plan import flatten
+from ncray.plugin.options import GuessOptions, needs_guess
+from ncray.scoring.names import GUESSED
+from ncray.store.plan import flatten
 from ncray.sweep import axes
-from ncray.sweep.distributions import Distribution, filled, found_in
+from ncray.sweep.search.distributions import Distribution, filled, found_in
 from ncray.sweep.sweep_file import as_list, merge
-from ncray.training.settings import SHARED_WITH_GUESSER, Guessing, Settings
 
 _ON, _OFF = ("true", "yes", "on"), ("none", "false", "no", "off")
 
@@ -77,7 +77,7 @@ def with_length(settings: Settings, most: int | None, stated: dict[str, Any]) ->
     guessing = settings.guesser
     if guessing is None or ("epochs" in guessing.train and _states_epochs(stated.get("guesser"))):
         return settings
-    usual = settings.of_guesser().train.epochs
+    usual = guesser_settings(settings).train.epochs
     epochs = max(min(usual, most or usual), GUESSERS[guessing.name].least_epochs)
     if epochs == usual:
         return settings

@@ -12,14 +12,14 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from ncray.config.trial import Settings
 from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.data import DATASETS
-from ncray.data.augmentation.transform import TRANSFORMS
-from ncray.guessers import GUESSERS
+from ncray.data.images.augmentation.transform import TRANSFORMS
+from ncray.guessers import GUESSERS, guesser_settings
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.sweep import guessers
-from ncray.training.settings import Settings
 
 
 def models(settings: dict[str, Any]) -> list[ComponentConfig]:
@@ -57,7 +57,7 @@ def identity(settings: Settings) -> dict[str, Any]:
     left_out: Any = {"select": True, "metrics": True, "resources": True, "keep": True}
     unused = settings.train.unused
     if settings.guesser and guessers.changes_training(settings):
-        unused &= settings.of_guesser().train.unused  # The guesser may have another optimiser.
+        unused &= guesser_settings(settings).train.unused  # The guesser may have another optimiser.
     else:
         left_out["guesser"] = True
     values = settings.model_dump(mode="json", exclude=left_out | {"train": unused})
@@ -67,7 +67,7 @@ def identity(settings: Settings) -> dict[str, Any]:
 
 def guesser_identity(settings: Settings) -> dict[str, Any]:
     """A guesser is keyed like a vanilla trial of its settings, with its own name and options beside them."""
-    own = settings.of_guesser()
+    own = guesser_settings(settings)
     return identity(own.model_copy(update={"method": {"name": "vanilla"}})) | {"guesser": own.method}
 
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ncray.config.trial import Settings
 from ncray.core.errors import InputError
 from ncray.core.options import is_built_in
 from ncray.core.text import percent
@@ -26,7 +27,6 @@ from ncray.methods.sd import ShortcutDebiasing
 from ncray.methods.selecmix import SelecMix
 from ncray.models import MODELS
 from ncray.plugin import AuthorsOptions, Method
-from ncray.training.settings import Settings
 
 
 @dataclass(frozen=True)

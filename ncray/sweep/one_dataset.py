@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ncray.config.trial import Settings
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.dataset import BaseDataset
-from ncray.data.table import Data
+from ncray.data.splits import Data
 from ncray.sweep import points, sweep_file
-from ncray.training.plugins import load_plugins
-from ncray.training.settings import Settings
+from ncray.training.plugins.loader import load_plugins
 
 
 class Chosen(NamedTuple):

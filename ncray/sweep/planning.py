@@ -1,17 +1,30 @@
-"""Making the plan, and comparing it with what a folder holds."""
+"""Making the plan: each grid point becomes a cell, with what depends on the data and each trial's key."""
 
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from ncray.config.trial import Settings
+from ncray.core.errors import InputError, unknown
 from ncray.core.versions import versions
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, Trial
-from ncray.sweep import display_names, keys
-from ncray.sweep.cells import make_cells
-from ncray.sweep.inputs import InputCache
+from ncray.data.splits import Data
+from ncray.methods import METHODS, RECONSTRUCTIONS
+from ncray.models import MODELS
+from ncray.plugin import Phase
+from ncray.plugin.options import bias_labels_of
+from ncray.scoring.names import GUESSED
+from ncray.store import upgrade
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Trial, flatten
+from ncray.sweep import checks, display_names, guessers, keys, method_defaults
+from ncray.sweep.checks import recipe_notes, with_usable_rules
+from ncray.sweep.class_weights import takes_class_weights, without_class_weights
+from ncray.sweep.data_notes import data_caveats
+from ncray.sweep.fingerprints import InputCache, Weights, halves_fingerprint
 from ncray.sweep.points import GridPoint
-from ncray.sweep.searches import Searches
+from ncray.sweep.search.candidates import Searches
 from ncray.sweep.sweep_file import Sweep
 
 
@@ -61,3 +74,179 @@ def remaining_work(plan: Plan, folder: OutputFolder, flawed: Collection[str] = (
         if not (trial.key in finished or trial.key in diverged or trial.cell.skipped)
     ]
     return Work(todo, len(trials) - len(todo), stale, candidates)
+
+
+def make_cells(
+    points: Sequence[GridPoint], inputs: InputCache, searches: Searches, folder: OutputFolder
+) -> list[Cell]:
+    """Trials whose data is missing get an empty key."""
+    cells: dict[str, Cell] = {}
+    cell_at = partial(_cell, folder)
+    for point in points:
+        cell = searches.final_cell(point, point.tuning, cell_at) if point.tuning else cell_at(point, inputs)
+        if tuned := point.subgrid.stated.get("tuned"):
+            cell = _marked_as_tuned(cell, tuned)
+        if point.note:
+            inputs.notes.append(f"{cell.dataset}: {point.note}")
+        if point.subgrid.search and not point.tuning:
+            inputs.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
+        _join(cells.setdefault(keys.digest(cell.flat_identity), cell), cell, inputs.notes)
+    # Two different cells must not share a key.
+    owners = {
+        (key, keys.digest(cell.identity)) for cell in cells.values() for key in cell.trials.values() if key
+    }
+    if len(dict(owners)) < len(owners):
+        raise InputError(
+            "two entries hold the same data or weights, and differ only in a path or in how it is read. "
+            "Keep one."
+        )
+    checks.check_operating_point(list(cells.values()))
+    return list(cells.values())
+
+
+def _cell(
+    folder: OutputFolder, point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), search: Any = None
+) -> Cell:
+    dataset, facts, data = inputs.data(point.settings)
+    fingerprint = data.fingerprint if data else None
+    settings = with_usable_rules(point, facts, inputs.notes)
+    if point.settings.select == GUESSED != settings.select:  # The guesser may have served that rule alone.
+        settings = guessers.settled(settings, is_wanted=guessers.is_asked_for(point.subgrid.stated))
+    method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
+    if settings.train.class_weights != "none" and not takes_class_weights(method):
+        inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")
+        settings = without_class_weights(settings)
+    identity = keys.identity(settings)
+    weights = inputs.weights(identity)
+    phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
+    seeds = seeds or point.subgrid.seeds
+    bias_labels = bias_labels_of(method, options)
+    # A plug-in's model has no option that says so, but the files that it reads are known.
+    model = settings.train.model
+    is_pretrained = bool(model.get("pretrained") or (MODELS[model["name"]].plugins and weights.fingerprint))
+    of_data = data_caveats(settings.bias_ratio, data) if data else []
+    halves = halves_fingerprint(method, options, data, is_candidate=bool(search))
+    cell = Cell(
+        settings=settings.model_dump(mode="json"),
+        identity=identity,
+        trials=_keys(identity, seeds, fingerprint + halves, weights, search, folder)
+        if fingerprint
+        else dict.fromkeys(seeds, ""),
+        fingerprint=fingerprint,
+        weights=weights.fingerprint,
+        recipe=point.subgrid.recipe_name,
+        tables=[point.subgrid.table],
+        epochs=sum(phase.epochs for phase in phases),
+        headline=dataset.usual_score,
+        validation=facts.validation,
+        ratio_means=None if settings.bias_ratio is None else dataset.ratio_means,
+        bias_labels=list(bias_labels),
+        guessers=_guesser_keys(settings, seeds, fingerprint, inputs),
+        stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
+        is_reconstruction=issubclass(method, RECONSTRUCTIONS),
+        plugins=keys.plugins(identity),
+        plugin_kinds=keys.plugin_kinds(identity),
+        skipped=method.skip_reason(options, facts) or guessers.skip_reason(settings, is_pretrained),
+        caveats=[*of_data, *method_defaults.caveats(settings)],
+        class_names=list(data.class_names) if data else [],
+        group_names=list(data.group_names) if data else [],
+        is_positive_unknown=data is not None and not data.is_positive_known,
+        relabelled_group=dataset.relabelled_group(),
+        private=dataset.private,
+        **checks.scoring_fields(point.subgrid.stated),
+    )
+    if data:
+        _check_models(identity, data)
+        checks.check_scores(cell, data, point.subgrid.search)
+        if lack := checks.cutoff_lack(data):
+            inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
+    inputs.notes += recipe_notes(settings, point.subgrid.recipe, dataset, facts)
+    inputs.notes += guessers.notes_on(settings, point.subgrid.stated)
+    if cell.skipped:
+        inputs.notes.append(f"{cell.method} is skipped on {cell.dataset}: {cell.skipped}.")
+    elif cell.stand_in:
+        inputs.notes.append(f"{cell.method} trains on stand-in bias labels on {cell.dataset}.")
+    if data and not cell.skipped:
+        try:
+            if note := method.plan_note(options, data):
+                inputs.notes.append(f"{cell.label}: {note}.")
+        except InputError as error:
+            raise InputError(f"{cell.label}: {error}") from None
+    return cell
+
+
+def _keys(
+    identity: dict[str, Any],
+    seeds: Sequence[int],
+    data: str,
+    weights: Weights,
+    search: Any,
+    folder: OutputFolder,
+) -> dict[int, str]:
+    """Each seed's key."""
+    found = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
+    if weights.noticed:
+        for seed, key in keys.trial_keys(identity, seeds, data + weights.declared, search).items():
+            if upgrade.keeps_its_key(folder.trial(key).history(), (file for file, _ in weights.noticed)):
+                found[seed] = key
+    return found
+
+
+def _guesser_keys(
+    settings: Settings, seeds: Sequence[int], data: str | None, inputs: InputCache
+) -> dict[int, str]:
+    if not (settings.guesser and data):
+        return {}
+    identity = keys.guesser_identity(settings)
+    return keys.trial_keys(identity, seeds, data + inputs.weights(identity).fingerprint)
+
+
+def _check_models(identity: dict[str, Any], data: Data) -> None:
+    for model in (MODELS[entry["name"]] for entry in keys.models(identity)):
+        if model.takes != data.spec.kind:
+            dataset = identity["dataset"]["name"]
+            raise InputError(
+                f"model {model.name} takes {model.takes} inputs, and {dataset} has {data.spec.kind}s"
+            )
+
+
+def _checked_phases(method: str, phases: list[Phase]) -> list[Phase]:
+    if not (phases and phases[-1].has_model and phases[-1].epochs >= 1):
+        raise InputError(f"method {method}: its last phase needs a model, and at least one epoch")
+    return phases
+
+
+def _marked_as_tuned(cell: Cell, tuned: Any) -> Cell:
+    """Apply the `tuned:` key of `best.yaml`, which keeps winners with different values in one column."""
+    values = flatten(cell.identity)
+    if not isinstance(tuned, dict) or cell.searched:
+        raise InputError("tuned: expected {setting: description}, as in best.yaml, and no search")
+    for name in tuned:
+        if not any(f"{known}.".startswith(f"{name}.") for known in values) or "." not in str(name):
+            raise InputError(f"tuned: {unknown('setting', name, values)}")
+    searched = {name: str(text) for name, text in tuned.items()}
+    return cell.model_copy(update={"searched": searched, "drawn": {name: values.get(name) for name in tuned}})
+
+
+def _join(first: Cell, again: Cell, notes: list[str]) -> None:
+    """Merge a cell that several blocks contain. It is trained once, on all the seeds that they ask for."""
+    name = first.label
+    if first.select != again.select:
+        raise InputError(f"two blocks select {name} by {first.select} and by {again.select}. Keep one rule.")
+    if (first.drawn, first.undecided) != (again.drawn, again.undecided) or first.identity != again.identity:
+        raise InputError(f"two blocks search {name} in different ways. Keep one.")
+    if first.settings.get("guesser") != again.settings.get("guesser"):
+        raise InputError(
+            f"{name} is one set of trials, so it cannot be measured with two bias guessers. Keep one."
+        )
+    first.guessers = first.guessers | again.guessers
+    audits = [cell.settings["dataset"].get("audit") for cell in (first, again)]
+    if all(audits) and audits[0] != audits[1]:
+        raise InputError(f"two entries audit {name} in different ways. List all the attributes in one.")
+    if audits[1]:
+        first.settings["dataset"]["audit"] = audits[1]
+    for section in ("resources", "metrics", "keep"):
+        if first.settings[section] != again.settings[section]:
+            notes.append(f"Trials that differ in {section} alone are one trial, run as first listed.")
+    first.trials = first.trials | again.trials
+    first.tables = list(dict.fromkeys(first.tables + again.tables))

@@ -2,26 +2,28 @@
 
 from typing import Any, NamedTuple
 
+from ncray.config.search import SearchSettings
+from ncray.config.train import OPTIMIZER_SETTINGS
+from ncray.config.trial import SHARED_WITH_GUESSER, Metrics, Settings
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import ComponentConfig, Registry, model_options
 from ncray.core.text import plural
-from ncray.data import DATASETS, recipes
-from ncray.data.augmentation.transform import TRANSFORMS
-from ncray.data.recipes import Recipe
+from ncray.data import DATASETS
+from ncray.data.datasets import recipes
+from ncray.data.datasets.recipes import Recipe
+from ncray.data.images.augmentation.transform import TRANSFORMS
+from ncray.guessers import guesser_settings
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
-from ncray.optim.settings import OPTIMIZER_SETTINGS
-from ncray.results.history import EARLY_STOP, GUESSED
-from ncray.sweep import axes, distributions, guessers, keys
-from ncray.sweep.distributions import shown
-from ncray.sweep.grid import OF_THE_INPUT, Subgrid, subgrids
+from ncray.scoring.names import EARLY_STOP, GUESSED
+from ncray.sweep import axes, guessers, keys
+from ncray.sweep.grid import OF_THE_INPUT, Subgrid, parse_ratio, subgrids
 from ncray.sweep.method_defaults import with_method_defaults
-from ncray.sweep.ratios import parse_ratio
-from ncray.sweep.search_settings import SearchSettings
+from ncray.sweep.search import distributions
+from ncray.sweep.search.distributions import shown
 from ncray.sweep.sweep_file import Sweep
-from ncray.training.settings import SHARED_WITH_GUESSER, Metrics, Settings
 
 
 class Tuning(NamedTuple):
@@ -72,7 +74,9 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
     if not space:
         settings = _checked(_settings(raw, grid, locations), locations)
         for name in (
-            settings.of_guesser().train.unused & settings.guesser.train.keys() if settings.guesser else ()
+            guesser_settings(settings).train.unused & settings.guesser.train.keys()
+            if settings.guesser
+            else ()
         ):
             raise InputError(f"guesser.train.{name} would be ignored: its optimizer has no such setting")
         return GridPoint(settings, grid)
@@ -176,7 +180,7 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
         raise InputError("keep: stages needs an early_stopping section")
     if settings.guesser:
         try:
-            _checked(settings.of_guesser(), locations)
+            _checked(guesser_settings(settings), locations)
         except InputError as error:
             raise InputError(f"guesser: {error}") from None
     return settings

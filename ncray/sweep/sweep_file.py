@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from ncray.config.train import Train
 from ncray.core.errors import InputError, unknown
 from ncray.core.files import as_text
 from ncray.core.locations import user_path
 from ncray.core.options import canonical
-from ncray.optim.settings import Train
 from ncray.sweep import yaml_text
-from ncray.sweep.distributions import kind_of
+from ncray.sweep.search.distributions import kind_of
 from ncray.sweep.shipped import shipped_sweeps
-from ncray.training.plugin_code import PluginCode
-from ncray.training.plugins import with_helpers
+from ncray.training.plugins.loader import with_helpers
+from ncray.training.plugins.source import PluginCode
 
 SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from ncray.tracking import database
 
 

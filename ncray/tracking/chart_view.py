@@ -3,8 +3,8 @@
 import json
 from urllib.parse import urlencode
 
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
 from ncray.tracking import database
 from ncray.tracking.sync import KIND, find_experiment
 

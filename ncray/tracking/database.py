@@ -15,7 +15,7 @@ import filelock
 from ncray.core import files
 from ncray.core.errors import InputError
 from ncray.core.locations import cache_folder, is_on_network_mount
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from ncray.results.history import Epoch
-from ncray.results.plan import Cell, flatten, group_keys
-from ncray.results.stored import Stored
-from ncray.results.trial_state import TrialState
+from ncray.analysis.prediction_scores import Stored
 from ncray.scoring.names import Metric
+from ncray.store.history import Epoch
+from ncray.store.plan import Cell, flatten, group_keys
+from ncray.store.trial_state import TrialState
 
 SELECTED = "selected/"
 _LONGEST_KEY = 240  # MLflow allows 250 characters, and a suffix may follow.

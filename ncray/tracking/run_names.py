@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ncray.core.text import percent
-from ncray.results.plan import Cell, swept_within
+from ncray.store.plan import Cell, swept_within
 
 
 class RunNames:

@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from ncray.results import privacy
-from ncray.results.colours import method_colours
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell, Plan, Trial
-from ncray.results.report_folder import ReportFolder
-from ncray.results.stored import Stored
-from ncray.results.trial_state import TrialState
+from ncray.analysis.display import method_colours
+from ncray.analysis.prediction_scores import Stored
+from ncray.analysis.report_folder import ReportFolder
+from ncray.store import privacy
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Trial
+from ncray.store.trial_state import TrialState
 from ncray.tracking import artifacts, database
 from ncray.tracking.run_data import (
     SELECTED,

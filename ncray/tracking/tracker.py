@@ -12,8 +12,8 @@ import filelock
 from ncray.core.errors import InputError
 from ncray.core.pacing import Pace
 from ncray.core.terminal import say
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, Trial
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan, Trial
 from ncray.tracking.database import user_tracking_uri, without_password, writers_lock
 from ncray.tracking.sync import MlflowSync
 

@@ -6,8 +6,8 @@ import sys
 
 from ncray.core.errors import InputError
 from ncray.core.terminal import say
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan
 from ncray.tracking import chart_view, database
 from ncray.tracking.tracker import BeingWritten, Refused, sync
 

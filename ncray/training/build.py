@@ -13,25 +13,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import Registry
 from ncray.data import DATASETS
 from ncray.data.batches import BatchSource
-from ncray.data.positive import negative_first
-from ncray.data.sources.pixels import UnclearRange
-from ncray.data.table import Data
-from ncray.data.tabled import TableDataset
+from ncray.data.datasets.from_table import TableDataset
+from ncray.data.images.pixels import UnclearRange
+from ncray.data.splits import Data
+from ncray.data.tables.positive import negative_first
 from ncray.methods import METHODS
-from ncray.plugin.guess import Guess, guesses_groups, needs_guess
+from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method
+from ncray.plugin.options import guesses_groups, needs_guess
 from ncray.plugin.setup import Setup
-from ncray.results import upgrade
-from ncray.results.flaws import names_of
-from ncray.results.plan import Trial
-from ncray.results.trial_folder import Names
-from ncray.training.settings import Settings
+from ncray.store import upgrade
+from ncray.store.integrity import names_of
+from ncray.store.plan import Trial
+from ncray.store.trial_folder import Names
 
 
 class OtherData(InputError):

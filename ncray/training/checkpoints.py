@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from ncray.config.trial import Settings
 from ncray.core import files
 from ncray.core.pacing import Pace
-from ncray.results import upgrade
-from ncray.results.history import GUESSED, selected_epoch, stop_epoch
-from ncray.results.trial_folder import TrialFolder
-from ncray.training.settings import Settings
+from ncray.scoring.names import GUESSED
+from ncray.store import upgrade
+from ncray.store.history import selected_epoch, stop_epoch
+from ncray.store.trial_folder import TrialFolder
 
 LEAST_SECONDS_APART = 5.0
 T = TypeVar("T")

@@ -1,7 +1,8 @@
-"""Training for one epoch."""
+"""Training for one epoch, step by step."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -14,10 +15,9 @@ from ncray.metrics.host import MetricValues
 from ncray.optim.schedules import Span
 from ncray.plugin.method import Method, Phase
 from ncray.training import gpu
-from ncray.training.average import share_statistics
-from ncray.training.held_state import HeldState
-from ncray.training.own_optimisers import gradients_averaged, main_rate, parameters_of, rates_in_use
-from ncray.training.steps import Steps
+from ncray.training.ema import Average, share_statistics
+from ncray.training.plugins.extra_state import ExtraState
+from ncray.training.plugins.own_optimisers import gradients_averaged, main_rate, parameters_of, rates_in_use
 
 
 class PlannedEpoch(NamedTuple):
@@ -41,7 +41,56 @@ def planned_epochs(phases: Sequence[Phase], usual: int) -> Iterator[PlannedEpoch
             before += phase.epochs
 
 
-def train_epoch(steps: Steps, epoch: int, held: HeldState | None = None) -> MetricValues:
+class Steps:
+    """The loss sum and the generators last for the whole trial, because a recorded step refers to them."""
+
+    is_replayed = False
+
+    def __init__(self, method: Method) -> None:
+        self.method = method
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=method.setup.device)
+        self.augmentation = method.setup.train.new_generators()
+        decay = method.setup.settings.average
+        self.average = Average(method, decay) if decay else None
+        self._is_first = False
+        self._first_was_finite: dict[str, Tensor] = {}
+
+    def begin_phase(self) -> None:
+        self._is_first = True
+
+    def first_fault(self) -> str | None:
+        """What was not finite in the phase's first step, where no rate can be the cause."""
+        return next((what for what, is_finite in self._first_was_finite.items() if not is_finite), None)
+
+    def take(self, steps: Sequence[Tensor]) -> None:
+        """Each step is given as its rows of the training split."""
+        setup = self.method.setup
+        for rows, upcoming in pairwise([*steps, torch.arange(0)]):
+            setup.train.prefetch(upcoming[setup.dist.shard(len(upcoming))])
+            self._take_one(rows)
+            setup.step += 1
+
+    def _take_one(self, rows: Tensor) -> None:
+        setup = self.method.setup
+        setup.logged.weight = len(rows)
+        loss = self.method.step(setup.train.training_batch(rows, self.augmentation))
+        self.loss_sum.add_(loss * len(rows))
+        if self._is_first:
+            self._note_first(loss)
+        setup.logged.weight = 1
+        if self.average:
+            self.average.add()
+
+    def _note_first(self, loss: Tensor) -> None:
+        """The answers stay on the device, and are read only if the epoch diverges."""
+        gradients = [each.grad for each in self.method.parameters() if each.grad is not None]
+        has_no_nan = [~each.sum().isnan() for each in gradients]
+        self._is_first, self._first_was_finite = False, {"loss": torch.as_tensor(loss).isfinite().all()}
+        if has_no_nan:
+            self._first_was_finite["gradient"] = torch.stack(has_no_nan).all()
+
+
+def train_epoch(steps: Steps, epoch: int, held: ExtraState | None = None) -> MetricValues:
     """Train one epoch. Its generators are seeded from its number, so no draw depends on an earlier epoch.
 
     `held` is given for a plug-in, which may have optimisers of its own.

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from ncray.config.trial import Metrics
 from ncray.core.errors import Diverged
-from ncray.data.batches import BatchSource
-from ncray.data.inference import outputs, own_outputs
-from ncray.data.table import Data
+from ncray.data.batches import BatchSource, outputs, own_outputs
+from ncray.data.splits import Data
 from ncray.metrics.fairness import GAPS
 from ncray.metrics.gradients import gradient_parts
 from ncray.metrics.guessed import guessed_accuracy, quality_of_marks
@@ -21,8 +21,7 @@ from ncray.metrics.predictions import score
 from ncray.metrics.probe import probe_auroc
 from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method
-from ncray.results.plan import group_keys
-from ncray.training.settings import Metrics
+from ncray.store.plan import group_keys
 
 
 class Measured(NamedTuple):

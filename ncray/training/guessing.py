@@ -9,22 +9,22 @@ import filelock
 import numpy as np
 import torch
 
+from ncray.config.trial import Settings
 from ncray.core import heartbeat
 from ncray.core.errors import Diverged
 from ncray.core.files import has_right_checksums
 from ncray.core.seeds import derive_seed
-from ncray.data.table import GROUP, UNKNOWN, Attribute, Data
-from ncray.guessers import GUESSERS
+from ncray.data.splits import GROUP, UNKNOWN, Attribute, Data
+from ncray.guessers import GUESSERS, guesser_settings
 from ncray.guessers.plain import Guesser
-from ncray.models.reads import weights_read
+from ncray.models.weights.reads import weights_read
 from ncray.plugin.guess import Guess
-from ncray.results.flaws import changed_file
-from ncray.results.result import TrialResult
-from ncray.results.trial_folder import TrialFolder
+from ncray.store.integrity import changed_file
+from ncray.store.result import TrialResult
+from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from ncray.training.build import Guessed, names_in
-from ncray.training.loop import Trainer, Worker
-from ncray.training.settings import Settings
+from ncray.training.trainer import Trainer, Worker
 
 
 def guessed_bias(
@@ -48,7 +48,7 @@ def guessed_bias(
         if dist.is_rank_zero and _is_stale(folder, data):
             folder.clear()
         if not dist.broadcast_object(_is_whole(folder)):
-            training = (settings.of_guesser(), derive_seed(seed, "guesser"), _without_bias_labels(data))
+            training = (guesser_settings(settings), derive_seed(seed, "guesser"), _without_bias_labels(data))
             try:
                 _GuesserTrainer(*training, folder, replace(worker, on_epoch=lambda record: None)).run()
             except Diverged as error:

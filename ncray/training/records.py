@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
 
 from ncray.core.options import ComponentConfig
-from ncray.data.table import UNKNOWN, Data
-from ncray.results.history import Epoch
-from ncray.results.predictions import Predictions
-from ncray.results.samples import Samples
+from ncray.data.splits import UNKNOWN, Data
+from ncray.store.history import Epoch
+from ncray.store.predictions import Predictions, Samples
 
 HELD_OUT = ("val", "test")
 _TOLERANCE = 1e-3  # Another device rounds in another way.

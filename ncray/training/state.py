@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ncray.results.history import Epoch
-from ncray.results.plan import FORMAT
-from ncray.training import generators
+from ncray.store.history import Epoch
+from ncray.store.plan import FORMAT
+from ncray.training import rng
 from ncray.training.checkpoints import without_numpy
-from ncray.training.oversight import Oversight
-from ncray.training.steps import Steps
+from ncray.training.epoch import Steps
+from ncray.training.plugins.checks import PluginChecks
 
 Weights = dict[str, Any]  # This has the number of an `epoch`, and the method's `weights` after it.
 
@@ -16,7 +16,7 @@ Weights = dict[str, Any]  # This has the number of an `epoch`, and the method's 
 @dataclass
 class TrainState:
     steps: Steps
-    checks: Oversight | None  # Only a trial with plug-ins has these.
+    checks: PluginChecks | None  # Only a trial with plug-ins has these.
     guesser: str | None  # This is the key of the bias guesser, if every epoch has had the same one.
     history: list[Epoch] = field(default_factory=list)
     selected: Weights | None = None  # These are of the best epoch so far.
@@ -33,7 +33,7 @@ class TrainState:
             "format": FORMAT,
             "method": method.state_dict(),
             "optimisers": without_numpy([each.state_dict() for each in method.setup.optimisers]),
-            "generators": generators.states(method.setup),
+            "generators": rng.states(method.setup),
             "step": method.setup.step,
             "average": average and average.state_dict(),
             "oversight": self.checks and self.checks.state_dict(),
@@ -57,7 +57,7 @@ class TrainState:
         if self.checks:
             self.checks.load_state_dict(saved["oversight"])
         setup.epoch, setup.step = len(saved["history"]), saved["step"]
-        generators.restore(setup, saved["generators"])
+        rng.restore(setup, saved["generators"])
         self.history, self.selected, self.stopped = saved["history"], saved["selected"], saved["stopped"]
         if saved["guesser"] != self.guesser:  # A guesser that only measures is not in the key.
             self.guesser = None

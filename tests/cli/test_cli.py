@@ -26,4 +26,6 @@ def test_help_and_status_load_nothing_heavy(tmp_path, arguments):
 def test_windows_gets_one_line():
     code = "import sys; sys.platform = 'win32'; import ncray"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (ended.returncode, ended.stderr.count("\n"), "WSL" in ended.stderr) == (1, 1, True)
+    assert ended.returncode == 1, ended.stderr
+    assert ended.stderr.count("\n") == 1
+    assert "WSL" in ended.stderr

@@ -19,7 +19,9 @@ def test_the_table_that_was_read_is_not_replaced(tmp_path, command, monkeypatch,
     (table,) = tmp_path.glob("data/*.csv")
     before = table.read_bytes()
     status, _, error = command("data", "inspect", "csv", *study.as_flags(entry), option, table)
-    assert (status, f"choose another {option}" in error.lower(), table.read_bytes()) == (2, True, before)
+    assert status == 2
+    assert f"choose another {option}" in error.lower()
+    assert table.read_bytes() == before
     assert not list(tmp_path.glob("*.png"))
 
 
@@ -28,7 +30,8 @@ def test_its_own_files_are_replaced_until_they_are_edited(tmp_path, inspect):
     assert inspect("--splits", splits)[0] == 0
     first = sheet.read_bytes(), splits.read_bytes()
     assert inspect("--splits", splits, "--set", "seed=1")[0] == 0
-    assert (sheet.read_bytes() != first[0], splits.read_bytes() != first[1]) == (True, True)
+    assert sheet.read_bytes() != first[0]
+    assert splits.read_bytes() != first[1]
 
     splits.write_text(edited := splits.read_text().replace("val", "test"))
     assert (inspect("--splits", splits)[0], splits.read_text()) == (2, edited)
@@ -44,7 +47,8 @@ def test_a_file_of_splits_is_not_replaced_once_it_is_read_as_the_table(tmp_path,
     assert command("data", "inspect", "csv", *study.as_flags(entry), "--splits", splits)[0] == 0
     entry |= {"path": str(splits), "image": "id", "label": "class", "attribute": "group"}
     status, _, error = command("data", "inspect", "csv", *study.as_flags(entry), "--splits", splits)
-    assert (status, "is read as path" in error) == (2, True)
+    assert status == 2
+    assert "is read as path" in error
 
 
 def test_one_file_cannot_be_both(tmp_path, inspect):

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 import ncray
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import sandbox
 from tests.support.commands import assert_mlflow_mirrors, assert_same_history, sweep_file, wait_for
 from tests.support.helpers import small
@@ -77,7 +77,7 @@ class Soak:
 
     def drivers(self, run):
         """They descend from the command, which entered the head from outside."""
-        command, modules = psutil.Process(run.pid), ("ncray.remote.job", "ncray.runner.driver")
+        command, modules = psutil.Process(run.pid), ("ncray.remote.job", "ncray.runner.ray.driver")
         return [process for module in modules for process in sandbox.descendants(command, module)]
 
     def strike(self, run):

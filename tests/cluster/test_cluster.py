@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import ncray
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers, layouts, sandbox
 from tests.support.commands import REPOSITORY, assert_same_history, started, sweep_file, wait_for
 from tests.support.helpers import small

@@ -1,6 +1,6 @@
 import pytest
 
-from ncray.data.sources.decoding import decode
+from ncray.data.images.decoding import decode
 from tests.support import layouts
 from tests.support.own_tables import COLUMNS
 

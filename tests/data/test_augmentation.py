@@ -7,8 +7,8 @@ from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
-from ncray.data.augmentation import augmented, colour, draws_needed, geometry
-from ncray.data.augmentation.settings import Augment, ColorJitter
+from ncray.config.augment import Augment, ColorJitter
+from ncray.data.images.augmentation import augmented, colour, draws_needed, geometry
 from tests.support import helpers
 
 

@@ -10,13 +10,13 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from ncray.config.inputs import InputSettings
 from ncray.core.cache import checksums, use
 from ncray.core.cache import entry as cache_entry
 from ncray.core.cache.downloads import fetch
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.input_settings import InputSettings
-from ncray.data.sources.tree import Tree
+from ncray.data.files.tree import Tree
 from tests.support import helpers, layouts
 
 HASH = "0123456789abcdef01234567"

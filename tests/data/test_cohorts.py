@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from ncray import InputError
+from ncray.config.inputs import InputSettings
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.input_settings import InputSettings
-from ncray.data.pipeline import load_outside_set
+from ncray.data.loading.pipeline import load_outside_set
 from ncray.training.records import samples_of
 from tests.support import helpers, layouts, study
 from tests.support.helpers import load
@@ -115,7 +115,8 @@ def test_join_gives_the_data_of_the_whole_table_under_the_same_key(original, tab
 
     saved(people[1:], "people.csv")
     data = load("csv", **entry)
-    assert ("no row for 2 of the 120 rows" in str(data.notes), len(data.dropped["no sex"])) == (True, 2)
+    assert "no row for 2 of the 120 rows" in str(data.notes)
+    assert len(data.dropped["no sex"]) == 2
     for changed, cause in (
         (pd.concat([people, people[:1].assign(sex="x")]), "is repeated from line 2"),
         (people.assign(patient="x" + people["patient"]), "Do they spell it alike"),
@@ -290,7 +291,8 @@ def test_masks_other_files_and_a_misspelt_class_do_not_pass_in_silence(tmp_path)
         layouts.image(tmp_path / name)
     data = load("folder", path=str(tmp_path))
     assert [len(rows) for rows in data.dropped.values()] == [1, 2]
-    assert (len(labels_by_id(data)), "1 file of other kinds: .jfif" in str(data.notes)) == (40, True)
+    assert len(labels_by_id(data)) == 40
+    assert "1 file of other kinds: .jfif" in str(data.notes)
     layouts.class_folders(tmp_path / "test", ["naevus", "carcinom"], count=2)
     with pytest.raises(InputError, match="carcinom has no training images"):
         load("folder", path=str(tmp_path))
@@ -315,4 +317,5 @@ def test_inspect_writes_each_samples_split_but_never_over_another_file(original,
         load("csv", **original).splits["test"].who().ids
     )
     status, _, error = command(*flags, "--splits", original["path"])
-    assert (status, "would be overwritten" in error) == (2, True)
+    assert status == 2
+    assert "would be overwritten" in error

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from ncray.data.corruptions import SETS, blur, corrupt, digital, noise, tools
+from ncray.data.images.corruptions import SETS, blur, corrupt, digital, noise, tools
 
 ALL = SETS[0] | SETS[1]
 IMAGES = (

@@ -7,14 +7,14 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
+from ncray.config.inputs import InputSettings
 from ncray.core.locations import Locations
-from ncray.data import DATASETS, shortcut, upload
+from ncray.data import DATASETS, bias, upload
 from ncray.data.batches import BatchSource
-from ncray.data.input_settings import InputSettings
+from ncray.data.datasets.colored import COLOURS
+from ncray.data.files import mnist
 from ncray.data.inputs import Inputs, InputSpec
-from ncray.data.sets.colored import COLOURS
-from ncray.data.sources import mnist
-from ncray.data.table import GROUP, Split
+from ncray.data.splits import GROUP, Split
 from tests.support import helpers
 from tests.support.helpers import ALONE, digits, pixels
 
@@ -35,7 +35,7 @@ def conflicting(split):
     ],
 )
 def test_counts_are_those_of_the_published_colored_mnist(ratio, total, zeros):
-    sizes = shortcut.cell_sizes(MNIST_CLASSES, ratio)
+    sizes = bias.cell_sizes(MNIST_CLASSES, ratio)
     assert (sizes.sum(), sizes.sum() - sizes.trace(), sizes[0].tolist()) == (60_000, total, zeros)
 
 

@@ -15,10 +15,11 @@ from PIL import Image
 import ncray
 from ncray import InputError
 from ncray.core.locations import Locations
-from ncray.data import DATASETS, sample_splits
-from ncray.data.listing import Request
-from ncray.data.sources import cifar, mnist
-from ncray.data.sources.tree import Tree
+from ncray.data import DATASETS
+from ncray.data.files import cifar, mnist
+from ncray.data.files.tree import Tree
+from ncray.data.loading import sample_splits
+from ncray.data.loading.listing import Request
 from tests.support import helpers, layouts
 from tests.support.helpers import load
 

@@ -13,7 +13,7 @@ import pytest
 from pydicom import uid
 
 from ncray import InputError
-from ncray.data.sources import dicom_decoders
+from ncray.data.images import dicom_decoders
 from tests.support import helpers, layouts
 from tests.support.helpers import load
 from tests.support.own_tables import COLUMNS, sizes, warnings
@@ -250,7 +250,8 @@ def test_a_lacking_decoder_is_named_and_leaves_no_verdict(read, monkeypatch, syn
         with pytest.raises(InputError, match=r"no installed decoder reads\. Run: pip install imagecodecs"):
             read(contents, side=32)
     found, grey = read(contents, side=32)
-    assert (found.unreadable, np.abs(grey[0, ::8, ::8] - WANTED).max() <= 1) == ({}, True)
+    assert found.unreadable == {}
+    assert np.abs(grey[0, ::8, ::8] - WANTED).max() <= 1
     assert read(dicom(BLOCKS, syntax, FRAMES[syntax][:-20]))[0].unreadable
 
 
@@ -278,7 +279,10 @@ def test_a_syntax_that_pydicom_lacks_is_no_damage(read):
 )
 def test_real_files_have_contrast_and_agree_in_every_encoding(read, names):
     found, grey = read({name: (SAMPLES / f"{name}.dcm").read_bytes() for name in names}, side=32)
-    assert (found.unreadable, found.notes, (grey == grey[0]).all(), np.ptp(grey) > 80) == ({}, [], True, True)
+    assert found.unreadable == {}
+    assert found.notes == []
+    assert (grey == grey[0]).all()
+    assert np.ptp(grey) > 80
 
 
 def without_preamble(content):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ncray import InputError
-from ncray.data.table import GROUP, Identities, Split
+from ncray.data.splits import GROUP, Identities, Split
 from ncray.methods import dfr
 from tests.plugin.support import loaded
 from tests.support import helpers, layouts
@@ -88,7 +88,8 @@ def test_it_may_come_by_a_join_and_have_gaps(tmp_path):
     )
     found = load("csv", **own, join={"path": str(tmp_path / "more.csv"), "on": "file"})
     assert shared(found, lambda row: patient(row) if row < 100 else row) == set()
-    assert (found.dropped, "none for 20 images" in str(found.notes)) == ({}, True)
+    assert found.dropped == {}
+    assert "none for 20 images" in str(found.notes)
 
 
 def test_patients_go_before_their_lesions(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from ncray import InputError
-from ncray.data.sources import pixels
-from ncray.data.sources.decoding import decode
+from ncray.data.images import pixels
+from ncray.data.images.decoding import decode
 from tests.support.layouts import encoded
 from tests.support.scans import RAMP, WANTED, levels
 
@@ -61,7 +61,9 @@ def test_deep_files_that_fit_a_smaller_depth_are_read_at_it(read, bits, content)
 def test_dark_photographs_get_only_a_note(read):
     content = encoded(Image.fromarray(levels(4)))
     (found, dark), (_, grey) = read(content), read(content, 4)
-    assert ("set `bits: 4`" in found.notes[0], dark.max(), grey[0].tolist()) == (True, 15, WANTED.tolist())
+    assert "set `bits: 4`" in found.notes[0]
+    assert dark.max() == 15
+    assert grey[0].tolist() == WANTED.tolist()
 
 
 def test_a_common_depth_keeps_differences_in_brightness(read):

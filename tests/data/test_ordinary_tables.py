@@ -13,7 +13,7 @@ import pytest
 
 from ncray import InputError
 from ncray.core.files import as_text
-from ncray.data.sources.cells import meaning, number_and_unit, plain
+from ncray.data.tables.values import meaning, number_and_unit, plain
 from tests.support import helpers, layouts
 from tests.support.helpers import load
 from tests.support.own_tables import COLUMNS, refusal, sizes, warnings
@@ -123,7 +123,8 @@ def test_a_code_for_an_unknown_patient_is_pointed_out(table):
 @pytest.mark.parametrize("word", ["#VALUE!", "#DIV/0!", "#NAME?", "#WERT!", "None", "<NA>", "NA", "-"])
 def test_a_word_for_no_value_drops_its_rows_and_is_quoted(table, word):
     data = load("csv", **table(group=["x", "y", word]))
-    assert (sizes(data), f"{word!r} in group (20 rows)" in warnings(data)) == ({"x": 20, "y": 20}, True)
+    assert sizes(data) == {"x": 20, "y": 20}
+    assert f"{word!r} in group (20 rows)" in warnings(data)
 
 
 @pytest.mark.parametrize("word", ["NA", "null", "?", "Unknown", "None"])
@@ -137,7 +138,9 @@ def test_any_such_word_can_be_a_real_group(table, word):
 
 def test_none_stays_a_class_and_one_of_two_groups(table):
     data = load("csv", **table(label=["None", "mild", "severe"], group=["None", "tube"]))
-    assert (data.classes, data.groups, "label has none in 20 rows" in warnings(data)) == (3, 2, True)
+    assert data.classes == 3
+    assert data.groups == 2
+    assert "label has none in 20 rows" in warnings(data)
 
 
 def test_minus_and_plus_as_labels(table):
@@ -156,7 +159,9 @@ def test_spellings_of_one_value_are_one_group(table, one):
 
 def test_merging_keeps_true_positive_and_codes_apart(table):
     data = load("csv", **table(label=["TRUE", "FALSE", 1], group=["250.1", "250.10"]))
-    assert (sizes(data, 1), data.groups, "stay apart" in warnings(data)) == ({"0": 20, "1": 40}, 2, True)
+    assert sizes(data, 1) == {"0": 20, "1": 40}
+    assert data.groups == 2
+    assert "stay apart" in warnings(data)
 
 
 def test_an_option_finds_a_value_with_leading_zeros(table):
@@ -194,7 +199,8 @@ def test_a_threshold_that_leaves_one_group_is_refused(table, threshold):
 def test_many_groups_get_few_notes_and_too_many_a_quick_refusal(table):
     entry = table(120, group=[f"ward {chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(30)])
     notes = helpers.plan({"datasets": {"name": "csv", **entry}, "methods": "vanilla"}).notes
-    assert (len(notes) < 6, sum("groups have no positives" in note for note in notes)) == (True, 1)
+    assert len(notes) < 6
+    assert sum("groups have no positives" in note for note in notes) == 1
     names = [f"name {n} x" for n in range(10_001)]
     assert "the limit is 5,000 groups" in refusal(table(10_002, group=names))
     assert "the limit is 10,000 classes" in refusal(table(10_002, label=names))
@@ -213,7 +219,8 @@ def test_many_groups_get_few_notes_and_too_many_a_quick_refusal(table):
 def test_another_encoding_is_pointed_out_and_can_be_named(table, encoding, groups):
     entry = table(group=groups, encoding=encoding)
     guessed, named = load("csv", **entry), load("csv", encoding=encoding, **entry)
-    assert (guessed.groups, "is not UTF-8" in warnings(guessed)) == (len(groups), True)
+    assert guessed.groups == len(groups)
+    assert "is not UTF-8" in warnings(guessed)
     assert (named.group_names, warnings(named)) == (sorted(groups), "")
     assert "is not in the encoding utf_8" in refusal(entry, encoding="UTF-8-sig")
 
@@ -253,7 +260,8 @@ def test_compressed_tables(table, tmp_path, suffix):
 def test_a_binary_file_is_named_and_never_printed(table, tmp_path):
     (tmp_path / "table.parquet").write_bytes(b"PAR1" + random.Random(0).randbytes(999))
     message = refusal(table(), path=str(tmp_path / "table.parquet"))
-    assert ("is a binary .parquet file" in message, message.isascii()) == (True, True)
+    assert "is a binary .parquet file" in message
+    assert message.isascii()
 
 
 def test_merged_cells_hold_their_value_in_every_row(table):
@@ -308,7 +316,8 @@ def test_several_positives_make_one_class(table, command, tmp_path):
     options = entry | {"positive": "[mel, bcc]", "na_values": "{group: [x]}", "image_size": 8}
     flags = [word for pair in options.items() for word in ("--set", "{}={}".format(*pair))]
     status, _, error = command("data", "inspect", "csv", "--json", "--sheet", tmp_path / "sheet.png", *flags)
-    assert (status, "the groups y (30)" in error) == (0, True)
+    assert status == 0
+    assert "the groups y (30)" in error
 
 
 def test_a_list_of_both_classes_is_still_an_axis(table):

@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 
 from ncray import InputError
 from ncray.core.cache import entry as cache_entry
+from ncray.data.images.decoding import decode
 from ncray.data.inputs import Inputs
-from ncray.data.sources.decoding import decode
 from ncray.data.splitting import split_units
 from tests.support import helpers, layouts
 from tests.support.helpers import load
@@ -174,7 +174,8 @@ def test_a_shortcut_is_made_by_subsampling_training_alone(tmp_path, ratio):
 def test_label_bias_on_own_data_says_who_is_relabelled(mine):
     data = load("csv", ratio=1, bias="label", positive="Carcinoma", group="Oslo", **mine)
     assert data.class_names == ["naevus", "carcinoma"]
-    assert (data.cell_sizes("train")[1, 0], data.cell_sizes("test")[1, 0] > 0) == (0, True)
+    assert data.cell_sizes("train")[1, 0] == 0
+    assert data.cell_sizes("test")[1, 0] > 0
     assert data.notes[1].startswith("carcinoma becomes naevus in the group oslo: ")
 
 
@@ -414,7 +415,7 @@ def test_no_other_file_stands_in_for_a_missing_image(mine, tmp_path):
 
 
 def test_paths_that_are_right_as_written_need_no_walk_of_the_folder(mine, monkeypatch):
-    monkeypatch.setattr("ncray.data.sources.tree._walk", lambda place: pytest.fail(f"walked {place}"))
+    monkeypatch.setattr("ncray.data.files.tree._walk", lambda place: pytest.fail(f"walked {place}"))
     assert sum(map(len, load("csv", **mine).splits.values())) == 60
 
 

@@ -102,7 +102,9 @@ def test_so_is_each_flag_of_a_report(images, tmp_path, command):
         "--metric": "f1",
     }.items():
         status, _, error = command("report", tmp_path, flag, value)
-        assert (status, flag in error, "depends on which class" in error) == (2, True, True)
+        assert status == 2
+        assert flag in error
+        assert "depends on which class" in error
 
 
 def test_merged_labels_folders_and_plugins(images, tmp_path):

@@ -12,13 +12,13 @@ import pytest
 import yaml
 
 from ncray import InputError
+from ncray.config.inputs import InputSettings
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.input_settings import InputSettings
-from ncray.data.pipeline import load_outside_set
-from ncray.data.sources.brackets import bracket_and_unit
-from ncray.data.sources.cells import plain
-from ncray.results.output_folder import OutputFolder
+from ncray.data.loading.pipeline import load_outside_set
+from ncray.data.tables.brackets import bracket_and_unit
+from ncray.data.tables.values import plain
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers, layouts, scans
 from tests.support.helpers import load
 from tests.support.own_tables import COLUMNS, refusal, sizes, warnings
@@ -113,7 +113,8 @@ def test_a_mapping_in_a_cell_is_no_list(table):
 )
 def test_a_label_that_contains_another_is_its_own(table, labels):
     data = load("csv", positive=labels[0], **table(label=labels))
-    assert (sizes(data, 1)[labels[0]], "cell" in warnings(data)) == (60 // len(labels), False)
+    assert sizes(data, 1)[labels[0]] == 60 // len(labels)
+    assert "cell" not in warnings(data)
 
 
 def test_listing_every_combination_gives_the_same_data(table):
@@ -150,7 +151,8 @@ def test_rows_that_agree_are_one_sample_in_any_order(table, seed):
     clean, (header, *rows) = key(entry), Path(entry["path"]).read_text().splitlines()
     rows += [f"./{row}0" for row in draw.choices(rows, k=40)]
     Path(entry["path"]).write_text("\n".join([header, *draw.sample(rows, len(rows))]))
-    assert (key(entry), "an image counts once" in warnings(load("csv", **entry))) == (clean, True)
+    assert key(entry) == clean
+    assert "an image counts once" in warnings(load("csv", **entry))
 
 
 @pytest.mark.parametrize(("rule", "counts"), [("any", [28, 32]), ("majority", [29, 30]), ("drop", [28, 29])])
@@ -338,7 +340,8 @@ def test_lists_that_do_not_fit_the_table(parts, tmp_path):
 
     train, test = ([row[0] for row in rows[split]] for split in ("train", "test"))
     data = load("csv", **listed(train=train, test=["file", *test, "other.png"]))
-    assert (len(data.dropped["in no split's list"]), "lacks 1 name of the 13" in warnings(data)) == (12, True)
+    assert len(data.dropped["in no split's list"]) == 12
+    assert "lacks 1 name of the 13" in warnings(data)
     assert "is in both" in refusal(listed(train=train, test=[*test, train[0]]))
     assert "is a value of file" in refusal(listed(test=["other.png"]))
     here = key(listed(test=test))

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import ncray
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import (
     alive,
@@ -93,12 +93,14 @@ def test_every_way_to_stop_a_run_under_ray_changes_no_number(command, arguments,
             assert end(driver, blow, folder) == status
 
     status, _, error = command(*arguments, "--max-hours", 1e-6)
-    assert (status, "Stopped with checkpoints saved" in error) == (130, True)
+    assert status == 130
+    assert "Stopped with checkpoints saved" in error
 
     try:
         restarted = time.time()
         status, _, error = command(*arguments, "--detach")
-        assert (status, f"ncray stop {folder.path}" in error) == (0, True)
+        assert status == 0
+        assert f"ncray stop {folder.path}" in error
         assert "another sweep is running" in command(*arguments, "--set", "seeds=5")[2]
         assert "cannot be given --max-hours" in command(*arguments, "--max-hours", 1)[2]
         checkpoint, *_ = wait_for(lambda: checkpoints_after(folder, restarted))
@@ -110,7 +112,8 @@ def test_every_way_to_stop_a_run_under_ray_changes_no_number(command, arguments,
     finally:
         assert "Asked to stop" in command("stop", folder.path)[1]
     status, _, error = command(*arguments)  # attached, it sees the end
-    assert (status, "1 stalled trial had to be ended" in error) == (130, True)
+    assert status == 130
+    assert "1 stalled trial had to be ended" in error
     assert "It is not running" in command("status", folder.path)[1]
 
     before = ncray.load(folder.path).history

@@ -18,7 +18,7 @@ import psutil
 import pytest
 import yaml
 
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import (
     NCRAY,

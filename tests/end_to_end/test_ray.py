@@ -10,7 +10,7 @@ import torch
 import yaml
 
 import ncray
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP, sweep_file, wait_for
 

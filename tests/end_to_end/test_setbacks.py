@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from ncray.data import batches
-from ncray.results.output_folder import OutputFolder
-from ncray.runner.resources import ClusterResources, Node
-from ncray.training import replay
+from ncray.runner.placement.resources import ClusterResources, Node
+from ncray.store.output_folder import OutputFolder
+from ncray.training import cuda_graphs
 from tests.support import helpers
 from tests.support.commands import sweep_file
 from tests.support.variants import MANY_STEPS
@@ -79,7 +79,7 @@ SWEEP = helpers.small(
 def sweep(tmp_path, monkeypatch):
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "1e-9")
     # The plug-in replaces these two, and they must be restored after the test.
-    monkeypatch.setattr(replay, "recorder_for", replay.recorder_for)
+    monkeypatch.setattr(cuda_graphs, "recorder_for", cuda_graphs.recorder_for)
     monkeypatch.setattr(batches, "fits_on", batches.fits_on)
     (tmp_path / "troubled.py").write_text(TROUBLED.format(scratch=str(tmp_path)))
     with helpers.bare():

@@ -1,6 +1,6 @@
 """What a run decides before Ray starts."""
 
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
 
 

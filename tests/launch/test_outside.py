@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn import metrics as sklearn
 
 import ncray
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers, layouts, made_up, scans, study
 from tests.support.commands import REPOSITORY
 
@@ -45,7 +45,8 @@ def test_all_rows_are_scored_at_the_trials_own_cutoff_with_classes_matched_by_na
     # Here benign is class 1, and a row without an age has no group.
     options = ran[2] | {"positive": "benign", "attribute": "age", "threshold": 50, "audit": "site"}
     status, output, _ = evaluate(options)
-    assert (status, "oslo/auroc" in output) == (0, True)
+    assert status == 0
+    assert "oslo/auroc" in output
     loaded, table = ncray.load(tmp_path / "out"), pd.read_csv(options["path"]).set_index("file")
     for _, trial in loaded.results.iterrows():
         rows = loaded.predictions(trial["trial"], "oslo").set_index("id").loc[table.index]
@@ -88,7 +89,9 @@ def test_a_set_can_be_replaced_and_a_refusal_leaves_it_standing(ran, evaluate, t
     status, _, error = evaluate(
         layouts.class_folders(tmp_path / "b", ["Benign", "Malignant"]), dataset="folder"
     )
-    assert (status, "this replaces" in error, "there are no weights" in error) == (1, True, True)
+    assert status == 1
+    assert "this replaces" in error
+    assert "there are no weights" in error
     assert ncray.load(tmp_path / "out").results["oslo/auroc"].isna().tolist() == [True, False]
     assert "1 finished trial had no predictions on oslo" in (tmp_path / "out/report/table.md").read_text()
 
@@ -112,7 +115,8 @@ def test_shared_patient_ids_are_refused_unless_they_are_of_other_people(
     table = Path(options["path"])
     table.write_text(table.read_text().replace("Pat-2-", "PAT-0-"))
     status, _, error = evaluate(options)
-    assert (status, "--different-patients" in error) == (2, True)
+    assert status == 2
+    assert "--different-patients" in error
     assert OutputFolder(tmp_path / "out").outside_names() == []
     with helpers.tables_only():
         flags = ("--name", "oslo", "--different-patients", *study.as_flags(options))
@@ -130,7 +134,8 @@ def test_an_outside_set_has_its_patients_in_the_column_that_training_named(tmp_p
     helpers.run_with_tables(sweep | {"datasets": renamed(sweep["datasets"], "who")}, tmp_path / "out")
     flags = study.as_flags(renamed(layouts.clinic(tmp_path / "b", count=40, seed=2), "null"))
     status, _, error = command("evaluate", tmp_path / "out", "csv", "--name", "oslo", *flags)
-    assert (status, "--different-patients" in error) == (2, True)
+    assert status == 2
+    assert "--different-patients" in error
 
 
 @pytest.mark.parametrize(
@@ -149,7 +154,8 @@ def test_an_outside_set_has_its_patients_in_the_column_that_training_named(tmp_p
 )
 def test_bad_input_is_refused_with_its_cause(ran, evaluate, tmp_path, changes, name, cause):
     status, _, error = evaluate(ran[2] | changes, name)
-    assert (status, cause in error.splitlines()[-1]) == (2, True)
+    assert status == 2
+    assert cause in error.splitlines()[-1]
     assert OutputFolder(tmp_path / "out").outside_names() == []
 
 
@@ -182,7 +188,9 @@ def test_the_scores_reach_mlflow_and_the_figures_and_no_id_does(ran, evaluate, t
     with contextlib.closing(sqlite3.connect(out.path / "mlflow.db")) as database:
         shared = "".join(database.iterdump())
     shared += "".join(path.read_text() for path in out.path.glob("report/*.*") if path.name != ".lock")
-    assert ("patient" in shared, "pat-0" in shared.lower(), "img_" in shared.lower()) == (True, False, False)
+    assert "patient" in shared
+    assert "pat-0" not in shared.lower()
+    assert "img_" not in shared.lower()
 
 
 def test_the_example_of_the_manual_gives_the_whole_study(real_data, tmp_path, monkeypatch, command):
@@ -227,5 +235,6 @@ def test_a_set_on_another_scale_of_brightness_is_refused(tmp_path, command, trai
     words = ["evaluate", tmp_path / "out", "folder", "--name", "there", "--set", f"path={tmp_path / 'there'}"]
     with helpers.tables_only():
         status, _, error = command(*words)
-        assert (status, f"--set '{option}'" in error) == (2, True)
+        assert status == 2
+        assert f"--set '{option}'" in error
         assert command(*words, "--set", option)[0] == 0

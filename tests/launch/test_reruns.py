@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 import ncray
-from ncray.results.history import GUESSED
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import FORMAT
+from ncray.scoring.names import GUESSED
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import FORMAT
 from tests.pins.cases import HERE
 from tests.support import layouts
 from tests.support.commands import sweep_file, without_timings

@@ -55,7 +55,9 @@ def test_a_run_does_not_start_over_a_users_file(tmp_path, command, name):
     arguments = ("run", sweep_file(tmp_path, SEARCH), "--out", tmp_path / "out", "--in-process")
     with helpers.tables_only():
         status, _, error = command(*arguments)
-    assert (status, error.count("\n"), f"{name} was not written by ncray" in error) == (2, 1, True)
+    assert status == 2
+    assert error.count("\n") == 1
+    assert f"{name} was not written by ncray" in error
     assert contents(tmp_path / "out") == {name: "mine", "trials/notes.txt": "mine"}
     assert "would be refused" in command(*arguments, "--dry-run")[2]
 
@@ -66,7 +68,8 @@ def test_a_detached_run_does_not_start_over_a_users_log(tmp_path, command, monke
     status, _, error = command(
         "run", sweep_file(tmp_path, PLAIN), "--out", tmp_path, "--in-process", "--detach"
     )
-    assert (status, "run.log was not written by ncray" in error) == (2, True)
+    assert status == 2
+    assert "run.log was not written by ncray" in error
 
 
 def test_a_run_does_not_start_over_an_edited_copy_of_a_plugin(tmp_path):
@@ -133,7 +136,9 @@ def test_a_foreign_list_of_files_deletes_nothing(tmp_path, command, listing):
     write(tmp_path / "paper" / "files.json", json.dumps(listing))
     before = contents(tmp_path / "paper")
     status, _, error = command("report", out, "--out", tmp_path / "paper", "--tables-only")
-    assert (status, "holds other files" in error, contents(tmp_path / "paper")) == (2, True, before)
+    assert status == 2
+    assert "holds other files" in error
+    assert contents(tmp_path / "paper") == before
 
     shutil.copytree(tmp_path / "paper", out / "report", dirs_exist_ok=True)
     command("report", out, "--tables-only")

@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 
 from ncray.methods import METHODS
 from ncray.models import MODELS
-from ncray.plugin.guess import bias_labels_of
-from ncray.results.predictions import read_predictions
-from ncray.results.trial_folder import TrialFolder
+from ncray.plugin.options import bias_labels_of
+from ncray.store.predictions import read_predictions
+from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights

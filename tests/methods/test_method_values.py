@@ -397,7 +397,8 @@ def test_dfr_shows_its_refit_whatever_the_rule(tmp_path):
 @pytest.mark.parametrize("pooled", [1, 64, 65, 127, 256])
 def test_selecmix_never_exceeds_the_batch_size(pooled):
     sizes = [rows.stop - rows.start for rows in started("selecmix")[0]._batches(pooled)]
-    assert (sum(sizes), max(sizes) <= 64) == (pooled, True)
+    assert sum(sizes) == pooled
+    assert max(sizes) <= 64
 
 
 def test_etf_debias_takes_the_tied_class_for_its_target_not_the_groups_number():

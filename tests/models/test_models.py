@@ -12,8 +12,9 @@ import torch
 import torchvision
 
 from ncray import InputError
-from ncray.models import MODELS, pretrained
-from ncray.models.weights_files import read_weights
+from ncray.models import MODELS
+from ncray.models.weights import pretrained
+from ncray.models.weights.files import read_weights
 from tests.support import helpers
 
 

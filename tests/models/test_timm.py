@@ -11,9 +11,9 @@ import torch
 
 import ncray
 from ncray import InputError
+from ncray.analysis.layout import layouts
 from ncray.models import MODELS
 from ncray.report.figures.inside import class_maps
-from ncray.results.layout import layouts
 from tests.support import helpers
 
 RESNET, VIT = "test_resnet.r160_in1k", "test_vit.r160_in1k"

@@ -65,7 +65,8 @@ def test_its_trials_get_predictions_from_their_weights_in_new_files(out, command
     lost = out / "trials" / results.index[1] / "weights.pt"
     lost.rename(lost.with_name("moved"))
     status, output, error = command("predictions", out)
-    assert (status, f"({results.index[1]}). The cause: there are no weights" in error) == (0, True)
+    assert status == 0
+    assert f"({results.index[1]}). The cause: there are no weights" in error
     assert set(pd.read_csv(io.StringIO(output))["trial"]) == {results.index[0]}
 
     lost.with_name("moved").rename(lost)

@@ -4,8 +4,8 @@ import contextlib
 import re
 import textwrap
 
-from ncray.training.plugin_code import PluginCode
-from ncray.training.plugins import load_plugins
+from ncray.training.plugins.loader import load_plugins
+from ncray.training.plugins.source import PluginCode
 from tests.support.commands import REPOSITORY
 
 _PAGES = "".join(

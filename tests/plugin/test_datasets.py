@@ -46,7 +46,8 @@ def test_the_manuals_dataset_is_split_by_patient_scored_and_private(tmp_path, co
 
     plugins = ("--set", f"plugins={own['plugins']}", "--set")
     status, printed, _ = command("data", "inspect", "scans", *plugins, f"folder={tmp_path / 'a'}")
-    assert (status, "site1" in printed) == (0, True)
+    assert status == 0
+    assert "site1" in printed
     results._stored.folder.samples(trial.cell).unlink()
     with helpers.bare():
         status, _, error = command(
@@ -79,7 +80,8 @@ def test_pixels_and_a_bias_ratio(tmp_path, cache):
 
 def test_a_dry_run_writes_no_pixels(tmp_path, cache):
     plan = helpers.plan({"plugins": saved(tmp_path, ARRAYS), "datasets": "mine", "methods": "vanilla"})
-    assert ("a run puts it there" in plan.notes[0], cache.exists()) == (True, False)
+    assert "a run puts it there" in plan.notes[0]
+    assert not cache.exists()
 
 
 @pytest.mark.parametrize(

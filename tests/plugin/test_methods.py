@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import ncray.plugin
-from ncray.results.trial_folder import TrialFolder
+from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.plugin.support import EXAMPLES, loaded, method, saved
 from tests.support import helpers
@@ -171,7 +171,8 @@ def test_logged_values_and_undeclared_reads_reach_mlflow_and_the_tables(tmp_path
     )
     written = (tmp_path / "out" / "report" / "table.md").read_text()
     for text in (written, command("report", tmp_path / "out", "--tables-only")[1]):
-        assert ("mine†" in text, "No method trains on bias" in text) == (True, False)
+        assert "mine†" in text
+        assert "No method trains on bias" not in text
     assert 'Declare `bias_labels = ("train",)`' in results.results["caveat"][0]
 
 

@@ -11,9 +11,9 @@ import ncray
 from ncray import InputError
 from ncray.models import MODELS
 from ncray.models.cnn import Cnn
-from ncray.results import repair
-from ncray.runner.packing import _memory_need
-from ncray.sweep import weights as weights_module
+from ncray.runner.placement.packing import _memory_need
+from ncray.store import integrity
+from ncray.sweep import fingerprints as weights_module
 from tests.plugin.support import EXAMPLES, method, saved
 from tests.support import helpers
 
@@ -146,7 +146,8 @@ def test_a_trial_is_trained_again_when_a_file_that_it_read_has_changed(tmp_path,
     )
     own["train"] |= {"transform": "shift"} if "transform" in reader else {}
     first = losses("out")
-    assert (losses("out"), "went stale" in capsys.readouterr().err) == (first, False)
+    assert losses("out") == first
+    assert "went stale" not in capsys.readouterr().err
     write_weights(path)
     assert losses("out") == losses("fresh") != first
     assert "1 trial went stale: teacher.pt, which a plug-in reads, has changed" in capsys.readouterr().err
@@ -158,7 +159,7 @@ def test_a_file_that_a_method_wrote_itself_does_not_count(tmp_path):
     folder = helpers.fill(
         tmp_path / "out", helpers.small(plugins=saved(tmp_path, method(body)), methods="mine")
     )
-    assert repair.flawed_trials(folder.plan(), folder) == {}
+    assert integrity.flawed_trials(folder.plan(), folder) == {}
 
 
 @pytest.mark.parametrize("source", ["options.file", "PATH"])

@@ -16,7 +16,7 @@ from ncray.remote.link import Link
 from ncray.remote.request import OUTPUT_STARTS
 from ncray.remote.target import Target
 from ncray.report.document import CannotDraw
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import sweep_file
 from tests.support.helpers import small

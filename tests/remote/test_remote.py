@@ -14,9 +14,9 @@ from ncray.core.errors import InputError, RunnerError
 from ncray.remote import transfer
 from ncray.remote.link import Link, take_over
 from ncray.remote.target import Target
-from ncray.results.output_folder import OutputFolder
-from ncray.runner import cluster_file, nodes
-from ncray.runner.resources import Node
+from ncray.runner.placement.resources import Node
+from ncray.runner.ray import cluster_file, nodes
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
 from tests.support.commands import REPOSITORY
 
@@ -73,7 +73,9 @@ def test_an_edited_one_means_the_cluster_and_its_own_default_sweep(here, command
 def test_a_doubtful_choice_is_refused(here, command, text, arguments, cause):
     (here / "cluster.yaml").write_text(text)
     status, _, error = command("run", *arguments)
-    assert (status, cause in error, error.count("\n")) == (2, True, 1)
+    assert status == 2
+    assert cause in error
+    assert error.count("\n") == 1
 
 
 @pytest.mark.parametrize("address", ["head:1", "head:65001", "10.0.0.1:65535", "[::1]:6379"])
@@ -90,7 +92,8 @@ def test_a_cluster_that_does_not_answer_is_an_error_and_nothing_trains(here):
             nodes.cluster_at(address, print)
         arguments = [sys.executable, "-m", "ncray", "run", "quickstart", "--address", f"http://{address}"]
         ended = subprocess.run(arguments, capture_output=True, text=True)
-    assert (ended.returncode, "no cluster answers" in ended.stderr) == (2, True)
+    assert ended.returncode == 2, ended.stderr
+    assert "no cluster answers" in ended.stderr
     assert list(here.iterdir()) == []
 
 

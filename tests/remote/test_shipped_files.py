@@ -13,7 +13,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support.commands import REPOSITORY, finish, slow_sweep, started, wait_for
 
 POLICY = REPOSITORY / "cluster-policy.json"
@@ -197,7 +197,8 @@ def test_the_slurm_script_checkpoints_on_the_signal_and_queues_itself_again(tmp_
         wait_for(lambda: list(folder.path.glob("trials/*/history.jsonl")))
         first.send_signal(signal.SIGUSR1)
         error = first.communicate(timeout=120)[1]
-    assert (first.returncode, "Stopped with checkpoints saved" in error) == (0, True)
+    assert first.returncode == 0
+    assert "Stopped with checkpoints saved" in error
     trial = folder.trial(next(folder.plan().trials()).key)
     before = trial.history()
     assert (trial.result(), (tmp_path / "asked").read_text()) == (None, "requeue 7\n")

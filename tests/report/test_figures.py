@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import ncray
+from ncray.analysis.report_folder import ReportFolder
 from ncray.core.locations import Locations
 from ncray.report import writing
 from ncray.report.contents import Report
 from ncray.report.document import CannotDraw
 from ncray.report.figures import curves, inside, summaries
 from ncray.report.scores import Scores
-from ncray.results.output_folder import OutputFolder
-from ncray.results.report_folder import ReportFolder
+from ncray.store.output_folder import OutputFolder
 from tests.support import helpers, layouts, made_up, study
 from tests.support.helpers import small
 
@@ -86,7 +86,9 @@ def test_a_figure_that_fails_costs_only_itself(tmp_path, monkeypatch, command):
     monkeypatch.setattr(curves, "_collapse", lambda *_: 1 / 0)
     status, _, error = command("report", tmp_path)
     page = (tmp_path / "report" / "index.html").read_text()
-    assert (status, "ZeroDivisionError" in error, "ZeroDivisionError" in page) == (0, True, True)
+    assert status == 0
+    assert "ZeroDivisionError" in error
+    assert "ZeroDivisionError" in page
     assert "the weights are not in this folder" in page
     assert "50.0" in (tmp_path / "report" / "table.md").read_text()
 
@@ -159,7 +161,7 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command, 
         if name.startswith(("features", "grad-cam")):
             first[name].draw()
     copy = shutil.copytree(folder.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
-    monkeypatch.setattr("ncray.results.memo._CODE", b"another release")
+    monkeypatch.setattr("ncray.store.memo._CODE", b"another release")
     assert "failed" not in command("report", copy)[2]
     assert drawn(copy) == {"curves", "shortcut", "cells", "features", "grad"}
     assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5

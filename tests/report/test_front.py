@@ -3,11 +3,11 @@
 import pytest
 
 import ncray
+from ncray.analysis.display import DisplayNames
 from ncray.cli.final_tables import print_tables
 from ncray.core.locations import Locations
 from ncray.report.contents import Report
 from ncray.report.scores import Scores
-from ncray.results.names import DisplayNames
 from tests.support import made_up
 from tests.support.helpers import small
 

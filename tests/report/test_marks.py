@@ -8,7 +8,7 @@ import pytest
 import ncray
 from ncray.cli.final_tables import print_tables
 from ncray.report.measures import written
-from ncray.results.result import TrialResult
+from ncray.store.result import TrialResult
 from tests.support import helpers, made_up, study
 from tests.support.helpers import small
 from tests.support.made_up import table
@@ -46,17 +46,21 @@ def test_a_methods_caveat_gets_a_letter_and_a_note_in_every_format(tmp_path, rep
     for name in ("scores", "comparisons", "selection"):
         assert f"$^{{a}}${note}" in read(f"tables/{name}.tex")
     source = read("tables/scores.tex")
-    assert (source.count("$^{"), "Try other" in source, source.count("econstruct")) == (2, False, 1)
+    assert source.count("$^{") == 2
+    assert "Try other" not in source
+    assert source.count("econstruct") == 1
     assert f"<sup>a</sup>{note}" in read("index.html")
     assert ("53.0 ± 0.0 (n=2) \\[a\\] |" in read("table.md"), f"\\[a\\] {note}" in read("table.md")) == (1, 1)
-    assert ("53.0 ± 0.0 (n=2) [a]" in screen, "[a] lff: in 1 of 2 seeds" in screen) == (True, True)
+    assert "53.0 ± 0.0 (n=2) [a]" in screen
+    assert "[a] lff: in 1 of 2 seeds" in screen
 
 
 def test_the_datas_caveat_is_one_note_unless_some_entries_lack_it(tmp_path, report):
     sweep = small(methods=["vanilla", "lff"], bias_ratios=["2%", "5%"])
     folder = made_up.folder(tmp_path, sweep, scored, caveats=["3 test images are copies"])
     source = report()[1]("tables/scores.tex")
-    assert (source.count("3 test images are copies"), "$^{" in source) == (1, False)
+    assert source.count("3 test images are copies") == 1
+    assert "$^{" not in source
     plan = folder.plan()
     plan.cells[0].caveats = []
     folder.write_plan(plan)

@@ -5,11 +5,11 @@ import re
 import pytest
 
 import ncray
+from ncray.analysis import display
+from ncray.analysis.display import DisplayNames
 from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.report import literature
-from ncray.results import names
-from ncray.results.names import DisplayNames
 from ncray.sweep import sweep_file
 from tests.support import helpers, made_up, study
 from tests.support.helpers import small
@@ -19,8 +19,8 @@ OURS = "=Ours & <b>λ--β</b>"
 
 def test_everything_built_in_has_a_name_and_its_works():
     for registry, titles, works in [
-        (METHODS, names.METHODS, literature.METHODS),
-        (DATASETS, names.DATASETS, literature.DATASETS),
+        (METHODS, display.METHODS, literature.METHODS),
+        (DATASETS, display.DATASETS, literature.DATASETS),
     ]:
         assert {each.name for each in registry} == set(titles) == set(works)
     (cell,) = helpers.resolve(small())
@@ -81,7 +81,8 @@ def test_a_name_keeps_its_case_and_cannot_hide_a_column(tmp_path, command):
     folder.write_plan(folder.plan().model_copy(update={"names": {"lff": "margin", "mlp": "iNet Δ"}}))
     command("report", tmp_path, "--tables-only")
     source = (tmp_path / "report" / "tables" / "scores.tex").read_text()
-    assert (r": iNet $\Delta$" in source, "(lff)" in source) == (True, True)
+    assert r": iNet $\Delta$" in source
+    assert "(lff)" in source
 
 
 def test_set_adds_a_name_and_names_travel_to_a_cluster(tmp_path):

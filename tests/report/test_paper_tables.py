@@ -7,9 +7,9 @@ import subprocess
 import numpy as np
 import pytest
 
+from ncray.analysis.statistics import Estimate
 from ncray.report.document import Line, Section, Table, TableEntry
 from ncray.report.formats import latex, paper
-from ncray.results.statistics import Estimate
 from tests.support import made_up
 
 needs_latex = pytest.mark.skipif(
@@ -83,7 +83,8 @@ def test_a_papers_main_table_is_one_float_in_one_column_and_in_two(tmp_path, com
     command("report", make(tmp_path).path, "--tables-only")
     source = (tmp_path / "report" / "tables" / "scores.tex").read_text()
     assert (source.count(r"\caption"), source.count(r"\label{tab:sweep-scores}")) == (1, 1)
-    assert (source.count("n=2"), "\\_" in source) == (1, False)
+    assert source.count("n=2") == 1
+    assert "\\_" not in source
     for options in ("onecolumn", "twocolumn", "12pt", "12pt,twocolumn"):
         text = " ".join(compiled(tmp_path / "report", r"\input{tables/scores} Text.", options).split())
         assert len(re.findall(r"±\d", text)) == entries - 1

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 import ncray
+from ncray.analysis.layout import layouts
 from ncray.cli.final_tables import print_tables
-from ncray.results.layout import layouts
-from ncray.results.output_folder import OutputFolder
-from ncray.results.result import TrialResult
+from ncray.store.output_folder import OutputFolder
+from ncray.store.result import TrialResult
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import ncray
-from ncray.results import memo
-from ncray.results.report_folder import ReportFolder
+from ncray.analysis.report_folder import ReportFolder
+from ncray.store import memo
 from tests.support import helpers, layouts, made_up
 from tests.support.commands import started
 from tests.support.helpers import small

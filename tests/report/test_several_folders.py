@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import ncray
+from ncray.analysis.combine import CombinedFolder
 from ncray.report.tables import study
-from ncray.results.combined import CombinedFolder
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 
@@ -110,7 +110,9 @@ def test_a_sweep_split_over_two_folders_gives_the_report_of_the_whole(tmp_path, 
             shutil.copytree(whole.trial(trial.key).path, part.trial(trial.key).path)
     command("report", whole.path, "--tables-only")
     status, _, error = command("report", tmp_path / "a", tmp_path / "b", "--out", both := tmp_path / "both")
-    assert (status, "failed" in error, len(list(both.glob("figures/*.png")))) == (0, False, 5)
+    assert status == 0
+    assert "failed" not in error
+    assert len(list(both.glob("figures/*.png"))) == 5
     assert (both / "table.csv").read_text() == (whole.path / "report" / "table.csv").read_text()
     assert (both / "summary.csv").read_text() == whole.table("summary").read_text()
     assert not [*tmp_path.glob("[ab]/report"), *tmp_path.glob("[ab]/*.csv")]
@@ -127,7 +129,8 @@ def test_a_report_overwrites_nothing_else(tmp_path, command):
         ([tmp_path / "c", "--out", tmp_path / "new"], "no sweep.json"),
     ]:
         status, _, error = command("report", first, second, *arguments)
-        assert (status, cause in error) == (2, True), error
+        assert status == 2, error
+        assert cause in error
     with pytest.raises(ncray.InputError, match="empty"):
         ncray.load([])
 
@@ -137,4 +140,5 @@ def test_private_errors_stay_out_of_a_combined_report(tmp_path, command):
     private.trial(private.plan().cells[0].trials[1]).fail("cannot read 17.png", "")
     command("report", private.path, made(tmp_path / "b").path, "--out", tmp_path / "both", "--tables-only")
     written = [path.read_bytes() for path in tmp_path.glob("both/**/*.*")]
-    assert (len(written) > 5, b"17.png" in b"".join(written)) == (True, False)
+    assert len(written) > 5
+    assert b"17.png" not in b"".join(written)

@@ -76,7 +76,8 @@ def test_stages_that_are_one_model_are_tested_once(report, tmp_path):
 
 def test_without_a_clean_run_nothing_is_compared(report):
     output = report(seeds=1, ratios=["25%"])
-    assert ("no clean run" in output, "Change in test" in output) == (True, False)
+    assert "no clean run" in output
+    assert "Change in test" not in output
 
 
 def test_only_cells_that_differ_in_the_ratio_alone_are_paired():

@@ -11,8 +11,8 @@ import pytest
 
 import ncray
 from ncray.report.scores import Scores
-from ncray.results.history import selected_epoch
 from ncray.scoring.names import EPOCH_RULES, direction
+from ncray.store.history import selected_epoch
 from tests.support import helpers, made_up
 from tests.support.helpers import small
 from tests.support.made_up import table
@@ -146,7 +146,8 @@ def test_the_margin_passes_over_a_methods_own_variants(tmp_path, report, command
     assert "+70.0 (etf_debias† alpha=0.8)" in report(tmp_path, "--baseline", "etf_debias alpha=0.7")
     assert table(tmp_path, "comparisons")["difference"].tolist() == ["'-60.0 (n=1)", "'+10.0 (n=1)"]
     status, _, error = command("report", tmp_path, "--baseline", "etf_debias")
-    assert (status, "several variants" in error) == (2, True)
+    assert status == 2
+    assert "several variants" in error
 
 
 def test_a_search_under_way_is_reported_and_shows_no_value_as_chosen(tmp_path, report):
@@ -154,7 +155,8 @@ def test_a_search_under_way_is_reported_and_shows_no_value_as_chosen(tmp_path, r
         tmp_path, small(train={"lr": {"loguniform": [1e-5, 1e-2]}}, search={"samples": 2}), lambda _: False
     )
     output = report(tmp_path)
-    assert ("no winner" in output, "A search on validation data chose train.lr" in output) == (True, True)
+    assert "no winner" in output
+    assert "A search on validation data chose train.lr" in output
     assert re.search(r"train.lr</td>\s*<td>loguniform", (tmp_path / "report" / "index.html").read_text())
 
 
@@ -216,7 +218,8 @@ def test_names_stay_text_in_csv_html_and_markdown(awkward):
         assert not [field for field in fields if field.startswith(("=", "+", "@")) if field != "+0.0"]
         assert any(field.startswith(f"'{AWKWARD}") for field in fields)
     page = (awkward / "index.html").read_text()
-    assert ("<i>" in page, "=a_b &amp; 5% &lt;i&gt;" in page) == (False, True)
+    assert "<i>" not in page
+    assert "=a_b &amp; 5% &lt;i&gt;" in page
     assert r"=a_b \& 5% \<i\>{x}\</i\> \$1 \#2 \~^\\ \| \[é" in (awkward / "table.md").read_text()
 
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from ncray.results.output_folder import OutputFolder
-from ncray.runner import devices
+from ncray.runner.placement import devices
+from ncray.store.output_folder import OutputFolder
 from tests.support.commands import sweep_file
 from tests.support.helpers import small
 

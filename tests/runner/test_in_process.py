@@ -14,9 +14,9 @@ import pytest
 import torch
 
 import ncray
-from ncray.results.output_folder import OutputFolder
-from ncray.results.progress import describe_status
 from ncray.runner.torch_options import like_a_ray_worker
+from ncray.store.output_folder import OutputFolder
+from ncray.store.progress import describe_status
 from tests.support import helpers
 from tests.support.commands import (
     NCRAY,
@@ -106,9 +106,11 @@ def test_a_breakpoint_stops_and_quitting_there_fails_no_trial(tmp_path):
     arguments = [*NCRAY, "run", file, "--local", "--in-process", "--out", tmp_path / "out"]
     ended = subprocess.run(arguments, input=typed, capture_output=True, text=True)
     assert f"> {tmp_path / 'mine.py'}(9)begin_epoch()" in ended.stdout
-    assert ("('epoch', 0)" in ended.stdout, "('epoch', 1)" in ended.stdout) == (True, True)
+    assert "('epoch', 0)" in ended.stdout
+    assert "('epoch', 1)" in ended.stdout
     assert "mine seed 0: epoch 1/3" in ended.stderr
-    assert (ended.returncode, "Traceback" in ended.stderr) == (130, False)
+    assert ended.returncode == 130, ended.stderr
+    assert "Traceback" not in ended.stderr
     assert ncray.load(tmp_path / "out").results["status"].tolist() == ["pending"]
 
 
@@ -167,7 +169,8 @@ def test_a_signal_to_end_leaves_the_tables_of_this_plan(tmp_path, command, name,
     seen = f"print('left:', [*pathlib.Path('{out}').rglob('*.csv')])"
     file = with_plugin(tmp_path, f"import pathlib, signal; {seen}; signal.raise_signal(signal.{name})")
     status, output, _ = command("run", file, "--out", out, "--in-process")
-    assert (status, "left: []" in output) == (130, True)  # A run that is killed leaves no old table either.
+    assert status == 130
+    assert "left: []" in output  # A run that is killed leaves no old table either.
     assert pd.read_csv(out / "results.csv")["method"].tolist() == ["mine"]
     assert [word in (out / "report" / "table.md").read_text() for word in ("mine", "lff")] == [True, False]
     assert signal.getsignal(signal.Signals[name]) == signal.SIG_DFL
@@ -191,16 +194,16 @@ def test_a_stall_is_told_and_a_stop_ends_it_but_waits_for_a_slow_epoch(tmp_path,
         stopping = pool.submit(stop_once_stalled)
         status, _, error = command("run", hangs, "--out", out, "--in-process")
     assert "time left not known" in stopping.result()
-    assert (status, "has stalled: no progress" in error, "ended within its epoch" in error) == (
-        130,
-        True,
-        True,
-    )
+    assert status == 130
+    assert "has stalled: no progress" in error
+    assert "ended within its epoch" in error
 
     stop = f"open('{out}/.stop', 'w'); import time"
     slow = f"{stop}; [(time.sleep(0.05), self.setup.train.inputs(slice(1))) for _ in range(40)]"
     status, _, error = command("run", with_plugin(tmp_path, slow, **quick), "--out", out, "--in-process")
-    assert (status, "ended within" in error, len(ncray.load(out).history)) == (130, False, 1)
+    assert status == 130
+    assert "ended within" not in error
+    assert len(ncray.load(out).history) == 1
 
 
 @pytest.mark.slow
@@ -209,7 +212,9 @@ def test_a_folder_that_is_renamed_ends_the_run_with_a_message(tmp_path, command)
     rename = f"import os; os.path.exists('{out}') and epochs_done and os.rename('{out}', '{moved}')"
     file = with_plugin(tmp_path, rename, methods=["mine", "lff"], seeds=[0, 1])
     status, _, error = command("run", file, "--out", out, "--in-process")
-    assert (status, "Traceback" in error, out.exists()) == (1, False, False)
+    assert status == 1
+    assert "Traceback" not in error
+    assert not out.exists()
     assert f"{out} was moved or deleted during the run" in error
     assert "plug-ins' trials run last" in error
     assert "2 already done, 2 to run" in command("run", file, "--out", moved, "--in-process")[2]
@@ -243,13 +248,16 @@ def test_it_needs_neither_ray_nor_mlflow(tmp_path):
         return subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     refused = run(small())
-    assert (refused.returncode, "run with --in-process" in refused.stderr) == (2, True)
+    assert refused.returncode == 2, refused.stderr
+    assert "run with --in-process" in refused.stderr
     refused = run(small(train={"lr": {"choice": [0.1, 0.2]}}, search={}), "--in-process")
-    assert (refused.returncode, "search.scheduler=none" in refused.stderr) == (2, True)
+    assert refused.returncode == 2, refused.stderr
+    assert "search.scheduler=none" in refused.stderr
     assert not (tmp_path / "runs").exists()
 
     ended = run(small(), "--in-process")
-    assert (ended.returncode, "(n=1)" in ended.stdout) == (0, True), ended.stderr
+    assert ended.returncode == 0, ended.stderr
+    assert "(n=1)" in ended.stdout
     assert ended.stderr.count("MLflow") == 1
     assert (tmp_path / "runs" / "sweep" / "report" / "index.html").exists()
 
@@ -265,7 +273,9 @@ def test_it_needs_neither_ray_nor_mlflow(tmp_path):
 def test_what_one_process_cannot_do_is_refused(tmp_path, command, flags, cause):
     file = sweep_file(tmp_path, small())
     status, _, error = command("run", file, "--in-process", "--out", tmp_path / "out", *flags)
-    assert (status, error.count("\n"), cause in error) == (2, 1, True)
+    assert status == 2
+    assert error.count("\n") == 1
+    assert cause in error
     assert not (tmp_path / "out").exists()
 
 
@@ -273,7 +283,8 @@ def test_what_one_process_cannot_do_is_refused(tmp_path, command, flags, cause):
 def test_a_plugin_that_exits_does_not_pass_for_success(tmp_path, command):
     file = with_plugin(tmp_path, "raise SystemExit")
     status, _, error = command("run", file, "--out", tmp_path / "out", "--in-process")
-    assert (status, "sys.exit() was called" in error) == (1, True)
+    assert status == 1
+    assert "sys.exit() was called" in error
 
 
 def denormals_kept():

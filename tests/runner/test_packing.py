@@ -1,8 +1,8 @@
 import pytest
 
-from ncray.launch.gpu_lines import gpu_lines
-from ncray.runner.packing import by_resources
-from ncray.runner.resources import ClusterResources, Node
+from ncray.launch.announce import gpu_lines
+from ncray.runner.placement.packing import by_resources
+from ncray.runner.placement.resources import ClusterResources, Node
 from tests.support import helpers
 from tests.support.commands import sweep_file
 

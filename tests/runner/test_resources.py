@@ -1,6 +1,6 @@
 import pytest
 
-from ncray.runner.resources import ClusterResources, Node, TrialResources
+from ncray.runner.placement.resources import ClusterResources, Node, TrialResources
 from tests.support import helpers
 
 

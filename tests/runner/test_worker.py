@@ -3,11 +3,11 @@
 import pytest
 
 from ncray.core.locations import Locations
-from ncray.results.output_folder import OutputFolder
 from ncray.runner import worker
-from ncray.runner.packing import by_resources
-from ncray.runner.resources import ClusterResources
+from ncray.runner.placement.packing import by_resources
+from ncray.runner.placement.resources import ClusterResources
 from ncray.runner.specs import make_experiment
+from ncray.store.output_folder import OutputFolder
 from tests.plugin.support import method, saved
 from tests.plugin.test_datasets import ARRAYS
 from tests.support import helpers

@@ -7,10 +7,10 @@ import pytest
 
 from ncray import InputError
 from ncray.metrics import fairness
-from ncray.results.plan import group_keys
 from ncray.scoring import names
 from ncray.scoring.names import HIGHER, LOWER, UNRANKED, Metric
 from ncray.scoring.scored import Grouping, Scored
+from ncray.store.plan import group_keys
 
 # Users name groups, attributes and outside sets, and may do so after a split or a score.
 WORDS = group_keys(["female", "over 40 to 65", "a/b", "0.5", "Größe", "test", "auroc", "acc_gap", ""])

@@ -8,10 +8,10 @@ from sklearn import metrics as sklearn
 
 from ncray import InputError
 from ncray.metrics.predictions import score
-from ncray.results.samples import grouping
 from ncray.scoring import bootstrap, curves, cutoffs, sums
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored
+from ncray.store.predictions import grouping
 
 AUROC = Metric("test", "auroc")
 each_case = pytest.mark.parametrize(("seed", "classes"), [(seed, 2 + seed % 3) for seed in range(6)])

@@ -12,24 +12,24 @@ import torch
 import torch.multiprocessing as mp
 
 import ncray
+from ncray.config.inputs import InputSettings
+from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.input_settings import InputSettings
-from ncray.launch.predicting import save_samples
+from ncray.launch.predict import save_samples
 from ncray.report.document import CannotDraw
-from ncray.results.output_folder import OutputFolder
-from ncray.results.trial_folder import TrialFolder
+from ncray.runner.torch_options import dedicate_to_training
 from ncray.runner.worker import run_trial
+from ncray.store.output_folder import OutputFolder
+from ncray.store.trial_folder import TrialFolder
 from ncray.sweep import keys, points, sweep_file
-from ncray.sweep.inputs import InputCache
+from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.planning import make_plan
 from ncray.tracking import database
 from ncray.training.guessing import guessed_bias
-from ncray.training.loop import Trainer, Worker
-from ncray.training.plugins import load_plugins
-from ncray.training.process import dedicate_to_training
-from ncray.training.settings import Settings
+from ncray.training.plugins.loader import load_plugins
+from ncray.training.trainer import Trainer, Worker
 
 ALONE = DistributedContext(torch.device("cpu"))
 SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from ncray.results import names
-from ncray.results.result import TrialResult
+from ncray.analysis import display
+from ncray.store.result import TrialResult
 from tests.support import helpers
 
 
@@ -69,5 +69,5 @@ def poster(out):
 
 
 def twenty_methods(out):
-    methods = [name for name in names.METHODS if name not in ("dfr", "ula")]
+    methods = [name for name in display.METHODS if name not in ("dfr", "ula")]
     return grid(out, [*product(("colored_mnist", "corrupted_cifar10"), (0.01, 0.05))], methods)

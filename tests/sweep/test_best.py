@@ -7,8 +7,8 @@ import pytest
 import ncray
 from ncray.data import DATASETS
 from ncray.launch.launch import Launch
-from ncray.results.output_folder import OutputFolder
-from ncray.sweep.best import best_sweep
+from ncray.store.output_folder import OutputFolder
+from ncray.sweep.search.best import best_sweep
 from ncray.sweep.sweep_file import Sweep, read
 from ncray.sweep.yaml_text import parse
 from tests.support import helpers, layouts

@@ -8,18 +8,18 @@ import torch
 from PIL import Image
 
 import ncray
+from ncray.analysis.bias_label_use import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
+from ncray.analysis.layout import baseline_column, layouts
+from ncray.config.trial import Settings
 from ncray.data import DATASETS
-from ncray.data.sources.decoding import decode
+from ncray.data.images.decoding import decode
+from ncray.guessers import guesser_settings
 from ncray.report.figures.canvas import Looks
 from ncray.report.figures.gradients import gradient_curves
 from ncray.report.scores import Scores
 from ncray.report.tables import grids
-from ncray.results.baselines import baseline_column
-from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
-from ncray.results.layout import layouts
 from ncray.sweep import method_defaults
 from ncray.sweep.shipped import shipped_sweeps
-from ncray.training.settings import Settings
 from tests.plugin.support import saved
 from tests.support import helpers
 from tests.support.helpers import small
@@ -142,7 +142,7 @@ def test_strong_weight_decay_reaches_a_subclass_and_any_list_of_settings_but_no_
     decays = {(cell.method, cell.settings["train"]["weight_decay"]) for cell in cells}
     assert decays == {("g", 1), ("group_dro", 1), ("dpr", 1e-4)}
     _, guessed, dpr = (Settings.model_validate(cell.settings) for cell in helpers.resolve(sweep))
-    assert guessed.of_guesser() == dpr.of_guesser()
+    assert guesser_settings(guessed) == guesser_settings(dpr)
 
 
 @pytest.mark.parametrize("method", ["group_dro", "jtt"])
@@ -156,10 +156,8 @@ def test_strong_weight_decay_is_the_default_where_it_belongs_and_its_lack_is_mar
         usual(method, "waterbirds", train={"model": "resnet18"}),
         usual(method, "waterbirds", **ADAM),
     ):
-        assert (other.settings["train"]["weight_decay"], "settings" in other.settings["method"]) == (
-            1e-4,
-            False,
-        )
+        assert other.settings["train"]["weight_decay"] == 1e-4
+        assert "settings" not in other.settings["method"]
         assert "without the strong weight decay" in other.caveats[0]
 
 
@@ -192,7 +190,9 @@ def test_ula_is_skipped_without_a_pretrained_encoder():
     ],
 )
 def test_a_guesser_has_its_recipes_length(method, dataset, rest, epochs):
-    assert helpers.Settings(**usual(method, dataset, **rest).settings).of_guesser().train.epochs == epochs
+    assert (
+        guesser_settings(helpers.Settings(**usual(method, dataset, **rest).settings)).train.epochs == epochs
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from ncray.data.sets.colored import ColoredDigits, _read_digits
+from ncray.data.datasets.colored import ColoredDigits, _read_digits
 from ncray.models.mlp import Mlp
 from ncray.plugin.vanilla import Vanilla
 from ncray.sweep.planning import remaining_work

@@ -10,18 +10,18 @@ import yaml
 
 import ncray
 from ncray import InputError
-from ncray.data.sets.colored import ColoredDigits
-from ncray.results.candidates import candidates
-from ncray.results.history import Epoch
-from ncray.results.layout import layouts
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Rule
-from ncray.results.ranking import CandidateResult, winner
+from ncray.analysis.csv_files import candidates
+from ncray.analysis.layout import layouts
+from ncray.data.datasets.colored import ColoredDigits
 from ncray.runner.specs import SchedulerSpec
-from ncray.sweep.best import best_sweep
-from ncray.sweep.distributions import Distribution
+from ncray.store.history import Epoch
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Rule
+from ncray.store.ranking import CandidateResult, winner
 from ncray.sweep.planning import remaining_work
-from ncray.training.loop import Trainer
+from ncray.sweep.search.best import best_sweep
+from ncray.sweep.search.distributions import Distribution
+from ncray.training.trainer import Trainer
 from tests.support import helpers
 from tests.support.commands import sweep_file, without_timings
 from tests.support.helpers import small
@@ -217,7 +217,8 @@ def test_best_yaml_plans_the_very_trials_of_the_table(tmp_path):
     assert [(each.columns, each.rows) for each in layouts(again)] == [
         (each.columns, each.rows) for each in layouts(plan)
     ]
-    assert (again.searches, "search" in yaml.safe_load(best_sweep(plan, []))) == ([], False)
+    assert again.searches == []
+    assert "search" not in yaml.safe_load(best_sweep(plan, []))
     assert [(cell.trials, cell.tables, cell.settings) for cell in again.cells] == [
         (cell.trials, cell.tables, cell.settings) for cell in plan.cells
     ]
@@ -226,7 +227,7 @@ def test_best_yaml_plans_the_very_trials_of_the_table(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["asha", "median"])
 def test_candidates_are_cut_within_their_cell_in_their_last_phase_and_across_a_restart(tmp_path, scheduler):
-    from ncray.runner.schedulers import PerSearchScheduler
+    from ncray.runner.ray.schedulers import PerSearchScheduler
 
     folder, rule = OutputFolder(tmp_path), Rule(metric="val/acc", scheduler=scheduler, grace=2, reduction=2)
     scores = {"easy": [0.9, 0.91, 0.92, 0.8, 0.7], "hard": [0.1, 0.2, 0.3, 0.4, 0.05]}

@@ -5,7 +5,7 @@ import yaml
 
 from ncray import InputError
 from ncray.sweep import yaml_text
-from ncray.sweep.ratios import parse_ratio
+from ncray.sweep.grid import parse_ratio
 from ncray.sweep.shipped import shipped_sweeps
 from tests.support import helpers
 from tests.support.helpers import resolve, small

@@ -16,7 +16,7 @@ import pytest
 import ncray
 from ncray.core.errors import InputError
 from ncray.core.pacing import Pace
-from ncray.results.output_folder import OutputFolder
+from ncray.store.output_folder import OutputFolder
 from ncray.tracking import database
 from ncray.tracking.tracker import Tracker, sync
 from tests.support import helpers, layouts, made_up
@@ -87,7 +87,8 @@ def test_each_cell_has_one_run_of_its_seeds_means(out):
     sweep(seeds=[0])
     client, (run, _) = sweep(seeds=[0, 1])
     assert run.info.run_name == "q=0.5 mean of 2 (lff, 5%, colored_digits, mlp)"
-    assert (run.data.params["seed"], "ncray.trial" in run.data.tags) == ("mean", False)
+    assert run.data.params["seed"] == "mean"
+    assert "ncray.trial" not in run.data.tags
     assert curve(client, run, "train/nc1") == [(1, 3), (2, 2)]
     assert (run.data.metrics["selected/train/nc1"], run.data.metrics["selected/epoch"]) == (1.5, 2.5)
     assert sweep(seeds=[0, 1])[1][0].info.run_id == run.info.run_id
@@ -290,7 +291,8 @@ def test_ui_and_sync_catch_up_on_a_machine_whose_copy_is_absent_or_behind(
     for seeds in ([0], [0, 1]):
         with (folder := finished(seeds)).locked():  # The sweep is running on another machine.
             status, _, error = command("ui", folder.path)
-        assert (status, "start `ncray ui` again" in error) == (0, True)
+        assert status == 0
+        assert "start `ncray ui` again" in error
         assert len(mlflow_runs(folder)[1]) == len(seeds)
     assert served == [database.sqlite_uri(next(disk.rglob("mlflow.db")))] * 2
     assert command("sync", finished([0, 1, 2]).path)[0] == 0

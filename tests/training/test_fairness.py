@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ncray import InputError
-from ncray.results.plan import group_keys
-from ncray.results.trial_folder import TrialFolder
+from ncray.store.plan import group_keys
+from ncray.store.trial_folder import TrialFolder
 from tests.support import helpers, layouts
 from tests.support.helpers import numbers
 

@@ -12,11 +12,11 @@ from ncray.data import batches
 from ncray.methods import METHODS
 from ncray.metrics.neural_collapse import NAMES
 from ncray.models import MODELS
-from ncray.results.output_folder import OutputFolder
-from ncray.results.trial_folder import TrialFolder
-from ncray.training import checkpoints, replay
+from ncray.store.output_folder import OutputFolder
+from ncray.store.trial_folder import TrialFolder
+from ncray.training import checkpoints, cuda_graphs
 from ncray.training.epoch import train_epoch
-from ncray.training.loop import Trainer, Worker
+from ncray.training.trainer import Trainer, Worker
 from tests.support import helpers
 from tests.support.commands import finish, sweep_file
 from tests.support.golden import assert_golden, each_case, tensors
@@ -100,9 +100,9 @@ def test_graphs_keep_batch_norm_as_it_is(tmp_path, replays):
 @pytest.mark.parametrize("part", [METHODS["vanilla"], MODELS["mlp"]])
 def test_a_plugin_is_never_replayed(monkeypatch, part):
     method = on_gpu().method
-    assert replay.recorder_for(method)
+    assert cuda_graphs.recorder_for(method)
     monkeypatch.setattr(part, "plugins", ("plugins/mine",))
-    assert not replay.recorder_for(method)
+    assert not cuda_graphs.recorder_for(method)
 
 
 @each_method

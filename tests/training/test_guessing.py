@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import ncray
+from ncray.analysis.layout import layouts
 from ncray.guessers import GUESSERS
-from ncray.models.reads import weights_read
+from ncray.models.weights.reads import weights_read
 from ncray.report.scores import Scores
 from ncray.report.tables import notes
-from ncray.results import repair
-from ncray.results.layout import layouts
-from ncray.results.trial_folder import TrialFolder
-from ncray.sweep.best import best_sweep
+from ncray.store import integrity
+from ncray.store.trial_folder import TrialFolder
+from ncray.sweep.search.best import best_sweep
 from ncray.sweep.yaml_text import parse
 from ncray.training import checkpoints, guessing
 from tests.support import helpers
@@ -142,7 +142,7 @@ def test_a_finished_trial_that_lacks_the_score_says_so_and_is_not_trained_again(
     assert (results.results["status"][0], results.results["epoch"].isna()[0]) == ("done", True)
     assert GUESSED not in results.history
     assert "1 trial finished without" in str(notes.warnings(plan, Scores(results)))
-    assert list(repair.flawed_trials(plan, folder)) == results.results["trial"].tolist()
+    assert list(integrity.flawed_trials(plan, folder)) == results.results["trial"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from ncray.data import batches
 from ncray.data.inputs import Inputs, InputSpec
-from ncray.data.table import GROUP, Attribute, Data, Split
+from ncray.data.splits import GROUP, Attribute, Data, Split
 from ncray.models import MODELS
 from ncray.training import gpu
 from tests.support import helpers

@@ -12,8 +12,8 @@ from ncray.launch.launch import Launch
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.sweep import sweep_file
-from ncray.training.plugin_code import PluginCode
-from ncray.training.plugins import load_plugins, plugin_fault
+from ncray.training.plugins.loader import load_plugins, plugin_fault
+from ncray.training.plugins.source import PluginCode
 from tests.support import helpers
 from tests.support.commands import PLUGIN_EXAMPLE as CODE
 
@@ -55,7 +55,9 @@ def test_moving_a_plugin_keeps_its_keys_and_loading_leaves_no_trace(tmp_path):
     for name in "ab":
         write(tmp_path / name, {"mine.py": METHOD})
     assert keys(tmp_path / "a", "mine.py") == keys(tmp_path / "b", "mine.py")
-    assert (sys.path, "mine" in sys.modules, "mine" in METHODS.components) == (path, False, False)
+    assert sys.path == path
+    assert "mine" not in sys.modules
+    assert "mine" not in METHODS.components
     assert sorted(each.name for each in (tmp_path / "a").iterdir()) == ["mine.py", "sweep.yaml"]
 
 
@@ -251,7 +253,8 @@ def test_workers_draw_their_own_dropout_and_agree_on_all_else():
         with DistributedContext(torch.device("cpu"), rank, world_size=2).fork_rng():
             inside.append(torch.rand(1 + rank)[0])
         after.append(torch.rand(()))
-    assert (inside[0] != inside[1], after[0] == after[1]) == (True, True)
+    assert inside[0] != inside[1]
+    assert after[0] == after[1]
 
 
 @pytest.mark.parametrize(

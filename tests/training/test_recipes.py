@@ -10,7 +10,7 @@ from torch.optim.swa_utils import update_bn
 
 from ncray import InputError
 from ncray.core.seeds import derive_seed
-from ncray.results.trial_folder import TrialFolder
+from ncray.store.trial_folder import TrialFolder
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
 from tests.support.operations import Operations
@@ -119,10 +119,8 @@ def test_the_average_changes_the_scores_and_not_the_training(tmp_path):
         numbers(train(tmp_path / str(d), train={"average": d}, **changes)) for d in (None, 0.9)
     )
     for one, other in zip(plain, averaged, strict=True):
-        assert (one["train/objective"], one["test/loss"] == other["test/loss"]) == (
-            other["train/objective"],
-            False,
-        )
+        assert one["train/objective"] == other["train/objective"]
+        assert one["test/loss"] != other["test/loss"]
 
 
 def test_each_setting_changes_the_key_and_the_outcome(tmp_path):

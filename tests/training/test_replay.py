@@ -7,8 +7,8 @@ from ncray.core.errors import SpeedUpFailed
 from ncray.data import batches
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
-from ncray.results.trial_folder import TrialFolder
-from ncray.training import checkpoints, replay
+from ncray.store.trial_folder import TrialFolder
+from ncray.training import checkpoints, cuda_graphs
 from tests.support import helpers, tape
 from tests.support.helpers import numbers, train, weights
 from tests.support.variants import MANY_STEPS, MODERN, VARIANTS, each_method
@@ -31,7 +31,7 @@ def recordings(monkeypatch):
 
         return counted
 
-    monkeypatch.setattr(replay, "recorder_for", lambda method: record)
+    monkeypatch.setattr(cuda_graphs, "recorder_for", lambda method: record)
     monkeypatch.setattr(batches, "fits_on", lambda device, images: True)  # NumPy's reads cannot be taped.
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
     return counts
@@ -159,7 +159,7 @@ def test_after_a_failed_check_a_trial_goes_on_from_its_checkpoint(tmp_path, monk
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
     plain = train(tmp_path / "plain", resources=PLAIN, **changes)
     folder = helpers.train_until(1, tmp_path / "fallen", **changes)
-    monkeypatch.setattr(replay, "recorder_for", lambda method: lambda *arguments: lambda: None)
+    monkeypatch.setattr(cuda_graphs, "recorder_for", lambda method: lambda *arguments: lambda: None)
     with pytest.raises(SpeedUpFailed, match="other values"):
         train(folder.path, **changes)
 

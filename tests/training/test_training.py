@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from ncray.results.history import selected_epoch
-from ncray.results.trial_folder import TrialFolder
+from ncray.store.history import selected_epoch
+from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.support import helpers
 from tests.support.helpers import numbers, outcome, train, train_until, weights

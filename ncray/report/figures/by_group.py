@@ -7,6 +7,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
 
+from ncray.analysis.layout import Layout
 from ncray.report.audits import Audit, audits
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
@@ -14,7 +15,6 @@ from ncray.report.figures.canvas import Look, Looks, Strip
 from ncray.report.measures import scale, with_unit
 from ncray.report.scores import Scores
 from ncray.report.tables.notes import positive_in_caption
-from ncray.results.layout import Layout
 from ncray.scoring import curves
 from ncray.scoring.cohort import probabilities
 from ncray.scoring.names import FEW, Metric

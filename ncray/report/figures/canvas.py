@@ -15,13 +15,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ncray.analysis.display import COLOURS, DisplayNames, method_colours
+from ncray.analysis.layout import Layout
 from ncray.report.document import CannotDraw
 from ncray.report.measures import scale
 from ncray.report.scores import Scores
-from ncray.results.colours import COLOURS, method_colours
-from ncray.results.layout import Layout
-from ncray.results.names import DisplayNames
-from ncray.results.plan import OF_A_METHOD, Cell, Plan
+from ncray.store.plan import OF_A_METHOD, Cell, Plan
 
 Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
 

@@ -6,6 +6,7 @@ from functools import partial
 import matplotlib.figure
 import numpy as np
 
+from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
@@ -13,8 +14,7 @@ from ncray.report.measures import COLLAPSE, with_unit
 from ncray.report.scores import Scores
 from ncray.report.tables.grids import headline_by_epoch
 from ncray.report.tables.notes import about_score
-from ncray.results.layout import Layout
-from ncray.results.plan import Cell
+from ncray.store.plan import Cell
 
 
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:

@@ -6,12 +6,12 @@ from functools import partial
 import matplotlib.figure
 import numpy as np
 
+from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
 from ncray.report.scores import Scores
-from ncray.results.layout import Layout
-from ncray.results.plan import Cell
+from ncray.store.plan import Cell
 
 _TITLES = {
     "train/grad_pull_aligned": "pull, aligned",

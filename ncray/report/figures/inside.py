@@ -7,14 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ncray.data.batches import BatchSource
-from ncray.data.inference import outputs
-from ncray.data.input_settings import InputSettings
+from ncray.config.inputs import InputSettings
+from ncray.data.batches import BatchSource, outputs
 from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
 from ncray.models.timm_model import Timm
 from ncray.plugin.method import Method
-from ncray.training.trained import Restored
+from ncray.training.load_model import Restored
 
 Arrays = dict[str, Any]
 _GRAD_CAM_IMAGES = 8

@@ -7,6 +7,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.axes import Axes
 
+from ncray.analysis.display import DisplayNames
 from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
@@ -15,9 +16,8 @@ from ncray.report.scores import Scores, span
 from ncray.report.tables import study
 from ncray.report.tables.notes import positive_in_caption
 from ncray.report.tables.study import Family
-from ncray.results.history import EARLY_STOP
-from ncray.results.names import DisplayNames
-from ncray.results.plan import Cell, Plan
+from ncray.scoring.names import EARLY_STOP
+from ncray.store.plan import Cell, Plan
 
 _COLLAPSE = {
     "nc1": "NC1, shared means",

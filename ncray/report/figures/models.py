@@ -11,13 +11,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from ncray.analysis.layout import Layout
 from ncray.report.document import CannotDraw, Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Strip
 from ncray.report.figures.views import Kind, Views
 from ncray.report.scores import Scores
-from ncray.results.layout import Layout
-from ncray.results.plan import Cell
+from ncray.store.plan import Cell
 
 _MOST_IN_LEGEND, _ROOM_FOR_EPOCH = 14, 12
 _OVERLAY: dict[str, Any] = {"alpha": 0.6, "interpolation": "bilinear", "extent": (0, 1, 0, 1)}

@@ -9,6 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.layout import Layout, RowKey
+from ncray.analysis.statistics import estimate
 from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
@@ -18,11 +21,8 @@ from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
 from ncray.report.tables import grids
 from ncray.report.tables.notes import about_score, oracle_warning
-from ncray.results.layout import Layout, RowKey
-from ncray.results.names import DisplayNames
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Cell
-from ncray.results.statistics import estimate
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell
 
 Series = dict[str, list[Cell]]  # This maps each method's column to its cells.
 _MOST_TICKS = 12

@@ -17,8 +17,8 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.locations import Locations
 from ncray.report.document import CannotDraw
 from ncray.report.scores import Scores
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Trial
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Trial
 
 Kind = Literal["features", "grad-cam"]
 
@@ -62,7 +62,7 @@ class Views:
         if trial.cell.plugins and not self.run_plugins:
             raise CannotDraw("it would run plug-in code, which `ncray report` does only with --images")
         from ncray.report.figures import inside
-        from ncray.training.trained import restored  # torch is slow to import.
+        from ncray.training.load_model import restored  # torch is slow to import.
 
         try:
             with restored(self.folder.home(trial.key), trial, self.locations) as model:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ncray.analysis.csv_files import csv_text
 from ncray.report.document import Table, TableEntry
-from ncray.results.csv_files import csv_text
 
 
 def laid_out(table: Table) -> str:

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from ncray.analysis import statistics
+from ncray.analysis.layout import Layout
+from ncray.analysis.statistics import LEVEL, Estimate
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.footnotes import lettered
 from ncray.report.measures import scale, written, written_p
 from ncray.report.scores import SCARCE, Scores
 from ncray.report.tables import grids
 from ncray.report.tables.notes import epoch_rules, knowledge, oracle_warning, positive_class, remarks, terms
-from ncray.results import statistics
-from ncray.results.layout import Layout
-from ncray.results.plan import Cell
-from ncray.results.statistics import LEVEL, Estimate
+from ncray.store.plan import Cell
 
 TOO_FEW = "too few seeds to tell"
 

@@ -7,6 +7,11 @@ from itertools import product
 
 import numpy as np
 
+from ncray.analysis import comparability
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.layout import Layout
+from ncray.analysis.prediction_scores import CUTOFF
+from ncray.analysis.statistics import estimate
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
@@ -24,15 +29,9 @@ from ncray.report.tables.notes import (
     terms,
 )
 from ncray.report.tables.statements import by_cell
-from ncray.results import likeness
-from ncray.results.history import LAST
-from ncray.results.layout import Layout
-from ncray.results.names import DisplayNames
-from ncray.results.plan import Cell
-from ncray.results.statistics import estimate
-from ncray.results.stored import CUTOFF
 from ncray.scoring import cutoffs
-from ncray.scoring.names import AT_CUTOFF, Metric, direction, split_of
+from ncray.scoring.names import AT_CUTOFF, LAST, Metric, direction, split_of
+from ncray.store.plan import Cell
 
 _MARGIN = "margin"
 _BOLD = "Bold is the best mean."
@@ -254,7 +253,7 @@ def _ranked(
     means = {name: found.mean for name, found in estimates.items() if found and found.n}
     if len(means) < 2 or not direction(metric):
         return entries
-    if any(word in entry.caveat for entry in entries.values() for word in (SCARCE, *likeness.OBSTACLES)):
+    if any(word in entry.caveat for entry in entries.values() for word in (SCARCE, *comparability.OBSTACLES)):
         return entries
     # Under a new rule for the epoch, the seeds that still have predictions are no fair sample.
     split = Metric.parse(metric).split

@@ -4,6 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ncray.analysis.comparability import PATIENTS
+from ncray.analysis.layout import Layout
+from ncray.analysis.statistics import Estimate, estimate
 from ncray.core.errors import InputError
 from ncray.report.audits import MOST_GROUPS, Audit, audits
 from ncray.report.document import Line, Table, TableEntry
@@ -21,12 +24,9 @@ from ncray.report.tables.notes import (
     terms,
 )
 from ncray.report.tables.statements import by_cell
-from ncray.results.layout import Layout
-from ncray.results.likeness import PATIENTS
-from ncray.results.plan import Cell
-from ncray.results.statistics import Estimate, estimate
 from ncray.scoring.bootstrap import DRAWS, Interval
 from ncray.scoring.names import Metric
+from ncray.store.plan import Cell
 
 _SIZE, _NO_SPREAD = "images", "no spread"
 _ROUNDING = 1e-3

@@ -3,20 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from ncray.analysis import comparability
+from ncray.analysis.bias_label_use import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.layout import Layout, legend
+from ncray.analysis.positive_class import depends_on_positive_class
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line
 from ncray.report.scores import ONE_CLASS, SCARCE, Scores
 from ncray.report.tables.statements import by_cell, by_row
-from ncray.results import likeness
-from ncray.results.flaws import flaw_notes, unguessed_note
-from ncray.results.history import GUESSED
-from ncray.results.knowledge import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
-from ncray.results.layout import Layout, legend
-from ncray.results.names import DisplayNames
-from ncray.results.plan import Cell, Plan
-from ncray.results.positive_class import depends_on_positive_class
-from ncray.scoring.names import FEW, split_of
+from ncray.scoring.names import FEW, GUESSED, split_of
+from ncray.store.integrity import flaw_notes, unguessed_note
+from ncray.store.plan import Cell, Plan
 
 MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
 
@@ -62,9 +61,9 @@ def remarks(lines: Iterable[Line]) -> Iterator[str]:
         "for a score that has one, and otherwise by the largest logit.",
         (SCARCE,): f"Few marks a score that rests on under {FEW} images, positives or negatives. It is "
         "unreliable, and is not ranked.",
-        likeness.OBSTACLES: "Scores over other images, groups or classes "
+        comparability.OBSTACLES: "Scores over other images, groups or classes "
         "than those beside them are neither ranked nor compared.",
-        (likeness.PATIENTS,): "A difference needs the same patients on both sides to have an interval.",
+        (comparability.PATIENTS,): "A difference needs the same patients on both sides to have an interval.",
     }
     yield from (text for words, text in meanings.items() if any(w in each for w in words for each in used))
 

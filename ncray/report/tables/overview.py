@@ -6,18 +6,17 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
+from ncray.analysis.display import DisplayNames
+from ncray.analysis.layout import Layout
+from ncray.analysis.statistics import LEVEL, estimate, least_p_paired
 from ncray.core.text import percent, plural, some
 from ncray.report import selection
 from ncray.report.document import Line, Table
 from ncray.report.measures import scale, written
 from ncray.report.scores import SCARCE, Scores, span
 from ncray.report.tables import grids, notes, study
-from ncray.results.history import LAST
-from ncray.results.layout import Layout
-from ncray.results.names import DisplayNames
-from ncray.results.plan import Plan
-from ncray.results.statistics import LEVEL, estimate, least_p_paired
-from ncray.scoring.names import direction
+from ncray.scoring.names import LAST, direction
+from ncray.store.plan import Plan
 
 _MOST_FINDINGS = 4
 

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from ncray.core.versions import versions
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.scores import Scores
-from ncray.results.output_folder import OutputFolder
-from ncray.results.plan import Plan, flatten
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Plan, flatten
 
 
 def progress(scores: Scores) -> str:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations
 
-from ncray.results.layout import Layout
-from ncray.results.plan import Cell
+from ncray.analysis.layout import Layout
+from ncray.store.plan import Cell
 
 _Spot = tuple[str, ...]  # This is a row's names, and then the column's.
 _MODEL, _RATIO = 1, 2

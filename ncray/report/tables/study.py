@@ -5,6 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from ncray.analysis import statistics
+from ncray.analysis.display import RAW, DisplayNames
+from ncray.analysis.layout import legend, marks
+from ncray.analysis.statistics import LEVEL
 from ncray.core.text import percent
 from ncray.report.document import Line, Section, Table, TableEntry
 from ncray.report.footnotes import lettered
@@ -13,12 +17,8 @@ from ncray.report.scores import Scores, span
 from ncray.report.tables.comparisons import TOO_FEW, p_entry
 from ncray.report.tables.notes import MEAN_AND_STD, positive_of, remarks
 from ncray.report.tables.statements import stated
-from ncray.results import statistics
-from ncray.results.history import EARLY_STOP, LAST
-from ncray.results.layout import legend, marks
-from ncray.results.names import RAW, DisplayNames
-from ncray.results.plan import Cell, Plan, group_keys, varying
-from ncray.results.statistics import LEVEL
+from ncray.scoring.names import EARLY_STOP, LAST
+from ncray.store.plan import Cell, Plan, group_keys, varying
 
 CHANGES = {"f1": "F1", "tpr": "TPR", "auroc": "AUROC"}
 _BY_STAGE = {

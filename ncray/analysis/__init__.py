@@ -1,0 +1,1 @@
+"""Turns an output folder's records into frames, scores and intervals, without torch or the data."""

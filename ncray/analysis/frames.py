@@ -1,0 +1,236 @@
+"""A sweep's three pandas frames, built from its trial folders alone."""
+
+import gc
+import json
+import os
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ncray.analysis import queries
+from ncray.analysis.combine import CombinedFolder
+from ncray.analysis.prediction_scores import Stored
+from ncray.analysis.statistics import over_seeds
+from ncray.core.errors import InputError, unknown
+from ncray.core.own_files import file_stamp
+from ncray.scoring.names import Metric, is_metric
+from ncray.store.integrity import flaw_notes
+from ncray.store.memo import Memo
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Trial, varying
+from ncray.store.trial_state import TrialState
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    results: pd.DataFrame  # It has a row per trial, at the trial's selected epoch.
+    history: pd.DataFrame  # It has a row per trial and epoch.
+    summary: pd.DataFrame  # It has a row per cell (the trials that differ only in seed) and metric.
+    _source: Stored | None = field(default=None, repr=False)
+
+    def predictions(
+        self, trial: str | None = None, split: str = "test", *, select: str | None = None
+    ) -> pd.DataFrame:
+        """A row for each sample of each finished trial, or of one: `p0`, `p1`, ... are its probabilities.
+
+        `split` is val, test or the name of an outside set. `select` is `last` or `early_stop`, for a stage
+        that the trials kept. A warning names the trials that have no such predictions.
+        """
+        epochs = queries.shown_epochs(self.results, select)
+        return queries.prediction_frame(self._stored, epochs, trial, split)
+
+    def intervals(self, metric: str, *, baseline: str | None = None) -> pd.DataFrame:
+        """A row for each cell, with the `mean`, `low` and `high` of a 95% interval over patients and seeds.
+
+        `difference`, `difference_low` and `difference_high` are those of the paired difference from the
+        baseline, which is vanilla unless another method is named.
+        """
+        asked, epochs = Metric.of_predictions(metric), queries.shown_epochs(self.results)
+        queries.check_split(self._stored, asked.split)
+        if lacking := [key for key, epoch in epochs.items() if not self._stored.has(key, epoch, asked.split)]:
+            warnings.warn(queries.lack_note(lacking, asked.split), stacklevel=2)
+        elif epochs and str(asked) not in self.results:
+            raise InputError(unknown("metric", metric, _metrics(self.results)))
+        cells = self.summary[self.summary["metric"] == self.summary["metric"][0]].loc[:, :"seeds"]
+        rows = queries.interval_rows(self._stored, epochs, asked, baseline)
+        found = cells.reset_index(drop=True).join(pd.DataFrame(rows))
+        is_recorded = self.results.filter([str(asked)]).notna().any(axis=None)
+        if is_recorded and not lacking and not found["n"].any():
+            raise InputError(f"{asked} has no interval here, because the data has no true bias labels")
+        return found
+
+    @property
+    def _stored(self) -> Stored:
+        if self._source is None:
+            raise InputError("these results belong to no output folder. Get them from ncray.load.")
+        return self._source
+
+
+class Reading(NamedTuple):
+    outcome: dict[str, Any]  # These are its columns of results.csv, from `status` to `device`.
+    workers: int | None
+    selected: dict[str, float | None]  # These are the metrics of the selected epoch.
+    epochs: list[list[Any]]  # Each epoch has its number, its phase and whether that is the last.
+    metrics: list[str]
+    values_em: NDArray[np.float64]  # This has a row for each epoch, and a column for each metric.
+    checksum: int  # This covers all of the above.
+
+
+def load(out: _Path | Iterable[_Path]) -> Results:
+    """Read an output folder, finished or not, or several as one. This needs no data and writes nothing.
+
+    A trial in two folders counts once. A warning says what differs between folders.
+    """
+    folder = OutputFolder(out) if isinstance(out, str | os.PathLike) else CombinedFolder(list(out))
+    plan = folder.plan()
+    loaded = collect(plan, folder, saves=False)
+    flaws = flaw_notes(loaded.results.query("status == 'pending'")["stop_reason"].dropna())
+    for note in (*plan.differences, *flaws):
+        warnings.warn(note, stacklevel=2)
+    return loaded
+
+
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would spend a fifth of the time scanning parsed JSON for cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_gc_paused()
+def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
+    stored = Stored(plan, folder, saves=saves)
+    differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
+    swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
+    trials, descriptions, found = [], [], []
+    for trial in plan.trials():
+        found.append(reading := _read_trial(trial, folder, saves))
+        workers, epoch = reading.workers or trial.cell.workers, reading.outcome["epoch"]
+        described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
+        settings = {name: trial.cell.details_as_drawn.get(name) for name in swept}
+        scores = stored.scores(trial).get(epoch, {}) | reading.selected if epoch else {}
+        trials.append(described | reading.outcome | settings | scores)
+        descriptions.append(described | settings)
+        stored.checksums[trial.key] = reading.checksum
+
+    results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
+    history = _history(found, pd.DataFrame(descriptions))
+    workers_of = dict(zip(results["trial"], results["workers"], strict=True))
+    cells = pd.DataFrame(
+        _names(cell)
+        | {"workers": _common({workers_of[key] for key in cell.trials.values()}), "select": cell.select}
+        | {name: cell.details_as_drawn.get(name) for name in swept}
+        | {"seeds": len(cell.trials)}
+        for cell in plan.cells
+    )
+    summary = cells.join(cell_statistics(plan, results).reset_index("metric")).reset_index(drop=True)
+    return Results(results, history, summary, stored)
+
+
+def _history(found: Sequence[Reading], trials: pd.DataFrame) -> pd.DataFrame:
+    """`trials` has one row of descriptive columns for each reading."""
+    metrics = sorted({name for reading in found for name in reading.metrics})
+    column = {name: place for place, name in enumerate(metrics)}
+    lengths = [len(reading.epochs) for reading in found]
+    values = np.full((sum(lengths), len(metrics)), np.nan, order="F")
+    for reading, end in zip(found, accumulate(lengths), strict=True):
+        own = [column[name] for name in reading.metrics]
+        values[end - len(reading.epochs) : end, own] = reading.values_em
+    described = trials.loc[trials.index.repeat(lengths)].reset_index(drop=True)
+    epochs = [epoch for reading in found for epoch in reading.epochs]
+    places = pd.DataFrame(epochs, columns=["epoch", "phase", "last_phase"])
+    described.insert(1, "epoch", places.pop("epoch"))
+    return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
+
+
+def cell_statistics(plan: Plan, results: pd.DataFrame) -> pd.DataFrame:
+    """Statistics over seeds, indexed by cell number and metric. A cell with no finished trial has n = 0."""
+    metrics = dict.fromkeys([*_metrics(results), *(cell.table_metric for cell in plan.cells)])
+    cells = [number for number, cell in enumerate(plan.cells) for _ in cell.trials]
+    return over_seeds(results.reindex(columns=list(metrics)), cells)
+
+
+def _common(values: set[int]) -> int | None:
+    return values.pop() if len(values) == 1 else None
+
+
+def _names(cell: Cell) -> dict[str, Any]:
+    return {
+        "dataset": cell.dataset,
+        "model": cell.model,
+        "bias_ratio": cell.bias_ratio,
+        "method": cell.method,
+    }
+
+
+def _metrics(frame: pd.DataFrame) -> list[str]:
+    return sorted(filter(is_metric, frame.columns))
+
+
+def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """Put the metrics last and sort them, so that the columns do not depend on which trial ended first."""
+    frame = pd.DataFrame(rows)
+    metrics = _metrics(frame)
+    return frame.drop(columns=metrics).join(frame[metrics].astype(float))
+
+
+def _read_trial(trial: Trial, folder: OutputFolder, saves: bool) -> Reading:
+    own, cell = folder.trial(trial.key), trial.cell
+    stamps = [file_stamp(path) for path in (own.history_file, own.result_file, own.names_file)]
+    rules = [cell.select, cell.epochs, cell.skipped, cell.class_names, cell.group_names, trial.guesser]
+    memo = Memo(own.saved_reading, stamps, rules)
+    if (content := memo.read()) is None:
+        state = TrialState.read(trial, folder)
+        content = _packed(state)
+        if saves and state.status == "done":
+            memo.write(content)
+    return _unpacked(content)
+
+
+def _packed(state: TrialState) -> bytes:
+    """A line of JSON, and then the values."""
+    records = (record["metrics"] for record in state.history)
+    # Consecutive epochs with the same metrics are converted together, which is much faster.
+    blocks = [(names, [[*each.values()] for each in own]) for names, own in groupby(records, key=tuple)]
+    metrics = sorted({name for names, _ in blocks for name in names})
+    column = {name: place for place, name in enumerate(metrics)}
+    values_em, start = np.full((len(state.history), len(metrics)), np.nan, "<f8"), 0
+    for names, rows in blocks:
+        values_em[start : start + len(rows), [column[name] for name in names]] = np.array(rows, float)
+        start += len(rows)
+    selected, result = state.selected(), state.result
+    outcome = {
+        "status": state.status,
+        "epoch": selected and selected["epoch"],
+        "epochs_run": len(state.history),
+        "stop_reason": state.reason or (result and result.stop_reason),
+        "stop_epoch": result and result.stop_epoch,
+        "select": state.trial.cell.select,
+        "caveat": result and result.caveat,
+        "device": result and result.device,
+    }
+    epochs = [[record["epoch"], record["phase"], record["last_phase"]] for record in state.history]
+    about = [outcome, result and result.workers, selected["metrics"] if selected else {}, epochs, metrics]
+    return json.dumps(about).encode() + b"\n" + values_em.tobytes()
+
+
+def _unpacked(content: bytes) -> Reading:
+    about, _, values = content.partition(b"\n")
+    outcome, workers, selected, epochs, metrics = json.loads(about)
+    values_em = np.frombuffer(values, "<f8").reshape(len(epochs), len(metrics))
+    return Reading(outcome, workers, selected, epochs, metrics, values_em, zlib.crc32(content))

@@ -1,0 +1,64 @@
+"""The settings under `train:` that say how a stored image becomes a network's input."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import pydantic
+from pydantic import Field, PositiveFloat
+
+from ncray.config.augment import Augment
+from ncray.core.errors import unknown
+from ncray.core.options import ComponentConfig, Options, canonical, optional
+
+
+class Statistics(Options):
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+    @pydantic.field_validator("mean", "std", mode="before")
+    @classmethod
+    def _for_each_channel(cls, given: Any) -> Any:
+        return (*given,) * 3 if isinstance(given, list | tuple) and len(given) == 1 else given
+
+
+STATISTICS = {
+    "none": None,
+    "cifar": Statistics(mean=(0.4914, 0.4822, 0.4465), std=(0.2023, 0.1994, 0.2010)),
+    "imagenet": Statistics(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+}
+
+
+class InputSettings(Options):
+    image_size: int = Field(224, ge=1)
+    # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
+    crop: float = Field(1.0, gt=0.1, le=1)
+    random_crop: bool = optional(True)  # If not, training sees the centre too.
+    input_scale: float = Field(1.0, gt=0)  # Pixels run from 0 to this, before normalisation.
+    normalize: str | Statistics = "none"
+    augment: Augment = Augment()
+    transform: ComponentConfig | None = optional()
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+
+    @pydantic.field_validator("normalize", mode="before")
+    @classmethod
+    def _statistics(cls, given: Any) -> Any:
+        if isinstance(given, Mapping | Statistics):
+            own = Statistics.model_validate(given)
+            return next((name for name, known in STATISTICS.items() if known == own), own)
+        if given is None or canonical(given) not in STATISTICS:
+            raise ValueError(
+                f"{unknown('value', given, STATISTICS)} Or give a mean and a std of three numbers."
+            )
+        return canonical(given)
+
+    @property
+    def stored_size(self) -> int:
+        return round(self.image_size / self.crop)
+
+    @property
+    def statistics(self) -> Statistics | None:
+        return STATISTICS[self.normalize] if isinstance(self.normalize, str) else self.normalize
+
+    @property
+    def augments(self) -> bool:
+        return self.augment != Augment() or (self.crop < 1 and self.random_crop) or self.transform is not None

@@ -1,0 +1,1 @@
+"""The dataset `csv`: a user's own images, listed in a table."""

@@ -1,0 +1,207 @@
+"""Turning the rows of a user's own table into samples, each with its file, group, split and patient."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ncray.core.errors import InputError
+from ncray.core.text import plural, some
+from ncray.data.datasets.csv.options import CsvOptions
+from ncray.data.datasets.csv.repeats import Repeats, rows_by_image
+from ncray.data.datasets.csv.rows import OwnTable
+from ncray.data.files.tree import SeveralFiles, Tree, stem_and_suffix, with_foreign
+from ncray.data.loading import patients
+from ncray.data.loading.listing import ListedSample, Listing, Request
+from ncray.data.tables import no_value, split_files
+from ncray.data.tables.labels import merged_groups
+from ncray.data.tables.naming import EVERYONE, classes_of, groups_of
+from ncray.data.tables.reader import Record
+from ncray.data.tables.split_column import read_splits
+from ncray.data.tables.values import heading, meaning
+
+_MOST_PAIRS = 1_000_000
+
+
+@dataclass
+class OwnSamples:
+    """The samples, what is left out and every guess go to `listing`."""
+
+    options: CsvOptions
+    listing: Listing
+    request: Request
+
+    def add(self, table: OwnTable, tree: Tree) -> None:
+        options, listing, notes = self.options, self.listing, self.listing.notes
+        records, values, parts = table.labelled()
+        if not records:
+            return
+        source = (records[0].path, some(options.label_columns, 3))
+        listing.class_names, labels = classes_of(
+            values, *source, options.positives, notes, listing.dropped_hint, parts
+        )
+        if isinstance(options.label, str) and not options.labels:
+            positives = set(map(meaning, options.positives))
+            meant = [value for value in set(values) if meaning(value) in positives]
+            notes += no_value.doubts(records, options.label, values, meant)
+        files = self._files(records, tree, notes)
+        kept, patient_column = self._one_row_each(records, labels, files)
+        if not (records := [records[row] for row in kept]):
+            return
+        groups = self._groups(records, table)
+        splits = self._splits(records)
+        people = self._patients(records, patient_column)
+        names = sample_names([record.text(options.image) for record in records])
+        if len(options.tables) > 1 and len(set(names)) < len(names):  # Each table may count from 1.
+            names = [
+                f"{own.text(split_files.COLUMN)}/{name}" for own, name in zip(records, names, strict=True)
+            ]
+        for row, record, name, group, split, patient in zip(
+            kept, records, names, groups, splits, people, strict=True
+        ):
+            written = record.text(options.image)
+            listing.rows.append(
+                ListedSample(
+                    name, files[row], labels[row], group, split, patient, written, record, values[row]
+                )
+            )
+
+    def _files(self, records: Sequence[Record], tree: Tree, notes: list[str]) -> list[Path | None]:
+        """A table's images are looked for in its own folder, since another's may have the same names."""
+        options, files = self.options, dict[int, Path | None]()
+        for split in options.tables:
+            rows = [
+                row for row, own in enumerate(records) if not split or own.text(split_files.COLUMN) == split
+            ]
+            listed, base = [records[row].text(options.image) for row in rows], options.folder_of(split)
+            try:
+                found = files_of(listed, base, tree.part(base), options.may_be_packed, notes)
+            except SeveralFiles as error:
+                advice = (
+                    " Or give each split its folder, as in `images: {train: a, test: b}`." if split else ""
+                )
+                raise InputError(f"{error}{advice}") from None
+            files.update(zip(rows, found, strict=True))
+        return [files[row] for row in range(len(records))]
+
+    def _one_row_each(
+        self, records: Sequence[Record], labels: Sequence[int], files: Sequence[Path | None]
+    ) -> tuple[list[int], str | None]:
+        """Choose each image's row. Also returns the column of patients, since its rows must agree in that."""
+        options, listing = self.options, self.listing
+        names = sample_names([record.text(options.image) for record in records])
+        images = rows_by_image(
+            file or (own.path, name) for file, own, name in zip(files, records, names, strict=True)
+        )
+        patient = self._patient_column([records[rows[0]] for rows in images])
+        split = None if self.request.is_outside_set else options.split_column
+        columns = list(filter(None, (split, options.attribute, patient)))
+        audited = [column for column in options.audited_columns if column in records[0]]
+        repeats = Repeats(records, labels, options.image, options.repeats)
+        return repeats.one_row_each(images, columns, audited, listing), patient
+
+    def _groups(self, records: Sequence[Record], table: OwnTable) -> list[int | None]:
+        options, listing = self.options, self.listing
+        column, notes = options.attribute, listing.notes
+        listing.group_names, groups = [EVERYONE], list[int | None]([0] * len(records))
+        if column and options.groups:
+            listing.lacking_group += " that `groups` lists"
+            known = table.values_in(column)
+            listing.group_names, groups = merged_groups(records, column, options.groups, known, notes)
+        elif column:
+            listing.group_names, groups = groups_of(records, column, options.threshold, notes)
+            if options.threshold is None:
+                split_files.refuse_unlike_groups(records, column)
+        if (pairs := len(listing.class_names) * len(listing.group_names)) > _MOST_PAIRS:
+            raise InputError(
+                f"{records[0].path} has {pairs:,} pairs of a class and a group, and the limit is "
+                f"{_MOST_PAIRS:,}"
+            )
+        return groups
+
+    def _splits(self, records: Sequence[Record]) -> Sequence[str | None]:
+        """Each row's split. Training's rows get none if an absent split is to be held out from them."""
+        options, listing, column = self.options, self.listing, self.options.split_column
+        if not column or self.request.is_outside_set:
+            listing.hold_out_absent(given=())
+            return [None] * len(records)
+        splits = read_splits(records, column, options.splits, listing.notes)
+        files = options.path if isinstance(options.path, dict) else options.split
+        listing.hold_out_absent(set(files) if isinstance(files, dict) else {*splits, "test"})
+        return [None if split == "train" and listing.held_out else split for split in splits]
+
+    @property
+    def _columns_of_other_use(self) -> list[str]:
+        return list(
+            filter(None, (self.options.image, self.options.split_column, *self.options.label_columns))
+        )
+
+    def _patient_column(self, records: Sequence[Record]) -> str | None:
+        if self.options.patient is not None:
+            return self.options.patient_column
+        headings = {heading(name): name for name in records[0].header.names}
+        as_in_training = (headings.get(heading(name)) for name in self.request.patient_columns)
+        return next(filter(None, as_in_training), None) or patients.column_of(
+            records, self._columns_of_other_use
+        )
+
+    def _patients(self, records: Sequence[Record], column: str | None) -> Sequence[str | None]:
+        options, listing, others = self.options, self.listing, self._columns_of_other_use
+        if not column:
+            return [None] * len(records)
+        values = [record.value(column) for record in records]
+        if options.patient is None:
+            listing.patients_found_in = column
+            patients.refuse_lopsided(values, column, setting=column)
+        written = list(filter(None, values))
+        # A code for no value would make many people one patient. Any other ID may be a number like 999.
+        sizes = Counter(written)
+        usual_size = len(written) / max(len(sizes), 1)
+        ordinary = [
+            patient for patient, size in sizes.items() if size <= 2 * usual_size and patient.isdigit()
+        ]
+        if options.patient or len(sizes) < len(written):
+            listing.notes += no_value.doubts(records, column, written, ordinary, is_harmless=True)
+        # Spreadsheets drop leading zeros from some rows, and keep them in others.
+        people = [patient and (patient.lstrip("0") or "0") for patient in values]
+        for patient, record in zip(people, records, strict=True):
+            if patient:
+                listing.patients_as_written.setdefault(patient, record.text(column))
+        return people if options.patient else patients.with_parts_for_gaps(people, column, records, others)
+
+
+def files_of(
+    listed: Sequence[str],
+    base: Path,
+    tree: Tree,
+    may_be_packed: Callable[[Sequence[Path | None]], bool],
+    notes: list[str],
+) -> list[Path | None]:
+    """The file of each path. `may_be_packed` says, from those found, whether archives will be opened."""
+    paths = [text.replace("\\", "/") for text in dict.fromkeys(listed)]
+    # Trying the path as written first avoids walking a folder that may be huge.
+    found = [
+        Path(os.path.normpath(base / path)) if os.path.isfile(base / path) else tree.image(path)
+        for path in paths
+    ]
+    # An archive that is about to be opened may hold the images under their right paths.
+    is_waiting = not all(found) and may_be_packed(found) and tree.has_packed_archives
+    files = found if is_waiting else with_foreign(paths, found, tree)
+    if foreign := found.count(None) - files.count(None):
+        notes.append(
+            f"{plural(foreign, 'image')} had to be found by the ending of the path, below a folder of "
+            "another name. If those are other pictures, such as masks, name the folder with `images`"
+        )
+    file_of = dict(zip(dict.fromkeys(listed), files, strict=True))
+    return [file_of[text] for text in listed]
+
+
+def sample_names(listed: Sequence[str]) -> list[str]:
+    """Sample names that survive moving or respelling the paths, because the split is drawn from the names."""
+    parts = [stem_and_suffix(path.replace("\\", "/")) for path in listed]
+    folders = zip(*(stem.split("/")[:-1] for stem, _ in parts), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, folders)))
+    with_suffix = len({stem for stem, _ in parts}) < len(set(listed))
+    return [stem.split("/", shared)[-1] + (suffix if with_suffix else "") for stem, suffix in parts]

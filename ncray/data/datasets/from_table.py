@@ -1,0 +1,96 @@
+"""The base of datasets that a table lists, and the options that say how the table is read."""
+
+import codecs
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import pydantic
+
+from ncray.core.options import ComponentConfig, optional
+from ncray.data.datasets.from_files import FileDataset, FileOptions
+from ncray.data.loading.listing import ListedSample, Listing
+from ncray.data.splits import Grouped
+from ncray.data.tables.audit import Audit, attributes, parse_audit
+from ncray.data.tables.reader import TableReader
+from ncray.data.tables.several import Separators, parse_separators
+from ncray.data.tables.values import Absent, cell_values
+from ncray.data.tables.where import Where, parse_where, without_ids
+
+CUT_SHORT = "so it may be cut short"
+
+
+class TableOptions(FileOptions):
+    encoding: str | None = optional()
+    audit: Audit | None = optional()
+
+    _audit = pydantic.field_validator("audit", mode="before")(parse_audit)
+
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _codec(cls, given: str | None) -> str | None:
+        from charset_normalizer.utils import iana_name  # A worker that reads no table should not wait for it.
+
+        try:
+            name = given and codecs.lookup(given).name.removesuffix("-sig")
+        except LookupError:
+            raise ValueError(f"{given!r} is not an encoding. Examples are cp1251 and shift_jis.") from None
+        return name and iana_name(name)
+
+    @property
+    def audited_columns(self) -> list[str]:
+        return [own.column for crossing in self.audit or () for own in crossing]
+
+
+class CohortOptions(TableOptions):
+    """For tables from which the user chooses a cohort, unlike a benchmark's."""
+
+    na_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
+    real_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
+    where: Where | None = optional()
+    separator: Separators = optional()
+
+    _where = pydantic.field_validator("where", mode="before")(parse_where)
+    _separator = pydantic.field_validator("separator", mode="before")(parse_separators)
+
+    @pydantic.field_validator("na_values", "real_values", mode="before")
+    @classmethod
+    def _cells(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {str(column): cell_values(values) for column, values in given.items()}
+        return None if given is None else cell_values(given)
+
+
+class TableDataset(FileDataset):
+    Options: ClassVar[type[TableOptions]] = TableOptions
+    refuses_doubtful_values = True  # A finished trial's data need not, since its fingerprint is checked.
+
+    @classmethod
+    def id_columns(cls, entry: ComponentConfig) -> list[str]:
+        """The columns whose values name patients or their images."""
+        return []
+
+    @classmethod
+    def for_identity(cls, entry: ComponentConfig) -> ComponentConfig:
+        shown = {option: value for option, value in entry.items() if option != "audit"}
+        if "where" in shown:
+            shown["where"] = without_ids(entry["where"], cls.id_columns(entry))
+        return shown
+
+    def audited(self, rows: Sequence[ListedSample], listing: Listing) -> dict[str, Grouped]:
+        records = [row.record for row in rows if row.record]
+        id_columns = self.id_columns(self.options.model_dump())
+        return attributes(self.options.audit or (), records, listing.decoders, id_columns, listing.notes)
+
+    def reader(self, listing: Listing) -> TableReader:
+        """Its notes go to the listing."""
+        declared, real = (getattr(self.options, name, None) for name in ("na_values", "real_values"))
+        absent = Absent(declared, real=real, refuses_doubts=self.refuses_doubtful_values)
+        return TableReader(self.options.encoding, absent, listing.notes)
+
+
+def gaps(table: str, listed: Iterable[str], source: str, there: Iterable[str]) -> list[str]:
+    """A note if a released table lacks what another source has, as a table that was cut short does."""
+    listed, there = ({name.casefold() for name in names} for names in (listed, there))
+    if not there - listed:
+        return []
+    return [f"{table} lists {len(there & listed):,} of the {len(there):,} {source}, {CUT_SHORT}"]

@@ -1,0 +1,107 @@
+"""Datasets made at any ratio, by tying a visual effect to each class of a clean source.
+
+Draws use NumPy's `RandomState`, whose streams stay the same from one NumPy release to the next.
+"""
+
+import copy
+import functools
+import hashlib
+from abc import abstractmethod
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from ncray.config.inputs import InputSettings
+from ncray.core.options import Options as BaseOptions
+from ncray.core.seeds import derive_seed
+from ncray.data import bias, leaks
+from ncray.data.dataset import BaseDataset
+from ncray.data.inputs import Inputs, InputSpec, Pixels
+from ncray.data.splits import GROUP, Attribute, Data, Identities, Integers, Split
+
+
+class Clean(NamedTuple):
+    pixels: Pixels
+    labels: Integers
+    identities: Identities | None = None
+
+    def who(self) -> Identities:
+        """An image's id is its row in the source."""
+        return self.identities or Identities(
+            np.arange(len(self.labels)), digests=leaks.digests_of(self.pixels)
+        )
+
+    def hold_out(self, per_class: int) -> tuple[Integers, Integers]:
+        """Return the remaining rows, and `per_class` held-out rows of each class. No seed changes them."""
+        random = np.random.RandomState(0)
+        held = np.zeros(len(self.labels), dtype=bool)
+        for label in np.unique(self.labels):
+            held[random.permutation(np.flatnonzero(self.labels == label))[:per_class]] = True
+        return np.flatnonzero(~held), np.flatnonzero(held)
+
+    def subset(self, rows: Integers) -> "Clean":
+        return Clean(self.pixels[rows], self.labels[rows], self.who().subset(rows))
+
+
+class Source(NamedTuple):
+    train: Clean
+    test: Clean
+    fingerprint: str
+
+    @classmethod
+    def of(cls, train: Clean, test: Clean) -> "Source":
+        digest = hashlib.sha256()
+        for part in (train, test):
+            digest.update(part.pixels.tobytes() + part.labels.astype(np.uint8).tobytes())
+        train, test = (part._replace(identities=part.who()) for part in (train, test))
+        return cls(train, test, digest.hexdigest())
+
+
+class GeneratedOptions(BaseOptions):
+    validation: Literal["unbiased", "biased", "none"] = "unbiased"
+
+
+class Generated(BaseDataset):
+    class_names: ClassVar[tuple[str, ...]]
+
+    @property
+    @abstractmethod
+    def effects(self) -> tuple[str, ...]:
+        """The groups' names. Effect k is tied to class k."""
+
+    @abstractmethod
+    def source(self, download: bool) -> Source: ...
+
+    @abstractmethod
+    def validation_per_class(self, train: Clean) -> int: ...
+
+    @abstractmethod
+    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Inputs: ...
+
+    def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
+        train, test, fingerprint = self.source(download=prepare)
+        unbiased = 1 - 1 / len(self.class_names)
+        parts = {"train": (train, np.arange(len(train.labels)), ratio)}
+        if self.options.validation != "none":
+            rest, held = train.hold_out(self.validation_per_class(train))
+            val_ratio = ratio if self.options.validation == "biased" else unbiased
+            parts = {"train": (train, rest, ratio), "val": (train, held, val_ratio)}
+        parts["test"] = (test, np.arange(len(test.labels)), unbiased)
+
+        splits = {}
+        for name, (clean, rows, share) in parts.items():
+            random = np.random.RandomState(derive_seed(seed, "colours", name))
+            groups = bias.assign_groups(clean.labels[rows], len(self.class_names), share, random)
+            images = functools.partial(self._images, clean, rows, groups, random)
+            splits[name] = Split(
+                clean.labels[rows], {GROUP: groups}, images, identities=clean.who().subset(rows)
+            )
+        attributes = {GROUP: Attribute(self.effects, aligned=tuple(range(len(self.class_names))))}
+        spec = InputSpec("image", settings.image_size)
+        return leaks.with_copies_marked(Data(splits, self.class_names, attributes, spec, fingerprint))
+
+    def _images(
+        self, clean: Clean, rows: Integers, groups: Integers, random: np.random.RandomState
+    ) -> Inputs:
+        # Every call gives the same pixels.
+        return self.render(clean.pixels[rows], groups, copy.deepcopy(random))

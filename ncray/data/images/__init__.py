@@ -1,0 +1,1 @@
+"""Images: decoding their files, corrupting them, and preprocessing them for a network."""

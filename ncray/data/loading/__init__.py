@@ -1,0 +1,1 @@
+"""From a dataset's list of files to a trial's splits. `pipeline` has the steps in order."""

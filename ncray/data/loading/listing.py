@@ -1,0 +1,65 @@
+"""What a dataset of image files lists: its samples, and what it has to say about them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ncray.data.tables.reader import Record
+
+MISSING, UNREADABLE = "missing image", "unreadable image"  # These are reasons for dropping a sample.
+Copies = Literal["drop", "keep"]
+
+
+class Request(NamedTuple):
+    """What a dataset is asked to list."""
+
+    ratio: float | None
+    prepare: bool = True  # Without this, nothing may be written to the cache.
+    is_outside_set: bool = False  # Such a set needs no splits, and may lack some labels and patients.
+    patient_columns: Sequence[str] = ()  # An outside set looks for its patients in these first.
+
+
+class ListedSample(NamedTuple):
+    name: str  # The name is unique, and stays the same when the data is moved.
+    file: Path | None
+    label: int
+    # `None` drops the sample. It is still decoded, so that changing `attribute` reuses the cache.
+    group: int | None
+    split: str | None = None  # With `None`, ncray assigns the split.
+    patient: str | None = None
+    written: str | None = None  # This is the user's own spelling, if it differs from `name`.
+    record: Record | None = None  # If a table lists the sample, this is its row.
+    label_name: str | None = None  # In a user's own data, this is the label that `positive` may merge.
+
+    def __str__(self) -> str:
+        return self.written or self.name
+
+
+@dataclass
+class Listing:
+    class_names: Sequence[str]
+    group_names: Sequence[str]
+    aligned_group: tuple[int, ...] | None = None
+    # Samples without a split are divided into these splits, by these shares.
+    held_out: Mapping[str, float] = field(default_factory=dict)
+    lacking_group: str = "no value for the attribute"
+    rows: list[ListedSample] = field(default_factory=list)
+    dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    dropped_hint: str = ""
+    notes: list[str] = field(default_factory=list)
+    patients_as_written: dict[str, str] = field(default_factory=dict)
+    patients_found_in: str | None = None  # ncray has found the patients unasked in this column or tag.
+    # An audit reads these attributes through the dataset, which knows their codes.
+    decoders: dict[str, Callable[[Record], str | None]] = field(default_factory=dict)
+    copies: Copies | None = "keep"  # This settles equal images in two listed splits. `None` refuses them.
+    is_square: bool = False  # Each image's middle square is used, and not all of it.
+    dicom_patients: Literal["if any", "required"] | None = None  # The images' headers name the patients.
+    note_if_no_patients: str | None = None
+    has_users_names: bool = False  # The user's data names the classes and groups, so the plan lists them.
+    has_positive: bool = False  # The user has also said which class is positive.
+
+    def hold_out_absent(self, given: Collection[str | None]) -> None:
+        """Hold the usual shares out of training, for the splits that the user's data does not give."""
+        self.held_out = {name: share for name, share in (("test", 0.2), ("val", 0.1)) if name not in given}

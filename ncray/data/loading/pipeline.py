@@ -1,0 +1,193 @@
+"""From a dataset's list of samples to a trial's data: locate, list, decode, split and add bias."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ncray.config.inputs import InputSettings
+from ncray.core.cache.cleaning import close_earlier_entries
+from ncray.core.errors import InputError, MissingData
+from ncray.core.text import plural
+from ncray.data import leaks
+from ncray.data.bias import add_bias
+from ncray.data.files.locate import UserCopyOptions, locate
+from ncray.data.files.tree import Tree
+from ncray.data.images.decoding import Decoded, decode
+from ncray.data.images.dicom_grey import parse_window
+from ncray.data.images.pixels import UnclearRange
+from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.loading import patients, sample_splits
+from ncray.data.loading.listing import MISSING, UNREADABLE, ListedSample, Listing, Request
+from ncray.data.loading.saved_listing import listed_once
+from ncray.data.splits import GROUP, UNKNOWN, Attribute, Data, Split
+from ncray.data.tables.naming import names_note, negatives_note, with_names_counted
+
+if TYPE_CHECKING:
+    from ncray.data.datasets.from_files import FileDataset
+
+Rows = Sequence[ListedSample]
+
+
+def load(
+    dataset: "FileDataset", ratio: float | None, seed: int, settings: InputSettings, prepare: bool
+) -> Data:
+    """The splits that one trial sees. All but the added bias is the same for every seed of a run."""
+    where, make = dataset.locations, partial(_before_bias, dataset, Request(ratio, prepare), settings)
+    asked = (dataset.name, dict(dataset.options), ratio, where.root, where.base)
+    data = listed_once(where.run, asked, where.cache, settings, make) if where.run else make()
+    group = dataset.relabelled_group()
+    return add_bias(data, ratio, seed, group, dataset.shortcut, notes_tie=not dataset.plugins)
+
+
+def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettings) -> Data:
+    listing = _list(dataset, request)
+    sample_splits.refuse_shared_patients(dataset.name, listing)  # Decoding may take hours.
+    if decoded := _decode(dataset, listing, settings.stored_size, request.prepare):
+        patients.add_from_images(listing, decoded, request.prepare)
+        sample_splits.refuse_shared_patients(dataset.name, listing)
+    # Split before dropping rows without an image, so that adding an image later moves no patient.
+    digests = decoded.digests_of_bytes if decoded else {}
+    rows = sample_splits.split(dataset.name, listing, digests, is_plugin=bool(dataset.plugins))
+    data = _assemble(dataset, listing, rows, decoded, settings, needed=("train", "test"))
+    if listing.patients_found_in:
+        found = [person for split in data.splits.values() for person in split.who().people()]
+        data = data.noting(*patients.found_note(found, listing.patients_found_in))
+    data = leaks.with_copies_marked(data)
+    if listing.has_users_names:
+        data = with_names_counted(data, dataset.name, listing.has_positive, is_plugin=bool(dataset.plugins))
+    return data
+
+
+def load_outside_set(
+    dataset: "FileDataset", ratio: float | None, settings: InputSettings, patient_columns: Sequence[str] = ()
+) -> Data:
+    """Put every row in the test split, even one without a group. `patient_columns` are the trials' own."""
+    listing = _list(dataset, Request(ratio, is_outside_set=True, patient_columns=patient_columns))
+    if decoded := _decode(dataset, listing, settings.stored_size, prepare=True):
+        patients.add_from_images(listing, decoded, may_write=True)
+    rows = [
+        row._replace(split="test", group=UNKNOWN if row.group is None else row.group)
+        for row in sorted(listing.rows)
+    ]
+    data = _assemble(dataset, listing, rows, decoded, settings, needed=("test",))
+    return data.noting(names_note(data))
+
+
+def _list(dataset: "FileDataset", request: Request) -> Listing:
+    """List the samples in the user's copy. A dataset without the option `path` finds its own files."""
+
+    def read(tree: Tree) -> Listing:
+        listing = dataset.read(tree, request)
+        if not listing.rows:
+            reasons = "; ".join(f"{reason} ({len(names)})" for reason, names in listing.dropped.items())
+            dropped = f"Dropped: {reasons or 'none'}. {listing.dropped_hint}".strip()
+            raise InputError(f"{dataset.name} has no usable rows. {dropped}")
+        files = [row.file for row in listing.rows]
+        if not all(files) and tree.has_packed_archives and dataset.options.may_be_packed(files):
+            raise MissingData("some images")  # The archives may hold them.
+        if not any(files):
+            raise MissingData(f"its {len(listing.rows):,} images, such as {listing.rows[0]}")
+        return listing
+
+    if dataset.private:
+        close_earlier_entries(dataset.locations.cache, dataset.name)
+    if isinstance(dataset.options, UserCopyOptions):
+        return locate(dataset, read, unpack=request.prepare)
+    return read(Tree([]))
+
+
+def _decode(dataset: "FileDataset", listing: Listing, side: int, prepare: bool) -> Decoded | None:
+    name, cache = dataset.name, dataset.locations.cache
+    files = [row.file for row in sorted(listing.rows) if row.file]
+    # A plug-in has only the options that it declares.
+    bits, window = getattr(dataset.options, "bits", None), getattr(dataset.options, "window", None)
+    try:
+        return decode(
+            files, side, cache, name, prepare, bits, listing.is_square, dataset.private, parse_window(window)
+        )
+    except UnclearRange as error:
+        advice = " A plug-in's Options must first declare that option." if dataset.plugins else ""
+        raise UnclearRange(f"{name}: {error}{advice}") from None
+
+
+def _assemble(
+    dataset: "FileDataset",
+    listing: Listing,
+    rows: Rows,
+    decoded: Decoded | None,
+    settings: InputSettings,
+    needed: Sequence[str],
+) -> Data:
+    """Make `Data` of rows that have their splits. The splits that are `needed` must not be left empty."""
+    rows = _with_usable_images(dataset, listing, rows, decoded)
+    digests = decoded.digests_of_bytes if decoded else {}
+    split_names = np.array([row.split for row in rows])
+    if lacking := next((name for name in needed if name not in set(split_names)), None):
+        said = [f"{dataset.name} has no {lacking} samples among its {len(rows)} usable rows."]
+        if source := listing.patients_found_in:
+            said.append(f"It is split by {source}, unless `patient` says otherwise.")
+        if decoded and (distinct := len(set(digests.values()))) < len(rows):
+            said.append(f"Equal images stay in one split, and it has {plural(distinct, 'distinct one')}.")
+        raise InputError(" ".join([*said, listing.dropped_hint]).strip())
+    who, audited = sample_splits.identities(rows, listing, digests), dataset.audited(rows, listing)
+    every = Split(
+        np.array([row.label for row in rows]),
+        {GROUP: np.array([row.group for row in rows])}
+        | {name: each.groups for name, each in audited.items()},
+        partial(_images, decoded, [row.file for row in rows if row.file]),
+        identities=who,
+    )
+    places = {name: np.flatnonzero(split_names == name) for name in leaks.SPLITS}
+    negatives = [row.label_name for row in rows if row.label == 0 and row.label_name]
+    notes = [
+        *negatives_note(listing.class_names[0], negatives),
+        *listing.notes,
+        *(decoded.notes if decoded else ()),
+    ]
+    attributes = {GROUP: Attribute(listing.group_names, listing.aligned_group)}
+    attributes |= {name: Attribute(each.group_names) for name, each in audited.items()}
+    return Data(
+        {name: every.subset(own) for name, own in places.items() if len(own)},
+        listing.class_names,
+        attributes,
+        InputSpec("image", settings.image_size),
+        fingerprint=_fingerprint(listing, rows, decoded) if decoded else None,
+        bias_labels=dataset.expected_facts().bias_labels,
+        dropped=dict(listing.dropped),
+        dropped_hint=listing.dropped_hint,
+        notes=tuple(dict.fromkeys(notes)),
+        scale=decoded.scale if decoded else {},
+    )
+
+
+def _with_usable_images(
+    dataset: "FileDataset", listing: Listing, rows: Rows, decoded: Decoded | None
+) -> Rows:
+    unreadable = decoded.unreadable if decoded else {}
+    faults = {
+        MISSING: [str(row) for row in rows if row.file is None],
+        UNREADABLE: [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
+    }
+    faults = {fault: names for fault, names in faults.items() if names}
+    if faults and not getattr(dataset.options, "skip_missing", False):
+        found = (f"{plural(len(own), kind)}, such as {', '.join(own[:3])}" for kind, own in faults.items())
+        advice = "" if dataset.plugins else " To leave them out, add skip_missing: true."
+        raise InputError(f"{dataset.name} has {'; and '.join(found)}.{advice}")
+    listing.dropped.update(faults)
+    return [row for row in rows if row.file and row.file not in unreadable]
+
+
+def _images(decoded: Decoded | None, files: list[Path]) -> Inputs:
+    if decoded is None:
+        raise RuntimeError("these images have not been decoded")
+    return decoded.images(files)
+
+
+def _fingerprint(listing: Listing, rows: Rows, decoded: Decoded) -> str:
+    table = [(decoded.digests[row.file], row.label, row.group, row.split) for row in rows if row.file]
+    shape = (len(listing.class_names), len(listing.group_names), listing.aligned_group)
+    return hashlib.sha256(repr((shape, table)).encode()).hexdigest()

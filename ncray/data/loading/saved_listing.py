@@ -1,0 +1,86 @@
+"""A run lists a dataset's files once for each cache. Its trials read the result, and touch no source file.
+
+The next run lists them again, and so notices any change.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ncray.config.inputs import InputSettings
+from ncray.core import cache
+from ncray.core.files import read_bytes
+from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.splits import Attribute, Data, Identities, Split
+
+
+def listed_once(
+    run: str, asked: object, cache_folder: Path, settings: InputSettings, list_files: Callable[[], Data]
+) -> Data:
+    """Return what `list_files` gave in this run. `asked` is all that decides that, besides the files."""
+    data: Data | None = None
+
+    def read(path: Path) -> bool:
+        nonlocal data
+        data = _read(path, run, cache_folder, settings)
+        return data is not None
+
+    def fill(path: Path) -> None:
+        nonlocal data
+        data = list_files()
+        path.write_text(json.dumps(_as_json(data, run), default=np.ndarray.tolist))
+
+    # The run is not in the key, so that each run's listing replaces the last one's.
+    cache.entry(
+        cache_folder, "listings", f"{cache.signature([], asked, settings.stored_size)}.json", fill, check=read
+    )
+    return data or list_files()  # The cache may be read-only.
+
+
+def _as_json(data: Data, run: str) -> dict[str, Any]:
+    splits = {
+        name: {"labels": split.labels, "attributes": split.attributes, "rows": split.inputs().rows}
+        | vars(split.who())
+        for name, split in data.splits.items()
+    }
+    facts = {field.name: getattr(data, field.name) for field in fields(data) if field.name != "splits"}
+    entry = (data.splits["train"].inputs().file or Path()).parent.name
+    return {"run": run, "decoded": entry, "splits": splits, "facts": facts}
+
+
+def _read(path: Path, run: str, cache_folder: Path, settings: InputSettings) -> Data | None:
+    try:
+        saved = json.loads(read_bytes(path))
+    except (OSError, ValueError):
+        return None
+    if saved["run"] != run:
+        return None
+    try:
+        entry = cache.entry(cache_folder, "decoded", saved["decoded"], fill=None, private=False)
+    except cache.NotCached:
+        return None
+    images, facts = Inputs.mapped(entry / "pixels", (settings.stored_size,) * 2 + (3,)), saved["facts"]
+    facts |= {name: tuple(facts[name]) for name in ("notes", "caveats")}
+    facts["attributes"] = {
+        name: Attribute(names, aligned and tuple(aligned))
+        for name, (names, aligned) in facts["attributes"].items()
+    }
+    facts["spec"] = InputSpec(
+        "image", settings.image_size
+    )  # Several sizes may be cropped from one stored size.
+    return Data({name: _split(split, images) for name, split in saved["splits"].items()}, **facts)
+
+
+def _split(saved: dict[str, Any], images: Inputs) -> Split:
+    labels, rows = np.array(saved["labels"]), np.array(saved["rows"])
+    attributes = {name: np.array(groups) for name, groups in saved["attributes"].items()}
+    who = Identities(
+        ids=np.array(saved["ids"], object),
+        patients=saved["patients"] and np.array(saved["patients"], object),
+        digests=np.array(saved["digests"], object),
+    )
+    return Split(labels, attributes, lambda: images.subset(rows), identities=who)

@@ -1,1 +1,0 @@
-"""The datasets that a sweep can name."""

@@ -1,1 +1,0 @@
-"""Finding, downloading and unpacking files, reading tables and decoding images."""

@@ -1,0 +1,73 @@
+"""What a run says before it trains: the work to do, how it shares the GPUs, and notes on the runner."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from ncray.core.errors import InputError
+from ncray.core.text import plural
+from ncray.runner.placement.packing import Groups, by_resources
+from ncray.runner.placement.resources import ClusterResources
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan
+from ncray.sweep.planning import Work
+from ncray.tracking.tracker import has_mlflow
+from ncray.training.plugins.source import PluginCode
+
+
+def work_lines(
+    plan: Plan, work: Work, folder: OutputFolder, where: ClusterResources | str, in_process: bool
+) -> Iterator[str]:
+    total = sum(len(cell.trials) for cell in plan.cells)
+    counts = f"{plural(total, 'trial')}: {work.done} already done, {len(work.todo)} to run"
+    skipped = total - work.done - len(work.todo)
+    yield f"Sweep {plan.name}, on {where}, into {folder.path}"
+    yield f"{counts}, {skipped} skipped" if skipped else counts
+    if candidates := len(list(plan.candidates())):
+        yield f"A search comes first: {candidates} candidates, of which {len(work.candidates)} are to run"
+    if work.stale:
+        yield f"{work.stale} finished earlier but are stale: their data or code has changed since."
+    if isinstance(where, ClusterResources):
+        with suppress(InputError):  # A preview has already noted that the trials do not fit.
+            stages = [by_resources(trials, where, in_process) for trials in (work.candidates, work.todo)]
+            yield from dict.fromkeys(line for groups in stages for line in gpu_lines(groups, where))
+
+
+def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) -> Iterator[str]:
+    trials = [*work.candidates, *work.todo]
+    if in_process and plugins and (len(trials) > 1 or any(not trial.cell.plugins for trial in trials)):
+        within = " in the search and again after it" if work.candidates else ""
+        yield (
+            f"plug-ins' trials run last{within}, because what one changes in this process reaches later "
+            "trials. What it changes as it is imported reaches all. Without --in-process, neither can happen."
+        )
+    if not in_process and any(code.has_breakpoint() for code in plugins):
+        yield "a plug-in calls breakpoint(). To stop there, run with --in-process."
+    if not has_mlflow():
+        yield "MLflow is not installed, so no curves are logged. `ncray sync` can add them later."
+
+
+def gpu_lines(groups: Groups, cluster: ClusterResources) -> Iterator[str]:
+    on_gpus = [(each, trial.cell) for each, trials in groups.items() if each.sharers for trial in trials]
+    on_cpus = [trial.cell for each, trials in groups.items() if not each.sharers for trial in trials]
+    if by_sharers := Counter(resources.sharers for resources, _ in on_gpus):
+        yield f"On GPUs: {'; '.join(_share(*pair) for pair in by_sharers.items())}"
+    if (
+        any(cell.settings["resources"]["gpus_per_worker"] == "auto" for cell in on_cpus)
+        and cluster.total.gpus
+    ):
+        yield "Note: trials with more workers than there are GPUs train on CPUs. Lower resources.workers."
+    if models := sorted({cell.model for _, cell in on_gpus if _is_slow_resnet(cell)}):
+        yield (
+            f"Note: an A100, RTX 30 or newer GPU trains {' and '.join(models)} faster with `precision: bf16` "
+            "under `train:`. It changes the numbers a little, so those are new trials."
+        )
+
+
+def _share(sharers: int, trials: int) -> str:
+    how = f"{sharers} at once on each GPU" if sharers > 1 else "a whole GPU for each worker"
+    return f"{plural(trials, 'trial')}, {how}"
+
+
+def _is_slow_resnet(cell: Cell) -> bool:
+    return cell.model.startswith("resnet") and cell.settings["train"]["precision"] == "float32"

@@ -1,0 +1,226 @@
+"""`ncray evaluate`: scoring finished trials on a test set from elsewhere, once it is seen to suit them."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ncray.config.trial import Settings
+from ncray.core.errors import InputError, unknown
+from ncray.core.locations import Locations
+from ncray.core.terminal import say
+from ncray.core.text import plural, some
+from ncray.data import leaks
+from ncray.data.datasets.from_files import FileDataset
+from ncray.data.loading.pipeline import load_outside_set
+from ncray.data.splits import Data, Integers
+from ncray.data.tables.values import meaning, plain
+from ncray.launch import predict
+from ncray.launch.predict import Lacks
+from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Cell, Plan, Trial
+from ncray.store.predictions import read_predictions, read_samples, write_predictions, write_samples
+from ncray.sweep.data_notes import data_notes
+from ncray.sweep.one_dataset import Chosen
+from ncray.training.build import planned_data
+from ncray.training.load_model import Restored
+from ncray.training.plugins.loader import load_plugins
+from ncray.training.plugins.source import PluginCode
+from ncray.training.records import Logits, is_about, predictions_of, samples_of
+
+_PREFIXES_IN_USE = ("train", "val", "test", "time", "selected", "system")
+_ROWS_CHECKED = 32
+_OTHER_EPOCH = (
+    "under this `keep` the selected epoch's weights were not saved. The kept ones have been scored, and "
+    "`ncray report --select last` shows them"
+)
+
+
+def check_name(name: str, folder: OutputFolder) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
+        raise InputError(f"--name should be up to 40 letters, digits, _ and -, as in site_b, got {name!r}")
+    if name.lower() in _PREFIXES_IN_USE:
+        raise InputError(f"--name cannot be {name}, because other metrics begin with {name.lower()}/")
+    if other := [each for each in folder.outside_names() if each.lower() == name.lower() and each != name]:
+        raise InputError(f"--name: {name} differs from the outside set {other[0]} in letter case alone")
+
+
+class OutsideSet:
+    """The dataset is read at each trial's own image size."""
+
+    def __init__(
+        self, name: str, chosen: Chosen, folder: OutputFolder, locations: Locations, different_patients: bool
+    ) -> None:
+        dataset, self._settings, _ = chosen
+        self._name, self._folder, self._locations = name, folder, locations
+        if not isinstance(dataset, FileDataset):
+            raise InputError(f"{dataset.name} cannot be an outside set, because its images are not files")
+        self._dataset, self._by_side = dataset, dict[int, Data]()
+        self._different_patients = different_patients
+        self._patient_columns: list[str] = []
+        self._checked: set[object] = set()
+        self._said: set[str] = set()
+
+    def score(self, plan: Plan) -> tuple[int, Lacks, list[str]]:
+        """Returns the number of trials scored, those that could not be, and why any were refused."""
+        folder, states = self._folder, list(predict.finished(plan.trials(), self._folder))
+        if not states:
+            raise InputError(f"{folder.path} has no finished trial")
+        named = (cell.settings["dataset"].get("patient") for cell in plan.cells)
+        self._patient_columns = [each for each in named if isinstance(each, str)]
+        self._data(states[0].trial)  # Bad input is the same for every trial, so it should end the command.
+        scored, lacks, refusals = 0, defaultdict(list), dict[Path, str]()
+        for state in states:
+            if (source := folder.samples(state.trial.cell)) in refusals:
+                continue
+            try:
+                predict.add_missing([state], folder, self._locations)  # The cutoff needs them.
+                epochs = self._score(state.trial)
+            except UnsuitableSet as error:
+                refusals[source] = f"the trials on {state.trial.cell.dataset} cannot be scored: {error}"
+            except InputError as error:
+                lacks[str(error)].append(state.trial)
+            else:
+                scored += 1
+                if (selected := state.selected()) and selected["epoch"] not in epochs:
+                    lacks[_OTHER_EPOCH].append(state.trial)
+        return scored, lacks, list(dict.fromkeys(refusals.values()))
+
+    def _data(self, trial: Trial) -> Data:
+        train = Settings.model_validate(trial.cell.settings).train
+        side = train.stored_size
+        if side not in self._by_side:
+            data = load_outside_set(self._dataset, self._settings.bias_ratio, train, self._patient_columns)
+            # A new name for a class must not leave the old predictions standing.
+            named = repr((data.fingerprint, list(data.class_names), list(data.group_names)))
+            self._by_side[side] = replace(data, fingerprint=hashlib.sha256(named.encode()).hexdigest())
+            self._say(f"{self._name} has {plural(len(data.splits['test']), 'image')}.")
+            for note in data_notes(self._name, None, data):
+                self._say(f"Note: {note}")
+        return self._by_side[side]
+
+    def _score(self, trial: Trial) -> set[int]:
+        """Returns the epochs that have been scored."""
+        data, own = self._data(trial), self._folder.trial(trial.key)
+        earlier = read_predictions(own.outside_predictions(self._name)).get(self._name)
+        by_epoch: dict[int, Logits] = {}
+        labels = matched_labels(self._name, data, trial.cell, self._say)
+        self._check_unseen(trial, data)
+        if earlier and earlier.fingerprint == data.fingerprint:
+            self._save_samples(data)
+            return set(earlier.logits)
+        for early in predict.kept_stages(self._folder, trial):
+            with predict.kept_model(self._folder, trial, self._locations, early) as model:
+                if model.epoch not in by_epoch:
+                    self._check_model(model, trial)
+                    say(f"Scoring {trial}, epoch {model.epoch}")
+                    by_epoch[model.epoch] = {"test": predict.logits(model, data.splits["test"])}
+        if not all(np.isfinite(logits["test"]).all() for logits in by_epoch.values()):
+            raise InputError("the model's outputs are not finite")
+        found = predictions_of(data, by_epoch)["test"]
+        # A tie between classes and groups is by the outside set's own numbers of the classes.
+        is_alike = np.array_equal(labels, found.labels) and data.classes == len(trial.cell.class_names)
+        found = replace(found, labels=labels, aligned=found.aligned if is_alike else None)
+        self._save_samples(data)
+        write_predictions(own.outside_predictions(self._name), {self._name: found})
+        return set(by_epoch)
+
+    def _check_unseen(self, trial: Trial, data: Data) -> None:
+        """A set that has been scored is checked again, because its patients are not in its fingerprint."""
+        # At a bias ratio, each seed may train on other samples.
+        cell = trial.cell
+        trained_on = (
+            self._folder.samples(cell),
+            cell.bias_ratio,
+            None if cell.bias_ratio is None else trial.seed,
+        )
+        if trained_on not in self._checked:
+            with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
+                own = planned_data(trial, self._locations, by_todays_rules=True)
+            check_unseen(self._name, data, own, self._different_patients)
+            check_scale(self._name, data, own, self._settings.dataset)
+            self._checked.add(trained_on)
+
+    def _save_samples(self, data: Data) -> None:
+        """This waits for a trial that accepts the set, so that a refusal leaves an earlier set standing."""
+        path = self._folder.outside_samples(self._name)
+        earlier = read_samples(path).get(self._name)
+        if earlier and earlier.fingerprint != data.fingerprint:
+            self._say(f"Note: this replaces the other data that was named {self._name}.")
+        samples = samples_of(data, self._settings.dataset)["test"]
+        write_samples(path, {self._name: samples}, self._dataset.private)
+
+    def _check_model(self, model: Restored, trial: Trial) -> None:
+        recorded = read_predictions(self._folder.trial(trial.key).predictions).get("test")
+        test = model.data.splits["test"]
+        if recorded is None or model.epoch not in recorded.logits:
+            raise InputError("its own predictions are missing, and `ncray predictions` says why")
+        rows = np.arange(min(len(test), _ROWS_CHECKED))
+        if not is_about(predict.logits(model, test.subset(rows)), recorded.logits[model.epoch][rows]):
+            raise InputError(predict.OTHER_SCORES)
+
+    def _say(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            say(line)
+
+
+class UnsuitableSet(InputError):
+    """The outside set does not suit the data that a trial was trained on."""
+
+
+def matched_labels(name: str, outside: Data, cell: Cell, say: Callable[[str], None]) -> Integers:
+    """The outside labels, as numbers of the cell's classes."""
+    known, theirs = (list(map(plain, each.class_names)) for each in (cell, outside))
+    labels = outside.splits["test"].labels
+    # The rest beside a `positive` is named after what it holds, which may differ from site to site.
+    has_a_rest = any(names[0].startswith(("not ", "neither ")) for names in (known, theirs))
+    if has_a_rest and len(known) == 2 and known[1:] == theirs[1:]:
+        return labels
+    numbers, meanings = np.zeros(outside.classes, np.int64), list(map(meaning, known))
+    for label in np.unique(labels):
+        own = theirs[label]
+        if meaning(own) not in meanings:
+            raise UnsuitableSet(
+                f"{name} has an {unknown('class', own, known[:100])} "
+                "Classes are matched by name, and `labels` renames and merges them."
+            )
+        numbers[label] = known.index(own) if own in known else meanings.index(meaning(own))
+    if absent := [own for label, own in enumerate(known) if label not in numbers[labels]]:
+        say(f"Note: {name} has no image of {some(absent)}, which the models can still predict.")
+    return numbers[labels]
+
+
+def check_scale(name: str, outside: Data, trained_on: Data, entry: Mapping[str, object]) -> None:
+    """Equal values must give equal pixels in both sets, unless the outside set's entry says otherwise."""
+    for option, own in outside.scale.items():
+        if (trained := trained_on.scale.get(option, own)) != own and entry.get(option) is None:
+            raise UnsuitableSet(
+                f"their images were read with `{option}: {trained}`, and those of {name} would be with "
+                f"`{option}: {own}`, so equal values would give different pixels. Add --set "
+                f"'{option}={trained}', or the other value if that is right for {name}."
+            )
+
+
+def check_unseen(name: str, outside: Data, trained_on: Data, different_patients: bool) -> None:
+    """Validation counts too, because it chose the epoch and the cutoff. The test split chose nothing."""
+    who = outside.splits["test"].who()
+    seen = (samples.who() for split, samples in trained_on.splits.items() if split != "test")
+    found = [leak for each in seen for leak in leaks.between({"outside": who, "seen": each})]
+    if copies := sorted({row for leak in found for row, _ in leak.copies}):
+        raise UnsuitableSet(
+            f"{name} has {plural(len(copies), 'image')} that they saw in training or validation: "
+            f"{some(who.ids[copies], 3)}. Leave those out, as `where` can."
+        )
+    people = who.people()
+    shared = sorted({people[row] or "" for leak in found for row, _ in leak.patients})
+    if shared and not different_patients:
+        raise UnsuitableSet(
+            f"{name} has {plural(len(shared), 'patient ID')} that they saw in training or validation: "
+            f"{some(shared, 3)}. Leave those out, as `where` can, or add --different-patients if the same "
+            "IDs stand for other people there."
+        )

@@ -1,0 +1,70 @@
+"""Giving each trial its resources. Small trials share a GPU, because one alone would leave it mostly idle."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from ncray.core.errors import InputError
+from ncray.models.footprint import footprint
+from ncray.runner.placement.resources import ClusterResources, TrialResources
+from ncray.store.plan import Cell, Trial
+from ncray.sweep import keys
+from ncray.training.gpu import MEASURING_BYTES
+
+Groups = dict[TrialResources, list[Trial]]
+
+_MOST_SHARERS = 8
+_LARGE_STEP = 2**29  # A step that keeps this many bytes for its backward pass fills a GPU by itself.
+_PROCESS_BYTES = 2**30  # This is for CUDA's context and workspaces, and for small images.
+_NETWORKS = 3  # No built-in method holds more at once.
+_COPIES_OF_WEIGHTS = 12  # Gradients, the optimiser, the best epoch and the check of a replay each hold some.
+
+
+def by_resources(trials: Sequence[Trial], cluster: ClusterResources, in_process: bool = False) -> Groups:
+    """Raises `InputError` for a trial that can never fit, because Ray would wait for it for ever."""
+    distinct = {trial.key: trial for trial in trials}.values()  # A search's winner may repeat a key.
+    asked = [(trial, _asked_for(trial, cluster)) for trial in distinct]
+    fitting = [_most_sharers(trial.cell, resources, cluster) for trial, resources in asked]
+    alike = Counter(fitting)
+    groups = defaultdict(list)
+    for (trial, resources), most in zip(asked, fitting, strict=True):
+        if in_process and resources.gpus_per_worker:
+            resources = resources.shared_by(1)
+        elif most > 1:
+            # Ray fills one GPU before the next, so a few trials need larger shares to be spread out.
+            resources = resources.shared_by(min(most, math.ceil(alike[most] / cluster.total.gpus)))
+        groups[resources].append(trial)
+    return groups
+
+
+def _asked_for(trial: Trial, cluster: ClusterResources) -> TrialResources:
+    resources = TrialResources.of(trial.cell.settings["resources"], cluster)
+    if resources.trials_at_once(cluster) == 0:
+        raise InputError(
+            f"{trial} needs {resources}, which is more than {cluster} has. "
+            "Lower resources.workers, resources.cpus_per_worker or resources.gpus_per_worker."
+        )
+    return resources
+
+
+def _most_sharers(cell: Cell, resources: TrialResources, cluster: ClusterResources) -> int:
+    """How many such trials one GPU has the memory and the cores for. It is 1 unless `auto` may decide."""
+    is_auto = cell.settings["resources"]["gpus_per_worker"] == "auto"
+    if not (is_auto and resources.gpus_per_worker and resources.workers == 1):
+        return 1
+    cores = min(node.cpus / node.gpus for node in cluster.nodes if node.gpus)
+    return int(min(cluster.gpu_memory / _memory_need(cell), cores / resources.cpus_per_worker, _MOST_SHARERS))
+
+
+def _memory_need(cell: Cell) -> float:
+    """A generous estimate in bytes. It is infinite for a model that is large, or of unknown size."""
+    train = cell.settings["train"]
+    models = keys.models(cell.settings)
+    if "model" in cell.plugin_kinds:
+        return math.inf
+    sizes = [footprint(model, train["image_size"]) for model in models]
+    step = max(train["batch_size"] * size.all_layers if size else math.inf for size in sizes)
+    if step > _LARGE_STEP:
+        return math.inf
+    weights = max(size.weights for size in sizes if size)
+    return _PROCESS_BYTES + MEASURING_BYTES + _NETWORKS * (step + _COPIES_OF_WEIGHTS * weights)

@@ -1,0 +1,167 @@
+"""A trial's outputs for each held-out sample, and who those samples are.
+
+Both are NumPy's .npz files with a description in JSON, and never hold a pickle.
+
+Ids and patients must reach neither MLflow nor the report. They are kept beside the trials and not in them,
+because they are in no key. So every run writes them anew, and a corrected patient or a new audit costs no
+training.
+"""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncray.core import files
+from ncray.core.errors import InputError
+from ncray.core.files import make_private
+from ncray.scoring.scored import Grouping
+from ncray.store.plan import group_keys
+
+Arrays = Mapping[str, NDArray[Any]]
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One split's. Labels and groups are here and not with the ids, because a seed can change them."""
+
+    labels: NDArray[Any]
+    groups: NDArray[Any]  # A sample without a true bias label has −1.
+    logits: Mapping[int, NDArray[Any]]  # These are by epoch.
+    aligned: Sequence[int] | None  # A shortcut ties this group to each class.
+    is_scored_by_group: bool
+    fingerprint: str
+
+
+def write_predictions(path: Path, splits: Mapping[str, Predictions]) -> None:
+    about, arrays = {}, {}
+    for split, own in splits.items():
+        about[split] = {
+            "epochs": sorted(own.logits),
+            "aligned": own.aligned,
+            "is_scored_by_group": own.is_scored_by_group,
+            "fingerprint": own.fingerprint,
+        }
+        arrays[f"{split}/labels"] = own.labels.astype(np.int16)
+        arrays[f"{split}/groups"] = own.groups.astype(np.int16)
+        arrays |= {f"{split}/logits/{epoch}": own.logits[epoch] for epoch in sorted(own.logits)}
+    _write(path, about, arrays)
+
+
+def read_predictions(path: Path) -> dict[str, Predictions]:
+    """There are none if the file is missing or damaged."""
+    about, arrays = _read(path) or ({}, {})
+    return {
+        split: Predictions(
+            arrays[f"{split}/labels"].astype(np.int64),
+            arrays[f"{split}/groups"].astype(np.int64),
+            {epoch: arrays[f"{split}/logits/{epoch}"] for epoch in own["epochs"]},
+            own["aligned"],
+            own["is_scored_by_group"],
+            own["fingerprint"],
+        )
+        for split, own in about.items()
+    }
+
+
+@dataclass(frozen=True)
+class Samples:
+    """One split's samples, in the order of every trial's predictions."""
+
+    ids: NDArray[np.str_]
+    patients: NDArray[np.str_]  # A patient that the data does not name is empty.
+    audited: Mapping[str, tuple[Sequence[str], NDArray[Any]]]  # These are group names, and each row's group.
+    attribute: str  # The data's own groups are of this attribute.
+    group_names: Sequence[str]
+    fingerprint: str
+
+    @cached_property
+    def has_patients(self) -> bool:
+        return bool((self.patients != "").any())
+
+    @cached_property
+    def patient_numbers(self) -> NDArray[Any]:
+        """A sample without a patient counts as a patient of its own."""
+        is_named, numbers = self.patients != "", np.empty(len(self.ids), int)
+        names, numbers[is_named] = np.unique(self.patients[is_named], return_inverse=True)
+        numbers[~is_named] = len(names) + np.arange((~is_named).sum())
+        return numbers
+
+    @cached_property
+    def groupings(self) -> dict[str, Grouping]:
+        """The audited attributes, by their spelling in metrics."""
+        pairs = zip(group_keys(list(self.audited)), self.audited.items(), strict=True)
+        return {key: grouping(name, *groups) for key, (name, groups) in pairs}
+
+
+def grouping(attribute: str, group_names: Sequence[str], groups: NDArray[Any]) -> Grouping:
+    return Grouping(attribute, dict(zip(group_keys(group_names), group_names, strict=True)), groups)
+
+
+def write_samples(path: Path, splits: Mapping[str, Samples], private: bool = True) -> None:
+    """With `private`, only the owner can read the file, and whatever else its folder holds."""
+    about, arrays = {}, dict[str, NDArray[Any]]()
+    for split, own in splits.items():
+        about[split] = {
+            "audited": {name: list(group_names) for name, (group_names, _) in own.audited.items()},
+            "attribute": own.attribute,
+            "group_names": list(own.group_names),
+            "fingerprint": own.fingerprint,
+        }
+        arrays |= {f"{split}/ids": own.ids, f"{split}/patients": own.patients}
+        arrays |= {f"{split}/audit/{place}": groups for place, (_, groups) in enumerate(own.audited.values())}
+    _write(path, about, arrays, compressed=True, private=private)
+    if private:
+        make_private(path.parent, *path.parent.iterdir())
+
+
+def read_samples(path: Path) -> dict[str, Samples]:
+    """There are none if the file is missing or damaged."""
+    about, arrays = _read(path) or ({}, {})
+    splits = {}
+    for split, own in about.items():
+        audited = {
+            name: (group_names, arrays[f"{split}/audit/{place}"])
+            for place, (name, group_names) in enumerate(own["audited"].items())
+        }
+        who = (arrays[f"{split}/ids"], arrays[f"{split}/patients"], audited)
+        splits[split] = Samples(*who, own["attribute"], own["group_names"], own["fingerprint"])
+    return splits
+
+
+def _write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, private: bool = False) -> None:
+    """A file that has this content already is left alone, so that no mirror copies it again."""
+    content, every = io.BytesIO(), dict[str, Any](arrays, about=np.array(json.dumps(about)))
+    (np.savez_compressed if compressed else np.savez)(content, **every)
+    if not (path.is_file() and files.read_bytes(path) == content.getvalue()):
+        path.parent.mkdir(exist_ok=True)
+        files.write_bytes(path, content.getvalue(), private)
+
+
+def _read(path: Path) -> tuple[Any, Arrays] | None:
+    """The description and the arrays, or `None` if the file is missing or fails its checksums."""
+    try:
+        with np.lib.npyio.NpzFile(files.read_zip(path)) as saved:
+            return json.loads(saved["about"].item()), dict(saved)
+    except (FileNotFoundError, *_DAMAGE):
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def checksums(path: Path) -> list[int] | None:
+    """These stand for the file's content, and are much quicker to read."""
+    try:
+        with zipfile.ZipFile(path) as saved:
+            return [entry.CRC for entry in saved.infolist()]
+    except (OSError, *_DAMAGE):
+        return None

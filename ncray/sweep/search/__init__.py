@@ -1,0 +1,1 @@
+"""Hyperparameter searches: their distributions, their candidates, and the sweep file of their winners."""
