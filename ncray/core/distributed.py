@@ -42,7 +42,7 @@ class DistributedContext:
         self.begin_mean(tensors)()
 
     def begin_mean(self, tensors: Sequence[Tensor]) -> Callable[[], None]:
-        """Start `all_reduce_mean` in the background. The tensors change when the result is called."""
+        """Start `all_reduce_mean` in the background. Call the returned function to update the tensors."""
         if self.world_size == 1 or not tensors:
             return lambda: None
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
@@ -86,6 +86,8 @@ class DistributedContext:
 
 
 class _AllGather(torch.autograd.Function):
+    """A differentiable gather of shards that may differ in length."""
+
     @staticmethod
     def forward(ctx: Any, shard: Tensor, rows: int, dist: DistributedContext) -> Tensor:
         ctx.own_rows, ctx.world_size = dist.shard(rows), dist.world_size

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # These are the command's exit statuses.
+SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # The command's exit statuses.
 
 
 class InputError(ValueError):

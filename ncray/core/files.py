@@ -1,4 +1,7 @@
-"""Atomic writes and careful reads. Whenever a process dies, each file is either complete or absent."""
+"""Atomic writes, careful reads, and checks of files' contents, locks and permissions.
+
+Whenever a process dies, each file that it was writing is either complete or absent.
+"""
 
 import errno
 import hashlib
@@ -29,13 +32,14 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def partial_beside(path: Path) -> Path:
+    """A unique temporary name in the folder of `path`."""
     return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
 def make_private(*paths: Path) -> None:
     """Take all access from the group and from others."""
     for path in paths:
-        with suppress(OSError):  # It may be another user's, or on a disk that is read-only or has no modes.
+        with suppress(OSError):  # The file may be another user's, or its disk read-only or without modes.
             if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077:
                 path.chmod(mode & ~0o077)
 
@@ -59,7 +63,7 @@ def replacing(path: Path, old_becomes: Path | None = None, private: bool = False
 
 
 def as_text(content: bytes, encodings: Sequence[str] = UNICODE) -> tuple[str, str]:
-    """The text in the first of these encodings that fits every byte, and that encoding's name."""
+    """Decode with the first of `encodings` that fits every byte. Return the text and the encoding's name."""
     from charset_normalizer import from_bytes  # `ncray status` should not wait for this import.
 
     # Without a threshold, no text is refused for looking odd, as a table of codes does.
@@ -71,7 +75,10 @@ def as_text(content: bytes, encodings: Sequence[str] = UNICODE) -> tuple[str, st
 
 
 def read_bytes(path: Path) -> bytes:
-    """Retry after a stale NFS handle, which occurs when another machine replaces the file during the read."""
+    """Read a file, and retry after a stale NFS handle.
+
+    A handle goes stale when another machine replaces the file during the read.
+    """
     for _ in range(5):
         try:
             return path.read_bytes()

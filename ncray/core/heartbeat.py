@@ -4,5 +4,6 @@ beats = 0
 
 
 def beat() -> None:
+    """Tell the watchdog that this process has not stalled."""
     global beats
     beats += 1

@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 SHARED = "NCRAY_SHARED"
 _NETWORK_FILESYSTEMS = (
     *("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "wekafs"),
-    "fuse.",  # Most of these are remote, as sshfs and GlusterFS are.
+    "fuse.",  # Most FUSE filesystems are remote, as sshfs and GlusterFS are.
 )
 _LOCAL_FUSE = ("fuse.fuse-overlayfs", "fuse.mergerfs")  # The first is the root of many containers.
 
@@ -43,13 +43,16 @@ def is_on_network_mount(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Locations:
-    root: Path | None  # This is the user's data root, which may be read-only.
+    """The folders in which a sweep looks for data and keeps its cache."""
+
+    root: Path | None  # The user's data root, which may be read-only.
     cache: Path
-    base: Path = Path()  # This is the sweep file's folder.
-    run: str | None = None  # All that has the same id shares one listing of each dataset's files.
+    base: Path = Path()  # The sweep file's folder.
+    run: str | None = None  # A launch's id. Its trials share one listing of each dataset's files.
 
     @classmethod
     def choose(cls, data_root: str | os.PathLike[str] | None = None, base: Path = Path()) -> Self:
+        """Take the data root from `data_root` or else NCRAY_DATA, and the cache from `cache_folder`."""
         root = data_root or os.environ.get("NCRAY_DATA")
         return cls(user_path(root).resolve() if root else None, cache_folder(), base.resolve())
 

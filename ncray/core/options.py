@@ -9,7 +9,7 @@ import pydantic
 from ncray.core.errors import InputError, unknown
 from ncray.core.locations import Locations
 
-ComponentConfig = dict[str, Any]  # This holds a component's `name` and its options.
+ComponentConfig = dict[str, Any]  # A component's `name` and its options.
 
 
 def model_options(method: ComponentConfig) -> dict[str, ComponentConfig]:
@@ -31,7 +31,8 @@ def optional(neutral: Any = None, **limits: Any) -> Any:
 
 
 _A_PATH = object()
-# An option of this type is looked for beside the sweep file, and the key has its content and not its path.
+# The type of an option that names a file. The file is looked for beside the sweep file, and a trial's key
+# depends on its content and not its path.
 UserPath = Annotated[str, _A_PATH]
 
 
@@ -82,7 +83,7 @@ class Component:
     name: ClassVar[str]
     revision: ClassVar[int] = 1  # Raise this when a fix changes results, so that finished trials run again.
     Options: ClassVar[type[Options]] = Options
-    plugins: ClassVar[tuple[str, ...]] = ()  # `load_plugins` sets these paths of its code in OUT.
+    plugins: ClassVar[tuple[str, ...]] = ()  # The paths of a plug-in's code in OUT, set by `load_plugins`.
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
@@ -96,7 +97,7 @@ class Component:
 
     @classmethod
     def user_paths(cls, entry: ComponentConfig) -> dict[str, str]:
-        """The values of its options of the type `UserPath`."""
+        """The values of the config's options of the type `UserPath`."""
         return {
             name: entry[name]
             for name, field in cls.Options.model_fields.items()
@@ -135,6 +136,7 @@ class Registry(Generic[C]):
         raise InputError(unknown(self.kind, name, self.components))
 
     def options(self, entry: ComponentConfig) -> Any:
+        """Validate the config's options, and return them as the component's `Options`."""
         component = self[entry["name"]]
         given = {key: value for key, value in entry.items() if key != "name"}
         return component.Options.parse(given, f"{self.kind} {component.name}")
@@ -144,5 +146,6 @@ class Registry(Generic[C]):
         return {"name": self[entry["name"]].name, **self.options(entry).model_dump(mode="json")}
 
     def build(self, entry: ComponentConfig, *arguments: Any) -> C:
+        """Make the component that the config names, from its options and then `arguments`."""
         component: Any = self[entry["name"]]
         return component(self.options(entry), *arguments)

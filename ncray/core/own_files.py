@@ -1,4 +1,4 @@
-"""The rule for a folder that a user may share: ncray replaces or deletes only what it wrote and is unchanged.
+"""Protecting the user's files: ncray replaces or deletes only files that it wrote and that are unchanged.
 
 A hidden record holds the checksum of each file that ncray wrote. Any other file is the user's. Commands
 refuse to start if one is in their way, and one that turns up later, or was edited, is kept under a new name.
@@ -24,6 +24,8 @@ _LARGE = 1_000_000  # From this many bytes on, a file is hashed again only if it
 
 
 class _Version(BaseModel):
+    """One content that ncray wrote under a file's name."""
+
     checksum: str
     made_from: str = ""
     stamp: list[int] | None = None
@@ -56,7 +58,7 @@ class OwnFiles:
 
     @contextmanager
     def changing(self) -> Iterator[Self]:
-        """The methods below work inside this block, which one process at a time may enter."""
+        """Lock and load the record, and save it after the block. The methods below work only inside it."""
         self.folder.stat()  # The lock would otherwise make a new folder in place of one that was moved.
         with filelock.FileLock(self._record.with_suffix(".lock")):
             saved = self._read()
@@ -72,10 +74,11 @@ class OwnFiles:
         return iter(list(self._versions))
 
     def is_unchanged(self, name: str) -> bool:
+        """Whether the file exists and holds what ncray wrote."""
         return self._present_version(name) is not None
 
     def made_from(self, name: str) -> str:
-        """What the file was made from, as its writer put it. An edited file keeps that of its original."""
+        """What the file was made from, as given when it was written. Editing the file does not alter this."""
         versions = self._versions.get(name)
         return (self._present_version(name) or versions[-1]).made_from if versions else ""
 
@@ -87,6 +90,7 @@ class OwnFiles:
 
     @contextmanager
     def replacing(self, name: str, made_from: str = "", private: bool = False) -> Iterator[BinaryIO]:
+        """Write a file atomically, and record it. A user's file of that name is kept under a new name."""
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         with files.replacing(path, private=private) as file:
@@ -107,7 +111,10 @@ class OwnFiles:
             file.write(content)
 
     def remove(self, name: str) -> None:
-        """An edited file gets another name, so that it cannot pass for current. A stranger stays as it is."""
+        """Delete a file that ncray wrote, and leave any other file as it is.
+
+        An edited file is renamed instead, so that it cannot pass for current.
+        """
         if self.is_unchanged(name):
             (self.folder / name).unlink()
         elif name in self._versions:
@@ -115,16 +122,17 @@ class OwnFiles:
         self._versions.pop(name, None)
 
     def _present_version(self, name: str) -> _Version | None:
+        """The recorded version that the file now holds, or `None` if it holds none."""
         path, versions = self.folder / name, self._versions.get(name)
         if not (versions and path.is_file() and (stamp := file_stamp(path))):
             return None
         if stamp[0] >= _LARGE and versions[-1].stamp == stamp:
             return versions[-1]
         checksum = _checksum(path)
-        found = next((version for version in reversed(versions) if version.checksum == checksum), None)
-        if found:
-            found.stamp, self._versions[name] = stamp, [found]
-        return found
+        present = next((version for version in reversed(versions) if version.checksum == checksum), None)
+        if present:
+            present.stamp, self._versions[name] = stamp, [present]
+        return present
 
     def _read(self) -> dict[str, list[_Version]] | None:
         try:
@@ -138,6 +146,7 @@ class OwnFiles:
 
 
 def in_the_way(path: Path, option: str = "--out") -> InputError:
+    """The error for a user's file that ncray would overwrite."""
     return InputError(
         f"{path} was not written by ncray, or has been changed since, and would be overwritten. "
         f"Move it away, or choose another {option}."
@@ -145,9 +154,9 @@ def in_the_way(path: Path, option: str = "--out") -> InputError:
 
 
 class NamedFile:
-    """A single file that the user asks for with `option`. Making one raises if the path holds the user's own.
+    """A single file that the user asks for with `option`. The constructor raises if a user's file is there.
 
-    Its checksum is kept in the cache, so that no record is left in the user's folder.
+    The file's checksum is kept in the cache, so that no record is left in the user's folder.
     """
 
     def __init__(self, path: Path, content: bytes, option: str) -> None:
@@ -164,7 +173,7 @@ class NamedFile:
         if self._holds_something or not self.path.exists():
             files.write_bytes(self.path.resolve(), self._content)
         else:
-            self.path.write_bytes(self._content)  # It may be a pipe or a device.
+            self.path.write_bytes(self._content)  # The path may be a pipe or a device.
 
     def _is_own(self) -> bool:
         with suppress(OSError):
@@ -177,7 +186,7 @@ class NamedFile:
 
 
 def file_stamp(path: Path) -> list[int] | None:
-    """Its size and times. Any write changes these, even one that restores the time of modification."""
+    """The file's size and times. Any write changes these, even one that restores the modification time."""
     try:
         status = path.stat()
     except OSError:
@@ -186,6 +195,7 @@ def file_stamp(path: Path) -> list[int] | None:
 
 
 def _keep_aside(path: Path) -> None:
+    """Rename the user's file, if there is one, to a free name such as `table.yours.csv`."""
     if not os.path.lexists(path):
         return
     endings = itertools.chain(["yours"], (f"yours-{number}" for number in itertools.count(2)))

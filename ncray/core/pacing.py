@@ -8,6 +8,8 @@ _WAIT_FACTOR = 20  # After the chore, wait at least this many times as long as i
 
 
 class Pace:
+    """Says when a repeated chore is next due."""
+
     def __init__(self, least_seconds_apart: float) -> None:
         self._apart = least_seconds_apart
         self._due = time.monotonic() + self._apart
@@ -17,7 +19,7 @@ class Pace:
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        """Do the chore in this block, and its duration decides when it is next due."""
+        """Time the chore that runs in this block. Its duration decides when it is next due."""
         start = time.monotonic()
         yield
         end = time.monotonic()

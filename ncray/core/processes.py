@@ -1,4 +1,7 @@
-"""How processes end: children never outlive their parent, and a signal to end is like Ctrl-C."""
+"""Counting CPUs, and starting and ending processes.
+
+Children never outlive their parent, and a signal to end acts like Ctrl-C.
+"""
 
 import contextlib
 import math
@@ -20,13 +23,14 @@ _SECONDS_TO_CLEAN_UP = 10
 
 def cpu_count() -> int:
     """The CPUs that this process may use. Slurm can grant some without confining the job to them."""
-    import joblib  # Most of Ray's processes do not need it.
+    import joblib  # Most of Ray's processes do not need this import.
 
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
     return min(joblib.cpu_count(), int(granted)) if granted else joblib.cpu_count()
 
 
 def python(module: str, *arguments: object) -> list[str]:
+    """The command that runs `module` with this interpreter."""
     return [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)]
 
 
@@ -43,7 +47,7 @@ def child(
     with subprocess.Popen(
         command,
         env=with_this_code(environment),
-        stdin=subprocess.PIPE,  # Nothing is written to it. The child only waits for it to close.
+        stdin=subprocess.PIPE,  # Nothing is written. The child only waits for the pipe to close.
         stdout=log,
         stderr=subprocess.STDOUT,
         start_new_session=True,
@@ -68,7 +72,10 @@ def die_with_parent(clean_up: Callable[[], None] = lambda: None) -> None:
 
 @contextlib.contextmanager
 def handling(number: signal.Signals, handler: Callable[[], None]) -> Iterator[None]:
-    """Python lets only the main thread handle signals, so on any other this does nothing."""
+    """Call `handler` on this signal within the block.
+
+    Python lets only the main thread handle signals, so on any other thread this does nothing.
+    """
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: handler()))
@@ -77,7 +84,10 @@ def handling(number: signal.Signals, handler: Callable[[], None]) -> Iterator[No
 
 @contextlib.contextmanager
 def ending_as_by_ctrl_c() -> Iterator[None]:
-    """Have SIGTERM and SIGHUP raise `KeyboardInterrupt`, unless `nohup` or the caller has settled them."""
+    """Have SIGTERM and SIGHUP raise `KeyboardInterrupt`, unless they are already ignored or handled.
+
+    `nohup` or the caller may have set them so.
+    """
     own_pid, last = os.getpid(), -math.inf
 
     def interrupt(number: signal.Signals) -> None:
@@ -98,7 +108,10 @@ def ending_as_by_ctrl_c() -> Iterator[None]:
 
 
 def _kill_session(session: int) -> None:
-    """Kill by session, because Ray's workers leave their process group but never their session."""
+    """Kill all of a session's processes but this one.
+
+    Ray's workers leave their process group, but never their session.
+    """
     for _ in range(2):  # The second pass catches processes that started during the first.
         for process in psutil.process_iter():
             with contextlib.suppress(OSError, psutil.Error):

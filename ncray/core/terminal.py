@@ -9,18 +9,22 @@ from rich.table import Table
 
 
 def discard_output(stream: IO[str]) -> None:
-    """Call this once a pipe's reader has left. Python would otherwise fail again as it flushes at exit."""
+    """Send the stream's further output to the null device.
+
+    Call this once a pipe's reader has left. Python would otherwise fail again as it flushes at exit.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """A reader such as `head` has left. Rich would exit here, and leave the files out of date."""
+        """Stop printing once a reader such as `head` has left. Rich would exit, leaving files out of date."""
         self.quiet = True
         discard_output(self.file)
 
 
 def console(stderr: bool = False) -> Console:
+    """A console that prints text literally, and never wraps output to a pipe."""
     screen = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not screen.is_terminal:
         screen.width = 10_000  # Output to a pipe should never be wrapped.
@@ -30,6 +34,7 @@ def console(stderr: bool = False) -> Console:
 
 
 def say(message: str) -> None:
+    """Print a message to standard error."""
     console(stderr=True).print(message, soft_wrap=True)
 
 

@@ -12,11 +12,11 @@ __version__ = "0.1.0"
 
 @functools.cache
 def versions() -> dict[str, str]:
-    found = {"ncray": __version__, "python": platform.python_version()}
+    installed = {"ncray": __version__, "python": platform.python_version()}
     for library in ("torch", "torchvision", "ray", "mlflow", "numpy", "scikit-learn"):
         with contextlib.suppress(metadata.PackageNotFoundError):
-            found[library] = metadata.version(library)
-    return found
+            installed[library] = metadata.version(library)
+    return installed
 
 
 def git_commit(folder: Path) -> str | None:

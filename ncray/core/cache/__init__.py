@@ -1,4 +1,4 @@
-"""The cache in NCRAY_CACHE. All goes in through `entry`, and `kinds.py` lists what it may hold."""
+"""The cache in NCRAY_CACHE. `entry` makes and finds entries, and `kinds.py` lists their kinds."""
 
 from ncray.core.cache.checksums import signature
 from ncray.core.cache.entries import NotCached, entry, is_being_made

@@ -10,11 +10,14 @@ from pathlib import Path
 from ncray.core.errors import InputError
 from ncray.core.files import make_private, write_bytes, write_json
 
-_CONTENTS = ".contents.json"  # This has each file's checksum, and its size and times when that was right.
+_CONTENTS = ".contents.json"  # Each file's checksum, and its size and times when last verified.
 
 
 def signature(paths: Iterable[Path], *more: object) -> str:
-    """A hash that changes with any of the files. `ctime` catches a copy that keeps its size and date."""
+    """A hash of `more` and of the files' paths, sizes and times.
+
+    `ctime` catches a replacement that keeps the file's size and date.
+    """
     digest = hashlib.sha256(repr(more).encode())
     for path in paths:
         try:
@@ -26,7 +29,10 @@ def signature(paths: Iterable[Path], *more: object) -> str:
 
 
 def record(entry: Path, private: bool) -> None:
-    """Save the checksums of a new entry's files. Closing them comes first, because it changes their times."""
+    """Save the checksums of a new entry's files.
+
+    The files are made private first, because that changes their times.
+    """
     if private:
         make_private(*entry.rglob("*"))
     made = (path for path in entry.rglob("[!.]*") if path.is_file())
@@ -54,7 +60,7 @@ def damaged_file(entry: Path) -> Path | None:
         raise InputError(
             f"cannot read {path}. If it is another user's, set NCRAY_CACHE to your own."
         ) from None
-    except OSError as error:  # This may pass, and is no reason to delete anything.
+    except OSError as error:  # The error may be temporary, and is no reason to delete anything.
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if renewed:
         with suppress(OSError):  # The cache may be read-only.

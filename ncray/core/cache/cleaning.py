@@ -1,4 +1,4 @@
-"""Listing the cache's entries, closing them to other users, and removing those that have gone unused."""
+"""Listing the cache's entries, making them private, and removing unused ones."""
 
 import os
 import re
@@ -20,8 +20,10 @@ _SECONDS_IN_A_DAY = 24 * 3600
 
 @dataclass(frozen=True)
 class Entry:
-    path: Path  # This may be what a killed run left of `whole`.
-    whole: Path
+    """An entry found in the cache, finished or not."""
+
+    path: Path  # What is on disk: `whole`, or an unfinished copy that a killed run may have left.
+    whole: Path  # The path of the finished entry.
 
     @property
     def kind(self) -> str:
@@ -29,7 +31,7 @@ class Entry:
 
     @property
     def label(self) -> str:
-        """Its name without the hash."""
+        """The entry's name without its hash."""
         return re.sub(f"-?{HASH}.*", "", self.whole.name)
 
     @property
@@ -37,6 +39,7 @@ class Entry:
         return KINDS[self.kind].is_removable
 
     def size(self) -> int:
+        """The total size of the entry's files, in bytes."""
         inside = (Path(folder, name) for folder, _, names in os.walk(self.path) for name in names)
         total = 0
         for path in inside if self.path.is_dir() else [self.path]:
@@ -56,15 +59,16 @@ class Entry:
         return False
 
     def remove_if_unused(self, days: float) -> bool:
+        """Remove the entry if nothing has used it for `days`, and return whether it was removed."""
         if not self.is_removable or (unused := self.days_unused()) < days:
             return False
         had_stamp = stamp_of(self.whole).exists()
         try:
             with alone_with(self.whole) as alone:
-                # A run may have used it meanwhile. The time of a stamp that was just made says nothing.
+                # A run may have used the entry meanwhile. A stamp that was just made has no useful time.
                 if not alone or (had_stamp and self.days_unused() < unused):
                     return False
-                # After the rename, a kill cannot leave half of an entry under its own name.
+                # After the rename, a kill cannot leave half of an entry under the entry's name.
                 doomed = self.path.rename(partial_beside(self.whole))
                 shutil.rmtree(doomed) if doomed.is_dir() and not doomed.is_symlink() else doomed.unlink()
         except OSError as error:
@@ -73,10 +77,10 @@ class Entry:
 
 
 def close_earlier_entries(cache: Path, dataset: str) -> None:
-    """Close all that may hold this private dataset, also at other sizes and from files that have changed."""
+    """Make private every entry that may hold this dataset, even at another size or from changed files."""
     for entry in entries(cache):
-        is_its_own = entry.kind in ("decoded", "listed") and entry.whole.name.startswith(f"{dataset}-")
-        if is_its_own or entry.kind in ("features", "listings"):
+        is_of_dataset = entry.kind in ("decoded", "listed") and entry.whole.name.startswith(f"{dataset}-")
+        if is_of_dataset or entry.kind in ("features", "listings"):
             make_private(entry.path)
 
 

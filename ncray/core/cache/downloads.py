@@ -1,4 +1,4 @@
-"""Downloading a file into the cache, once, where it appears only once it has passed its check."""
+"""Downloading a file into the cache, once. The file appears there only after passing its check."""
 
 import http.client
 import shutil
@@ -17,9 +17,10 @@ _verified: set[str] = set()  # A reused worker checks each download once, unless
 def fetch(
     root: Path, kind: str, key: str, url: str, check: Callable[[Path], object], absent: str, download: bool
 ) -> Path:
-    """Return the cache's file, which is downloaded unless it is whole. The user may have put it there.
+    """Return the file's path in the cache, and download the file if it is absent or damaged.
 
-    `check` raises `InputError` for a wrong file. `absent` starts the error message if there is none.
+    The user may have put the file there. `check` raises `InputError` for a wrong file. `absent` starts the
+    error message if there is no file.
     """
     target = root / kind / key
 
@@ -57,6 +58,8 @@ def _is_whole(target: Path, check: Callable[[Path], object]) -> bool:
 
 
 def checksum(algorithm: str, begins: str, origin: str) -> Callable[[Path], None]:
+    """Return a check for `fetch` that accepts a file whose digest starts with `begins`."""
+
     def check(path: Path) -> None:
         if not file_digest(path, algorithm).startswith(begins):
             raise InputError(f"the file from {origin} has the wrong checksum. Try again, or get it yourself.")

@@ -32,25 +32,25 @@ def entry(
 ) -> Path:
     """Return the path of a whole entry in the cache `root`, and mark it so that `ncray cache` spares it.
 
-    If it is absent or damaged, `fill` first writes it at a temporary path, or else `NotCached` is raised.
+    `fill` writes an absent or damaged entry at a temporary path. Without `fill`, `NotCached` is raised.
     An entry is a folder whose files get checksums, or with `check` one file that `check` accepts.
-    A `private` entry is for its owner alone.
+    Only its owner can read a `private` entry.
     """
     if not re.fullmatch(KINDS[kind].key_pattern, key):
         raise ValueError(f"`ncray cache` would not know {key} as an entry of the kind {kind}")
     path, is_whole = root / kind / key, check or checksums.is_whole
-    if fill is None and not is_whole(path):  # Marking it would leave a file, even in a dry run.
+    if fill is None and not is_whole(path):  # Marking the entry would leave a file, even in a dry run.
         raise NotCached(path)
     use.hold(path, until_next=KINDS[kind].is_read_at_once)
     if private:
         make_private(path)  # A change of mode inside the folder would count as a change of its files.
     if is_whole(path):
         return path
-    if fill is None:  # `ncray cache` has just removed it.
+    if fill is None:  # `ncray cache` has just removed the entry.
         raise NotCached(path)
     try:
         with _locked(path):
-            if not is_whole(path):  # Another process may have made it meanwhile.
+            if not is_whole(path):  # Another process may have made the entry meanwhile.
                 _make(path, fill, is_folder=check is None, private=private)
     except OSError as error:
         if not KINDS[kind].is_optional:
@@ -64,7 +64,10 @@ def is_being_made(root: Path, kind: str, key: str) -> bool:
 
 
 def _make(path: Path, fill: Fill, is_folder: bool, private: bool) -> None:
-    """Fill a temporary path and rename it. A damaged file stays until then, and a folder makes room first."""
+    """Fill a temporary path, and rename it to `path`.
+
+    A damaged file stays until the rename. A damaged folder is removed first, to make room.
+    """
     if is_folder and path.exists():
         damaged = checksums.damaged_file(path)
         say(f"Note: {damaged} is damaged or missing, so that part of the cache is made again.")

@@ -6,9 +6,11 @@ HASH = "[0-9a-f]{24,32}"
 
 
 class Kind(NamedTuple):
-    key_pattern: str  # NCRAY_CACHE may hold the user's own files too, so only such names count as entries.
-    is_read_at_once: bool = False  # A process is done with one such entry when it asks for the next.
-    is_optional: bool = False  # Its users can do without it, so failing to write one is no error.
+    """How the entries of one kind are named, held and removed."""
+
+    key_pattern: str  # Only matching names are entries, since NCRAY_CACHE may hold the user's files too.
+    is_read_at_once: bool = False  # A process is done with one entry when it asks for the next.
+    is_optional: bool = False  # Callers can do without the entry, so failing to write it is no error.
     is_removable: bool = True
 
 

@@ -1,6 +1,7 @@
 """When each entry of the cache was last used, and whether a process still needs it.
 
-A hidden file beside the entry says both: by its time, and by the shared lock that its users hold on it.
+Each entry has a stamp, which is a hidden file beside it. The stamp's time is that of the last use, and
+every process that needs the entry holds a shared lock on the stamp.
 """
 
 import fcntl
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_MOST_HELD = 64  # Each takes an open file, and macOS allows a process 256.
+_MOST_HELD = 64  # Each held entry takes an open file, and macOS allows a process 256.
 _held: dict[Path, ExitStack] = {}
 _held_until_next: dict[Path, ExitStack] = {}
 
@@ -22,7 +23,7 @@ def hold(entry: Path, until_next: bool) -> None:
     """Mark the entry as in use, after waiting for any removal that has begun.
 
     The mark lasts until this process ends or has gone on to many other entries. With `until_next`, it lasts
-    until the next such call, so that a long series of small entries does not push the others out.
+    until the next call with `until_next`, so that a long series of small entries does not push others out.
     """
     held, most = (_held_until_next, 1) if until_next else (_held, _MOST_HELD)
     with held.pop(entry, ExitStack()), suppress(OSError):  # The cache may be read-only.
@@ -37,7 +38,7 @@ def hold(entry: Path, until_next: bool) -> None:
 
 @contextmanager
 def alone_with(entry: Path) -> Iterator[bool]:
-    """Gives whether nothing uses the entry. If so, nothing starts to within the block."""
+    """Yield whether the entry is unused. If so, no process can start to use it within the block."""
     with stamp_of(entry).open("a+b") as stamp:
         try:
             fcntl.flock(stamp, fcntl.LOCK_EX | fcntl.LOCK_NB)
