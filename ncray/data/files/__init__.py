@@ -1,1 +1,1 @@
-"""Finding a dataset's files: in a user's download, in archives, or by downloading them."""
+"""Finding a dataset's files in a user's download, in archives or online, and reading MNIST and CIFAR-10."""

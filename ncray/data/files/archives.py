@@ -1,4 +1,7 @@
-"""Unpacking zip and tar archives into the cache. Links are skipped, and nothing is written outside it."""
+"""Reading zip and tar archives, and unpacking them into the cache.
+
+Links are skipped, and nothing is written outside the cache.
+"""
 
 import functools
 import shutil
@@ -49,11 +52,12 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 
 def members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yield the name, size and open content of each regular file in the archive."""
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
-            for each in zipped.infolist():
-                if not each.is_dir():
-                    yield each.filename, each.file_size, zipped.open(each)
+            for info in zipped.infolist():
+                if not info.is_dir():
+                    yield info.filename, info.file_size, zipped.open(info)
     else:
         with tarfile.open(archive) as tarred:
             for member in tarred:

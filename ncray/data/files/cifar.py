@@ -1,4 +1,4 @@
-"""CIFAR-10's Python and binary releases."""
+"""Finding and reading CIFAR-10's Python and binary releases."""
 
 import codecs
 import pickle
@@ -27,6 +27,7 @@ def find(tree: Tree) -> tuple[Path, ...]:
 
 
 def read(paths: tuple[Path, ...]) -> Clean:
+    """The images and labels of these batches, in order."""
     records = np.concatenate([_records(path) for path in paths])
     pixels = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return Clean(np.ascontiguousarray(pixels), records[:, 0].astype(np.int64))

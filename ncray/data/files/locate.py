@@ -15,16 +15,22 @@ T = TypeVar("T")
 
 
 class UserCopyOptions(Options):
+    """The options of a dataset that the user downloads."""
+
     path_options: ClassVar[tuple[str, ...]] = ("path",)
 
     path: str | None = None
 
     def named_places(self) -> list[Path]:
+        """The folders or archives in which the options say to look."""
         return [Path(self.path)] if self.path else []
 
 
 def locate(dataset: BaseDataset, read: Callable[[Tree], T], unpack: bool) -> T:
-    """Call `read` on the loose files, and unpack archives only if it fails. People often keep both."""
+    """Return what `read` makes of the dataset's files.
+
+    People often keep both loose files and archives, so the archives are unpacked only if `read` misses data.
+    """
     tree = Tree(places := places_of(dataset))
     try:
         try:
@@ -41,16 +47,16 @@ def locate(dataset: BaseDataset, read: Callable[[Tree], T], unpack: bool) -> T:
 
 
 def places_of(dataset: BaseDataset) -> list[Path]:
-    """The folders and archives that the options name, or else those in the data root with its name."""
+    """Where to look: the paths in the options, or else whatever in the data root has the dataset's name."""
     if named := dataset.options.named_places():
         return named
     root = dataset.locations.root
     if root is None or not root.is_dir():
         return []
-    is_named_for_it = re.compile(dataset.folder_pattern, re.IGNORECASE).match
-    if is_named_for_it(root.name) or (dataset.root_marker and any(root.glob(dataset.root_marker))):
+    has_dataset_name = re.compile(dataset.folder_pattern, re.IGNORECASE).match
+    if has_dataset_name(root.name) or (dataset.root_marker and any(root.glob(dataset.root_marker))):
         return [root]
-    return sorted(path for path in root.iterdir() if is_named_for_it(path.name))
+    return sorted(path for path in root.iterdir() if has_dataset_name(path.name))
 
 
 def _where(places: list[Path], root: Path | None, absent: MissingData) -> str:

@@ -25,9 +25,9 @@ _SUBFOLDERS = ("mnist", "MNIST/raw", "MNIST", "mnist/raw", "raw", ".")
 
 
 def find(locations: Locations, download: bool) -> tuple[Path, ...]:
-    """The files, in the order of `MD5`."""
-    own = [locations.root / subfolder for subfolder in _SUBFOLDERS] if locations.root else []
-    folders = [*own, locations.cache / "mnist"]
+    """The four files' paths, in the order of `MD5`. With `download`, missing files are downloaded."""
+    in_root = [locations.root / subfolder for subfolder in _SUBFOLDERS] if locations.root else []
+    folders = [*in_root, locations.cache / "mnist"]
 
     def one(name: str) -> Path:
         spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
@@ -43,6 +43,7 @@ def find(locations: Locations, download: bool) -> tuple[Path, ...]:
 
 
 def read(name: str, path: Path) -> NDArray[np.uint8]:
+    """The array in the IDX file at `path`, which must have the checksum of MNIST's file `name`."""
     try:
         content = _checked(name, path, str(path))
     except OSError as error:
@@ -53,6 +54,7 @@ def read(name: str, path: Path) -> NDArray[np.uint8]:
 
 
 def _checked(name: str, path: Path, origin: str) -> bytes:
+    """The file's unpacked bytes. A wrong checksum raises an error that names `origin`."""
     content = path.read_bytes()
     try:
         if content.startswith(b"\x1f\x8b"):

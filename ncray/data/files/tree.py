@@ -17,7 +17,7 @@ from ncray.data.images import dicom
 from ncray.data.tables.files import COMPRESSIONS
 
 IMAGE = r"\.(?:jpe?g|png|bmp|tiff?|webp|gif|p[bgp]m|dcm|dicom)"
-# Any other file is opened, to see if it is DICOM. These often lie beside every image.
+# Files with these suffixes often lie beside every image. Any other file is opened, to see if it is DICOM.
 _NEVER_DICOM = (".txt", ".json", ".xml", ".csv", ".npy", ".npz", ".pt", ".py", ".pyc", ".gz")
 
 
@@ -26,6 +26,8 @@ class SeveralFiles(InputError):
 
 
 class Tree:
+    """The files in some folders and archives, which can be looked up by name or by the end of a path."""
+
     def __init__(self, places: Sequence[Path], unpacked: Mapping[Path, Path] | None = None) -> None:
         """`unpacked` gives the folder that holds each archive's contents."""
         self._places, self._unpacked = places, unpacked or {}
@@ -53,7 +55,10 @@ class Tree:
         return not self._unpacked and bool(self._archives)
 
     def unpacked(self, cache: Path, unpack: bool, private: bool) -> "Tree":
-        """Add the contents of the archives, and of archives inside those, which download portals produce."""
+        """A tree that also has the archives' contents.
+
+        Archives inside archives are unpacked too, because download portals produce them.
+        """
         outer = {path: archives.unpacked(path, cache, unpack, private) for path in self._archives}
         within = Tree(list(outer.values()))._archives
         inner = {path: archives.unpacked(path, cache, unpack, private) for path in within}
@@ -101,14 +106,16 @@ class Tree:
         return None
 
     def names_an_image(self, text: str) -> bool:
+        """Whether some image has the file name in `text`, whatever its folder and suffix."""
         stem, _ = listed_stem_and_suffix(text)
         return stem.rpartition("/")[2] in self._image_index[0]
 
     def images_ending_in(self, ending: str, suffix: str) -> Iterator[Path]:
-        """The arguments are spelt as `stem_and_suffix` gives them."""
+        """The images whose paths end in `ending` and fit `suffix`, both as `stem_and_suffix` spells them."""
         return (path for path in self._image_index[0].get(ending, []) if _may_have(suffix, path))
 
     def has_folder(self, ending: str) -> bool:
+        """Whether the path of some folder with images ends in `ending`."""
         return ending in self._image_index[2]
 
     def named(self, pattern: str) -> list[str]:
@@ -121,7 +128,7 @@ class Tree:
         endings, wholes = defaultdict(list), defaultdict(list)
         for path, inside in self.images.items():
             stem, suffix = stem_and_suffix(inside)
-            # A table may leave out a scanner's own suffix, such as .IMA. The end of a UID is no suffix.
+            # A table may leave out a scanner's suffix, such as .IMA. The end of a UID is no suffix.
             for name in {stem, stem if suffix else re.sub(r"\.[a-z][a-z0-9]*$", "", stem)}:
                 wholes[name].append(path)
                 for ending in endings_of(name):
@@ -130,6 +137,7 @@ class Tree:
 
 
 def _walk(place: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each file's path and its path inside `place`. Skip hidden files and Office's lock files."""
     if place.is_file():
         yield place, place.name
     for folder, subfolders, names in os.walk(place, followlinks=True):
@@ -149,9 +157,9 @@ def _is_dicom_in_disguise(path: Path) -> bool:
 
 
 def _may_have(suffix: str, image: Path) -> bool:
-    """Whether a table may give this suffix to the image. It may call any DICOM file .dcm."""
-    own = stem_and_suffix(image.name)[1]
-    return suffix in ("", own) or (suffix in dicom.SUFFIXES and not own)
+    """Whether a table may give this suffix to the image. A table may call any DICOM file .dcm."""
+    actual = stem_and_suffix(image.name)[1]
+    return suffix in ("", actual) or (suffix in dicom.SUFFIXES and not actual)
 
 
 def _the_same(paths: list[Path], described: str) -> Path:
@@ -165,6 +173,7 @@ def _the_same(paths: list[Path], described: str) -> Path:
 
 
 def stem_and_suffix(path: str) -> tuple[str, str]:
+    """Normalise a path's case and Unicode, and split off its image suffix, which may be empty."""
     plain = unicodedata.normalize("NFC", path).casefold()
     suffix = re.search(f"{IMAGE}$", plain)
     return (plain[: suffix.start()], suffix[0]) if suffix else (plain, "")
@@ -186,18 +195,23 @@ def endings_of(path: str) -> list[str]:
 
 
 class _Match(NamedTuple):
-    leading: tuple[str, ...]  # These folders of the listed path are not in the file's.
+    """The longest ending of a listed path that some image's path shares."""
+
+    leading: tuple[str, ...]  # The folders of the listed path that come before the ending.
     ending: tuple[str, ...]
     files: list[Path]  # Two are enough to show that the ending is ambiguous.
 
 
 def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree) -> list[Path | None]:
-    """Fill the gaps in `found`, which has the file of each listed path that was found in the usual ways."""
+    """Fill the gaps in `found` with images whose paths end like the listed ones, below other folders.
+
+    `found` has the file of each listed path that was found in the usual ways. A doubtful match stays a gap.
+    """
     if all(found):
         return list(found)
     matches = [_longest(path, tree) for path in listed]
     leadings = {match.leading for match in matches if match.files}
-    claims = defaultdict(list)  # This has the lengths of the endings that point to each file alone.
+    claims = defaultdict(list)  # The lengths of the endings that point to each file alone.
     for match in matches:
         if len(match.files) == 1:
             claims[match.files[0]].append(len(match.ending))
@@ -205,7 +219,10 @@ def with_foreign(listed: Sequence[str], found: Sequence[Path | None], tree: Tree
     taken = set(found)
     # A name alone is enough only if one side is flat. Otherwise the folders may be two sets of patients.
     by_name = [match for match in matches if len(match.ending) == 1 == len(match.files)]
-    is_flat = 1 in (len({each.leading for each in by_name}), len({each.files[0].parent for each in by_name}))
+    is_flat = 1 in (
+        len({match.leading for match in by_name}),
+        len({match.files[0].parent for match in by_name}),
+    )
 
     def file_of(match: _Match) -> Path | None:
         if len(match.files) != 1 or (len(match.ending) == 1 and not is_flat):
