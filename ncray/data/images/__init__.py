@@ -1,1 +1,1 @@
-"""Images: decoding their files, corrupting them, and preprocessing them for a network."""
+"""Images: decoding their files, corrupting and augmenting them, and preprocessing them for a network."""

@@ -1,6 +1,6 @@
 """One scale of brightness for a set, so that the way in which a file was saved cannot become a shortcut.
 
-No image is stretched by its own brightest pixel, because that would erase real differences between images.
+No image is stretched to its brightest pixel, because that would erase real differences between images.
 """
 
 from collections import defaultdict
@@ -14,19 +14,19 @@ from ncray.data.images.pixels import UnclearRange
 
 _USUAL_DEPTHS = (8, 10, 12, 14, 15, 16, 20, 24, 32)
 _DEEP = 15  # A file that declares fewer bits than a signed word has is taken at its word.
-_NEAR_THE_TOP, _ENOUGH_FOR_A_SITE = 0.9, 0.02  # These are shares of a depth's range, and of the files.
+_NEAR_THE_TOP, _ENOUGH_FOR_A_SITE = 0.9, 0.02  # Shares of a depth's range, and of the files.
 
 
 class Range(NamedTuple):
     """What one file shows of the range of its values."""
 
-    depth: int  # The file has room for this many bits,
-    bits: int  # and was scaled from this many.
-    peak: int | None  # This is `None` if the user or the file has said which value is white.
-    is_range_known: bool  # The file itself has said.
+    depth: int  # The bits that the file has room for in each value.
+    bits: int  # The bits that the image was scaled from.
+    peak: int | None  # The brightest value, or `None` if the user or the file has said which value is white.
+    is_range_known: bool  # The file itself says which value is white.
     is_blank: bool  # An image of one colour says nothing of how few bits its file uses.
-    rescale: tuple[float, float] | None  # A DICOM file without a window has this slope and intercept.
-    extent: tuple[float, float] | None  # It also has this least and greatest physical value.
+    rescale: tuple[float, float] | None  # The slope and intercept of a DICOM file without a window.
+    extent: tuple[float, float] | None  # That file's least and greatest physical value.
     has_negatives: bool
     is_dicom: bool
     ct_window: str | None
@@ -42,25 +42,30 @@ Ranges = Mapping[Path, Range]
 
 
 def common_bits(ranges: Ranges) -> dict[Path, int]:
-    """The bits of the deep files that all fit a smaller depth, as 12-bit X-rays in 16-bit files do."""
-    found: dict[Path, int] = {}
+    """The bits to scale each deep file from, where all the files of its depth fit in fewer.
+
+    12-bit X-rays in 16-bit files are an example.
+    """
+    chosen: dict[Path, int] = {}
     for depth, peaks in _peaks_by_depth(ranges).items():
         if depth < _DEEP:
             continue
-        own = {
-            file: each.peak for file, each in ranges.items() if each.depth == depth and each.peak is not None
+        open_peaks = {
+            file: range_.peak
+            for file, range_ in ranges.items()
+            if range_.depth == depth and range_.peak is not None
         }
-        bits = min(depth, _usual_depth(max(own.values())))
+        bits = min(depth, _usual_depth(max(open_peaks.values())))
         _refuse_two_depths(peaks, depth, bits)
-        found |= dict.fromkeys(own, bits) if bits < depth else {}
-    return found
+        chosen |= dict.fromkeys(open_peaks, bits) if bits < depth else {}
+    return chosen
 
 
 def _peaks_by_depth(ranges: Ranges) -> dict[int, dict[Path, int]]:
     peaks = defaultdict[int, dict[Path, int]](dict)
-    for file, each in ranges.items():
-        if each.peak and not each.is_blank:
-            peaks[each.depth][file] = each.peak
+    for file, range_ in ranges.items():
+        if range_.peak and not range_.is_blank:
+            peaks[range_.depth][file] = range_.peak
     return peaks
 
 
@@ -74,7 +79,7 @@ def _refuse_two_depths(peaks: Mapping[Path, int], depth: int, bits: int) -> None
     If the others use all 16, any dark file is in doubt. Otherwise the sign is a ceiling: the dark files'
     values run up to the top of a usual depth, and no file is just above it.
     """
-    for fewer in (each for each in reversed(_USUAL_DEPTHS) if each <= bits - 2):
+    for fewer in (usual for usual in reversed(_USUAL_DEPTHS) if usual <= bits - 2):
         narrow = [file for file, peak in peaks.items() if peak < 2**fewer]
         top = max((peaks[file] for file in narrow), default=0)
         end_here = top > _NEAR_THE_TOP * 2**fewer and not any(
@@ -90,7 +95,8 @@ def _refuse_two_depths(peaks: Mapping[Path, int], depth: int, bits: int) -> None
 
 
 def refuse_unlike_ct_windows(ranges: Ranges) -> None:
-    examples = {each.ct_window: file for file, each in ranges.items() if each.ct_window}
+    """Refuse CT files whose windows differ, since equal densities would give different pixels."""
+    examples = {range_.ct_window: file for file, range_ in ranges.items() if range_.ct_window}
     if len(examples) > 1:
         (one, first), (other, second), *_ = examples.items()
         raise UnclearRange(
@@ -101,16 +107,24 @@ def refuse_unlike_ct_windows(ranges: Ranges) -> None:
 
 
 def refuse_negatives(ranges: Ranges) -> None:
-    if file := next((file for file, each in ranges.items() if each.has_negatives and each.extent), None):
+    """Refuse a DICOM file with negative values and no window, since nothing says which value is black."""
+    if file := next(
+        (file for file, range_ in ranges.items() if range_.has_negatives and range_.extent), None
+    ):
         raise UnclearRange(
             f"{file} has negative values and no window, so nothing says which is black. {_one_window(ranges)}"
         )
 
 
 def refuse_unlike_spans(ranges: Ranges, has_bits_by_file: bool) -> None:
-    """If the user has said where each file's range ends, only the rescales must agree."""
-    windowless = {file: each for file, each in ranges.items() if each.rescale}
-    examples = {each.rescale if has_bits_by_file else each.span: file for file, each in windowless.items()}
+    """Refuse DICOM files without a window that differ in which physical values are black and white.
+
+    If the user has said where each file's range ends, only the rescales must agree.
+    """
+    windowless = {file: range_ for file, range_ in ranges.items() if range_.rescale}
+    examples = {
+        range_.rescale if has_bits_by_file else range_.span: file for file, range_ in windowless.items()
+    }
     if len(examples) > 1:
         first, second, *_ = examples.values()
         one, other = ("{:g} to {:g}".format(*ranges[file].span) for file in (first, second))
@@ -122,8 +136,11 @@ def refuse_unlike_spans(ranges: Ranges, has_bits_by_file: bool) -> None:
 
 
 def _one_window(ranges: Ranges) -> str:
-    windowless = [each for each in ranges.values() if each.extent or (each.rescale and each.is_range_known)]
-    ends = [end for each in windowless for end in each.extent or each.span] or [0]
+    """The advice to set one window that covers the values of every file without a window."""
+    windowless = [
+        range_ for range_ in ranges.values() if range_.extent or (range_.rescale and range_.is_range_known)
+    ]
+    ends = [end for range_ in windowless for end in range_.extent or range_.span] or [0]
     low, high = min(ends), max(ends)
     return (
         f"The values run from {low:g} to {high:g}. Give all files one centre and width, as in "
@@ -133,17 +150,19 @@ def _one_window(ranges: Ranges) -> str:
 
 def scale(ranges: Ranges, window: Window) -> dict[str, str]:
     """The values of `bits` and `window` that would put another set on this one's scale."""
-    found = {}
-    if deep := [each.bits for each in ranges.values() if each.depth >= _DEEP and not each.is_range_known]:
-        found["bits"] = str(max(deep))
-    ct_windows = {each.ct_window for each in ranges.values() if each.ct_window}
+    options = {}
+    if deep := [
+        range_.bits for range_ in ranges.values() if range_.depth >= _DEEP and not range_.is_range_known
+    ]:
+        options["bits"] = str(max(deep))
+    ct_windows = {range_.ct_window for range_ in ranges.values() if range_.ct_window}
     if isinstance(window, tuple):
-        found["window"] = "[{:.10g}, {:.10g}]".format(*window)
-    elif len(ct_windows) == 1 and (own := min(ct_windows)).endswith(("]", "none")):
-        found["window"] = own.replace("none", CT_SCALE)
-    elif any(each.is_dicom for each in ranges.values()):
-        found["window"] = "own"
-    return found
+        options["window"] = "[{:.10g}, {:.10g}]".format(*window)
+    elif len(ct_windows) == 1 and (ct_window := min(ct_windows)).endswith(("]", "none")):
+        options["window"] = ct_window.replace("none", CT_SCALE)
+    elif any(range_.is_dicom for range_ in ranges.values()):
+        options["window"] = "own"
+    return options
 
 
 def notes(ranges: Ranges, chosen: Mapping[Path, int]) -> Iterator[str]:

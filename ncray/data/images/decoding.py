@@ -26,7 +26,7 @@ from ncray.core.processes import cpu_count
 from ncray.data.images import brightness, dicom, dicom_grey, pixels
 from ncray.data.inputs import Inputs
 
-# When decoded pixels change, raise this, and change the digests of the files that it affects.
+# When decoded pixels change, raise this, and change the digests of the affected files.
 _REVISION = 3
 _FILES_AT_ONCE = 256
 
@@ -34,18 +34,23 @@ Bits = int | Mapping[str, int] | None
 
 
 class _Asked(NamedTuple):
+    """The options that decide how files are decoded."""
+
     side: int
     bits: Bits
     window: dicom_grey.Window
     square: bool
 
     def bits_of(self, file: Path) -> int | None:
+        """The bits that the option `bits` gives this file, if any."""
         if not isinstance(self.bits, Mapping):
             return self.bits
-        return next((own for pattern, own in self.bits.items() if fnmatch(str(file), f"*/{pattern}")), None)
+        return next((bits for pattern, bits in self.bits.items() if fnmatch(str(file), f"*/{pattern}")), None)
 
 
 class _Outcome(NamedTuple):
+    """What decoding one file gave: its digest, and either its fault or its range."""
+
     digest: str
     fault: str | None = None
     range: brightness.Range | None = None
@@ -53,17 +58,22 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoded:
+    """A set of decoded images in the cache, and what decoding showed about their files."""
+
     _entry: Path
     _all: Inputs
     _row_of: dict[Path, int]
-    digests: dict[Path, str]  # This has a hash of each file's bytes, and of any unusual reading of them.
-    unreadable: dict[Path, str]  # This has the reason for each file that could not be decoded.
+    digests: dict[Path, str]  # A hash of each file's bytes, and of any unusual reading of them.
+    unreadable: dict[Path, str]  # The reason for each file that could not be decoded.
     notes: list[str]
-    scale: dict[str, str]  # These options would put another set on the same scale of brightness.
+    scale: dict[str, str]  # The options that would put another set on the same scale of brightness.
 
     @cached_property
     def digests_of_bytes(self) -> dict[Path | None, str]:
-        """Unreadable files have none, because two that are empty are no copies of one image."""
+        """The hash of each readable file's bytes.
+
+        Unreadable files are left out, because two empty files are not copies of one image.
+        """
         readable = (file for file in self.digests if file not in self.unreadable)
         return {file: self.digests[file].partition(" ")[0] for file in readable}
 
@@ -74,14 +84,14 @@ class Decoded:
             self._entry / ".ids.json",
         )
         try:
-            found = dict(zip(files, json.loads(saved.read_bytes()), strict=True))
+            ids_of = dict(zip(files, json.loads(saved.read_bytes()), strict=True))
         except (OSError, ValueError):
             with warnings.catch_warnings(action="ignore"):  # pydicom warns of ids that break the standard.
-                found = {file: dicom.ids(file) for file in files}
+                ids_of = {file: dicom.ids(file) for file in files}
             if may_write:
                 with suppress(OSError):  # The cache may be read-only.
-                    write_bytes(saved, json.dumps(list(found.values())).encode(), private=True)
-        return {file: (own[0], own[1]) for file, own in found.items() if own}
+                    write_bytes(saved, json.dumps(list(ids_of.values())).encode(), private=True)
+        return {file: (ids[0], ids[1]) for file, ids in ids_of.items() if ids}
 
     def images(self, files: Sequence[Path]) -> Inputs:
         return self._all.subset(np.array([self._row_of[file] for file in files]))
@@ -98,9 +108,9 @@ def decode(
     private: bool = True,
     window: dicom_grey.Window = None,
 ) -> Decoded | None:
-    """Decode the files, unless the cache has them. Without `prepare`, returns `None` if it does not.
+    """Decode the files, unless the cache has them. Without `prepare`, return `None` for uncached files.
 
-    With `square`, an image's middle square is resized, and not all of it.
+    With `square`, an image's middle square is resized, and not the whole image.
     """
     asked = _Asked(side, bits, window, square)
 
@@ -114,7 +124,7 @@ def decode(
 
     if not (decoded := opened(create=False)):
         return opened(create=True) if prepare else None
-    # A file may have been unreadable only to the libraries of that day.
+    # A file that was cached as unreadable may be readable with the libraries that are installed now.
     if mended := _readable(list(decoded.unreadable), asked):
         return opened(prepare, mended)
     return decoded
@@ -126,20 +136,23 @@ def _readable(files: Sequence[Path], asked: _Asked) -> list[Path]:
 
 
 def _open(entry: Path, files: Sequence[Path], side: int) -> Decoded:
-    outcomes = [_Outcome(*each) for each in json.loads((entry / "files.json").read_bytes())]
+    outcomes = [_Outcome(*outcome) for outcome in json.loads((entry / "files.json").read_bytes())]
     notes, scale = json.loads((entry / "reading.json").read_bytes())
     return Decoded(
         entry,
         Inputs.mapped(entry / "pixels", (side, side, 3)),
         {file: row for row, file in enumerate(files)},
-        digests={file: each.digest for file, each in zip(files, outcomes, strict=True)},
-        unreadable={file: each.fault for file, each in zip(files, outcomes, strict=True) if each.fault},
+        digests={file: outcome.digest for file, outcome in zip(files, outcomes, strict=True)},
+        unreadable={
+            file: outcome.fault for file, outcome in zip(files, outcomes, strict=True) if outcome.fault
+        },
         notes=notes,
         scale=scale,
     )
 
 
 def _fill(folder: Path, files: Sequence[Path], name: str, asked: _Asked) -> None:
+    """Write a cache entry: every file's pixels and outcome, and the set's notes and scale."""
     if isinstance(asked.window, tuple) and not any(map(dicom.is_dicom_file, files)):
         raise InputError(f"{name}: `window` is for DICOM files, and it has none. For others, see `bits`.")
     size = asked.side * asked.side * 3
@@ -164,8 +177,8 @@ def _fill(folder: Path, files: Sequence[Path], name: str, asked: _Asked) -> None
                 for row, (image, outcomes[row]) in zip(chunk, done, strict=True):
                     out.seek(row * size)
                     out.write(image)
-                    if found := outcomes[row].range:
-                        ranges[files[row]] = found
+                    if file_range := outcomes[row].range:
+                        ranges[files[row]] = file_range
                 progress.advance(task, len(chunk))
 
         write(range(len(files)), {}, "Decoding")
@@ -178,13 +191,13 @@ def _fill(folder: Path, files: Sequence[Path], name: str, asked: _Asked) -> None
             brightness.refuse_unlike_spans(ranges, has_bits_by_file=isinstance(asked.bits, Mapping))
         out.flush()
         os.fsync(out.fileno())
-    (folder / "files.json").write_text(json.dumps([each[:2] for each in outcomes.values()]))
+    (folder / "files.json").write_text(json.dumps([outcome[:2] for outcome in outcomes.values()]))
     notes = [*brightness.notes(ranges, chosen), *_ct_note(outcomes.values())]
     (folder / "reading.json").write_text(json.dumps([notes, brightness.scale(ranges, asked.window)]))
 
 
 def _ct_note(outcomes: Iterable[_Outcome]) -> Iterator[str]:
-    if any(dicom_grey.IN_HOUNSFIELD_UNITS in each.digest for each in outcomes):
+    if any(dicom_grey.IN_HOUNSFIELD_UNITS in outcome.digest for outcome in outcomes):
         yield (
             f"CT without a window is shown from {dicom_grey.CT_LOWEST} to {dicom_grey.CT_HIGHEST} Hounsfield "
             "units. For soft tissue, set `window: [40, 400]`"
@@ -195,7 +208,7 @@ def _one(file: Path, asked: _Asked, common_bits: int | None = None) -> tuple[byt
     """Decode one file. An unreadable one gives black pixels, and the reason."""
     try:
         content = file.read_bytes()
-    except OSError as error:  # This may be temporary, so the file must not be cached as unreadable.
+    except OSError as error:  # The error may be temporary, so the file must not be cached as unreadable.
         raise InputError(f"cannot read {file}: {error.strerror}") from None
     digest, black = hashlib.sha256(content).hexdigest()[:32], bytes(asked.side * asked.side * 3)
     bits = asked.bits_of(file) or common_bits
@@ -222,7 +235,7 @@ def _one(file: Path, asked: _Asked, common_bits: int | None = None) -> tuple[byt
     if used not in (8, 16) or used != stored.depth or stored.zero_is_white:
         digest += f" {used} bits{', turned over' if stored.zero_is_white else ''}"
     is_open = not (bits or stored.is_range_known)
-    found = brightness.Range(
+    file_range = brightness.Range(
         depth=stored.depth,
         bits=used,
         peak=stored.peak if is_open else None,
@@ -234,4 +247,4 @@ def _one(file: Path, asked: _Asked, common_bits: int | None = None) -> tuple[byt
         is_dicom=is_dicom,
         ct_window=stored.ct_window,
     )
-    return image.tobytes(), _Outcome(f"{digest} {stored.reading}".strip(), None, found)
+    return image.tobytes(), _Outcome(f"{digest} {stored.reading}".strip(), None, file_range)

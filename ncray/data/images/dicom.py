@@ -22,6 +22,7 @@ _BEGINNING = re.compile(rb".{128}DICM|[\x02\x08]\0.{,490}1\.2\.840\.10008", re.D
 
 
 def is_dicom(file: Path, content: bytes) -> bool:
+    """Whether the file's first bytes or its suffix mark it as DICOM."""
     return bool(_BEGINNING.match(content)) or file.suffix.lower() in SUFFIXES
 
 
@@ -37,6 +38,7 @@ def is_dicom_file(file: Path) -> bool:
 
 
 def _pydicom(file: Path | str = "it") -> Any:
+    """Import pydicom, or tell the user how to install it."""
     try:
         import pydicom
         import pydicom.pixels
@@ -55,7 +57,7 @@ def is_no_image(file: Path) -> bool:
         with warnings.catch_warnings(action="ignore"):
             header = pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=_OF_ITS_KIND)
             kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-    except Exception:  # Decoding it will give the reason.
+    except Exception:  # Decoding the file will give the reason.
         return False
     return bool(kind) and "Rows" not in header and "Image Storage" not in kind.name
 

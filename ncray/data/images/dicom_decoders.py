@@ -27,7 +27,7 @@ _registering = threading.Lock()
 
 
 def pixel_array(scan: Any) -> NDArray[Any]:
-    """The stored values. A lacking decoder raises `InputError`, and a damaged file anything else."""
+    """The stored values. A missing decoder raises `InputError`, and a damaged file any other exception."""
     from pydicom.pixels import get_decoder
 
     syntax = scan.file_meta.TransferSyntaxUID
@@ -39,7 +39,7 @@ def pixel_array(scan: Any) -> NDArray[Any]:
         ) from None
     could_help = syntax in _CODECS and not is_available(syntax)
     if syntax in _CODECS and not could_help:
-        with _registering:  # It is tried last, so it changes no image that another plugin reads.
+        with _registering:  # This plugin is tried last, so it changes no image that another plugin reads.
             if _LIBRARY not in decoder.available_plugins:
                 decoder.add_plugin(_LIBRARY, (__name__, "decode_frame"))
     try:
@@ -55,10 +55,12 @@ def pixel_array(scan: Any) -> NDArray[Any]:
 
 
 def is_available(syntax: str) -> bool:
+    """Whether imagecodecs is installed. pydicom asks this of a plugin."""
     return importlib.util.find_spec(_LIBRARY) is not None
 
 
 def decode_frame(frame: bytes, runner: Any) -> bytes:
+    """Decompress one frame for pydicom, and tell its `runner` how the values are laid out."""
     import imagecodecs
 
     codec, options = _CODECS[runner.transfer_syntax], {}

@@ -17,7 +17,7 @@ Window = tuple[float, float] | Literal["own"] | None  # The option `window`: a c
 IN_HOUNSFIELD_UNITS = "in Hounsfield units"
 # CT without a window is shown on the usual scale of 12 bits. It is fixed, so that every set shares it.
 CT_LOWEST, CT_HIGHEST = -1024, 3071
-CT_SCALE = "[1024, 4096]"  # This window shows the same.
+CT_SCALE = "[1024, 4096]"  # The window that shows that scale.
 
 
 class _Rescale(NamedTuple):
@@ -38,13 +38,18 @@ class _Window(NamedTuple):
 
 
 class _Table(NamedTuple):
-    first: int  # The first entry is for this value.
-    entries: bytes  # These have 16 bits each, and the lower byte first.
+    """A DICOM look-up table."""
+
+    first: int  # The value that the first entry is for.
+    entries: bytes  # 16 bits each, with the lower byte first.
     declared_bits: int
 
     @property
     def bits(self) -> int:
-        """Some X-ray machines declare 16 bits and write 12, so the largest entry decides, as in viewers."""
+        """The bits that the largest entry needs.
+
+        Viewers go by the entries too, because some X-ray machines declare 16 bits and write 12.
+        """
         largest = int(np.frombuffer(self.entries, "<u2").max())
         return max(8, (largest - 1).bit_length())  # A table of 12 bits may end with 4,096.
 
@@ -88,8 +93,8 @@ def shown(values: NDArray[Any], scan: Any, window: Window, has_bits: bool) -> Ra
     return replace(_with_black(padding, stored), ct_window=str(view or "none") if is_ct else None)
 
 
-def _first(found: Iterator[Any]) -> Any:
-    return next(filter(None, found), None)
+def _first(candidates: Iterator[Any]) -> Any:
+    return next(filter(None, candidates), None)
 
 
 def _items(scan: Any, macro: str) -> Iterator[Any]:
@@ -110,11 +115,12 @@ def _rescale_in(item: Any, scan: Any) -> _Rescale | _Table | None:
 
 
 def _view_in(item: Any, scan: Any) -> _Window | _Table | None:
+    """The look-up table or else the first window that `item` states, if any."""
     if table := _table_in(item.get("VOILUTSequence"), scan):
         return table
     if item.get("WindowCenter") is None or item.get("WindowWidth") is None:
         return None
-    centre, width = (float(np.ravel(own)[0]) for own in (item.WindowCenter, item.WindowWidth))
+    centre, width = (float(np.ravel(tag)[0]) for tag in (item.WindowCenter, item.WindowWidth))
     return _Window(centre, width, (item.get("VOILUTFunction") or "LINEAR").upper()) if width > 0 else None
 
 
@@ -129,7 +135,10 @@ def _table_in(sequence: Any, scan: Any) -> _Table | None:
 
 
 def _are_plainly_stated(rescale: _Rescale | _Table, view: _Window | _Table, scan: Any) -> bool:
-    """Whether these are the file's top-level tags, taken at their word. Its bytes are then its digest."""
+    """Whether `rescale` and `view` are just what the file's top-level tags say.
+
+    If so, the file's bytes alone make its digest.
+    """
     is_whole = (scan.get("RescaleSlope") is None) == (scan.get("RescaleIntercept") is None)
     stated = (is_whole and _rescale_in(scan, scan)) or _Rescale()
     is_true = not isinstance(view, _Table) or view.bits == view.declared_bits
@@ -137,7 +146,7 @@ def _are_plainly_stated(rescale: _Rescale | _Table, view: _Window | _Table, scan
 
 
 def _dataset(**tags: Any) -> Any:
-    """pydicom's transforms read a dataset. This one has a single step, and asks for 8 bits from a window."""
+    """A pydicom dataset that states a single step, for pydicom's transforms. A window then gives 8 bits."""
     import pydicom
 
     made: Any = pydicom.Dataset()
@@ -158,7 +167,10 @@ def _rescaled(values: NDArray[Any], rescale: _Rescale | _Table) -> NDArray[Any]:
 
 
 def _looked_up(values: NDArray[Any], table: _Table) -> NDArray[np.uint16]:
-    """pydicom is told of 16 bits, because its index overflows in a long table of 8."""
+    """Map the values through the table.
+
+    pydicom is told of 16 bits, because its index overflows in a long table of 8 bits.
+    """
     from pydicom.pixels import apply_modality_lut
 
     item = _dataset()
@@ -169,6 +181,7 @@ def _looked_up(values: NDArray[Any], table: _Table) -> NDArray[np.uint16]:
 
 
 def _viewed(physical: NDArray[Any], view: _Window | _Table) -> NDArray[np.uint8]:
+    """Map physical values through the window or table to levels from 0 to 255."""
     from pydicom.pixels import apply_windowing
 
     if isinstance(view, _Table):
@@ -184,7 +197,7 @@ def _padding(values: NDArray[Any], scan: Any) -> NDArray[np.bool_]:
     """The pixels outside the field of view. A stated value that the picture itself has is no padding."""
     stated = [scan.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     # Writers confuse the tag's sign, and the cast gives it that of the pixels.
-    ends = np.array([own for own in stated if isinstance(own, int)]).astype(values.dtype).tolist()
+    ends = np.array([value for value in stated if isinstance(value, int)]).astype(values.dtype).tolist()
     if ends:
         padding = (values >= min(ends)) & (values <= max(ends))
         rest = values[~padding]
@@ -194,6 +207,7 @@ def _padding(values: NDArray[Any], scan: Any) -> NDArray[np.bool_]:
 
 
 def _with_black(padding: NDArray[np.bool_], stored: RawImage) -> RawImage:
+    """The image with its padding made black."""
     if not padding.any():
         return stored
     # In a range that is still open, the largest value stays white at any number of bits.
@@ -204,14 +218,17 @@ def _with_black(padding: NDArray[np.bool_], stored: RawImage) -> RawImage:
 
 
 def _is_ct(scan: Any) -> bool:
-    """A scanner's screenshots and localisers say CT too, but their values are not densities."""
+    """Whether the values are CT densities. A scanner's screenshots and localisers say CT too, but are not."""
     units = _first(item.get("RescaleType") for item in _items(scan, "PixelValueTransformationSequence"))
     is_slice = scan.BitsStored > 8 and "LOCALIZER" not in (scan.get("ImageType") or ())
     return units == "HU" or (scan.get("Modality") == "CT" and is_slice)
 
 
 def _is_in_hounsfield_units(scan: Any, rescale: _Rescale, physical: NDArray[Any]) -> bool:
-    """A CT file may have lost its intercept, or hold a micro-CT's raw counts."""
+    """Whether the rescaled values can be Hounsfield units.
+
+    A CT file may have lost its intercept, or hold a micro-CT's raw counts.
+    """
     has_room_for_air = bool(scan.PixelRepresentation) or min(rescale) < 0
     return has_room_for_air and bool(np.mean(physical > CT_HIGHEST) < 0.5)
 
@@ -223,7 +240,7 @@ def _on_the_ct_scale(physical: NDArray[Any], values: NDArray[Any], zero_is_white
 
 
 def _as_stored(values: NDArray[Any], scan: Any, rescale: _Rescale, zero_is_white: bool) -> RawImage:
-    """The range is that of the stored bits. A rescale moves it along with the values, or turns it round."""
+    """The image over the range of its stored bits. A rescale moves that range along, or turns it round."""
     depth = scan.BitsStored - scan.PixelRepresentation
     is_display_ready = depth <= 8 and rescale == _Rescale()  # Like a PNG, it was windowed before.
     return RawImage(

@@ -1,4 +1,4 @@
-"""What an image file's values mean: their range, which end is white, and which way is up."""
+"""Reading an image file's values and what they mean: their range, which end is white, and which way is up."""
 
 import io
 import re
@@ -41,12 +41,13 @@ class RawImage:
     depth: int  # The file has room for this many bits in each value.
     zero_is_white: bool = False
     is_range_known: bool = False  # The file says which value is white, so `bits` has no say.
-    reading: str = ""  # This joins the file's digest, if its bytes alone do not say how it was read.
-    rescale: tuple[float, float] | None = None  # A DICOM file without a window has this slope and intercept.
-    extent: tuple[float, float] | None = None  # It also has this least and greatest physical value.
-    ct_window: str | None = None  # This describes the window of a file in Hounsfield units.
+    reading: str = ""  # Added to the file's digest, if its bytes alone do not say how it was read.
+    rescale: tuple[float, float] | None = None  # The slope and intercept of a DICOM file without a window.
+    extent: tuple[float, float] | None = None  # That file's least and greatest physical value.
+    ct_window: str | None = None  # A CT file's window in Hounsfield units, as text.
 
     def read_as(self, words: str) -> "RawImage":
+        """A copy with `words` added to `reading`."""
         return replace(self, reading=f"{self.reading} {words}".strip())
 
     @property
@@ -59,7 +60,10 @@ class RawImage:
 
     @property
     def peak(self) -> int:
-        """In a deep file, a burnt-in marker may be fully white however few bits the picture uses."""
+        """The largest value, leaving out full white in a file of more than 8 bits.
+
+        A burnt-in marker may be fully white however few bits the picture uses.
+        """
         peak = int(self.values.max())
         is_saturated = self.depth > 8 and peak == 2**self.depth - 1
         return int(self.values.max(initial=0, where=self.values < peak)) if is_saturated else peak
@@ -95,7 +99,7 @@ class EightBitImage(RawImage):
 
     @property
     def peak(self) -> int:
-        """Only a dark image's is exact."""
+        """The largest value of a dark image, or 255 for a bright one, whose exact peak is not needed."""
         return 255 if self._is_bright else super().peak
 
     @property
@@ -107,7 +111,10 @@ class EightBitImage(RawImage):
 
 
 def read(content: bytes, full_depth: bool) -> RawImage:
-    """Pillow keeps only the high byte of 16-bit colour. With `full_depth`, the low byte is read too."""
+    """Read any image but a DICOM file, and turn it upright.
+
+    Pillow keeps only the high byte of 16-bit colour. With `full_depth`, the low byte is read too.
+    """
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
         if image.width * image.height > MOST_PIXELS:
             raise Image.DecompressionBombError
@@ -132,14 +139,17 @@ def read(content: bytes, full_depth: bool) -> RawImage:
 
 
 def has_several_frames(image: Image.Image) -> bool:
-    """A camera's MPO does not count, because its further pictures are previews or a second view."""
+    """Whether the file has several frames or pages.
+
+    A camera's MPO does not count, because its further pictures are previews or a second view.
+    """
     return getattr(image, "is_animated", False) and image.format != "MPO"
 
 
 def _deep_grey(image: Image.Image) -> RawImage:
     tags = getattr(image, "tag_v2", {})
     depth = tags.get(ExifTags.Base.BitsPerSample, (16,))[0]
-    # Pillow turns over such files of up to 8 bits by itself.
+    # Pillow inverts a file whose zero is white only if it has at most 8 bits.
     zero_is_white = tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO
     values = np.asarray(_upright(image, image.copy()))
     if image.mode == "F" or values.min() < 0 or values.max() > 65535:
@@ -153,7 +163,7 @@ def _raw_mode(image: Any) -> str:
 
 
 def _low_bytes(content: bytes) -> NDArray[np.uint8]:
-    """Told of the other byte order, Pillow's decoder keeps the low bytes."""
+    """The low bytes of a 16-bit colour image. Pillow's decoder keeps them when told the other byte order."""
     with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
         if not re.fullmatch("RGB[AX]?;16.", mode := _raw_mode(image)):
             raise ValueError("`bits` needs grey or RGB pixels")
@@ -175,7 +185,7 @@ def _upright(opened: Image.Image, loaded: Image.Image) -> Image.Image:
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would show transparent pixels' colours."""
+    """Convert to RGB over black. Pillow's conversion alone would show transparent pixels' colours."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image.convert("RGB")

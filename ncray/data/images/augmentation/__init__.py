@@ -1,4 +1,4 @@
-"""Augmenting a whole batch at once, with draws of its own for each image."""
+"""Augmenting a whole batch at once, with separate random draws for each image."""
 
 import math
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from torch.nn import functional
 from ncray.config.augment import Augment
 from ncray.data.images.augmentation import colour, geometry
 
-Draws = Mapping[str, Tensor]  # For each purpose, this has a row of uniform numbers for each image.
-BASIC = "augmentation"  # These draws are for the crop's row and column, the flip and the angle.
+Draws = Mapping[str, Tensor]  # For each purpose, a row of uniform numbers for each image.
+BASIC = "augmentation"  # The draws for the crop's row and column, the flip and the angle.
 # Each purpose has its own generator, so switching one on moves no other's draws. A new width changes results.
 _WIDTHS = {"resized_crop": geometry.CROP_DRAWS, "color_jitter": colour.JITTER_DRAWS, "grey": 1, "blur": 2}
 
@@ -22,6 +22,7 @@ def draws_needed(augment: Augment) -> dict[str, int]:
 
 
 def augmented(images_nhwc: Tensor, size: int, augment: Augment, draws: Draws) -> Tensor:
+    """Rotate, pad, crop, flip, recolour and blur the images as `augment` asks, giving `size` × `size`."""
     if len(images_nhwc) == 0:
         return geometry.centre(images_nhwc, size)
     images_nhwc = _moved(images_nhwc, size, augment, draws)

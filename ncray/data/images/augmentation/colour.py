@@ -12,12 +12,15 @@ BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 
 
 class Jitter(NamedTuple):
-    factors_n3: Tensor  # These are for brightness, contrast and saturation.
+    """The colour changes that were drawn for each image."""
+
+    factors_n3: Tensor  # For brightness, contrast and saturation.
     turns_n: Tensor  # The hue moves by this share of the colour circle.
-    order_n4: Tensor  # Each image gets the four changes in an order of its own.
+    order_n4: Tensor  # Each image gets the four changes in a separately drawn order.
 
 
 def jitter_of(settings: ColorJitter, draws_nk: Tensor) -> Jitter:
+    """Turn uniform draws into colour changes. An image is changed with the probability `settings.p`."""
     chosen_n, strengths = (
         draws_nk[:, 8] < settings.p,
         (settings.brightness, settings.contrast, settings.saturation),
@@ -30,7 +33,10 @@ def jitter_of(settings: ColorJitter, draws_nk: Tensor) -> Jitter:
 
 
 def jittered(images_nchw: Tensor, jitter: Jitter, with_hue: bool) -> Tensor:
-    """The hue is costly, so it is turned once for all images, between two rounds of the other changes."""
+    """Change each image's brightness, contrast, saturation and hue, in the order drawn for it.
+
+    The hue is costly, so it is turned once for all images, between two rounds of the other changes.
+    """
     hue_at_n1 = (jitter.order_n4 == HUE).byte().argmax(dim=1, keepdim=True)
     places_3 = torch.arange(3, device=images_nchw.device)
     kinds_n3 = jitter.order_n4.gather(1, places_3 + (places_3 >= hue_at_n1))
@@ -43,13 +49,16 @@ def jittered(images_nchw: Tensor, jitter: Jitter, with_hue: bool) -> Tensor:
 
 
 def grey(images_nchw: Tensor) -> Tensor:
-    """One channel, with torchvision's weights."""
+    """The images in grey, as one channel, with torchvision's weights."""
     red, green, blue = images_nchw.split(1, dim=1)
     return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 
 def _blended(images_nchw: Tensor, kinds_n3: Tensor, factors_n3: Tensor) -> Tensor:
-    """Brightness blends an image with black, contrast with its mean grey, and saturation with its greys."""
+    """Apply each image's three changes in turn.
+
+    Brightness blends an image with black, contrast with its mean grey, and saturation with its greys.
+    """
     for kind, factor in zip(
         kinds_n3.T[..., None, None, None], factors_n3.T[..., None, None, None], strict=True
     ):
@@ -61,13 +70,16 @@ def _blended(images_nchw: Tensor, kinds_n3: Tensor, factors_n3: Tensor) -> Tenso
 
 
 def _turned(images_nchw: Tensor, turns_n: Tensor) -> Tensor:
-    """Hues are counted in sixths of the circle. A pixel keeps its highest and its lowest channel's value."""
+    """Turn each image's hue by a share of the colour circle.
+
+    Hues are counted in sixths of the circle. A pixel keeps its highest and its lowest channel's value.
+    """
     red, green, blue = images_nchw.split(1, dim=1)
     highest = red.maximum(green).maximum(blue)
     chroma = highest - red.minimum(green).minimum(blue)
     off_red = torch.where(highest == green, blue - red + 2 * chroma, red - green + 4 * chroma)
     hues = torch.where(highest == red, green - blue, off_red) / chroma.clamp(min=1e-12)
-    own_hues_c11 = torch.arange(0, 6, 2, device=hues.device)[:, None, None]
-    away_nchw = (hues + (6 * turns_n[:, None, None, None] - own_hues_c11)) / 6
+    channel_hues_c11 = torch.arange(0, 6, 2, device=hues.device)[:, None, None]
+    away_nchw = (hues + (6 * turns_n[:, None, None, None] - channel_hues_c11)) / 6
     distances_nchw = 6 * (away_nchw - away_nchw.round()).abs_()
     return torch.addcmul(highest, chroma, distances_nchw.sub_(1).clamp_(0, 1), value=-1)

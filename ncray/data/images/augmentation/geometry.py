@@ -8,10 +8,11 @@ _ATTEMPTS = 10  # As in torchvision, a resized crop takes the first of this many
 CROP_DRAWS = 2 * _ATTEMPTS + 2
 _WIDEST = 4 / 3
 _SIGMAS = (0.1, 2.0)
-_BLUR_REACH = 6  # This is three times the largest sigma.
+_BLUR_REACH = 6  # Three times the largest sigma.
 
 
 def cropped(images_nhwc: Tensor, size: int, draws_n2: Tensor, flips_n: Tensor | None) -> Tensor:
+    """Crop each image at the place that its draws give, and mirror the crops that `flips_n` marks."""
     # Each image's crop is picked whole from a view of all its windows, which is faster than pixel by pixel.
     tops_n, lefts_n = (draws_n2 * (images_nhwc.shape[1] - size + 1)).long().unbind(1)
     windows_ntlhwc = images_nhwc.unfold(1, size, 1).unfold(2, size, 1).permute(0, 1, 2, 4, 5, 3)
@@ -22,6 +23,7 @@ def cropped(images_nhwc: Tensor, size: int, draws_n2: Tensor, flips_n: Tensor | 
 
 
 def centre(images_nhwc: Tensor, size: int) -> Tensor:
+    """The central `size` × `size` pixels of each image."""
     start = (images_nhwc.shape[1] - size) // 2
     return images_nhwc[:, start : start + size, start : start + size].contiguous()
 
@@ -41,7 +43,7 @@ def rotated(images_nhwc: Tensor, radians_n: Tensor) -> Tensor:
 
 
 def crop_boxes(side: int, least_area: float, draws_nk: Tensor) -> tuple[Tensor, Tensor]:
-    """Each box's top and left, and its height and width. If no attempt fits, it is the whole image."""
+    """Each random box's top and left, and its height and width. If no attempt fits, it is the whole image."""
     areas_na, shapes_na, places_n2 = draws_nk.split([_ATTEMPTS, _ATTEMPTS, 2], dim=1)
     areas_na, ratios_na = side**2 * (least_area + (1 - least_area) * areas_na), _WIDEST ** (2 * shapes_na - 1)
     extents_na2 = torch.stack([areas_na / ratios_na, areas_na * ratios_na], dim=2).sqrt().round()
@@ -54,7 +56,10 @@ def crop_boxes(side: int, least_area: float, draws_nk: Tensor) -> tuple[Tensor, 
 def resized_crop(
     images_nhwc: Tensor, size: int, corners_n2: Tensor, extents_n2: Tensor, flips_n: Tensor | None
 ) -> Tensor:
-    """Bilinear and antialiased. Each of the `size` outputs along an axis is a weighted mean of its inputs."""
+    """Resize each image's box to `size` × `size`, bilinearly and with antialiasing.
+
+    Each output along an axis is a weighted mean of its inputs.
+    """
     start, extent = corners_n2[..., None, None], extents_n2[..., None, None]
     outputs_o1 = torch.arange(size, device=start.device)[:, None] + 0.5
     inputs_i = torch.arange(images_nhwc.shape[1], device=start.device) + 0.5
@@ -83,6 +88,6 @@ def blurred(images_nhwc: Tensor, sigmas_n: Tensor) -> Tensor:
 
 
 def _filtered(images_nhwc: Tensor, down_noh: Tensor, across_npw: Tensor) -> Tensor:
-    """Matrix products give every image a filter of its own, without a loop."""
+    """Filter each image down and across with its two matrices. Matrix products need no loop over images."""
     images_nowc = torch.einsum("noh,nhwc->nowc", down_noh, images_nhwc)
     return torch.einsum("npw,nowc->nopc", across_npw, images_nowc)

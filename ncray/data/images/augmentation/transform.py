@@ -1,4 +1,4 @@
-"""A plug-in's own change to each training batch."""
+"""The base class and the registry of transforms, with which a plug-in changes each training batch."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -10,7 +10,7 @@ from ncray.core.options import Component, Registry
 
 
 class Transform(Component, ABC):
-    """It comes after `train.augment`, and before normalisation."""
+    """A change to each training batch. It comes after `train.augment`, and before normalisation."""
 
     def __init__(self, options: Any) -> None:
         self.options = options

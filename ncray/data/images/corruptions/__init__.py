@@ -42,10 +42,11 @@ _IMAGES_AT_ONCE = 500
 def corrupt(
     clean: Pixels, groups: Integers, kind: int, severity: int, random: np.random.RandomState
 ) -> Pixels:
+    """Give each image its group's corruption from `SETS[kind]`, at a severity from 1 to 5."""
     corrupted = np.empty_like(clean)
     for group, corruption in enumerate(SETS[kind].values()):
-        own = np.flatnonzero(groups == group)
-        for start in range(0, len(own), _IMAGES_AT_ONCE):
-            rows = own[start : start + _IMAGES_AT_ONCE]
+        group_rows = np.flatnonzero(groups == group)
+        for start in range(0, len(group_rows), _IMAGES_AT_ONCE):
+            rows = group_rows[start : start + _IMAGES_AT_ONCE]
             corrupted[rows] = as_bytes(corruption(clean[rows] / 255, severity - 1, random))
     return corrupted

@@ -1,4 +1,4 @@
-"""Blurs."""
+"""The corruptions that blur an image."""
 
 import numpy as np
 from numpy.random import RandomState
@@ -19,6 +19,7 @@ def defocus(images: Floats, level: int, random: RandomState) -> Floats:
 
 
 def glass(images: Floats, level: int, random: RandomState) -> Floats:
+    """Blur, replace pixels with random neighbours, and blur again, as if seen through frosted glass."""
     deviation, passes = ((0.05, 1), (0.25, 1), (0.4, 1), (0.25, 2), (0.4, 2))[level]
     pixels = as_bytes(smooth(images, deviation))
     # The reference implementation goes from the last pixel to the first, and overwrites each with one that
@@ -36,5 +37,6 @@ def motion(images: Floats, level: int, random: RandomState) -> Floats:
 
 
 def zoom(images: Floats, level: int, random: RandomState) -> Floats:
+    """Average the image with ever larger enlargements of its centre."""
     percents = range(100, (106, 111, 115, 120, 125)[level] + 1)
     return sum((enlarged(images, percent / 100) for percent in percents), images) / (len(percents) + 1)

@@ -1,4 +1,4 @@
-"""Changes of colour, geometry and encoding."""
+"""The corruptions that change colour, geometry or encoding."""
 
 import io
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from ncray.data.images.corruptions.tools import SIDE, Floats, as_bytes
 
 
 def brightness(images: Floats, level: int, random: RandomState) -> Floats:
-    """Adds to HSV's value, which scales the channels alike."""
+    """Add to HSV's value, which scales the channels alike."""
     value = images.max(3, keepdims=True)
     raised = (value + (0.05, 0.10, 0.15, 0.20, 0.30)[level]).clip(0, 1)
     return raised * np.divide(images, value, out=np.ones_like(images), where=value > 0)
@@ -26,7 +26,7 @@ def contrast(images: Floats, level: int, random: RandomState) -> Floats:
 
 
 def saturate(images: Floats, level: int, random: RandomState) -> Floats:
-    """Changes HSV's saturation, which scales each channel's gap to the highest. A grey pixel's hue is red."""
+    """Change HSV's saturation, which scales each channel's gap to the highest. A grey pixel's hue is red."""
     factor, shift = ((0.3, 0), (0.1, 0), (1.5, 0), (2, 0.1), (2.5, 0.2))[level]
     value, spread = images.max(3, keepdims=True), np.ptp(images, axis=3, keepdims=True)
     gaps = np.divide(value - images, spread, out=np.ones_like(images) * (0, 1, 1), where=spread > 0)
@@ -47,11 +47,12 @@ def pixelate(images: Floats, level: int, random: RandomState) -> Floats:
 
 
 def _through_pillow(images: Floats, change: Callable[[Image.Image], Image.Image]) -> Floats:
-    """JPEG and pixelation are defined by what Pillow gives, and Pillow takes one image at a time."""
+    """Apply `change` to one image at a time. JPEG and pixelation are defined by what Pillow gives."""
     return np.stack([np.asarray(change(Image.fromarray(pixels))) for pixels in as_bytes(images)]) / 255
 
 
 def elastic(images: Floats, level: int, random: RandomState) -> Floats:
+    """Warp each image by a random affine map, and then by a smooth random field."""
     levels = ((0, 0, 2.56), (1.6, 6.4, 2.24), (2.56, 1.92, 1.92), (3.2, 1.28, 1.6), (3.2, 0.96, 0.96))
     strength, deviation, shake = levels[level]
     grid = np.stack(np.meshgrid(np.arange(SIDE), np.arange(SIDE)), axis=-1)  # The last axis is (x, y).

@@ -12,6 +12,7 @@ _FARTHEST = 20
 
 
 def ripples(drops_nhw: NDArray[np.uint8]) -> Floats:
+    """Shade the drops by embossing each pixel's distance to the nearest edge."""
     # The large spacing along the first axis keeps one image's edges from counting for another image.
     distances = ndimage.distance_transform_edt(~_canny_edges(drops_nhw, 50, 150), sampling=(1000, 1, 1))
     rings = _equalised(_box_blurred(distances.clip(max=_FARTHEST)).astype(int))

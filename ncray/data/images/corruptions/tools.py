@@ -17,16 +17,20 @@ SIDE = 32
 
 
 def as_bytes(images: Floats) -> Pixels:
-    """Truncate as the reference does. The small offset keeps k/255 from coming back as k − 1."""
+    """Turn floats in [0, 1] into bytes, truncating as the reference does.
+
+    The small offset keeps k/255 from coming back as k − 1.
+    """
     return (images.clip(0, 1) * 255 + 1e-6).astype(np.uint8)
 
 
 def smooth(images: Floats, deviation: float) -> Floats:
+    """A Gaussian blur of each image."""
     return ndimage.gaussian_filter(images, deviation, mode="nearest", axes=(1, 2))
 
 
 def enlarged(images: Floats, factor: float) -> Floats:
-    """The centre, enlarged bilinearly, at the same size. One matrix does it for rows and columns."""
+    """The centre, enlarged bilinearly, at the same size. One matrix serves for both rows and columns."""
     inner = math.ceil(SIDE / factor)
     stretch = ndimage.zoom(np.eye(SIDE)[(SIDE - inner) // 2 :][:inner], (factor, 1), order=1, mode="nearest")
     matrix = stretch[(len(stretch) - SIDE) // 2 :][:SIDE]
@@ -34,7 +38,7 @@ def enlarged(images: Floats, factor: float) -> Floats:
 
 
 def streaked(images: Floats, radius: int, deviation: float, degrees_n: Floats) -> Floats:
-    """A one-sided Gaussian streak at each image's own angle. It stands in for ImageMagick's motion blur."""
+    """A one-sided Gaussian streak at each image's angle. It stands in for ImageMagick's motion blur."""
     taps = np.arange(2 * radius + 1)
     weights = np.exp(-(taps**2) / (2 * deviation**2))
     samples, steps, angles_n = np.arange(len(images))[:, None, None], np.arange(SIDE), np.radians(degrees_n)
