@@ -21,6 +21,8 @@ _EXAMPLE = "[sex, {column: age, cuts: [40, 65]}, [sex, age]]"
 
 
 class Column(Options):
+    """A column to audit by. With `cuts`, its numbers are grouped into bands."""
+
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
     column: str = pydantic.Field(min_length=1)
     cuts: tuple[float, ...] = ()  # A value that equals a cut is in the band below it.
@@ -34,29 +36,29 @@ class Column(Options):
 
 
 Audit = tuple[tuple[Column, ...], ...]  # Each attribute is a crossing of one or more columns.
-Decoders = Mapping[str, Callable[[Record], str | None]]  # These read attributes that a dataset knows by name.
+Decoders = Mapping[str, Callable[[Record], str | None]]  # Readers of the attributes a dataset knows by name.
 
 
 def parse_audit(given: Any) -> Audit | None:
-    """A column that is given `cuts` in one place has them everywhere."""
+    """Parse the option `audit`. A column that is given `cuts` in one place has them everywhere."""
 
     def listed(value: Any) -> list[Any]:
         return list(value) if isinstance(value, list | tuple) else [value]
 
-    def column(own: Any) -> Column:
-        if own is None or isinstance(own, list | tuple):
+    def column(entry: Any) -> Column:
+        if entry is None or isinstance(entry, list | tuple):
             raise ValueError(f"should be like {_EXAMPLE}, got {given!r}")
-        if isinstance(own, Column):
-            return own
-        return Column.parse(own if isinstance(own, Mapping) else {"column": str(own)}, "")
+        if isinstance(entry, Column):
+            return entry
+        return Column.parse(entry if isinstance(entry, Mapping) else {"column": str(entry)}, "")
 
-    written = [[*map(column, listed(each))] for each in ([] if given is None else listed(given))]
+    written = [[*map(column, listed(attribute))] for attribute in ([] if given is None else listed(given))]
     banded: dict[str, Column] = {}
-    for own in (own for crossing in written for own in crossing if own.cuts):
-        if banded.setdefault(heading(own.column), own).cuts != own.cuts:
-            raise ValueError(f"{own.column} has two sets of cuts. Keep one.")
-    audit = tuple(tuple(banded.get(heading(own.column), own) for own in crossing) for crossing in written)
-    sets = [frozenset(heading(own.column) for own in crossing) for crossing in audit]
+    for part in (part for crossing in written for part in crossing if part.cuts):
+        if banded.setdefault(heading(part.column), part).cuts != part.cuts:
+            raise ValueError(f"{part.column} has two sets of cuts. Keep one.")
+    audit = tuple(tuple(banded.get(heading(part.column), part) for part in crossing) for crossing in written)
+    sets = [frozenset(heading(part.column) for part in crossing) for crossing in audit]
     if len(set(sets)) < len(sets) or not all(sets) or list(map(len, sets)) != list(map(len, audit)):
         raise ValueError(f"an attribute is empty or repeated. It should be like {_EXAMPLE}.")
     return audit or None
@@ -67,52 +69,54 @@ def attributes(
 ) -> dict[str, Grouped]:
     """Each row's group under each attribute. A row without a value is in none of that attribute's groups."""
     singles = {}
-    for own in dict.fromkeys(own for crossing in audit for own in crossing):
-        if holds_ids(own.column, id_columns):
-            raise InputError(f"audit: {own.column} names patients or images, which must not enter a report")
-        singles[own] = _banded(records, own, notes) if own.cuts else _named(records, own, decoders, notes)
-        notes.append(_note(own.column, singles[own], records))
-    found = {}
+    for part in dict.fromkeys(part for crossing in audit for part in crossing):
+        if holds_ids(part.column, id_columns):
+            raise InputError(f"audit: {part.column} names patients or images, which must not enter a report")
+        singles[part] = _banded(records, part, notes) if part.cuts else _named(records, part, decoders, notes)
+        notes.append(_note(part.column, singles[part], records))
+    by_name = {}
     for crossing in audit:
-        name = " × ".join(plain(own.column) for own in crossing)
-        found[name] = _crossed([singles[own] for own in crossing])
-        if not 0 < (count := len(found[name].group_names)) <= _MOST_GROUPS:
+        name = " × ".join(plain(part.column) for part in crossing)
+        by_name[name] = _crossed([singles[part] for part in crossing])
+        if not 0 < (count := len(by_name[name].group_names)) <= _MOST_GROUPS:
             raise InputError(f"audit: {name} has {count:,} groups, and should have from 1 to {_MOST_GROUPS}")
-    return found
+    return by_name
 
 
-def _note(column: str, found: Grouped, records: Sequence[Record]) -> str:
-    """The groups are listed, because a misspelt value would become one of its own."""
-    note = f"the audit by {column} has {counted(*found)}"
-    if lacking := int(np.sum(found.groups == UNKNOWN)):
+def _note(column: str, grouped: Grouped, records: Sequence[Record]) -> str:
+    """A note that lists the groups, because a misspelt value would become a separate group."""
+    note = f"the audit by {column} has {counted(*grouped)}"
+    if lacking := int(np.sum(grouped.groups == UNKNOWN)):
         words = no_value.taken_for_no_value(records, [column]) if column in records[0] else ""
         note += f", and leaves out {plural(lacking, 'row')} without a value. {words}"
     return note.rstrip(". ")
 
 
-def _named(records: Sequence[Record], own: Column, decoders: Decoders, notes: list[str]) -> Grouped:
-    if decode := decoders.get(heading(own.column)):
+def _named(records: Sequence[Record], audited: Column, decoders: Decoders, notes: list[str]) -> Grouped:
+    """Group the rows by their value in the column, or by what the dataset's decoder reads."""
+    if decode := decoders.get(heading(audited.column)):
         values = list(map(decode, records))
     else:
-        records[0].header.require(own.column)
-        values = columns.names(records, own.column, notes)
-        notes += no_value.doubts(records, own.column, values)
+        records[0].header.require(audited.column)
+        values = columns.names(records, audited.column, notes)
+        notes += no_value.doubts(records, audited.column, values)
     names = in_order(filter(None, values))
     if is_measured_finely(names):
         notes.append(
-            f"{own.column} looks like a measurement, and each of its {len(names):,} values is a group of "
-            f"the audit. For bands, write {{column: {own.column}, cuts: [...]}}"
+            f"{audited.column} looks like a measurement, and each of its {len(names):,} values is a group of "
+            f"the audit. For bands, write {{column: {audited.column}, cuts: [...]}}"
         )
     numbered = {name: group for group, name in enumerate(names)}
     return Grouped(names, np.array([UNKNOWN if value is None else numbered[value] for value in values]))
 
 
-def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Grouped:
-    records[0].header.require(own.column)
-    numbers = columns.numbers(records, own.column, notes)
-    notes += no_value.doubts(records, own.column, numbers)
-    bands = columns.bands(numbers, own.cuts, own.column)
-    cuts = [f"{cut:.12g}" for cut in own.cuts]
+def _banded(records: Sequence[Record], audited: Column, notes: list[str]) -> Grouped:
+    """Group the rows by the band between the column's cuts in which their number lies."""
+    records[0].header.require(audited.column)
+    numbers = columns.numbers(records, audited.column, notes)
+    notes += no_value.doubts(records, audited.column, numbers)
+    bands = columns.bands(numbers, audited.cuts, audited.column)
+    cuts = [f"{cut:.12g}" for cut in audited.cuts]
     names = [
         f"up to {cuts[0]}",
         *(f"over {low} to {high}" for low, high in pairwise(cuts)),
@@ -122,7 +126,10 @@ def _banded(records: Sequence[Record], own: Column, notes: list[str]) -> Grouped
 
 
 def _crossed(parts: Sequence[Grouped]) -> Grouped:
-    """Only the combinations that occur are groups. A single attribute keeps even its empty bands."""
+    """Cross the attributes, with a group for each combination that occurs.
+
+    A single attribute keeps even its empty bands.
+    """
     if len(parts) == 1:
         return parts[0]
     groups_np = np.stack([part.groups for part in parts], axis=1)

@@ -25,6 +25,8 @@ _FORMS = [
 
 
 class Bracket(NamedTuple):
+    """A range of numbers. `has_low` and `has_high` say whether each end belongs to the range."""
+
     text: str
     low: Decimal
     high: Decimal
@@ -38,9 +40,10 @@ class Bracket(NamedTuple):
         return self._replace(low=self.low / parts, high=self.high / parts)
 
     def is_above(self, cut: float, upper_ends: Collection[float]) -> bool | None:
-        """`None` if the cut lies inside. `upper_ends` are those of the column's brackets.
+        """Whether the range lies above the cut, or `None` if the cut lies inside.
 
-        Where two brackets share an end, as `30-40` and `40-50` do, a cut there divides them.
+        `upper_ends` has the upper ends of the column's brackets. Where two brackets share an end, as `30-40`
+        and `40-50` do, a cut there divides them.
         """
         low, high = float(self.low), float(self.high)
         # `<40` ends with 39.
@@ -53,11 +56,11 @@ class Bracket(NamedTuple):
 
 
 def bracket_and_unit(value: str) -> tuple[Bracket, str] | None:
-    """The value must be `plain`. The unit of bare numbers is empty."""
+    """Parse a `plain` value as a range and its unit, or return `None`. The unit of bare numbers is empty."""
     for match in filter(None, (form.fullmatch(value) for form in _FORMS)):
-        found = match.groupdict()
-        low, high = Decimal(found.get("low", "-inf")), Decimal(found.get("high", "inf"))
+        fields = match.groupdict()
+        low, high = Decimal(fields.get("low", "-inf")), Decimal(fields.get("high", "inf"))
         if low <= high:
-            has_ends = (not found.get("open_low"), not found.get("open_high"))
-            return Bracket(value, low, high, *has_ends), found["unit"]
+            has_ends = (not fields.get("open_low"), not fields.get("open_high"))
+            return Bracket(value, low, high, *has_ends), fields["unit"]
     return None

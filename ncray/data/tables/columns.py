@@ -1,4 +1,4 @@
-"""Reading a whole column as names or as numbers. Each guess that this takes is added to `notes`."""
+"""Reading a whole column as names or as numbers. Each guess is added to `notes`."""
 
 import math
 import re
@@ -51,8 +51,8 @@ def names(records: Sequence[Record], column: str, notes: list[str]) -> list[str 
 
 def numbers(records: Sequence[Record], column: str, notes: list[str]) -> list[Amount | None]:
     """Each row's number or bracket. All must have one unit, though months or days among years convert."""
-    found = [_number(record, column) for record in records]
-    units = {each[1] for each in found if each}
+    amounts = [_number(record, column) for record in records]
+    units = {pair[1] for pair in amounts if pair}
     parts = {
         unit: next((n for word, n in _IN_A_YEAR.items() if word.fullmatch(unit)), None) for unit in units
     }
@@ -64,10 +64,11 @@ def numbers(records: Sequence[Record], column: str, notes: list[str]) -> list[Am
         notes.append(f"in {column}, the values with the unit {' or '.join(shorter)} are converted to years")
     elif not is_in_years and any(units):
         notes.append(f"{column} is read in its own unit, {max(units)}, and so is `threshold`")
-    return [each and each[0] / ((is_in_years and parts[each[1]]) or 1) for each in found]
+    return [pair and pair[0] / ((is_in_years and parts[pair[1]]) or 1) for pair in amounts]
 
 
 def _number(record: Record, column: str) -> tuple[Amount, str] | None:
+    """The row's number or bracket and its unit, or `None` if the cell has no value."""
     value = record.value(column)
     if value is None or value in NO_VALUE:
         return None
@@ -90,18 +91,20 @@ def bands(values: Sequence[Amount | None], cuts: Sequence[float], column: str) -
     ends = sorted({float(value.high) for value in values if isinstance(value, Bracket)} - {math.inf})
 
     def is_above(value: Amount, cut: float) -> bool:
-        found = value.is_above(cut, ends) if isinstance(value, Bracket) else float(value) > cut
-        if found is None:
+        lies_above = value.is_above(cut, ends) if isinstance(value, Bracket) else float(value) > cut
+        if lies_above is None:
             nearest = sorted(sorted(ends, key=lambda end: abs(end - cut))[:2])
             advice = f", such as {' or '.join(f'{end:g}' for end in nearest)}" if len(ends) > 1 else ""
             raise InputError(
                 f"{column} has the range {value}, and {cut:g} lies inside it. Cut between two{advice}, "
                 "or merge them with `groups`."
             )
-        return found
+        return lies_above
 
     band_of = {
-        own: sum(is_above(own, cut) for cut in cuts) for own in dict.fromkeys(values) if own is not None
+        amount: sum(is_above(amount, cut) for cut in cuts)
+        for amount in dict.fromkeys(values)
+        if amount is not None
     }
     return [None if value is None else band_of[value] for value in values]
 
@@ -113,8 +116,8 @@ def above(values: Sequence[Amount | None], threshold: float, column: str) -> lis
         known = (value for value in values if value is not None)
         ends = [
             float(end)
-            for own in known
-            for end in ((own.low, own.high) if isinstance(own, Bracket) else [own])
+            for amount in known
+            for end in ((amount.low, amount.high) if isinstance(amount, Bracket) else [amount])
         ]
         raise InputError(
             f"`threshold` is {threshold:g}, which leaves one group: {column} runs from {min(ends):g} "
@@ -125,11 +128,11 @@ def above(values: Sequence[Amount | None], threshold: float, column: str) -> lis
 
 def is_a_measurement(names: Collection[str], most_numbered: float) -> bool:
     """Whether these look like amounts, such as ages, and not like things that were numbered one by one."""
-    found = {each[0] for name in names if (each := number_and_unit(name))}
-    if len(found) <= len(names) / 2:
+    amounts = {pair[0] for name in names if (pair := number_and_unit(name))}
+    if len(amounts) <= len(names) / 2:
         return False
-    if any(number != int(number) for number in found):
-        return len(found) > _FEW / 2
+    if any(number != int(number) for number in amounts):
+        return len(amounts) > _FEW / 2
     # Numbering starts at 0, at 1 or beyond any age, and has few gaps.
-    is_numbering = not 1 < min(found) < 100 and max(found) - min(found) < 1.25 * len(found)
-    return len(found) > (most_numbered if is_numbering else _FEW)
+    is_numbering = not 1 < min(amounts) < 100 and max(amounts) - min(amounts) < 1.25 * len(amounts)
+    return len(amounts) > (most_numbered if is_numbering else _FEW)

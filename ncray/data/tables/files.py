@@ -24,6 +24,7 @@ COMPRESSIONS: dict[str, Callable[[Path], Any]] = {
     ".lzma": lzma.open,
 }
 _DELIMITERS = ",;\t|"
+# Only these are tried, because a table has too few words to guess other encodings.
 _ENCODINGS = (*UNICODE, "cp1252", "latin_1")  # Excel writes cp1252, and Latin-1 fits any bytes.
 _MOST_BYTES = 2**30
 
@@ -47,10 +48,13 @@ def readings(path: Path, encoding: str | None, notes: list[str], or_spaces: bool
 
 
 def text_of(path: Path, encoding: str | None, notes: list[str]) -> str:
+    """The file's text, decompressed and decoded."""
     return _text(_content(path), path, encoding, notes)
 
 
 def _content(path: Path) -> bytes:
+    """The table's bytes, from a plain file, a compressed file or an archive of one file."""
+
     def limited(file: IO[bytes]) -> bytes:
         with file:
             content = file.read(_MOST_BYTES + 1)
@@ -88,7 +92,7 @@ def _text(content: bytes, path: Path, encoding: str | None, notes: list[str]) ->
 
 
 def _sheets(content: bytes, path: Path) -> dict[str, Lines]:
-    import openpyxl  # This is slow to import.
+    import openpyxl  # Slow to import.
 
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles and extensions.
@@ -101,7 +105,7 @@ def _sheets(content: bytes, path: Path) -> dict[str, Lines]:
 
 
 def _other_kind(content: bytes, path: Path) -> str | None:
-    """Many formats are a zip inside. This describes one that is whole, and no workbook."""
+    """The error message for a whole zip that is no workbook, or else `None`. Many formats are zips inside."""
     try:
         names = zipfile.ZipFile(io.BytesIO(content)).namelist()
     except zipfile.BadZipFile:

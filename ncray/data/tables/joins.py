@@ -19,8 +19,8 @@ def read_part(
 ) -> list[Record]:
     """Read one of the tables. The second reading checks that no row is too short for the columns in it."""
     records = reader.read(path, [on], has_more, names)
-    own = [column for column in columns if records and column in records[0]]
-    return reader.read(path, [on, *own], has_more, names)
+    present = [column for column in columns if records and column in records[0]]
+    return reader.read(path, [on, *present], has_more, names)
 
 
 def joined(
@@ -31,10 +31,11 @@ def joined(
     choosing: Collection[str],
     notes: list[str],
 ) -> list[Record]:
-    """The first table's rows. One that the second table lacks has no value in that table's columns.
+    """The first table's rows, each followed by the cells of the second table's row with the same `on`.
 
-    Rows of the second that share a key must agree in the `fixed` columns. If they differ in those for
-    `choosing` rows and classes, as several readers' do, each gives a row.
+    A row that the second table lacks has no value in that table's columns. Rows of the second that share a
+    key must agree in the `fixed` columns. If they differ in the columns for `choosing` rows and classes, as
+    several readers' rows do, each gives a row.
     """
     keys, by_key = [_key(record, on) for record in first], defaultdict(list)
     for record in second:
@@ -42,7 +43,7 @@ def joined(
     sizes, partners = Counter(filter(None, keys)), dict[str, Sequence[Record | None]]()
     if by_key.keys().isdisjoint(sizes):
         raise InputError(f"join: no {on} of {first[0].path} is in {second[0].path}. Do they spell it alike?")
-    used, varying = ([name for name in own if name in second[0]] for own in (fixed, choosing))
+    used, varying = ([name for name in columns if name in second[0]] for columns in (fixed, choosing))
     for key in (key for key in sizes if key in by_key):
         rows = by_key[key]
         if column := column_in_dispute(rows, used + (varying if sizes[key] > 1 else [])):
@@ -63,6 +64,6 @@ def joined(
 
 
 def _key(record: Record, column: str) -> str:
-    """Spreadsheets drop the leading zeros of numbers."""
+    """The row's key for the join. A number loses its leading zeros, because spreadsheets drop them."""
     value = record.value(column) or ""
     return (value.lstrip("0") or "0") if value.isdigit() else value

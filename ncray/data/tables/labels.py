@@ -1,4 +1,4 @@
-"""Labels as people hold them: in one-hot columns, or in finer classes than the task has."""
+"""Labels in one-hot columns, and merging labels into classes or an attribute's values into groups."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import zip_longest
@@ -15,10 +15,11 @@ from ncray.data.tables.reader import Record
 from ncray.data.tables.several import Parts
 from ncray.data.tables.values import cell_values, meaning, plain
 
-Merges = dict[str, tuple[str, ...]]  # This maps each class to the labels that it is made of.
+Merges = dict[str, tuple[str, ...]]  # For each class or group, the values that it is made of.
 
 
 def parse_merges(given: Any, kind: str, example: str) -> Merges | None:
+    """Parse the option `labels` or `groups`. `kind` and `example` are for the error messages."""
     if given is None:
         return None
     if not isinstance(given, Mapping) or len(given) < 2 or not all(map(cell_values, given.values())):
@@ -30,6 +31,8 @@ def parse_merges(given: Any, kind: str, example: str) -> Merges | None:
 
 
 class ClassOptions(Options):
+    """The options that turn a table's labels into classes."""
+
     positive: str | tuple[str, ...] | None = None
     labels: Merges | None = optional()
 
@@ -51,7 +54,7 @@ class ClassOptions(Options):
     @property
     def named_labels(self) -> list[str]:
         """The labels that `labels` names or, without it, `positive`."""
-        return [value for own in (self.labels or {}).values() for value in own] or list(self.positives)
+        return [value for merge in (self.labels or {}).values() for value in merge] or list(self.positives)
 
 
 def merged(
@@ -64,32 +67,32 @@ def merged(
 ) -> list[str | None]:
     """Each value's class, if it has one. A label must occur or be `known`, since a typo would drop rows.
 
-    With `None` any label may be absent, as at another hospital. A cell of several `parts` that is not listed
-    as a whole has the class of its parts, unless they are in two.
+    If `known` is `None`, any label may be absent, as at another hospital. A cell of several `parts` that is
+    not listed as a whole has the class of its parts, unless they are in two classes.
     """
-    listed = [value for own in merges.values() for value in own]
+    listed = [value for members in merges.values() for value in members]
     names = in_order(set(filter(None, values)).union(*parts))
     others = in_order(filter(None, [*names, *(listed if known is None else known)]))
     class_of: dict[str | None, str] = {}
-    for name, own in merges.items():
-        for value in own:
+    for name, members in merges.items():
+        for value in members:
             among = names if meaning(value) in map(meaning, names) else others
             if class_of.setdefault(among[place(value, among, kind, hint)], name) != name:
                 raise InputError(f"{kind}s: {value} is in two {'classes' if kind == 'label' else 'groups'}")
 
-    def class_of_parts(own: Iterable[str]) -> str | None:
-        classes = {class_of[part] for part in own if part in class_of}
+    def class_of_parts(cell_parts: Iterable[str]) -> str | None:
+        classes = {class_of[part] for part in cell_parts if part in class_of}
         return classes.pop() if len(classes) == 1 else None
 
-    return [class_of.get(value) or class_of_parts(own or ()) for value, own in zip_longest(values, parts)]
+    return [class_of.get(value) or class_of_parts(cell or ()) for value, cell in zip_longest(values, parts)]
 
 
 def merged_groups(
     records: Sequence[Record], column: str, merges: Merges, known: Collection[str] | None, notes: list[str]
 ) -> tuple[list[str], list[int | None]]:
-    """The groups that the option `groups` names, and each row's."""
-    names, found = in_order(merges), merged(names_in(records, column, notes), merges, known, "", kind="group")
-    return names, [None if name is None else names.index(name) for name in found]
+    """The groups that the option `groups` names, and each row's group."""
+    names, named = in_order(merges), merged(names_in(records, column, notes), merges, known, "", kind="group")
+    return names, [None if name is None else names.index(name) for name in named]
 
 
 def why_unlisted(value: str, parts: Parts, named: Collection[str]) -> str:
@@ -114,6 +117,7 @@ def unlike_one_hot(records: Sequence[Record], columns: Sequence[str]) -> Record 
 
 
 def one_hot_label(record: Record, columns: Sequence[str]) -> str | None:
+    """The name of the column that holds the row's 1, or `None` if no column does."""
     marked = marked_columns(record, columns)
     if marked is None or len(marked) > 1:
         raise record.fault(f"{some(columns, 10)} should hold zeros, and a single 1")

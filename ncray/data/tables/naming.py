@@ -1,4 +1,4 @@
-"""Naming and numbering the classes and groups of a user's own table."""
+"""Naming and numbering the classes and groups of a user's table."""
 
 import hashlib
 import math
@@ -55,8 +55,8 @@ def classes_of(
 
     meant = set(map(meaning, positives))
     labels = [
-        int(value in positives or not meant.isdisjoint(map(meaning, own)))
-        for value, own in zip_longest(values, parts, fillvalue="")
+        int(value in positives or not meant.isdisjoint(map(meaning, cell_parts)))
+        for value, cell_parts in zip_longest(values, parts, fillvalue="")
     ]
     negatives = in_order(value for value, label in zip(values, labels, strict=True) if not label)
     if not negatives:
@@ -68,7 +68,7 @@ def classes_of(
 
 
 def negatives_note(class_name: str, labels: Sequence[str]) -> list[str]:
-    """What the negative class holds, if it merges several labels. `labels` has those of its samples."""
+    """A note on what the negative class holds, if it merges labels. `labels` has one for each sample."""
     sizes = Counter(labels)
     if sizes.keys() <= {class_name}:
         return []
@@ -120,7 +120,10 @@ def place(name: str, names: Sequence[str], option: str, hint: str) -> int:
 
 
 def with_names_counted(data: Data, dataset: str, has_positive: bool, is_plugin: bool) -> Data:
-    """Every plan lists the names, because a misspelt value would become a class or a group of its own."""
+    """Drop unused classes and groups, put a negative class first, and add a note that counts each name.
+
+    Every plan lists the names, because a misspelt value would become a separate class or group.
+    """
     data = _without_unused_names(data, dataset)
     if has_positive or data.classes != 2:
         return data.noting(names_note(data))
@@ -141,6 +144,7 @@ def _with_classes_swapped(data: Data) -> Data:
 
 
 def names_note(data: Data) -> str:
+    """A note that lists the classes with their sizes, and the groups too if bias labels are the true ones."""
     labels = np.concatenate([split.labels for split in data.splits.values()])
     groups = np.concatenate([split.groups for split in data.splits.values()])
     note = f"the classes are {counted(data.class_names, labels)}"
@@ -169,6 +173,7 @@ def _without_unused_names(data: Data, dataset: str) -> Data:
 
 
 def counted(names: Sequence[str], numbers: Integers) -> str:
+    """List the names, each with how often its number occurs, as in `cat (12), dog (9)`."""
     sizes = np.bincount(numbers[numbers != UNKNOWN], minlength=len(names))
     return some((f"{name} ({size:,})" for name, size in zip(names, sizes, strict=True)), _NAMES_SHOWN)
 
@@ -182,7 +187,10 @@ def _refuse_over(most: int, names: Sequence[str], kind: str, path: object, colum
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Whole numbers keep their order, so class numbers stay as they are. A `-` comes before a `+`."""
+    """The distinct names, sorted, with whole numbers first and a `-` before a `+`.
+
+    Whole numbers sort by value, so that class numbers stay as they are.
+    """
 
     def rank(name: str) -> tuple[int, int, str]:
         return (0, int(name), name) if re.fullmatch(r"-?[0-9]+", name) else (1, name != "-", name)

@@ -27,29 +27,30 @@ def doubts(
     meant: Collection[str] = (),
     is_harmless: bool = False,
 ) -> list[str]:
-    """Refuse the values that look like no value. `meant` are known to be real.
+    """Refuse the values that may stand for no value, or return a note on them. `meant` are known to be real.
 
-    They get only a note if reading them as real `is_harmless`, or if they are a usual answer such as `none`.
+    They get only a note if reading them as real `is_harmless`, if they are a usual answer such as `none`, or
+    if the dataset does not refuse doubts.
     """
     if not records or ((declared := records[0].absent.declared_for(column)) is not None and not declared):
         return []
     absent, counts = records[0].absent, Counter(str(value).lower() for value in values if value is not None)
     words = [value for value in counts if value in NO_VALUE or _LIKE_NO_VALUE.fullmatch(value)]
     doubtful = sorted(
-        own for own in {*words, *_codes(counts)} - set(meant) if not absent.is_real(column, own)
+        value for value in {*words, *_codes(counts)} - set(meant) if not absent.is_real(column, value)
     )
     if not doubtful:
         return []
-    found = some(f"{value} in {plural(counts[value], 'row')}" for value in doubtful)
-    # The user's list takes the place of the usual words, so it must repeat those that occur.
+    listed = some(f"{value} in {plural(counts[value], 'row')}" for value in doubtful)
+    # The user's list takes the place of the usual words, so it must repeat the words that occur.
     lacking = {plain(record.text(column)) for record in records if record.value(column) is None} - {""}
     advice = (
         f"To leave such rows out, set {_option(column, lacking.union(doubtful, declared or ()))}. "
         f"To keep real values, set {_option(column, doubtful, 'real_values')}"
     )
     if absent.refuses_doubts and not (is_harmless or _USUAL_ANSWERS.issuperset(doubtful)):
-        raise InputError(f"{records[0].path}: {column} has {found}, which may stand for no value. {advice}.")
-    return [f"{column} has {found}, which may stand for no value but is read as a real one. {advice}"]
+        raise InputError(f"{records[0].path}: {column} has {listed}, which may stand for no value. {advice}.")
+    return [f"{column} has {listed}, which may stand for no value but is read as a real one. {advice}"]
 
 
 def _option(column: str, values: Iterable[str], name: str = "na_values") -> str:
@@ -62,7 +63,9 @@ def _codes(counts: Counter[str]) -> list[str]:
     number_of = {value: found[0] for value in counts if (found := number_and_unit(value))}
     every = set(number_of.values())
     codes = {number for number in every if _CODE.fullmatch(f"{abs(number).normalize():f}")}
-    if len(counts) - len(number_of) >= max(len(number_of), 2):  # Among words, any such number stands out.
+    if len(counts) - len(number_of) >= max(
+        len(number_of), 2
+    ):  # Among words, any code or negative stands out.
         return [value for value, number in number_of.items() if number < 0 or number in codes]
     apart = _few_negatives(every, codes)
     rest = every - codes - apart
@@ -94,7 +97,7 @@ def _few_negatives(every: set[Decimal], codes: set[Decimal]) -> set[Decimal]:
 
 
 def taken_for_no_value(records: Sequence[Record], columns: Iterable[str]) -> str:
-    """Quotes the words that were taken for no value unasked, since any of them may be a real name."""
+    """A note that quotes the words taken for no value unasked, since any of them may be a real name."""
     words = Counter(
         (record.text(column), column)
         for column in dict.fromkeys(columns)

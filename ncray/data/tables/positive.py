@@ -18,9 +18,9 @@ def negative_of(names: Sequence[str]) -> str | None:
     """The name of the negative class, if there are two and their names settle it."""
     if len(names) != 2:
         return None
-    for own, other in (names, names[::-1]):
-        if _is_negative_beside(plain(own), plain(other)):
-            return own
+    for name, other in (names, names[::-1]):
+        if _is_negative_beside(plain(name), plain(other)):
+            return name
     return None
 
 
@@ -29,13 +29,14 @@ def negative_first(names: Sequence[str]) -> list[str]:
     return sorted(names, key=lambda name: name != negative)
 
 
-def _is_negative_beside(own: str, other: str) -> bool:
-    low, high = meaning(own), meaning(other)
+def _is_negative_beside(name: str, other: str) -> bool:
+    """Whether `name` is the negative class when the other class is called `other`."""
+    low, high = meaning(name), meaning(other)
     if isinstance(low, Decimal) and isinstance(high, Decimal):
         return low <= 0 < high  # Of 1 and 2, either may stand for yes.
-    if own == f"no{other}":
-        own = f"no {other}"
-    return (own, other) in _LETTERS or _sign(own) < _sign(other)
+    if name == f"no{other}":
+        name = f"no {other}"
+    return (name, other) in _LETTERS or _sign(name) < _sign(other)
 
 
 def _sign(name: str) -> int:
@@ -44,7 +45,7 @@ def _sign(name: str) -> int:
         return 1 if name.endswith("+") else -1
     words = re.findall(r"none\b|non|[^\W\d_]+|\d+", name.lstrip("0123456789"))  # as in `0_no_finding`
     signs = [bool(_POSITIVE.fullmatch(word)) - bool(_NEGATIVE.fullmatch(word)) for word in words]
-    # Within a name, as in `carcinoma of no special type`, a negation is not of the whole.
+    # Within a name, as in `carcinoma of no special type`, a negation does not negate the whole name.
     if words and words[0] in _NEGATIONS:
         return 1 if signs[1:2] == [-1] else -1
     if words[1:] and words[-1] in ("no", "free"):

@@ -23,12 +23,15 @@ _NEVER_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x19]")
 
 
 class Header:
+    """A table's column names. Columns are looked up by `heading`, which ignores case and spacing."""
+
     def __init__(self, table: object, names: Sequence[str]) -> None:
         self.names, self._table = list(names), table
         self._headings = list(map(heading, names))
         self.places = {name: place for place, name in enumerate(self._headings)}
 
     def require(self, *columns: str) -> None:
+        """Raise unless each of these columns occurs exactly once."""
         for column in columns:
             if heading(column) not in self.places:
                 raise InputError(f"{self._table}: {unknown('column', column, filter(None, self.names))}")
@@ -38,6 +41,8 @@ class Header:
 
 @dataclass(frozen=True)
 class Record:
+    """One row of a table, with the file and the line that it came from."""
+
     path: Path
     line: int
     absent: Absent
@@ -53,17 +58,18 @@ class Record:
 
     def followed_by(self, cells: list[str], header: Header) -> "Record":
         """This row, with a cell for each of its headings, and then `cells`."""
-        own = [self.text(place) for place in range(len(self.header.names))]
-        return self.with_cells(own + cells, header)
+        padded = [self.text(place) for place in range(len(self.header.names))]
+        return self.with_cells(padded + cells, header)
 
     def with_cells(self, cells: list[str], header: Header) -> "Record":
         return replace(self, _cells=cells, header=header)
 
     def place(self, beside: "Record") -> str:
-        """Its line, and its file if that is not the other row's."""
+        """The row's line for a message, and its file if `beside` is from another file."""
         return f"line {self.line}" + ("" if self.path == beside.path else f" of {self.path.name}")
 
     def text(self, column: str | int) -> str:
+        """The cell as written, by its column's name or number. A cell beyond the row's end is empty."""
         place = column if isinstance(column, int) else self.header.places[heading(column)]
         return self._cells[place] if place < len(self._cells) else ""
 
@@ -74,23 +80,27 @@ class Record:
         return None if self.absent.holds(column, text, value) else value
 
     def present(self, column: str) -> str:
+        """The cell's normalised value. A cell without a value is an error."""
         if (value := self.value(column)) is None:
             raise self.fault(f"{column} has no value")
         return value
 
     def one_of(self, column: str, meanings: Mapping[str, T]) -> T:
+        """What `meanings` maps the cell's value to. A missing or unknown value is an error."""
         if (value := self.present(column)) not in meanings:
             raise self.fault(unknown(column, self.text(column), meanings))
         return meanings[value]
 
     def choice(self, column: str, meanings: Mapping[str, T]) -> T | None:
+        """Like `one_of`, but `None` for a cell without a value."""
         return None if self.value(column) is None else self.one_of(column, meanings)
 
     def left_of(self, column: str) -> str:
-        """The text in the column before `column`, for a column that has no heading of its own."""
+        """The text in the column before `column`, for a column that has no heading."""
         return self.text(self.header.places[heading(column)] - 1)
 
     def fault(self, cause: str) -> InputError:
+        """An error that names this row's file and line."""
         return InputError(f"{self.path}, line {self.line}: {cause}")
 
 
@@ -123,7 +133,7 @@ class TableReader:
     encoding: str | None = None
     absent: Absent = field(default_factory=Absent)
     notes: list[str] = field(default_factory=list)
-    names_an_image: Callable[[str], bool] = has_image_suffix  # A line with such a cell is no header.
+    names_an_image: Callable[[str], bool] = has_image_suffix  # A line that names an image is no header.
     advice_on_header: str = "Add a line that names its columns."
     _headings: set[str] = field(default_factory=set)
 
@@ -159,31 +169,36 @@ class TableReader:
         return is_title or list(map(heading, cells[: len(names)])) == list(map(heading, names))
 
     def _from_header_on(self, path: Path, columns: Sequence[str]) -> tuple[list[str], Lines]:
-        wanted, found, seen = set(map(heading, columns)), {}, []
+        """The header that names all `columns` and the lines below it, with any delimiter or in any sheet."""
+        wanted, headed, seen = set(map(heading, columns)), {}, []
         for reading, lines in files.readings(path, self.encoding, self.notes).items():
             try:
                 for _, cells in itertools.islice(lines, _LINES_ABOVE_HEADER):
                     seen.append(cells)
                     if wanted <= set(map(heading, cells)):
-                        found[reading] = (cells, lines)
+                        headed[reading] = (cells, lines)
                         break
             except csv.Error:  # The table has another delimiter.
                 continue
-        if len(found) > 1:
-            sheets = ", ".join(found)
+        if len(headed) > 1:
+            sheets = ", ".join(headed)
             raise InputError(f"{path} has those columns in more than one sheet ({sheets}). Keep one.")
-        if not found:
+        if not headed:
             raise self._no_header(path, columns, seen)
-        ((header, lines),) = found.values()
+        ((header, lines),) = headed.values()
         suspect = header[list(map(heading, header)).index(heading(columns[0]))]
         self._refuse_a_row(path, header, suspect if self._is_a_listed_file(suspect) else None)
         return header, lines
 
     def _is_a_listed_file(self, cell: str) -> bool:
-        """A plain word is taken for a heading unseen, since looking for its file would walk the folder."""
+        """Whether the cell names an image file.
+
+        A plain word is taken for a heading unchecked, since looking for its file would walk the folder.
+        """
         return bool(_LIKE_A_FILE.search(cell)) and self.names_an_image(cell)
 
     def _refuse_a_row(self, path: Path, header: Sequence[str], image: str | None) -> None:
+        """Refuse a supposed header in which `image` was found, because that line is a row of data."""
         if image and list(header) != list(map(str, range(len(header)))):  # pandas numbers its columns so.
             raise InputError(
                 f"{path} seems to have no header, since its first line names the image {image}. "
@@ -191,7 +206,7 @@ class TableReader:
             )
 
     def _check_declared(self, path: Path, header: list[str]) -> None:
-        """The columns that these options name must be in the dataset's first table."""
+        """Check that each column that `na_values` or `real_values` names is in a table read so far."""
         for option, given in (("na_values", self.absent.declared), ("real_values", self.absent.real)):
             for column in given if isinstance(given, Mapping) else ():
                 if heading(column) not in self._headings:
@@ -214,6 +229,7 @@ class TableReader:
         return list(self._records(path, header, iter(lines), columns))
 
     def _no_header(self, path: Path, columns: Sequence[str], seen: list[list[str]]) -> InputError:
+        """The error that best explains why none of the `seen` lines names all `columns`."""
         if any(_NEVER_IN_TEXT.search(cell) for cells in seen for cell in cells):
             kind = f"a binary {path.suffix} file" if path.suffix else "a binary file"
             return InputError(
@@ -227,7 +243,7 @@ class TableReader:
         first = next((cells for cells in seen if len(cells) == len(nearest)), [])
         lacks_all = wanted.isdisjoint(map(heading, first))
         images = (
-            own for own in first if has_image_suffix(own) or (lacks_all and self._is_a_listed_file(own))
+            cell for cell in first if has_image_suffix(cell) or (lacks_all and self._is_a_listed_file(cell))
         )
         self._refuse_a_row(path, first, next(images, None))
         absent = next(column for column in columns if heading(column) not in map(heading, nearest))

@@ -11,7 +11,7 @@ from ncray.data.tables.brackets import bracket_and_unit
 from ncray.data.tables.reader import Record
 from ncray.data.tables.values import for_column, meaning, plain
 
-Separators = tuple[str, ...] | dict[str, tuple[str, ...]] | None  # This is the option `separator`.
+Separators = tuple[str, ...] | dict[str, tuple[str, ...]] | None  # The option `separator`.
 Parts = frozenset[str]
 _NONE = ("none",)
 _LIST = re.compile(r"\[(.*)\]|\{([^:]*)\}|c?\((.*[,'\"].*)\)", re.DOTALL)
@@ -23,21 +23,23 @@ _WITHIN_NAMES = (" ", "_", "-")
 
 
 def parse_separators(given: Any) -> Separators:
-    def listed(own: Any) -> tuple[str, ...]:
-        each = tuple(own) if isinstance(own, list | tuple) else (own,)
-        if not (each and all(isinstance(separator, str) and separator for separator in each)):
+    """Parse the option `separator`, which is given for all columns or for each column."""
+
+    def listed(written: Any) -> tuple[str, ...]:
+        separators = tuple(written) if isinstance(written, list | tuple) else (written,)
+        if not (separators and all(isinstance(separator, str) and separator for separator in separators)):
             raise ValueError(f"should be like ';' or {{findings: ';'}}, or none, got {given!r}")
-        return each
+        return separators
 
     if isinstance(given, Mapping):
-        return {str(column): listed(own) for column, own in given.items()}
+        return {str(column): listed(written) for column, written in given.items()}
     return None if given is None else listed(given)
 
 
 def parts_in(
     records: Sequence[Record], column: str, asked: Collection[str], separators: Separators, notes: list[str]
 ) -> list[Parts]:
-    """`parts_of` a table's column."""
+    """The values within each row's cell in this column, as `parts_of` finds them."""
     for name in separators if records and isinstance(separators, dict) else ():
         records[0].header.require(name)
     texts = ["" if record.value(column) is None else record.text(column) for record in records]
@@ -56,18 +58,18 @@ def parts_of(
     if stated == _NONE:
         return [Parts()] * len(texts)
     cells, meant = list(dict.fromkeys(texts)), set(map(meaning, asked))
-    given = [own for own in stated if any(len(_split(cell, [own])) > 1 for cell in cells)]
+    given = [separator for separator in stated if any(len(_split(cell, [separator])) > 1 for cell in cells)]
     # `[30, 40]` may be a range, unless some list in the column is not like one.
     has_lists = bool(given) or not all(
         bracket_and_unit(plain(cell)) for cell in filter(_LIST.fullmatch, cells)
     )
     items = {cell: _items(cell, given, has_lists) for cell in cells}
-    parts = {cell: Parts(filter(None, map(plain, own))) for cell, own in items.items()}
+    parts = {cell: Parts(filter(None, map(plain, cell_items))) for cell, cell_items in items.items()}
     others = [cell for cell in cells if meaning(plain(cell)) not in meant]
     if not given:
         others = [cell for cell in others if not _MAPPING.fullmatch(cell)]
-        alone = {plain(each) for cell in cells for each in items[cell] or [cell]}
-        _refuse_doubtful([each for cell in others for each in items[cell] or [cell]], alone, column, meant)
+        alone = {plain(item) for cell in cells for item in items[cell] or [cell]}
+        _refuse_doubtful([item for cell in others for item in items[cell] or [cell]], alone, column, meant)
         matching = {
             cell for cell in others if len(parts[cell]) > 1 and meant & set(map(meaning, parts[cell]))
         }
@@ -84,7 +86,7 @@ def _items(cell: str, separators: Sequence[str], has_lists: bool) -> list[str]:
     """The items of a list as Python, NumPy, R, JSON or a database writes it, or between separators."""
     if has_lists and (match := _LIST.fullmatch(cell)):
         inside = match[match.lastindex or 0]
-        quoted = ["".join(own) for own in _QUOTED.findall(inside)]
+        quoted = ["".join(groups) for groups in _QUOTED.findall(inside)]
         if quoted and not cell.startswith("{"):  # A database quotes only the items that need it.
             return quoted
         items = inside.split() if _NUMBERS.fullmatch(inside) else _split(inside, ",;|")
@@ -98,12 +100,15 @@ def _split(text: str, separators: Iterable[str]) -> list[str]:
 
 
 def _refuse_doubtful(values: Sequence[str], alone: set[str], column: str, meant: set[Any]) -> None:
-    """`alone` has the values that occur without any of these separators around them."""
+    """Refuse values that may be lists which hold a `meant` value, so that the user states the separator.
+
+    `alone` has the values that occur without any of the doubtful separators around them.
+    """
     examples: dict[str, str] = {}
     for separator in (*_DOUBTFUL, *_WITHIN_NAMES):
         split = {value: _pieces(value, separator) for value in values if separator in value.lower()}
         split = {value: pieces for value, pieces in split.items() if len(pieces) > 1}
-        # A space is usual in a name, as in `no effusion`. It divides only numbers, or values of their own.
+        # A space is usual in a name, as in `no effusion`. It divides only numbers or `alone` values.
         are_numbers = separator == " " and any(map(_NUMBERS.fullmatch, split))
         divides = (
             separator in _DOUBTFUL or are_numbers or any(len(pieces & alone) > 1 for pieces in split.values())
@@ -112,7 +117,9 @@ def _refuse_doubtful(values: Sequence[str], alone: set[str], column: str, meant:
         if divides and hits and not (examples and separator in _WITHIN_NAMES):
             examples[separator] = hits[0]
     if examples:
-        several, one = (f"`separator: {{{column!r}: {own}}}`" for own in (json.dumps(list(examples)), "none"))
+        several, one = (
+            f"`separator: {{{column!r}: {setting}}}`" for setting in (json.dumps(list(examples)), "none")
+        )
         raise InputError(
             f"{column} has {next(iter(examples.values()))!r}, which may be several values, among them one "
             f"that the entry names. If so, set {several}. If it is one, set {one}."

@@ -31,6 +31,7 @@ _EXAMPLE = "as in `splits: {train: [0, 1, 2], val: 3, test: 4}`"
 
 
 def usual_split(value: str) -> str | None:
+    """The split that a usual name such as `training set` or `dev` stands for, if any."""
     word = re.sub(r"[-_ ]?(data)?[-_ ]?(set|split|images|cohort)?$", "", value)
     return next((split for split, words in _WORDS.items() if word in words), None)
 
@@ -38,8 +39,9 @@ def usual_split(value: str) -> str | None:
 def read_splits(
     records: Sequence[Record], column: str, given: Mapping[str, Sequence[str]] | None, notes: list[str]
 ) -> list[str]:
+    """Each row's split. `given` is the option `splits`, which lists the column's values for each split."""
     values = [record.present(column) for record in records]
-    mapped = {meaning(value): split for split, own in (given or {}).items() for value in own}
+    mapped = {meaning(value): split for split, listed in (given or {}).items() for value in listed}
     sizes = Counter(values)
     if not given and _are_numbered_splits(sizes, column):
         if sizes["0"] <= max(sizes["1"], sizes["2"]):
@@ -63,7 +65,7 @@ def read_splits(
 
 
 def _are_numbered_splits(sizes: Counter[str], column: str) -> bool:
-    """Three folds have the same numbers, but are about equal in size."""
+    """Whether the column numbers the splits 0, 1 and 2. Three folds do too, but are about equal in size."""
     is_folds = "fold" in column.lower() or max(sizes.values(), default=0) < 1.5 * min(
         sizes.values(), default=0
     )

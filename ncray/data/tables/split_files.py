@@ -20,7 +20,7 @@ BySplit = dict[str, str]
 
 
 def parse_by_split(given: Any) -> Any:
-    """A mapping from splits to paths gets the splits' usual names. Any other value is left as it is."""
+    """Rename the keys of a mapping from splits to paths to train, val and test. Leave any other value."""
     if not isinstance(given, Mapping):
         return given
     paths = {usual_split(plain(str(name))): path for name, path in given.items()}
@@ -32,7 +32,10 @@ def parse_by_split(given: Any) -> Any:
 
 
 def stacked(tables: Mapping[str, Sequence[Record]]) -> list[Record]:
-    """The rows of each split's table. A row has no value in a column that only other tables have."""
+    """The rows of all the splits' tables, each with its split in `COLUMN`.
+
+    A row has no value in a column that only other tables have.
+    """
     names: list[str] = []
     for records in tables.values():
         known = set(map(heading, names))
@@ -48,7 +51,10 @@ def stacked(tables: Mapping[str, Sequence[Record]]) -> list[Record]:
 
 
 def refuse_unlike_groups(records: Sequence[Record], column: str) -> None:
-    """Tables with `M` and `F` in one and `Male` and `Female` in the other would make four groups."""
+    """Refuse tables that each have several groups and share none.
+
+    `M` and `F` in one table and `Male` and `Female` in the other would make four groups.
+    """
     groups = defaultdict[Path, set[str]](set)
     for record in records:
         groups[record.path].update(filter(None, [record.value(column)]))
@@ -63,20 +69,20 @@ def refuse_unlike_groups(records: Sequence[Record], column: str) -> None:
 def with_listed_splits(
     records: Sequence[Record], image: str, lists: BySplit, reader: TableReader
 ) -> list[Record]:
-    """Each row gains the split whose list names its image. Without a list for training, the rest train."""
+    """Add to each row the split whose list names its image. Without a list for training, the rest train."""
     if not records:
         return []
     keys = [_key(record.text(image)) for record in records]
     known, split_of = _by_ending(set(keys)), dict[str, str]()
     for split, path in lists.items():
-        found = _keys_in(path, image, known, reader)
-        if not any(found):
+        listed_keys = _keys_in(path, image, known, reader)
+        if not any(listed_keys):
             raise InputError(f"no line of {path} is a value of {image}, such as {records[0].text(image)}")
-        if lacking := found.count(None):
+        if lacking := listed_keys.count(None):
             reader.notes.append(
-                f"the table lacks {plural(lacking, 'name')} of the {len(found):,} for {split}"
+                f"the table lacks {plural(lacking, 'name')} of the {len(listed_keys):,} for {split}"
             )
-        for key in filter(None, found):
+        for key in filter(None, listed_keys):
             if split_of.setdefault(key, split) != split:
                 raise InputError(f"{key} is in both {lists[split_of[key]]} and {path}. Keep one.")
     rest = "" if "train" in lists else "train"
@@ -93,8 +99,8 @@ def _keys_in(path: str, image: str, known: Mapping[str, set[str]], reader: Table
     lines = list(filter(None, map(str.strip, text.splitlines())))
     cells = zip_longest(*(re.split(r"[,;\t]| (?=\S+$)", line) for line in lines), fillvalue="")
     columns = list(dict.fromkeys([tuple(lines), *cells]))
-    headed = [own[1:] for own in columns if own and heading(own[0].strip('"')) == heading(image)]
-    readings = [[_find(name, known, path) for name in own] for own in headed[:1] or columns]
+    headed = [column[1:] for column in columns if column and heading(column[0].strip('"')) == heading(image)]
+    readings = [[_find(name, known, path) for name in column] for column in headed[:1] or columns]
     best, *others = sorted(readings, key=lambda keys: -len(set(keys) - {None}))
     if any(len(set(keys) - {None, *best}) > max(2, len(best) / 2) for keys in others):
         raise InputError(f"two columns of {path} could name the images. Keep one, or head it {image}.")
@@ -115,8 +121,17 @@ def _by_ending(keys: set[str]) -> dict[str, set[str]]:
 
 
 def _find(name: str, known: Mapping[str, set[str]], path: str) -> str | None:
-    """The list and the table may differ in leading folders, but one must end with all of the other."""
+    """The table's key for a name in a list, or `None`.
+
+    The two may differ in leading folders, but one must end with all of the other.
+    """
     key = _key(name)
-    if len(found := known.get(key, set())) > 1:
-        raise InputError(f"{name} in {path} could be {' or '.join(sorted(found)[:2])}. Give its folder too.")
-    return min(found) if found else next((own for own in endings_of(key) if known.get(own) == {own}), None)
+    if len(matches := known.get(key, set())) > 1:
+        raise InputError(
+            f"{name} in {path} could be {' or '.join(sorted(matches)[:2])}. Give its folder too."
+        )
+    return (
+        min(matches)
+        if matches
+        else next((ending for ending in endings_of(key) if known.get(ending) == {ending}), None)
+    )

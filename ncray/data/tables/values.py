@@ -11,7 +11,7 @@ from typing import Any
 NO_VALUE = frozenset(("na", "n/a", "<na>", "nan", "nat", "null", "\\n", "?", "-", "unknown"))
 _SPREADSHEET_ERROR = re.compile(r"#(n/a|[\w/¡¿]+[!?]|nv|#+)|err:[0-9]+")
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]{1,3})?")
-# This decides how `where` enters a key, so it must not change.
+# The usual headings of ids. They decide how `where` enters a key, so the pattern must not change.
 _USUAL_ID = re.compile(
     r"(patient|subject|person|participant|case|study|lesion|image|file|accession)?(id|uid|name|number|no)"
     r"|mrn|patient|subject|accession"
@@ -40,16 +40,17 @@ def cell_values(given: Any) -> tuple[str, ...]:
 
 @functools.cache
 def heading(text: str) -> str:
+    """Normalise a column's name, so that `Patient ID` and `patient_id` are equal."""
     return re.sub(r"[-_ ]", "", plain(text))
 
 
 def holds_ids(column: str, id_columns: Iterable[str]) -> bool:
-    """Whether it is one of these columns, or is headed as ids usually are."""
+    """Whether the column is one of `id_columns`, or is headed as ids usually are."""
     return heading(column) in map(heading, id_columns) or bool(_USUAL_ID.fullmatch(heading(column)))
 
 
 def number_and_unit(value: str) -> tuple[Decimal, str] | None:
-    """58 and "y" for `058y`. The unit of a bare number is empty."""
+    """Split a value into number and unit, such as 58 and "y" for `058y`. A bare number's unit is empty."""
     value = value.replace("−", "-")
     number = _NUMBER.match(value)
     unit = value[number.end() :].strip() if number else ""
@@ -59,14 +60,17 @@ def number_and_unit(value: str) -> tuple[Decimal, str] | None:
 
 
 def meaning(value: str) -> Decimal | str:
-    """This is equal for the spellings that spreadsheets turn into each other: `1`, `01`, `+1` and `true`."""
+    """The number that a value spells, or else the value itself.
+
+    Spellings that spreadsheets turn into each other thus compare equal: `1`, `01`, `+1` and `true`.
+    """
     number, unit = number_and_unit(_TRUTH.get(value, value)) or (None, "")
     return value if number is None or unit else number
 
 
 @functools.lru_cache(maxsize=2**16)
 def _is_among(value: str, declared: tuple[str, ...]) -> bool:
-    """A number stands for every spelling of it."""
+    """Whether the value is one of `declared`. A declared number stands for every spelling of that number."""
     number = number_and_unit(value)
     return value in declared or (number is not None and number in map(number_and_unit, declared))
 
@@ -75,19 +79,19 @@ def for_column(given: NaValues, column: str) -> Sequence[str] | None:
     """The column's list, from an option that gives one for all columns or one for each."""
     if not isinstance(given, Mapping):
         return given
-    return next((own for name, own in given.items() if heading(name) == heading(column)), None)
+    return next((values for name, values in given.items() if heading(name) == heading(column)), None)
 
 
 @dataclass
 class Absent:
     """The values that stand for no value. The user's list takes the place of the usual words."""
 
-    declared: NaValues = None
+    declared: NaValues = None  # The option `na_values`.
     # If the columns have a fixed vocabulary, none of the usual words can be a real value.
     usual_words_always: bool = True
-    none_is_real_in: set[str] = field(default_factory=set)
-    real: NaValues = None  # The user says that these are values, whatever they look like.
-    refuses_doubts: bool = True
+    none_is_real_in: set[str] = field(default_factory=set)  # The columns in which `None` is a value.
+    real: NaValues = None  # The option `real_values`: these are values, whatever they look like.
+    refuses_doubts: bool = True  # A value that may stand for no value is an error, and not only a note.
 
     def declared_for(self, column: str) -> Sequence[str] | None:
         return for_column(self.declared, column)
@@ -100,9 +104,10 @@ class Absent:
         return bool(self.real) and _is_among(value, tuple(for_column(self.real, column) or ()))
 
     def holds(self, column: str, text: str, value: str) -> bool:
+        """Whether a cell stands for no value. `text` is as written, and `value` is its `plain` form."""
         if not value or _SPREADSHEET_ERROR.fullmatch(value) or self.is_declared(column, value):
             return True
         if self.is_real(column, value) or not (self.usual_words_always or self.declared_for(column) is None):
             return False
-        # This is how Python writes a missing value. In other spellings the word is a usual answer.
+        # `None` is how Python writes a missing value. In other spellings the word is a usual answer.
         return value in NO_VALUE or (text == "None" and column not in self.none_is_real_in)

@@ -17,20 +17,22 @@ _NOT, _NO_VALUE = "not", "null"
 
 
 def parse_where(given: Any) -> Where | None:
-    def values(own: Any) -> tuple[str, ...]:
-        if not (found := cell_values(own)):
+    """Parse the option `where`, and spell its values as a table's cells are once they are read."""
+
+    def values(written: Any) -> tuple[str, ...]:
+        if not (cells := cell_values(written)):
             raise ValueError("a column needs at least one value")
-        return found
+        return cells
 
     if given is None or given == {}:
         return None
     if not isinstance(given, Mapping) or any(
-        isinstance(own, Mapping) and list(own) != [_NOT] for own in given.values()
+        isinstance(condition, Mapping) and list(condition) != [_NOT] for condition in given.values()
     ):
         raise ValueError(f"should be like {{site: [a, b]}} or {{site: {{not: c}}}}, got {given!r}")
     return {
-        str(column): {_NOT: values(own[_NOT])} if isinstance(own, Mapping) else values(own)
-        for column, own in given.items()
+        str(column): {_NOT: values(condition[_NOT])} if isinstance(condition, Mapping) else values(condition)
+        for column, condition in given.items()
     }
 
 
@@ -38,27 +40,29 @@ def exclusions(
     records: Sequence[Record], where: Where | None, separators: Separators, notes: list[str]
 ) -> list[str | None]:
     """Why each row is left out, or `None` if it is kept."""
-    found: list[str | None] = [None] * len(records)
-    for column, own in (where or {}).items() if records else ():
+    reasons: list[str | None] = [None] * len(records)
+    for column, condition in (where or {}).items() if records else ():
         records[0].header.require(column)
-        is_negated = isinstance(own, dict)
-        listed = _matches(records, column, own[_NOT] if isinstance(own, dict) else own, separators, notes)
+        is_negated = isinstance(condition, dict)
+        listed = _matches(
+            records, column, condition[_NOT] if isinstance(condition, dict) else condition, separators, notes
+        )
         for row, is_listed in enumerate(listed):
             if is_listed == is_negated:
-                found[row] = found[row] or f"by `where` on {column}"
-    for column, own in (where or {}).items():
-        kept = (record for record, reason in zip(records, found, strict=True) if not reason)
-        if isinstance(own, dict) and (unsure := sum(record.value(column) is None for record in kept)):
+                reasons[row] = reasons[row] or f"by `where` on {column}"
+    for column, condition in (where or {}).items():
+        kept = (record for record, reason in zip(records, reasons, strict=True) if not reason)
+        if isinstance(condition, dict) and (unsure := sum(record.value(column) is None for record in kept)):
             notes.append(
                 f"`where` keeps {plural(unsure, 'row')} with no {column}. Listing null leaves them out"
             )
-    return found
+    return reasons
 
 
 def _matches(
     records: Sequence[Record], column: str, values: Sequence[str], separators: Separators, notes: list[str]
 ) -> list[bool]:
-    """A value must occur, because a misspelt one would keep the wrong rows."""
+    """Whether each row has one of `values`. Each must occur, since a typo would keep the wrong rows."""
     cells = [plain(record.text(column)) for record in records]
     parts = parts_in(records, column, set(values) - {_NO_VALUE}, separators, notes)
     present, listed = set(cells).union(*parts), set[str]()
@@ -76,17 +80,20 @@ def _matches(
             spellings = {value}
         listed |= spellings
     return [
-        cell in listed or bool(own & listed) or (_NO_VALUE in values and record.value(column) is None)
-        for cell, own, record in zip(cells, parts, records, strict=True)
+        cell in listed or bool(cell_parts & listed) or (_NO_VALUE in values and record.value(column) is None)
+        for cell, cell_parts, record in zip(cells, parts, records, strict=True)
     ]
 
 
 def without_ids(where: Mapping[str, Any], id_columns: Collection[str]) -> dict[str, Any]:
-    """Values that name patients or images become a hash, because the report and MLflow show settings."""
+    """Hash the values that name patients or images, because the report and MLflow show settings."""
 
-    def hidden(own: Any) -> Any:
-        if isinstance(own, Mapping):
-            return {_NOT: hidden(own[_NOT])}
-        return f"{plural(len(own), 'id')} ({hashlib.sha256(repr(list(own)).encode()).hexdigest()[:8]})"
+    def hidden(ids: Any) -> Any:
+        if isinstance(ids, Mapping):
+            return {_NOT: hidden(ids[_NOT])}
+        return f"{plural(len(ids), 'id')} ({hashlib.sha256(repr(list(ids)).encode()).hexdigest()[:8]})"
 
-    return {column: hidden(own) if holds_ids(column, id_columns) else own for column, own in where.items()}
+    return {
+        column: hidden(listed) if holds_ids(column, id_columns) else listed
+        for column, listed in where.items()
+    }
