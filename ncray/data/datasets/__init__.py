@@ -1,1 +1,1 @@
-"""The datasets that a sweep can name, their three base classes and their recipes."""
+"""The datasets that a sweep can name, their base classes and their recipes."""

@@ -23,16 +23,18 @@ PERCENT_FOLDER = r"(?P<percent>[0-9]+(?:\.[0-9]+)?)pct"
 
 
 def percent_folder(ratio: float) -> str:
+    """The name of a ratio's folder, such as `0.5pct`."""
     return percent(ratio).replace("%", "pct")
 
 
 def images_under(tree: Tree, root: Path, folder: str) -> dict[str, Path]:
     """The images below the folders that match the pattern `folder`, by their paths relative to `root`."""
-    found = tree.matching(f"(?P<name>{folder}/.*{IMAGE})")
-    return {match["name"]: path for path, match in found.items() if path == root / match["name"]}
+    matches = tree.matching(f"(?P<name>{folder}/.*{IMAGE})")
+    return {match["name"]: path for path, match in matches.items() if path == root / match["name"]}
 
 
 def required_images(tree: Tree, root: Path, folder: str) -> dict[str, Path]:
+    """Like `images_under`, but raises `MissingData` if there are none."""
     if images := images_under(tree, root, folder):
         return images
     unescaped = folder.replace("\\", "")
@@ -50,12 +52,14 @@ def release_root(
         )
         for path, match in matches.items()
     }
-    roots = sorted({root for root, own in held if percent(own) == percent(ratio)})
+    roots = sorted({root for root, held_ratio in held if percent(held_ratio) == percent(ratio)})
     if len(roots) > 1:
         raise InputError(f"{name} is both in {roots[0]} and in {roots[1]}. Name one with `path`.")
     if not roots:
         others = (
-            f" This copy lacks it. {offer(tuple(sorted({own or 0 for _, own in held})))[:-1]}" if held else ""
+            f" This copy lacks it. {offer(tuple(sorted({held_ratio or 0 for _, held_ratio in held})))[:-1]}"
+            if held
+            else ""
         )
         raise MissingData(f"the folder {percent_folder(ratio)} with its images.{others}".removesuffix("."))
     return roots[0]
@@ -70,6 +74,8 @@ def fields(path: Path, classes: int) -> tuple[int, int]:
 
 
 class _AlignConflict(FileDataset):
+    """A release that divides each ratio's training images between the folders `align` and `conflict`."""
+
     ratios: ClassVar[tuple[float, ...]] = (0.005, 0.01, 0.02, 0.05)
     class_names: ClassVar[tuple[str, ...]] = ("0", "1")
     download_hint = BIAS_ENSEMBLE
@@ -81,13 +87,13 @@ class _AlignConflict(FileDataset):
         training = f"(?:{PERCENT_FOLDER}|train)" if self.ratio_of_train_folder else PERCENT_FOLDER
         matches = tree.matching(f"{training}/align/.*{IMAGE}")
         root = release_root(self.name, matches, ratio, self.ratio_of_train_folder)
-        own = re.escape(percent_folder(ratio))
-        if not images_under(tree, root, f"{own}/align"):
-            own = "train"
+        folder = re.escape(percent_folder(ratio))
+        if not images_under(tree, root, f"{folder}/align"):
+            folder = "train"
         splits = {
-            "train": images_under(tree, root, f"{own}/align")
-            | required_images(tree, root, f"{own}/conflict"),
-            "val": images_under(tree, root, f"{own}/valid") or images_under(tree, root, "valid"),
+            "train": images_under(tree, root, f"{folder}/align")
+            | required_images(tree, root, f"{folder}/conflict"),
+            "val": images_under(tree, root, f"{folder}/valid") or images_under(tree, root, "valid"),
             "test": required_images(tree, root, "test"),
         }
         classes = len(self.class_names)

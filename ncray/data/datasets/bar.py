@@ -50,6 +50,7 @@ class Bar(FileDataset):
         return listing
 
     def _original(self, tree: Tree) -> list[ListedSample]:
+        """The original release's samples. Training images have typical places, and test images do not."""
         rows: dict[str, ListedSample] = {}
         for path, match in tree.matching(f"(?P<split>train|test)/(?P<action>[^/]+)_[0-9]+{IMAGE}").items():
             action = re.sub("_|%20", " ", match["action"].lower())
@@ -71,6 +72,7 @@ class Bar(FileDataset):
         return list(rows.values())
 
     def _arranged(self, tree: Tree, ratio: float) -> list[ListedSample]:
+        """The samples of BiasEnsemble's arrangement at this ratio."""
         matches = tree.matching(f"train/conflict/{align_conflict.PERCENT_FOLDER}/.*{IMAGE}")
         root = align_conflict.release_root(self.name, matches, ratio)
         conflicting = f"train/conflict/{re.escape(align_conflict.percent_folder(ratio))}"

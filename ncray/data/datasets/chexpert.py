@@ -38,7 +38,7 @@ class CheXpert(Medical):
         listing.notes += no_value.doubts(records, "No Finding", marks)
         listed, kept = [], []
         for record, mark in zip(records, marks, strict=True):
-            # The folders above the patients' are not looked for, because every download has its own.
+            # The folders above the patients' are not looked for, because they differ between downloads.
             parts = re.search(
                 r"(train/|valid/)?((patient[0-9]+)/.*)", record.present("Path").replace("\\", "/")
             )
@@ -60,8 +60,8 @@ class CheXpert(Medical):
         if self.options.attribute == "race":
             listing.lacking_group = "not known to be non-Hispanic White, Black or Asian"
         self.add_rows(listing, kept, "Sex")
-        there = tree.named("(?P<name>patient[0-9]+/.*)")
-        training = (name for name in there if name.lower().partition("/")[0] <= _LAST_PATIENT)
+        on_disk = tree.named("(?P<name>patient[0-9]+/.*)")
+        training = (name for name in on_disk if name.lower().partition("/")[0] <= _LAST_PATIENT)
         listing.notes += gaps(path.name, listed, "images", training)
         return listing
 
@@ -69,7 +69,10 @@ class CheXpert(Medical):
 def _race_decoder(
     samples: Sequence[ListedSample], tree: Tree, reader: TableReader
 ) -> Callable[[Record], str | None]:
-    """The groups are those of the cohort of Glocker et al. The workbook's values are free text."""
+    """Return a function from a row of `train.csv` to its patient's race group, or `None`.
+
+    The groups are those of the cohort of Glocker et al. The workbook's values are free text.
+    """
     path = tree.first_of(*(f"CHEXPERT{gap}DEMO.{kind}" for kind in ("xlsx", "csv") for gap in " _"))
     races, once = {}, Unique("patient")
     for record in reader.read(path, ["PATIENT", "PRIMARY_RACE", "ETHNICITY"]):
@@ -78,12 +81,15 @@ def _race_decoder(
         is_in_cohort = len(named) == 1 and _is_non_hispanic(record.value("ETHNICITY") or "")
         group = "white" if named == {"white"} else "non_white"
         races[once.add(record, record.present("PATIENT"))] = group if is_in_cohort else None
-    reader.notes += gaps(path.name, races, "patients of train.csv", (each.patient or "" for each in samples))
+    reader.notes += gaps(path.name, races, "patients of train.csv", (row.patient or "" for row in samples))
     by_line = {sample.record.line: races.get(sample.patient or "") for sample in samples if sample.record}
     return lambda record: by_line[record.line]
 
 
 def _is_non_hispanic(ethnicity: str) -> bool:
-    """The first mention decides, since `not` also covers the rest of `not Hispanic or Latino`."""
+    """Whether this free text says that the patient is not Hispanic.
+
+    The first mention decides, since `not` also covers the rest of `not Hispanic or Latino`.
+    """
     first = re.search(f"({_NOT})?(hisp|latin|spanish)", ethnicity)
     return bool(first and first[1]) and not re.search("unknown|unsure|declin|refus", ethnicity)

@@ -36,6 +36,8 @@ COLOURS = np.array(
 
 
 class _Colored(Generated):
+    """Grey digits, each tinted with its group's colour plus Gaussian jitter."""
+
     class_names = DIGITS
     effects = DIGITS
 
@@ -97,7 +99,7 @@ def _read_mnist(paths: tuple[Path, ...], unless_changed: str) -> Source:
 
 @functools.cache
 def _read_digits() -> Source:
-    from sklearn.datasets import load_digits  # This is slow to import.
+    from sklearn.datasets import load_digits  # Slow to import.
 
     digits = load_digits()
     whole = Clean(np.rint(digits.images * 255 / 16).astype(np.uint8), digits.target.astype(np.int64))

@@ -67,7 +67,7 @@ class CorruptedCifar(Generated):
         return data
 
     def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Inputs:
-        """The result is cached, because every method of a sweep asks for the same images."""
+        """Corrupt the images. They are cached, because every method of a sweep asks for the same ones."""
         from ncray.data.images.corruptions import corrupt
 
         kind, severity = self.options.type, self.options.severity

@@ -81,10 +81,10 @@ class Folder(FileDataset):
             () if options.labels else several,
         )
         labels = iter(numbers)
-        for file, value, own, name in zip(below, values, several, classes, strict=True):
+        for file, value, folder_parts, name in zip(below, values, several, classes, strict=True):
             path, split = "/".join(images[file]), split_of.get(images[file][0])
             if name is None:
-                listing.dropped[why_unlisted(str(value), own, named)].append(path)
+                listing.dropped[why_unlisted(str(value), folder_parts, named)].append(path)
             else:
                 split = None if split == "train" else split
                 listing.rows.append(ListedSample(path, file, next(labels), 0, split, label_name=name))
@@ -100,7 +100,7 @@ class Folder(FileDataset):
         return listing
 
     def _by_class(self, images: dict[Path, list[str]], depth: int, listing: Listing) -> dict[Path, list[str]]:
-        """The usable images' paths from their class's folder on, which lies this far down."""
+        """Each usable image's path, starting at its class's folder, which is `depth` folders down."""
         classes = {parts[depth] for parts in images.values() if len(parts) > depth + 1}
         has_masks = not any(map(_MASK.search, classes))  # Otherwise the task itself is about masks.
         below, subfolders = {}, defaultdict(set)
@@ -142,7 +142,7 @@ class Folder(FileDataset):
         return images
 
     def _splits(self, images: dict[Path, list[str]]) -> dict[str, str]:
-        """The split that each top folder stands for. If they are classes, there are none."""
+        """The split that each top folder stands for. The result is empty if the top folders are classes."""
         tops = {parts[0] for parts in images.values() if len(parts) > 1}
         splits = {top: split for top in tops if (split := usual_split(plain(top)))}
         if not any(len(parts) > 2 for parts in images.values() if parts[0] in splits):
@@ -158,5 +158,5 @@ class Folder(FileDataset):
 
 
 def _is_no_image(file: Path) -> bool:
-    """A hospital's export has an index, and may have reports, which are DICOM files too."""
+    """Whether this is a DICOM file without an image, such as the index or a report in a hospital's export."""
     return stem_and_suffix(file.name)[1] in ("", *dicom.SUFFIXES) and dicom.is_no_image(file)

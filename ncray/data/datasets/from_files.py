@@ -20,14 +20,16 @@ from ncray.data.splits import Data, Grouped
 
 
 class FileOptions(UserCopyOptions):
-    # Whatever these options change is in the fingerprint. So one that changes nothing costs no training.
+    """The options of every dataset whose images are files."""
+
+    # Whatever these options change is in the fingerprint. So a change without effect costs no training.
     reading_options: ClassVar[tuple[str, ...]] = (
         *("skip_missing", "bits", "window", "copies"),
         *("encoding", "na_values", "real_values", "separator", "columns", "repeats", "splits", "join"),
     )
 
     skip_missing: bool = False
-    bits: int | dict[str, int] | None = optional()  # A mapping gives them by a pattern of the file's path.
+    bits: int | dict[str, int] | None = optional()  # The bit depth, or one for each pattern of paths.
     window: tuple[float, float] | Literal["own"] | None = optional()
 
     @pydantic.field_validator("window", mode="before")
@@ -40,19 +42,20 @@ class FileOptions(UserCopyOptions):
     @pydantic.field_validator("bits", mode="before")
     @classmethod
     def _bits(cls, given: Any) -> Any:
-        each = given.values() if isinstance(given, Mapping) and all(given) else [given]
-        if given is not None and not all(str(bits) in map(str, range(1, 33)) for bits in each):
+        depths = given.values() if isinstance(given, Mapping) and all(given) else [given]
+        if given is not None and not all(str(bits) in map(str, range(1, 33)) for bits in depths):
             raise ValueError(f"should be from 1 to 32, or like {{'site_a/*': 12}}, got {given!r}")
         return given
 
     def may_be_packed(self, files: Sequence[Path | None]) -> bool:
-        """Whether to open archives for the images that are lacking among these."""
+        """Whether to open archives to look for missing images. `files` has `None` for each of those."""
         return True
 
 
 class FileDataset(BaseDataset):
-    """A subclass sets `name`, `recipes`, `ratios`, `folder_pattern` and `download_hint`, and writes `read`.
+    """A dataset whose images are files.
 
+    A subclass sets `name`, `recipes`, `ratios`, `folder_pattern` and `download_hint`, and writes `read`.
     It must also set `private` if its images may be of patients. `Waterbirds` is a short example.
     """
 

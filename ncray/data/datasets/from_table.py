@@ -28,7 +28,7 @@ class TableOptions(FileOptions):
     @pydantic.field_validator("encoding")
     @classmethod
     def _codec(cls, given: str | None) -> str | None:
-        from charset_normalizer.utils import iana_name  # A worker that reads no table should not wait for it.
+        from charset_normalizer.utils import iana_name  # Only a worker that reads a table should load this.
 
         try:
             name = given and codecs.lookup(given).name.removesuffix("-sig")
@@ -38,11 +38,11 @@ class TableOptions(FileOptions):
 
     @property
     def audited_columns(self) -> list[str]:
-        return [own.column for crossing in self.audit or () for own in crossing]
+        return [audited.column for crossing in self.audit or () for audited in crossing]
 
 
 class CohortOptions(TableOptions):
-    """For tables from which the user chooses a cohort, unlike a benchmark's."""
+    """The options for a table from which the user chooses a cohort. A benchmark's table has none of them."""
 
     na_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
     real_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
@@ -61,8 +61,10 @@ class CohortOptions(TableOptions):
 
 
 class TableDataset(FileDataset):
+    """A dataset whose samples are the rows of a table."""
+
     Options: ClassVar[type[TableOptions]] = TableOptions
-    refuses_doubtful_values = True  # A finished trial's data need not, since its fingerprint is checked.
+    refuses_doubtful_values = True  # False for a finished trial's data, whose fingerprint is checked.
 
     @classmethod
     def id_columns(cls, entry: ComponentConfig) -> list[str]:
@@ -82,15 +84,15 @@ class TableDataset(FileDataset):
         return attributes(self.options.audit or (), records, listing.decoders, id_columns, listing.notes)
 
     def reader(self, listing: Listing) -> TableReader:
-        """Its notes go to the listing."""
+        """A table reader with this dataset's options. Its notes go to the listing."""
         declared, real = (getattr(self.options, name, None) for name in ("na_values", "real_values"))
         absent = Absent(declared, real=real, refuses_doubts=self.refuses_doubtful_values)
         return TableReader(self.options.encoding, absent, listing.notes)
 
 
-def gaps(table: str, listed: Iterable[str], source: str, there: Iterable[str]) -> list[str]:
-    """A note if a released table lacks what another source has, as a table that was cut short does."""
-    listed, there = ({name.casefold() for name in names} for names in (listed, there))
-    if not there - listed:
+def gaps(table: str, listed: Iterable[str], source: str, in_source: Iterable[str]) -> list[str]:
+    """A note if a released table lacks names that `source` has, since the table may have been cut short."""
+    listed, in_source = ({name.casefold() for name in names} for names in (listed, in_source))
+    if not in_source - listed:
         return []
-    return [f"{table} lists {len(there & listed):,} of the {len(there):,} {source}, {CUT_SHORT}"]
+    return [f"{table} lists {len(in_source & listed):,} of the {len(in_source):,} {source}, {CUT_SHORT}"]

@@ -61,6 +61,6 @@ class Ham10000(Medical):
         self.add_rows(listing, kept, "sex")
         if self.options.attribute != "age":  # Rows without an age are dropped whatever the attribute.
             listing.notes += no_value.doubts(records, "age", ages, is_harmless=True)
-        there = (name for name in tree.named("(?P<name>ISIC_[0-9]+)") if name.upper() <= _LAST_IMAGE)
-        listing.notes += gaps(path.name, listed, "images", there)
+        on_disk = (name for name in tree.named("(?P<name>ISIC_[0-9]+)") if name.upper() <= _LAST_IMAGE)
+        listing.notes += gaps(path.name, listed, "images", on_disk)
         return listing

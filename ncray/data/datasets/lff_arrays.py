@@ -27,10 +27,12 @@ from ncray.data.splits import GROUP, Attribute, Data, Identities, Split
 
 
 class _LfFOptions(UserCopyOptions):
-    severity: int = Field(4, ge=1, le=4)  # This is the number in the folder's name.
+    severity: int = Field(4, ge=1, le=4)  # The number in the folder's name.
 
 
 class _LfFArrays(BaseDataset):
+    """A dataset that has `images.npy` and `attrs.npy` for each split, in a folder named after its ratio."""
+
     Options: ClassVar[type[_LfFOptions]] = _LfFOptions
     ratios = (0.005, 0.01, 0.02, 0.05)
     download_hint = "The script in github.com/alinlab/LfF generates it."
@@ -42,10 +44,13 @@ class _LfFArrays(BaseDataset):
 
     def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
         folder = locate(self, functools.partial(self._find, ratio=ratio), unpack=prepare)
-        splits = {name: self._split(folder / own) for name, own in (("train", "train"), ("test", "valid"))}
+        splits = {
+            name: self._split(folder / subfolder)
+            for name, subfolder in (("train", "train"), ("test", "valid"))
+        }
         digests = [
-            file_digest(folder / own / name)
-            for own in ("train", "valid")
+            file_digest(folder / subfolder / name)
+            for subfolder in ("train", "valid")
             for name in ("images.npy", "attrs.npy")
         ]
         fingerprint = hashlib.sha256(repr(digests).encode()).hexdigest()
@@ -56,6 +61,8 @@ class _LfFArrays(BaseDataset):
         return leaks.with_copies_marked(Data(splits, self.class_names, attributes, spec, fingerprint))
 
     def _find(self, tree: Tree, ratio: float) -> Path:
+        """The folder that holds this ratio."""
+
         def named(ratio: object) -> str:
             return self.folder.format(ratio=ratio, **self.options.model_dump())
 

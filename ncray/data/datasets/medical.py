@@ -21,10 +21,12 @@ _SEX_NAMES: dict[int | None, str] = {0: "male", 1: "female"}
 class MedicalOptions(CohortOptions):
     attribute: Literal["sex", "age"] = "sex"
     threshold: float = 60  # The group `older` is above this age.
-    group: str | None = None  # This group is relabelled. The default is female, older or non-White.
+    group: str | None = None  # The group to relabel. The default is female, older or non-White.
 
 
 class Medical(TableDataset):
+    """A dataset of two classes and two groups, whose bias ratio relabels one group's positives."""
+
     Options: ClassVar[type[TableOptions]] = MedicalOptions
     headline, ratio_means, private = "auroc", bias.LABEL_BIAS, True
     recipes: ClassVar = {"default": recipes.medical([0])}
@@ -51,6 +53,7 @@ class Medical(TableDataset):
             raise InputError(f"dataset {self.name}: {unknown('group', group, self.group_names)}")
 
     def listing(self, class_names: tuple[str, str], val: float, test: float) -> Listing:
+        """An empty listing that holds out these shares for validation and test."""
         shares = {"test": test, "val": val}
         return Listing(
             class_names, self.group_names, held_out=shares, lacking_group=f"no {self.options.attribute}"
@@ -59,7 +62,7 @@ class Medical(TableDataset):
     def add_rows(
         self, listing: Listing, samples: Sequence[ListedSample], sex: str, sexes: dict[str, int] = SEXES
     ) -> None:
-        """List the samples that `where` keeps, with their groups. `sex` is the name of that column."""
+        """List the samples that `where` keeps, with their groups. `sex` names the column of sexes."""
         listing.decoders["sex"] = lambda record: _SEX_NAMES.get(record.choice(sex, sexes))
         kept = []
         reasons = exclusions(_records(samples), self.options.where, self.options.separator, listing.notes)

@@ -10,7 +10,10 @@ SMALL_PIXELS = {"input_scale": 1 / 255}
 
 
 def recipe(ratios: list[Any], /, **train: Any) -> Recipe:
-    """A bias guesser trains for at most `guesser_epochs`. Beyond that it learns the conflicting samples."""
+    """A recipe with these bias ratios and `train:` settings.
+
+    A bias guesser trains for at most `guesser_epochs`. Beyond that it learns the conflicting samples.
+    """
     usual = {"select": "val/acc_unbiased", "guesser_epochs": train.pop("guesser_epochs", 10)}
     return {"bias_ratios": ratios, "train": train} | usual
 
@@ -22,6 +25,7 @@ def pretrained_model(recipe: Recipe) -> str | None:
 
 
 def colored(ratios: list[str], **train: Any) -> Recipe:
+    """The recipe for coloured digits, with an MLP."""
     # There is no early stopping, because accuracy improves in bursts and a patience would stop too soon.
     return recipe(ratios, **{"model": "mlp", "lr": 1e-3, "weight_decay": 1e-5} | train)
 
@@ -43,6 +47,7 @@ CNN_MNIST = recipe(
 
 
 def cifar(**train: Any) -> Recipe:
+    """The recipe for Corrupted CIFAR-10, with a ResNet-20."""
     schedule = {"name": "step", "every": 100, "factor": 0.8}
     return recipe(
         FOUR_RATIOS, model="resnet20", image_size=32, epochs=200, schedule=schedule, **CROP_AND_FLIP, **train
@@ -53,7 +58,7 @@ CIFAR_BY_TYPE = (cifar(optimizer="sgd", lr=0.05, weight_decay=2e-4), cifar(lr=1e
 
 
 def photographs(ratios: list[Any], epochs: int, **train: Any) -> Recipe:
-    """Choose `epochs` to come to about the authors' 50,000 steps."""
+    """The ResNet-18 recipe for photographs. Choose `epochs` to come to about the authors' 50,000 steps."""
     usual = {"model": "resnet18", "image_size": 224, "batch_size": 64, "lr": 1e-4, "epochs": epochs}
     return recipe(ratios, **usual | CROP_AND_FLIP | train)
 
@@ -62,8 +67,8 @@ def standard(**train: Any) -> Recipe:
     """The recipe of Sagawa et al. for Waterbirds and CelebA."""
     model = {"name": "resnet50", "pretrained": "IMAGENET1K_V1"}
     usual = {"model": model, "image_size": 224, "normalize": "imagenet", "batch_size": 128}
-    own = recipe(["none"], **usual, optimizer="sgd", weight_decay=1e-4, **train)
-    return own | {"select": "val/acc_worst_group", "headline": "acc_worst_group"}
+    base = recipe(["none"], **usual, optimizer="sgd", weight_decay=1e-4, **train)
+    return base | {"select": "val/acc_worst_group", "headline": "acc_worst_group"}
 
 
 def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:

@@ -21,12 +21,14 @@ from ncray.data.splits import GROUP, Attribute, Data, Identities, Integers, Spli
 
 
 class Clean(NamedTuple):
+    """Labelled images, before any effect is applied."""
+
     pixels: Pixels
     labels: Integers
     identities: Identities | None = None
 
     def who(self) -> Identities:
-        """An image's id is its row in the source."""
+        """The images' identities. An image's id is its row in the source."""
         return self.identities or Identities(
             np.arange(len(self.labels)), digests=leaks.digests_of(self.pixels)
         )
@@ -44,6 +46,8 @@ class Clean(NamedTuple):
 
 
 class Source(NamedTuple):
+    """A clean dataset's training and test images, and a hash of their pixels and labels."""
+
     train: Clean
     test: Clean
     fingerprint: str
@@ -62,6 +66,8 @@ class GeneratedOptions(BaseOptions):
 
 
 class Generated(BaseDataset):
+    """A dataset that is made from a clean source, by giving each image the visual effect of its group."""
+
     class_names: ClassVar[tuple[str, ...]]
 
     @property

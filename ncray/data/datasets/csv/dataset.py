@@ -93,22 +93,26 @@ class Csv(TableDataset):
             )
 
     def variants(self, entry: ComponentConfig) -> list[ComponentConfig]:
-        """A list is an axis where it cannot be one value.
+        """Expand a list that cannot be one value into an entry for each item, as an axis of the grid.
 
-        That holds for label columns that are not one-hot, and for a `positive` of both of two classes.
+        That applies to label columns that are not one-hot, and to a `positive` with both of two classes.
         """
         options, table = self.options, self._table(Listing((), ()))
         if isinstance(options.label, tuple):
             if table.is_one_hot():
                 return [entry]
             singles = (
-                Csv(options.model_copy(update={"label": each}), self.locations) for each in options.label
+                Csv(options.model_copy(update={"label": label}), self.locations) for label in options.label
             )
-            return [own for each in singles for own in each.variants(entry | {"label": each.options.label})]
+            return [
+                variant
+                for single in singles
+                for variant in single.variants(entry | {"label": single.options.label})
+            ]
         if len(options.positives) == 2:
             with suppress(InputError):  # Loading the data reports this.
                 if set(table.labelled().values) == set(options.positives):
-                    return [entry | {"positive": each} for each in entry["positive"]]
+                    return [entry | {"positive": positive} for positive in entry["positive"]]
         return [entry]
 
     def axis_note(self) -> str | None:

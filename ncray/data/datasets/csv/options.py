@@ -20,6 +20,8 @@ from ncray.data.tables.values import cell_values, heading, plain
 
 
 class Join(BaseOptions):
+    """The option `join`: a second table, whose rows are matched to the first's by the column `on`."""
+
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
     path: str
     on: str
@@ -31,15 +33,15 @@ class CsvOptions(CohortOptions, ClassOptions):
     path_options = ("path", "images")
 
     path: str | BySplit  # type: ignore[assignment]
-    columns: tuple[str, ...] | None = optional()  # These head a table that has no header.
+    columns: tuple[str, ...] | None = optional()  # The headings for a table that has no header.
     images: str | BySplit | None = None
     image: str
-    label: str | tuple[str, ...]  # Several columns are one-hot.
+    label: str | tuple[str, ...]  # One column, or several one-hot columns.
     attribute: str | None = None
     join: Join | None = optional()
-    split: str | BySplit | None = None  # This is a column, or a list of names for each split.
+    split: str | BySplit | None = None  # A column, or a list of names for each split.
     splits: dict[str, tuple[str, ...]] | None = optional()
-    patient: str | None = None  # Without it, ncray looks for the patients.
+    patient: str | None = None  # A column, `dicom` or `none`. If unset, ncray looks for the patients.
     copies: Copies | None = optional()
     repeats: Rule | None = optional()
     threshold: float | None = None
@@ -96,7 +98,7 @@ class CsvOptions(CohortOptions, ClassOptions):
         return {split: Path(path) for split, path in self.path.items()}
 
     def folder_of(self, table: str | None) -> Path:
-        """Where the images of one of `tables` are."""
+        """The folder or archive that holds the images of one of `tables`."""
         images = self.images.get(table or "") if isinstance(self.images, dict) else self.images
         return Path(images) if images else self.tables[table].parent
 
@@ -104,17 +106,19 @@ class CsvOptions(CohortOptions, ClassOptions):
         return list(dict.fromkeys(map(self.folder_of, self.tables)))
 
     def may_be_packed(self, files: Sequence[Path | None]) -> bool:
-        """Archives beside the table are opened only if no image was found outside them."""
+        """Whether to open archives. Without `images`, do so only if no image was found outside them."""
         return bool(self.images) or not any(files)
 
     @property
     def split_column(self) -> str | None:
+        """The column that gives each row's split. With a file for each split, ncray adds that column."""
         if isinstance(self.path, dict) or isinstance(self.split, dict):
             return split_files.COLUMN
         return self.split
 
     @property
     def patient_column(self) -> str | None:
+        """The column that `patient` names, if it names one."""
         return (
             None if plain(self.patient or patients.NONE) in (patients.NONE, patients.DICOM) else self.patient
         )

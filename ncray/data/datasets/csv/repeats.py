@@ -20,7 +20,7 @@ def rows_by_image(images: Iterable[Hashable]) -> list[list[int]]:
 
 
 class Repeats:
-    """Chooses one row for each image. `labels` has each row's class, and `image` names that column."""
+    """Chooses one row for each image. `labels` has each row's class, and `image` is the images' column."""
 
     def __init__(
         self, records: Sequence[Record], labels: Sequence[int], image: str, rule: Rule | None
@@ -30,7 +30,10 @@ class Repeats:
     def one_row_each(
         self, images: Sequence[list[int]], columns: Sequence[str], audited: Sequence[str], listing: Listing
     ) -> list[int]:
-        """An image's rows must agree in these columns, and in their class unless the rule settles it."""
+        """Return the row to keep for each image. `images` has each image's rows.
+
+        An image's rows must agree in `columns` and `audited`, and in their class unless the rule settles it.
+        """
         kept, settled = [], 0
         for rows in images:
             records = [self._records[row] for row in rows]
@@ -60,6 +63,7 @@ class Repeats:
         return kept
 
     def _label(self, rows: Sequence[int]) -> int | None:
+        """The class of an image with these rows, or `None` if the rule leaves the image out."""
         (label, most), *others = Counter(self._labels[row] for row in rows).most_common()
         if not others:
             return label

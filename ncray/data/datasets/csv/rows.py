@@ -22,13 +22,15 @@ from ncray.data.tables.where import exclusions
 
 
 class Labelled(NamedTuple):
+    """The usable rows of a table, with each row's label."""
+
     records: list[Record]
-    values: list[str]  # These are the labels, or else their classes under `labels`.
-    parts: list[Parts]  # These are the labels within a cell of several.
+    values: list[str]  # The labels, or else their classes under `labels`.
+    parts: list[Parts]  # The single labels, where a cell holds several.
 
 
 class OwnTable:
-    """What is left out, and every guess, goes to `listing`."""
+    """Reads a user's table, and chooses its usable rows. Dropped rows and guesses are noted in `listing`."""
 
     def __init__(
         self, options: CsvOptions, reader: TableReader, listing: Listing, is_outside_set: bool
@@ -37,7 +39,10 @@ class OwnTable:
         self._is_outside_set = is_outside_set
 
     def labelled(self) -> Labelled:
-        """A row without a group is still usable, so that changing `attribute` reuses the decoded images."""
+        """The usable rows and their labels.
+
+        A row without a group is still usable, so that changing `attribute` reuses the decoded images.
+        """
         options, notes = self._options, self._listing.notes
         usable, label, merges, named = self._usable(), options.label, options.labels, options.named_labels
         parts = [Parts()] * len(usable)
@@ -55,17 +60,20 @@ class OwnTable:
         if merges:
             classes = merged(values, merges, self.values_in(label), self._listing.dropped_hint, parts)
         kept = Labelled([], [], [])
-        for record, value, own, name in zip(usable, values, parts, classes, strict=True):
+        for record, value, cell_parts, name in zip(usable, values, parts, classes, strict=True):
             if name is None:
-                self._drop(record, why_unlisted(value, own, named) if value else "no label")
+                self._drop(record, why_unlisted(value, cell_parts, named) if value else "no label")
             else:
                 kept.records.append(record)
                 kept.values.append(name)
-                kept.parts.append(Parts() if merges else own)
+                kept.parts.append(Parts() if merges else cell_parts)
         return kept
 
     def values_in(self, column: str | tuple[str, ...]) -> set[str] | None:
-        """The values that an option may name, also in rows that are left out. An outside set may lack any."""
+        """The column's values, which an option may name. Rows that are left out count too.
+
+        Returns `None` for an outside set, which may lack any value.
+        """
         if self._is_outside_set:
             return None
         if not isinstance(column, str):  # The headings of one-hot columns are their values.
@@ -76,18 +84,23 @@ class OwnTable:
     def _check_labels(
         self, records: Sequence[Record], values: Sequence[str | None], parts: Sequence[Parts]
     ) -> None:
-        """ISIC 2016, for one, has words in its training table and numbers in its test table."""
+        """Note cells with several labels, and refuse tables that each have labels that the other lacks.
+
+        ISIC 2016, for one, has words in its training table and numbers in its test table.
+        """
         options, by_table = self._options, defaultdict[Path, set[str]](set)
-        if not options.named_labels and (example := next((own for own in parts if len(own) > 1), None)):
+        if not options.named_labels and (example := next((cell for cell in parts if len(cell) > 1), None)):
             self._listing.notes.append(
                 f"{options.label} has cells of several values, such as {some(sorted(example))}, and each "
                 "combination is a class. For a task on one value, name it with `positive`"
             )
-        for record, value, own in zip(records, values, parts, strict=True):
-            by_table[record.path].update(own or [value or ""])
+        for record, value, cell_parts in zip(records, values, parts, strict=True):
+            by_table[record.path].update(cell_parts or [value or ""])
         named = set(map(meaning, options.named_labels))
         for (first, one), (second, other) in combinations(by_table.items(), 2):
-            are_paired = bool(named) and all(named.intersection(map(meaning, own)) for own in (one, other))
+            are_paired = bool(named) and all(
+                named.intersection(map(meaning, labels)) for labels in (one, other)
+            )
             if one - other and other - one and not are_paired:
                 raise InputError(
                     f"{first} has the labels {some(sorted(one))}, and {second} has {some(sorted(other))}. "
@@ -102,6 +115,7 @@ class OwnTable:
         return bool(records) and self.row_unlike_one_hot() is None
 
     def row_unlike_one_hot(self) -> Record | None:
+        """The first row that has values in the label's columns, but not exactly one 1."""
         return unlike_one_hot(self._marked_records or [], self._options.label_columns)
 
     @cached_property
@@ -115,6 +129,7 @@ class OwnTable:
 
     @cached_property
     def _records(self) -> list[Record]:
+        """Every row of the user's tables, with its joined columns and its listed split."""
         options, reader = self._options, self._reader
         lists = options.split if isinstance(options.split, dict) and not self._is_outside_set else {}
         others = [*([options.join.path] if options.join else []), *lists.values()]
@@ -147,7 +162,7 @@ class OwnTable:
             records = read(Path(options.path))
         else:
             records = split_files.stacked(
-                {own: _with_rows(read(Path(path)), path) for own, path in options.path.items()}
+                {split: _with_rows(read(Path(path)), path) for split, path in options.path.items()}
             )
         if join:
             reader.advice_on_header = (
@@ -155,10 +170,10 @@ class OwnTable:
             )
             second = read_part(reader, Path(join.path), join.on, wanted, False, join.columns)
             names = _with_rows(second, join.path)[0].header.names
-            found = [] if options.patient else patients.likely_columns(names)
+            patient_columns = [] if options.patient else patients.likely_columns(names)
             fixed = [
                 name
-                for name in (*wanted, *options.audited_columns, *found)
+                for name in (*wanted, *options.audited_columns, *patient_columns)
                 if name not in options.label_columns
             ]
             choosing = [*options.label_columns, *(options.where or ())]
@@ -167,6 +182,7 @@ class OwnTable:
         return records
 
     def _usable(self) -> list[Record]:
+        """The rows that `where` keeps and that have every needed value. The others are noted as dropped."""
         options, usable = self._options, []
         needed = [options.image, options.label if isinstance(options.label, str) else None]
         if not self._is_outside_set:

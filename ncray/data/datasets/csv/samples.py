@@ -27,7 +27,7 @@ _MOST_PAIRS = 1_000_000
 
 @dataclass
 class OwnSamples:
-    """The samples, what is left out and every guess go to `listing`."""
+    """Adds a table's samples to `listing`, along with what is left out and a note on every guess."""
 
     options: CsvOptions
     listing: Listing
@@ -56,7 +56,8 @@ class OwnSamples:
         names = sample_names([record.text(options.image) for record in records])
         if len(options.tables) > 1 and len(set(names)) < len(names):  # Each table may count from 1.
             names = [
-                f"{own.text(split_files.COLUMN)}/{name}" for own, name in zip(records, names, strict=True)
+                f"{record.text(split_files.COLUMN)}/{name}"
+                for record, name in zip(records, names, strict=True)
             ]
         for row, record, name, group, split, patient in zip(
             kept, records, names, groups, splits, people, strict=True
@@ -69,31 +70,36 @@ class OwnSamples:
             )
 
     def _files(self, records: Sequence[Record], tree: Tree, notes: list[str]) -> list[Path | None]:
-        """A table's images are looked for in its own folder, since another's may have the same names."""
+        """Each row's image file, or `None` if it is missing.
+
+        A table's images are looked for only in that table's folder, since another may hold the same names.
+        """
         options, files = self.options, dict[int, Path | None]()
         for split in options.tables:
             rows = [
-                row for row, own in enumerate(records) if not split or own.text(split_files.COLUMN) == split
+                row
+                for row, record in enumerate(records)
+                if not split or record.text(split_files.COLUMN) == split
             ]
             listed, base = [records[row].text(options.image) for row in rows], options.folder_of(split)
             try:
-                found = files_of(listed, base, tree.part(base), options.may_be_packed, notes)
+                split_images = files_of(listed, base, tree.part(base), options.may_be_packed, notes)
             except SeveralFiles as error:
                 advice = (
                     " Or give each split its folder, as in `images: {train: a, test: b}`." if split else ""
                 )
                 raise InputError(f"{error}{advice}") from None
-            files.update(zip(rows, found, strict=True))
+            files.update(zip(rows, split_images, strict=True))
         return [files[row] for row in range(len(records))]
 
     def _one_row_each(
         self, records: Sequence[Record], labels: Sequence[int], files: Sequence[Path | None]
     ) -> tuple[list[int], str | None]:
-        """Choose each image's row. Also returns the column of patients, since its rows must agree in that."""
+        """Choose each image's row. Also return the patients' column, in which an image's rows must agree."""
         options, listing = self.options, self.listing
         names = sample_names([record.text(options.image) for record in records])
         images = rows_by_image(
-            file or (own.path, name) for file, own, name in zip(files, records, names, strict=True)
+            file or (record.path, name) for file, record, name in zip(files, records, names, strict=True)
         )
         patient = self._patient_column([records[rows[0]] for rows in images])
         split = None if self.request.is_outside_set else options.split_column
@@ -103,6 +109,7 @@ class OwnSamples:
         return repeats.one_row_each(images, columns, audited, listing), patient
 
     def _groups(self, records: Sequence[Record], table: OwnTable) -> list[int | None]:
+        """Each row's group, or `None` if it has none. Also sets the listing's group names."""
         options, listing = self.options, self.listing
         column, notes = options.attribute, listing.notes
         listing.group_names, groups = [EVERYONE], list[int | None]([0] * len(records))
@@ -139,6 +146,7 @@ class OwnSamples:
         )
 
     def _patient_column(self, records: Sequence[Record]) -> str | None:
+        """The patients' column: the one that `patient` names, the one used in training, or a likely one."""
         if self.options.patient is not None:
             return self.options.patient_column
         headings = {heading(name): name for name in records[0].header.names}
@@ -179,17 +187,17 @@ def files_of(
     may_be_packed: Callable[[Sequence[Path | None]], bool],
     notes: list[str],
 ) -> list[Path | None]:
-    """The file of each path. `may_be_packed` says, from those found, whether archives will be opened."""
+    """Find each listed path's file. Given those found so far, `may_be_packed` says if archives get opened."""
     paths = [text.replace("\\", "/") for text in dict.fromkeys(listed)]
     # Trying the path as written first avoids walking a folder that may be huge.
-    found = [
+    matched = [
         Path(os.path.normpath(base / path)) if os.path.isfile(base / path) else tree.image(path)
         for path in paths
     ]
     # An archive that is about to be opened may hold the images under their right paths.
-    is_waiting = not all(found) and may_be_packed(found) and tree.has_packed_archives
-    files = found if is_waiting else with_foreign(paths, found, tree)
-    if foreign := found.count(None) - files.count(None):
+    is_waiting = not all(matched) and may_be_packed(matched) and tree.has_packed_archives
+    files = matched if is_waiting else with_foreign(paths, matched, tree)
+    if foreign := matched.count(None) - files.count(None):
         notes.append(
             f"{plural(foreign, 'image')} had to be found by the ending of the path, below a folder of "
             "another name. If those are other pictures, such as masks, name the folder with `images`"
