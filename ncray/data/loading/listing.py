@@ -1,4 +1,4 @@
-"""What a dataset of image files lists: its samples, and what it has to say about them."""
+"""What a dataset of image files lists: its samples, the rows that it drops, and its notes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ncray.data.tables.reader import Record
 
-MISSING, UNREADABLE = "missing image", "unreadable image"  # These are reasons for dropping a sample.
+MISSING, UNREADABLE = "missing image", "unreadable image"  # Reasons for dropping a sample.
 Copies = Literal["drop", "keep"]
 
 
@@ -17,11 +17,13 @@ class Request(NamedTuple):
 
     ratio: float | None
     prepare: bool = True  # Without this, nothing may be written to the cache.
-    is_outside_set: bool = False  # Such a set needs no splits, and may lack some labels and patients.
-    patient_columns: Sequence[str] = ()  # An outside set looks for its patients in these first.
+    is_outside_set: bool = False  # An outside set needs no splits, and may lack some labels and patients.
+    patient_columns: Sequence[str] = ()  # The columns where an outside set first looks for its patients.
 
 
 class ListedSample(NamedTuple):
+    """One image with its label, before it is decoded."""
+
     name: str  # The name is unique, and stays the same when the data is moved.
     file: Path | None
     label: int
@@ -29,9 +31,9 @@ class ListedSample(NamedTuple):
     group: int | None
     split: str | None = None  # With `None`, ncray assigns the split.
     patient: str | None = None
-    written: str | None = None  # This is the user's own spelling, if it differs from `name`.
-    record: Record | None = None  # If a table lists the sample, this is its row.
-    label_name: str | None = None  # In a user's own data, this is the label that `positive` may merge.
+    written: str | None = None  # The user's spelling, if it differs from `name`.
+    record: Record | None = None  # The sample's row, if a table lists it.
+    label_name: str | None = None  # In a user's data, the label before `positive` merges any.
 
     def __str__(self) -> str:
         return self.written or self.name
@@ -39,21 +41,23 @@ class ListedSample(NamedTuple):
 
 @dataclass
 class Listing:
+    """A dataset's samples, with how to split them and what to tell the user about them."""
+
     class_names: Sequence[str]
     group_names: Sequence[str]
     aligned_group: tuple[int, ...] | None = None
     # Samples without a split are divided into these splits, by these shares.
     held_out: Mapping[str, float] = field(default_factory=dict)
-    lacking_group: str = "no value for the attribute"
+    lacking_group: str = "no value for the attribute"  # The reason for dropping a sample without a group.
     rows: list[ListedSample] = field(default_factory=list)
     dropped: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     dropped_hint: str = ""
     notes: list[str] = field(default_factory=list)
     patients_as_written: dict[str, str] = field(default_factory=dict)
-    patients_found_in: str | None = None  # ncray has found the patients unasked in this column or tag.
+    patients_found_in: str | None = None  # The column or DICOM tag where ncray found patients unasked.
     # An audit reads these attributes through the dataset, which knows their codes.
     decoders: dict[str, Callable[[Record], str | None]] = field(default_factory=dict)
-    copies: Copies | None = "keep"  # This settles equal images in two listed splits. `None` refuses them.
+    copies: Copies | None = "keep"  # What to do with equal images in two listed splits. `None` refuses them.
     is_square: bool = False  # Each image's middle square is used, and not all of it.
     dicom_patients: Literal["if any", "required"] | None = None  # The images' headers name the patients.
     note_if_no_patients: str | None = None

@@ -26,7 +26,7 @@ _PLACEHOLDER = re.compile(r"anon(ym(ous|i[sz]ed))?|de-?identified|removed|none|0
 
 
 def column_of(records: Sequence[Record], others: Collection[str]) -> str | None:
-    """The column that is headed as patients' ids are. `others` have another meaning."""
+    """The column whose heading suggests patients' ids, if any. The columns in `others` have another use."""
     return _headed(_OF_A_PERSON, records, others) or _headed(_OF_A_PART, records, others)
 
 
@@ -40,7 +40,7 @@ def likely_columns(names: Iterable[str]) -> list[str]:
 def with_parts_for_gaps(
     people: Sequence[str | None], column: str, records: Sequence[Record], others: Collection[str]
 ) -> Sequence[str | None]:
-    """Where `column` names no person, the row's lesion, case or study stands in."""
+    """Each row's patient. Where `column` names no person, the row's lesion, case or study stands in."""
     parts = None if all(people) else _headed(_OF_A_PART, records, [*others, column])
     if parts is None:
         return people
@@ -49,13 +49,14 @@ def with_parts_for_gaps(
 
 
 def _with_gaps_filled(people: Sequence[str | None], stand_ins: Sequence[str | None]) -> list[str | None]:
-    """A row without a person gets that of another row with its stand-in, or else the stand-in itself."""
+    """Give a row without a person the person of a row with the same stand-in, or else the stand-in itself."""
     pairs = list(zip(people, stand_ins, strict=True))
     owners = {stand_in: person for person, stand_in in pairs if person and stand_in}
     return [person or (stand_in and owners.get(stand_in, stand_in)) for person, stand_in in pairs]
 
 
 def _headed(pattern: re.Pattern[str], records: Sequence[Record], others: Collection[str]) -> str | None:
+    """The column whose heading fits `pattern` and whose values vary, preferring one with repeated values."""
     taken = set(map(heading, others))
     names = {_bare(name): name for name in records[0].header.names}
     headed = (name for bare, name in names.items() if pattern.fullmatch(bare))
@@ -64,7 +65,7 @@ def _headed(pattern: re.Pattern[str], records: Sequence[Record], others: Collect
         for name in headed
         if heading(name) not in taken
     }
-    usable = [name for name, own in sizes.items() if len(own) > 1]
+    usable = [name for name, counts in sizes.items() if len(counts) > 1]
     repeating = [name for name in usable if max(sizes[name].values()) > 1]
     if len(repeating) > 1:
         raise InputError(
@@ -90,8 +91,8 @@ def add_from_images(listing: Listing, decoded: Decoded, may_write: bool) -> None
 def _add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_write: bool) -> None:
     """Give the rows their files' PatientID. Where that was anonymised away, the study stands in.
 
-    A column that was found stands if it has people with several images, or if the headers join no more. The
-    headers then fill only its gaps.
+    A column that ncray found is kept if it has people with several images, or if the headers give at least
+    as many patients. The headers then fill only the column's gaps.
     """
     column, listed = listing.patients_found_in, [row.patient for row in listing.rows]
     has_people = bool(column and _OF_A_PERSON.fullmatch(_bare(column))) and _count(listed) < len(listed)
@@ -100,39 +101,44 @@ def _add_from_dicom(listing: Listing, decoded: Decoded, is_asked_for: bool, may_
     headers = decoded.dicom_ids(may_write)
     patients = _telling([headers.get(row.file, ("", ""))[0] for row in listing.rows])
     studies = _telling([headers.get(row.file, ("", ""))[1] for row in listing.rows])
-    found = _with_gaps_filled(patients, studies)
-    if has_people or (column and _count(found) >= _count(listed)):
-        _give(listing, _with_gaps_filled(listed, found))
+    from_headers = _with_gaps_filled(patients, studies)
+    if has_people or (column and _count(from_headers) >= _count(listed)):
+        _give(listing, _with_gaps_filled(listed, from_headers))
         return
-    if not any(found):
+    if not any(from_headers):
         if is_asked_for:
             raise InputError("`patient: dicom` needs DICOM files whose headers tell patients apart")
         if any(map(any, headers.values())):  # Headers without any id are like plain images.
             listing.notes.append("its DICOM headers do not tell patients apart, so each image counts as one")
         return
-    _give(listing, found)
+    _give(listing, from_headers)
     if not is_asked_for:
         listing.patients_found_in = f"DICOM's {'PatientID' if any(patients) else 'StudyInstanceUID'}"
-        refuse_lopsided(found, listing.patients_found_in, DICOM)
+        refuse_lopsided(from_headers, listing.patients_found_in, DICOM)
 
 
 def _give(listing: Listing, patients: Sequence[str | None]) -> None:
-    listing.rows = [row._replace(patient=own) for row, own in zip(listing.rows, patients, strict=True)]
+    listing.rows = [
+        row._replace(patient=patient) for row, patient in zip(listing.rows, patients, strict=True)
+    ]
 
 
 def _count(patients: Sequence[str | None]) -> int:
-    """An image without a patient counts as one."""
+    """The number of patients. An image without a patient counts as one."""
     return len(set(patients) - {None}) + patients.count(None)
 
 
 def _telling(ids: Sequence[str]) -> list[str | None]:
-    """Anonymised files have no ID, a placeholder, or all the same one."""
-    real = [None if plain(each) in NO_VALUE or _PLACEHOLDER.fullmatch(plain(each)) else each for each in ids]
+    """The ids, with `None` for those that tell no patients apart.
+
+    Anonymised files have no ID, a placeholder, or all the same one.
+    """
+    real = [None if plain(text) in NO_VALUE or _PLACEHOLDER.fullmatch(plain(text)) else text for text in ids]
     return real if len(set(real) - {None}) > 1 else [None] * len(ids)
 
 
 def refuse_lopsided(patients: Sequence[str | None], source: str, setting: str) -> None:
-    """A value that half of the images have may be a patient, or else a placeholder or a category."""
+    """Refuse a value that half of the images have. It may be a patient, a placeholder or a category."""
     most = max(Counter(filter(None, patients)).values())
     if most > 2 and 2 * most >= len(patients):
         raise InputError(
@@ -142,7 +148,10 @@ def refuse_lopsided(patients: Sequence[str | None], source: str, setting: str) -
 
 
 def found_note(patients: Sequence[str | None], source: str) -> list[str]:
-    """There is none if every image has a patient of its own, because nothing then depends on them."""
+    """A note that `source` is taken to name the patients.
+
+    There is no note if no patient has several images, because nothing then depends on the patients.
+    """
     sizes = Counter(filter(None, patients))
     if max(sizes.values(), default=0) < 2:
         return []

@@ -54,8 +54,8 @@ def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettin
     rows = sample_splits.split(dataset.name, listing, digests, is_plugin=bool(dataset.plugins))
     data = _assemble(dataset, listing, rows, decoded, settings, needed=("train", "test"))
     if listing.patients_found_in:
-        found = [person for split in data.splits.values() for person in split.who().people()]
-        data = data.noting(*patients.found_note(found, listing.patients_found_in))
+        people = [person for split in data.splits.values() for person in split.who().people()]
+        data = data.noting(*patients.found_note(people, listing.patients_found_in))
     data = leaks.with_copies_marked(data)
     if listing.has_users_names:
         data = with_names_counted(data, dataset.name, listing.has_positive, is_plugin=bool(dataset.plugins))
@@ -65,7 +65,10 @@ def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettin
 def load_outside_set(
     dataset: "FileDataset", ratio: float | None, settings: InputSettings, patient_columns: Sequence[str] = ()
 ) -> Data:
-    """Put every row in the test split, even one without a group. `patient_columns` are the trials' own."""
+    """Load an outside set, with every row in the test split, even one without a group.
+
+    `patient_columns` are the columns that named the patients in the trials' data.
+    """
     listing = _list(dataset, Request(ratio, is_outside_set=True, patient_columns=patient_columns))
     if decoded := _decode(dataset, listing, settings.stored_size, prepare=True):
         patients.add_from_images(listing, decoded, may_write=True)
@@ -137,7 +140,7 @@ def _assemble(
     every = Split(
         np.array([row.label for row in rows]),
         {GROUP: np.array([row.group for row in rows])}
-        | {name: each.groups for name, each in audited.items()},
+        | {name: grouped.groups for name, grouped in audited.items()},
         partial(_images, decoded, [row.file for row in rows if row.file]),
         identities=who,
     )
@@ -149,9 +152,9 @@ def _assemble(
         *(decoded.notes if decoded else ()),
     ]
     attributes = {GROUP: Attribute(listing.group_names, listing.aligned_group)}
-    attributes |= {name: Attribute(each.group_names) for name, each in audited.items()}
+    attributes |= {name: Attribute(grouped.group_names) for name, grouped in audited.items()}
     return Data(
-        {name: every.subset(own) for name, own in places.items() if len(own)},
+        {name: every.subset(split_rows) for name, split_rows in places.items() if len(split_rows)},
         listing.class_names,
         attributes,
         InputSpec("image", settings.image_size),
@@ -167,6 +170,7 @@ def _assemble(
 def _with_usable_images(
     dataset: "FileDataset", listing: Listing, rows: Rows, decoded: Decoded | None
 ) -> Rows:
+    """The rows whose image is there and readable. Any other row is refused, or dropped by `skip_missing`."""
     unreadable = decoded.unreadable if decoded else {}
     faults = {
         MISSING: [str(row) for row in rows if row.file is None],
@@ -174,9 +178,11 @@ def _with_usable_images(
     }
     faults = {fault: names for fault, names in faults.items() if names}
     if faults and not getattr(dataset.options, "skip_missing", False):
-        found = (f"{plural(len(own), kind)}, such as {', '.join(own[:3])}" for kind, own in faults.items())
+        clauses = (
+            f"{plural(len(names), kind)}, such as {', '.join(names[:3])}" for kind, names in faults.items()
+        )
         advice = "" if dataset.plugins else " To leave them out, add skip_missing: true."
-        raise InputError(f"{dataset.name} has {'; and '.join(found)}.{advice}")
+        raise InputError(f"{dataset.name} has {'; and '.join(clauses)}.{advice}")
     listing.dropped.update(faults)
     return [row for row in rows if row.file and row.file not in unreadable]
 
@@ -188,6 +194,7 @@ def _images(decoded: Decoded | None, files: list[Path]) -> Inputs:
 
 
 def _fingerprint(listing: Listing, rows: Rows, decoded: Decoded) -> str:
+    """A hash of each sample's image, label, group and split, and of the layout of classes and groups."""
     table = [(decoded.digests[row.file], row.label, row.group, row.split) for row in rows if row.file]
     shape = (len(listing.class_names), len(listing.group_names), listing.aligned_group)
     return hashlib.sha256(repr((shape, table)).encode()).hexdigest()

@@ -12,10 +12,11 @@ from ncray.data.loading.listing import ListedSample, Listing
 from ncray.data.splits import Identities
 from ncray.data.splitting import split_units
 
-Digests = Mapping[Path | None, str]  # These are of the files that could be read.
+Digests = Mapping[Path | None, str]  # A hash of each file that could be read.
 
 
 def identities(rows: Sequence[ListedSample], listing: Listing, digests: Digests) -> Identities:
+    """The rows' ids and patients as the user wrote them, and their files' hashes."""
     patients = [listing.patients_as_written.get(row.patient or "", row.patient or "") for row in rows]
     return Identities(
         ids=np.array(list(map(str, rows)), object),
@@ -55,10 +56,11 @@ def _drawn(rows: Sequence[ListedSample], listing: Listing, digests: Digests) -> 
 
 
 def refuse_shared_patients(dataset: str, listing: Listing) -> None:
+    """Raise an error if the listed splits share a patient."""
     parts, advice = _as_given(listing.rows), "Keep one."
     if source := listing.patients_found_in:
         advice += f" If {source} does not name patients, set `patient` to what does, or to none."
-    for leak in leaks.between({name: identities(own, listing, {}) for name, own in parts.items()}):
+    for leak in leaks.between({name: identities(part, listing, {}) for name, part in parts.items()}):
         one, other = leak.patients[0]
         pair = (parts[leak.first][one], parts[leak.second][other])
         first, second = sorted(pair, key=listing.rows.index)
@@ -73,7 +75,7 @@ def _without_shared_copies(
 ) -> list[ListedSample]:
     """Refuse equal images in several splits, or under `copies: drop` keep only those in the last."""
     parts, earlier = _as_given(rows), set[str]()
-    for leak in leaks.between({name: identities(own, listing, digests) for name, own in parts.items()}):
+    for leak in leaks.between({name: identities(part, listing, digests) for name, part in parts.items()}):
         if listing.copies is None and leak.copies:
             drop = 'give its Options `copies: str = "drop"`' if is_plugin else "add `copies: drop`"
             one, other = leak.copies[0]
@@ -90,5 +92,5 @@ def _without_shared_copies(
 
 
 def _as_given(rows: Sequence[ListedSample]) -> dict[str, list[ListedSample]]:
-    """Samples without a split count as training's, from which the absent splits are held out."""
+    """The rows by their listed split. Rows without one count as training, which absent splits come from."""
     return {name: [row for row in rows if (row.split or "train") == name] for name in leaks.SPLITS}

@@ -21,7 +21,7 @@ from ncray.data.splits import Attribute, Data, Identities, Split
 def listed_once(
     run: str, asked: object, cache_folder: Path, settings: InputSettings, list_files: Callable[[], Data]
 ) -> Data:
-    """Return what `list_files` gave in this run. `asked` is all that decides that, besides the files."""
+    """Call `list_files` once in this run, and cache its data. Only `asked` and the files decide that data."""
     data: Data | None = None
 
     def read(path: Path) -> bool:
@@ -53,6 +53,7 @@ def _as_json(data: Data, run: str) -> dict[str, Any]:
 
 
 def _read(path: Path, run: str, cache_folder: Path, settings: InputSettings) -> Data | None:
+    """The saved data, or `None` if it is unreadable, is another run's, or has lost its decoded images."""
     try:
         saved = json.loads(read_bytes(path))
     except (OSError, ValueError):
@@ -69,9 +70,8 @@ def _read(path: Path, run: str, cache_folder: Path, settings: InputSettings) -> 
         name: Attribute(names, aligned and tuple(aligned))
         for name, (names, aligned) in facts["attributes"].items()
     }
-    facts["spec"] = InputSpec(
-        "image", settings.image_size
-    )  # Several sizes may be cropped from one stored size.
+    # Several sizes may be cropped from one stored size.
+    facts["spec"] = InputSpec("image", settings.image_size)
     return Data({name: _split(split, images) for name, split in saved["splits"].items()}, **facts)
 
 
