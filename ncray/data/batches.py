@@ -27,8 +27,8 @@ Places = slice | Tensor
 class Preprocess(Protocol):
     """Turns stored inputs of one kind into a network's input."""
 
-    draws: Mapping[str, int]  # Augmentation needs this many uniform numbers for each sample, by purpose.
-    identity: str  # This says all that decides the result without draws.
+    draws: Mapping[str, int]  # How many uniform numbers augmentation needs for each sample, by purpose.
+    identity: str  # A description of everything that decides the result without draws.
 
     def __call__(
         self, stored: Tensor, draws: Draws | None = None, transform: Callable[[Tensor], Tensor] | None = None
@@ -48,7 +48,7 @@ class Batch:
         self, source: "BatchSource", rows: Tensor, draws: Draws, transformed: Tensor | None = None
     ) -> None:
         self._source, self._rows, self._draws, self._transformed = source, rows, draws, transformed
-        # These are the samples' rows in their split.
+        # The samples' rows in their split.
         self.index = rows.to(source.dist.device, non_blocking=True)
         self.labels = source.labels[self.index]
 
@@ -74,20 +74,20 @@ class Batch:
 
     @cached_property
     def own_inputs(self) -> Tensor:
-        """This worker's share of `images`. Unless a method has asked for those, only the share is made."""
+        """This worker's share of `images`. The other workers' shares are not preprocessed."""
         source, shard = self._source, self._source.dist.shard(len(self))
         if self._draws:
             return source.inputs(self._rows[shard], self._draws_of(shard))
         return source.plain_inputs(self._rows[shard])
 
     def encode(self, encoder: Callable[[Tensor], Tensor], images: Tensor | None = None) -> Tensor:
-        """The features of `images`, or of the batch's own, in full precision. Workers share the work."""
+        """The features of `images`, by default the batch's, in full precision. Workers share the work."""
         dist, bf16 = self._source.dist, self._source.settings.precision == "bf16"
         if images is None and (self._transformed is not None or "images" in vars(self)):
             images = self.images  # The method may have changed them.
-        own = self.own_inputs if images is None else images[dist.shard(len(images))]
+        share = self.own_inputs if images is None else images[dist.shard(len(images))]
         with dist.fork_rng(), torch.autocast(dist.device.type, torch.bfloat16, enabled=bf16):
-            features = encoder(own)
+            features = encoder(share)
         return dist.all_gather(
             features.to(torch.get_default_dtype()), len(self if images is None else images)
         )
@@ -97,7 +97,7 @@ class Batch:
 
 
 class BatchSource:
-    """One split. Its inputs are kept on the GPU if they fit, and are otherwise read batch by batch."""
+    """Makes batches of one split. Its inputs stay on the GPU if they fit, or else are read batch by batch."""
 
     def __init__(
         self,
@@ -112,15 +112,15 @@ class BatchSource:
         self.labels = torch.tensor(split.labels, device=device)
         self.scored_groups = torch.tensor(split.groups, device=device)
         self.has_groups, self.groups_were_read = UNKNOWN not in split.groups, False
-        self.guessed_groups: Tensor | None = None  # If these are set, a method gets them as `groups`.
+        self.guessed_groups: Tensor | None = None  # If set, a method gets these as `groups`.
         self.stored, self._who = split.inputs(), split.who()
         self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
         self.is_pinned = pinned and device.type == "cuda" and self._resident is None
         self._upload = PinnedUploads() if self.is_pinned else upload_plainly
         self.preprocess = _PREPROCESS_BY_KIND[spec.kind](settings, device)
-        self.transform: Transform | None = None  # `Setup` gives the training split the sweep's.
-        self.cache_folder: Path | None = None  # If this is set, frozen encoders share their features there.
-        self.features: dict[str, Tensor] = {}  # These are the whole split's, by the encoder's hash.
+        self.transform: Transform | None = None  # The sweep's transform, which `Setup` sets for training.
+        self.cache_folder: Path | None = None  # If set, frozen encoders share their features there.
+        self.features: dict[str, Tensor] = {}  # The whole split's features, by the encoder's hash.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -143,15 +143,17 @@ class BatchSource:
         return torch.device("cpu") if self._resident is None else self._resident.device
 
     def prefetch(self, rows: Places) -> None:
+        """Start reading these rows from disk, unless they are on the GPU or cached features replace them."""
         if self._resident is None and (self.preprocess.draws or not self.features):
             self.stored.prefetch(rows if isinstance(rows, slice) else rows.numpy())
 
     def new_generators(self) -> dict[str, torch.Generator]:
-        """What `training_batch` draws from, by purpose."""
+        """The random generators that `training_batch` draws from, by purpose."""
         purposes = [*self.preprocess.draws, *(["transform"] if self.transform else [])]
         return {purpose: torch.Generator(self.dist.device) for purpose in purposes}
 
     def training_batch(self, rows: Tensor, generators: Mapping[str, torch.Generator]) -> Batch:
+        """The batch of these rows, with its augmentation drawn and the sweep's transform applied."""
         # Every worker draws for the whole global batch, so that the number of workers changes nothing.
         draws = {
             purpose: torch.rand(len(rows), width, generator=generators[purpose], device=self.dist.device)
@@ -167,7 +169,7 @@ class BatchSource:
         return self.preprocess(self._stored(rows), draws)
 
     def plain_inputs(self, rows: Places) -> Tensor:
-        """Like `inputs`, but a frozen encoder may look up their features without reading them."""
+        """Like `inputs`, but a frozen encoder may look up the rows' features without reading the images."""
         heartbeat.beat()
         return UnreadInputs.of(self, rows) if self.cache_folder else self.inputs(rows)
 

@@ -31,13 +31,13 @@ def add_bias(
 
 
 def is_missed(ratio: float, achieved: float) -> bool:
-    """Whether whole samples come so far from the ratio that a table must say so."""
+    """Whether the achieved ratio is so far from the requested one that a table must say so."""
     return abs(achieved - ratio) > ratio / 10
 
 
 def commonest_tie(data: Data) -> tuple[int, ...]:
     """Tie a different group to each class, so that as many training samples as possible are aligned."""
-    from scipy.optimize import linear_sum_assignment  # This is slow to import.
+    from scipy.optimize import linear_sum_assignment  # Slow to import.
 
     if data.groups < data.classes:
         raise InputError(
@@ -105,7 +105,7 @@ def cell_sizes(class_sizes: Sequence[int], ratio: float) -> Integers:
 
 
 def assign_groups(labels: Integers, classes: int, ratio: float, random: np.random.RandomState) -> Integers:
-    """Each sample's group. The counts are fixed, and the draw decides which samples they fall on."""
+    """Draw each sample's group. `cell_sizes` fixes the counts, and the draw decides who gets which group."""
     groups = np.empty_like(labels)
     for label, sizes in enumerate(cell_sizes(np.bincount(labels, minlength=classes).tolist(), ratio)):
         groups[random.permutation(np.flatnonzero(labels == label))] = np.arange(classes).repeat(sizes)

@@ -1,4 +1,4 @@
-"""What every dataset provides."""
+"""What every dataset provides, and the facts about a dataset that decide what can run on it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ OF_CORRUPTIONS = ("brightness", "contrast", "saturation", "grey", "blur")
 class Facts:
     """What decides which methods and selection rules can apply. The defaults are for data not on disk."""
 
-    validation: str = "unseen"  # `_validation` names the kinds of validation split.
+    validation: str = "unseen"  # The kind of validation split, as `_validation` names it.
     bias_labels: BiasLabels = "true"
     tied: bool = True  # True if a shortcut ties a group to each class.
 
@@ -46,17 +46,17 @@ def _validation(data: Data) -> str:
 class BaseDataset(Component, ABC):
     """The base of built-in datasets and of `ncray.plugin.Dataset`."""
 
-    # Each is a set of default settings. `default` applies unless the sweep names another.
+    # Sets of default settings, by name. `default` applies unless the sweep names another.
     recipes: ClassVar[dict[str, dict[str, Any]]]
     headline: ClassVar[str] = "acc_unbiased"
     private: ClassVar[bool] = False  # A report leaves out private images, such as patients'.
     # The bias ratios on offer. `(None,)` offers only the unchanged data, and `None` allows any ratio.
     ratios: ClassVar[tuple[float | None, ...] | None] = None
-    shortcut_changed_by: ClassVar[tuple[str, ...]] = ()  # These are among `Augment.changes`.
-    # `user_copy.locate` finds the user's download by these.
+    shortcut_changed_by: ClassVar[tuple[str, ...]] = ()  # Those of `Augment.changes` that alter the shortcut.
+    # `files/locate.py` finds the user's download by the next two.
     folder_pattern: ClassVar[str]  # The names of the dataset's folders and archives start with this pattern.
     root_marker: ClassVar[str | None] = None  # A data root that contains this glob is the dataset's folder.
-    download_hint: ClassVar[str]  # If the data is missing, this tells the user where to get it.
+    download_hint: ClassVar[str]  # Where to get the data. The user sees this if the data is missing.
 
     def __init__(self, options: Any, locations: Locations) -> None:
         self.options = options
@@ -64,18 +64,21 @@ class BaseDataset(Component, ABC):
 
     @classmethod
     def default_recipe(cls, entry: ComponentConfig) -> str:
-        """Choose by `type`, because the ETF-Debias code has a recipe for each type of Corrupted CIFAR-10."""
+        """The name of the recipe that applies unless the sweep names one.
+
+        It depends on `type`, because the ETF-Debias code has a recipe for each type of Corrupted CIFAR-10.
+        """
         return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:
         paths = getattr(cls.Options, "path_options", ())
-        found = {key: absolute(entry[key], locations) for key in paths if entry[key]}
-        return super().located(entry, locations) | found
+        absolute_paths = {key: absolute(entry[key], locations) for key in paths if entry[key]}
+        return super().located(entry, locations) | absolute_paths
 
     @classmethod
     def for_key(cls, entry: ComponentConfig) -> ComponentConfig:
-        """Leave out paths, and the options whose whole effect shows in the fingerprint."""
+        """The entry for a trial's key: without paths, or options whose whole effect is in the fingerprint."""
         paths, reading = (getattr(cls.Options, name, ()) for name in ("path_options", "reading_options"))
         left_out = (*paths, *reading, *cls.user_paths(entry))
         return {key: value for key, value in entry.items() if key not in left_out}
@@ -87,11 +90,12 @@ class BaseDataset(Component, ABC):
 
     @property
     def usual_score(self) -> str:
-        """The headline under these options."""
+        """The name of the headline metric under these options."""
         return self.headline
 
     @property
     def ratio_means(self) -> str:
+        """What the bias ratio means for this dataset, in words."""
         return SHORTCUT
 
     def relabelled_group(self) -> str | None:
@@ -106,11 +110,11 @@ class BaseDataset(Component, ABC):
             raise InputError(f"{self.name} has no ratio {percent(ratio)}. {offer(self.ratios)}")
 
     def variants(self, entry: ComponentConfig) -> list[ComponentConfig]:
-        """The entries that this one stands for, where only the data can tell whether a list is an axis."""
+        """Expand an entry into one for each grid point, where only the data tells if a list is an axis."""
         return [entry]
 
     def axis_note(self) -> str | None:
-        """Why a list is an axis, where the user may have meant it as one value."""
+        """A note on why a list is an axis, where the user may have meant it as one value."""
         return None
 
     def expected_facts(self) -> Facts:
@@ -126,13 +130,14 @@ class BaseDataset(Component, ABC):
 
 
 def absolute(given: str | dict[str, str], locations: Locations) -> Any:
-    """Make a path absolute, or each of a mapping from splits to paths."""
+    """Make a path absolute, or each path in a mapping from splits to paths."""
     if isinstance(given, dict):
         return {split: str(locations.find(path)) for split, path in given.items()}
     return str(locations.find(given))
 
 
 def offer(ratios: tuple[float | None, ...]) -> str:
+    """A sentence for an error message, which says what ratios the dataset has."""
     if ratios == (None,):
         return "It can only be used as it is, so give its entry `bias_ratios: none`."
     return f"It has {', '.join(map(percent, ratios))}."

@@ -16,12 +16,12 @@ class InputSpec(NamedTuple):
     """What a network takes. The kind chooses the `Preprocess`, and the encoders that can be used."""
 
     kind: Literal["image"]
-    size: int  # For an image, this is its side.
+    size: int  # For an image, the length of its side.
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """A sample's input may have any shape and dtype."""
+    """Chosen rows of an array that holds one input for each sample. An input may have any shape and dtype."""
 
     _array: NDArray[Any]
     rows: NDArray[np.int64]
@@ -64,6 +64,7 @@ class Inputs:
         return self._array.take(self.rows[rows], axis=0)
 
     def read_into(self, array: NDArray[Any]) -> None:
+        """Copy all the inputs into `array`."""
         self._array.take(self.rows, axis=0, out=array, mode="clip")  # The default mode would copy twice.
 
     def prefetch(self, rows: NDArray[np.int64] | slice) -> None:

@@ -25,7 +25,7 @@ class Leak(NamedTuple):
 
 
 def between(parts: Mapping[str, Identities]) -> Iterator[Leak]:
-    """Each pair of parts that shares something."""
+    """Yield a `Leak` for each pair of parts that share a patient or an image."""
     for (first, one), (second, other) in itertools.combinations(parts.items(), 2):
         copies = _matches(one.contents(), other.contents())
         patients = _matches(one.people(), other.people())
@@ -39,7 +39,7 @@ def _matches(first: Sequence[str | None], second: Sequence[str | None]) -> list[
 
 
 def with_copies_marked(data: Data) -> Data:
-    """A split that is kept although it has copies gets a caveat for each pair of splits that shares some."""
+    """Return the data with a caveat for each pair of splits that share exact copies of images."""
     held_out_first = {name: data.splits[name].who() for name in reversed(SPLITS) if name in data.splits}
     for leak in between(held_out_first):
         count, first, second = len(leak.copies), _IN_WORDS[leak.first], _IN_WORDS[leak.second]
@@ -51,5 +51,5 @@ def with_copies_marked(data: Data) -> Data:
 
 
 def digests_of(pixels: Pixels) -> NDArray[Any]:
-    """For images that are rows of an array, and not files."""
+    """A hash of each image's pixels, for images that are rows of an array and not files."""
     return np.array([hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in pixels], object)

@@ -14,7 +14,7 @@ from ncray.data.tables.values import plain
 
 Integers = NDArray[np.int64]
 BiasLabels = Literal["true", "stand-in", "none"]
-UNKNOWN = -1  # This is the group of samples that have no bias label.
+UNKNOWN = -1  # The group of samples that have no bias label.
 # Methods see the attribute of this name as `groups`, and bias is added along it. The others are only scored.
 GROUP = "<group>"
 
@@ -23,11 +23,11 @@ class Attribute(NamedTuple):
     """A way to group samples, such as their colour or the patient's sex. It may cross several columns."""
 
     group_names: Sequence[str]
-    aligned: tuple[int, ...] | None = None  # If it is a shortcut, this group is tied to each class.
+    aligned: tuple[int, ...] | None = None  # For a shortcut, the group that is tied to each class.
 
 
 class Grouped(NamedTuple):
-    """Some samples under one attribute."""
+    """Some samples' groups under one attribute."""
 
     group_names: Sequence[str]
     groups: Integers
@@ -39,19 +39,22 @@ class Identities:
 
     ids: NDArray[Any]  # An id is the image as the user names it, or its row in the source.
     patients: NDArray[Any] | None = None
-    digests: NDArray[Any] | None = None  # These are hashes of the images' files.
+    digests: NDArray[Any] | None = None  # Hashes of the images' files.
 
     def subset(self, rows: Integers) -> "Identities":
-        patients, digests = (None if each is None else each[rows] for each in (self.patients, self.digests))
+        patients, digests = (
+            None if array is None else array[rows] for array in (self.patients, self.digests)
+        )
         return Identities(self.ids[rows], patients, digests)
 
     def people(self) -> list[str | None]:
         """Each sample's patient, in one spelling. Spreadsheets drop the leading zeros of some ids."""
         if self.patients is None:
             return [None] * len(self.ids)
-        return [(plain(each).lstrip("0") or "0") if each else None for each in self.patients.tolist()]
+        return [(plain(name).lstrip("0") or "0") if name else None for name in self.patients.tolist()]
 
     def contents(self) -> list[str | None]:
+        """Each sample's hash of its image, or `None` if that is unknown."""
         return [None] * len(self.ids) if self.digests is None else self.digests.tolist()
 
     @property
@@ -66,10 +69,12 @@ class Identities:
 
 @dataclass(frozen=True)
 class Split:
-    labels: Integers  # These are the labels to train on.
-    attributes: Mapping[str, Integers]  # Each gives every sample's group, or `UNKNOWN`.
-    inputs: Callable[[], Inputs]  # This is lazy, so that planning need not make any pixels.
-    clean_labels: Integers | None = None  # If label bias has altered `labels`, these are the originals.
+    """The samples of one split: their labels, groups, inputs and identities."""
+
+    labels: Integers  # The labels to train on.
+    attributes: Mapping[str, Integers]  # For each attribute, every sample's group or `UNKNOWN`.
+    inputs: Callable[[], Inputs]  # Lazy, so that planning need not make any pixels.
+    clean_labels: Integers | None = None  # The original labels, if label bias has altered `labels`.
     identities: Identities | None = None
 
     def __post_init__(self) -> None:
@@ -93,7 +98,7 @@ class Split:
         return Split(self.labels[rows], attributes, lambda: self.inputs().subset(rows), clean, who)
 
     def who(self) -> Identities:
-        """Samples that have no names go by their rows."""
+        """The samples' identities. Samples that have no names go by their rows."""
         return self.identities or Identities(np.arange(len(self)))
 
     def halves(self) -> tuple[Integers, Integers]:
@@ -110,16 +115,18 @@ class Split:
 
 @dataclass(frozen=True)
 class Data:
+    """A loaded dataset: its splits, the names of its classes and groups, and the notes on it."""
+
     splits: dict[str, Split]  # There is always `train` and `test`, and usually `val`.
     class_names: Sequence[str]
     attributes: Mapping[str, Attribute]
     spec: InputSpec
-    fingerprint: str | None  # This hash of the source data is `None` until the images have been read.
+    fingerprint: str | None  # A hash of the source data, or `None` until the images have been read.
     bias_labels: BiasLabels = "true"  # Unless "true", groups say only whether a sample is aligned.
-    dropped: dict[str, list[str]] = field(default_factory=dict)  # These rows were left out, by reason.
-    dropped_hint: str = ""  # This says how to keep rows that may have been left out wrongly.
+    dropped: dict[str, list[str]] = field(default_factory=dict)  # The rows that were left out, by reason.
+    dropped_hint: str = ""  # How to keep rows that may have been left out wrongly.
     notes: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()  # A reader of any score on this data must know these, so tables mark it.
+    caveats: tuple[str, ...] = ()  # What a reader of any score on this data must know. Tables show these.
     is_positive_known: bool = True  # False if only the alphabet has put the second of two classes there.
     scale: dict[str, str] = field(default_factory=dict)  # `bits` and `window`, as its images were read.
 
@@ -141,7 +148,10 @@ class Data:
 
     @property
     def is_scored_by_group(self) -> bool:
-        """False if a shortcut ties more than two classes, since each group is then almost one class."""
+        """Whether each group is scored separately, which needs true bias labels.
+
+        False if a shortcut ties more than two classes, since each group is then almost one class.
+        """
         return self.bias_labels == "true" and (self.aligned_group is None or self.classes == 2)
 
     def with_groups(self, names: Sequence[str], aligned: tuple[int, ...] | None) -> "Data":
@@ -151,16 +161,17 @@ class Data:
         """A split's samples under each attribute that is only scored."""
         groups = self.splits[split].attributes
         return {
-            name: Grouped(each.group_names, groups[name])
-            for name, each in self.attributes.items()
+            name: Grouped(attribute.group_names, groups[name])
+            for name, attribute in self.attributes.items()
             if name != GROUP
         }
 
     def noting(self, *notes: str) -> "Data":
+        """Return the data with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
     def with_caveat(self, clause: str) -> "Data":
-        """The plan notes it too."""
+        """Return the data with a caveat added. The caveat is also a note, so that the plan shows it."""
         return replace(self.noting(clause), caveats=(*self.caveats, clause))
 
     def cell_sizes(self, split: str) -> Integers:
@@ -170,6 +181,7 @@ class Data:
         return np.bincount(cells, minlength=self.classes * self.groups).reshape(self.classes, self.groups)
 
     def conflicting_share(self, split: str) -> float | None:
+        """The share of a split that conflicts with the shortcut. `None` without a shortcut or bias labels."""
         samples = self.splits[split]
         if self.aligned_group is None or UNKNOWN in samples.groups:
             return None

@@ -19,14 +19,14 @@ def split_units(
     counts under its rarest, which is the one at risk of missing a split.
     """
     sizes = Counter(strata)
-    own: dict[str, set[Hashable]] = defaultdict(set)
+    strata_of: dict[str, set[Hashable]] = defaultdict(set)
     for unit, stratum in zip(units, strata, strict=True):
-        own[unit].add(stratum)
+        strata_of[unit].add(stratum)
     members = defaultdict(list)
-    for unit, its_strata in own.items():
-        members[min(its_strata, key=lambda stratum: (sizes[stratum], repr(stratum)))].append(unit)
+    for unit, unit_strata in strata_of.items():
+        members[min(unit_strata, key=lambda stratum: (sizes[stratum], repr(stratum)))].append(unit)
 
-    split_of = dict.fromkeys(own, "train")
+    split_of = dict.fromkeys(strata_of, "train")
     seen, given = 0, Counter[str]()
     for stratum in sorted(members, key=repr):
         waiting = sorted(members[stratum], key=lambda unit: hashlib.sha256(unit.encode()).digest())
@@ -42,7 +42,7 @@ def split_units(
 
 
 def joined(*keys: Sequence[str | None]) -> Rows:
-    """For each sample, the first that it is linked to by a chain of equal keys. `None` links nothing."""
+    """For each sample, the first row that a chain of equal keys links it to. `None` links nothing."""
     leader = list(range(len(keys[0])))
 
     def first(row: int) -> int:
@@ -51,9 +51,9 @@ def joined(*keys: Sequence[str | None]) -> Rows:
             row = leader[row]
         return row
 
-    for own in keys:
+    for column in keys:
         seen: dict[str, int] = {}
-        for row, key in enumerate(own):
+        for row, key in enumerate(column):
             if key and (earlier := seen.setdefault(key, row)) != row:
                 low, high = sorted((first(earlier), first(row)))
                 leader[high] = low
@@ -64,12 +64,12 @@ def halved(cells: Sequence[Rows], units: Rows) -> tuple[list[Rows], list[Rows]]:
     """Divide each cell's rows in two, as evenly as keeping each unit in one half allows."""
     if len(np.unique(units)) == len(units):
         return [cell[::2] for cell in cells], [cell[1::2] for cell in cells]
-    sizes: dict[int, Counter[int]] = defaultdict(Counter)  # These are each unit's samples in each cell.
+    sizes: dict[int, Counter[int]] = defaultdict(Counter)  # How many samples each unit has in each cell.
     for place, cell in enumerate(cells):
         for unit in units[cell].tolist():
             sizes[unit][place] += 1
     leads, lead, in_first = [0] * len(cells), 0, []  # The first half leads by this many samples.
-    # The largest go first, so that the small ones can even the halves out. A small cell weighs most.
+    # The largest units go first, so that the small ones can even the halves out. A small cell weighs most.
     for unit in sorted(sizes, key=lambda unit: -sizes[unit].total()):
         pull = sum(size * leads[place] / len(cells[place]) ** 2 for place, size in sizes[unit].items())
         side = 1 if (pull or lead) <= 0 else -1

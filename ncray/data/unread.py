@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class UnreadInputs(Tensor):
-    """Stands for these rows of a split, unaugmented. Any operation on it is done on the real images."""
+    """Stands for these rows of a split, unaugmented. Any tensor operation reads the real images."""
 
     source: "BatchSource"
     rows: Tensor | slice
@@ -29,7 +29,7 @@ class UnreadInputs(Tensor):
 
     @property
     def was_read(self) -> bool:
-        """If so, the pixels may have been changed in place."""
+        """Whether the pixels have been read. If so, they may have been changed in place."""
         return "pixels" in vars(self)
 
     @classmethod

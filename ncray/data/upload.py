@@ -17,11 +17,12 @@ Rows = NDArray[np.int64] | slice
 
 
 def fits_on(device: torch.device, inputs: Inputs) -> bool:
+    """Whether the device is a GPU, and the inputs take less than a quarter of its free memory."""
     return device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
 
 
 def upload_all(device: torch.device, inputs: Inputs) -> Tensor:
-    """Copy in pieces, so that no worker holds a whole split in host memory."""
+    """Copy all the inputs to the device, in pieces, so that no worker holds a whole split in host memory."""
     resident = torch.empty((len(inputs), *inputs.shape), dtype=_dtype_of(inputs), device=device)
     step = max(_BYTES_AT_ONCE // (math.prod(inputs.shape) * inputs.dtype.itemsize), 1)
     for start in range(0, len(inputs), step):
