@@ -13,7 +13,10 @@ _LEAST_SIZE = 25
 
 
 class _Dropout(nn.Dropout):
-    """Drops half. On a CPU, torch's masks would take half of a step, so eight are cut from each draw."""
+    """Dropout of one half, made faster on a CPU by cutting eight mask values from each random draw.
+
+    There, torch's masks would take half of a training step.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         if input.is_cuda or not self.training or self.p != 0.5:

@@ -11,19 +11,19 @@ class Encoder(Component, nn.Module):
     """Built as `Encoder(options, image_size)`. Maps n × 3 × size × size images to n × `width` features."""
 
     width: int
-    takes: ClassVar[str] = "image"  # This is the kind of `InputSpec` that it can encode.
-    batch_norm: ClassVar[bool] = True  # With batch norm or dropout, the number of workers matters.
+    takes: ClassVar[str] = "image"  # The kind of `InputSpec` that the encoder can take.
+    batch_norm: ClassVar[bool] = True  # True with batch norm or dropout: the number of workers then matters.
 
     @classmethod
     def prepare(cls, options: Any, download: bool) -> str:
-        """Find and check its pretrained weights, and return their fingerprint."""
+        """Find and check the pretrained weights, and return their fingerprint. It is empty without any."""
         return ""
 
     @classmethod
     def check_size(cls, options: Any, image_size: int) -> None:
-        """Raise `InputError` if it cannot take such images."""
+        """Raise `InputError` if the encoder cannot take images of this size."""
 
     @classmethod
     def own_input(cls, options: Any) -> dict[str, Any]:
-        """The settings of `train:` that replace the recipe's, though not the sweep's."""
+        """The `train:` settings for this encoder's input. They override the recipe, but not the sweep."""
         return {}

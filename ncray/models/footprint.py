@@ -11,21 +11,25 @@ from ncray.models import MODELS
 
 
 class Footprint(NamedTuple):
-    """Bytes in float32."""
+    """An encoder's memory use, as bytes in float32."""
 
     weights: int
-    all_layers: int  # Training keeps this much of each image for the backward pass.
-    largest_layer: int  # This is the largest tensor that one image gives, the input included.
+    all_layers: int  # What training keeps of each image for the backward pass.
+    largest_layer: int  # The largest tensor that one image gives, the input included.
 
 
 def footprint(model: ComponentConfig, image_size: int) -> Footprint | None:
-    """`None` for timm or a plug-in, loaded or not, because their code may need real tensors."""
+    """A model's memory use at this image size.
+
+    Returns `None` for timm or a plug-in, loaded or not, because their code may need real tensors.
+    """
     if model["name"] not in MODELS.components.keys() - {"timm"} or MODELS[model["name"]].plugins:
         return None
     return _footprint(model["name"], MODELS.options(without_pretraining(model)), image_size)
 
 
 def without_pretraining(model: ComponentConfig) -> ComponentConfig:
+    """The entry with `pretrained` unset, if the model is built in."""
     built_in = not MODELS[model["name"]].plugins
     return model | {"pretrained": None} if built_in and "pretrained" in model else model
 

@@ -1,4 +1,4 @@
-"""An encoder that is held still. Its features of unaugmented images are computed once, for all trials."""
+"""An encoder with fixed weights. Its features of unaugmented images are computed once, for all trials."""
 
 import hashlib
 from functools import partial
@@ -18,26 +18,30 @@ from ncray.models.encoder import Encoder
 
 # An entry of the cache has this many rows, so that trials can share the work and a stop loses little.
 _ROWS_IN_A_PART = 512
-_ROWS_AT_ONCE = 32  # This is fixed, because the rounding may depend on it.
+_ROWS_AT_ONCE = 32  # Fixed, because the rounding may depend on it.
 
 
 class _Hashed(NamedTuple):
+    """A hash of an encoder's weights, and its tensors' versions when the hash was taken."""
+
     versions: list[int]
     digest: str
 
 
 class Frozen(Encoder):
+    """Wraps an encoder so that it does not train, and looks up the features of unread images in the cache."""
+
     batch_norm = False
 
     def __init__(self, encoder: Encoder, described: str) -> None:
-        """`described` says all that decides the features, besides the weights."""
+        """Freeze `encoder`. `described` is a text of all that decides the features, besides the weights."""
         super().__init__()
         self.encoder, self.width, self._described = encoder.requires_grad_(False), encoder.width, described
         self._hashed: _Hashed | None = None
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
-        """It stays in evaluation mode, which also holds batch norm's statistics and switches dropout off."""
+        """Stay in evaluation mode, which also fixes batch norm's statistics and switches dropout off."""
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -51,7 +55,10 @@ class Frozen(Encoder):
         return source.features[digest][rows].clone()  # A method may change them in place.
 
     def refuse_hidden_changes(self) -> None:
-        """A change through `.data` raises no tensor's version, so stale features have been looked up."""
+        """Raise `TrialError` if a method has changed the weights through `.data`.
+
+        That raises no tensor's version, so stale features have been looked up.
+        """
         if self._hashed and (digest := self._digest()) and digest != self._hash():
             raise TrialError(
                 "the method changes a frozen encoder's weights through `.data`, which its shared features "
@@ -62,7 +69,10 @@ class Frozen(Encoder):
         return [*self.encoder.parameters(), *self.encoder.buffers()]
 
     def _digest(self) -> str | None:
-        """`None` if a method has thawed some weights. One that loads others, as JTT does, gets a new hash."""
+        """The weights' hash, or `None` if a method has thawed some weights.
+
+        A method that loads other weights, as JTT does, gets a new hash.
+        """
         tensors = self._tensors()
         if any(tensor.requires_grad for tensor in tensors):
             self._hashed = None
@@ -79,8 +89,9 @@ class Frozen(Encoder):
         return digest.hexdigest()
 
     def _features(self, source: BatchSource, digest: str) -> Tensor:
+        """The whole split's features, read from the cache. Parts that the cache lacks are computed."""
         if self.encoder.plugins:
-            # Its features may rest on a file or a global that is in no weight. A change there shows in these.
+            # A plug-in's features may also depend on a file or a global. A change shows in the first rows.
             first_nd = self._encoded(source, range(min(len(source), _ROWS_AT_ONCE)))
             digest += hashlib.sha256(first_nd.cpu().numpy().tobytes()).hexdigest()
         starts = range(0, len(source), _ROWS_IN_A_PART)

@@ -14,7 +14,7 @@ class _Freeze(Options):
 
 
 class Models(Registry[Encoder]):
-    """A plug-in that has an option `freeze` of its own keeps it."""
+    """The registry of models. It handles the option `freeze`, unless a plug-in declares that option."""
 
     def is_frozen(self, entry: ComponentConfig) -> bool:
         model = self[entry["name"]]
@@ -26,8 +26,10 @@ class Models(Registry[Encoder]):
         return self[entry["name"]].batch_norm and not self.is_frozen(entry)
 
     def options(self, entry: ComponentConfig) -> Any:
-        is_own = "freeze" in self[entry["name"]].Options.model_fields
-        return super().options({key: value for key, value in entry.items() if key != "freeze" or is_own})
+        declares_freeze = "freeze" in self[entry["name"]].Options.model_fields
+        return super().options(
+            {key: value for key, value in entry.items() if key != "freeze" or declares_freeze}
+        )
 
     def resolve(self, entry: ComponentConfig) -> ComponentConfig:
         return super().resolve(entry) | ({"freeze": True} if self.is_frozen(entry) else {})

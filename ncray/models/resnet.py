@@ -14,10 +14,10 @@ from ncray.models.weights.files import read_weights
 
 class _ResNet(Encoder):
     class Options(BaseOptions):
-        small_stem: bool = False  # This is a 3×3 first layer without pooling, for up to 64 pixels.
+        small_stem: bool = False  # A 3×3 first layer without pooling, for up to 64 pixels.
         zero_init_residual: bool = False
-        pretrained: str | None = None  # This is torchvision's name for the weights, or a file.
-        network: str | None = optional()  # If that file holds several networks, this is the key of one.
+        pretrained: str | None = None  # torchvision's name for the weights, or a file.
+        network: str | None = optional()  # The key of one network, if that file holds several.
 
     def __init__(self, options: Options, image_size: int) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class _ResNet(Encoder):
 
     @classmethod
     def _headless(cls, options: Options) -> Any:
-        from torchvision.models import get_model  # This is slow to import.
+        from torchvision.models import get_model  # Slow to import.
 
         net = get_model(cls.name, weights=None, zero_init_residual=options.zero_init_residual)
         net.fc = nn.Identity()
@@ -52,7 +52,7 @@ class _ResNet(Encoder):
 
     @classmethod
     def own_input(cls, options: Options) -> dict[str, Any]:
-        """A file does not say what its weights were trained on."""
+        """ImageNet's input settings, for torchvision's weights only. A file does not say what it expects."""
         is_imagenet = options.pretrained and pretrained.is_name(options.pretrained)
         return {"input_scale": 1.0, "normalize": "imagenet"} if is_imagenet else {}
 

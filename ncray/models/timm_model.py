@@ -23,7 +23,7 @@ from ncray.models.weights.pretrained import own_file
 def _timm() -> Any:
     if importlib.util.find_spec("timm") is None:
         raise InputError("model timm needs the timm library. Install it with: pip install timm")
-    return importlib.import_module("timm")  # This is slow to import.
+    return importlib.import_module("timm")  # Slow to import.
 
 
 class Timm(Encoder):
@@ -34,7 +34,7 @@ class Timm(Encoder):
     class Options(BaseOptions):
         id: str
         pretrained: bool | str = False  # `true` takes timm's own weights, and text names a file.
-        network: str | None = optional()  # If that file holds several networks, this is the key of one.
+        network: str | None = optional()  # The key of one network, if that file holds several.
 
         @pydantic.field_validator("id")
         @classmethod
@@ -61,7 +61,10 @@ class Timm(Encoder):
 
     @torch.no_grad()
     def has_feature_map(self, images: Tensor) -> bool:
-        """Whether it ends in channels × height × width. Transformers end in tokens, or with channels last."""
+        """Whether the network's last features are channels × height × width.
+
+        Transformers end in tokens, or with channels last.
+        """
         shape = self.net.forward_features(images[:1]).shape
         is_channels_first = getattr(self.net, "output_fmt", "NCHW") == "NCHW"
         return is_channels_first and len(shape) == 4 and shape[1] != shape[2] == shape[3] > 1
@@ -88,6 +91,7 @@ class Timm(Encoder):
 
 
 def _description(name: str) -> Any:
+    """timm's `PretrainedCfg` for this id. An unknown id is refused, as is a model that does not take RGB."""
     timm = _timm()
     architecture = name.partition(".")[0]
     if "/" in name:
@@ -107,6 +111,7 @@ def _description(name: str) -> Any:
 
 
 def _published(name: str, download: bool) -> Path:
+    """The file of this model's weights on Hugging Face, in the local cache."""
     described = _description(name)
     if not described.hf_hub_id:
         raise InputError(f"model timm: {name} has no weights on Hugging Face. `pretrained` can name a file.")
@@ -136,6 +141,7 @@ def _network(options: Timm.Options, image_size: int) -> Any:
 
 @functools.cache
 def _try_out(options: Timm.Options, image_size: int) -> None:
+    """Build the model once, and raise `InputError` if it cannot take images of this size."""
     _description(options.id)
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,1 +1,1 @@
-"""Finding, downloading and reading pretrained weights."""
+"""Finding, downloading and reading pretrained weights, and noticing which files a plug-in reads."""

@@ -46,26 +46,30 @@ class _Settings:
 
 
 def read_weights(path: Path, wanted: dict[str, Tensor], network: str | None = None) -> dict[str, Tensor]:
-    """The `wanted` weights, under whichever keys and prefixes. `network` chooses among several sets."""
+    """Read the `wanted` weights, under any keys and prefixes. `network` chooses among several sets."""
     saved = dict(_tensors(_load(path)))
     first = next(iter(wanted))
     prefixes = [name.removesuffix(first) for name in saved if f".{name}".endswith(f".{first}")]
     faults = {prefix: _misfit(saved, prefix, wanted) for prefix in prefixes}
-    found = {
+    networks = {
         prefix.removesuffix("."): {name: saved[prefix + name] for name in wanted if prefix + name in saved}
         for prefix, fault in faults.items()
         if fault is None
     }
-    if not found:
+    if not networks:
         odd = min(filter(None, faults.values()), key=len, default=first)
         raise InputError(f"{path} holds another model's weights: {odd} does not fit")
-    chosen = [own for name, own in found.items() if network is None or f".{network}." in f".{name}."]
+    chosen = [state for name, state in networks.items() if network is None or f".{network}." in f".{name}."]
     if not chosen:
-        raise InputError(f"{path}: {unknown('network', network, found)}")
-    weights, *others = [found[network]] if network in found else chosen
-    if any(not torch.equal(other.get(name, own), own) for other in others for name, own in weights.items()):
+        raise InputError(f"{path}: {unknown('network', network, networks)}")
+    weights, *others = [networks[network]] if network in networks else chosen
+    if any(
+        not torch.equal(other.get(name, tensor), tensor)
+        for other in others
+        for name, tensor in weights.items()
+    ):
         raise InputError(
-            f"{path} holds several such networks: {', '.join(map(repr, found))}. "
+            f"{path} holds several such networks: {', '.join(map(repr, networks))}. "
             "Choose one with `network` beside `pretrained`."
         )
     return wanted | weights

@@ -9,11 +9,12 @@ from ncray.core.locations import cache_folder
 
 
 def is_name(pretrained: str) -> bool:
+    """Whether `pretrained` is torchvision's name for some weights, and not a path."""
     return re.fullmatch(r"default|imagenet\w*", pretrained, re.IGNORECASE) is not None
 
 
 def url_of(model: str, pretrained: str) -> str:
-    from torchvision.models import get_model_weights  # This is slow to import.
+    from torchvision.models import get_model_weights  # Slow to import.
 
     known = get_model_weights(model).__members__
     if pretrained.upper() not in known:
@@ -22,12 +23,14 @@ def url_of(model: str, pretrained: str) -> str:
 
 
 def own_file(path: str) -> Path:
+    """The path of a user's weights file. Raises `MissingData` if there is no file."""
     if not Path(path).is_file():
         raise MissingData(f"The weights file {path} is missing.")
     return Path(path)
 
 
 def weights_file(model: str, pretrained: str, download: bool) -> Path:
+    """The file that `pretrained` stands for: the user's, or torchvision's in ncray's cache."""
     if not is_name(pretrained):
         return own_file(pretrained)
     url = url_of(model, pretrained)

@@ -1,4 +1,4 @@
-"""Noticing which weights files a plug-in's code reads, wherever it has their paths from."""
+"""Noticing which weights files a plug-in's code reads, wherever their paths come from."""
 
 import functools
 import io
@@ -17,11 +17,10 @@ import torch
 from ncray.core.errors import MissingData
 from ncray.core.options import Component, ComponentConfig
 
-COPIES = (
-    "ncray-plugins"  # Plug-ins are imported from folders named like this, whose files are hashed already.
-)
+# Plug-ins are imported from folders named like this, whose files are hashed already.
+COPIES = "ncray-plugins"
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".npy", ".npz", ".pkl", ".pickle", ".joblib")
-# These open their files outside Python, or are given open ones. Each has whether it only reads.
+# Functions that open their files outside Python, or are given open ones. True marks one that only reads.
 _OPENERS = (
     (safetensors, "safe_open", True),
     (safetensors.torch, "safe_open", True),
@@ -33,30 +32,31 @@ _watching: list[dict[Path, bool]] = []  # Each maps the files that were opened t
 
 
 def user_files(component: Component | type[Component], entry: ComponentConfig) -> Iterator[Path]:
-    """The files that its `UserPath` options name. A folder stands for all in it that are not hidden."""
+    """The files that a component's `UserPath` options name. A folder stands for its unhidden files."""
     for path in map(Path, component.user_paths(entry).values()):
         if not path.exists():
             raise MissingData(f"The file {path} is missing.")
-        inside = (each for each in path.rglob("*") if "/." not in f"/{each.relative_to(path)}")
-        yield from (each.resolve() for each in (path, *sorted(inside)) if each.is_file())
+        inside = (file for file in path.rglob("*") if "/." not in f"/{file.relative_to(path)}")
+        yield from (file.resolve() for file in (path, *sorted(inside)) if file.is_file())
 
 
 @contextmanager
 def weights_read(written: set[Path] | None = None) -> Iterator[list[Path]]:
-    """After the block, the list has the files that it only read. An inner block hides its own.
+    """Yield a list that, after the block, holds the weights files that the block read and did not write.
 
-    `written` collects the files that several blocks write, which none of them then lists.
+    A file that an inner block opens counts only for that block. `written` collects the files that several
+    blocks write, which none of them then lists.
     """
     written = set() if written is None else written
     _add_hook()
-    found: list[Path] = []
+    files: list[Path] = []
     _watching.append({})
     try:
         with ExitStack() as stack:
             for module, name, only_reads in _OPENERS:
                 stack.callback(setattr, module, name, opener := getattr(module, name))
                 setattr(module, name, _noting(opener, only_reads))
-            yield found
+            yield files
     finally:
         libraries = [
             Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
@@ -64,8 +64,12 @@ def weights_read(written: set[Path] | None = None) -> Iterator[list[Path]]:
         opened = _watching.pop()
         written.update(path.resolve() for path, only_read in opened.items() if not only_read)
         read = (path.resolve() for path in opened if os.path.isfile(path) and path.resolve() not in written)
-        own = (path for path in dict.fromkeys(read) if not any(map(path.is_relative_to, libraries)))
-        found += (path for path in own if not any(part.startswith(COPIES) for part in path.parts))
+        outside_libraries = (
+            path for path in dict.fromkeys(read) if not any(map(path.is_relative_to, libraries))
+        )
+        files += (
+            path for path in outside_libraries if not any(part.startswith(COPIES) for part in path.parts)
+        )
 
 
 @functools.cache  # A hook cannot be removed, so one serves every block.
