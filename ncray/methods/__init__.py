@@ -32,4 +32,4 @@ METHODS = Registry[Method](
     # All of these but the last two train without bias labels.
     *(Dpr, Ccdb, Ula, Afr, Xrm, Mat, LogitCorrection, Gerne, BiasCon),
 )
-RECONSTRUCTIONS = (ShortcutDebiasing, Ccdb, Gerne)  # These rest on no code by their authors.
+RECONSTRUCTIONS = (ShortcutDebiasing, Ccdb, Gerne)  # Written without any code by their authors.

@@ -19,7 +19,7 @@ from ncray.plugin import Phase, Setup, TrialError, Vanilla
 
 
 def sample_weights(confidence_m: Tensor, labels_m: Tensor, gamma: float) -> Tensor:
-    """mu, which sums to 1."""
+    """The held-out samples' weights mu, which sum to 1. `confidence_m` is p0[y]."""
     return (-gamma * confidence_m - torch.bincount(labels_m)[labels_m].to(confidence_m.dtype).log()).softmax(
         0
     )
@@ -33,7 +33,7 @@ class Afr(Vanilla):
     class Options(BaseOptions):
         held_out: float = Field(0.2, gt=0, lt=1)
         gamma: float = Field(10.0, ge=0)
-        anchor: float = Field(0.0, ge=0)  # This is the paper's lambda.
+        anchor: float = Field(0.0, ge=0)  # The paper's lambda.
         refit_lr: float = Field(0.01, gt=0)
         steps: int = Field(500, ge=1)
         checks: int = Field(10, ge=1)
@@ -73,7 +73,10 @@ class Afr(Vanilla):
         self._refit(self._features_md, steps * (epochs_done + 1) // checks - steps * epochs_done // checks)
 
     def _refit(self, features_md: Tensor, steps: int) -> None:
-        """Every worker has all the features, and so takes the same steps."""
+        """Take `steps` of gradient descent on the head.
+
+        Every worker has all the features, and so takes the same steps.
+        """
         head, labels_m = self.network.classifier, self.setup.train.labels[self.held_rows]
         first_mk = linear(features_md, self.first_weight, self.first_bias).softmax(dim=1)
         weights_m = sample_weights(first_mk.gather(1, labels_m[:, None])[:, 0], labels_m, self.options.gamma)

@@ -20,7 +20,7 @@ from ncray.plugin import Batch, Setup
 
 
 def bias_contrastive(unit_bd: Tensor, labels_b: Tensor, groups_b: Tensor, temperature: float) -> Tensor:
-    """A view without a partner adds 0, and stays in the mean."""
+    """L_con, the contrastive loss. A view without a partner adds 0, and stays in the mean."""
     itself_bb = torch.eye(len(labels_b), dtype=torch.bool, device=labels_b.device)
     # The fill value is finite, so that a batch of one view gives no NaN.
     losses_bb = -(unit_bd @ unit_bd.T / temperature).masked_fill(itself_bb, -1e9).log_softmax(dim=1)
@@ -48,7 +48,7 @@ class BiasCon(LogitAdjust):
         self.weights_n = weights_n.clamp(max=options.cap * weights_n.min())
 
     def order(self, generator: torch.Generator) -> Tensor:
-        """Ordinary rows and views take turns. A row that comes twice is augmented twice, in its own ways."""
+        """Alternate ordinary rows with views. A row that comes twice is augmented afresh each time."""
         ordinary_n = super().order(generator)
         drawn = torch.multinomial(
             self.weights_n, (len(ordinary_n) + 1) // 2, replacement=True, generator=generator

@@ -20,7 +20,7 @@ from ncray.plugin import GuessOptions, Vanilla
 
 
 def cell_weights(counts_sk: Tensor, noted: bool) -> Tensor:
-    """One sample's weight in each cell. No sample reads that of an empty cell."""
+    """One sample's weight in each cell. An empty cell's weight is never read."""
     counts_sk = counts_sk.double()
     weights_sk = counts_sk.sum(dim=1, keepdim=True) / counts_sk.sum() / counts_sk
     return weights_sk * counts_sk.sum(dim=0) / counts_sk if noted else weights_sk

@@ -18,7 +18,7 @@ from ncray.plugin import Phase, Setup, TrialError, Vanilla
 
 _STRENGTHS = (1, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)
 SMALLEST_TUNABLE_HALF = 5  # C is tuned if each half of each cell has this many samples.
-Cells = list[NDArray[np.int64]]  # This lists the rows of each non-empty cell.
+Cells = list[NDArray[np.int64]]  # The rows of each non-empty cell.
 
 
 class Dfr(Vanilla):
@@ -28,7 +28,7 @@ class Dfr(Vanilla):
     bias_labels = ("val",)
 
     class Options(BaseOptions):
-        c: float | None = Field(None, gt=0)  # This is the inverse L1 strength. `None` tunes it.
+        c: float | None = Field(None, gt=0)  # The inverse L1 strength. `None` tunes it.
         draws: int = Field(20, ge=1)
 
     c: Tensor
@@ -62,6 +62,7 @@ class Dfr(Vanilla):
         self.c.fill_(c)
 
     def _refit(self, features_nd: Tensor, labels_n: Tensor, cells_n: Tensor) -> tuple[float, Tensor, Tensor]:
+        """Return C, and the head's weight and bias, averaged over balanced draws of the samples."""
         random = np.random.RandomState(self.setup.generator("dfr").initial_seed())
         labels_n, cell_of = labels_n.cpu(), cells_n.cpu().numpy()
         cells = [random.permutation(np.flatnonzero(cell_of == cell)) for cell in np.unique(cell_of)]
@@ -96,7 +97,7 @@ class Dfr(Vanilla):
 
 
 def _l1_regression(features_nd: Tensor, labels_n: Tensor, c: float) -> tuple[Tensor, Tensor]:
-    from sklearn.linear_model import LogisticRegression  # This is slow to import.
+    from sklearn.linear_model import LogisticRegression  # Slow to import.
     from sklearn.multiclass import OneVsRestClassifier
 
     regression = LogisticRegression(C=c, l1_ratio=1, solver="liblinear", random_state=0)

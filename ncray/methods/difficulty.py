@@ -11,7 +11,7 @@ _TINY = 1e-8
 
 class DifficultyOptions(Options):
     q: float = Field(0.7, gt=0, le=1)  # A higher q makes the loss favour easy samples more.
-    decay: float = Field(0.7, ge=0, lt=1)  # This smooths each sample's loss over epochs.
+    decay: float = Field(0.7, ge=0, lt=1)  # The decay of each sample's moving average of its loss.
 
 
 def generalised(cross_entropies: Tensor, q: float) -> Tensor:

@@ -7,7 +7,7 @@ Two encoders give an intrinsic feature z_i and a bias feature z_b, and two heads
     L      = L_dis, and once the swap has begun L_dis + lambda_swap · L_swap
 
 Departure from the authors' code: its 10,000 steps of 50,000, before the swap and between cuts of the learning
-rate, are a share of the run's epochs. The defaults are those it has for Colored MNIST.
+rate, are a share of the run's epochs. The defaults are the authors' for Colored MNIST.
 """
 
 import torch
@@ -30,7 +30,7 @@ class DisEnt(Method):
         lambda_swap: float = Field(1.0, ge=0)
         swap_after: float = Field(0.2, ge=0, lt=1)
         lr_factor: float = Field(0.5, gt=0)
-        # This share of the epochs passes between cuts of the rate, counted from the start of the swap.
+        # The share of the epochs between cuts of the rate, counted from the start of the swap.
         lr_every: float = Field(0.2, gt=0)
 
     def __init__(self, options: Options, setup: Setup) -> None:
@@ -63,6 +63,7 @@ class DisEnt(Method):
         return self.optimiser.minimise(loss)
 
     def cross_entropies(self, z_i: Tensor, z_b: Tensor, y_i: Tensor, y_b: Tensor) -> tuple[Tensor, Tensor]:
+        """Each sample's loss under C_i and under C_b. Each head's gradient reaches only its encoder."""
         intrinsic = self.classifier(torch.cat([z_i, z_b.detach()], dim=1))
         biased = self.bias_classifier(torch.cat([z_i.detach(), z_b], dim=1))
         return cross_entropy(intrinsic, y_i, reduction="none"), cross_entropy(biased, y_b, reduction="none")
@@ -77,4 +78,4 @@ class DisEnt(Method):
         return self.classifier.weight, self.classifier.bias
 
     def feature_parts(self) -> dict[str, slice]:
-        return {"intrinsic": slice(self.encoder.width)}  # This is as wide as other methods' features.
+        return {"intrinsic": slice(self.encoder.width)}  # As wide as other methods' features.

@@ -19,6 +19,7 @@ _FLOOR = 1e-8
 
 
 def disagreement(guess: Guess, temperature: float) -> Tensor:
+    """d = 1 − p[y] for each sample, floored so that every sample can be drawn."""
     return (1 - guess.confidence(temperature).cpu().double()).clamp(min=_FLOOR)
 
 

@@ -40,7 +40,7 @@ class EnD(Vanilla):
         alpha: float = Field(0.1, ge=0)
         beta: float = Field(0.1, ge=0)
         # Under SGD, a head that reads length 1 stays too small to fit the aligned samples, which then
-        # drown the others' gradient. The authors have Adam, and 1.
+        # drown the others' gradient. The authors use Adam and a length of 1.
         length: float = Field(1.0, gt=0, exclude_if=lambda length: length == 1)
 
     def loss(self, batch: Batch) -> Tensor:

@@ -6,7 +6,7 @@ F(z, m) = W_z z + W_m m. The primes take over the shortcut in training and are z
     L = mean CE(F(z, m_b), y) + alpha · mean CE(F(z, m_b) − F(z, 0), the class tied to b)
 
 Departure from the authors' code: the difference is W_m m_b whatever the image, so the encoder runs
-once a step and not twice. Only batch norm's running statistics can tell.
+once a step and not twice. This changes only batch norm's running statistics.
 """
 
 import math

@@ -26,7 +26,7 @@ from ncray.plugin import Batch, GroupOptions, Setup, TrialError, Vanilla
 
 
 def group_shares(sizes_kg: Tensor) -> tuple[Tensor, Tensor]:
-    """a, and the uniform distribution over each class's groups."""
+    """Return a = P(b | y), and the uniform distribution over each class's groups."""
     sizes_kg, filled_kg = sizes_kg.double(), (sizes_kg > 0).double()
     return sizes_kg / sizes_kg.sum(1, keepdim=True).clamp(min=1), filled_kg / filled_kg.sum(
         1, keepdim=True
@@ -34,7 +34,10 @@ def group_shares(sizes_kg: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def largest_beta(sizes_kg: Tensor, c: float) -> float:
-    """Beyond it, some group has a negative weight in the expected loss, and training diverges."""
+    """The bound on beta.
+
+    Beyond it, some group has a negative weight in the expected loss, and training diverges.
+    """
     biased_kg, uniform_kg = group_shares(sizes_kg)
     bounds_kg = torch.where(biased_kg > uniform_kg, biased_kg / (c * (biased_kg - uniform_kg)) - 1, math.inf)
     return bounds_kg.min().item()
@@ -61,7 +64,7 @@ class Gerne(Vanilla):
         self.weights_2n = (masses_2kg / sizes_kg).flatten(1)[:, cells_n]
 
     def order(self, generator: torch.Generator) -> Tensor:
-        """Rows of the less biased and of the biased batch take turns."""
+        """Alternate rows of the less biased batch with rows of the biased batch."""
         rows_2n = torch.multinomial(
             self.weights_2n, len(self.setup.train), replacement=True, generator=generator
         )

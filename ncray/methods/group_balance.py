@@ -13,17 +13,18 @@ from ncray.plugin import Batch, GroupOptions, Setup, Vanilla
 
 
 def balancing_weights(cells_n: Tensor) -> Tensor:
-    """v = N / (G · n_g) for each sample, where G counts the cells that have any."""
+    """v = N / (G · n_g) for each sample, where G counts the cells that have samples."""
     sizes = torch.bincount(cells_n).double()
     return len(cells_n) / (sizes.count_nonzero() * sizes[cells_n])
 
 
 def balanced_order(setup: Setup, generator: torch.Generator) -> Tensor:
+    """An epoch's rows, drawn evenly over the training split's (label, group) cells."""
     return drawn_evenly(setup.cells(setup.train), generator)
 
 
 def drawn_evenly(cells_n: Tensor, generator: torch.Generator) -> Tensor:
-    """As many draws as there are samples, with replacement."""
+    """Draw as many rows as there are samples, with replacement, so that every cell is equally likely."""
     weights_n = balancing_weights(cells_n.cpu())
     return torch.multinomial(weights_n, len(weights_n), replacement=True, generator=generator)
 

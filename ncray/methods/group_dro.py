@@ -56,6 +56,7 @@ class GroupDro(Vanilla):
         return self.robust_loss(losses, self.cells_n[batch.index])
 
     def robust_loss(self, losses_b: Tensor, cells_b: Tensor) -> Tensor:
+        """Update q from this batch's losses, and return the sum of the cells' mean losses weighted by q."""
         members_gb = torch.arange(len(self.log_q), device=cells_b.device)[:, None] == cells_b
         losses_g = (members_gb * losses_b).sum(1) / members_gb.sum(1).clamp(min=1)
         raised_g = self.log_q + self.options.eta * (losses_g.detach() + self.adjustments_g)

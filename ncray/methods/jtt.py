@@ -1,7 +1,7 @@
 """JTT: Liu et al., Just Train Twice, ICML 2021.
 
 Train briefly and note the training samples that come out wrong. Then train a fresh network on the data and
-`copies` more of each of those.
+`copies` more of each of those samples.
 
 The authors tune both settings for each dataset, by worst-group validation accuracy. The defaults are theirs
 for CelebA, with the first training, 1 epoch of 50, as a share of the run.

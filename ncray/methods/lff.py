@@ -38,4 +38,5 @@ class LfF(Vanilla):
         return self.biased_loss(batch, biased) + weighted.mean()
 
     def biased_loss(self, batch: Batch, cross_entropies: Tensor) -> Tensor:
+        """The loss of f_B, given its cross-entropy on each sample."""
         return generalised(cross_entropies, self.options.q).mean()

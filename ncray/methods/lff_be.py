@@ -30,7 +30,7 @@ class LfFBiasEnsemble(LfF):
     class Options(DifficultyOptions):
         members: int = Field(5, ge=1)
         member_share: float = Field(0.15, gt=0)  # A member trains for this share of the steps.
-        # This is the authors' limit. Members that train for longer also learn the conflicting samples.
+        # The authors' limit. Members that train for longer also learn the conflicting samples.
         member_steps: int = Field(501, ge=1)
         confidence: float = Field(0.99, ge=0, lt=1)
 
@@ -42,7 +42,7 @@ class LfFBiasEnsemble(LfF):
 
     @classmethod
     def phases(cls, options: Options, epochs: int) -> list[Phase]:
-        """The whole training of one ensemble member counts as one epoch."""
+        """Train the members, and then LfF. The whole training of one member counts as one epoch."""
         return [Phase("members", options.members, has_model=False), Phase("main", epochs)]
 
     def begin_epoch(self, epochs_done: int) -> None:
@@ -90,10 +90,12 @@ class LfFBiasEnsemble(LfF):
         return None if all(sizes) else f"the BiasEnsemble mask lacks whole classes. {advice}"
 
     def _mask_sizes(self) -> list[int]:
+        """For each class, the number of training samples that have a majority."""
         labels = self.setup.train.labels[self.has_majority(self.votes_n)]
         return torch.bincount(labels, minlength=self.setup.classes).tolist()
 
     def _vote(self) -> None:
+        """Add the vote of the member that has just trained, for each sample whose label it is sure of."""
         of_label_n = self.setup.probabilities(self.biased).gather(1, self.setup.train.labels[:, None])[:, 0]
         self.votes_n += of_label_n > self.options.confidence
 

@@ -2,7 +2,7 @@
 
     L = mean CE(f(x) + log P(· | b), y), and f(x) alone predicts
 
-ETF-Debias learns such an offset for each bias value, so this is its fixed counterpart. Departure from the
+ETF-Debias learns an offset for each bias value, and this is its fixed counterpart. Departure from the
 authors' code: the counts behind P(y | b) are smoothed, or an empty cell would get an offset of −20.7.
 """
 
@@ -27,7 +27,7 @@ class LogitAdjust(Vanilla):
     bias_labels = ("train",)
 
     class Options(GroupOptions):
-        smoothing: float = Field(1.0, ge=0)  # This is added to every cell's count.
+        smoothing: float = Field(1.0, ge=0)  # Added to every cell's count.
 
     def __init__(self, options: Options, setup: Setup) -> None:
         super().__init__(options, setup)

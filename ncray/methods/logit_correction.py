@@ -27,12 +27,12 @@ _GUESSER_RATE = 0.1
 
 
 def mixing_reach(progress: float) -> float:
-    """r. A sample's own share of a mix is drawn from [1 − 2r, 1 − r]."""
+    """The reach r of mixing at this point of the ramp. A sample's share of its mix is in [1 − 2r, 1 − r]."""
     return 0.5 * math.exp(-5 * (1 - min(progress, 1)) ** 2)
 
 
 def partners(labels_b: Tensor, guessed_b: Tensor, draws_bb: Tensor) -> Tensor:
-    """A random sample of the same class whose guess is wrong. Failing that, any of the class."""
+    """Each sample's partner: a random sample of its class whose guess is wrong, or else any of its class."""
     return ((1 + draws_bb + (guessed_b != labels_b)) * (labels_b[:, None] == labels_b)).argmax(dim=1)
 
 
@@ -44,7 +44,7 @@ class LogitCorrection(Vanilla):
     class Options(BaseOptions):
         q: float = Field(0.7, gt=0, le=1)
         temperature: float = Field(1.0, gt=0)
-        decay: float = Field(0.9, ge=0, lt=1)  # This smooths the table of priors over steps.
+        decay: float = Field(0.9, ge=0, lt=1)  # The decay of the priors' moving average over steps.
         # Mixing reaches its full strength after this share of the epochs.
         ramp: float = Field(0.0, ge=0, le=1)
         guesser_weight: float = Field(1.0, gt=0, exclude_if=lambda weight: weight == 1)
@@ -79,8 +79,8 @@ class LogitCorrection(Vanilla):
         priors_bk = priors(self.joint_sk)[guessed_b]
 
         draws = torch.rand(len(batch) + 1, len(batch), generator=setup.random, device=setup.device)
-        partner_b, own_share = partners(labels_b, guessed_b, draws[1:]), 1 - self.reach * (1 + draws[0, 0])
-        images = torch.lerp(batch.images[partner_b], batch.images, own_share)
-        offsets_bk = (torch.lerp(priors_bk[partner_b], priors_bk, own_share) + _FLOOR).log()
+        partner_b, kept_share = partners(labels_b, guessed_b, draws[1:]), 1 - self.reach * (1 + draws[0, 0])
+        images = torch.lerp(batch.images[partner_b], batch.images, kept_share)
+        offsets_bk = (torch.lerp(priors_bk[partner_b], priors_bk, kept_share) + _FLOOR).log()
         logits_bk = self.network.classifier(batch.encode(self.network.encoder, images))
         return biased + self.optimiser.minimise(cross_entropy(logits_bk + offsets_bk, labels_b))

@@ -19,6 +19,7 @@ _FLOOR = 1e-6
 
 
 def offsets_of(guess: Guess, temperature: float) -> Tensor:
+    """log Σ_s p[s] · P(· | s), which training adds to each sample's logits."""
     return (guess.probabilities(temperature) @ priors(guess.joint(temperature)) + _FLOOR).log()
 
 

@@ -29,7 +29,7 @@ class ShortcutDebiasing(Method):
     weighs_classes = True
 
     class Options(TieOptions):
-        # This is the target of the second update. `none` skips it, which keeps the vectors fixed.
+        # The target of the second update. `none` skips it, which keeps the vectors fixed.
         enhance: Literal["label", "bias", "none"] = "label"
         # Under SGD, the vectors' squared length multiplies the rate of W_s, and long ones make it unstable.
         unit_length: bool = pydantic.Field(False, exclude_if=lambda wanted: not wanted)
@@ -75,6 +75,7 @@ class ShortcutDebiasing(Method):
         return task + self.enhancer.minimise(self.enhancement(batch))
 
     def enhancement(self, batch: Batch) -> Tensor:
+        """L_enh, the loss of the second update."""
         # The image's term cancels out of the difference, so the encoder is not needed.
         effect = (self.shortcuts[batch.groups] - self.anchor) @ self.shortcut_weight.T
         targets = batch.labels if self.options.enhance == "label" else self.tied_classes[batch.groups]

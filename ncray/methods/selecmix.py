@@ -5,8 +5,8 @@ one bias lie close. In a pool of four batches each sample then finds a partner j
 main network trains on x' = λ x + (1 − λ) x_j with the partner's label, for λ uniform in [0, 0.5].
 
 Departures from the authors' code: the auxiliary encoder is the recipe's unless `auxiliary_model` names
-another, and has the recipe's optimiser. The search for another class cannot end at the same class, as it can
-there.
+another, and has the recipe's optimiser. The search for a partner of another class cannot end at the same
+class, as it can in their code.
 """
 
 import math
@@ -25,7 +25,10 @@ _MIXED_WEIGHT_ON_LFF = 0.1
 
 
 def partners(similarities_pp: Tensor, labels_p: Tensor, classes: int, same_class: Tensor) -> Tensor:
-    """The least similar sample of the same class, or the most similar of another. Failing that, itself."""
+    """Each sample's partner: the least similar sample of its class, or the most similar of another class.
+
+    `same_class` chooses between the two. A sample without a candidate is its own partner.
+    """
     device = labels_p.device
     # The mask is built per class and then indexed, because p×p boolean masks are slow on a CPU.
     allowed_kp = (torch.arange(classes, device=device)[:, None] == labels_p) == same_class
@@ -72,7 +75,7 @@ class SelecMix(Method):
 
     @classmethod
     def total_revision(cls) -> int:
-        return super().total_revision() + LfF.total_revision()  # It contains LfF without inheriting it.
+        return super().total_revision() + LfF.total_revision()  # SelecMix contains LfF, but is no subclass.
 
     def step(self, batch: Batch) -> Tensor:
         pool, setup = batch, self.setup
@@ -86,6 +89,7 @@ class SelecMix(Method):
         return total / len(pool)
 
     def _update(self, batch: Batch, partner: Batch, shares_b: Tensor) -> Tensor:
+        """Take one step for the main network on the mixed images, and one for the auxiliary network."""
         network = self.base.network
         mixed = torch.lerp(partner.images, batch.images, shares_b[:, None, None, None])
         if self.options.base == "vanilla" and network.encoder.batch_norm:
