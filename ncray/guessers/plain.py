@@ -1,4 +1,4 @@
-"""The guessers that are one network, trained once on all the data."""
+"""The base class of guessers, and the guessers that are one network, trained once on all the data."""
 
 from pydantic import Field
 from torch import Tensor
@@ -11,6 +11,8 @@ from ncray.plugin import Guess, Phase, Vanilla
 
 
 class Guesser(Vanilla):
+    """The base of bias guessers. It trains as vanilla does, and its network's logits are the guess."""
+
     freezes_encoder = False
     least_epochs = 1
 

@@ -1,7 +1,7 @@
 """The guesser of FG-CCDB (Zhao and Zhang, ICLR 2026). A RECONSTRUCTION: see `methods/ccdb.py`.
 
 A first network trains on a random tenth of the data. Three times over, a fresh one then trains on the half of
-each class whose label the last found most probable.
+each class whose label the previous network found most probable.
 """
 
 import math
@@ -16,6 +16,7 @@ _FIRST_SHARE, _KEPT_SHARE, _ROUNDS = 0.1, 0.5, 3
 
 
 def highest_of_each_class(scores_n: Tensor, labels_n: Tensor, share: float) -> Tensor:
+    """A mask of the `share` of each class that has the highest scores."""
     chosen_n = torch.zeros_like(labels_n, dtype=torch.bool)
     for label in labels_n.unique():
         rows = (labels_n == label).nonzero()[:, 0]
@@ -44,9 +45,9 @@ class Subset(Guesser):
             return
         guess = self.guess(self.setup.train)
         # The odds rank samples as the probability does, and still differ where that has rounded to 1.
-        own_n1 = guess.logits.gather(1, guess.labels[:, None])
+        of_label_n1 = guess.logits.gather(1, guess.labels[:, None])
         others_nk = guess.logits.scatter(1, guess.labels[:, None], -math.inf)
-        log_odds_n = own_n1[:, 0] - others_nk.logsumexp(dim=1)
+        log_odds_n = of_label_n1[:, 0] - others_nk.logsumexp(dim=1)
         self.chosen_n.copy_(highest_of_each_class(log_odds_n, guess.labels, _KEPT_SHARE))
         self.network.load_state_dict(self.setup.network(self.phase.name).state_dict())
         self.optimiser.restart()

@@ -15,6 +15,7 @@ from ncray.plugin import Guess, Options, Setup
 
 
 def change_probability(confidence: Tensor, classes: int) -> Tensor:
+    """The probability that the held-out twin's class replaces a sample's working label."""
     return (confidence - 1 / classes) * classes / (classes - 1)
 
 
@@ -54,8 +55,8 @@ class Twins(Guesser):
         return ((members_kb * losses_b).sum(1) / members_kb.sum(1).clamp(min=1)).sum()
 
     def guess(self, split: BatchSource) -> Guess:
-        """The logits are the held-out twin's. Both hold out a validation sample, which gets their mean."""
-        first_nk, second_nk = (self.setup.outputs(each.predict, split) for each in (self.network, self.twin))
+        """Guess with the held-out twin's logits. Both hold out a validation sample, so it gets their mean."""
+        first_nk, second_nk = (self.setup.outputs(twin.predict, split) for twin in (self.network, self.twin))
         conflicting_n = (first_nk.argmax(1) != split.labels) | (second_nk.argmax(1) != split.labels)
         if split is self.setup.train:
             return Guess(
