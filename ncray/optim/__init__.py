@@ -1,1 +1,1 @@
-"""Optimisers and learning-rate schedules."""
+"""Optimisers, learning-rate schedules, and the averaging of gradients over a trial's workers."""

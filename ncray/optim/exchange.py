@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ncray.core.distributed import DistributedContext
 
-BUCKET_BYTES = 25 * 2**20  # This is DistributedDataParallel's size.
+BUCKET_BYTES = 25 * 2**20  # The size of DistributedDataParallel's buckets.
 
 
 def backward(loss: Tensor, parameters: Sequence[Tensor], dist: DistributedContext) -> None:
@@ -26,12 +26,15 @@ def backward(loss: Tensor, parameters: Sequence[Tensor], dist: DistributedContex
 
 
 def _may_split(dist: DistributedContext) -> bool:
-    """Beyond two workers, gloo's rounding depends on a number's place in its bucket, and so would results."""
+    """Whether gradients may be sent in several buckets.
+
+    Beyond two workers, gloo's rounding depends on a number's place in its bucket, and so would results.
+    """
     return dist.world_size == 2 or (dist.world_size > 2 and torch.distributed.get_backend() != "gloo")
 
 
 def _buckets(parameters: Sequence[Tensor]) -> list[list[Tensor]]:
-    """The last layers come first, as they do in the backward pass."""
+    """Divide the trained parameters into buckets. The last layers come first, as in the backward pass."""
     buckets: list[list[Tensor]] = []
     filled = BUCKET_BYTES
     for parameter in reversed([each for each in parameters if each.requires_grad]):

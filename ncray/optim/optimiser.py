@@ -17,6 +17,8 @@ _CLASSES: dict[str, Callable[..., Optimizer]] = {"adam": Adam, "adamw": AdamW, "
 
 
 class Optimiser:
+    """Trains the given modules and tensors, with the optimiser and the schedule that `train` names."""
+
     def __init__(self, train: Train, dist: DistributedContext, *parts: nn.Module | Tensor) -> None:
         self._train, self._dist = train, dist
         self.span = Span(train.epochs, 0, train.epochs)  # The trainer sets this before each epoch.
@@ -53,7 +55,7 @@ class Optimiser:
         """Take one step on the global batch's `loss`, and return the loss detached."""
         if len(self._optimizer.param_groups) > 1:
             raise TrialError("an optimiser from `setup` has one group. For a second rate, make a second one.")
-        for parameter in self.parameters:  # This is five times as fast as `zero_grad`.
+        for parameter in self.parameters:  # Five times as fast as `zero_grad`.
             parameter.grad = None
         exchange.backward(loss, self.parameters, self._dist)
         if self._train.clip:

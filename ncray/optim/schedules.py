@@ -16,14 +16,14 @@ class Span(NamedTuple):
     """The epochs that one training lasts: a phase, and the phases that continue it."""
 
     epochs: int
-    done: int  # This many of them came before the present phase.
-    usual: int  # This is `train.epochs`.
+    done: int  # How many of those epochs came before the present phase.
+    usual: int  # `train.epochs`.
 
 
 class Schedule(Component, ABC):
-    """A schedule is built as `Schedule(options, optimizer)`."""
+    """Sets an optimiser's learning rate from epoch to epoch. Built as `Schedule(options, optimizer)`."""
 
-    scheduler: Any  # This is torch's, unless the schedule saves its own state.
+    scheduler: Any  # torch's scheduler, unless the schedule saves its own state.
 
     def begin_phase(self, span: Span) -> None:
         """Called when the method starts a new phase, whose objective cannot be compared with the last."""
