@@ -52,7 +52,7 @@ def planned_data(
         dataset = DATASETS.build(entry, locations)
         if isinstance(dataset, TableDataset):
             dataset.refuses_doubtful_values = False
-        with suppress(UnclearRange):  # Images that were read then and are refused now need the next entry.
+        with suppress(UnclearRange):  # An old folder's images may be readable only with the next entry.
             data = dataset.load(settings.bias_ratio, trial.seed, settings.train, prepare)
             if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)):
                 return data
@@ -63,6 +63,7 @@ def planned_data(
 
 
 def names_in(data: Data) -> Names:
+    """Return the names of the data's classes and groups."""
     return Names(classes=list(data.class_names), groups=list(data.group_names))
 
 
@@ -83,9 +84,9 @@ class Guessed(NamedTuple):
 class Sources(NamedTuple):
     """Where a trial's batches come from."""
 
-    scored: dict[str, BatchSource]  # These splits are measured after each epoch.
-    val: BatchSource | None  # The method may train on these validation samples.
-    guesses: dict[str, Guess]  # The bias guesser's outputs have the rows of `scored`.
+    scored: dict[str, BatchSource]  # The splits that are measured after each epoch.
+    val: BatchSource | None  # The validation samples that the method may train on.
+    guesses: dict[str, Guess]  # The bias guesser's outputs, for the rows of `scored`.
 
 
 def build_sources(

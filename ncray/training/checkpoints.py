@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 
 def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> None:
+    """Write `state` to `path` atomically. With `old_becomes`, the earlier file is kept under that path."""
     content = io.BytesIO()
     torch.save(state, content)  # Writing to the file itself, torch would hide a full disk's error.
     with files.replacing(path, old_becomes) as file:
@@ -31,12 +32,15 @@ def save(path: Path, state: dict[str, Any], old_becomes: Path | None = None) -> 
 
 
 def without_numpy(state: T) -> T:
-    """A checkpoint cannot be read if it holds NumPy's numbers, such as a rate that came from `np.cos`."""
+    """Return the state with Python's numbers in place of NumPy's.
+
+    A checkpoint cannot be read if it holds NumPy's numbers, such as a rate that came from `np.cos`.
+    """
     return tree_map_only(np.generic, np.generic.item, state)
 
 
 def save_weights(path: Path, kept: dict[str, Any]) -> None:
-    """They are moved to the CPU, so that they load on any machine."""
+    """Save an epoch's weights. They are moved to the CPU, so that they load on any machine."""
     save(path, kept | {"weights": {name: tensor.cpu() for name, tensor in kept["weights"].items()}})
 
 
@@ -62,7 +66,10 @@ def _read_checkpoint(path: Path) -> dict[str, Any] | None:
 def _with_wanted_weights(
     state: dict[str, Any], settings: Settings, guesser: str | None
 ) -> dict[str, Any] | None:
-    """`select` and `keep` are not in the key, so they may have changed since the checkpoint was saved."""
+    """Return the state with the kept weights that `settings` call for, or `None` if it lacks them.
+
+    `select` and `keep` are not in the key, so they may have changed since the checkpoint was saved.
+    """
     if settings.select == GUESSED and state["guesser"] != guesser:
         return None
     history, rule = state["history"], settings.early_stopping
@@ -80,6 +87,8 @@ def _with_wanted_weights(
 
 
 class Checkpoints:
+    """A trial's latest two checkpoints, and the pace at which new ones are saved."""
+
     def __init__(self, folder: TrialFolder) -> None:
         self._path, self._previous = folder.checkpoint, folder.previous_checkpoint
         # Users can lengthen the interval, because some storage is billed by the byte written.

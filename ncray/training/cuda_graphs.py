@@ -25,11 +25,14 @@ Recorder = Callable[[Callable[[], None], Setup, Sequence[torch.Generator]], Call
 _MOST_PIXELS = 2**20  # In larger batches, launching kernels is not the bottleneck.
 _FEWEST_STEPS = 6
 _CHECKED_STEPS = 3
-_TOLERANCE = 1e-4  # This is a share of how far the checked steps have moved a tensor.
+_TOLERANCE = 1e-4  # A share of how far the checked steps have moved a tensor.
 
 
 def recorder_for(method: Method) -> Recorder | None:
-    """`None` if steps are not to be replayed. A replay runs no Python, so a plug-in's steps never are."""
+    """Return the recorder for the method's steps, or `None` if they are not to be replayed.
+
+    A replay runs no Python, so a plug-in's steps are never replayed.
+    """
     setup = method.setup
     suits_graphs = (
         setup.train.storage_device.type == "cuda"
@@ -41,6 +44,8 @@ def recorder_for(method: Method) -> Recorder | None:
 
 
 class ReplayedSteps(Steps):
+    """Takes full-sized steps by replaying a recording, and any other step in the plain way."""
+
     def __init__(self, method: Method, recorder: Recorder) -> None:
         super().__init__(method)
         self._recorder = recorder
@@ -57,12 +62,12 @@ class ReplayedSteps(Steps):
         return super().take(steps[full:])
 
     def _record_and_check(self, steps: Sequence[Tensor]) -> int:
-        """Returns the number of steps that this has taken."""
+        """Record a step, and check its replays against plain steps. Return the number of steps taken."""
         self.is_replayed = True
         # Dropout draws from the device's own generator, which a graph follows without being told.
         drawn_from = [*self._generators, *torch_generators(self.method.setup).values()]
         first, *checked = steps[: 1 + _CHECKED_STEPS]
-        # Otherwise cuDNN adds in an order of its own, and even two plain steps would differ.
+        # Otherwise cuDNN adds in a varying order, and even two plain steps would differ.
         with gpu.repeatable_convolutions():
             self._take_one(first)  # This creates the optimisers' state.
             start = _Snapshot(self._tensors(), drawn_from)
@@ -111,6 +116,8 @@ class ReplayedSteps(Steps):
 
 
 class _Snapshot:
+    """A copy of tensors' values and generators' states, which `restore` puts back in place."""
+
     def __init__(self, tensors: dict[str, Tensor], generators: Sequence[torch.Generator]) -> None:
         self._tensors = tensors
         self._draws = [(generator, generator.get_state()) for generator in generators]
@@ -133,6 +140,7 @@ def _agrees(replayed: Tensor, plain: Tensor, start: Tensor) -> bool:
 def record(
     step: Callable[[], None], setup: Setup, generators: Sequence[torch.Generator]
 ) -> Callable[[], None]:
+    """Record `step` as a CUDA graph, after taking it once. Return the function that replays the graph."""
     main, side = torch.cuda.current_stream(setup.device), _recording_stream(setup.device)
     side.wait_stream(main)
     with torch.cuda.stream(side):

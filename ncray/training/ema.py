@@ -20,25 +20,38 @@ _BATCHES_FOR_STATISTICS = 100
 
 
 class Average:
-    """After t steps it is Σ dᵗ⁻ⁱ · wᵢ / Σ dᵗ⁻ⁱ, so the initial weights have no part in it."""
+    """The exponential moving average of a method's weights.
+
+    After t steps it is Σ dᵗ⁻ⁱ · wᵢ / Σ dᵗ⁻ⁱ, so the initial weights have no part in it.
+    """
 
     def __init__(self, method: Method, decay: float) -> None:
         self._method, self._decay = method, decay**method.batches_per_step
         frozen = {
-            id(each) for part in method.modules() if isinstance(part, Frozen) for each in part.parameters()
+            id(weight)
+            for part in method.modules()
+            if isinstance(part, Frozen)
+            for weight in part.parameters()
         }
-        self._weights = {name: each for name, each in method.named_parameters() if id(each) not in frozen}
-        self.sums = {name: torch.zeros_like(each) for name, each in self._weights.items()}
+        self._weights = {
+            name: weight for name, weight in method.named_parameters() if id(weight) not in frozen
+        }
+        self.sums = {name: torch.zeros_like(weight) for name, weight in self._weights.items()}
         self._steps = 0
         self._trained: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def add(self) -> None:
+        """Add the present weights to the average."""
         torch._foreach_lerp_([*self.sums.values()], [*self._weights.values()], 1 - self._decay)
 
     @torch.no_grad()
     def begin_epoch(self, afresh: bool) -> None:
-        """A new phase starts from the average, and begins one of its own."""
+        """Put the trained weights back into the method.
+
+        With `afresh`, as in a new phase, the method instead trains on from the average, and a new average
+        begins.
+        """
         if afresh:
             self._steps = 0
             torch._foreach_zero_([*self.sums.values()])
@@ -49,7 +62,10 @@ class Average:
 
     @torch.no_grad()
     def end_epoch(self, steps: int, batches: Iterable[Batch]) -> None:
-        """`batches` are the epoch's own, from which batch norm's statistics are measured anew."""
+        """Set the trained weights aside, and put the average into the method.
+
+        `batches` are this epoch's batches, from which batch norm's statistics are measured anew.
+        """
         self._steps += steps
         if not (self._steps and self._method.phase.has_model):
             return
@@ -71,7 +87,11 @@ class Average:
         return self._weights | {f"statistic {place}": buffer for place, buffer in enumerate(buffers)}
 
     def _match_statistics(self, batches: Iterable[Batch]) -> None:
-        """Dropout is off here, as it is at test time. A layer that the method holds still stays so."""
+        """Measure batch norm's statistics under the averaged weights.
+
+        Dropout is off here, as it is at test time. A layer that the method holds in evaluation mode keeps its
+        statistics.
+        """
         norms: list[Any] = [norm for norm in batch_norms(self._method) if norm.training]
         momenta, seen = [norm.momentum for norm in norms], 0
         with evaluating(self._method):
@@ -86,6 +106,9 @@ class Average:
 
 
 def share_statistics(method: Method) -> None:
-    """Each worker has batch-norm statistics of its own shard. Averaging gives all workers the same model."""
+    """Average batch norm's statistics over the workers, so that all have the same model.
+
+    Until then, each worker has the statistics of its shard alone.
+    """
     buffers = [buffer for norm in batch_norms(method) for buffer in norm.buffers()]
     method.setup.dist.all_reduce_mean([buffer for buffer in buffers if buffer.is_floating_point()])

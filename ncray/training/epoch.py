@@ -22,7 +22,7 @@ from ncray.training.plugins.own_optimisers import gradients_averaged, main_rate,
 
 class PlannedEpoch(NamedTuple):
     phase: Phase
-    done: int  # This many epochs of its phase come before it.
+    done: int  # The number of earlier epochs in its phase.
     span: Span
 
 
@@ -42,7 +42,10 @@ def planned_epochs(phases: Sequence[Phase], usual: int) -> Iterator[PlannedEpoch
 
 
 class Steps:
-    """The loss sum and the generators last for the whole trial, because a recorded step refers to them."""
+    """Takes a method's training steps, and sums their losses.
+
+    The loss sum and the generators last for the whole trial, because a recorded step refers to them.
+    """
 
     is_replayed = False
 
@@ -59,11 +62,14 @@ class Steps:
         self._is_first = True
 
     def first_fault(self) -> str | None:
-        """What was not finite in the phase's first step, where no rate can be the cause."""
+        """Return "loss" or "gradient" if that was not finite in the phase's first step.
+
+        The learning rate cannot be the cause of a fault so early.
+        """
         return next((what for what, is_finite in self._first_was_finite.items() if not is_finite), None)
 
     def take(self, steps: Sequence[Tensor]) -> None:
-        """Each step is given as its rows of the training split."""
+        """Train on each step in turn. A step is given as its rows of the training split."""
         setup = self.method.setup
         for rows, upcoming in pairwise([*steps, torch.arange(0)]):
             setup.train.prefetch(upcoming[setup.dist.shard(len(upcoming))])
@@ -82,9 +88,12 @@ class Steps:
             self.average.add()
 
     def _note_first(self, loss: Tensor) -> None:
-        """The answers stay on the device, and are read only if the epoch diverges."""
-        gradients = [each.grad for each in self.method.parameters() if each.grad is not None]
-        has_no_nan = [~each.sum().isnan() for each in gradients]
+        """Note whether the first step's loss is finite, and whether its gradients are free of NaN.
+
+        The answers stay on the device, and are read only if the epoch diverges.
+        """
+        gradients = [weight.grad for weight in self.method.parameters() if weight.grad is not None]
+        has_no_nan = [~gradient.sum().isnan() for gradient in gradients]
         self._is_first, self._first_was_finite = False, {"loss": torch.as_tensor(loss).isfinite().all()}
         if has_no_nan:
             self._first_was_finite["gradient"] = torch.stack(has_no_nan).all()
@@ -106,11 +115,15 @@ def train_epoch(steps: Steps, epoch: int, held: ExtraState | None = None) -> Met
     method.train()
     steps.loss_sum.zero_()
     cut = _cut(order, setup.settings.batch_size * method.batches_per_step, setup.least_batch(method))
-    own, counted = held.optimizers() if held else [], setup.step
-    with gpu.training_precision(method), gradients_averaged(method, own), rates_in_use() as rates:
+    plugin_optimizers, counted = held.optimizers() if held else [], setup.step
+    with (
+        gpu.training_precision(method),
+        gradients_averaged(method, plugin_optimizers),
+        rates_in_use() as rates,
+    ):
         steps.take(cut)
     setup.step = counted + len(cut)  # Replayed steps do not count themselves.
-    _refuse_untrained_parameters(method, own, rates)
+    _refuse_untrained_parameters(method, plugin_optimizers, rates)
     share_statistics(method)
 
     objective = setup.dist.broadcast_object(steps.loss_sum.item() / len(order))
@@ -147,10 +160,10 @@ def _cut(order: Tensor, size: int, least: int) -> Sequence[Tensor]:
 
 
 def _refuse_untrained_parameters(
-    method: Method, own: list[Optimizer], stepped: Collection[Optimizer]
+    method: Method, plugin_optimizers: list[Optimizer], stepped: Collection[Optimizer]
 ) -> None:
     """Raise if a layer has a gradient but no optimiser. It would silently keep its initial weights."""
-    known = [*own, *(optimiser.optimizer for optimiser in method.setup.optimisers)]
+    known = [*plugin_optimizers, *(optimiser.optimizer for optimiser in method.setup.optimisers)]
     if method.setup.dist.world_size > 1 and set(stepped) - set(known):
         raise TrialError(
             f"{method.name} makes an optimiser within an epoch, so the workers cannot share its gradients. "

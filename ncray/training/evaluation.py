@@ -26,7 +26,7 @@ from ncray.store.plan import group_keys
 
 class Measured(NamedTuple):
     scores: MetricValues
-    right: list[list[int]]  # This counts the correct predictions by label and group.
+    right: list[list[int]]  # The number of correct predictions, by label and group.
 
 
 @torch.no_grad()
@@ -42,6 +42,8 @@ def _head(method: Method) -> tuple[Tensor, Tensor]:
 
 
 class Evaluator:
+    """Measures a method's test-time model on the splits of a trial."""
+
     def __init__(
         self,
         method: Method,
@@ -57,12 +59,13 @@ class Evaluator:
         self._aligned_group = data.aligned_group
 
     def knows_groups(self, split: str) -> bool:
+        """Whether the split exists and has true bias labels."""
         source = self._sources.get(split)
         return self._data.bias_labels == "true" and source is not None and source.has_groups
 
     @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
-        """The loss, accuracies and fairness metrics. On some splits, Neural Collapse too."""
+        """Measure a split's loss, accuracies and fairness metrics. On some splits, Neural Collapse too."""
         source, setup = self._sources[split], self._setup
         features_nd = own_outputs(self._method.eval().features, source, setup.inference_batch)
         logits_nk = setup.dist.all_gather(functional.linear(features_nd, *_head(self._method)), len(source))
@@ -102,10 +105,10 @@ class Evaluator:
         if (conflicting_n := self._conflicting(source)) is None:
             return {}
         dist, offsets = self._setup.dist, self._setup.offsets
-        own = dist.shard(len(source))
+        shard = dist.shard(len(source))
 
         def parts(logits_nk: Tensor) -> MetricValues:
-            samples = (logits_nk[own], source.labels[own], conflicting_n[own])
+            samples = (logits_nk[shard], source.labels[shard], conflicting_n[shard])
             return gradient_parts(features_nd, *samples, dist.all_reduce)
 
         if offsets is None:
@@ -116,9 +119,11 @@ class Evaluator:
 
     @property
     def probes(self) -> bool:
+        """Whether `probe` applies, which needs true groups in the training and test splits."""
         return bool(self._group_keys) and self.knows_groups("train") and self.knows_groups("test")
 
     def probe(self) -> float | None:
+        """Return the test AUROC of a probe that is trained to tell the groups from the features."""
         train, test, size = self._sources["train"], self._sources["test"], self._setup.inference_batch
         features_nd, held_out_md = (
             outputs(self._method.eval().features, each, size) for each in (train, test)
@@ -153,9 +158,11 @@ class Evaluator:
 
     def _collapse_by_group(self, features_nd: Tensor, source: BatchSource) -> list[MetricValues]:
         dist = self._setup.dist
-        own = dist.shard(len(source))
-        members_gn = torch.arange(self._data.groups, device=dist.device)[:, None] == source.scored_groups[own]
-        samples = (features_nd, source.labels[own], members_gn)
+        shard = dist.shard(len(source))
+        members_gn = (
+            torch.arange(self._data.groups, device=dist.device)[:, None] == source.scored_groups[shard]
+        )
+        samples = (features_nd, source.labels[shard], members_gn)
         return collapse_by_group(*samples, *_head(self._method), dist.all_reduce, self._rows_at_once)
 
     def _named_by_group(self, by_group: list[MetricValues]) -> MetricValues:

@@ -18,13 +18,17 @@ _LAYERS_ALIVE = 4  # Without gradients, about this many layers' outputs are in m
 
 
 def training_precision(method: Method) -> AbstractContextManager[None]:
+    """Return a context that allows TF32 if the method trains on a GPU with `precision: tf32`."""
     wanted = method.setup.device.type == "cuda" and method.setup.settings.precision == "tf32"
     return tf32(True) if wanted else nullcontext()
 
 
 @contextmanager
 def determinism(wanted: bool) -> Iterator[None]:
-    """If it is wanted, torch uses only kernels that repeat exactly, and raises where it has none."""
+    """Switch off cuDNN's autotuning within the block.
+
+    With `wanted`, torch also uses only kernels that repeat exactly, and raises where it has none.
+    """
     with ExitStack() as stack:
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = False  # Autotuning would choose the kernels by their timings.
@@ -46,14 +50,20 @@ def repeatable_convolutions() -> Iterator[None]:
 
 
 def is_cuda_error(error: Exception) -> bool:
-    """torch has no class for the errors of cuBLAS and cuDNN, so the message decides."""
+    """Whether the error came from CUDA, cuBLAS or cuDNN.
+
+    torch has no class for the errors of cuBLAS and cuDNN, so the message decides.
+    """
     return isinstance(error, RuntimeError) and bool(
         re.search(r"CUDA (error|out of)|cuDNN|CUBLAS", str(error))
     )
 
 
 def measuring_batch(method: Method) -> int:
-    """As many images as fit in `MEASURING_BYTES`. Free memory is not asked, so that the rounding repeats."""
+    """Return the batch size for measuring: as many images as fit in `MEASURING_BYTES` on each worker.
+
+    It is never below the training batch. Free memory plays no part, so that the rounding repeats.
+    """
     settings = method.setup.settings
     size = None if has_plugins(method) else footprint(settings.model, settings.image_size)
     fitting = MEASURING_BYTES // (_LAYERS_ALIVE * size.largest_layer) if size else 0
@@ -81,6 +91,7 @@ def _compile_for_training(encoder: Encoder, usual_size: int) -> None:
 
 
 def has_plugins(method: Method) -> bool:
+    """Whether the method, one of its encoders or its transform comes from a plug-in."""
     has_transform = method.setup.settings.transform is not None
     return has_transform or any(part.plugins for part in (method, *_encoders(method)))
 

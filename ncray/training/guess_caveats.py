@@ -10,6 +10,7 @@ _FEWEST_MARKS, _LEAST_SHARE = 5, 0.0005
 
 
 def guess_caveats(guesser: str, guesses: Mapping[str, Guess]) -> Iterator[str]:
+    """Yield a caveat for the report if the guesses show that the guesser has failed."""
     train = guesses["train"]
     marks, samples = int(train.conflicting.sum()), len(train.labels)
     if marks < max(_FEWEST_MARKS, _LEAST_SHARE * samples):

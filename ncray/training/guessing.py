@@ -63,7 +63,10 @@ def _has_claimed(folder: TrialFolder, held: ExitStack) -> bool:
 
 
 def _is_stale(folder: TrialFolder, data: Data) -> bool:
-    """The key has only the groups' numbers, and under label bias their names decide the labels."""
+    """Whether the guesser was trained under other names, or read a file that has changed since.
+
+    The key has only the groups' numbers, and under label bias their names decide the labels.
+    """
     return folder.names() not in (None, names_in(data)) or changed_file(folder) is not None
 
 
@@ -84,7 +87,7 @@ def _without_bias_labels(data: Data) -> Data:
 
 def _read(folder: TrialFolder, device: torch.device) -> Guessed:
     def read(path: Path) -> dict[str, Any]:
-        with weights_read():  # The key covers these files, so they are hidden from the watch on plug-ins.
+        with weights_read():  # The key covers these files, so `PluginChecks` need not see them.
             return checkpoints.read(path, device)
 
     by_split = {name: Guess(**arrays) for name, arrays in read(folder.guesses).items()}
@@ -92,12 +95,14 @@ def _read(folder: TrialFolder, device: torch.device) -> Guessed:
 
 
 class _GuesserTrainer(Trainer):
+    """Trains a bias guesser, and saves its guesses and its network at the end."""
+
     method: Guesser
     methods = GUESSERS
 
     def _restore(self, saved: dict[str, Any] | None) -> None:
         if self.dist.is_rank_zero:
-            self.folder.result_file.unlink(missing_ok=True)  # It is left if a saved file was damaged.
+            self.folder.result_file.unlink(missing_ok=True)  # A result is left if a saved file was damaged.
         super()._restore(saved)
 
     def _finish(self, reason: Any) -> None:

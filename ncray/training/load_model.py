@@ -37,6 +37,8 @@ _CPU = DistributedContext(torch.device("cpu"))
 
 
 class Restored(NamedTuple):
+    """A finished trial's method with the weights of `epoch`, and the data that it was trained on."""
+
     method: Method
     data: Data
     epoch: int
@@ -51,7 +53,7 @@ class Model:
 
     def __init__(self, restored: Restored) -> None:
         self._method = restored.method
-        self.epoch = restored.epoch  # The weights are from this epoch.
+        self.epoch = restored.epoch  # The epoch that the weights are from.
         self.class_names = list(restored.data.class_names)
 
     @property
@@ -102,21 +104,24 @@ def load_model(
     if early_stop and epoch is not None:
         raise InputError("load_model takes early_stop or epoch, and not both")
     is_stop = early_stop or _is_in_stop_weights(folder, trials[trial], epoch)
-    with restored(folder, trials[trial], Locations.choose(data_root), is_stop, prepare=True) as found:
-        return Model(found)
+    with restored(folder, trials[trial], Locations.choose(data_root), is_stop, prepare=True) as rebuilt:
+        return Model(rebuilt)
 
 
 def _is_in_stop_weights(folder: OutputFolder, trial: Trial, epoch: int | None) -> bool:
-    """Which file has that epoch, by default the selected one. Raises if the files have only others."""
-    own, state = folder.trial(trial.key), TrialState.read(trial, folder)
-    if state.status != "done" or not own.weights.exists():
+    """Whether `epoch`, by default the selected one, is in the file of early-stopping weights.
+
+    Raises `InputError` if the trial has kept only other epochs.
+    """
+    trial_folder, state = folder.trial(trial.key), TrialState.read(trial, folder)
+    if state.status != "done" or not trial_folder.weights.exists():
         return False  # `restored` says why there is no model.
     selected = state.selected()
     wanted, kept = selected["epoch"] if epoch is None and selected else epoch, []
-    for path in filter(Path.exists, (own.weights, own.stop_weights)):
-        kept.append(_read(path, path == own.stop_weights)["epoch"])
+    for path in filter(Path.exists, (trial_folder.weights, trial_folder.stop_weights)):
+        kept.append(_read(path, path == trial_folder.stop_weights)["epoch"])
         if kept[-1] == wanted:
-            return path == own.stop_weights
+            return path == trial_folder.stop_weights
     asked = f"{'the tables show' if epoch is None else 'you asked for'} epoch {wanted}"
     raise InputError(
         f"{trial} kept the weights of epoch {' and '.join(map(str, sorted(set(kept))))}, and {asked}. Pass "
@@ -134,12 +139,12 @@ def restored(
     dist: DistributedContext = _CPU,
 ) -> Iterator[Restored]:
     """Rebuild a finished trial's method. Without `prepare`, no data is downloaded or decoded."""
-    own = folder.trial(trial.key)
-    if flaw := flaw_of(own, trial.cell, own.result(), own.history_bytes()):
+    trial_folder = folder.trial(trial.key)
+    if flaw := flaw_of(trial_folder, trial.cell, trial_folder.result(), trial_folder.history_bytes()):
         raise InputError(flaw_notes([flaw])[0])
-    if not own.is_done():
+    if not trial_folder.is_done():
         raise InputError(f"{trial} has not finished, so it has no model")
-    saved = _read(own.stop_weights if early_stop else own.weights, early_stop)
+    saved = _read(trial_folder.stop_weights if early_stop else trial_folder.weights, early_stop)
     plugins = PluginCode.from_copies(folder.path, trial.cell.plugins)
     with callers_generators_kept(), ExitStack() as stack:
         # What a plug-in draws and does not save must come out the same.

@@ -15,20 +15,25 @@ from ncray.store.predictions import Predictions, Samples
 
 HELD_OUT = ("val", "test")
 _TOLERANCE = 1e-3  # Another device rounds in another way.
-Logits = Mapping[str, NDArray[Any]]  # These are by split.
+Logits = Mapping[str, NDArray[Any]]  # By split.
 
 
 def gives_recorded_loss(data: Data, logits: Logits, record: Epoch) -> bool:
-    """A plug-in may hold state outside its weights, and would then predict wrongly in silence."""
+    """Whether these logits give the test loss that was recorded for their epoch.
+
+    A plug-in may hold state outside its weights, and would then silently predict wrongly.
+    """
     logits_nk, labels_n = torch.tensor(logits["test"]).double(), torch.tensor(data.splits["test"].labels)
     return is_about(cross_entropy(logits_nk, labels_n).item(), record["metrics"]["test/loss"])
 
 
 def is_about(now: Any, recorded: Any) -> bool:
+    """Whether the values agree, within the rounding of another device."""
     return np.allclose(now, recorded, rtol=_TOLERANCE, atol=_TOLERANCE * max(np.abs(recorded).max(), 1))
 
 
 def samples_of(data: Data, entry: ComponentConfig) -> dict[str, Samples]:
+    """Return the ids, patients and attributes of the validation and test samples, by split."""
     splits = {}
     for name in filter(data.splits.__contains__, HELD_OUT):
         who = data.splits[name].who()
@@ -41,6 +46,7 @@ def samples_of(data: Data, entry: ComponentConfig) -> dict[str, Samples]:
 
 
 def predictions_of(data: Data, by_epoch: Mapping[int, Logits]) -> dict[str, Predictions]:
+    """Return the labels, groups and each epoch's logits of the validation and test splits."""
     return {
         name: Predictions(
             split.labels,

@@ -30,6 +30,7 @@ def seed_numpy_and_python(seed: int, *purpose: str | int) -> None:
 
 @contextmanager
 def callers_generators_kept() -> Iterator[None]:
+    """Restore the global generators of Python, NumPy and torch's CPU when the block ends."""
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         stack.callback(np.random.set_state, np.random.get_state())
@@ -38,11 +39,14 @@ def callers_generators_kept() -> Iterator[None]:
 
 
 def torch_generators(setup: Setup) -> dict[str, torch.Generator]:
-    """Those that a method may draw from between two epochs' steps, so that a checkpoint must hold them."""
-    found = {"global": torch.default_generator, f"method on {setup.device.type}": setup.random}
+    """Return the torch generators that a checkpoint must hold, by name.
+
+    A method may draw from them between two epochs' steps.
+    """
+    generators = {"global": torch.default_generator, f"method on {setup.device.type}": setup.random}
     if setup.device.type == "cuda":
-        found["global on cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
-    return found
+        generators["global on cuda"] = torch.cuda.default_generators[torch.cuda.current_device()]
+    return generators
 
 
 def states(setup: Setup) -> dict[str, Tensor]:

@@ -10,17 +10,17 @@ from ncray.training.checkpoints import without_numpy
 from ncray.training.epoch import Steps
 from ncray.training.plugins.checks import PluginChecks
 
-Weights = dict[str, Any]  # This has the number of an `epoch`, and the method's `weights` after it.
+Weights = dict[str, Any]  # The number of an `epoch`, and the method's `weights` after it.
 
 
 @dataclass
 class TrainState:
     steps: Steps
     checks: PluginChecks | None  # Only a trial with plug-ins has these.
-    guesser: str | None  # This is the key of the bias guesser, if every epoch has had the same one.
+    guesser: str | None  # The key of the bias guesser, if every epoch has had the same one.
     history: list[Epoch] = field(default_factory=list)
-    selected: Weights | None = None  # These are of the best epoch so far.
-    stopped: Weights | None = None  # These are of the early-stopping epoch.
+    selected: Weights | None = None  # The weights of the best epoch so far.
+    stopped: Weights | None = None  # The weights of the early-stopping epoch.
 
     def weights(self) -> Weights:
         """Copy the present weights. They stay on the device, because most copies are never saved."""

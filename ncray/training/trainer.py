@@ -54,8 +54,8 @@ class Worker:
     dist: DistributedContext
     on_epoch: EpochCallback = lambda record: None
     should_stop: Callable[[], bool] = lambda: False
-    fallback: str | None = None  # If a speed-up has failed in this run, this says how, and none is used.
-    cache: Path | None = None  # A frozen encoder's features are shared with other trials here.
+    fallback: str | None = None  # How a speed-up has failed in this run, if one has. None is used then.
+    cache: Path | None = None  # The folder in which trials share a frozen encoder's features.
 
 
 class Trainer:
@@ -154,7 +154,10 @@ class Trainer:
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
 
     def _record_files_read(self) -> None:
-        """The first digest of each file stands, so the next run notices a change during this one too."""
+        """Record the digests of the weights files that plug-ins have read.
+
+        The first digest of each file stands, so the next run notices a change during this one too.
+        """
         if self.checks and self.checks.files_read:
             self.folder.write_files_read(self.checks.files_read | self.folder.files_read())
 
@@ -179,6 +182,7 @@ class Trainer:
         return metrics
 
     def _run_epoch(self, phase: Phase, epochs_done: int, span: Span) -> Epoch:
+        """Train and measure one epoch, add it to the history, and keep its weights if they are wanted."""
         epoch, start = len(self.history) + 1, time.perf_counter()
         metrics = self._train(epoch, phase, epochs_done, span)
         metrics |= (logged := self.method.setup.logged.end_epoch())
@@ -205,6 +209,7 @@ class Trainer:
         return self.history[-1]
 
     def _finish(self, reason: Literal["epochs", "early_stopping", "pruned"]) -> None:
+        """Complete the metrics, and write the trial's history, predictions, weights and result."""
         self.method.phase = self.phases[-1]
         self._add_skipped_metrics(len(self.history))
         last = self.state.weights()
@@ -245,13 +250,14 @@ class Trainer:
         self.folder.finish(result)
 
     def _logits_of(self, stages: list[Weights]) -> dict[int, Logits]:
+        """Return each stage's held-out logits, by epoch. Skip any that do not give the recorded loss."""
         logits: dict[int, Logits] = {}
         held_out = {name: source for name, source in self.sources.items() if name in HELD_OUT}
         for epoch, weights in {stage["epoch"]: stage["weights"] for stage in stages}.items():
             self.method.load_state_dict(weights)
-            own = {name: logits_of(self.method, source) for name, source in held_out.items()}
-            if gives_recorded_loss(self.data, own, self.history[epoch - 1]):
-                logits[epoch] = own
+            by_split = {name: logits_of(self.method, source) for name, source in held_out.items()}
+            if gives_recorded_loss(self.data, by_split, self.history[epoch - 1]):
+                logits[epoch] = by_split
         return logits
 
     def _add_skipped_metrics(self, epoch: int) -> None:

@@ -1,1 +1,1 @@
-"""Loading users' plug-ins, and checking them as they train. What they build on is in `ncray.plugin`."""
+"""Loading users' plug-ins, and checking them as they train. Their base classes are in `ncray.plugin`."""

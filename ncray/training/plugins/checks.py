@@ -1,4 +1,4 @@
-"""Watching a plug-in as it trains, for what would make its numbers wrong in silence."""
+"""Watching a plug-in as it trains, for anything that would silently make its numbers wrong."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,21 +15,25 @@ from ncray.training.plugins.extra_state import ExtraState
 
 
 class PluginChecks:
-    """Building the method read the weights `files`, and wrote `written`. `entry` is its config."""
+    """Tracks the files, bias labels and extra state that a method with plug-ins uses.
+
+    `entry` is the method's config. Building the method read the weights `files`, and wrote `written`.
+    """
 
     def __init__(self, method: Method, entry: ComponentConfig, files: list[Path], written: set[Path]) -> None:
         self._method, self.held, self._written = method, ExtraState(method), written
         setup = method.setup
-        self._sources = {name: own for name, own in (("train", setup.train), ("val", setup.val)) if own}
+        self._sources = {name: split for name, split in (("train", setup.train), ("val", setup.val)) if split}
         paths = [*method.user_paths(entry).values()]
         if setup.train.transform and setup.settings.transform:
             paths += setup.train.transform.user_paths(setup.settings.transform).values()
         self._in_key = [Path(path).resolve() for path in paths]
-        self.files_read: dict[str, str] = {}  # This has the digest of each other weights file, by its path.
+        self.files_read: dict[str, str] = {}  # The digest of each weights file outside the key, by path.
         self._note(files)
 
     @contextmanager
     def epoch(self) -> Iterator[None]:
+        """Watch one epoch of training, and note the files that it read and the state that it changed."""
         with weights_read(self._written) as files:
             yield
         self._note(files)
@@ -39,11 +43,12 @@ class PluginChecks:
                 part.refuse_hidden_changes()
 
     def undeclared_splits(self) -> list[str]:
-        """The method has read their bias labels, and does not say so."""
+        """List the splits whose bias labels the method has read without declaring them in `bias_labels`."""
         read = (name for name, source in self._sources.items() if source.groups_were_read)
         return [name for name in read if name not in self._method.bias_labels]
 
     def caveats(self) -> Iterator[str]:
+        """Yield a caveat for undeclared bias labels, for unused class weights and for unsaved state."""
         if splits := self.undeclared_splits():
             whole = tuple(name for name in ("train", "val") if name in (*splits, *self._method.bias_labels))
             declaration = repr(whole).replace("'", '"')

@@ -34,13 +34,16 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.
 
 
 class ExtraState:
-    """Make it right after the method. Only what the method holds by then exists when a trial resumes."""
+    """The state that a plug-in's method holds outside its parameters and buffers.
+
+    Make this right after the method. Only what the method holds by then exists when a trial resumes.
+    """
 
     def __init__(self, method: Method) -> None:
         self._method = method
         self._saved = {path: part for path, part in self._parts() if _has_state(part)}
         self._first = self._fingerprints()
-        self._changed: set[str] = set()  # These attributes are no longer as `__init__` made them.
+        self._changed: set[str] = set()  # Attributes that differ from what `__init__` made.
 
     @property
     def unsaved(self) -> set[str]:
@@ -48,16 +51,18 @@ class ExtraState:
         return self._changed - self._values().keys()
 
     def optimizers(self) -> list[Optimizer]:
+        """List the torch optimisers that the method holds, apart from those that `setup` made."""
         return [part for _, part in self._parts() if isinstance(part, Optimizer)]
 
     def notice_changes(self) -> None:
+        """Note which attributes have changed since the method was built."""
         now = self._fingerprints()
         changed = {path for path in now.keys() | self._first.keys() if now.get(path) != self._first.get(path)}
         changed |= self._saved.keys() - self._states().keys()
         self._changed |= set(map(_attribute, changed))
 
     def state_dict(self) -> dict[str, Any]:
-        trained = {name: each.requires_grad for name, each in self._method.named_parameters()}
+        trained = {name: weight.requires_grad for name, weight in self._method.named_parameters()}
         values = self._values()
         return {
             "states": self._states(),
@@ -85,7 +90,7 @@ class ExtraState:
         for name, value in values.items():
             setattr(*self._place(name), value)
         self._changed = set(values)
-        # Inner ones come first, because a wrapper such as SAM ties itself to its optimiser as it is loaded.
+        # Inner objects come first, because a wrapper such as SAM ties itself to its optimiser on loading.
         for path, part in reversed(self._saved.items()):
             if path in states and isinstance(part, torch.Generator):
                 with suppress(RuntimeError):  # The checkpoint may be from another kind of device.
@@ -98,7 +103,10 @@ class ExtraState:
         return self._method.get_submodule(module), attribute
 
     def _values(self) -> dict[str, Any]:
-        """The changed attributes that are numbers, text and tensors of their own, however nested."""
+        """Return the changed attributes that hold only numbers, text and tensors, however nested.
+
+        An attribute that shares a tensor with the model is left out.
+        """
         of_model = {_address(each) for each in self._method.state_dict().values() if isinstance(each, Tensor)}
         values = {}
         for name in sorted(self._changed):
@@ -109,7 +117,10 @@ class ExtraState:
         return values
 
     def _states(self) -> dict[str, Any]:
-        """One that the method has replaced may not fit what a resumed trial starts with."""
+        """Return the state of each object made in `__init__`.
+
+        Skip objects that were replaced later, since a resumed trial could not load them.
+        """
         now = dict(self._parts())
         states = {path: _state_of(part) for path, part in self._saved.items() if now.get(path) is part}
         return {path: state for path, state in states.items() if _loads_safely(state)}
@@ -127,7 +138,10 @@ class ExtraState:
     def _parts(self) -> Iterator[tuple[str, Any]]:
         """Each value that the method or its layers hold, by its path."""
         method, transform = self._method, self._method.setup.train.transform
-        seen = {id(each) for each in (*method.modules(), *(own.optimizer for own in method.setup.optimisers))}
+        seen = {
+            id(each)
+            for each in (*method.modules(), *(optimiser.optimizer for optimiser in method.setup.optimisers))
+        }
         # `Frozen` is ncray's, but the encoder inside it may be a plug-in's.
         encoders = (
             part for part in method.modules() if isinstance(part, Encoder) and type(part) is not Frozen
@@ -140,8 +154,8 @@ class ExtraState:
                     re.sub("_(orig|v)$", "", name) for name, _ in module.named_parameters(recurse=False)
                 }
                 skipped = _OF_EVERY_MODULE | derived
-                own = {name: value for name, value in vars(module).items() if name not in skipped}
-                for name, value in (own | dict(module.named_buffers(recurse=False))).items():
+                attributes = {name: value for name, value in vars(module).items() if name not in skipped}
+                for name, value in (attributes | dict(module.named_buffers(recurse=False))).items():
                     yield from _within(f"{prefix}.{name}".removeprefix("."), value, seen)
         if transform:
             yield from _within("transform", transform, seen)
@@ -156,6 +170,7 @@ def _tensors_in(value: Any) -> list[Tensor]:
 
 
 def _within(path: str, value: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yield the values nested in `value`, by their paths. ncray's objects are not opened."""
     if id(value) in seen or isinstance(value, _NCRAYS):
         return
     if isinstance(value, Optimiser):  # It is saved elsewhere, but the attribute may come to name another.
@@ -190,7 +205,10 @@ def _state_of(part: Any) -> Any:
 
 
 def _loads_safely(state: Any) -> bool:
-    """Checkpoints are read without running code, so they can hold only these types."""
+    """Whether a checkpoint can hold this state.
+
+    Checkpoints are read without running code, so they can hold only these types.
+    """
     if type(state) in (dict, OrderedDict, Counter):
         return all(map(_loads_safely, (*state, *state.values())))
     if type(state) in (list, tuple, set):
@@ -212,4 +230,4 @@ def _fingerprint(value: Any) -> object:
             value = value.detach().cpu().to_dense().reshape(-1).contiguous().view(torch.uint8).numpy()
         return hashlib.sha256(pickle.dumps(value)).digest()
     except Exception:  # Any object may refuse to be pickled, with any exception.
-        return object() if isinstance(value, Iterator) else type(value)  # An iterator is taken to move.
+        return object() if isinstance(value, Iterator) else type(value)  # An iterator counts as changed.

@@ -40,7 +40,7 @@ _REGISTRIES: dict[type, Registry[Any]] = {
     Transform: TRANSFORMS,
 }
 _loaded: list[Sequence[PluginCode]] = []
-_read_on_import: dict[str, list[Path]] = {}  # These are weights files, by the place of a loaded plug-in.
+_read_on_import: dict[str, list[Path]] = {}  # Weights files, by the place of a loaded plug-in.
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
 
 @contextmanager
 def imported_afresh() -> Iterator[None]:
-    """Within the block, the loaded plug-ins have forgotten whatever they had cached."""
+    """Import the loaded plug-ins again within the block, so that they forget whatever they had cached."""
     codes = _loaded[-1] if _loaded else ()
     with ExitStack() as stack:
         modules = {name: sys.modules.pop(name) for code in codes for name in _modules_of(*code.tops)}
@@ -83,12 +83,12 @@ def imported_afresh() -> Iterator[None]:
 
 
 def read_on_import(component: type[Component]) -> list[Path]:
-    """The weights files that its plug-in read as it was imported."""
+    """List the weights files that the component's plug-ins read as they were imported."""
     return [file for place in component.plugins for file in _read_on_import.get(place, ())]
 
 
 def loaded_source(component: type[Component]) -> str:
-    """All the Python code of its plug-ins and their helpers. A built-in component has none."""
+    """Return all the Python code of the component's plug-ins and their helpers. A built-in has none."""
     codes = (code for codes in _loaded[-1:] for code in codes if code.place in component.plugins)
     files = (content for code in codes for name, content in code.files.items() if name.endswith(".py"))
     return "\n".join(content.decode(errors="replace") for content in files)
@@ -111,7 +111,7 @@ def _modules_of(*tops: str) -> dict[str, ModuleType]:
 
 
 def with_helpers(codes: Sequence[PluginCode]) -> list[PluginCode]:
-    """The plug-ins with the user's own modules that they import, wherever those are."""
+    """Return the plug-ins with the user's modules that they import, wherever those modules are."""
     listed = [code.top for code in codes]
     whole = [code.with_helpers(listed) for code in codes]
     if unfound := {name for code in whole for name in code.unfound(listed)}:
@@ -129,7 +129,7 @@ def with_helpers(codes: Sequence[PluginCode]) -> list[PluginCode]:
 
 
 class _CopyFinder:
-    """Puts the copy first, even if the plug-in puts its helper's folder at the front of the path."""
+    """Imports a plug-in's copy, even if the plug-in puts its helper's folder at the front of the path."""
 
     def __init__(self, copy: Path, tops: set[str]) -> None:
         self._copy, self._tops = copy, tops
@@ -140,6 +140,8 @@ class _CopyFinder:
 
 @contextmanager
 def _importable(code: PluginCode, copy: Path) -> Iterator[None]:
+    """Within the block, `import` finds the plug-in and its helpers in `copy`."""
+
     class Loader(machinery.SourceFileLoader):
         """Names the user's own file in the compiled code, so that tracebacks and debuggers point there."""
 
@@ -191,21 +193,21 @@ def _import(code: PluginCode, codes: Sequence[PluginCode]) -> None:
         lines, cause = _lines(error), str(error)
         if isinstance(error, SyntaxError):
             lines, cause = [*lines, (error.filename or "", error.lineno)], error.msg
-        own = [f"{file}, line {line}" for file, line in lines if file in _file_names(codes)]
-        where = own[-1] if own else code.module
+        places = [f"{file}, line {line}" for file, line in lines if file in _file_names(codes)]
+        where = places[-1] if places else code.module
         raise InputError(f"plugins: {where}: {type(error).__name__}: {' '.join(cause.split())}") from error
 
 
 def plugin_fault(error: Exception, codes: Sequence[PluginCode]) -> str | None:
     """The file, line and cause, if the error is a bug in a plug-in and not a fault of the machine."""
     lines, names = _lines(error), _file_names(codes)
-    own = [f"{names[file]}, line {line}" for file, line in lines if file in names]
+    places = [f"{names[file]}, line {line}" for file, line in lines if file in names]
     lost_a_worker = any(file == distributed.__file__ for file, _ in lines)
     storage_failed = type(error) is OSError  # A missing file or the like raises a subclass.
     machine_failed = isinstance(error, _MACHINE_FAULTS) or _MACHINE_FAULT_TEXT.search(str(error))
-    if not own or lost_a_worker or storage_failed or machine_failed:
+    if not places or lost_a_worker or storage_failed or machine_failed:
         return None
-    return f"{own[-1]}: {first_line(error)}"
+    return f"{places[-1]}: {first_line(error)}"
 
 
 def _lines(error: BaseException) -> list[tuple[str, int | None]]:
@@ -219,6 +221,7 @@ def _file_names(codes: Sequence[PluginCode]) -> dict[str, str]:
 def _register(
     code: PluginCode, codes: Sequence[PluginCode], stack: ExitStack, added: set[tuple[str, str]]
 ) -> None:
+    """Add the plug-in's components to their registries, until `stack` closes."""
     modules = _modules_of(code.top)
     classes = (
         value for module in modules.values() for value in vars(module).values() if inspect.isclass(value)
@@ -263,6 +266,7 @@ def _flaw(component: Any, kind: str, added: set[tuple[str, str]]) -> str | None:
 
 
 def _with_what_it_imports(code: PluginCode, codes: Sequence[PluginCode]) -> tuple[str, ...]:
+    """Return the places of this plug-in and of the other plug-ins that it imports."""
     used = [code]
     for user in used:  # The list grows during the loop, so indirect imports are found too.
         names = {user.top, *user.imports()}

@@ -12,7 +12,13 @@ from ncray.plugin.method import Method
 
 
 def parameters_of(optimizers: Iterable[Optimizer]) -> dict[int, Tensor]:
-    return {id(each): each for own in optimizers for group in own.param_groups for each in group["params"]}
+    """Return the parameters that the optimisers train, by their `id`."""
+    return {
+        id(parameter): parameter
+        for optimizer in optimizers
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+    }
 
 
 @contextmanager

@@ -22,9 +22,11 @@ _IMPORTERS = ("import_module", "__import__")
 
 @dataclass(frozen=True)
 class PluginCode:
-    module: str  # This is the name to import, which may be a module inside a package.
-    home: Path  # This folder holds the plug-in's file or package.
-    files: dict[str, bytes]  # Each file is listed by its path relative to `home`.
+    """The contents of one plug-in's files, with those of its helpers."""
+
+    module: str  # The name to import, which may be a module inside a package.
+    home: Path  # The folder that holds the plug-in's file or package.
+    files: dict[str, bytes]  # Each file's content, by its path relative to `home`.
 
     @classmethod
     def find(cls, listed: str, base: Path, sweep_file: Path | None = None) -> Self:
@@ -53,9 +55,9 @@ class PluginCode:
         return cls(module, home, _read(_module_files(home, module.partition(".")[0]), home, sweep_file))
 
     def with_helpers(self, listed: Collection[str]) -> Self:
-        """Add the user's own modules that this imports, so that they are hashed and copied along with it.
+        """Add the user's modules that the plug-in imports, so that they are hashed and copied with it.
 
-        `listed` has the names of all plug-ins, which have hashes of their own.
+        `listed` has the names of all plug-ins, which are hashed separately.
         """
         for name in self.imports():
             if name not in (*listed, *self.tops) and (folder := self._folder_of_helper(name)):
@@ -65,15 +67,15 @@ class PluginCode:
         return self
 
     def _folder_of_helper(self, name: str) -> Path | None:
-        """The folder that has the module, unless it is a library."""
+        """Return the folder that has the module `name`, or `None` if it is a library or is not found."""
         if name == "ncray" or name in sys.stdlib_module_names:
             return None
         installed, near = installed_file(name), (self.home, Path.cwd())
         if installed and not any(installed.resolve() in _entry_files(each, name) for each in near):
             folder = folder_of(installed)
-            is_own = installed.suffix == ".py" and not _is_a_library(folder, name)
-            # One with compiled parts is a library that was built from source, as torch may be.
-            return folder if is_own and not any((folder / name).rglob("*.so")) else None
+            is_users = installed.suffix == ".py" and not _is_a_library(folder, name)
+            # A package with compiled parts is a library that was built from source, as torch may be.
+            return folder if is_users and not any((folder / name).rglob("*.so")) else None
         for folder in (*near, *map(Path, sys.path)):
             has_it = any(map(os.path.isfile, _entry_files(folder, name)))
             if has_it or (not installed and any((folder / name).glob("*.py"))):
@@ -81,11 +83,15 @@ class PluginCode:
         return None
 
     def unfound(self, listed: Collection[str]) -> set[str]:
-        """Its imports that are nowhere to be seen. It may add their folder to the path as it is loaded."""
+        """Return the plug-in's imports that cannot be found yet.
+
+        The plug-in may add their folder to the path as it is loaded.
+        """
         others = {*self.imports()} - {*listed, *self.tops, *sys.stdlib_module_names}
         return {name for name in others if installed_file(name) is None}
 
     def refuse_computed_imports(self) -> None:
+        """Raise `InputError` if the plug-in computes the name of a module that it imports."""
         for name, node in self._syntax_by_file():
             if _is_an_import_call(node) and _imported_by(node) is None:
                 raise InputError(
@@ -95,6 +101,7 @@ class PluginCode:
 
     @property
     def top(self) -> str:
+        """The plug-in's top-level module or package name."""
         return self.module.partition(".")[0]
 
     @property
@@ -113,6 +120,7 @@ class PluginCode:
         return f"plugins/{self.digest}/{self.module}"
 
     def copy_into(self, out: Path) -> Path:
+        """Write the files to their place in `out`, and return the folder that holds them."""
         home = (out / self.place).parent
         for name, content in self.files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -121,6 +129,7 @@ class PluginCode:
 
     @classmethod
     def from_copy(cls, out: Path, place: str) -> Self:
+        """Read the copy at `place` in `out`. Raises `InputError` if it is missing or has been edited."""
         home = (out / place).parent
         if not home.is_dir():
             raise InputError(f"the plug-in's copy in {home} is missing. Running the sweep makes it again.")
@@ -178,8 +187,10 @@ def _is_a_library(folder: Path, name: str) -> bool:
     lines = (
         line for record in folder.glob("*.dist-info/RECORD") for line in record.read_bytes().splitlines()
     )
-    own = (f"{name}/".encode(), f"{name}.".encode())
-    return folder.name in ("site-packages", "dist-packages") or any(line.startswith(own) for line in lines)
+    prefixes = (f"{name}/".encode(), f"{name}.".encode())
+    return folder.name in ("site-packages", "dist-packages") or any(
+        line.startswith(prefixes) for line in lines
+    )
 
 
 def _is_an_import_call(node: ast.AST) -> TypeGuard[ast.Call]:
@@ -187,7 +198,10 @@ def _is_an_import_call(node: ast.AST) -> TypeGuard[ast.Call]:
 
 
 def _imported_by(call: ast.Call) -> str | None:
-    """The top-level name, which is "" within the caller's own package, or `None` if it is computed."""
+    """Return the top-level name that the call imports.
+
+    The name is "" within the caller's package, and `None` if it is computed.
+    """
     whole = next(iter([*call.args, *(each.value for each in call.keywords)]), None)
     start: ast.AST | None = whole
     while isinstance(start, ast.BinOp | ast.JoinedStr | ast.FormattedValue):
@@ -225,5 +239,5 @@ def _package_files(package: Path) -> list[Path]:
     def belongs(path: Path) -> bool:
         return not (path.name.startswith(".") or path.name == "__pycache__" or (path / "sweep.json").exists())
 
-    own = sorted(filter(belongs, package.iterdir()))
-    return [file for path in own for file in (_package_files(path) if path.is_dir() else [path])]
+    entries = sorted(filter(belongs, package.iterdir()))
+    return [file for path in entries for file in (_package_files(path) if path.is_dir() else [path])]
