@@ -55,7 +55,10 @@ def check(plan: Plan, trials: Sequence[Trial]) -> None:
 
 
 class InProcessRunner:
-    """`on_progress` is called after each epoch and each trial, and is told whether the trial has ended."""
+    """Runs trials one after another in this process.
+
+    `on_progress` is called after each epoch and each trial, and is told whether the trial has ended.
+    """
 
     _cuda_is_suspect = False  # Once set, this holds for the process, and so for its later runs too.
 
@@ -70,7 +73,10 @@ class InProcessRunner:
         self._pruners: dict[str, Any] = {}
 
     def run(self, experiment: ExperimentSpec, on_start: Callable[[], None], log: Path) -> None:
-        """`on_start` is called once the GPU has passed its check. `log` gets any child process's output."""
+        """Run the experiment, and then any further rounds that setbacks call for.
+
+        `on_start` is called once the GPU has passed its check. `log` gets any child process's output.
+        """
         is_usable = not (experiment.uses_gpus and self._cuda_is_suspect)
         if experiment.uses_gpus and is_usable:
             check_gpus(only_current=True)
@@ -84,7 +90,7 @@ class InProcessRunner:
                 self._run_round_in_child(later, log)
 
     def run_round(self, experiment: ExperimentSpec) -> None:
-        """The round ends at the first setback."""
+        """Train the trials in order, until the first setback or a request to stop."""
         if experiment.schedulers:
             from ncray.runner.ray.schedulers import pruners_by_key  # This imports Ray, but does not start it.
 

@@ -31,8 +31,8 @@ class TrialSpec(BaseModel):
     storage_marker: Path  # This file is new in every run. Only nodes on the shared storage can see it.
     locations: Locations
     resources: TrialResources
-    metric: str | None  # A search compares its candidates by this metric.
-    fallback: str | None = None  # If a speed-up has failed in this run, this says how.
+    metric: str | None  # The metric by which a search compares its candidates.
+    fallback: str | None = None  # How a speed-up has failed in this run, if one has.
 
     @property
     def key(self) -> str:
@@ -54,12 +54,12 @@ class TrialSpec(BaseModel):
         return OutputFolder(self.out).is_asked_to_stop()
 
     def locations_on_this_node(self) -> Locations:
-        """A node that lacks the driver's cache folder uses its own."""
+        """Return the trial's locations, with this node's cache folder if it lacks the driver's."""
         cache = self.locations.cache
         return replace(self.locations, cache=cache if cache.is_dir() else cache_folder())
 
     def require_shared_storage(self) -> None:
-        """Raise unless this node shares OUT and its locks. It might otherwise train into its own folder."""
+        """Raise unless this node shares OUT and its locks. It might otherwise train into a local folder."""
         if not self.storage_marker.exists():
             raise RunnerError(
                 f"the output folder {self.out} cannot be seen. Put it on storage that every node mounts "
@@ -74,7 +74,10 @@ class TrialSpec(BaseModel):
 
 
 def scheduler_result(record: Epoch, metric: str | None) -> dict[str, Any]:
-    """What Tune is told of an epoch. It gets only the search's metric, because it keeps all in memory."""
+    """Return what Tune is told of an epoch.
+
+    Tune gets only the search's metric, because it keeps all results in memory.
+    """
     value = {name: value for name, value in record["metrics"].items() if name == metric}
     return value | {"epoch": record["epoch"], "last_phase": record["last_phase"]}
 
@@ -97,7 +100,7 @@ class ExperimentSpec(BaseModel):
 
     @property
     def groups(self) -> list[list[TrialSpec]]:
-        """The trials of one group have equal resources, and either all use plug-ins or none does."""
+        """The trials, grouped by their resources and by whether they use plug-ins."""
         groups = defaultdict(list)
         for spec in self.specs:
             groups[spec.resources, bool(spec.cell.plugins)].append(spec)
@@ -109,11 +112,12 @@ class ExperimentSpec(BaseModel):
 
     @property
     def storage(self) -> Path:
-        """Ray's own files and the setbacks are written here, and deleted after the run."""
+        """The folder for Ray's files and the setbacks. It is deleted after the run."""
         return self.storage_marker.parent
 
     @contextmanager
     def fresh_storage(self) -> Iterator[None]:
+        """Provide an empty `storage`, with this run's marker, for the duration of the block."""
         shutil.rmtree(self.storage, ignore_errors=True)  # A killed run leaves its files behind.
         self.storage.mkdir(exist_ok=True)
         try:
@@ -130,6 +134,7 @@ def make_experiment(
     folder: OutputFolder,
     locations: Locations,
 ) -> ExperimentSpec:
+    """Build what a runner needs to run the trials in `groups`. Trials with plug-ins come last."""
     # The run deletes this folder. If OUT is the home folder, `.ray` would be the one with Ray's token.
     marker = folder.path / ".ncray-ray" / uuid.uuid4().hex
     metrics = {trial.key: search.rule.metric for search in plan.searches for trial in search.trials()}

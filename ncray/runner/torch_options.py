@@ -1,4 +1,4 @@
-"""torch's process-wide options: those of a Ray worker, and lending them to the caller's own process."""
+"""Setting torch's process-wide options for training: for good in a Ray worker, or briefly in the caller."""
 
 import ctypes
 import platform
@@ -12,13 +12,13 @@ from torch import backends
 
 from ncray.training.rng import callers_generators_kept
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # These are glibc's codes for `mallopt`.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes for `mallopt`.
 _MEGABYTE = 2**20
 
 
 @contextmanager
 def like_a_ray_worker(threads: int, device: torch.device) -> Iterator[None]:
-    """The caller's own options are restored when the block ends."""
+    """Give this process a Ray worker's torch options within the block, then restore the caller's."""
     import scipy.linalg  # noqa: F401 (threadpoolctl can limit only a BLAS that is already loaded.)
 
     with ExitStack() as stack:
@@ -49,14 +49,20 @@ def _restore_cuda_generator(state: torch.Tensor) -> None:
 
 
 def _end_openmp_threads() -> None:
-    """A thread keeps the denormal setting that it was started with. OpenMP starts new ones when needed."""
+    """End OpenMP's threads, so that a new denormal setting takes effect.
+
+    A thread keeps the denormal setting that it was started with. OpenMP starts new ones when needed.
+    """
     for library in threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers:
         if hasattr(library.dynlib, "omp_pause_resource_all"):
             library.dynlib.omp_pause_resource_all(1)
 
 
 def _use_full_float32(stack: ExitStack) -> None:
-    """The trainer switches TF32 off on a GPU, so those flags only need restoring."""
+    """Use full float32 precision on the CPU, and have `stack` restore every precision flag.
+
+    The trainer switches TF32 off on a GPU, so those flags only need restoring.
+    """
     on_cpu = (backends.mkldnn.matmul, backends.mkldnn.conv)  # type: ignore[attr-defined]
     for operation in (*on_cpu, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):  # type: ignore[attr-defined]
         stack.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
@@ -70,6 +76,7 @@ def _use_full_float32(stack: ExitStack) -> None:
 
 
 def dedicate_to_training(threads: int) -> None:
+    """Set the threads, denormals and memory allocator of a process that does nothing but train."""
     torch.set_num_threads(threads)
     # Weight decay shrinks unused weights to below 1e-38, which many processors multiply very slowly.
     torch.set_flush_denormal(True)

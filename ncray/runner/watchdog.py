@@ -29,7 +29,10 @@ _SIGNAL = signal.SIGURG  # Schedulers use SIGUSR1 and SIGUSR2, and hardly anythi
 
 
 class Watchdog:
-    """`on_stall` is called on the watchdog's thread, again and again for as long as the trial is stalled."""
+    """Measures how long a trial has been silent, and writes its pulse from a second thread.
+
+    `on_stall` is called on the watchdog's thread, again and again for as long as the trial is stalled.
+    """
 
     def __init__(
         self, folder: TrialFolder, stall_seconds: float, on_stall: Callable[["Watchdog"], None]
@@ -44,17 +47,21 @@ class Watchdog:
 
     @property
     def pulse(self) -> Pulse:
+        """The trial's present pulse: how long it has been silent, and how long it may be."""
         patience = max(self._stall_seconds, _SLOW_EPOCHS * min(self._longest_epoch, self._stall_seconds))
         return Pulse(at=time.time(), silent=self._silent, patience=patience)
 
     @property
     def is_hopeless(self) -> bool:
-        """This is never true before the data is ready, because decoding it on a new node can take hours."""
+        """Whether the trial has been silent for long enough to be given up.
+
+        This is never true before the data is ready, because decoding it on a new node can take hours.
+        """
         limit = max(_HOPELESS * self._stall_seconds, _SLOW_EPOCHS * self._longest_epoch)
         return heartbeat.beats != self._first_beat and self._silent > limit
 
     def stack(self) -> str:
-        """Where the trial is."""
+        """Return the stack trace of the thread that trains."""
         return "".join(traceback.format_stack(sys._current_frames()[self._trainer]))
 
     @contextmanager
@@ -85,12 +92,15 @@ class Watchdog:
 
 
 class Hung(BaseException):
-    """This is no `Exception`, so that the trial's own code does not catch it."""
+    """Raised in a stalled trial to end it. It is no `Exception`, so the trial's code does not catch it."""
 
 
 @contextmanager
 def interrupter(spec: TrialSpec, should_stop: Callable[[], bool]) -> Iterator[Callable[[Watchdog], None]]:
-    """Gives the watchdog's `on_stall`, which has `Hung` raised within the block."""
+    """Yield an `on_stall` for the watchdog, which warns of a stall.
+
+    Once a stop is asked for and the trial is overdue, `on_stall` has `Hung` raised within the block.
+    """
     main, attempts, has_warned = threading.main_thread(), 0, False
     can_interrupt = threading.current_thread() is main
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from ncray.core.errors import InputError, RunnerError, first_line
 
 _NVIDIA = "0x10de"
-_LEAST_DRIVER = {"12": 525, "13": 580}  # This is by the major version of CUDA.
+_LEAST_DRIVER = {"12": 525, "13": 580}  # By the major version of CUDA.
 _ANOTHER_BUILD = "pytorch.org/get-started lists the builds"
-# cuBLAS and cuDNN have their own words for a full GPU. One in exclusive mode is "busy" for all but one.
+# cuBLAS and cuDNN report a full GPU in other words. A GPU in exclusive mode is "busy" for a second process.
 _CROWDED = re.compile(
     "out of memory|ALLOC(ATION)?_FAILED|STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR|"
     "unable to find an engine|busy or unavailable"
@@ -27,7 +27,10 @@ def is_crowded(error: Exception) -> bool:
 
 
 def gpu_is_real() -> bool:
-    """False if Ray was started with GPUs that the machine lacks, as it is when testing a cluster set-up."""
+    """Whether this machine has a GPU. Raises `RunnerError` if it has one that torch cannot use.
+
+    Ray may have been started with GPUs that the machine lacks, as it is when testing a cluster set-up.
+    """
     import torch
 
     if torch.cuda.is_available():
@@ -60,6 +63,7 @@ def check_gpus(only_current: bool = False) -> None:
 
 
 def driver_mismatch(torch_version: str, cuda: str | None) -> str:
+    """Return a message that says why this build of torch cannot use the GPU, and what to install."""
     if cuda is None:
         return f"torch {torch_version} is built without CUDA. Install it with CUDA: {_ANOTHER_BUILD}."
     least = _LEAST_DRIVER.get(cuda.partition(".")[0])
@@ -71,6 +75,7 @@ def driver_mismatch(torch_version: str, cuda: str | None) -> str:
 
 
 def kernel_fault(error: Exception, name: str, capability: tuple[int, int], built_for: Iterable[str]) -> str:
+    """Return a message that says why a test kernel failed on the GPU `name`."""
     if "no kernel image" in str(error):
         return (
             f"the {name} has the architecture sm_{capability[0]}{capability[1]}, and this torch is built for "
@@ -83,7 +88,10 @@ def kernel_fault(error: Exception, name: str, capability: tuple[int, int], built
 
 
 def free_gpu_memory() -> None:
-    """The next trial decides by the free memory whether its images can stay on the GPU."""
+    """Release the GPU memory that torch has cached.
+
+    The next trial decides by the free memory whether its images can stay on the GPU.
+    """
     import torch
 
     gc.collect()

@@ -19,10 +19,15 @@ from ncray.runner.specs import ExperimentSpec, TrialSpec
 
 
 class PutOff(Exception):
-    """The trial waits for the next round. This must reach Ray, which replaces a process after an error."""
+    """Raised when a trial must wait for the next round.
+
+    The exception must reach Ray, which replaces a process after an error.
+    """
 
 
 class Setback(BaseModel):
+    """A fault of a GPU or a speed-up, and the remedy that the next round applies."""
+
     remedy: Literal["more room", "plain path"]
     cause: str
 
@@ -54,20 +59,24 @@ def put_off_after(error: Exception, spec: TrialSpec) -> None:
 
 
 def is_put_off(spec: TrialSpec) -> bool:
+    """Whether a trial of this kind has met a setback in this round."""
     return _path(spec).exists()
 
 
 def later_rounds(experiment: ExperimentSpec, tell: Callable[[str], None]) -> Iterator[ExperimentSpec]:
-    """The unfinished trials, with their setbacks' remedies. Run each round before asking for the next."""
+    """Yield each further round: the unfinished trials, with the remedies for their setbacks.
+
+    Run each round before asking for the next.
+    """
     while not experiment.specs[0].is_asked_to_stop():
         unfinished = [spec for spec in experiment.specs if spec.folder.result() is None]
-        found = [(spec, _setback_of(spec)) for spec in unfinished]
-        notes = dict.fromkeys(setback.note(spec) for spec, setback in found if setback)
+        setbacks = [(spec, _setback_of(spec)) for spec in unfinished]
+        notes = dict.fromkeys(setback.note(spec) for spec, setback in setbacks if setback)
         if not notes:
             return
         for note in notes:
             tell(note)
-        specs = [setback.applied_to(spec) if setback else spec for spec, setback in found]
+        specs = [setback.applied_to(spec) if setback else spec for spec, setback in setbacks]
         experiment = experiment.model_copy(update={"specs": specs})
         yield experiment
 
@@ -77,7 +86,10 @@ def _setback_of(spec: TrialSpec) -> Setback | None:
 
 
 def _path(spec: TrialSpec) -> Path:
-    """The name covers the run and the remedies so far, so a later run or round does not see this file."""
+    """Return the file that records a setback for this kind of trial.
+
+    The name covers the run and the remedies so far, so a later run or round does not see this file.
+    """
     train = spec.cell.settings["train"]
     sizes = [train[name] for name in ("image_size", "batch_size", "precision")]
     kind = repr((spec.storage_marker.name, spec.label, sizes, spec.resources.sharers, bool(spec.fallback)))

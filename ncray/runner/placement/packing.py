@@ -15,13 +15,16 @@ Groups = dict[TrialResources, list[Trial]]
 
 _MOST_SHARERS = 8
 _LARGE_STEP = 2**29  # A step that keeps this many bytes for its backward pass fills a GPU by itself.
-_PROCESS_BYTES = 2**30  # This is for CUDA's context and workspaces, and for small images.
+_PROCESS_BYTES = 2**30  # For CUDA's context and workspaces, and for small images.
 _NETWORKS = 3  # No built-in method holds more at once.
 _COPIES_OF_WEIGHTS = 12  # Gradients, the optimiser, the best epoch and the check of a replay each hold some.
 
 
 def by_resources(trials: Sequence[Trial], cluster: ClusterResources, in_process: bool = False) -> Groups:
-    """Raises `InputError` for a trial that can never fit, because Ray would wait for it for ever."""
+    """Group the trials by the resources that each gets.
+
+    Raises `InputError` for a trial that can never fit, because Ray would wait for it for ever.
+    """
     distinct = {trial.key: trial for trial in trials}.values()  # A search's winner may repeat a key.
     asked = [(trial, _asked_for(trial, cluster)) for trial in distinct]
     fitting = [_most_sharers(trial.cell, resources, cluster) for trial, resources in asked]
@@ -48,7 +51,10 @@ def _asked_for(trial: Trial, cluster: ClusterResources) -> TrialResources:
 
 
 def _most_sharers(cell: Cell, resources: TrialResources, cluster: ClusterResources) -> int:
-    """How many such trials one GPU has the memory and the cores for. It is 1 unless `auto` may decide."""
+    """Count the trials of this cell that one GPU has the memory and the cores for.
+
+    The count is 1 unless `gpus_per_worker` is `auto`.
+    """
     is_auto = cell.settings["resources"]["gpus_per_worker"] == "auto"
     if not (is_auto and resources.gpus_per_worker and resources.workers == 1):
         return 1
@@ -57,7 +63,7 @@ def _most_sharers(cell: Cell, resources: TrialResources, cluster: ClusterResourc
 
 
 def _memory_need(cell: Cell) -> float:
-    """A generous estimate in bytes. It is infinite for a model that is large, or of unknown size."""
+    """Estimate a trial's GPU memory generously, in bytes. A large model, or one of unknown size, gets ∞."""
     train = cell.settings["train"]
     models = keys.models(cell.settings)
     if "model" in cell.plugin_kinds:

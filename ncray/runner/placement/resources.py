@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from ncray.core.processes import cpu_count
 from ncray.core.text import plural
 
-_ASSUMED_GPU_MEMORY = 15 * 2**30  # This is a T4's. Nodes that have not started yet cannot be asked.
+_ASSUMED_GPU_MEMORY = 15 * 2**30  # A T4's. Nodes that have not started yet cannot be asked.
 
 
 class Node(NamedTuple):
@@ -22,7 +22,7 @@ class ClusterResources(NamedTuple):
 
     nodes: list[Node]
     address: str | None = None
-    gpu_memory: int = _ASSUMED_GPU_MEMORY  # This is in bytes, of the smallest GPU.
+    gpu_memory: int = _ASSUMED_GPU_MEMORY  # The smallest GPU's, in bytes.
 
     @classmethod
     def local(cls) -> Self:
@@ -72,15 +72,18 @@ class TrialResources(NamedTuple):
 
     @property
     def sharers(self) -> int:
-        """How many such workers Ray puts on one GPU."""
+        """How many workers with this share Ray puts on one GPU. It is 0 for a trial on CPUs."""
         return int(1 / self.gpus_per_worker) if self.gpus_per_worker else 0
 
     def shared_by(self, sharers: int) -> Self:
-        """The share is rounded down, because Ray counts in ten-thousandths."""
+        """Return these resources with 1/`sharers` of a GPU, rounded down to Ray's ten-thousandths."""
         return self._replace(gpus_per_worker=math.floor(10_000 / sharers) / 10_000)
 
     def trials_at_once(self, cluster: ClusterResources) -> int:
-        """A trial's workers may be on different nodes, but one worker cannot span two."""
+        """Count the trials with these resources that the cluster can run at once.
+
+        A trial's workers may be on different nodes, but one worker cannot span two.
+        """
         return sum(map(self._workers_on, cluster.nodes)) // self.workers
 
     def _workers_on(self, node: Node) -> int:

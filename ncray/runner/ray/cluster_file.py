@@ -13,6 +13,8 @@ _PLACEHOLDERS = {"EDIT-REGION", "EDIT-IMAGE", "EDIT-GROUP", "EDIT-EFS"}  # The s
 
 
 class WorkerType(NamedTuple):
+    """One kind of worker node, with the least and the most instances of it."""
+
     name: str
     least: int
     most: int
@@ -28,6 +30,7 @@ def is_edited(path: Path) -> bool:
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Read a cluster file. Raises `InputError` if it is not valid, or still has placeholders."""
     config = _parse(path)
     if not isinstance(config.get("provider"), dict):
         raise InputError(f"{path} is not a cluster file for `ray up`: it has no provider")
@@ -41,13 +44,19 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def of_this_head() -> dict[str, Any]:
-    """The copy that `ray up` leaves on the head, with each instance type's CPUs and GPUs filled in."""
+    """Read the cluster file that `ray up` leaves on the head, or return {} if there is none.
+
+    That copy has each instance type's CPUs and GPUs filled in.
+    """
     path = Path.home() / "ray_bootstrap_config.yaml"
     return _parse(path) if path.exists() else {}
 
 
 def worker_types(config: dict[str, Any]) -> list[WorkerType]:
-    """The head's type is included if it has workers, as in a lab where all machines have one type."""
+    """List the kinds of worker node that the cluster may have.
+
+    The head's type is included if it has workers, as in a lab where all machines have one type.
+    """
     kinds = []
     for name, kind in (config.get("available_node_types") or {}).items():
         usual = 0 if name == config.get("head_node_type") else config.get("max_workers", 2)

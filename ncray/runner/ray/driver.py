@@ -24,15 +24,18 @@ from ncray.runner.specs import ExperimentSpec
 # The driver and its parent talk through these files.
 EXPERIMENT, MESSAGES, REFUSAL = "experiment.json", "messages.txt", "refusal.txt"
 READY = "ready"  # The driver sends this message once every check has passed.
-_LONGEST_TEMP = 20  # A socket's path has at most 107 bytes, and Ray's own part of it is long.
+_LONGEST_TEMP = 20  # A socket's path has at most 107 bytes, and Ray's part of it is long.
 
 
 class Driver:
+    """The parent's handle on the process of Ray's driver."""
+
     def __init__(self, process: subprocess.Popen[bytes], state: Path, log: Path) -> None:
         self._process, self._state, self._log = process, state, log
         self._lines_read = 0
 
     def has_ended(self, wait: float) -> bool:
+        """Wait up to `wait` seconds for the driver to end. Raises if it has refused the run or failed."""
         try:
             status = self._process.wait(wait)
         except subprocess.TimeoutExpired:
@@ -66,6 +69,7 @@ def ray_driver(experiment: ExperimentSpec, log: Path) -> Iterator[Driver]:
 
 
 def private_environment(state: Path) -> dict[str, str]:
+    """Return the environment for a local Ray that needs a token and connects only to loopback."""
     # Unless this file is in its home folder, Ray calls cloud metadata addresses to learn where it runs.
     (state / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     loopback = "lo0" if sys.platform == "darwin" else "lo"
@@ -90,6 +94,7 @@ def private_environment(state: Path) -> dict[str, str]:
 
 
 def main(state: Path, home: str) -> None:
+    """Start or join Ray, check the nodes, and run each round of the experiment that is saved in `state`."""
     die_with_parent(lambda: shutil.rmtree(state, ignore_errors=True))
     experiment = ExperimentSpec.model_validate_json((state / EXPERIMENT).read_bytes())
     cluster = experiment.cluster

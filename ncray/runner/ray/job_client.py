@@ -30,6 +30,8 @@ def _explaining_failures() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class RayJob:
+    """A job on a cluster. Its exit status is `None` while it is running."""
+
     _client: Any
     id: str
     tags: dict[str, str]
@@ -57,6 +59,8 @@ class RayJob:
 
 
 class JobClient:
+    """Lists and submits the jobs of the cluster whose dashboard is at `url`."""
+
     def __init__(self, url: str) -> None:
         from ray.job_submission import JobSubmissionClient
 
@@ -91,7 +95,10 @@ class JobClient:
 
 @contextlib.contextmanager
 def connect(url: str | None, cluster_file: Path | None) -> Iterator[JobClient]:
-    """Raises `Unreachable` if no cluster answers."""
+    """Connect to a head, through an SSH tunnel if there is a cluster file, and otherwise at `url`.
+
+    Raises `Unreachable` if no cluster answers.
+    """
     _prepare_environment()
     with contextlib.ExitStack() as stack:
         try:

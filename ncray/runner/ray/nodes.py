@@ -26,13 +26,14 @@ class _NodeList(BaseModel):
 
 
 def cluster_at(address: str, say: Callable[[str], None]) -> ClusterResources:
-    found, deadline = _list_nodes(address), time.monotonic() + _SECONDS_TO_JOIN
-    if found.absent:
-        say(f"Waiting up to 10 minutes for {found.absent} more nodes to join. See `ray monitor`.")
-    while found.absent and time.monotonic() < deadline:
+    """List the nodes of the cluster at `address`. Wait for any that `ray up` is still setting up."""
+    listed, deadline = _list_nodes(address), time.monotonic() + _SECONDS_TO_JOIN
+    if listed.absent:
+        say(f"Waiting up to 10 minutes for {listed.absent} more nodes to join. See `ray monitor`.")
+    while listed.absent and time.monotonic() < deadline:
         time.sleep(10)
-        found = _list_nodes(address)
-    return ClusterResources(found.nodes, address)
+        listed = _list_nodes(address)
+    return ClusterResources(listed.nodes, address)
 
 
 def _list_nodes(address: str) -> _NodeList:

@@ -25,7 +25,10 @@ class _NodeCheck(NamedTuple):
 
 
 def check(experiment: ExperimentSpec, tell: Callable[[str], None]) -> bool:
-    """Raises `InputError` for the first node that cannot train. Returns whether the GPUs are real."""
+    """Check the nodes, and return whether their GPUs are real.
+
+    Raises `InputError` for the first node that cannot train.
+    """
     on_cluster, first = experiment.cluster.address is not None, experiment.specs[0]
     real_gpus = True
     if on_cluster:
@@ -53,13 +56,14 @@ def _on_each(resource: str, task: Any) -> list[Any]:
 
 
 def _inputs(spec: TrialSpec) -> str:
-    """Trials with the same value here read the same data and pretrained weights."""
+    """Return a key that is equal for trials that read the same data and pretrained weights."""
     settings, train = spec.cell.settings, spec.cell.settings["train"]
     models = (train["model"], model_options(settings["method"]))
     return repr((settings["dataset"], settings["bias_ratio"], train["image_size"], train["crop"], models))
 
 
 def _await(checks: list[Any], awaited: str, tell: Callable[[str], None]) -> bool:
+    """Wait for the checks, and return whether the GPUs are real. Raises `InputError` at the first fault."""
     real_gpus = True
     while checks:
         ready, checks = ray.wait(checks, timeout=_SECONDS_BETWEEN_MESSAGES)

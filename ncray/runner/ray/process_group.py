@@ -19,7 +19,9 @@ _open_stores: list[TCPStore] = []  # A store's server ends once nothing refers t
 
 @dataclass
 class PreparedTorchConfig(TorchConfig):
-    spec: str = ""  # This is the trial's `TrialSpec`, as JSON.
+    """Ray Train's torch backend, changed to fill each worker's cache and to listen on one address."""
+
+    spec: str = ""  # The trial's `TrialSpec`, as JSON.
 
     @property
     def backend_cls(self) -> type:
@@ -27,7 +29,10 @@ class PreparedTorchConfig(TorchConfig):
 
         class Prepared(torch_backend):  # type: ignore[misc]
             def on_start(self, worker_group: Any, backend_config: PreparedTorchConfig) -> None:
-                """Ray's own version lets torch open the store, which then listens on every interface."""
+                """Prepare the workers, and join them into a process group.
+
+                Ray's version of this method lets torch open the store, which then listens on every interface.
+                """
                 nodes = worker_group.execute(_prepare, backend_config.spec)
                 # Another node resolves the first one's name, which on that node itself may mean loopback.
                 asked = next((rank for rank, node in enumerate(nodes) if node != nodes[0]), 0)
@@ -40,13 +45,16 @@ class PreparedTorchConfig(TorchConfig):
 
 def interface_of(address: str) -> str | None:
     """The network interface that has this address. Ray may also know a node by its host name."""
-    own = {found[4][0] for found in socket.getaddrinfo(address, None)}
+    addresses = {info[4][0] for info in socket.getaddrinfo(address, None)}
     interfaces = psutil.net_if_addrs().items()
-    return next((name for name, held in interfaces if own & {each.address for each in held}), None)
+    return next((name for name, held in interfaces if addresses & {each.address for each in held}), None)
 
 
 def _prepare(spec_json: str) -> str:
-    """Returns the address of the worker's node, which under a local Ray is loopback."""
+    """Choose the worker's network interface, fill its cache, and return its node's address.
+
+    Under a local Ray, that address is loopback.
+    """
     from ncray.runner import worker
 
     address = ray.util.get_node_ip_address()

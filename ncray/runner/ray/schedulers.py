@@ -30,6 +30,8 @@ class _Candidate:
 
 
 class SearchPruner:
+    """Feeds one search's epochs to a Tune scheduler, and asks the candidates that it stops to end."""
+
     def __init__(self, spec: SchedulerSpec, out: Path) -> None:
         self._metric, self._folder = spec.rule.metric, OutputFolder(out)
         self._scheduler = _tune_scheduler(spec)
@@ -70,11 +72,14 @@ def _tune_scheduler(spec: SchedulerSpec) -> Any:
 
 
 def pruners_by_key(specs: Sequence[SchedulerSpec], out: Path) -> dict[str, SearchPruner]:
+    """Make a pruner for each search, and return them by the keys of their candidates."""
     pruners = [SearchPruner(spec, out) for spec in specs]
     return {key: pruner for spec, pruner in zip(specs, pruners, strict=True) for key in spec.keys}
 
 
 class PerSearchScheduler(FIFOScheduler):
+    """Passes each result to the pruner of its search. It never has Tune stop a trial."""
+
     def __init__(self, specs: Sequence[SchedulerSpec], out: Path) -> None:
         super().__init__()
         self._pruners = pruners_by_key(specs, out)

@@ -84,7 +84,10 @@ class _RecordFailures(tune.Callback):
 
 
 def _cause(trial: Trial) -> tuple[str, str]:
-    """The error in one line, and in full. `Trial.get_error` reads a copy that Tune may not have made yet."""
+    """Return a failed trial's error in one line, and in full.
+
+    `Trial.get_error` is not used, because it reads a copy that Tune may not have made yet.
+    """
     details = re.sub(r"\x1b\[\d+m", "", Path(trial.error_file).read_text(errors="replace"))
     if not trial.pickled_error_file:
         return details.strip().splitlines()[-1], details
