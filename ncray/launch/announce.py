@@ -18,6 +18,7 @@ from ncray.training.plugins.source import PluginCode
 def work_lines(
     plan: Plan, work: Work, folder: OutputFolder, where: ClusterResources | str, in_process: bool
 ) -> Iterator[str]:
+    """Yield the lines that say where the sweep runs, and how many of its trials are left to run."""
     total = sum(len(cell.trials) for cell in plan.cells)
     counts = f"{plural(total, 'trial')}: {work.done} already done, {len(work.todo)} to run"
     skipped = total - work.done - len(work.todo)
@@ -34,6 +35,7 @@ def work_lines(
 
 
 def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) -> Iterator[str]:
+    """Yield notes on how the choice of runner affects plug-ins, and on a missing MLflow."""
     trials = [*work.candidates, *work.todo]
     if in_process and plugins and (len(trials) > 1 or any(not trial.cell.plugins for trial in trials)):
         within = " in the search and again after it" if work.candidates else ""
@@ -48,8 +50,9 @@ def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) ->
 
 
 def gpu_lines(groups: Groups, cluster: ClusterResources) -> Iterator[str]:
-    on_gpus = [(each, trial.cell) for each, trials in groups.items() if each.sharers for trial in trials]
-    on_cpus = [trial.cell for each, trials in groups.items() if not each.sharers for trial in trials]
+    """Yield the lines that say how the trials share the GPUs, with hints on using them better."""
+    on_gpus = [(needs, trial.cell) for needs, trials in groups.items() if needs.sharers for trial in trials]
+    on_cpus = [trial.cell for needs, trials in groups.items() if not needs.sharers for trial in trials]
     if by_sharers := Counter(resources.sharers for resources, _ in on_gpus):
         yield f"On GPUs: {'; '.join(_share(*pair) for pair in by_sharers.items())}"
     if (

@@ -49,6 +49,7 @@ _SHOWN = {"cells", "searches"}  # The tables follow from these parts of a plan.
 
 
 def exit_status(plan: Plan, results: Results) -> int:
+    """Return `SOME_FAILED` if a trial has failed, or a search has crashed or has no winner. Otherwise 0."""
     searches_failed = any(search.crashed or search.winner is None for search in plan.searches)
     return SOME_FAILED if searches_failed or (results.results["status"] == "failed").any() else 0
 
@@ -72,6 +73,7 @@ class Launch:
 
     @property
     def workers_in_all(self) -> int:
+        """The number of workers that the sweep would use if all its trials ran at once."""
         return sum(
             settings.resources.workers * max(len(subgrid.seeds), len(tuning.candidates) if tuning else 0)
             for settings, subgrid, tuning, _ in self._points
@@ -113,7 +115,10 @@ class Launch:
         max_hours: float | None = None,
         on_start: Callable[[], None] = lambda: None,
     ) -> Results:
-        """`address` names a cluster that this machine is a node of. Raises `Stopped` after a stop request."""
+        """Train the unfinished trials, write the tables and the report, and return the results.
+
+        `address` names a cluster that this machine is a node of. Raises `Stopped` after a stop request.
+        """
         deadline = time.monotonic() + 3600 * (max_hours or math.inf)
         self._locations.check_root()
         self.refuse_to_overwrite()
@@ -148,7 +153,7 @@ class Launch:
     def _search_and_train(
         self, inputs: InputCache, cluster: ClusterResources, train: _Train, deadline: float
     ) -> Results:
-        """First the candidates of any searches, then the trials that the tables show."""
+        """Train the candidates of any searches, then the trials that the tables show. Write the report."""
         if earlier := self.folder.saved_plan():
             integrity.record_names(earlier, self.folder)
             best.recognise(earlier, self.folder)
@@ -190,12 +195,15 @@ class Launch:
         return added
 
     def _repaired_plan(self, inputs: InputCache, conclude: bool = False) -> tuple[Plan, list[str]]:
-        """Set flawed trials aside. That can change a search's winner, so the plan is then made again."""
+        """Make the plan and set its flawed trials aside. Return the plan, and notes on the repairs.
+
+        Setting a trial aside can change a search's winner, so the plan is then made again.
+        """
         flaws: dict[str, str] = {}
         while True:
             plan = self._plan(inputs, conclude)
-            flaws |= (found := integrity.flawed_trials(plan, self.folder))
-            if not integrity.set_aside(found, plan, self.folder):
+            flaws |= (new_flaws := integrity.flawed_trials(plan, self.folder))
+            if not integrity.set_aside(new_flaws, plan, self.folder):
                 break
         unmended = (flaw for key, flaw in flaws.items() if not self.folder.trial(key).is_done())
         return plan, [*flaw_notes(unmended), *integrity.remake_settings(plan, self.folder)]
@@ -220,7 +228,10 @@ class Launch:
                 tracker.notice(trials)
 
     def _remove_outdated(self, plan: Plan) -> None:
-        """A killed run cannot rewrite the last plan's tables, so they must not be there to mislead."""
+        """Remove the tables and the outdated report files if the plan has changed.
+
+        A killed run cannot rewrite the last plan's tables, so they must not be there to mislead.
+        """
         earlier = self.folder.saved_plan()
         if earlier and earlier.model_dump(include=_SHOWN) != plan.model_dump(include=_SHOWN):
             remove_tables(self.folder)

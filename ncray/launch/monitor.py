@@ -32,15 +32,18 @@ _RUNNING_SHOWN = 8
 
 @dataclass
 class Monitor:
+    """Runs trials while it shows their progress, tells the tracker of changes and watches for a stop."""
+
     trials: Sequence[Trial]
     folder: OutputFolder
     progress: Progress
     tracker: Tracker
     deadline: float
-    on_start: Callable[[], None]  # This is called once every check has passed, and training can begin.
+    on_start: Callable[[], None]  # Called once every check has passed, and training can begin.
     _warned: set[str] = field(default_factory=set)
 
     def run_under_ray(self, experiment: ExperimentSpec) -> None:
+        """Run the trials under Ray, with a live display. Raises `Stopped` if a stop leaves any unfinished."""
         say(f"Starting Ray. Its log is {self.folder.ray_log}")
         with ray_driver(experiment, self.folder.ray_log) as ray, live_progress(self.progress) as show:
             ended = False
@@ -68,7 +71,10 @@ class Monitor:
             raise RunnerError(f"Ray ended with trials unfinished. See {self.folder.ray_log}.")
 
     def run_in_process(self, experiment: ExperimentSpec, plugins: Sequence[PluginCode]) -> None:
-        """Progress is printed in plain lines, because a live display would draw over a debugger's prompt."""
+        """Run the trials in this process. Raises `Stopped` if any is left unfinished.
+
+        Progress is printed in plain lines, because a live display would draw over a debugger's prompt.
+        """
         last_line = -math.inf
 
         def on_progress(trial_ended: bool) -> None:
@@ -102,15 +108,16 @@ class Monitor:
         return changed
 
     def _unfinished(self) -> list[TrialProgress]:
-        own = [self.progress.by_key[trial.key] for trial in self.trials]
-        if any(trial.reason == DISK_FULL for trial in own):
+        """Return the progress of the pending trials. Raises `OSError` if a trial has met a full disk."""
+        states = [self.progress.by_key[trial.key] for trial in self.trials]
+        if any(trial.reason == DISK_FULL for trial in states):
             raise OSError(errno.ENOSPC, DISK_FULL)
-        return [trial for trial in own if trial.status == "pending"]
+        return [trial for trial in states if trial.status == "pending"]
 
 
 @contextmanager
 def live_progress(progress: Progress) -> Iterator[Callable[[Sequence[Trial]], None]]:
-    """Gives a function to call with the trials that have changed."""
+    """Display the sweep's progress within the block. Yield a function to call with the changed trials."""
     screen = terminal.console(stderr=True)
     last_line = time.monotonic()
 

@@ -1,4 +1,4 @@
-"""`ncray evaluate`: scoring finished trials on a test set from elsewhere, once it is seen to suit them."""
+"""`ncray evaluate`: checking that a test set from elsewhere suits finished trials, and scoring them on it."""
 
 import hashlib
 import re
@@ -41,16 +41,20 @@ _OTHER_EPOCH = (
 
 
 def check_name(name: str, folder: OutputFolder) -> None:
+    """Raise `InputError` unless `name` can name an outside set in this folder."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
         raise InputError(f"--name should be up to 40 letters, digits, _ and -, as in site_b, got {name!r}")
     if name.lower() in _PREFIXES_IN_USE:
         raise InputError(f"--name cannot be {name}, because other metrics begin with {name.lower()}/")
-    if other := [each for each in folder.outside_names() if each.lower() == name.lower() and each != name]:
+    if other := [used for used in folder.outside_names() if used.lower() == name.lower() and used != name]:
         raise InputError(f"--name: {name} differs from the outside set {other[0]} in letter case alone")
 
 
 class OutsideSet:
-    """The dataset is read at each trial's own image size."""
+    """A test set from elsewhere, on which finished trials are scored.
+
+    The dataset is read at each trial's image size.
+    """
 
     def __init__(
         self, name: str, chosen: Chosen, folder: OutputFolder, locations: Locations, different_patients: bool
@@ -66,19 +70,19 @@ class OutsideSet:
         self._said: set[str] = set()
 
     def score(self, plan: Plan) -> tuple[int, Lacks, list[str]]:
-        """Returns the number of trials scored, those that could not be, and why any were refused."""
+        """Score the finished trials. Return the count scored, the others by cause, and any refusals."""
         folder, states = self._folder, list(predict.finished(plan.trials(), self._folder))
         if not states:
             raise InputError(f"{folder.path} has no finished trial")
         named = (cell.settings["dataset"].get("patient") for cell in plan.cells)
-        self._patient_columns = [each for each in named if isinstance(each, str)]
+        self._patient_columns = [column for column in named if isinstance(column, str)]
         self._data(states[0].trial)  # Bad input is the same for every trial, so it should end the command.
         scored, lacks, refusals = 0, defaultdict(list), dict[Path, str]()
         for state in states:
             if (source := folder.samples(state.trial.cell)) in refusals:
                 continue
             try:
-                predict.add_missing([state], folder, self._locations)  # The cutoff needs them.
+                predict.add_missing([state], folder, self._locations)  # The cutoff needs these predictions.
                 epochs = self._score(state.trial)
             except UnsuitableSet as error:
                 refusals[source] = f"the trials on {state.trial.cell.dataset} cannot be scored: {error}"
@@ -104,9 +108,9 @@ class OutsideSet:
         return self._by_side[side]
 
     def _score(self, trial: Trial) -> set[int]:
-        """Returns the epochs that have been scored."""
-        data, own = self._data(trial), self._folder.trial(trial.key)
-        earlier = read_predictions(own.outside_predictions(self._name)).get(self._name)
+        """Save one trial's predictions on the set, unless it has them. Return the epochs that they cover."""
+        data, trial_folder = self._data(trial), self._folder.trial(trial.key)
+        earlier = read_predictions(trial_folder.outside_predictions(self._name)).get(self._name)
         by_epoch: dict[int, Logits] = {}
         labels = matched_labels(self._name, data, trial.cell, self._say)
         self._check_unseen(trial, data)
@@ -121,16 +125,19 @@ class OutsideSet:
                     by_epoch[model.epoch] = {"test": predict.logits(model, data.splits["test"])}
         if not all(np.isfinite(logits["test"]).all() for logits in by_epoch.values()):
             raise InputError("the model's outputs are not finite")
-        found = predictions_of(data, by_epoch)["test"]
-        # A tie between classes and groups is by the outside set's own numbers of the classes.
-        is_alike = np.array_equal(labels, found.labels) and data.classes == len(trial.cell.class_names)
-        found = replace(found, labels=labels, aligned=found.aligned if is_alike else None)
+        predictions = predictions_of(data, by_epoch)["test"]
+        # A tie between classes and groups is in the outside set's numbering of the classes.
+        is_alike = np.array_equal(labels, predictions.labels) and data.classes == len(trial.cell.class_names)
+        predictions = replace(predictions, labels=labels, aligned=predictions.aligned if is_alike else None)
         self._save_samples(data)
-        write_predictions(own.outside_predictions(self._name), {self._name: found})
+        write_predictions(trial_folder.outside_predictions(self._name), {self._name: predictions})
         return set(by_epoch)
 
     def _check_unseen(self, trial: Trial, data: Data) -> None:
-        """A set that has been scored is checked again, because its patients are not in its fingerprint."""
+        """Raise `UnsuitableSet` if the set overlaps the trial's data, or is read on another scale.
+
+        A set that has been scored is checked again, because its patients are not in its fingerprint.
+        """
         # At a bias ratio, each seed may train on other samples.
         cell = trial.cell
         trained_on = (
@@ -140,13 +147,16 @@ class OutsideSet:
         )
         if trained_on not in self._checked:
             with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
-                own = planned_data(trial, self._locations, by_todays_rules=True)
-            check_unseen(self._name, data, own, self._different_patients)
-            check_scale(self._name, data, own, self._settings.dataset)
+                trial_data = planned_data(trial, self._locations, by_todays_rules=True)
+            check_unseen(self._name, data, trial_data, self._different_patients)
+            check_scale(self._name, data, trial_data, self._settings.dataset)
             self._checked.add(trained_on)
 
     def _save_samples(self, data: Data) -> None:
-        """This waits for a trial that accepts the set, so that a refusal leaves an earlier set standing."""
+        """Save the set's ids.
+
+        Call this only after a trial has accepted the set, so that a refused set overwrites nothing.
+        """
         path = self._folder.outside_samples(self._name)
         earlier = read_samples(path).get(self._name)
         if earlier and earlier.fingerprint != data.fingerprint:
@@ -155,6 +165,7 @@ class OutsideSet:
         write_samples(path, {self._name: samples}, self._dataset.private)
 
     def _check_model(self, model: Restored, trial: Trial) -> None:
+        """Raise unless the restored model gives the recorded logits on the first test images."""
         recorded = read_predictions(self._folder.trial(trial.key).predictions).get("test")
         test = model.data.splits["test"]
         if recorded is None or model.epoch not in recorded.logits:
@@ -174,50 +185,59 @@ class UnsuitableSet(InputError):
 
 
 def matched_labels(name: str, outside: Data, cell: Cell, say: Callable[[str], None]) -> Integers:
-    """The outside labels, as numbers of the cell's classes."""
-    known, theirs = (list(map(plain, each.class_names)) for each in (cell, outside))
+    """Return the outside set's labels as numbers of the cell's classes, which are matched by name."""
+    known, theirs = (list(map(plain, side.class_names)) for side in (cell, outside))
     labels = outside.splits["test"].labels
-    # The rest beside a `positive` is named after what it holds, which may differ from site to site.
+    # With `positive`, the negative class is named after its members, which vary by site. So match only the
+    # positive class.
     has_a_rest = any(names[0].startswith(("not ", "neither ")) for names in (known, theirs))
     if has_a_rest and len(known) == 2 and known[1:] == theirs[1:]:
         return labels
     numbers, meanings = np.zeros(outside.classes, np.int64), list(map(meaning, known))
     for label in np.unique(labels):
-        own = theirs[label]
-        if meaning(own) not in meanings:
+        class_name = theirs[label]
+        if meaning(class_name) not in meanings:
             raise UnsuitableSet(
-                f"{name} has an {unknown('class', own, known[:100])} "
+                f"{name} has an {unknown('class', class_name, known[:100])} "
                 "Classes are matched by name, and `labels` renames and merges them."
             )
-        numbers[label] = known.index(own) if own in known else meanings.index(meaning(own))
-    if absent := [own for label, own in enumerate(known) if label not in numbers[labels]]:
+        numbers[label] = (
+            known.index(class_name) if class_name in known else meanings.index(meaning(class_name))
+        )
+    if absent := [class_name for label, class_name in enumerate(known) if label not in numbers[labels]]:
         say(f"Note: {name} has no image of {some(absent)}, which the models can still predict.")
     return numbers[labels]
 
 
 def check_scale(name: str, outside: Data, trained_on: Data, entry: Mapping[str, object]) -> None:
-    """Equal values must give equal pixels in both sets, unless the outside set's entry says otherwise."""
-    for option, own in outside.scale.items():
-        if (trained := trained_on.scale.get(option, own)) != own and entry.get(option) is None:
+    """Raise `UnsuitableSet` if equal values would give different pixels in the two sets.
+
+    A scale that the outside set's entry gives explicitly is accepted.
+    """
+    for option, value in outside.scale.items():
+        if (trained := trained_on.scale.get(option, value)) != value and entry.get(option) is None:
             raise UnsuitableSet(
                 f"their images were read with `{option}: {trained}`, and those of {name} would be with "
-                f"`{option}: {own}`, so equal values would give different pixels. Add --set "
+                f"`{option}: {value}`, so equal values would give different pixels. Add --set "
                 f"'{option}={trained}', or the other value if that is right for {name}."
             )
 
 
 def check_unseen(name: str, outside: Data, trained_on: Data, different_patients: bool) -> None:
-    """Validation counts too, because it chose the epoch and the cutoff. The test split chose nothing."""
+    """Raise `UnsuitableSet` if the outside set shares images or patients with training or validation.
+
+    Validation counts too, because it chose the epoch and the cutoff. The test split chose nothing.
+    """
     who = outside.splits["test"].who()
     seen = (samples.who() for split, samples in trained_on.splits.items() if split != "test")
-    found = [leak for each in seen for leak in leaks.between({"outside": who, "seen": each})]
-    if copies := sorted({row for leak in found for row, _ in leak.copies}):
+    overlaps = [leak for part in seen for leak in leaks.between({"outside": who, "seen": part})]
+    if copies := sorted({row for leak in overlaps for row, _ in leak.copies}):
         raise UnsuitableSet(
             f"{name} has {plural(len(copies), 'image')} that they saw in training or validation: "
             f"{some(who.ids[copies], 3)}. Leave those out, as `where` can."
         )
     people = who.people()
-    shared = sorted({people[row] or "" for leak in found for row, _ in leak.patients})
+    shared = sorted({people[row] or "" for leak in overlaps for row, _ in leak.patients})
     if shared and not different_patients:
         raise UnsuitableSet(
             f"{name} has {plural(len(shared), 'patient ID')} that they saw in training or validation: "

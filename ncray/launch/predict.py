@@ -30,11 +30,12 @@ from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of, samples_of
 
-Lacks = dict[str, list[Trial]]  # These are trials, by the reason why they have no predictions.
+Lacks = dict[str, list[Trial]]  # Trials, by the reason why they have no predictions.
 OTHER_SCORES = "the kept weights do not give the recorded test scores"
 
 
 def save_samples(plan: Plan, folder: OutputFolder, data_for: Callable[[Cell], Data | None]) -> None:
+    """Write the files that list the validation and test samples of the plan's cells."""
     for path, cell in {folder.samples(cell): cell for cell in plan.cells}.items():
         if data := data_for(cell):
             write_samples(path, samples_of(data, cell.settings["dataset"]), cell.private)
@@ -46,17 +47,20 @@ def add_missing(
     locations: Locations,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> tuple[list[Trial], Lacks]:
-    """Returns the trials that got predictions, and those that have none for their selected epoch."""
+    """Write the predictions and the lists of samples that finished trials lack.
+
+    Return the trials that got predictions, and those that have none for their selected epoch.
+    """
     added, lacks, whole_samples = [], defaultdict(list), set()
     for state in states:
         trial, path = state.trial, folder.trial(state.trial.key).predictions
         try:
-            if not (found := read_predictions(path)):
+            if not (predictions := read_predictions(path)):
                 if should_stop():
                     raise Stopped
                 _predict(state, folder, locations)
                 added.append(trial)
-                found = read_predictions(path)
+                predictions = read_predictions(path)
             if (samples := folder.samples(trial.cell)) not in whole_samples and not read_samples(samples):
                 with load_plugins(PluginCode.from_copies(folder.path, trial.cell.plugins)):
                     data = planned_data(trial, locations)
@@ -69,12 +73,13 @@ def add_missing(
                 raise
             lacks[str(error) if isinstance(error, InputError) else first_line(error)].append(trial)
             continue
-        if (selected := state.selected()) and selected["epoch"] not in found["test"].logits:
+        if (selected := state.selected()) and selected["epoch"] not in predictions["test"].logits:
             lacks["no saved weights give the selected epoch's scores"].append(trial)
     return added, lacks
 
 
 def lack_notes(lacks: Mapping[str, Sequence[Trial]], what: str = "predictions") -> Iterator[str]:
+    """Yield a note for each reason why trials have no predictions."""
     for reason, trials in lacks.items():
         names = some((f"{trial} ({trial.key})" for trial in trials), 10)
         yield f"No {what} for {plural(len(trials), 'trial')}: {names}. The cause: {reason.rstrip('.')}."
@@ -88,21 +93,26 @@ def _predict(state: TrialState, folder: OutputFolder, locations: Locations) -> N
         with kept_model(folder, trial, locations, early) as model:
             if model.epoch not in by_epoch:
                 splits = {name: split for name, split in model.data.splits.items() if name in HELD_OUT}
-                by_epoch[model.epoch] = {name: logits(model, own) for name, own in splits.items()}
+                by_epoch[model.epoch] = {name: logits(model, split) for name, split in splits.items()}
                 if not gives_recorded_loss(model.data, by_epoch[model.epoch], state.history[model.epoch - 1]):
                     raise InputError(OTHER_SCORES)
     write_predictions(path, predictions_of(model.data, by_epoch))
 
 
 def finished(trials: Iterable[Trial], folder: OutputFolder) -> Iterator[TrialState]:
+    """Yield the state of each trial that is done."""
     states = (TrialState.read(trial, folder) for trial in trials)
     return (state for state in states if state.status == "done")
 
 
 def kept_stages(folder: OutputFolder, trial: Trial) -> list[bool]:
-    """For each file of weights, whether it is of the early-stopping epoch."""
-    own = folder.trial(trial.key)
-    stages = [early for early, path in enumerate((own.weights, own.stop_weights)) if path.is_file()]
+    """Return one flag for each kept file of weights: whether it is of the early-stopping epoch."""
+    trial_folder = folder.trial(trial.key)
+    stages = [
+        early
+        for early, path in enumerate((trial_folder.weights, trial_folder.stop_weights))
+        if path.is_file()
+    ]
     if not stages:
         raise InputError("there are no weights in this folder")
     return list(map(bool, stages))
@@ -110,6 +120,7 @@ def kept_stages(folder: OutputFolder, trial: Trial) -> list[bool]:
 
 @contextmanager
 def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: bool) -> Iterator[Restored]:
+    """Restore a trial's model, on a GPU if there is one, under the torch options that it trained with."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     with like_a_ray_worker(cpu_count(), device):
         if device.type == "cuda":

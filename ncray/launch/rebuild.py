@@ -11,7 +11,10 @@ from ncray.store.plan import Plan
 
 
 def rebuild(plan: Plan, folder: OutputFolder, results: Results) -> None:
-    """An edited `best.yaml` is left, and an edited table is kept under another name."""
+    """Rewrite the tables and `best.yaml`.
+
+    An edited `best.yaml` is left as it is, and an edited table is kept under another name.
+    """
     write_tables(results, folder)
     write_candidates(plan, folder)
     if _may_best_be_outdated(plan, folder):
@@ -25,15 +28,15 @@ def rebuild(plan: Plan, folder: OutputFolder, results: Results) -> None:
 
 def _may_best_be_outdated(plan: Plan, folder: OutputFolder) -> bool:
     name = folder.best_sweep.name
-    with folder.own_files.changing() as own:
+    with folder.own_files.changing() as own_files:
         if plan.searches:
-            return not is_current(own, name, plan_stamp(plan))
-        # Without a search, cells that are marked as tuned show that the file itself was run.
-        return own.is_unchanged(name) and not any(cell.searched for cell in plan.cells)
+            return not is_current(own_files, name, plan_stamp(plan))
+        # Without a search, cells that are marked as tuned show that `best.yaml` itself was run.
+        return own_files.is_unchanged(name) and not any(cell.searched for cell in plan.cells)
 
 
 def rebuild_with_report(folder: OutputFolder, is_hurried: bool) -> None:
-    """A hurried report has no intervals, and draws no figures."""
+    """Rewrite the tables and the report. A hurried report has no intervals, and draws no figures."""
     from ncray.report.writing import write_report  # `ncray sync` should not wait for matplotlib.
 
     plan = folder.plan()
