@@ -1,4 +1,4 @@
-"""What methods and other plug-ins build on, built in or your own. `docs/reference/` lists what is public."""
+"""The base classes for built-in methods and for users' plug-ins. `docs/reference/` lists what is public."""
 
 from ncray.core.errors import TrialError
 from ncray.core.options import Options, UserPath

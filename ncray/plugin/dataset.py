@@ -31,8 +31,10 @@ _SPLITS = (None, "train", "val", "test")
 
 @dataclass(frozen=True)
 class Sample:
+    """One image with its label, as `Dataset.samples` lists it."""
+
     id: str | int  # The split is drawn from the ids, so they should not depend on the samples' order.
-    image: Any  # This is a file's path, a uint8 array or a PIL image.
+    image: Any  # A file's path, a uint8 array or a PIL image.
     label: str | int
     group: str | int | None = None
     split: str | None = None
@@ -40,11 +42,13 @@ class Sample:
 
 
 class Dataset(FileDataset):
+    """The base of a plug-in's dataset. A subclass sets `name` and implements `samples`."""
+
     Options: ClassVar[type[Any]] = Options
     private = True
     recipes: ClassVar = {"default": recipes.medical(["none"])}
-    classes: Sequence[str | int] = ()  # This orders the labels. Of two, the second is positive.
-    _has_groups = True  # Only listing the samples tells.
+    classes: Sequence[str | int] = ()  # The order of the labels. Of two, the second is positive.
+    _has_groups = True  # Assumed until the samples have been listed.
 
     @abstractmethod
     def samples(self) -> Iterable[Sample]: ...
@@ -64,23 +68,27 @@ class Dataset(FileDataset):
 
     def read(self, tree: Tree, request: Request) -> Listing:
         samples = self._checked_samples()
-        groups = in_order(str(each.group) for each in samples if each.group is not None)
+        groups = in_order(str(sample.group) for sample in samples if sample.group is not None)
         self._has_groups = bool(groups)
-        names = list(map(str, self.classes)) or negative_first(in_order(str(each.label) for each in samples))
-        if odd := next((each for each in samples if str(each.label) not in names), None):
+        names = list(map(str, self.classes)) or negative_first(
+            in_order(str(sample.label) for sample in samples)
+        )
+        if odd := next((sample for sample in samples if str(sample.label) not in names), None):
             raise InputError(f"{self.name}: the label {odd.label!r} of {odd.id} is not among its `classes`")
-        labels, numbered = ({name: place for place, name in enumerate(own)} for own in (names, groups))
+        labels, numbered = (
+            {name: place for place, name in enumerate(ordered)} for ordered in (names, groups)
+        )
         listing = Listing(names, groups or [EVERYONE], lacking_group="no group")
-        listing.hold_out_absent({each.split for each in samples})
+        listing.hold_out_absent({sample.split for sample in samples})
         copies: Any = getattr(self.options, "copies", None)
         listing.copies = copies if copies in get_args(Copies) else None
         listing.has_users_names, listing.has_positive = True, bool(self.classes)
-        for each, file in zip(samples, self._files(samples, request.prepare), strict=True):
-            group = 0 if not groups else None if each.group is None else numbered[str(each.group)]
-            split = None if each.split == "train" else each.split
-            patient = None if each.patient is None else str(each.patient)
+        for sample, file in zip(samples, self._files(samples, request.prepare), strict=True):
+            group = 0 if not groups else None if sample.group is None else numbered[str(sample.group)]
+            split = None if sample.split == "train" else sample.split
+            patient = None if sample.patient is None else str(sample.patient)
             listing.rows.append(
-                ListedSample(str(each.id), file, labels[str(each.label)], group, split, patient)
+                ListedSample(str(sample.id), file, labels[str(sample.label)], group, split, patient)
             )
         return listing
 
@@ -93,26 +101,29 @@ class Dataset(FileDataset):
             raise
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            own = next((each for each in frames if each.filename != __file__), frames[-1])
-            where = f"{Path(own.filename).name}, line {own.lineno}"
+            frame = next((step for step in frames if step.filename != __file__), frames[-1])
+            where = f"{Path(frame.filename).name}, line {frame.lineno}"
             raise InputError(f"{self.name} cannot list its samples: {where}: {first_line(error)}") from error
         if repeated := [
-            name for name, count in Counter(str(each.id) for each in samples).items() if count > 1
+            name for name, count in Counter(str(sample.id) for sample in samples).items() if count > 1
         ]:
             raise InputError(f"{self.name}: the id {repeated[0]} is repeated")
-        for each in samples:
-            if each.split not in _SPLITS or each.label is None:
+        for sample in samples:
+            if sample.split not in _SPLITS or sample.label is None:
                 raise InputError(
-                    f"{self.name}: {each.id} needs a label, and a split of train, val, test or None"
+                    f"{self.name}: {sample.id} needs a label, and a split of train, val, test or None"
                 )
         return samples
 
     def _files(self, samples: Sequence[Sample], prepare: bool) -> list[Path | None]:
-        """Images that are given as pixels are saved to the cache, and read from there like any others."""
+        """Return each sample's image file, or `None` where the file is missing.
+
+        Images that are given as pixels are saved to the cache, and read from there like any others.
+        """
         arrays = {
-            place: self._pixels(each)
-            for place, each in enumerate(samples)
-            if not isinstance(each.image, str | os.PathLike)
+            place: self._pixels(sample)
+            for place, sample in enumerate(samples)
+            if not isinstance(sample.image, str | os.PathLike)
         }
         digest = hashlib.sha256()
         for place, pixels in arrays.items():
@@ -130,8 +141,8 @@ class Dataset(FileDataset):
             except cache.NotCached:
                 raise MissingData(f"{self.name} is not in the cache yet, and a run puts it there.") from None
         paths = (
-            entry / f"{place}.ppm" if place in arrays else self.locations.find(os.fspath(each.image))
-            for place, each in enumerate(samples)
+            entry / f"{place}.ppm" if place in arrays else self.locations.find(os.fspath(sample.image))
+            for place, sample in enumerate(samples)
         )
         return [path if os.path.isfile(path) else None for path in paths]
 
@@ -150,7 +161,10 @@ class Dataset(FileDataset):
 
 
 def _plain(sample: Sample) -> Sample:
-    """Values often come from NumPy or pandas, where NaN stands for none and a whole number may be 1.0."""
+    """Return the sample with plain Python values in all fields but its image.
+
+    Values often come from NumPy or pandas, where NaN stands for none and a whole number may be 1.0.
+    """
 
     def plain(value: Any) -> Any:
         value = value.item() if hasattr(value, "item") else value

@@ -12,24 +12,25 @@ from torch.nn.functional import one_hot
 class Guess:
     """A guesser's output for one split, from unaugmented images. It is fixed while a method trains."""
 
-    logits: Tensor  # These are n × K.
+    logits: Tensor  # n × K
     labels: Tensor
     conflicting: Tensor  # True where the guesser misses the label.
 
     @classmethod
     def of(cls, logits_nk: Tensor, labels_n: Tensor) -> Self:
+        """Make a guess from logits, and mark the samples that they get wrong as conflicting."""
         return cls(logits_nk, labels_n, logits_nk.argmax(dim=1) != labels_n)
 
     @property
     def groups(self) -> Tensor:
-        """The guessed bias is the class that the guesser predicts."""
+        """Each sample's guessed bias, which is the class that the guesser predicts."""
         return self.logits.argmax(dim=1)
 
     def probabilities(self, temperature: float = 1.0) -> Tensor:
         return (self.logits / temperature).softmax(dim=1)
 
     def confidence(self, temperature: float = 1.0) -> Tensor:
-        """The probability of each sample's own label."""
+        """The probability that the guesser gives to each sample's label."""
         return self.probabilities(temperature).gather(1, self.labels[:, None])[:, 0]
 
     def joint(self, temperature: float = 1.0) -> Tensor:

@@ -14,7 +14,7 @@ from ncray.metrics.host import MetricValues
 from ncray.scoring.names import SCORES, Metric
 
 _NAME = re.compile(r"[\w-]{1,60}(/[\w-]{1,60})?", re.ASCII)
-# ncray records these under `train/` itself. A name after a further / would pass for a group's.
+# ncray records these under `train/` itself. A suffix after another / would pass for a group's name.
 _TAKEN = {
     *(name for name, row in SCORES.items() if "train" in row.recorded_on),
     *(*neural_collapse.NAMES, "nc1_own", "nc2_own", "nc3_own"),
@@ -24,9 +24,11 @@ _TAKEN = {
 
 
 class Logged:
+    """The running means of the values that a method logs in one epoch."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        # Each holds a weighted sum and the sum of the weights. A recorded step refers to these tensors.
+        # For each name, a weighted sum and the sum of the weights. A recorded step refers to these tensors.
         self.sums: dict[str, Tensor] = {}
         self.weight = 1  # A step's values count by its number of samples.
         self.feature_parts: Collection[str] = ()  # NC1 to NC4 are measured on each of these too.
@@ -44,6 +46,7 @@ class Logged:
         weights.add_(self.weight)
 
     def refuse_taken(self, name: str, source: str) -> None:
+        """Raise `TrialError` if `train/<name>` is one of ncray's metrics. `source` begins the message."""
         of_parts = (f"nc{number}_{part}" for number in range(1, 5) for part in self.feature_parts)
         if Metric.parse(f"train/{name}").score in (*_TAKEN, *of_parts):
             raise TrialError(
@@ -51,6 +54,7 @@ class Logged:
             )
 
     def end_epoch(self) -> MetricValues:
+        """Return the epoch's means, and reset the sums."""
         if not self.sums:
             return {}
         pairs = dict(zip(self.sums, torch.stack([*self.sums.values()]).tolist(), strict=True))
@@ -64,7 +68,7 @@ class Logged:
 
 
 def plain_number(value: Any) -> float | None:
-    """As the history can hold it."""
+    """Return the value as a Python number for the history, or `None` if it is not finite."""
     value = value.item() if hasattr(value, "item") else value
     return value if value is not None and math.isfinite(value) else None
 

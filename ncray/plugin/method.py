@@ -1,4 +1,4 @@
-"""What every method provides."""
+"""`Method`, the base class of every method, and the phases of its training."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from ncray.plugin.tie import describe_inferred
 
 @dataclass(frozen=True)
 class Phase:
+    """A part of a method's training with its own objective, such as JTT's first or second training."""
+
     name: str
     epochs: int
     has_model: bool = True  # False if the final network is not trained yet. Nothing is measured then.
@@ -26,20 +28,24 @@ class Phase:
 
 
 class Method(Component, nn.Module, ABC):
-    """A method owns its networks and optimisers, and is written as if for one worker.
+    """The base of every method, which is written as if for one worker.
 
-    Create them in `__init__`. A checkpoint holds whatever has a `state_dict` by then, so any other state that
-    affects later steps, such as a per-sample table, must be a buffer.
+    A method owns its networks and optimisers. Create them in `__init__`. A checkpoint holds whatever has a
+    `state_dict` by then, so any other state that affects later steps, such as a per-sample table, must be a
+    buffer.
     """
 
-    bias_labels: ClassVar[tuple[str, ...]] = ()  # It trains on these splits' bias labels.
+    bias_labels: ClassVar[tuple[str, ...]] = ()  # The splits whose bias labels the method trains on.
     batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
-    # Whether its loss follows `train.class_weights`. With `None`, what its code calls decides.
+    # Whether its loss follows `train.class_weights`. With `None`, ncray infers this from the method's code.
     weighs_classes: ClassVar[bool | None] = None
     phase: Phase  # The trainer sets this before each epoch.
 
     def __init_subclass__(cls, **keywords: Any) -> None:
-        """That a base's loss has the weights says nothing of a new loss."""
+        """Reset an inherited `weighs_classes = True` to `None` if the subclass has a new `loss` or `step`.
+
+        A base's loss may use the class weights while the new loss does not.
+        """
         super().__init_subclass__(**keywords)
         owner = next(base for base in cls.__mro__ if {"loss", "step", "weighs_classes"} & vars(base).keys())
         if cls.weighs_classes and "weighs_classes" not in vars(owner):

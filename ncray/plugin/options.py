@@ -1,4 +1,4 @@
-"""Bases for a method's `Options`. Each gives the method an option, or something that it asks for."""
+"""Bases for a method's `Options`, and what they imply about its use of bias labels and of the guesser."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -15,7 +15,9 @@ class AuthorsOptions(Options):
 
 
 class TieOptions(Options):
-    # This maps group names to class names. It enters a trial's key only when it is given.
+    """Adds `tie`, the class that each group stands for, to a method that treats a bias label as a class."""
+
+    # Class names by group name. It enters a trial's key only when it is given.
     tie: dict[str, str] | None = optional()
 
     @pydantic.field_validator("tie", mode="before")
@@ -27,6 +29,7 @@ class TieOptions(Options):
 
     @property
     def uses_tie(self) -> bool:
+        """Whether the method uses the tie under these options."""
         return True
 
 

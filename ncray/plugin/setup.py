@@ -32,14 +32,14 @@ _OF_AN_OPTIMISER = {"optimizer", "lr", "weight_decay", "schedule", "clip", *OPTI
 
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:
-    """Those that are not frozen."""
+    """Return the module's batch-norm layers that are not frozen."""
     frozen = {layer for part in module.modules() if isinstance(part, Frozen) for layer in part.modules()}
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer not in frozen]
 
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode within the block. Afterwards each layer is in the mode that it had."""
+    """Put the module into evaluation mode within the block. Afterwards each layer has its earlier mode."""
     modes = [(layer, layer.training) for layer in module.modules()]
     module.eval()
     try:
@@ -88,13 +88,13 @@ class Setup:
         self._training_data = replace(data, splits={"train": data.splits["train"]})
         self.bias_label_kind = data.bias_labels
         self.optimisers: list[Optimiser] = []
-        self.methods: list[Any] = []  # The first is the trial's, and holds any others.
+        self.methods: list[Any] = []  # The trial's method, then any methods nested in it.
         self.logged = Logged(self.device)
-        self.epoch = 0  # This is the present epoch's number in the history, which counts from 1.
-        self.step = 0  # This many steps have been taken, over all epochs and phases.
-        self.random = torch.Generator(self.device)  # It gives all workers the same draws in a step.
+        self.epoch = 0  # The present epoch's number in the history, which counts from 1.
+        self.step = 0  # The number of steps taken, over all epochs and phases.
+        self.random = torch.Generator(self.device)  # Gives all workers the same draws in a step.
         self.inference_batch = settings.batch_size  # The trainer raises this where memory allows.
-        # A method that adds offsets to its logits in training sets this, to give each training sample's.
+        # Returns each training sample's logit offsets. A method that adds offsets in training sets this.
         self.offsets: Callable[[], Tensor] | None = None
         self._class_weights_k, self.has_weighed_classes = None, False
         if settings.class_weights == "balanced":
@@ -118,7 +118,7 @@ class Setup:
 
     def encoder(self, role: str = "main", model: ComponentConfig | None = None) -> Encoder:
         """A new encoder, by default `train.model`. Its initial weights depend only on the seed and role."""
-        # The key covers what the sweep's models read, so those files are hidden from the watch on the method.
+        # The key covers what the sweep's models read, so `PluginChecks` need not see those files.
         named = (value for method in self.methods for value in model_options(dict(method.options)).values())
         is_in_key = model in (None, self.settings.model, *named)
         with self._initialising("encoder", role), weights_read() if is_in_key else nullcontext():
@@ -126,10 +126,12 @@ class Setup:
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def linear(self, inputs: int, outputs: int, role: str = "main", bias: bool = True) -> nn.Linear:
+        """A new linear layer. Its initial weights depend only on the seed and role."""
         with self._initialising("head", role):
             return nn.Linear(inputs, outputs, bias).to(self.device)
 
     def network(self, role: str = "main") -> Network:
+        """A new encoder with a linear head that has one output for each class."""
         encoder = self.encoder(role)
         return Network(encoder, self.linear(encoder.width, self.classes, role))
 
@@ -160,7 +162,7 @@ class Setup:
         if split is None:
             raise TrialError("the method needs a validation split, and there is none")
         owners = [
-            each for each in (function, getattr(function, "__self__", None)) if isinstance(each, nn.Module)
+            owner for owner in (function, getattr(function, "__self__", None)) if isinstance(owner, nn.Module)
         ]
         with evaluating(nn.ModuleList([*self.methods, *owners])):
             return outputs(function, self.train if split is ... else split, self.inference_batch)

@@ -10,7 +10,7 @@ from ncray.data.splits import Data
 
 
 def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
-    """Each group's class: from `given`, or from the shortcut, or the class with the largest share in it.
+    """Return each group's class: from `given`, or the shortcut, or the class with the largest share in it.
 
     The group's commonest class would not do, because on imbalanced data it is the same for every group.
     """
