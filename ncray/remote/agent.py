@@ -23,22 +23,27 @@ Action = Literal["stop", "sync"] | None
 
 
 class AgentRequest(BaseModel):
+    """What the head is asked: to do `action`, and to send the files that the mirror lacks."""
+
     out: Path
     action: Action = None
-    has: set[str] = set()
-    after: str = ""
+    has: set[str] = set()  # The stamps of the mirror's files.
+    after: str = ""  # The file at which the previous pack ended.
 
 
 class AgentResponse(BaseModel):
+    """The head's answer: the sweep's status, and one pack of changed files."""
+
     out: Path
     sweep_id: str | None
     running: bool
     status: str
     weights: HeadWeights
-    pack: str | None  # The changed files, in base64. This is `None` if OUT is itself the mirror.
+    pack: str | None  # The changed files, in base64, or `None` if OUT is itself the mirror.
 
 
 def respond(request: AgentRequest) -> AgentResponse:
+    """Carry out the request on the head, and describe the output folder."""
     folder = OutputFolder(on_shared_mount(request.out))
     running = folder.is_running()
     if request.action == "stop" and running:

@@ -12,6 +12,8 @@ from ncray.store.output_folder import OutputFolder
 
 
 class Background:
+    """The detached run of one output folder. It can be started, attached to and followed."""
+
     def __init__(self, folder: OutputFolder) -> None:
         self._folder = folder
         self.state = folder.path / ".background"
@@ -22,12 +24,16 @@ class Background:
         return files.is_locked(self._alive)
 
     def attach(self, request: RunRequest) -> Self:
+        """Join the running sweep. Raises `InputError` if it differs from the request."""
         running = RunRequest.read(self.state)
         request.check_attaching(running.digest, running.max_hours, self._folder.path)
         return self
 
     def start(self, request: RunRequest) -> Self:
-        """The caller must hold the output folder's lock, and have copied the plug-ins into `state`."""
+        """Start the request in a detached process.
+
+        The caller must hold the output folder's lock, and have copied the plug-ins into `state`.
+        """
         self._status.unlink(missing_ok=True)
         request.write(self.state)
         with self._alive.open("w") as alive, self._log.open("wb") as log:
@@ -44,6 +50,7 @@ class Background:
         return self
 
     def exit_status(self) -> int | None:
+        """Return the run's exit status, or `None` while it is running."""
         if self.is_running():
             return None
         return int(self._status.read_text() or SOME_FAILED) if self._status.exists() else SOME_FAILED

@@ -35,20 +35,25 @@ def connected(link: Link, mirror: OutputFolder) -> Iterator["Cluster"]:
 
 
 class Cluster:
+    """A connection to the cluster that runs one sweep, together with the sweep's local mirror."""
+
     def __init__(self, client: JobClient, link: Link, mirror: OutputFolder) -> None:
         self._client, self._link, self._mirror = client, link, mirror
         self._follows_the_sweep = False
 
     def running_sweep(self) -> RayJob | None:
+        """Return the running job that writes to this sweep's output folder, if there is one."""
         return next(
             (job for job in self._client.running() if job.tags.get(_OUT) == str(self._link.out)), None
         )
 
     def other_jobs(self) -> int:
+        """Count the running jobs, apart from this sweep and ncray's agents."""
         others = [job for job in self._client.running() if job.tags.get(_OUT) != str(self._link.out)]
         return sum(_AGENT not in job.tags for job in others)
 
     def attach(self, request: RunRequest) -> RayJob | None:
+        """Return the running sweep's job, if any. Raises `InputError` if it differs from the request."""
         job = self.running_sweep()
         if job:
             hours = float(job.tags[_HOURS]) if job.tags[_HOURS] else None
@@ -57,6 +62,7 @@ class Cluster:
         return job
 
     def submit(self, folder: Path, request: RunRequest) -> RayJob:
+        """Submit the request as a job, with `folder` as its working folder."""
         request.write(folder)
         self._link.model_copy(update={"settled": False}).write(self._mirror)
         tags = {_OUT: str(self._link.out), _DIGEST: request.digest, _HOURS: str(request.max_hours or "")}
@@ -64,6 +70,7 @@ class Cluster:
         return self._client.submit("python -u -m ncray.remote.job .", folder, tags)
 
     def update_mirror(self, action: agent.Action = None) -> agent.AgentResponse:
+        """Have the head do `action`, copy its changes to the mirror, and return its last answer."""
         # If the sweep had ended before the copy, the mirror is complete.
         settled = self.running_sweep() is None
         had, after = transfer.inventory(self._mirror.path), ""
@@ -76,8 +83,8 @@ class Cluster:
             settled = settled and not response.running  # It may have been started on the head itself.
             if response.pack is None:
                 break
-            own = self._mirror.saved_plan()
-            if own and response.sweep_id != own.id:
+            mirrored_plan = self._mirror.saved_plan()
+            if mirrored_plan and response.sweep_id != mirrored_plan.id:
                 raise InputError(
                     f"{self._mirror.path} is not a copy of the cluster's {response.out}. Move it away."
                 )
@@ -94,7 +101,10 @@ class Cluster:
         return response
 
     def _rebuild_mirror(self, is_the_runs_end: bool) -> None:
-        """A run ends with a whole report. Other commands write a quick one, and only after a change."""
+        """Rewrite the mirror's tables and report.
+
+        A run ends with a whole report. Other commands write a quick one, and only after a change.
+        """
         changed = self._mirror.path / transfer.CHANGED
         is_whole = is_the_runs_end and not self._mirror.last_error.exists()
         if not (is_whole or changed.exists()):
@@ -105,6 +115,7 @@ class Cluster:
         changed.unlink(missing_ok=True)
 
     def _ask(self, request: agent.AgentRequest) -> agent.AgentResponse:
+        """Run the agent on the head, and wait for its answer."""
         with job_folder() as folder:
             (folder / agent.REQUEST).write_text(request.model_dump_json(), encoding="utf-8")
             job = self._client.submit("python -m ncray.remote.agent", folder, {_AGENT: ""})
@@ -113,9 +124,9 @@ class Cluster:
             if time.monotonic() > deadline:
                 raise RunnerError("the cluster's head has not answered in 10 minutes")
             time.sleep(0.5)
-        chatter, found, response = job.log().partition(agent.RESPONSE)
+        chatter, marker, response = job.log().partition(agent.RESPONSE)
         job.delete()
-        if not found:
+        if not marker:
             last_line = chatter.strip().rpartition("\n")[2]
             raise RunnerError(f"the cluster's head could not read {self._link.out}: {last_line}")
         return agent.AgentResponse.model_validate_json(response.partition("\n")[0])

@@ -1,4 +1,4 @@
-"""`ncray status` and `ncray stop`, for a local output folder or for the mirror of a cluster's."""
+"""`ncray status` and `ncray stop`, for a local output folder or a mirror, and refreshing a mirror."""
 
 import shlex
 import sys
@@ -18,6 +18,7 @@ _STARTING = "the sweep is still preparing its data. Ask again once `ncray status
 
 
 def status(folder: OutputFolder) -> str:
+    """Return the text of `ncray status`. A mirror is first brought up to date."""
     link = Link.of(folder)
     if link is None:
         return describe_status(folder)
@@ -63,6 +64,7 @@ def _after_the_end(head: AgentResponse, other_jobs: int, link: Link, mirror: Out
 
 
 def stop(folder: OutputFolder) -> str:
+    """Ask the sweep to stop, and return the message for the user."""
     link = Link.of(folder)
     if link is None:
         if folder.is_running():

@@ -11,6 +11,8 @@ _SECONDS_BETWEEN_LOOKS = 1
 
 
 class JobHandle(Protocol):
+    """A detached run or a cluster's job. Its exit status is `None` while it is running."""
+
     def exit_status(self) -> int | None: ...
 
     def log(self) -> str: ...

@@ -14,6 +14,7 @@ _MUST_MATCH = ("python", "ray", "torch")
 
 
 def run(folder: Path) -> int:
+    """Run the request that is saved in `folder`, and return the exit status."""
     from ncray.core.terminal import say
     from ncray.core.versions import versions
     from ncray.launch.launch import Launch, exit_status
@@ -25,9 +26,9 @@ def run(folder: Path) -> int:
         os.chdir(Path.home())
     out = OutputFolder(on_shared_mount(request.out))
     for name in _MUST_MATCH:
-        theirs, own = request.versions.get(name, ""), versions().get(name, "")
-        if theirs.split(".")[:2] != own.split(".")[:2]:
-            say(f"Note: the cluster has {name} {own}, and your machine {theirs}.")
+        submitted, here = request.versions.get(name, ""), versions().get(name, "")
+        if submitted.split(".")[:2] != here.split(".")[:2]:
+            say(f"Note: the cluster has {name} {here}, and your machine {submitted}.")
     try:
         sweep = Sweep.unpacked(request.sweep, folder, request.base or folder)
         launch = Launch(sweep, out.path, request.data_root, request.in_process, request.git_commit)

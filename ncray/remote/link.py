@@ -14,12 +14,15 @@ FILE = "cluster.json"
 
 
 class Link(BaseModel):
+    """The cluster and the output folder that a mirror copies."""
+
     target: Target
-    out: Path  # This is the path on the cluster. A relative one starts at the shared mount.
+    out: Path  # The path on the cluster. A relative one starts at the shared mount.
     settled: bool = False  # True if the sweep had ended before the mirror's last update.
 
     @classmethod
     def of(cls, folder: OutputFolder) -> Self | None:
+        """Read the folder's link. Return `None` if the folder is not a mirror."""
         saved = files.read_json(folder.path / FILE)
         try:
             return None if saved is None else cls.model_validate(saved)

@@ -17,7 +17,7 @@ OUTPUT_STARTS, TRAINING_STARTS = "--- ncray begins", "--- ncray trains"
 
 class RunRequest(BaseModel):
     sweep: dict[str, Any]
-    base: Path | None = None  # This is the sweep file's folder, if the job runs on the same machine.
+    base: Path | None = None  # The sweep file's folder, if the job runs on the same machine.
     out: Path  # On a cluster, a relative path starts at the shared mount.
     data_root: Path | None = None
     address: str | None = None
@@ -28,7 +28,10 @@ class RunRequest(BaseModel):
 
     @property
     def digest(self) -> str:
-        """A command may attach to a running sweep only if both have the same digest."""
+        """A hash of the sweep, its data root and its address.
+
+        A command may attach to a running sweep only if both have the same digest.
+        """
         content = json.dumps(self.model_dump(mode="json", include={"sweep", "data_root", "address"}))
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 

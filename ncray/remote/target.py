@@ -11,13 +11,14 @@ from ncray.runner.ray import cluster_file
 
 
 class Target(BaseModel):
-    """With neither an address nor a cluster file, the target is this machine."""
+    """A cluster, given by its address or its cluster file. With neither, the target is this machine."""
 
     address: str | None = None
     cluster: Path | None = None
 
     @classmethod
     def choose(cls, local: bool, address: str | None, cluster: Path | None) -> Self:
+        """Choose the target from the flags. Without any, an edited `cluster.yaml` is used if there is one."""
         if local + (address is not None) + (cluster is not None) > 1:
             raise InputError("choose one of --local, --address and --cluster")
         if address is not None:

@@ -1,7 +1,7 @@
 """Copying an output folder's changes to its mirror, without weights, checkpoints and MLflow's files.
 
-The sweep's *records* follow the head. The tables and the report are not copied, because the mirror makes its
-own from the records. Any other file is copied only if the mirror has none of that name.
+The sweep's *records* follow the head. The tables and the report are not copied, because the mirror rebuilds
+them from the records. Any other file is copied only if the mirror has none of that name.
 
 The mirror sends a stamp of each file that it has, so neither side has to remember earlier copies.
 """
@@ -59,7 +59,10 @@ def pack(out: Path, mirror_stamps: set[str], resume_after: str) -> bytes:
 
 
 def unpack(content: bytes, mirror: Path, before: dict[str, str]) -> str:
-    """Returns `resume_after` for the next pack, or "" once the mirror is complete."""
+    """Apply one pack to the mirror, whose inventory was `before`.
+
+    Return `resume_after` for the next pack, or "" once the mirror is complete.
+    """
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         index = json.loads(archive.read(_INDEX))
         times, modes = index["times"], index["modes"]
@@ -86,10 +89,10 @@ def _receive(mirror: Path, name: str, content: bytes, mode: int | None, outdated
     if path.is_file() and path.stat().st_size == len(content) and files.read_bytes(path) == content:
         return
     if path.name == _HISTORY and _top(name) in _RECORDS:
-        # If the head has trained the trial again, what its first training ended with is no longer true.
+        # If the head has trained the trial again, the first result and predictions no longer hold.
         for ending in (path.with_name(_RESULT), *path.parent.glob("predictions*.npz")):
-            if (own := ending.relative_to(mirror).as_posix()) in outdated:
-                _remove(mirror, own)
+            if (ending_name := ending.relative_to(mirror).as_posix()) in outdated:
+                _remove(mirror, ending_name)
     path.parent.mkdir(parents=True, exist_ok=True)
     _note_change(mirror, name)
     with files.replacing(path) as file:
@@ -115,7 +118,10 @@ def _restrict(file: Path | int, mode: int) -> None:
 
 
 def _is_past_failure(path: Path) -> bool:
-    """A finished trial is not deleted with the head's, because the mirror may hold its only copy."""
+    """Whether the file records a failure, and so may be deleted once the head's copy has gone.
+
+    A finished trial is not deleted with the head's, because the mirror may hold its only copy.
+    """
     return path.name in _ERRORS or (
         path.name == _RESULT and (files.read_json(path) or {}).get("status") != "done"
     )
@@ -126,7 +132,10 @@ def _top(name: str) -> str:
 
 
 def _is_mirrored(name: str) -> bool:
-    """Hidden files and a report's `files.json` describe the files beside them, so they stay behind."""
+    """Whether the file at this path in OUT is copied to the mirror.
+
+    Hidden files and a report's `files.json` describe the files beside them, so they stay behind.
+    """
     if not name or name.startswith("/") or _top(name) in _DERIVED:
         return False
     return not any(
@@ -138,7 +147,10 @@ def _is_mirrored(name: str) -> bool:
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    """A trial's result is listed last, so that it never arrives before its complete history."""
+    """Yield the name and status of each mirrored file.
+
+    A trial's result is listed last, so that it never arrives before its complete history.
+    """
     names = sorted(os.listdir(folder), key=lambda name: (name == _RESULT, name)) if folder.is_dir() else []  # noqa: PTH208
     for name in names:
         path = folder / name

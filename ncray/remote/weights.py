@@ -12,24 +12,29 @@ from ncray.runner.ray import cluster_file
 
 class Version(NamedTuple):
     size: int
-    seconds: int  # This is the time of modification.
+    seconds: int  # The time of modification.
 
 
 class HeadWeights(BaseModel):
-    files: dict[str, Version]  # These go by their paths in OUT.
+    """The weights and checkpoints on the head, and whether they survive `ray down`."""
+
+    files: dict[str, Version]  # By path in OUT.
     outlast_the_head: bool
 
     @classmethod
     def find(cls, out: Path) -> Self:
-        """Call this on the head."""
+        """List the weights and checkpoints in `out`. Call this on the head."""
         paths = [*out.glob("trials/*/*.pt"), *out.glob("guessers/*/*.pt")]
-        files = {path.relative_to(out).as_posix(): own for path in paths if (own := _version(path))}
+        files = {path.relative_to(out).as_posix(): version for path in paths if (version := _version(path))}
         # `ray down` only stops Ray on a lab's own machines.
         is_in_a_lab = cluster_file.of_this_head().get("provider", {}).get("type") == "local"
         return cls(files=files, outlast_the_head=is_in_a_lab or is_on_network_mount(out))
 
     def missing_from(self, mirror: Path) -> list[str]:
-        """A user may have fetched some. A copy older than the head's file is of an earlier training."""
+        """List the files of which the mirror has no current copy.
+
+        A user may have fetched some. A copy older than the head's file is of an earlier training.
+        """
         return [
             name
             for name, (size, seconds) in self.files.items()
