@@ -1,1 +1,1 @@
-"""The typed settings of a sweep file, one module for each section. It imports no torch."""
+"""The typed settings of a sweep file's sections. This package imports no torch."""

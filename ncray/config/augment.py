@@ -8,7 +8,7 @@ from pydantic import Field
 
 from ncray.core.options import Options, canonical, optional
 
-# `true` stands for these, which are the values that the debiasing papers use.
+# `true` stands for these values, which the debiasing papers use.
 _USUAL: dict[str, Any] = {
     "resized_crop": 0.08,
     "color_jitter": {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1, "p": 0.8},
@@ -23,6 +23,8 @@ Probability = Annotated[float, Field(gt=0, le=1)]
 
 
 class ColorJitter(Options):
+    """The strength of each random change of colour, and the probability `p` that an image is jittered."""
+
     brightness: float = Field(0.0, ge=0)
     contrast: float = Field(0.0, ge=0)
     saturation: float = Field(0.0, ge=0)
@@ -31,6 +33,8 @@ class ColorJitter(Options):
 
 
 class Augment(Options):
+    """The random changes made to training images. Each is off by default."""
+
     pad: int = Field(0, ge=0)  # Images get this many black pixels a side, then a random crop.
     flip: bool = False
     rotate: float = Field(0.0, ge=0, le=180)  # The angle is up to this many degrees either way.
@@ -42,6 +46,7 @@ class Augment(Options):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _short_forms(cls, given: Any) -> Any:
+        """Expand the short forms: words for on and off, and one number for the colour jitter."""
         if canonical(given) in _OFF:
             return {}
         if not isinstance(given, Mapping):
@@ -66,7 +71,7 @@ class Augment(Options):
 
     @property
     def changes(self) -> list[str]:
-        """What it changes besides the pixels' places."""
+        """The names of the enabled augmentations that change pixel values, rather than move pixels."""
         jitter = self.color_jitter
         parts = [name for name in (*_STRENGTHS, "hue") if jitter and jitter.p and getattr(jitter, name)]
         return [*parts, *(name for name in ("grey", "blur") if getattr(self, name))]

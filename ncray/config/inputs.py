@@ -12,6 +12,8 @@ from ncray.core.options import ComponentConfig, Options, canonical, optional
 
 
 class Statistics(Options):
+    """The mean and standard deviation of each colour channel, by which pixels are normalised."""
+
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
@@ -32,7 +34,7 @@ class InputSettings(Options):
     image_size: int = Field(224, ge=1)
     # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
     crop: float = Field(1.0, gt=0.1, le=1)
-    random_crop: bool = optional(True)  # If not, training sees the centre too.
+    random_crop: bool = optional(True)  # If false, training sees the centre too.
     input_scale: float = Field(1.0, gt=0)  # Pixels run from 0 to this, before normalisation.
     normalize: str | Statistics = "none"
     augment: Augment = Augment()
@@ -43,8 +45,8 @@ class InputSettings(Options):
     @classmethod
     def _statistics(cls, given: Any) -> Any:
         if isinstance(given, Mapping | Statistics):
-            own = Statistics.model_validate(given)
-            return next((name for name, known in STATISTICS.items() if known == own), own)
+            statistics = Statistics.model_validate(given)
+            return next((name for name, known in STATISTICS.items() if known == statistics), statistics)
         if given is None or canonical(given) not in STATISTICS:
             raise ValueError(
                 f"{unknown('value', given, STATISTICS)} Or give a mean and a std of three numbers."
@@ -53,6 +55,7 @@ class InputSettings(Options):
 
     @property
     def stored_size(self) -> int:
+        """The side of a stored image in pixels, before the crop."""
         return round(self.image_size / self.crop)
 
     @property
@@ -61,4 +64,5 @@ class InputSettings(Options):
 
     @property
     def augments(self) -> bool:
+        """Whether training images are augmented, cropped at random or given a `transform`."""
         return self.augment != Augment() or (self.crop < 1 and self.random_crop) or self.transform is not None

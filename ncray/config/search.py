@@ -1,4 +1,4 @@
-"""The `search:` section."""
+"""The `search:` section of a sweep file."""
 
 from typing import Annotated, Any, Literal
 

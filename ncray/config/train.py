@@ -16,7 +16,7 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 class Train(InputSettings):
     model: ComponentConfig = Field(default={"name": "resnet34"})
     epochs: int = Field(100, ge=1)
-    batch_size: int = Field(256, ge=1)  # This is the global batch, over all workers.
+    batch_size: int = Field(256, ge=1)  # The global batch, over all workers.
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0.0, ge=0)
@@ -24,7 +24,7 @@ class Train(InputSettings):
     momentum: Beta = 0.9
     schedule: ComponentConfig | None = None
     clip: PositiveFloat | None = optional()  # A step's gradient is scaled down to at most this norm.
-    average: Annotated[float, Field(gt=0, lt=1)] | None = optional()  # This is the average's decay in a step.
+    average: Annotated[float, Field(gt=0, lt=1)] | None = optional()  # Weight averaging's decay per step.
     class_weights: Literal["none", "balanced"] = optional("none")
 
     @field_validator("clip", "average", mode="before")

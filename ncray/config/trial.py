@@ -13,7 +13,7 @@ from ncray.scoring.names import EARLY_STOP, EPOCH_RULES, LAST
 _SPLITS = ("train", "val", "test")
 # A guesser has these settings of `train:` in common with its trials.
 SHARED_WITH_GUESSER = ("model", "image_size", "crop", "transform")
-_GUESSER_SHARE = 0.25  # By default it trains for this share of `train.epochs`, up to the recipe's limit.
+_GUESSER_SHARE = 0.25  # A guesser's default share of `train.epochs`, up to the recipe's limit.
 
 
 def epoch_rule(*stages: str) -> AfterValidator:
@@ -47,7 +47,7 @@ def _speed_up(given: Any) -> Any:
     raise ValueError(f"should be auto or false, got {given!r}")
 
 
-# `true` means the same as `auto`: it is used where it can be, once it has passed its check.
+# `true` means the same as `auto`: the speed-up is used where it can be, once it has passed its check.
 SpeedUp = Annotated[bool | Literal["auto"], BeforeValidator(_speed_up)]
 
 
@@ -60,18 +60,19 @@ def _split(given: str) -> str:
 class EarlyStopping(Options):
     monitor: Annotated[str, epoch_rule()] = "val/loss"
     patience: int = Field(10, ge=1)
-    train_on: bool = False
+    train_on: bool = False  # If true, the early stop is recorded, but training continues.
 
 
 class Guessing(Options):
-    """The `guesser:` section."""
+    """The `guesser:` section, which sets up the model that guesses bias labels."""
 
     name: Literal["gce", "early", "subset", "probe", "twins"] = "gce"
     q: Annotated[float, Field(gt=0, le=1)] | None = optional()
-    train: dict[str, Any] = Field({})  # These replace the trial's own settings.
+    train: dict[str, Any] = Field({})  # Overrides of the trial's `train:` settings.
 
     @staticmethod
     def usual_epochs(of_trial: int) -> int:
+        """A guesser's default number of epochs, given the trial's."""
         return max(1, round(_GUESSER_SHARE * of_trial))
 
     @field_validator("train")
@@ -87,6 +88,8 @@ class Guessing(Options):
 
 
 class Metrics(Options):
+    """The `metrics:` section: how often the training split is measured, and what else is recorded."""
+
     every: int = Field(1, ge=1)  # The training split is measured once in this many epochs.
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}
@@ -95,6 +98,8 @@ class Metrics(Options):
 
 
 class Resources(Options):
+    """The `resources:` section: the hardware that a trial gets, its retries and its speed-ups."""
+
     workers: int = Field(1, ge=1)
     gpus_per_worker: Annotated[float | Literal["auto"], BeforeValidator(_gpu_share)] = "auto"
     cpus_per_worker: float = Field(1.0, ge=0.01)
