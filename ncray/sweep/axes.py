@@ -47,7 +47,7 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
         }
     if not isinstance(value, list):
         return value
-    if kind == Audit | None:  # Its inner lists are crossings, so it is never an axis.
+    if kind == Audit | None:  # An audit's inner lists cross attributes, so it is never an axis.
         return tuple(value)
     is_list_by_nature = any(get_origin(t) in (tuple, list) for t in (kind, *get_args(kind)))
     if is_list_by_nature and not any(isinstance(item, list) for item in value):
@@ -57,6 +57,7 @@ def mark_axes(value: Any, kind: Any, where: str) -> Any:
 
 
 def _distribution(name: str, given: Any, kind: Any, where: str) -> Distribution:
+    """Parse a distribution, and refuse one where a search cannot vary the setting."""
     if not where.startswith(("train.", "methods.")):
         raise InputError(f"{where}: only a setting under train, or a method's option, can be a distribution")
     if name != "choice":
@@ -69,7 +70,7 @@ def _distribution(name: str, given: Any, kind: Any, where: str) -> Distribution:
 
 
 def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool = False) -> list[Any]:
-    """An axis of components, each written as a name or as `{name: ..., option: ...}`."""
+    """Return an axis of components, each written as a name or as `{name: ..., option: ...}`."""
     entries: list[Any] = []
     for item in as_list(value, where):
         if item is None and optional:
@@ -99,12 +100,14 @@ def refuse_repeats(values: Iterable[Any], where: str) -> None:
 
 
 def count(tree: Any) -> int:
+    """The number of grid points that `expand` would yield."""
     if isinstance(tree, list):
         return sum(map(count, tree))
     return math.prod(map(count, tree.values())) if isinstance(tree, dict) else 1
 
 
 def expand(tree: Any) -> Iterator[Any]:
+    """Yield each grid point: the tree with every list replaced by one of its items."""
     if isinstance(tree, list):
         for item in tree:
             yield from expand(item)

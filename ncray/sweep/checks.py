@@ -22,6 +22,7 @@ from ncray.sweep.points import GridPoint
 
 
 def recipe_notes(settings: Settings, recipe: Recipe, dataset: BaseDataset, facts: Facts) -> Iterator[str]:
+    """Yield notes on settings that suit the recipe or the data badly, or that may surprise the user."""
     train, model = settings.train, settings.train.model
     if pretrained_model(recipe) and not model.get("pretrained") and not MODELS[model["name"]].plugins:
         yield f"{dataset.name}'s recipe is for pretrained weights, and this {model['name']} has none."
@@ -45,7 +46,7 @@ def recipe_notes(settings: Settings, recipe: Recipe, dataset: BaseDataset, facts
 
 
 def _source(method: Any) -> str:
-    """That of the functions which it has, its own or inherited from another plug-in class."""
+    """The source code of a method's functions, including inherited ones, except for torch's."""
     texts = []
     for _, function in inspect.getmembers_static(method, inspect.isfunction):
         with suppress(OSError):
@@ -55,6 +56,10 @@ def _source(method: Any) -> str:
 
 
 def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Settings:
+    """Return the point's settings, selecting the last epoch if the data does not suit `select`.
+
+    A fallback is added to `notes`. An early-stopping metric that the data cannot give is refused.
+    """
     settings, stated = point.settings, point.subgrid.stated
     name, ratio, stopping = settings.dataset["name"], settings.bias_ratio, settings.early_stopping
     where = name if ratio is None or facts.validation == NO_VALIDATION else f"{name} at {percent(ratio)}"
@@ -62,7 +67,7 @@ def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Setti
         raise InputError(f"early_stopping cannot monitor {stopping.monitor}: {where} has {lack}")
     lack = lack_of(settings.select, facts)
     if not lack and facts.validation == ALIGNED_ONLY and settings.select.startswith("val/"):
-        # Any such rule would reward the shortcut, so it is kept only if the user asked for it.
+        # Any validation rule would reward the shortcut, so the rule is kept only if the user asked for it.
         if "select" in stated:
             notes.append(
                 f"{where} has no conflicting validation sample, so {settings.select} favours the shortcut."
@@ -113,12 +118,14 @@ def check_scores(cell: Cell, data: Data, search: SearchSettings | None) -> None:
 
 
 def _check_headline(cell: Cell, data: Data) -> None:
-    """Refuse a headline that this data can never have. That of an outside set cannot be checked yet."""
+    """Refuse a headline that this data can never have. A headline on an outside set is not checked yet."""
     metric = Metric.of_predictions(cell.table_metric)
     if cell.chosen_headline is None or metric.split not in data.splits:
         return
     needs, audited = metric.facts.needs, data.audited("test")
-    groups = dict(zip(group_keys(list(audited)), (own.group_names for own in audited.values()), strict=True))
+    groups = dict(
+        zip(group_keys(list(audited)), (grouping.group_names for grouping in audited.values()), strict=True)
+    )
     lack = None
     if metric.attribute and metric.attribute not in groups:
         lack = f"no such audit: {unknown('attribute', metric.attribute, groups)}"
@@ -149,6 +156,7 @@ def cutoff_lack(data: Data) -> str | None:
 
 
 def check_operating_point(cells: Sequence[Cell]) -> None:
+    """Refuse an `operating_point` if every cell has more than two classes."""
     if cells[0].operating_point and all(len(cell.class_names) > 2 for cell in cells):
         raise InputError("operating_point would be ignored: it needs two classes, and the data has more")
 

@@ -7,13 +7,14 @@ from ncray.core.options import is_built_in
 from ncray.plugin import Method
 from ncray.training.plugins.loader import loaded_source
 
-# Any way to the weights has one of these. After a false match, training notices the truth.
+# Code that uses the class weights must match this pattern. If a match is false, training reports it.
 _MAY_USE = re.compile(
     r"(?<!\bF)(?<!functional)\.cross_entropy|\.weighted\b|class_weights|\.loss\b|\)\.step\b"
 )
 
 
 def takes_class_weights(method: type[Method]) -> bool:
+    """Whether the method's loss uses class weights. If a plug-in does not say, its source is searched."""
     if method.weighs_classes is not None:
         return method.weighs_classes
     has_own_loss = any(
@@ -23,9 +24,9 @@ def takes_class_weights(method: type[Method]) -> bool:
 
 
 def without_class_weights(settings: Settings) -> Settings:
-    """The guesser keeps them, so that it is the one that other methods have."""
+    """Turn off the trial's class weights. Its guesser keeps them, and so stays shared with other methods."""
     train, guesser = settings.train.model_copy(update={"class_weights": "none"}), settings.guesser
     if guesser:
-        own = {"class_weights": settings.train.class_weights} | guesser.train
-        guesser = guesser.model_copy(update={"train": own})
+        guesser_train = {"class_weights": settings.train.class_weights} | guesser.train
+        guesser = guesser.model_copy(update={"train": guesser_train})
     return settings.model_copy(update={"train": train, "guesser": guesser})

@@ -10,6 +10,7 @@ _MOST_NOTED = 3
 
 
 def data_notes(name: str, ratio: float | None, data: Data) -> list[str]:
+    """The plan's notes on a dataset at one bias ratio, as full sentences."""
     where = name if ratio is None else f"{name} at {percent(ratio)}"
     notes = [f"{where}: {note}." for note in data.notes]
     achieved = None if ratio is None else data.conflicting_share("train")
@@ -41,7 +42,7 @@ def data_caveats(ratio: float | None, data: Data) -> list[str]:
 
 
 def _lacks_of_the_test_split(data: Data) -> list[str]:
-    """A mean, a worst case or a gap passes over what the test split lacks."""
+    """Name the classes or cells that the test split lacks, since a mean, worst case or gap skips them."""
     tested = set(data.splits["test"].labels.tolist())
     if absent := [name for label, name in enumerate(data.class_names) if label not in tested]:
         return [f"the test split has no {some(absent, _MOST_NOTED)}"]

@@ -1,4 +1,4 @@
-"""Checking the keys of `names:`. Some of what they may name comes later, such as an outside set."""
+"""Checking the keys of `names:`. A key may name something that is added later, such as an outside set."""
 
 import difflib
 import re
@@ -19,17 +19,17 @@ from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.points import GridPoint
 from ncray.sweep.sweep_file import Sweep
 
-_NEAR, _MOST_SLIPS = 0.75, 2  # A misspelling is this like the right name, and about as long.
+_NEAR, _MOST_SLIPS = 0.75, 2  # A misspelling's least similarity, and its largest difference in length.
 _RECORDED = re.compile(r"nc[1-4](_\w+)?|nc_classes|nc_rank|(grad|guessed)_\w+")
 
 
 def check(
     sweep: Sweep, points: Sequence[GridPoint], cells: Sequence[Cell], inputs: InputCache, folder: OutputFolder
 ) -> Iterator[str]:
-    """Refuse a key that is nearly a valid one. Yields a note for a key that is like none."""
+    """Refuse a key that looks like a misspelt name, and yield a note for any other unknown key."""
     if not sweep.names:
         return
-    components = {each.name for registry in (METHODS, DATASETS, MODELS) for each in registry}
+    components = {component.name for registry in (METHODS, DATASETS, MODELS) for component in registry}
     spellings = set(map(canonical, components))
     of_the_sweep = {sweep.name, *_words(sweep.as_written), *_of_cells(cells), *display.VOCABULARY}
     of_the_data = {*_of_data(points, inputs), *_of_outside_sets(folder)}
@@ -70,7 +70,10 @@ def _parts(key: str) -> list[str]:
 
 
 def _nearest(word: str, valid: Collection[str]) -> str | None:
-    """A valid name with an ending or with other numbers, as in `site_b` or `over 60`, is no slip."""
+    """The valid name that `word` probably misspells, if there is one.
+
+    A valid name with an added ending or with other numbers, as in `site_b` or `over 60`, is no misspelling.
+    """
     stem, letters = re.sub(r"[_-][^_-]+$", "", word), re.sub(r"\d", "", word)
     similar = {
         name.lower(): name
@@ -87,8 +90,8 @@ def _words(settings: Any, path: str = "") -> Iterator[str]:
             yield from (str(key), f"{path}{key}")
             yield from _words(value, f"{path}{key}.")
     elif isinstance(settings, list | tuple):
-        for each in settings:
-            yield from _words(each, path)
+        for item in settings:
+            yield from _words(item, path)
     else:
         yield from (str(settings), *str(settings).split("/"))
 
@@ -102,8 +105,8 @@ def _of_cells(cells: Sequence[Cell]) -> Iterator[str]:
 
 
 def _of_data(points: Sequence[GridPoint], inputs: InputCache) -> Iterator[str]:
-    found = (inputs.data(point.settings).data for point in points)
-    for data in {id(each): each for each in found if each}.values():
+    loaded = (inputs.data(point.settings).data for point in points)
+    for data in {id(each): each for each in loaded if each}.values():
         yield from _of_audits(data.audited("test"))
 
 

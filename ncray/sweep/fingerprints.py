@@ -24,8 +24,10 @@ from ncray.training.rng import callers_generators_kept, seed_on_the_cpu
 
 
 class Weights(NamedTuple):
-    declared: str = ""  # This joins the hashes of the files that options name.
-    noticed: tuple[tuple[Path, str], ...] = ()  # A plug-in was seen to read these files, with these hashes.
+    """The hashes of the weights files that a trial reads."""
+
+    declared: str = ""  # The joined hashes of the files that options name.
+    noticed: tuple[tuple[Path, str], ...] = ()  # Each file that a plug-in was seen to read, and its hash.
 
     @property
     def fingerprint(self) -> str:
@@ -33,13 +35,18 @@ class Weights(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """A dataset and what is known of it. If `data` is missing, `facts` are those that the dataset expects."""
+
     dataset: BaseDataset
     facts: Facts
     data: Data | None
 
 
 class InputCache:
-    """Without `prepare`, nothing is downloaded or decoded, and missing data gives a note and no error."""
+    """Loads each dataset and hashes each component's weights once, and collects the plan's notes.
+
+    Without `prepare`, nothing is downloaded or decoded, and missing data gives a note and no error.
+    """
 
     def __init__(self, locations: Locations, prepare: bool) -> None:
         self._locations, self._prepare = locations, prepare
@@ -54,9 +61,11 @@ class InputCache:
         return self._findings[key]
 
     def weights(self, settings: dict[str, Any]) -> Weights:
-        """Those of all of a trial's components."""
-        found = [self._weights_of(*part, settings["train"]["image_size"]) for part in parts(settings)]
-        return Weights("".join(each.declared for each in found), sum((each.noticed for each in found), ()))
+        """The weights of all of a trial's components."""
+        by_part = [self._weights_of(*part, settings["train"]["image_size"]) for part in parts(settings)]
+        return Weights(
+            "".join(hashes.declared for hashes in by_part), sum((hashes.noticed for hashes in by_part), ())
+        )
 
     def _weights_of(self, registry: Registry[Any], entry: ComponentConfig, image_size: int) -> Weights:
         if (key := digest((registry.kind, entry, image_size))) not in self._weights:
@@ -85,7 +94,10 @@ class InputCache:
 
 
 def halves_fingerprint(method: type[Method], options: Any, data: Data | None, is_candidate: bool) -> str:
-    """For the key of a trial that halves validation: which samples must stay together, if any must."""
+    """Hash which validation samples must stay together, for the key of a trial that halves that split.
+
+    The result is empty for any other trial, and if no samples must stay together.
+    """
     if data is None or "val" not in data.splits or "val" not in method.bias_labels:
         return ""
     sizes = data.cell_sizes("val")
@@ -97,8 +109,9 @@ def halves_fingerprint(method: type[Method], options: Any, data: Data | None, is
 
 
 def weights_of(registry: Registry[Any], entry: ComponentConfig, image_size: int, download: bool) -> Weights:
+    """Hash the weights files that one component names or, if it is a plug-in, is seen to read."""
     component = registry[entry["name"]]
-    if registry is DATASETS:  # Whatever it reads is in the data's fingerprint.
+    if registry is DATASETS:  # Whatever a dataset reads is in the data's fingerprint.
         return Weights()
     declared = component.prepare(registry.options(entry), download) if registry is MODELS else ""
     if not component.plugins:
@@ -110,12 +123,18 @@ def weights_of(registry: Registry[Any], entry: ComponentConfig, image_size: int,
 
 
 def _read_by_model(entry: ComponentConfig, image_size: int) -> list[Path]:
-    """A first build may download or convert its weights, so what the second reads is what trials will."""
+    """List the weights files that a model reads.
+
+    The model is built twice, because the first build may download or convert them.
+    """
     return _read_in_building(entry, image_size) and _read_in_building(entry, image_size)
 
 
 def _read_in_building(entry: ComponentConfig, image_size: int) -> list[Path]:
-    """Any fault of the model's code but a missing file is left for its trials to report."""
+    """Build the model once, and list the weights files that it reads.
+
+    A missing file raises. Any other fault of the model's code is left for its trials to report.
+    """
     absent = None
     with callers_generators_kept(), imported_afresh(), weights_read() as files, suppress(Exception):
         seed_on_the_cpu(0, "trying a model")

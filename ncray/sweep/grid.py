@@ -18,7 +18,7 @@ from ncray.sweep import axes, guessers
 from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
 
 MOST_TRIALS = 100_000
-OF_THE_INPUT = ("normalize", "input_scale")  # A pretrained model's own may replace the recipe's.
+OF_THE_INPUT = ("normalize", "input_scale")  # A pretrained model may replace the recipe's values of these.
 _RATIO = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)\s*")
 
 
@@ -27,9 +27,9 @@ class Subgrid:
     """The part of the grid that belongs to one block and one variant of a dataset."""
 
     table: str
-    tree: dict[str, Any]  # This is laid out like `Settings`, with a list for each axis.
+    tree: dict[str, Any]  # Laid out like `Settings`, with a list for each axis.
     seeds: list[int]
-    stated: dict[str, Any]  # This is the block as the user wrote it. Of the recipe, it has only a headline.
+    stated: dict[str, Any]  # The block as the user wrote it. Only a headline may come from the recipe.
     search: SearchSettings | None
     recipe_name: str
 
@@ -39,19 +39,23 @@ class Subgrid:
 
 
 def subgrids(sweep: Sweep) -> list[Subgrid]:
-    """Trials are counted before the grid is expanded, so that a huge grid is refused at once."""
-    found, trials = [], 0
+    """Split the sweep into subgrids.
+
+    Trials are counted before the grid is expanded, so that a huge grid is refused at once.
+    """
+    grids, trials = [], 0
     for table, block in sweep.blocks():
         for subgrid in _of_block(table, block):
             trials += axes.count(subgrid.tree) * (
                 len(subgrid.seeds) + (subgrid.search.samples if subgrid.search else 0)
             )
             _refuse_over_limit(trials)
-            found.append(subgrid)
-    return found
+            grids.append(subgrid)
+    return grids
 
 
 def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
+    """Yield a subgrid for each dataset variant of a block, with the block's settings over the recipe's."""
     for required in ("datasets", "methods"):
         if block.get(required) is None:
             raise InputError(f"the sweep names no {required}. `ncray list` shows them.")
@@ -89,7 +93,9 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
                 "method": methods,
             }
             tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
-            recipe["train"] = {key: own for key, own in recipe["train"].items() if key not in OF_THE_INPUT}
+            recipe["train"] = {
+                key: value for key, value in recipe["train"].items() if key not in OF_THE_INPUT
+            }
             tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
             yield Subgrid(table, tree, seeds, stated, search, recipe_name)
 
@@ -125,7 +131,7 @@ def _seeds(given: Any) -> list[int]:
 
 def parse_ratio(given: object, where: str = "bias_ratios") -> float | None:
     """Read a percentage with its sign, or a fraction below 0.5. Both give exactly the same float."""
-    if canonical(given) == "none":  # This means that no bias is added to the data.
+    if canonical(given) == "none":  # No bias is added to the data.
         return None
     match = _RATIO.fullmatch(str(given))
     if match is None:

@@ -21,15 +21,16 @@ _ON, _OFF = ("true", "yes", "on"), ("none", "false", "no", "off")
 
 
 def is_asked_for(stated: dict[str, Any]) -> bool:
+    """Whether the block's `guesser:` asks for a guesser."""
     return canonical(stated.get("guesser")) not in _OFF
 
 
 def marked(recipe: dict[str, Any], stated: dict[str, Any]) -> list[dict[str, Any]]:
-    """The `guesser:` section as an axis of the grid. It is dropped later where nothing needs it."""
+    """The `guesser:` section as an axis of the grid. `settled` later drops a guesser that nothing needs."""
     entries = []
     for given in as_list(stated["guesser"], "guesser") if is_asked_for(stated) else [True]:
-        own = given if isinstance(given, dict) else {} if canonical(given) in _ON else {"name": given}
-        entry = recipe | own | {"train": merge(recipe.get("train", {}), own.get("train") or {})}
+        section = given if isinstance(given, dict) else {} if canonical(given) in _ON else {"name": given}
+        entry = recipe | section | {"train": merge(recipe.get("train", {}), section.get("train") or {})}
         train = axes.mark_axes(entry.pop("train"), Train, "train")
         if _has_distribution(train):
             raise InputError("guesser: its settings cannot be searched, because candidates share one guesser")
@@ -38,14 +39,14 @@ def marked(recipe: dict[str, Any], stated: dict[str, Any]) -> list[dict[str, Any
 
 
 def _has_distribution(tree: Any) -> bool:
-    """The grid is not expanded, because it has not been counted yet."""
+    """Search the tree without expanding it, because the grid has not been counted yet and may be huge."""
     if isinstance(tree, dict | list):
         return any(map(_has_distribution, tree.values() if isinstance(tree, dict) else tree))
     return isinstance(tree, Distribution)
 
 
 def held_fixed(raw: dict[str, Any]) -> dict[str, Any]:
-    """The `guesser:` section of a search. It has each searched setting's middle, for all candidates."""
+    """The `guesser:` section that a search's candidates share, with searched settings at their middle."""
     space = found_in({"train": raw["train"]})
     middle = filled({"train": raw["train"]}, {name: each.middle for name, each in space.items()})["train"]
     inherited = Train.model_fields.keys() - {*SHARED_WITH_GUESSER, "schedule", "average"}
@@ -66,10 +67,10 @@ def settled(settings: Settings, is_wanted: bool) -> Settings:
     train = dict(guessing.train)
     if train.get("schedule"):
         train["schedule"] = SCHEDULES.resolve(train["schedule"])
-    own = Guessing.parse(
+    resolved = Guessing.parse(
         {"name": name, "q": guessing.q if name == "gce" else None, "train": train}, "guesser"
     )
-    return settings.model_copy(update={"guesser": own})
+    return settings.model_copy(update={"guesser": resolved})
 
 
 def with_length(settings: Settings, most: int | None, stated: dict[str, Any]) -> Settings:
@@ -92,7 +93,7 @@ def _states_epochs(given: Any) -> bool:
 
 
 def skip_reason(settings: Settings, is_pretrained: bool) -> str | None:
-    """Why the method's own guesser cannot work on this model, if it cannot."""
+    """Why the guesser that the method chooses cannot work on this model, or `None` if it can."""
     options = METHODS.options(settings.method)
     kind = options.guesser if isinstance(options, GuessOptions) else None
     if kind and GUESSERS[kind].freezes_encoder and not is_pretrained:
@@ -101,6 +102,7 @@ def skip_reason(settings: Settings, is_pretrained: bool) -> str | None:
 
 
 def notes_on(settings: Settings, stated: dict[str, Any]) -> Iterator[str]:
+    """Yield the plan's notes on a guesser that the method chooses, or that a search's candidates share."""
     if (guesser := settings.guesser) is None:
         return
     options = METHODS.options(settings.method)
@@ -116,6 +118,6 @@ def notes_on(settings: Settings, stated: dict[str, Any]) -> Iterator[str]:
 
 
 def changes_training(settings: Settings) -> bool:
-    """If not, the guesser only measures, and stays out of the trial's key."""
+    """Whether the guesser affects training. If not, it only measures, and stays out of the trial's key."""
     is_monitored = settings.early_stopping is not None and settings.early_stopping.monitor == GUESSED
     return is_monitored or needs_guess(METHODS.options(settings.method))

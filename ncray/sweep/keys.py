@@ -44,6 +44,7 @@ def parts(settings: dict[str, Any]) -> list[tuple[Registry[Any], ComponentConfig
 
 
 def plugins(settings: dict[str, Any]) -> list[str]:
+    """The paths in OUT of the plug-ins that a trial uses."""
     return sorted({place for registry, entry in parts(settings) for place in registry[entry["name"]].plugins})
 
 
@@ -66,9 +67,9 @@ def identity(settings: Settings) -> dict[str, Any]:
 
 
 def guesser_identity(settings: Settings) -> dict[str, Any]:
-    """A guesser is keyed like a vanilla trial of its settings, with its own name and options beside them."""
-    own = guesser_settings(settings)
-    return identity(own.model_copy(update={"method": {"name": "vanilla"}})) | {"guesser": own.method}
+    """The identity of a trial's guesser: that of a vanilla trial, plus the guesser's name and options."""
+    guesser = guesser_settings(settings)
+    return identity(guesser.model_copy(update={"method": {"name": "vanilla"}})) | {"guesser": guesser.method}
 
 
 def trial_keys(
@@ -104,6 +105,7 @@ def trial_keys(
 
 
 def settings_part(key: str) -> str:
+    """The first half of a key, which hashes the settings and the seed."""
     return key.partition("-")[0]
 
 

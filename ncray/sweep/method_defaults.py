@@ -31,15 +31,18 @@ from ncray.plugin import AuthorsOptions, Method
 
 @dataclass(frozen=True)
 class Authors:
+    """The training settings that a method's authors used on a dataset."""
+
     train: dict[str, Any]
-    options: dict[str, Any] = field(default_factory=dict)  # These suit only that `train`.
-    # The method fails on a pretrained ResNet-50 without this weight decay, so there it is the default.
+    options: dict[str, Any] = field(default_factory=dict)  # Method options that suit only this `train`.
+    # True if the method fails on a pretrained ResNet-50 without this weight decay. These settings are then
+    # the default on that model.
     are_needed: bool = False
 
 
 @dataclass(frozen=True)
 class Row:
-    """An empty `datasets`, `optimizers` or `ratios` stands for any."""
+    """A method's defaults, and where they apply. An empty `datasets`, `optimizers` or `ratios` means any."""
 
     method: type[Method]
     datasets: Collection[str] = ()
@@ -66,24 +69,28 @@ def _strong_decay(weight_decay: float, batch_size: int, **options: Any) -> Autho
 
 ROWS = (
     Row(LfF, (*_MNIST, *_CIFAR), authors=_adam(1e-3)),
-    Row(DisEnt, _MNIST, authors=_adam(1e-2, input_scale=1 / 255)),  # That rate belongs to such faint pixels.
+    Row(DisEnt, _MNIST, authors=_adam(1e-2, input_scale=1 / 255)),  # This rate suits only this input scale.
     Row(DisEnt, _CIFAR, ratios=[0.005], options={"lambda_dis": 1}, authors=_adam(5e-4)),
     Row(DisEnt, _CIFAR, ratios=[0.01, 0.02], options={"lambda_dis": 5}, authors=_adam(1e-3)),
     Row(DisEnt, _CIFAR, ratios=[0.05], options={"lambda_dis": 1}, authors=_adam(1e-3)),
     Row(DisEnt, ["bffhq"], options={"lambda_dis": 2, "lambda_swap": 0.1, "lr_factor": 0.1}),
     Row(DisEnt, ["bffhq"], authors=_adam(1e-4, 64)),
     Row(DisEnt, ["dogs_and_cats", "bar"], options={"lambda_dis": 1, "lr_factor": 0.1}),
-    # Adam cancels the scale of a loss that alone trains a branch or a head. SGD takes it for a rate.
+    # Adam cancels the scale of a loss that alone trains a branch or a head. Under SGD the scale acts as a
+    # learning rate.
     Row(DisEnt, optimizers=_SGD, options={"lambda_dis": 1}),
     Row(BiasCon, optimizers=_SGD, options={"balance_head": False}),
     Row(ShortcutDebiasing, optimizers=_SGD, options={"unit_length": True}),
+    # EnD is much weaker at length 1 than at length 8, because under SGD its head stays too small.
     Row(EnD, optimizers=_SGD, options={"length": 8}),
     Row(BiasCon, ["celeba"], options={"cap": 30}),
+    # The authors' auxiliary rates. At the main network's rate, SelecMix falls below vanilla on Colored MNIST
+    # at 5%, because its auxiliary network learns too slowly.
     Row(SelecMix, _MNIST, _ADAM, options={"auxiliary_lr": 0.01}),
     Row(SelecMix, _MNIST, _ADAM, ratios=[0.05], options={"auxiliary_lr": 0.02}),
     Row(SelecMix, _CIFAR, _ADAM, options={"auxiliary_lr": 0.001}),
     Row(SelecMix, ["bffhq"], _SGD, ratios=[0.005], options={"auxiliary_lr": 0.4}),
-    # Without that weight decay, a first training of such length would leave no errors.
+    # Without the strong weight decay, so long a first training would leave JTT no errors to upweight.
     Row(Jtt, ["waterbirds"], options={"copies": 100}, authors=_strong_decay(1.0, 64, first_share=0.2)),
     Row(Jtt, ["celeba"], authors=_strong_decay(0.1, 64)),
     Row(GroupDro, ["waterbirds"], authors=_strong_decay(1.0, 128)),
@@ -98,14 +105,17 @@ ROWS = (
 
 
 def with_method_defaults(raw: dict[str, Any], stated: Any) -> dict[str, Any]:
-    """`raw` is like `Settings`. `stated` is the sweep's own `train:`, or a list of such."""
+    """Return `raw` with the method's default options and, where they apply, its authors' settings.
+
+    `raw` is laid out like `Settings`. `stated` is the sweep's `train:` section, or a list of those sections.
+    """
     sections = [each or {} for each in (stated if isinstance(stated, list) else [stated])]
-    own = METHODS.options(raw["method"])
-    if isinstance(own, AuthorsOptions):
-        if own.settings == "authors":
+    method_options = METHODS.options(raw["method"])
+    if isinstance(method_options, AuthorsOptions):
+        if method_options.settings == "authors":
             raw = _with_authors(raw, sections)
         elif "settings" not in raw["method"] and _needs_authors(Settings.parse(raw, ""), sections):
-            # The sweep did not ask for them, so they give way to whatever any of its sections states.
+            # The sweep did not ask for the authors' settings, so whatever any section states wins.
             raw = _with_authors(raw, [dict(ChainMap(*sections))])
     settings = Settings.parse(raw, "")
     options = {name: value for row in _matching(settings) for name, value in _inherited(row, settings)}
@@ -133,11 +143,15 @@ def _matching(settings: Settings) -> Iterator[Row]:
 
 
 def _inherited(row: Row, settings: Settings) -> Iterator[tuple[str, Any]]:
-    """A subclass gets the options too, so that it is compared fairly, unless it has defaults of its own."""
+    """Yield the row's options that apply to the trial's method.
+
+    A subclass of the row's method gets them too, so that it is compared fairly, except where it changes an
+    option's default.
+    """
     method = METHODS[settings.method["name"]]
     for name, value in row.options.items() if issubclass(method, row.method) else ():
-        own = method.Options.model_fields.get(name)
-        if own and own.default == row.method.Options.model_fields[name].default:
+        declared = method.Options.model_fields.get(name)
+        if declared and declared.default == row.method.Options.model_fields[name].default:
             yield name, value
 
 
@@ -147,21 +161,25 @@ def _authors(settings: Settings) -> Authors | None:
 
 
 def _built_in_base(settings: Settings) -> type:
-    """A plug-in that extends a built-in method needs what that method needs."""
+    """The method's nearest built-in class. A plug-in that extends a built-in method has the same needs."""
     return next(base for base in METHODS[settings.method["name"]].__mro__ if is_built_in(base))
 
 
 def _needs_authors(settings: Settings, sections: list[dict[str, Any]]) -> bool:
-    """Their weight decay suits only their rate and network, so a sweep that chooses its own keeps those."""
+    """Whether the authors' settings apply although the sweep does not ask for them.
+
+    Their weight decay suits only their rate and network, so a sweep that chooses another keeps its settings.
+    """
     authors, model = _authors(settings), settings.train.model
     if not (authors and authors.are_needed):
         return False
-    has_own = any(name in each for each in sections for name in ("lr", "weight_decay"))
+    is_stated = any(name in each for each in sections for name in ("lr", "weight_decay"))
     is_theirs = model["name"] == "resnet50" and bool(model.get("pretrained")) and not MODELS.is_frozen(model)
-    return is_theirs and settings.train.optimizer == "sgd" and not has_own
+    return is_theirs and settings.train.optimizer == "sgd" and not is_stated
 
 
 def _with_authors(raw: dict[str, Any], sections: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return `raw` with the authors' settings, except for those that the sweep's `train:` sections state."""
     settings = Settings.parse(raw, "")
     if (authors := _authors(settings)) is None:
         raise InputError(_lack_of_authors(settings))
@@ -178,7 +196,7 @@ def _with_authors(raw: dict[str, Any], sections: list[dict[str, Any]]) -> dict[s
         "train": raw["train"] | train,
     }
     if authors.are_needed and settings.guesser:
-        # At such a rate a guesser would learn nothing, so it stays the one that the other methods have.
+        # At the authors' low rate a guesser would learn nothing, so it keeps the other methods' settings.
         usual = settings.train.model_dump(include=train.keys() - {"schedule"})
         kept = {name: value for name, value in usual.items() if value != train[name]}
         changes["guesser"] = raw["guesser"] | {"train": kept | raw["guesser"]["train"]}
@@ -187,9 +205,9 @@ def _with_authors(raw: dict[str, Any], sections: list[dict[str, Any]]) -> dict[s
 
 def _lack_of_authors(settings: Settings) -> str:
     method, dataset = METHODS[settings.method["name"]], settings.dataset["name"]
-    own = [row for row in ROWS if row.authors and row.method is _built_in_base(settings)]
-    ratios = [percent(each) for row in own if dataset in row.datasets for each in row.ratios]
-    known = ratios or list(dict.fromkeys(name for row in own for name in row.datasets))
+    rows = [row for row in ROWS if row.authors and row.method is _built_in_base(settings)]
+    ratios = [percent(each) for row in rows if dataset in row.datasets for each in row.ratios]
+    known = ratios or list(dict.fromkeys(name for row in rows for name in row.datasets))
     where = f"{dataset} at {percent(settings.bias_ratio)}" if ratios else dataset
     others = f" They have some for {', '.join(known)}." if known else ""
     return f"method {method.name}: its authors give no settings for {where}.{others}"

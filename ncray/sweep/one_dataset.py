@@ -22,7 +22,10 @@ class Chosen(NamedTuple):
 
 
 def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> tuple[str, float | None, Data]:
-    """Assignments may set the dataset's options, `plugins`, `seed`, `image_size` and `bias_ratio`."""
+    """Load one dataset, and return its name, bias ratio and data.
+
+    Assignments may set the dataset's options, `plugins`, `seed`, `image_size` and `bias_ratio`.
+    """
     entry = _entry(name, assignments)
     train = {"image_size": entry.pop("image_size")} if "image_size" in entry else {}
     rest = {"seeds": entry.pop("seed", 0), "train": train}
@@ -35,7 +38,7 @@ def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> t
 
 
 def choose_one(name: str, assignments: Sequence[str], locations: Locations) -> Chosen:
-    """Assignments may set the dataset's options, `plugins` and `bias_ratio`."""
+    """Build one dataset without loading it. Assignments may set its options, `plugins` and `bias_ratio`."""
     with _chosen(_entry(name, assignments), locations, {}) as chosen:
         return chosen
 
@@ -60,17 +63,21 @@ def _entry(name: str, assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def _united(first: Any, second: Any) -> Any:
-    """`labels.benign=nv` and `labels.malignant=mel` build one option together."""
+    """Merge two assignments, so that `labels.benign=nv` and `labels.malignant=mel` build one option."""
     if not (isinstance(first, dict) and isinstance(second, dict)):
         return second
     return first | {key: _united(first.get(key), value) for key, value in second.items()}
 
 
-def _only(found: list[points.GridPoint], entry: dict[str, Any]) -> points.GridPoint:
-    has_own_ratios = "bias_ratios" not in entry  # The first of the recipe's ratios is then taken.
+def _only(grid_points: list[points.GridPoint], entry: dict[str, Any]) -> points.GridPoint:
+    """Return the first grid point. Raise if a list has asked for several datasets, sizes, ratios or seeds."""
+    uses_recipe_ratios = "bias_ratios" not in entry  # The first of the recipe's ratios is then taken.
     asked = {
-        str((each.dataset, each.train.image_size, has_own_ratios or each.bias_ratio)) for each, *_ in found
+        str((settings.dataset, settings.train.image_size, uses_recipe_ratios or settings.bias_ratio))
+        for settings, *_ in grid_points
     }
-    if len(asked) > 1 or len(found[0].subgrid.seeds) > 1:
-        raise InputError(found[0].note or "a list makes several datasets of this one. Give --set one value.")
-    return found[0]
+    if len(asked) > 1 or len(grid_points[0].subgrid.seeds) > 1:
+        raise InputError(
+            grid_points[0].note or "a list makes several datasets of this one. Give --set one value."
+        )
+    return grid_points[0]

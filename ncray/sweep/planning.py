@@ -35,7 +35,10 @@ def make_plan(
     inputs: InputCache,
     conclude: bool = False,
 ) -> Plan:
-    """A search that has ended gets its winner. With `conclude`, it does so even if candidates crashed."""
+    """Make a sweep's plan from its grid points.
+
+    A search that has ended gets its winner. With `conclude`, it does so even if candidates crashed.
+    """
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches, folder)
     inputs.notes += display_names.check(sweep, points, cells, inputs, folder)
@@ -52,13 +55,16 @@ def make_plan(
 
 @dataclass(frozen=True)
 class Work:
-    todo: list[Trial]  # This includes trials that wait for a search's winner.
+    """What is left to run of a plan."""
+
+    todo: list[Trial]  # Includes trials that wait for a search's winner.
     done: int
-    stale: int  # This many of `todo` had finished before, with other code or other data.
-    candidates: list[Trial]  # These search candidates are still to run.
+    stale: int  # How many of `todo` had finished before, with other code or other data.
+    candidates: list[Trial]  # The search candidates that are still to run.
 
 
 def remaining_work(plan: Plan, folder: OutputFolder, flawed: Collection[str] = ()) -> Work:
+    """Compare the plan with the folder's results. Trials whose keys are in `flawed` count as unfinished."""
     results = {key: folder.trial(key).result() for key in folder.started_keys() - set(flawed)}
     finished = {key for key, result in results.items() if result and result.status == "done"}
     diverged = {key for key, result in results.items() if result and result.diverged}
@@ -79,7 +85,7 @@ def remaining_work(plan: Plan, folder: OutputFolder, flawed: Collection[str] = (
 def make_cells(
     points: Sequence[GridPoint], inputs: InputCache, searches: Searches, folder: OutputFolder
 ) -> list[Cell]:
-    """Trials whose data is missing get an empty key."""
+    """Make a cell for each distinct grid point. Trials whose data is missing get an empty key."""
     cells: dict[str, Cell] = {}
     cell_at = partial(_cell, folder)
     for point in points:
@@ -107,6 +113,7 @@ def make_cells(
 def _cell(
     folder: OutputFolder, point: GridPoint, inputs: InputCache, seeds: Sequence[int] = (), search: Any = None
 ) -> Cell:
+    """Make one grid point's cell, check it against the data, and add its notes to `inputs`."""
     dataset, facts, data = inputs.data(point.settings)
     fingerprint = data.fingerprint if data else None
     settings = with_usable_rules(point, facts, inputs.notes)
@@ -121,7 +128,7 @@ def _cell(
     phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
     seeds = seeds or point.subgrid.seeds
     bias_labels = bias_labels_of(method, options)
-    # A plug-in's model has no option that says so, but the files that it reads are known.
+    # A plug-in's model has no `pretrained` option, but the files that it reads are known.
     model = settings.train.model
     is_pretrained = bool(model.get("pretrained") or (MODELS[model["name"]].plugins and weights.fingerprint))
     of_data = data_caveats(settings.bias_ratio, data) if data else []
@@ -183,13 +190,13 @@ def _keys(
     search: Any,
     folder: OutputFolder,
 ) -> dict[int, str]:
-    """Each seed's key."""
-    found = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
+    """Each seed's key. A trial that is stored under a key without `weights.noticed` may keep that key."""
+    by_seed = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
     if weights.noticed:
         for seed, key in keys.trial_keys(identity, seeds, data + weights.declared, search).items():
             if upgrade.keeps_its_key(folder.trial(key).history(), (file for file, _ in weights.noticed)):
-                found[seed] = key
-    return found
+                by_seed[seed] = key
+    return by_seed
 
 
 def _guesser_keys(

@@ -1,4 +1,4 @@
-"""Checking the settings of each point of the grid. This needs neither the data nor Ray."""
+"""Resolving and checking the settings of each point of the grid. This needs neither the data nor Ray."""
 
 from typing import Any, NamedTuple
 
@@ -37,13 +37,16 @@ class Tuning(NamedTuple):
 
 
 class GridPoint(NamedTuple):
+    """One combination of the grid's values, without a seed."""
+
     settings: Settings  # In a search, these are the first candidate's.
     subgrid: Subgrid
     tuning: Tuning | None = None
-    note: str | None = None  # This is for the plan.
+    note: str | None = None  # A note for the plan.
 
 
 def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
+    """Expand the sweep into grid points with complete, checked settings."""
     points = [
         _point(raw, grid, locations)._replace(note=note)
         for grid in subgrids(sweep)
@@ -70,6 +73,7 @@ def _variants(entry: ComponentConfig, locations: Locations) -> list[tuple[Compon
 
 
 def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:
+    """Make a grid point. If `raw` holds distributions, draw its search's distinct candidates too."""
     space, search = distributions.found_in(raw), grid.search
     if not space:
         settings = _checked(_settings(raw, grid, locations), locations)
@@ -106,7 +110,10 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
 
 
 def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
-    """Skip what cannot change a candidate's score: weights, NC and epochs after the early stop."""
+    """Return a candidate's settings, at the ratio `search.tune_at` if that is given.
+
+    They skip what cannot change the score: saving weights, measuring NC, and epochs after the early stop.
+    """
     changes: dict[str, Any] = {"keep": "none", "metrics": Metrics(every=10**9)}
     if settings.early_stopping and settings.select == EARLY_STOP:
         changes["early_stopping"] = settings.early_stopping.model_copy(update={"train_on": False})
@@ -116,6 +123,8 @@ def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:
 
 
 def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Settings:
+    """Complete `raw` with the method's defaults, each component's options and paths, and the guesser."""
+
     def located(registry: Registry[Any], entry: ComponentConfig) -> ComponentConfig:
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 

@@ -25,9 +25,9 @@ SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")  # These may stand in a dataset's entry too.
 _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", "guesser", *PER_DATASET, *SECTIONS)
 _OWN_KEYS = ("name", "names", "blocks", "plugins")  # These cannot stand in a block.
-_SCORING_KEYS = ("headline", "operating_point")  # These cannot either, and every block gets them.
+_SCORING_KEYS = ("headline", "operating_point")  # Top level only, and every block gets them.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))
-# A mixture of two of these would mean something else.
+# `merge` replaces these settings whole, because a mixture of two values would mean something else.
 _WHOLE = ("operating_point", "audit", "labels", "groups")
 _VALUE_OR_MAPPING = ("path", "images", "split", "separator")  # Here a single value is no component's name.
 _LARGEST_FILE = 1_000_000
@@ -35,6 +35,8 @@ _LARGEST_FILE = 1_000_000
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep file and its `--set` overrides, before the grid is expanded."""
+
     name: str
     base: Path  # Relative paths in the sweep start at this folder.
     plugins: list[PluginCode]
@@ -50,19 +52,20 @@ class Sweep:
 
     @property
     def overrides_data(self) -> bool:
+        """Whether `--set` changes `datasets`."""
         return any("datasets" in override for override in self._overrides)
 
     def blocks(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each block's name and its merged settings. `--set` overrides everything else."""
-        for own in self._blocks:
-            block = merge(self._top, own)
+        for written in self._blocks:
+            block = merge(self._top, written)
             for override in self._overrides:
                 block = merge(block, override)
                 block["datasets"] = _without(block.get("datasets"), override.keys() & set(PER_DATASET))
             yield str(block.pop("name", None) or ""), block
 
     def is_written_in(self, path: Path) -> bool:
-        """Whether that file has this sweep's blocks or, without any, its settings."""
+        """Whether the file holds this sweep's blocks or, if it has no blocks, this sweep's settings."""
         with suppress(InputError):
             written = _read_file(path)
             if isinstance(written, dict) and "blocks" in written:
@@ -79,12 +82,14 @@ class Sweep:
 
     @classmethod
     def unpacked(cls, packed: dict[str, Any], folder: Path, base: Path) -> Self:
+        """Rebuild a sweep from the result of `packed`."""
         return cls(
             packed["name"], base, PluginCode.from_copies(folder, packed["plugins"]), *packed["settings"]
         )
 
 
 def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
+    """Read a sweep from a file, a shipped sweep's name or a mapping. `assignments` are those of `--set`."""
     if isinstance(source, Mapping):
         top, path = _plain(source), Path("sweep")
     else:
@@ -94,22 +99,22 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     overrides = [
         _checked(assignment(text), _TOP_KEYS, f"--set {text.partition('=')[0]}") for text in assignments
     ]
-    own = {key: top.pop(key, None) for key in _OWN_KEYS}
-    names = _display_names(own.pop("names"))
+    sweep_wide = {key: top.pop(key, None) for key in _OWN_KEYS}
+    names = _display_names(sweep_wide.pop("names"))
     for override in overrides:
         names |= _display_names(override.pop("names", None))
         if "plugins" in override:
             plugins_base = Path()  # A path on the command line is relative to the current folder.
-        own |= {key: override.pop(key) for key in own if key in override}
+        sweep_wide |= {key: override.pop(key) for key in sweep_wide if key in override}
 
-    if own["name"] is not None:
-        name = str(own["name"])
+    if sweep_wide["name"] is not None:
+        name = str(sweep_wide["name"])
     suits_a_folder = re.fullmatch(r"[^/\\\x00-\x1f]{1,100}", name) and name not in (".", "..")
-    if isinstance(own["name"], list | dict) or not suits_a_folder:
+    if isinstance(sweep_wide["name"], list | dict) or not suits_a_folder:
         raise InputError(f"name: {name!r} cannot be a folder's name")
-    blocks = [{}] if own["blocks"] is None else as_list(own["blocks"], "blocks")
+    blocks = [{}] if sweep_wide["blocks"] is None else as_list(sweep_wide["blocks"], "blocks")
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
-    listed = as_list(own["plugins"], "plugins") if own["plugins"] else []
+    listed = as_list(sweep_wide["plugins"], "plugins") if sweep_wide["plugins"] else []
     plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
     return Sweep(name, path.parent, with_helpers(plugins), top, blocks, overrides, names)
 
@@ -124,7 +129,10 @@ def _display_names(given: Any) -> dict[str, str]:
 
 
 def merge(base: Any, over: Any) -> Any:
-    """Mappings merge by key, and other values are replaced. A mapping merges with each item of a list."""
+    """Return `base` overridden by `over`.
+
+    Mappings merge by key, and other values are replaced. A mapping merges with each item of a list.
+    """
     if kind_of(over) == "choice" and not kind_of(base) and not isinstance(base, list):
         # Merge each choice with `base`, so that it keeps the settings that it does not name.
         return {"choice": merge(base, next(iter(over.values())))}
@@ -209,6 +217,7 @@ def _checked(settings: Any, keys: Sequence[str], where: str) -> dict[str, Any]:
 
 
 def assignment(text: str) -> dict[str, Any]:
+    """Parse `train.lr=1e-3` into `{"train": {"lr": 0.001}}`."""
     path, equals, written = text.partition("=")
     keys = path.strip().split(".")
     if not equals or not all(keys) or not written.strip():

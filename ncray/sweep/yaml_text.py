@@ -28,6 +28,7 @@ _Loader.add_constructor(_TAG + "int", lambda loader, node: int(loader.construct_
 
 
 def parse(text: str, origin: str) -> Any:
+    """Parse YAML text. `origin` names the text's source in error messages."""
     text = text.replace("\u00a0", " ")  # Text pasted from web pages has no-break spaces.
     try:
         _check_structure(text)

@@ -28,13 +28,13 @@ _COPY_OR_MODULE = re.compile(r"plugins/[0-9a-f]{16}/.+|[\w.]+(?<!\.py)")
 
 
 def write_best(plan: Plan, sweep: Sweep, folder: OutputFolder) -> None:
-    """A sweep that is run from the file itself leaves it as it is."""
+    """Bring `best.yaml` up to date, unless the sweep is being run from that file."""
     if plan.searches or not sweep.is_written_in(folder.best_sweep):
         _update(plan, folder)
 
 
 def restore_best(plan: Plan, folder: OutputFolder) -> None:
-    """Bring it up to date without the sweep file. No plug-in is run."""
+    """Bring `best.yaml` up to date without the sweep file. No plug-in is run."""
     recognise(plan, folder)
     _update(plan, folder)
 
@@ -47,28 +47,36 @@ def refuse_to_overwrite(folder: OutputFolder) -> None:
 
 
 def recognise(saved: Plan, folder: OutputFolder) -> None:
-    """Record a best.yaml that has no checksum. Only its own plan can tell whether it is edited."""
+    """Record a `best.yaml` that has no checksum as ncray's file.
+
+    Only the plan that the file was made from can tell whether the user has edited it.
+    """
     path = folder.best_sweep
     if path.name not in folder.own_files.names() and _comes_from_a_search(saved, folder):
-        with folder.own_files.changing() as own:
-            own.adopt(path.name, _winners(saved), is_edited=not _is_unedited(files.read_bytes(path), saved))
+        with folder.own_files.changing() as own_files:
+            own_files.adopt(
+                path.name, _winners(saved), is_edited=not _is_unedited(files.read_bytes(path), saved)
+            )
 
 
 def _update(plan: Plan, folder: OutputFolder) -> None:
-    """An earlier search's file is removed, or it would pass for this result. An edited one stays."""
+    """Write `best.yaml` if the searches are decided. A file that the user has edited is left alone.
+
+    Until then, an earlier search's file is removed, or it would pass for this search's result.
+    """
     path, is_decided = folder.best_sweep, _is_decided(plan)
-    with folder.own_files.changing() as own:
-        if os.path.lexists(path) and not own.is_unchanged(path.name):
-            if is_decided and not own.made_from(path.name).startswith(_winners(plan)):
+    with folder.own_files.changing() as own_files:
+        if os.path.lexists(path) and not own_files.is_unchanged(path.name):
+            if is_decided and not own_files.made_from(path.name).startswith(_winners(plan)):
                 say(
                     f"Note: {path} is left as you edited it, but the search's winners have changed. "
                     "For a new one, rename it and run `ncray report`."
                 )
         elif is_decided:
             text = best_sweep(plan, plugin_sources.listed(plan, folder))
-            own.write(path.name, text.encode(), f"{_winners(plan)} {plan_stamp(plan)}")
+            own_files.write(path.name, text.encode(), f"{_winners(plan)} {plan_stamp(plan)}")
         else:
-            own.remove(path.name)
+            own_files.remove(path.name)
 
 
 def _winners(plan: Plan) -> str:
@@ -82,7 +90,10 @@ def _comes_from_a_search(saved: Plan, folder: OutputFolder) -> bool:
 
 
 def _is_unedited(content: bytes, plan: Plan) -> bool:
-    """A file without a checksum may hold just the cells' settings, and name the plug-ins' copies."""
+    """Whether a `best.yaml` without a checksum is exactly as ncray wrote it for this plan.
+
+    The file may hold just the cells' settings, and it names the plug-ins' copies.
+    """
     with suppress(yaml.YAMLError, AttributeError, TypeError, IndexError):
         plugins = yaml.safe_load(content).get("plugins", [])
         named = plan.model_copy(update={"name": plan.name.removesuffix("_best")})
@@ -145,16 +156,19 @@ def _hoist(mappings: list[dict[str, Any]], but: Sequence[str] = ()) -> dict[str,
     common = [
         key
         for key in first
-        if key not in but and all(key in each and each[key] == first[key] for each in mappings)
+        if key not in but and all(key in mapping and mapping[key] == first[key] for mapping in mappings)
     ]
-    for each in mappings:
+    for mapping in mappings:
         for key in common:
-            del each[key]
+            del mapping[key]
     return {key: first[key] for key in common}
 
 
 def exact_settings(cell: Cell) -> dict[str, Any]:
-    """`cell.settings` leaves out some options at their default values, which a recipe would then set."""
+    """The cell's settings, written out so that a sweep file reproduces them.
+
+    `cell.settings` leaves out some options at their default values, which a recipe would then set.
+    """
     # A plug-in is not run for this, so its recipes are unknown.
     built_in = None if "dataset" in cell.plugin_kinds else DATASETS.components.get(cell.dataset)
     recipes = built_in.recipes if built_in else {}
@@ -172,7 +186,7 @@ def exact_settings(cell: Cell) -> dict[str, Any]:
 
 
 def _recipe_name(cell: Cell, recipes: dict[str, Recipe]) -> str | None:
-    """The default recipe goes by its other name, if it has one."""
+    """The name of the cell's recipe. The default recipe goes by its other name, if it has one."""
     name = upgrade.recipe_name(cell, recipes)
     others = (other for other in recipes if other != "default" and recipes[other] == recipes.get(name or ""))
     return next(others, name) if name == "default" else name

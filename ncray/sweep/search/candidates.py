@@ -20,7 +20,10 @@ MakeCell = Callable[..., Cell]
 
 
 class Searches:
-    """With `conclude`, a search gets a winner even if some of its candidates have crashed."""
+    """Plans a sweep's searches, and decides those that have ended.
+
+    With `conclude`, a search gets a winner even if some of its candidates have crashed.
+    """
 
     def __init__(self, inputs: InputCache, folder: OutputFolder, conclude: bool) -> None:
         self._inputs, self._folder, self._conclude = inputs, folder, conclude
@@ -89,11 +92,12 @@ class Searches:
         return Rule(metric=metric, scheduler=given.scheduler, grace=grace, reduction=given.reduction)
 
     def _decide(self, search: Search) -> None:
-        found = candidate_results(search, self._folder)
-        search.crashed = sum(each.status == "failed" for each in found)
-        if any(each.status == "pending" for each in found) or (search.crashed and not self._conclude):
+        """Count the crashed candidates and, if the search has ended, choose its winner."""
+        results = candidate_results(search, self._folder)
+        search.crashed = sum(result.status == "failed" for result in results)
+        if any(result.status == "pending" for result in results) or (search.crashed and not self._conclude):
             return
-        search.ended, search.winner = True, winner(search, found)
+        search.ended, search.winner = True, winner(search, results)
         if search.crashed:
             self._inputs.notes.append(
                 f"{search.candidates[0].label} had a smaller budget: {search.crashed} of its candidates "

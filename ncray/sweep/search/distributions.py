@@ -22,10 +22,11 @@ def kind_of(value: Any) -> str | None:
 @dataclass(frozen=True)
 class Distribution:
     kind: str
-    values: tuple[Any, ...]  # These are the bounds or the choices.
+    values: tuple[Any, ...]  # The bounds or the choices.
 
     @classmethod
     def between(cls, kind: str, bounds: Any, where: str) -> Self:
+        """Make a distribution from `[low, high]`, and refuse bounds that do not suit its kind."""
         kinds, noun = ((int,), "whole numbers") if kind == "randint" else ((int, float), "numbers")
         if not (
             isinstance(bounds, list)
@@ -41,12 +42,12 @@ class Distribution:
         return cls(kind, (low, high))
 
     def draw(self, seed: int, setting: str, candidate: int) -> Any:
-        """The value depends only on the arguments, so every method gets the same draws for a setting."""
+        """Draw a value. It depends only on the arguments, so all methods get the same draws for a setting."""
         return self._at(derive_seed(seed, "search", setting, candidate) / 2**32)
 
     @property
     def middle(self) -> Any:
-        """Of choices, it is the first."""
+        """The median of a range, or the first of the choices."""
         return self._at(0 if self.kind == "choice" else 0.5)
 
     def _at(self, share: float) -> Any:
@@ -65,6 +66,7 @@ class Distribution:
 
 
 def shown(value: Any) -> str:
+    """A value as text. A component without options is shown by its name."""
     if isinstance(value, dict) and set(value) == {"name"}:
         return value["name"]
     return str(list(value) if isinstance(value, tuple) else value)
@@ -74,14 +76,15 @@ def found_in(tree: Any, prefix: str = "") -> dict[str, Distribution]:
     """All distributions in the tree, by their dotted names."""
     if isinstance(tree, dict):
         return {
-            name: found
+            name: distribution
             for key, item in tree.items()
-            for name, found in found_in(item, f"{prefix}{key}.").items()
+            for name, distribution in found_in(item, f"{prefix}{key}.").items()
         }
     return {prefix.removesuffix("."): tree} if isinstance(tree, Distribution) else {}
 
 
 def filled(tree: Any, values: dict[str, Any], prefix: str = "") -> Any:
+    """Return the tree with each distribution replaced by the value under its dotted name."""
     if isinstance(tree, dict):
         return {key: filled(item, values, f"{prefix}{key}.") for key, item in tree.items()}
     return values[prefix.removesuffix(".")] if isinstance(tree, Distribution) else tree

@@ -1,4 +1,4 @@
-"""Where the user's own plug-in files are, so that `best.yaml` runs those and not their copies in OUT."""
+"""Where the user's plug-in files are, so that `best.yaml` runs the originals and not their copies in OUT."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,7 +12,10 @@ from ncray.training.plugins.source import PluginCode, folder_of, installed_file
 
 
 def record(plugins: Sequence[PluginCode], folder: OutputFolder) -> None:
-    """A detached run or a job has only packed copies, so the command that starts it must call this too."""
+    """Save where each plug-in's original is, unless the plug-ins were loaded from copies.
+
+    A detached run or a job has only packed copies, so the command that starts it must call this too.
+    """
     if any(code.home.parts[-2:] == Path(code.place).parts[:2] for code in plugins):
         return
     if plugins or folder.plugin_sources.exists():
@@ -35,7 +38,10 @@ def listed(plan: Plan, folder: OutputFolder) -> list[str]:
 
 
 def _source(code: PluginCode, folder: OutputFolder) -> str:
-    """A path is absolute, so that OUT can move, unless the file is inside OUT and would move with it."""
+    """The plug-in's entry in `plugins:`, as a module's name or a path.
+
+    A path is absolute, so that OUT can move, unless the file is inside OUT and would move with it.
+    """
     if "." in code.module or code.home.name in ("site-packages", "dist-packages"):
         return code.module
     path = _path(code)
@@ -47,6 +53,9 @@ def _path(code: PluginCode) -> Path:
 
 
 def _is_installed(code: PluginCode) -> bool:
-    """Python may also find a module in the current folder or in OUT's copy, where the next run would not."""
+    """Whether the plug-in is an installed module.
+
+    A module in the current folder or in OUT's copy does not count, because the next run would not find it.
+    """
     file = installed_file(code.top)
     return "." in code.module or bool(file and folder_of(file).resolve() not in (Path.cwd(), code.home))
