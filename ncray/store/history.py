@@ -7,21 +7,25 @@ from ncray.scoring.names import EARLY_STOP, GUESSED, LAST, direction
 
 
 class Epoch(TypedDict):
+    """One epoch's record, which is a line of `history.jsonl`."""
+
     epoch: int
     phase: str
     last_phase: bool  # Only epochs of a method's last phase count for patience and selection.
     timestamp: float
     metrics: dict[str, float | None]
-    logged: NotRequired[list[str]]  # The method has logged these of the metrics.
-    # This counts the correct test samples by label and group. `TrialResult.test_sizes` has the totals.
+    logged: NotRequired[list[str]]  # The names of the metrics that the method logged.
+    # Counts of the correct test samples by label and group. `TrialResult.test_sizes` has the totals.
     test_right: NotRequired[list[list[int]]]
 
 
 def is_guessed(metric: str) -> bool:
+    """Whether the metric depends on a bias guesser."""
     return metric == GUESSED or metric.startswith(("train/guessed_", "val/guessed_"))
 
 
 def seconds_of(record: Epoch) -> float:
+    """The time that an epoch took to train and to evaluate."""
     return (record["metrics"]["time/train_s"] or 0) + (record["metrics"]["time/eval_s"] or 0)
 
 
@@ -43,6 +47,7 @@ def selected_epoch(history: Sequence[Epoch], select: str, stopped_at: int | None
 
 
 def _best_so_far(history: Sequence[Epoch], metric: str) -> Iterator[tuple[int, int]]:
+    """Yield each epoch of the last phase that has the metric, with the best epoch up to then."""
     sign = direction(metric)
     best_epoch, best = 0, float("-inf")
     for record in history:

@@ -1,6 +1,6 @@
 """Finding trial folders that are damaged or stale despite the right key, and readying them for a run.
 
-Such a trial counts as pending, and a run sets its folder aside.
+A flawed trial counts as pending, and a run sets its folder aside.
 """
 
 import functools
@@ -28,11 +28,12 @@ STALE = "went stale:"
 
 
 def names_of(cell: Cell) -> Names:
+    """The names of the cell's classes and groups."""
     return Names(classes=cell.class_names, groups=cell.group_names)
 
 
 def flaw_of(
-    own: TrialFolder,
+    trial_folder: TrialFolder,
     cell: Cell,
     result: TrialResult | None,
     history: bytes,
@@ -46,15 +47,15 @@ def flaw_of(
     is_done = result is not None and result.status == "done"
     if result and is_done and not upgrade.has_no_history_checksum(result):
         is_whole = zlib.crc32(history) == result.history_checksum
-        return _renamed(own, cell, []) if is_whole else described(own.history_file)
+        return _renamed(trial_folder, cell, []) if is_whole else described(trial_folder.history_file)
     records = parse_history(history) if parsed is None else parsed
     if result and is_done:
-        pruned_at = max(len(history.splitlines()), own.asked_end() or 1)
+        pruned_at = max(len(history.splitlines()), trial_folder.asked_end() or 1)
         if not upgrade.has_every_epoch(records, result, cell, pruned_at):
-            return described(own.history_file)
-    if result is None and _has_lost_its_result(own, cell, records):
-        return described(own.result_file)
-    return _renamed(own, cell, records)
+            return described(trial_folder.history_file)
+    if result is None and _has_lost_its_result(trial_folder, cell, records):
+        return described(trial_folder.result_file)
+    return _renamed(trial_folder, cell, records)
 
 
 def flaw_notes(flaws: Iterable[str]) -> list[str]:
@@ -67,6 +68,7 @@ def flaw_notes(flaws: Iterable[str]) -> list[str]:
 
 
 def unguessed_note(trials: int) -> str:
+    """The note for trials that finished without the guesser's score by which `select` chooses."""
     return (
         f"{plural(trials, 'trial')} finished without this bias guesser's {GUESSED}, so it selects no "
         "epoch there, and tables show no score. Other rules still do. A run with this `select` trains "
@@ -74,19 +76,22 @@ def unguessed_note(trials: int) -> str:
     )
 
 
-def flawed_weights(own: TrialFolder) -> str | None:
-    """Reading every trial's weights would be slow, so only those newer than the result are read whole."""
-    for path in filter(Path.is_file, (own.weights, own.stop_weights)):
+def flawed_weights(folder: TrialFolder) -> str | None:
+    """Say which of a trial's weights files is damaged, if one is.
+
+    Reading every trial's weights would be slow, so only files newer than the result are read whole.
+    """
+    for path in filter(Path.is_file, (folder.weights, folder.stop_weights)):
         if not zipfile.is_zipfile(path):
             return described(path)
-        if path.stat().st_mtime_ns > own.result_file.stat().st_mtime_ns and not has_right_checksums(path):
+        if path.stat().st_mtime_ns > folder.result_file.stat().st_mtime_ns and not has_right_checksums(path):
             return described(path)
     return None
 
 
-def changed_file(own: TrialFolder) -> str | None:
+def changed_file(trial_folder: TrialFolder) -> str | None:
     """The name of a file that has changed since a plug-in read it. One that is gone does not count."""
-    for path, digest in own.files_read().items():
+    for path, digest in trial_folder.files_read().items():
         if (stamp := file_stamp(Path(path))) and _digest(Path(path), *stamp) != digest:
             return Path(path).name
     return None
@@ -99,20 +104,20 @@ def _digest(path: Path, *stamp: int) -> str:
 
 
 def described(path: Path) -> str:
-    """The path starts within OUT, because a report may be passed on."""
+    """Say that a file is damaged or missing. Its path starts within OUT, since a report may be passed on."""
     return f"{Path(*path.parts[-3:])} is {'damaged' if path.exists() else 'missing'}"
 
 
-def _has_lost_its_result(own: TrialFolder, cell: Cell, records: list[Epoch]) -> bool:
-    has_ended = own.weights.is_file() or (len(records) == cell.epochs and own.was_trained_here())
-    goes_on = own.checkpoint.exists() or own.error.exists() or own.is_claimed()
-    is_lost = own.result_file.exists() or (has_ended and not goes_on)
-    return is_lost and own.result() is None  # The trial may have finished since it was first read.
+def _has_lost_its_result(folder: TrialFolder, cell: Cell, records: list[Epoch]) -> bool:
+    has_ended = folder.weights.is_file() or (len(records) == cell.epochs and folder.was_trained_here())
+    goes_on = folder.checkpoint.exists() or folder.error.exists() or folder.is_claimed()
+    is_lost = folder.result_file.exists() or (has_ended and not goes_on)
+    return is_lost and folder.result() is None  # The trial may have finished since it was first read.
 
 
-def _renamed(own: TrialFolder, cell: Cell, records: list[Epoch]) -> str | None:
+def _renamed(trial_folder: TrialFolder, cell: Cell, records: list[Epoch]) -> str | None:
     """Say which classes or groups have other names now than when the trial was trained."""
-    then = own.names()
+    then = trial_folder.names()
     for kind, now in names_of(cell):
         if then and now and getattr(then, kind) != now:
             return f"{STALE} the {kind} were named {some(getattr(then, kind))}, and are now {some(now)}"
@@ -123,29 +128,36 @@ def _renamed(own: TrialFolder, cell: Cell, records: list[Epoch]) -> str | None:
 
 def flawed_trials(plan: Plan, folder: OutputFolder) -> dict[str, str]:
     """The flaw of each trial that has to be trained again, by its key."""
-    return {trial.key: flaw for trial, own in _started(plan, folder) if (flaw := _flaw(trial, own))}
+    return {
+        trial.key: flaw
+        for trial, trial_folder in _started(plan, folder)
+        if (flaw := _flaw(trial, trial_folder))
+    }
 
 
-def _flaw(trial: Trial, own: TrialFolder) -> str | None:
-    result = own.result()
-    if flaw := flaw_of(own, trial.cell, result, own.history_bytes()):
+def _flaw(trial: Trial, trial_folder: TrialFolder) -> str | None:
+    result = trial_folder.result()
+    if flaw := flaw_of(trial_folder, trial.cell, result, trial_folder.history_bytes()):
         return flaw
-    if name := changed_file(own):
+    if name := changed_file(trial_folder):
         return f"{STALE} {name}, which a plug-in reads, has changed"
     if result is None or result.status != "done":
         return None
-    damage = None if trial.cell.settings["keep"] == "none" else flawed_weights(own)
-    return damage or (None if trial.cell.candidate else _lack_of_selected_epoch(trial, own, result))
+    damage = None if trial.cell.settings["keep"] == "none" else flawed_weights(trial_folder)
+    return damage or (None if trial.cell.candidate else _lack_of_selected_epoch(trial, trial_folder, result))
 
 
-def _lack_of_selected_epoch(trial: Trial, own: TrialFolder, result: TrialResult) -> str | None:
-    """`select` and `keep` are in no key. But the tables, predictions and weights must be of one epoch."""
-    then, now = own.settings(), trial.cell.settings
+def _lack_of_selected_epoch(trial: Trial, trial_folder: TrialFolder, result: TrialResult) -> str | None:
+    """Say why a finished trial cannot give the epoch that `select` now chooses, if it cannot.
+
+    `select` and `keep` are in no key, but the tables, predictions and weights must all be of one epoch.
+    """
+    then, now = trial_folder.settings(), trial.cell.settings
     if now["select"] == GUESSED and result.guesser != trial.guesser:
         return f"{STALE} `select` needs this bias guesser's {GUESSED}, which was not recorded"
     if then is None or all(then[name] == now[name] for name in ("select", "keep")):
         return None
-    history = own.history()
+    history = trial_folder.history()
     selected = selected_epoch(history, now["select"], result.stop_epoch)
     kept_then, kept_now = (_kept_epochs(each, history, result) for each in (then, now))
     predicted = {selected_epoch(history, then["select"], result.stop_epoch), len(history), *kept_then}
@@ -170,9 +182,11 @@ def _kept_epochs(settings: dict[str, Any], history: list[Epoch], result: TrialRe
 
 def record_names(earlier: Plan, folder: OutputFolder) -> None:
     """Give trials that lack `names.json` the names in the saved plan, before a run overwrites that plan."""
-    for trial, own in _started(earlier, folder):
-        if own.names() is None and not flaw_of(own, trial.cell, own.result(), own.history_bytes()):
-            own.write_names(names_of(trial.cell))
+    for trial, trial_folder in _started(earlier, folder):
+        if trial_folder.names() is None and not flaw_of(
+            trial_folder, trial.cell, trial_folder.result(), trial_folder.history_bytes()
+        ):
+            trial_folder.write_names(names_of(trial.cell))
 
 
 def set_aside(flawed: Collection[str], plan: Plan, folder: OutputFolder) -> bool:
@@ -184,15 +198,15 @@ def set_aside(flawed: Collection[str], plan: Plan, folder: OutputFolder) -> bool
         _move_aside(key, folder)
     has_moved = bool(flawed)
     for trial in {trial.key: trial for trial in plan.all_trials() if trial.key in earlier}.values():
-        own = folder.trial(trial.key)
-        if own.is_done():
+        trial_folder = folder.trial(trial.key)
+        if trial_folder.is_done():
             continue
-        # A finished one replaces a new start, and an unfinished one only fills a gap.
-        useful = (each for each in earlier[trial.key] if each.is_done() or not own.path.exists())
-        fitting = [each for each in useful if not _flaw(trial, each)]
+        # A finished folder replaces an unfinished one. An unfinished folder returns only if there is none.
+        useful = (old for old in earlier[trial.key] if old.is_done() or not trial_folder.path.exists())
+        fitting = [old for old in useful if not _flaw(trial, old)]
         if best := max(fitting, key=TrialFolder.is_done, default=None):
             _move_aside(trial.key, folder)
-            best.path.rename(own.path)
+            best.path.rename(trial_folder.path)
             has_moved = True
     return has_moved
 
@@ -204,28 +218,30 @@ def _move_aside(key: str, folder: OutputFolder) -> None:
 
 
 def remake_settings(plan: Plan, folder: OutputFolder) -> Iterator[str]:
-    """Yields a note for each finished trial that has lost its `settings.json`."""
-    for trial, own in _started(plan, folder):
-        if own.settings() is None and own.is_done():
-            yield f"{described(own.settings_file)}, and is written again from the plan."
-            own.write_settings(trial.cell.settings | {"seed": trial.seed})
+    """Write `settings.json` again for each finished trial that has lost it, and yield a note for each."""
+    for trial, trial_folder in _started(plan, folder):
+        if trial_folder.settings() is None and trial_folder.is_done():
+            yield f"{described(trial_folder.settings_file)}, and is written again from the plan."
+            trial_folder.write_settings(trial.cell.settings | {"seed": trial.seed})
 
 
 def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     """Notes on trials whose scores are right, but which lack something that a fresh folder would have."""
     lost, other, interrupted = [], 0, 0
-    for trial, own in _started(plan, folder):
-        then, now = own.settings(), trial.cell.settings
+    for trial, trial_folder in _started(plan, folder):
+        then, now = trial_folder.settings(), trial.cell.settings
         if then is None or trial.cell.candidate:
             continue
         changed = {name for name in ("select", "keep", "metrics") if then.get(name) != now[name]}
-        if not own.is_done():
+        if not trial_folder.is_done():
             if now["select"] == GUESSED and then.get("guesser") != now["guesser"]:
                 changed.add("select")
-            interrupted += bool(changed - {"metrics"}) and own.checkpoint.exists()
+            interrupted += bool(changed - {"metrics"}) and trial_folder.checkpoint.exists()
             continue
         other += bool(changed - {"select"})
-        kept = {"none": [], "stages": [own.weights, own.stop_weights]}.get(now["keep"], [own.weights])
+        kept = {"none": [], "stages": [trial_folder.weights, trial_folder.stop_weights]}.get(
+            now["keep"], [trial_folder.weights]
+        )
         lost += [described(path) for path in kept if "keep" not in changed and not path.exists()]
     again = "To train one again, remove its folder."
     if lost:

@@ -57,7 +57,7 @@ class Memo:
         """Save the content, unless the folder cannot be written to."""
         # A torn write fails its stamp, so there is no need to wait for the disk in each trial's folder.
         with suppress(OSError):
-            self._path.unlink(missing_ok=True)  # It may be another user's, or a link.
+            self._path.unlink(missing_ok=True)  # The old file may be another user's, or a link.
             self._path.write_bytes(self._heading(content) + b"\n" + content)
 
     def _heading(self, content: bytes) -> bytes:
@@ -67,6 +67,6 @@ class Memo:
 def is_current(own_files: OwnFiles, name: str, wanted_stamp: str) -> bool:
     """Whether a derived file that users open, such as a figure, is current.
 
-    Such a file has no room for its stamp, which is instead one word of what `own_files` records about it.
+    The file has no room for a stamp, so the stamp is one word of what `own_files` records about the file.
     """
     return own_files.is_unchanged(name) and wanted_stamp in own_files.made_from(name).split()

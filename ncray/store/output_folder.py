@@ -30,6 +30,8 @@ _REMAKE = "If you remove it, the next run writes it again and keeps the finished
 
 
 class OutputFolder:
+    """The paths in OUT, and its saved plan and lock."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = user_path(path).resolve()
         self.ray_log = self.path / "ray.log"
@@ -55,10 +57,11 @@ class OutputFolder:
         return TrialFolder(self.path / "guessers" / key)
 
     def started_keys(self) -> set[str]:
+        """The keys of the trials that have a folder, finished or not."""
         return {path.name for path in self._trials.iterdir()} if self._trials.is_dir() else set()
 
     def samples(self, cell: Cell) -> Path:
-        """The file that says who the cell's validation and test samples are. Every seed has the same."""
+        """The file that identifies the cell's validation and test samples. All seeds share it."""
         data = json.dumps([cell.settings["dataset"], cell.fingerprint], sort_keys=True)
         return self._samples / f"{hashlib.sha256(data.encode()).hexdigest()[:16]}.npz"
 
@@ -66,12 +69,14 @@ class OutputFolder:
         return self._samples / f"outside-{name}.npz"
 
     def outside_names(self) -> list[str]:
+        """The names of the outside sets whose samples are saved here."""
         return sorted(path.stem.removeprefix("outside-") for path in self._samples.glob("outside-*.npz"))
 
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
 
     def saved_plan(self) -> Plan | None:
+        """The plan in `sweep.json`, or `None` if there is no such file."""
         try:
             saved = files.read_json(self._plan)
         except InputError as error:
@@ -88,6 +93,7 @@ class OutputFolder:
             raise InputError(f"{self._plan} is damaged, or was not written by ncray. {_REMAKE}") from None
 
     def plan(self) -> Plan:
+        """The saved plan. Raise if there is none."""
         plan = self.saved_plan()
         if plan is None:
             raise InputError(f"{self.path} is not a sweep's output folder: it has no sweep.json")
@@ -95,7 +101,8 @@ class OutputFolder:
 
     def write_plan(self, plan: Plan) -> None:
         if self.table("search").exists():
-            # Without a record, another sweep's file would be recognised once this folder has a plan.
+            # Start the record of ncray's files first. Without it, another sweep's search.csv would be taken
+            # for this sweep's once the folder has a plan.
             with self.own_files.changing():
                 pass
         files.write_json(self._plan, plan.model_dump(mode="json"))
@@ -129,7 +136,7 @@ class OutputFolder:
             for folder in (self.path, self._trials):
                 tempfile.TemporaryFile(dir=folder).close()
             if not self._lock.exists():
-                self._lock.touch()  # This shows that ncray uses the folder, even before it has a plan.
+                self._lock.touch()  # The lock shows that ncray uses the folder, even before it has a plan.
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -165,7 +172,8 @@ class OutputFolder:
             raise in_the_way(self.last_error)
 
     def _recognised_tables(self) -> Iterator[str]:
-        # A run writes its plan before any table. It may since have been removed, as `_REMAKE` advises.
+        """Yield the names of the tables that ncray wrote, for a folder without a record of its files."""
+        # A run writes its plan before any table. The user may have removed the plan, as `_REMAKE` advises.
         if not (os.path.exists(self._plan) or any(self._trials.glob("*/settings.json"))):
             return
         for name, columns in _FIRST_COLUMNS.items():

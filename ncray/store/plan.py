@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from ncray.core.text import percent
 
-FORMAT = 2  # This is the format of the output folder. `upgrade.py` reads the earlier ones.
+FORMAT = 2  # The format of the output folder. `upgrade.py` reads the earlier ones.
 OF_A_METHOD = ("method.", "guesser")  # Settings with these beginnings belong to a column, and not to a row.
 DATA = "data"  # Where combined folders differ in their data, this detail tells the cells apart.
 
@@ -18,40 +18,41 @@ DATA = "data"  # Where combined folders differ in their data, this detail tells 
 class Cell(BaseModel):
     """The trials that differ only in their seed. A table shows their mean as one entry."""
 
-    settings: dict[str, Any]  # These are fully resolved, and laid out as in a sweep file.
-    identity: dict[str, Any]  # These are the settings that change the numbers, and so enter the key.
-    trials: dict[int, str]  # This maps each seed to its trial's key.
-    tables: list[str]  # These named blocks contain the cell. "" stands for the sweep's main table.
+    settings: dict[str, Any]  # Fully resolved, and laid out as in a sweep file.
+    identity: dict[str, Any]  # The settings that change the numbers, and so enter the key.
+    trials: dict[int, str]  # The key of each seed's trial.
+    tables: list[str]  # The named blocks that contain the cell. "" stands for the sweep's main table.
     epochs: int  # A trial runs at most this many epochs, over all of its method's phases.
-    headline: str  # This is the dataset's usual score, which a search may rank by on validation data.
-    validation: str
-    ratio_means: str | None
-    fingerprint: str | None  # This is a hash of the source data.
+    headline: str  # The dataset's usual score, which a search may rank by on validation data.
+    validation: str  # The kind of validation split, such as "unbiased" or "none".
+    ratio_means: str | None  # What the bias ratio measures on this dataset. `None` without a ratio.
+    fingerprint: str | None  # A hash of the source data.
     recipe: str | None = None
-    weights: str = ""  # This joins the hashes of any pretrained weights.
+    weights: str = ""  # The joined hashes of any pretrained weights.
     bias_labels: list[str] = []  # The method trains on the bias labels of these splits.
-    guessers: dict[int, str] = {}  # This maps each seed to the key of its bias guesser, if it has one.
+    guessers: dict[int, str] = {}  # The key of each seed's bias guesser, if it has one.
     stand_in: bool = False  # True if those bias labels are made up, because the data has none.
     is_reconstruction: bool = False  # True if the method rests on no code by its authors.
-    plugins: list[str] = []  # These are the paths in OUT of the plug-ins that the cell uses.
-    plugin_kinds: list[str] = []  # Plug-ins give these of its components, such as "dataset" or "model".
-    skipped: str | None = None  # If the method cannot apply to the dataset, this says why.
-    caveats: list[str] = []  # Tables mark its entries with these clauses.
+    plugins: list[str] = []  # The paths in OUT of the plug-ins that the cell uses.
+    plugin_kinds: list[str] = []  # The components that are plug-ins, such as "dataset" or "model".
+    skipped: str | None = None  # Why the cell cannot be run, if it cannot.
+    caveats: list[str] = []  # The clauses with which tables mark the cell's entries.
     class_names: list[str] = []
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.
-    is_positive_unknown: bool = False  # The names do not tell.
+    is_positive_unknown: bool = False  # True if the class names do not tell which class is positive.
     relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.
     private: bool = True  # True if the images may be of patients.
-    searched: dict[str, str] = {}  # This maps each searched setting to its distribution, in words.
-    drawn: dict[str, Any] = {}  # This maps each searched setting to the value that was drawn.
+    searched: dict[str, str] = {}  # Each searched setting's distribution, in words.
+    drawn: dict[str, Any] = {}  # Each searched setting's drawn value.
     candidate: bool = False  # A search's candidates never enter a table.
     undecided: bool = False  # Until its search has a winner, its settings and keys are placeholders.
     chosen_headline: str | None = None  # The sweep's `headline:` replaces the usual score in tables.
     operating_point: str | dict[str, float] | None = None
-    origin: dict[str, str] = {}  # Only combined folders need these details.
+    origin: dict[str, str] = {}  # The details that tell apart the cells of combined folders.
 
     @property
     def table_metric(self) -> str:
+        """The metric that tables show: the sweep's headline, or else the dataset's usual test score."""
         return self.chosen_headline or f"test/{self.headline}"
 
     @property
@@ -64,7 +65,7 @@ class Cell(BaseModel):
 
     @property
     def model_label(self) -> str:
-        """A timm model goes by its id."""
+        """The model's name in tables. A timm model goes by its id."""
         is_timm = self.model == "timm" and "train.model.id" not in self.searched
         return self.settings["train"]["model"].get("id", self.model) if is_timm else self.model
 
@@ -110,7 +111,7 @@ class Cell(BaseModel):
         return self.details | dict.fromkeys(self.searched) | self.drawn
 
     def spell(self, names: Iterable[str]) -> list[str]:
-        """Write those of the named settings that this cell has, in the form `lr=0.01`."""
+        """Format each of the named settings that this cell has, as in `lr=0.01`."""
         values = self.details_as_drawn
         return [f"{name.rpartition('.')[2]}={values[name]}" for name in names if name in values]
 
@@ -122,6 +123,7 @@ class Trial(NamedTuple):
 
     @property
     def guesser(self) -> str | None:
+        """The key of the trial's bias guesser, if it has one."""
         return self.cell.guessers.get(self.seed)
 
     def __str__(self) -> str:
@@ -140,11 +142,13 @@ class Rule(BaseModel):
 
 
 class Search(BaseModel):
+    """The candidates that compete for one cell's settings, and how their search ended."""
+
     rule: Rule
     candidates: list[Cell]
     ended: bool = False
-    winner: int | None = None
-    crashed: int = 0  # This many candidates failed for another reason than divergence.
+    winner: int | None = None  # An index into `candidates`.
+    crashed: int = 0  # How many candidates failed for another reason than divergence.
 
     @property
     def is_pruning(self) -> bool:
@@ -161,8 +165,8 @@ class Plan(BaseModel):
     cells: list[Cell]
     searches: list[Search] = []
     notes: list[str] = []
-    names: dict[str, str] = {}  # This is the sweep's `names:`.
-    differences: list[str] = []  # These say how combined folders differ.
+    names: dict[str, str] = {}  # The sweep's `names:`.
+    differences: list[str] = []  # Sentences on how combined folders differ.
     versions: dict[str, str] = {}
     git_commit: str | None = None
 
@@ -217,5 +221,5 @@ def swept_within(cells: Sequence[Cell], group: Callable[[Cell], Hashable]) -> Ca
     groups = defaultdict(list)
     for cell in cells:
         groups[group(cell)].append(cell)
-    swept = {key: [name for name in varying(own) if name != "select"] for key, own in groups.items()}
+    swept = {key: [name for name in varying(members) if name != "select"] for key, members in groups.items()}
     return lambda cell: swept.get(group(cell), [])

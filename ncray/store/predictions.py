@@ -1,4 +1,4 @@
-"""A trial's outputs for each held-out sample, and who those samples are.
+"""A trial's outputs for each held-out sample, and the ids and patients of those samples.
 
 Both are NumPy's .npz files with a description in JSON, and never hold a pickle.
 
@@ -32,44 +32,49 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, Runti
 
 @dataclass(frozen=True)
 class Predictions:
-    """One split's. Labels and groups are here and not with the ids, because a seed can change them."""
+    """One trial's outputs on one split.
+
+    Labels and groups are kept here and not with the ids, because a seed can change them.
+    """
 
     labels: NDArray[Any]
     groups: NDArray[Any]  # A sample without a true bias label has −1.
-    logits: Mapping[int, NDArray[Any]]  # These are by epoch.
-    aligned: Sequence[int] | None  # A shortcut ties this group to each class.
+    logits: Mapping[int, NDArray[Any]]  # By epoch.
+    aligned: Sequence[int] | None  # For each class, the group that the shortcut ties to it.
     is_scored_by_group: bool
     fingerprint: str
 
 
 def write_predictions(path: Path, splits: Mapping[str, Predictions]) -> None:
     about, arrays = {}, {}
-    for split, own in splits.items():
+    for split, predictions in splits.items():
         about[split] = {
-            "epochs": sorted(own.logits),
-            "aligned": own.aligned,
-            "is_scored_by_group": own.is_scored_by_group,
-            "fingerprint": own.fingerprint,
+            "epochs": sorted(predictions.logits),
+            "aligned": predictions.aligned,
+            "is_scored_by_group": predictions.is_scored_by_group,
+            "fingerprint": predictions.fingerprint,
         }
-        arrays[f"{split}/labels"] = own.labels.astype(np.int16)
-        arrays[f"{split}/groups"] = own.groups.astype(np.int16)
-        arrays |= {f"{split}/logits/{epoch}": own.logits[epoch] for epoch in sorted(own.logits)}
+        arrays[f"{split}/labels"] = predictions.labels.astype(np.int16)
+        arrays[f"{split}/groups"] = predictions.groups.astype(np.int16)
+        arrays |= {
+            f"{split}/logits/{epoch}": predictions.logits[epoch] for epoch in sorted(predictions.logits)
+        }
     _write(path, about, arrays)
 
 
 def read_predictions(path: Path) -> dict[str, Predictions]:
-    """There are none if the file is missing or damaged."""
+    """Each split's predictions. The result is empty if the file is missing or damaged."""
     about, arrays = _read(path) or ({}, {})
     return {
         split: Predictions(
             arrays[f"{split}/labels"].astype(np.int64),
             arrays[f"{split}/groups"].astype(np.int64),
-            {epoch: arrays[f"{split}/logits/{epoch}"] for epoch in own["epochs"]},
-            own["aligned"],
-            own["is_scored_by_group"],
-            own["fingerprint"],
+            {epoch: arrays[f"{split}/logits/{epoch}"] for epoch in description["epochs"]},
+            description["aligned"],
+            description["is_scored_by_group"],
+            description["fingerprint"],
         )
-        for split, own in about.items()
+        for split, description in about.items()
     }
 
 
@@ -78,9 +83,9 @@ class Samples:
     """One split's samples, in the order of every trial's predictions."""
 
     ids: NDArray[np.str_]
-    patients: NDArray[np.str_]  # A patient that the data does not name is empty.
-    audited: Mapping[str, tuple[Sequence[str], NDArray[Any]]]  # These are group names, and each row's group.
-    attribute: str  # The data's own groups are of this attribute.
+    patients: NDArray[np.str_]  # "" where the data names no patient.
+    audited: Mapping[str, tuple[Sequence[str], NDArray[Any]]]  # Group names, and each sample's group.
+    attribute: str  # The bias attribute, whose groups `group_names` lists.
     group_names: Sequence[str]
     fingerprint: str
 
@@ -90,7 +95,7 @@ class Samples:
 
     @cached_property
     def patient_numbers(self) -> NDArray[Any]:
-        """A sample without a patient counts as a patient of its own."""
+        """Each sample's patient, numbered from 0. A sample without one counts as a separate patient."""
         is_named, numbers = self.patients != "", np.empty(len(self.ids), int)
         names, numbers[is_named] = np.unique(self.patients[is_named], return_inverse=True)
         numbers[~is_named] = len(names) + np.arange((~is_named).sum())
@@ -108,38 +113,42 @@ def grouping(attribute: str, group_names: Sequence[str], groups: NDArray[Any]) -
 
 
 def write_samples(path: Path, splits: Mapping[str, Samples], private: bool = True) -> None:
-    """With `private`, only the owner can read the file, and whatever else its folder holds."""
+    """Save each split's samples. With `private`, only the owner can read any file in that folder."""
     about, arrays = {}, dict[str, NDArray[Any]]()
-    for split, own in splits.items():
+    for split, samples in splits.items():
         about[split] = {
-            "audited": {name: list(group_names) for name, (group_names, _) in own.audited.items()},
-            "attribute": own.attribute,
-            "group_names": list(own.group_names),
-            "fingerprint": own.fingerprint,
+            "audited": {name: list(group_names) for name, (group_names, _) in samples.audited.items()},
+            "attribute": samples.attribute,
+            "group_names": list(samples.group_names),
+            "fingerprint": samples.fingerprint,
         }
-        arrays |= {f"{split}/ids": own.ids, f"{split}/patients": own.patients}
-        arrays |= {f"{split}/audit/{place}": groups for place, (_, groups) in enumerate(own.audited.values())}
+        arrays |= {f"{split}/ids": samples.ids, f"{split}/patients": samples.patients}
+        arrays |= {
+            f"{split}/audit/{place}": groups for place, (_, groups) in enumerate(samples.audited.values())
+        }
     _write(path, about, arrays, compressed=True, private=private)
     if private:
         make_private(path.parent, *path.parent.iterdir())
 
 
 def read_samples(path: Path) -> dict[str, Samples]:
-    """There are none if the file is missing or damaged."""
+    """Each split's samples. The result is empty if the file is missing or damaged."""
     about, arrays = _read(path) or ({}, {})
     splits = {}
-    for split, own in about.items():
+    for split, description in about.items():
         audited = {
             name: (group_names, arrays[f"{split}/audit/{place}"])
-            for place, (name, group_names) in enumerate(own["audited"].items())
+            for place, (name, group_names) in enumerate(description["audited"].items())
         }
         who = (arrays[f"{split}/ids"], arrays[f"{split}/patients"], audited)
-        splits[split] = Samples(*who, own["attribute"], own["group_names"], own["fingerprint"])
+        splits[split] = Samples(
+            *who, description["attribute"], description["group_names"], description["fingerprint"]
+        )
     return splits
 
 
 def _write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, private: bool = False) -> None:
-    """A file that has this content already is left alone, so that no mirror copies it again."""
+    """Write an .npz file, unless it already has this content, so that no mirror copies it again."""
     content, every = io.BytesIO(), dict[str, Any](arrays, about=np.array(json.dumps(about)))
     (np.savez_compressed if compressed else np.savez)(content, **every)
     if not (path.is_file() and files.read_bytes(path) == content.getvalue()):
@@ -159,7 +168,7 @@ def _read(path: Path) -> tuple[Any, Arrays] | None:
 
 
 def checksums(path: Path) -> list[int] | None:
-    """These stand for the file's content, and are much quicker to read."""
+    """The CRCs of an .npz file's entries, which stand for its content and are much quicker to read."""
     try:
         with zipfile.ZipFile(path) as saved:
             return [entry.CRC for entry in saved.infolist()]

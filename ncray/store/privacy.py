@@ -16,7 +16,7 @@ def is_private(plan: Plan) -> bool:
 
 
 def without_file_names(text: str) -> str:
-    """A plug-in's caveat may name a file of the data."""
+    """Replace each path or file name with "a file", since a plug-in's caveat may name a data file."""
     return re.sub(f"{_FILE}|{_PATH}", "a file", text, flags=re.IGNORECASE)
 
 

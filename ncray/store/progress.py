@@ -21,10 +21,12 @@ class TrialProgress:
     epochs: int = 0
     seconds: float = 0.0
     stalled: bool = False
-    overdue: bool = False  # A stop does not wait for such a trial.
+    overdue: bool = False  # True if it has stalled for so long that a stop does not wait for it.
 
 
 class Progress:
+    """The progress of every trial in a plan, as of the last `refresh`."""
+
     def __init__(self, plan: Plan, folder: OutputFolder) -> None:
         self._folder = folder
         self._swept = swept_within(
@@ -63,6 +65,7 @@ class Progress:
         return [self.describe(key) for key, now in self.by_key.items() if now.running]
 
     def describe(self, key: str) -> str:
+        """One line that names a trial and says how far it has come."""
         trial, now = self.trials[key], self.by_key[key]
         cell = trial.cell
         name = " ".join([str(trial), *cell.spell([] if cell.candidate else self._swept(cell))])
@@ -84,7 +87,7 @@ class Progress:
         return ", ".join(parts)
 
     def _time_left(self, at_once: int) -> str:
-        """Estimate from the pace of similar trials. Start-up time and early stopping are not counted."""
+        """Estimate the time left from the pace of similar trials, ignoring start-up and early stopping."""
         if any(now.stalled for now in self.by_key.values()):
             return "time left not known while a trial is stalled"
         seconds: dict[object, float] = defaultdict(float)
@@ -110,16 +113,16 @@ class Progress:
         return f"{'about' if len(paced) == len(left) else 'over'} {timedelta(seconds=round(estimate))} left"
 
     def _read(self, trial: Trial) -> TrialProgress:
-        own = self._folder.trial(trial.key)
-        claimed = own.is_claimed()
+        trial_folder = self._folder.trial(trial.key)
+        claimed = trial_folder.is_claimed()
         state = TrialState.read(trial, self._folder)
         seconds = sum(map(seconds_of, state.history))
-        # This counts as done, not as failed.
+        # A candidate that diverged counts as done, not as failed.
         if trial.cell.candidate and state.result and state.result.diverged:
             return TrialProgress("done", state.reason, False, len(state.history), seconds)
         running = claimed and state.status == "pending"
         progress = TrialProgress(state.status, state.reason, running, len(state.history), seconds)
-        pulse = own.pulse() if running else None
+        pulse = trial_folder.pulse() if running else None
         return replace(progress, stalled=pulse.is_stalled, overdue=pulse.is_overdue) if pulse else progress
 
 
@@ -128,6 +131,7 @@ def stall_warning(pulse: Pulse) -> str:
 
 
 def describe_status(folder: OutputFolder) -> str:
+    """The text that `ncray status` prints."""
     plan, running = folder.plan(), folder.is_running()
     progress = Progress(plan, folder)
     lines = [f"Sweep {plan.name}: {progress.summary()}", *progress.running(), *progress.failures()]

@@ -12,7 +12,7 @@ from ncray.store.trial_state import TrialState
 class CandidateResult(NamedTuple):
     state: TrialState
     status: Literal["complete", "pruned", "diverged", "failed", "pending", "skipped"]
-    score: float | None  # This is the search's metric at the candidate's selected epoch.
+    score: float | None  # The search's metric at the candidate's selected epoch.
 
 
 def candidate_results(search: Search, folder: OutputFolder) -> list[CandidateResult]:
@@ -28,14 +28,18 @@ def candidate_results(search: Search, folder: OutputFolder) -> list[CandidateRes
     return [result_of(TrialState.read(trial, folder)) for trial in search.trials()]
 
 
-def winner(search: Search, found: Sequence[CandidateResult]) -> int | None:
+def winner(search: Search, results: Sequence[CandidateResult]) -> int | None:
     """The index of the best candidate. A tie goes to the one that was drawn first."""
     # If `select` is the search's metric, more epochs could only improve a score, so pruned ones may win.
     pruned_may_win = search.candidates[0].select == search.rule.metric
     sign = direction(search.rule.metric)
     ranks = {
-        number: (pruned_may_win or each.status == "complete", sign * each.score, each.status == "complete")
-        for number, each in enumerate(found)
-        if each.score is not None
+        number: (
+            pruned_may_win or result.status == "complete",
+            sign * result.score,
+            result.status == "complete",
+        )
+        for number, result in enumerate(results)
+        if result.score is not None
     }
     return max(ranks, key=ranks.__getitem__, default=None)

@@ -14,21 +14,21 @@ class TrialResult(BaseModel):
 
     format: int = FORMAT
     status: Literal["done", "failed"]
-    reason: str | None = None  # If the trial failed, this says why in one line.
+    reason: str | None = None  # Why the trial failed, in one line.
     diverged: bool = False
     stop_reason: Literal["epochs", "early_stopping", "pruned"] | None = None
     stop_epoch: int | None = None
-    caveat: str | None = None  # This is the method's warning about a finished trial, if it has one.
-    undeclared_bias_labels: list[str] = []  # A plug-in read these splits' bias labels without saying so.
-    guesser: str | None = None  # This is the key of the bias guesser that every epoch was scored with.
-    test_sizes: list[list[int]] | None = None  # This counts test samples by label and group.
+    caveat: str | None = None  # The method's warning about a finished trial, if it has one.
+    undeclared_bias_labels: list[str] = []  # Splits whose bias labels a plug-in read without saying so.
+    guesser: str | None = None  # The key of the bias guesser that every epoch was scored with.
+    test_sizes: list[list[int]] | None = None  # Counts of test samples by label and group.
     workers: int | None = None
     device: str | None = None
-    training_path: str | None = None  # This is "plain", or the speed-ups in use, joined by "+".
-    fallback: str | None = None  # If a speed-up failed and the trial went on without it, this says why.
+    training_path: str | None = None  # Either "plain", or the speed-ups in use, joined by "+".
+    fallback: str | None = None  # Why a speed-up failed, if the trial went on without it.
     versions: dict[str, str] = {}
     history_checksum: int | None = None  # A failed trial has none, because a retry adds to its history.
-    checksum: int | None = None  # This covers the fields from which tables are made.
+    checksum: int | None = None  # Covers the fields from which tables are made.
 
     def expected_checksum(self) -> int:
         fields = (self.status, self.stop_reason, self.stop_epoch, self.test_sizes, self.workers)

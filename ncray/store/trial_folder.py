@@ -34,7 +34,7 @@ class Names(BaseModel):
 
 
 class Pulse(BaseModel):
-    """How long a running trial had been silent at the time `at`, and how long it may be."""
+    """How long a running trial had been silent at the time `at`, and how long a silence is allowed."""
 
     at: float
     silent: float
@@ -42,7 +42,7 @@ class Pulse(BaseModel):
 
     @property
     def silence(self) -> float:
-        """A frozen process stops writing its pulse, so the time since then counts too."""
+        """The seconds of silence up to now. A frozen process writes no pulse, so time since `at` counts."""
         return self.silent + time.time() - self.at
 
     @property
@@ -51,6 +51,7 @@ class Pulse(BaseModel):
 
     @property
     def is_overdue(self) -> bool:
+        """Whether the trial has stalled for so long that a stop does not wait for it."""
         return self.silence > _GRACE * self.patience
 
 
@@ -76,7 +77,7 @@ class TrialFolder:
 
     @property
     def guesses(self) -> Path:
-        """Only a bias guesser's folder has this."""
+        """The guessed bias labels. Only a bias guesser's folder has this file."""
         return self.path / "guesses.pt"
 
     @property
@@ -88,10 +89,12 @@ class TrialFolder:
 
     @property
     def saved_scores(self) -> Path:
+        """The memo of the scores that were computed from the trial's predictions."""
         return self.path / ".scores"
 
     @property
     def saved_reading(self) -> Path:
+        """The memo of the trial's parsed history and result."""
         return self.path / ".reading"
 
     @property
@@ -131,10 +134,11 @@ class TrialFolder:
         return files.is_locked(self._lock)
 
     def was_trained_here(self) -> bool:
-        """A mirror has neither locks nor checkpoints."""
+        """Whether this is the folder that training used. A mirror has neither locks nor checkpoints."""
         return self._lock.exists()
 
     def ask_to_end_at(self, epoch: int) -> None:
+        """Ask the trial to end after this epoch, which is how a search prunes a candidate."""
         files.write_json(self.path / ".end", epoch)
 
     def asked_end(self) -> int | None:
@@ -157,8 +161,8 @@ class TrialFolder:
         files.write_json(self.settings_file, settings)
 
     def settings(self) -> dict[str, Any] | None:
-        found = _read(self.settings_file, _Object)
-        return found.root if found else None
+        saved = _read(self.settings_file, _Object)
+        return saved.root if saved else None
 
     def write_names(self, names: Names) -> None:
         files.write_json(self.names_file, names.model_dump())
@@ -171,23 +175,27 @@ class TrialFolder:
 
     def files_read(self) -> dict[str, str]:
         """The SHA-256 of each weights file that a plug-in has read, and that is not in the key, by path."""
-        found = _read(self._files_read, _Digests)
-        return found.root if found else {}
+        saved = _read(self._files_read, _Digests)
+        return saved.root if saved else {}
 
     def clear(self) -> None:
-        """Call this while holding the claim. The names go last, so a crash leaves the rest known as stale."""
+        """Delete all but the hidden files. Call this while holding the claim.
+
+        `names.json` and `files-read.json` go last, so that what a crash leaves is still known to be stale.
+        """
         last = (self.names_file, self._files_read)
         for path in sorted(self.path.glob("[!.]*"), key=last.__contains__):
             path.unlink()
 
     def history_bytes(self) -> bytes:
-        """A copy may have gone through Windows, which changes the line ends and nothing else."""
+        """The history file's content with Unix line ends, since a copy through Windows changes them."""
         return _content(self.history_file).replace(b"\r\n", b"\n")
 
     def history(self) -> list[Epoch]:
         return parse_history(self.history_bytes())
 
     def append(self, record: Epoch) -> None:
+        """Add an epoch to the history."""
         with self.history_file.open("a", encoding="utf-8") as file:
             file.write(_line(record))
 
@@ -195,7 +203,7 @@ class TrialFolder:
         files.write_text(self.history_file, "".join(map(_line, history)))
 
     def result(self) -> TrialResult | None:
-        """`None` if the trial has not ended, or if the file is damaged."""
+        """How the trial ended. `None` if it has not ended, or if the file is damaged."""
         saved = _read(self.result_file, _Object)
         try:
             result = upgrade.result(saved.root) if saved else None
@@ -208,12 +216,14 @@ class TrialFolder:
         return result is not None and result.status == "done"
 
     def finish(self, result: TrialResult) -> None:
+        """Save the result, and delete the checkpoints, any error file and any partly written files."""
         self._write_result(result.model_copy(update={"history_checksum": zlib.crc32(self.history_bytes())}))
         partials = self.path.glob(f"[!.]*{files.PARTIAL}")  # The watchdog may be writing the pulse.
         for leftover in (self.checkpoint, self.previous_checkpoint, self.error, *partials):
             leftover.unlink(missing_ok=True)
 
     def fail(self, reason: str, details: str, diverged: bool = False) -> None:
+        """Save a failed result, and write `details` to `error.txt`."""
         self.path.mkdir(exist_ok=True)
         files.write_text(self.error, details.rstrip() + "\n")
         self._write_result(TrialResult(status="failed", reason=reason, diverged=diverged))
@@ -228,11 +238,12 @@ class TrialFolder:
 
 
 def parse_history(content: bytes) -> list[Epoch]:
+    """Parse `history.jsonl`, up to the first line that is unfinished or damaged."""
     *lines, _unfinished = content.split(b"\n")
     history = []
     for line in lines:
         try:
-            record = pydantic_core.from_json(line)  # This is three times as fast as `json`.
+            record = pydantic_core.from_json(line)  # Three times as fast as `json`.
         except ValueError:  # A crash has cut this line short. The resumed trial writes it again.
             break
         if not (isinstance(record, dict) and record.keys() >= _EPOCH_KEYS):
@@ -250,7 +261,10 @@ def _read(path: Path, model: type[M]) -> M | None:
 
 
 def _content(path: Path) -> bytes:
-    """A file that cannot be read just now must not be taken for a damaged one."""
+    """A file's bytes, which are empty if it is missing.
+
+    Any other error raises, because a file that cannot be read just now must not be taken for a damaged one.
+    """
     try:
         return files.read_bytes(path)
     except (FileNotFoundError, NotADirectoryError):

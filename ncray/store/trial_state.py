@@ -18,20 +18,20 @@ class TrialState:
     trial: Trial
     result: TrialResult | None
     history: list[Epoch]
-    flaw: str | None = None  # If the folder is damaged or stale, this says how, and the trial is pending.
+    flaw: str | None = None  # How the folder is damaged or stale. A trial with a flaw is pending.
 
     @classmethod
     def read(cls, trial: Trial, folder: OutputFolder) -> Self:
-        own = folder.trial(trial.key)
+        trial_folder = folder.trial(trial.key)
         # The result is read first, because the history is complete only once the result exists.
-        result, history = own.result(), own.history_bytes()
+        result, history = trial_folder.result(), trial_folder.history_bytes()
         records = parse_history(history)
-        if flaw := flaw_of(own, trial.cell, result, history, records):
+        if flaw := flaw_of(trial_folder, trial.cell, result, history, records):
             return cls(trial, None, [], flaw)
         if result and result.status == "done" and trial.guesser not in (None, result.guesser):
             for record in records:  # Another guesser's scores would pass for this one's.
                 record["metrics"] = {
-                    name: own for name, own in record["metrics"].items() if not is_guessed(name)
+                    name: value for name, value in record["metrics"].items() if not is_guessed(name)
                 }
         return cls(trial, result, records)
 
@@ -43,6 +43,7 @@ class TrialState:
 
     @property
     def reason(self) -> str | None:
+        """Why the trial is skipped, flawed or failed, if it is."""
         return self.trial.cell.skipped or self.flaw or (self.result.reason if self.result else None)
 
     def selected(self) -> Epoch | None:

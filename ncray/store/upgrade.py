@@ -66,16 +66,18 @@ def former_group_names(records: Sequence[Epoch], cell: Cell) -> list[str]:
     """For a trial without `names.json`: the groups that its metrics name, if the cell now has others."""
     metrics = map(Metric.parse, records[-1]["metrics"] if records else ())
     scored = dict.fromkeys(
-        each.group for each in metrics if each.score == "f1" and each.group and each.split != "train"
+        metric.group
+        for metric in metrics
+        if metric.score == "f1" and metric.group and metric.split != "train"
     )
     are_known = not cell.group_names or scored.keys() <= set(group_keys(cell.group_names))
     return [] if are_known else list(scored)
 
 
 def keeps_its_key(history: Sequence[Epoch], files_read: Iterable[Path]) -> bool:
-    """Whether a trial still stands whose key lacks the hashes of the files that its plug-ins read.
+    """Whether a trial stays valid although its key lacks the hashes of the files that its plug-ins read.
 
-    It stands until one of those files is changed, moved or copied.
+    It stays valid until one of those files is changed, moved or copied.
     """
     touched = max(file.stat().st_ctime for file in files_read)
     return bool(history) and touched < history[0]["timestamp"] - seconds_of(history[0])
