@@ -20,7 +20,10 @@ from ncray.store.trial_folder import TrialFolder
 
 
 class CombinedFolder(OutputFolder):
-    """Each trial is read from the folder that has it. The plan exists only in memory."""
+    """Several output folders, read as one.
+
+    Each trial is read from its home, the folder that has it. The combined plan exists only in memory.
+    """
 
     def __init__(self, paths: Sequence[str | os.PathLike[str]]) -> None:
         if not paths:
@@ -43,7 +46,7 @@ class CombinedFolder(OutputFolder):
         return self.home(key).trial(key)
 
     def at_home(self, key: str) -> Trial:
-        """The trial as the folder that it is read from has planned it."""
+        """The trial as its home folder planned it."""
         return self._at_home[key]
 
     def outside_names(self) -> list[str]:
@@ -54,9 +57,9 @@ class CombinedFolder(OutputFolder):
         for folder, plan in zip(self.folders, plans, strict=True):
             for trial in plan.all_trials():
                 holders[trial.key].append((folder, trial))
-        for key, own in holders.items():
+        for key, copies in holders.items():
             # Copies may differ in how far they have got, and in the names that they were trained under.
-            alike = [copy for copy in own if names_of(copy[1].cell) == names_of(own[0][1].cell)]
+            alike = [copy for copy in copies if names_of(copy[1].cell) == names_of(copies[0][1].cell)]
             done = (copy for copy in alike if len(alike) > 1 and copy[0].trial(key).is_done())
             self._homes[key], self._at_home[key] = next(done, alike[0])
         parts = [(label, cell) for label, plan in zip(labels, plans, strict=True) for cell in plan.cells]
@@ -81,13 +84,13 @@ class CombinedFolder(OutputFolder):
         return plan
 
     def _clashes(self, key: str, other: str) -> Iterator[str]:
-        """What two trials of the same data are scored on in different ways."""
+        """Yield the images, patients or groups that differ in the scoring of two trials of the same data."""
         for split in ("test", *self._outside_names):
             one, another = (self._samples_of(each, split) for each in (key, other))
             where = "" if split == "test" else f" of the outside set {split}"
-            for each in sorted(comparability.differences(one, another, is_outside=split != "test")):
+            for difference in sorted(comparability.differences(one, another, is_outside=split != "test")):
                 kinds = {comparability.IMAGES: "images", comparability.PATIENTS: "patients"}
-                yield f"the {kinds.get(each, f'groups of {each}')}{where}"
+                yield f"the {kinds.get(difference, f'groups of {difference}')}{where}"
 
     def _samples_of(self, key: str, split: str) -> Samples | None:
         home = self.home(key)
@@ -100,11 +103,11 @@ class CombinedFolder(OutputFolder):
             for key in cell.trials.values():
                 source = self.home(key).samples(self.at_home(key).cell)
                 examples[cell.dataset, cell.fingerprint][source] = key
-        pairs = (pair for own in examples.values() for pair in combinations(own.values(), 2))
+        pairs = (pair for by_source in examples.values() for pair in combinations(by_source.values(), 2))
         apart = (pair for pair in pairs if self.home(pair[0]) is not self.home(pair[1]))
-        if found := dict.fromkeys(clash for pair in apart for clash in self._clashes(*pair)):
+        if clashes := dict.fromkeys(clash for pair in apart for clash in self._clashes(*pair)):
             yield (
-                f"The folders differ in {', '.join(found)}. Each trial is scored on its own folder's, and "
+                f"The folders differ in {', '.join(clashes)}. Each trial is scored on its own folder's, and "
                 "such scores are never pooled or compared."
             )
 
@@ -115,11 +118,11 @@ def _labels(folders: Sequence[OutputFolder]) -> list[str]:
 
 
 def _searches(labels: Sequence[str], plans: Sequence[Plan]) -> list[Search]:
-    """Each distinct search once. Its candidates name its folder, which shows where two searches are alike."""
-    found: dict[tuple[str, ...], Search] = {}
+    """Each distinct search once. Its candidates carry their folder's label, to tell like searches apart."""
+    by_keys: dict[tuple[str, ...], Search] = {}
     for label, plan in zip(labels, plans, strict=True):
         for search in plan.searches:
             candidates = [pooling.with_origin(cell, pooling.FOLDER, label) for cell in search.candidates]
             keys = tuple(trial.key for trial in search.trials())
-            found.setdefault(keys, search.model_copy(update={"candidates": candidates}))
-    return list(found.values())
+            by_keys.setdefault(keys, search.model_copy(update={"candidates": candidates}))
+    return list(by_keys.values())

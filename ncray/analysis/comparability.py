@@ -14,7 +14,7 @@ OBSTACLES = (IMAGES, CLASSES, GROUPS)  # Scores that differ in one of these are 
 
 
 def differences(one: Samples | None, other: Samples | None, is_outside: bool) -> set[str]:
-    """IMAGES, or else PATIENTS and the attributes that both audit in different ways."""
+    """What two sets of samples differ in: IMAGES, or else PATIENTS and attributes with other groups."""
     if one is other or one is None or other is None:
         return set()
     is_same_data = one.fingerprint == other.fingerprint and len(one.ids) == len(other.ids)
@@ -22,12 +22,12 @@ def differences(one: Samples | None, other: Samples | None, is_outside: bool) ->
     if not (is_same_data or (not is_outside and np.array_equal(one.ids, other.ids))):
         return {IMAGES}
     shared = one.groupings.keys() & other.groupings.keys()
-    found = {key for key in shared if not _is_same(one.groupings[key], other.groupings[key])}
-    return found if np.array_equal(one.patient_numbers, other.patient_numbers) else found | {PATIENTS}
+    unequal = {key for key in shared if not _is_same(one.groupings[key], other.groupings[key])}
+    return unequal if np.array_equal(one.patient_numbers, other.patient_numbers) else unequal | {PATIENTS}
 
 
 def joined(alike: Sequence[Samples]) -> Samples:
-    """The first, with the audits of all."""
+    """The first of these equal sets of samples, with the audited attributes of them all."""
     first = alike[0]
     audited = {name: groups for each in alike for name, groups in each.audited.items()}
     return first if audited.keys() == first.audited.keys() else replace(first, audited=audited)

@@ -28,7 +28,7 @@ def as_text(value: Any) -> Any:
 
 
 def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
-    """pandas writes the descriptive columns. It is too slow for the metrics, which `_numbers` writes."""
+    """Write a frame as CSV. pandas is too slow for the metrics, so `_numbers` writes those."""
     metrics = list(filter(is_metric, frame.columns))
     described = frame.drop(columns=metrics)
     for name in described.select_dtypes(["object", "string"]):
@@ -45,7 +45,10 @@ def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
 
 
 def _numbers(frame: pd.DataFrame) -> list[bytes]:
-    """A JSON array without its brackets is a CSV row, and pydantic writes it ten times as fast as pandas."""
+    """Each row of numbers as CSV.
+
+    A JSON array without its brackets is a CSV row, and pydantic writes it ten times as fast as pandas.
+    """
     rows = (row.tolist() for row in frame.to_numpy().copy(order="C"))
     return [pydantic_core.to_json(row, inf_nan_mode="null")[1:-1].replace(b"null", b"") for row in rows]
 
@@ -57,34 +60,38 @@ def csv_text(rows: Iterable[list[Any]]) -> str:
 
 
 def write_tables(results: Results, folder: OutputFolder) -> None:
-    """history.csv can have gigabytes, so it is left alone if it already has this content."""
+    """Write results.csv, history.csv and summary.csv into OUT.
+
+    history.csv can have gigabytes, so it is left alone if it already has this content.
+    """
     stored = results._stored
     made_from = stamp(stored.plan.model_dump(mode="json", include={"cells"}), stored.checksums)
-    with folder.own_files.changing() as own:
+    with folder.own_files.changing() as own_files:
         for name in TABLES:
             file_name = folder.table(name).name
-            if name == "history" and is_current(own, file_name, made_from):
+            if name == "history" and is_current(own_files, file_name, made_from):
                 continue
-            with own.replacing(file_name, made_from) as file:
+            with own_files.replacing(file_name, made_from) as file:
                 write_frame(getattr(results, name), file)
 
 
 def remove_tables(folder: OutputFolder) -> None:
-    with folder.own_files.changing() as own:
+    with folder.own_files.changing() as own_files:
         for name in (*TABLES, "search"):
-            own.remove(folder.table(name).name)
+            own_files.remove(folder.table(name).name)
 
 
 def csv_files(results: Results) -> dict[str, bytes]:
     """results.csv and summary.csv, for a report outside OUT."""
-    found = {}
+    contents = {}
     for name in ("results", "summary"):
         write_frame(getattr(results, name), content := io.BytesIO())
-        found[f"{name}.csv"] = content.getvalue()
-    return found
+        contents[f"{name}.csv"] = content.getvalue()
+    return contents
 
 
 def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
+    """The table of search.csv, with a row for each candidate of each search."""
     cells = [cell for search in plan.searches for cell in search.candidates]
     settings = dict.fromkeys([*(name for cell in cells for name in cell.searched), *varying(cells)])
     rows = []
@@ -103,9 +110,10 @@ def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
 
 
 def write_candidates(plan: Plan, folder: OutputFolder) -> None:
-    with folder.own_files.changing() as own:
+    """Write search.csv, or remove it if the plan has no search."""
+    with folder.own_files.changing() as own_files:
         if plan.searches:
-            with own.replacing(folder.table("search").name) as file:
+            with own_files.replacing(folder.table("search").name) as file:
                 write_frame(candidates(plan, folder), file)
         else:
-            own.remove(folder.table("search").name)
+            own_files.remove(folder.table("search").name)

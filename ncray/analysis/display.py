@@ -60,7 +60,7 @@ _FORMS = {"groups=guessed": "guessed", "settings=authors": "authors' settings"}
 VOCABULARY = frozenset(
     {*SCORES, "eq_odds", *_SPLITS, "test", "time", "group", "guessed", "authors", "data", "folder"}
 )
-# These are Okabe and Ito's colours for colour-blind readers, without yellow, and then some of Paul Tol's.
+# Okabe and Ito's colours for colour-blind readers, without yellow, and then some of Paul Tol's.
 COLOURS = (
     *("#222222", "#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"),
     *("#882255", "#999933", "#332288", "#888888", "#44AA99", "#AA4499", "#661100"),
@@ -69,26 +69,33 @@ COLOURS = (
 
 @dataclass(frozen=True)
 class DisplayNames:
-    """With no arguments, everything keeps the name that sweep files and CSV files use."""
+    """Gives the name to show for a method, dataset, model, group or metric.
 
-    own: Mapping[str, str] = field(default_factory=dict)
+    With no arguments, everything keeps the name that sweep files and CSV files use.
+    """
+
+    own: Mapping[str, str] = field(default_factory=dict)  # The sweep's `names:`.
     for_print: bool = False  # True also replaces the names that the sweep leaves alone.
 
     @classmethod
-    def in_print(cls, own: Mapping[str, str]) -> Self:
-        return cls(own, for_print=True)
+    def in_print(cls, names: Mapping[str, str]) -> Self:
+        """The names for print: the sweep's `names`, and otherwise usual spellings such as `ETF-Debias`."""
+        return cls(names, for_print=True)
 
     def of(self, name: str) -> str:
-        """A dataset, model or method."""
+        """The name to show for a dataset, model or method."""
         usual = (METHODS.get(name) or DATASETS.get(name) or MODELS.get(name)) if self.for_print else None
         return self._given(name) or usual or name
 
     def text(self, name: str) -> str:
-        """A group, attribute, block or setting. It may be the user's word, so only the user renames it."""
+        """The name to show for a group, attribute, block or setting.
+
+        The name may be the user's word, so only `names:` replaces it.
+        """
         return self.own.get(name, name)
 
     def variant(self, method: str, marks: str, options: list[str]) -> str:
-        """A method with the options that tell it apart, each in the form `alpha=0.4`."""
+        """The name to show for a method with the options that tell it apart, each given as `alpha=0.4`."""
         if whole := self._given(" ".join([method, *options])):
             return whole + marks
         shown = [self._option(option) for option in options]
@@ -97,7 +104,10 @@ class DisplayNames:
         return " ".join([self.of(method) + marks, *shown])
 
     def metric(self, metric: str) -> str:
-        """`test/auroc_gap/sex` becomes `AUROC gap, sex`. Only splits besides test are named."""
+        """The name to show for a metric. `test/auroc_gap/sex` becomes `AUROC gap, sex`.
+
+        The split is named unless it is test.
+        """
         parts = Metric.parse(metric)
         if whole := self.own.get(str(parts)):
             return whole
@@ -116,7 +126,7 @@ class DisplayNames:
         return self.own.get(option) or usual or f"{self.text(name)}{equals}{value}"
 
     def _given(self, name: str) -> str | None:
-        """A sweep file may spell `etf_debias` as `ETF-Debias`, so `names:` may too."""
+        """The new name that `names:` gives, if any. It may spell `etf_debias` as `ETF-Debias`."""
         return next((new for old, new in self.own.items() if canonical(old) == canonical(name)), None)
 
 
@@ -124,7 +134,7 @@ RAW = DisplayNames()
 
 
 def distinct(shown: Mapping[str, str], taken: Sequence[str] = ()) -> dict[str, str]:
-    """Where two things would get one name, each has its old name added."""
+    """Make the shown names unique. Where two things would get one name, each has its old name added."""
     uses = Counter([*shown.values(), *taken])
     return {old: new if uses[new] == 1 or new == old else f"{new} ({old})" for old, new in shown.items()}
 

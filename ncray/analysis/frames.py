@@ -33,9 +33,11 @@ _Path = str | os.PathLike[str]
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    results: pd.DataFrame  # It has a row per trial, at the trial's selected epoch.
-    history: pd.DataFrame  # It has a row per trial and epoch.
-    summary: pd.DataFrame  # It has a row per cell (the trials that differ only in seed) and metric.
+    """A sweep's results as pandas frames, with queries on its stored predictions."""
+
+    results: pd.DataFrame  # A row per trial, at the trial's selected epoch.
+    history: pd.DataFrame  # A row per trial and epoch.
+    summary: pd.DataFrame  # A row per cell (the trials that differ only in seed) and metric.
     _source: Stored | None = field(default=None, repr=False)
 
     def predictions(
@@ -63,11 +65,11 @@ class Results:
             raise InputError(unknown("metric", metric, _metrics(self.results)))
         cells = self.summary[self.summary["metric"] == self.summary["metric"][0]].loc[:, :"seeds"]
         rows = queries.interval_rows(self._stored, epochs, asked, baseline)
-        found = cells.reset_index(drop=True).join(pd.DataFrame(rows))
+        frame = cells.reset_index(drop=True).join(pd.DataFrame(rows))
         is_recorded = self.results.filter([str(asked)]).notna().any(axis=None)
-        if is_recorded and not lacking and not found["n"].any():
+        if is_recorded and not lacking and not frame["n"].any():
             raise InputError(f"{asked} has no interval here, because the data has no true bias labels")
-        return found
+        return frame
 
     @property
     def _stored(self) -> Stored:
@@ -77,13 +79,15 @@ class Results:
 
 
 class Reading(NamedTuple):
-    outcome: dict[str, Any]  # These are its columns of results.csv, from `status` to `device`.
+    """What the frames need from one trial's folder."""
+
+    outcome: dict[str, Any]  # The trial's columns of results.csv, from `status` to `device`.
     workers: int | None
-    selected: dict[str, float | None]  # These are the metrics of the selected epoch.
-    epochs: list[list[Any]]  # Each epoch has its number, its phase and whether that is the last.
+    selected: dict[str, float | None]  # The metrics of the selected epoch.
+    epochs: list[list[Any]]  # Each epoch's number, its phase, and whether that is the last phase.
     metrics: list[str]
-    values_em: NDArray[np.float64]  # This has a row for each epoch, and a column for each metric.
-    checksum: int  # This covers all of the above.
+    values_em: NDArray[np.float64]  # A row for each epoch, and a column for each metric.
+    checksum: int  # Covers all of the above.
 
 
 def load(out: _Path | Iterable[_Path]) -> Results:
@@ -114,12 +118,13 @@ def _gc_paused() -> Iterator[None]:
 
 @_gc_paused()
 def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
+    """Build the frames from the plan's trial folders. With `saves`, memos are kept for the next reader."""
     stored = Stored(plan, folder, saves=saves)
     differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
     swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
-    trials, descriptions, found = [], [], []
+    trials, descriptions, readings = [], [], []
     for trial in plan.trials():
-        found.append(reading := _read_trial(trial, folder, saves))
+        readings.append(reading := _read_trial(trial, folder, saves))
         workers, epoch = reading.workers or trial.cell.workers, reading.outcome["epoch"]
         described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
         settings = {name: trial.cell.details_as_drawn.get(name) for name in swept}
@@ -129,7 +134,7 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
         stored.checksums[trial.key] = reading.checksum
 
     results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
-    history = _history(found, pd.DataFrame(descriptions))
+    history = _history(readings, pd.DataFrame(descriptions))
     workers_of = dict(zip(results["trial"], results["workers"], strict=True))
     cells = pd.DataFrame(
         _names(cell)
@@ -142,17 +147,17 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
     return Results(results, history, summary, stored)
 
 
-def _history(found: Sequence[Reading], trials: pd.DataFrame) -> pd.DataFrame:
-    """`trials` has one row of descriptive columns for each reading."""
-    metrics = sorted({name for reading in found for name in reading.metrics})
+def _history(readings: Sequence[Reading], trials: pd.DataFrame) -> pd.DataFrame:
+    """Build the history frame. `trials` has one row of descriptive columns for each reading."""
+    metrics = sorted({name for reading in readings for name in reading.metrics})
     column = {name: place for place, name in enumerate(metrics)}
-    lengths = [len(reading.epochs) for reading in found]
+    lengths = [len(reading.epochs) for reading in readings]
     values = np.full((sum(lengths), len(metrics)), np.nan, order="F")
-    for reading, end in zip(found, accumulate(lengths), strict=True):
-        own = [column[name] for name in reading.metrics]
-        values[end - len(reading.epochs) : end, own] = reading.values_em
+    for reading, end in zip(readings, accumulate(lengths), strict=True):
+        metric_columns = [column[name] for name in reading.metrics]
+        values[end - len(reading.epochs) : end, metric_columns] = reading.values_em
     described = trials.loc[trials.index.repeat(lengths)].reset_index(drop=True)
-    epochs = [epoch for reading in found for epoch in reading.epochs]
+    epochs = [epoch for reading in readings for epoch in reading.epochs]
     places = pd.DataFrame(epochs, columns=["epoch", "phase", "last_phase"])
     described.insert(1, "epoch", places.pop("epoch"))
     return pd.concat([described, places, pd.DataFrame(values, columns=metrics, copy=False)], axis=1)
@@ -190,10 +195,13 @@ def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def _read_trial(trial: Trial, folder: OutputFolder, saves: bool) -> Reading:
-    own, cell = folder.trial(trial.key), trial.cell
-    stamps = [file_stamp(path) for path in (own.history_file, own.result_file, own.names_file)]
+    trial_folder, cell = folder.trial(trial.key), trial.cell
+    stamps = [
+        file_stamp(path)
+        for path in (trial_folder.history_file, trial_folder.result_file, trial_folder.names_file)
+    ]
     rules = [cell.select, cell.epochs, cell.skipped, cell.class_names, cell.group_names, trial.guesser]
-    memo = Memo(own.saved_reading, stamps, rules)
+    memo = Memo(trial_folder.saved_reading, stamps, rules)
     if (content := memo.read()) is None:
         state = TrialState.read(trial, folder)
         content = _packed(state)
@@ -203,10 +211,10 @@ def _read_trial(trial: Trial, folder: OutputFolder, saves: bool) -> Reading:
 
 
 def _packed(state: TrialState) -> bytes:
-    """A line of JSON, and then the values."""
+    """Pack a trial's `Reading` for its memo: a line of JSON, and then the history's values as bytes."""
     records = (record["metrics"] for record in state.history)
     # Consecutive epochs with the same metrics are converted together, which is much faster.
-    blocks = [(names, [[*each.values()] for each in own]) for names, own in groupby(records, key=tuple)]
+    blocks = [(names, [[*epoch.values()] for epoch in run]) for names, run in groupby(records, key=tuple)]
     metrics = sorted({name for names, _ in blocks for name in names})
     column = {name: place for place, name in enumerate(metrics)}
     values_em, start = np.full((len(state.history), len(metrics)), np.nan, "<f8"), 0

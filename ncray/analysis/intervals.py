@@ -16,7 +16,7 @@ from ncray.scoring.sums import Counts, Floats
 from ncray.store.memo import stamp
 from ncray.store.plan import Trial, group_keys
 
-Models = Mapping[int, tuple[str, int]]  # This has each seed's trial, and the epoch that is shown.
+Models = Mapping[int, tuple[str, int]]  # Each seed's trial key, and the epoch that is shown.
 Answers = dict[str, list[Any]]
 
 
@@ -26,9 +26,10 @@ class _Drawn(NamedTuple):
 
 
 class Intervals:
-    """The draws depend on the patients alone, so all methods get the same.
+    """Computes and remembers bootstrap intervals.
 
-    `earlier` is the `answers` of another instance. Each is filed under a stamp of its sources.
+    The draws depend on the patients alone, so all methods get the same draws. `earlier` is the `answers` of
+    another instance, in which each answer is filed under a stamp of its sources.
     """
 
     def __init__(self, stored: Stored, earlier: Answers | None = None) -> None:
@@ -38,10 +39,14 @@ class Intervals:
         self._counts_ub: Counts = np.empty((0, bootstrap.DRAWS), np.uint8)
 
     def of(self, models: Models, metric: Metric) -> Interval:
+        """The interval of a cell's mean score."""
         return Interval(*self._remembered(self._of, metric, models))
 
     def of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
-        """Over the seeds that both have, if they are scored on the same images, patients and groups."""
+        """The interval of a cell's paired difference from the baseline.
+
+        It covers the seeds that both have, if they are scored on the same images, patients and groups.
+        """
         return Interval(*self._remembered(self._of_difference, metric, models, baseline))
 
     def few(self, models: Models, metric: Metric) -> list[str]:
@@ -60,21 +65,28 @@ class Intervals:
         return self.answers[question]
 
     def _of(self, models: Models, metric: Metric) -> Interval:
-        own = self._by_seed(models, metric).values()
-        scores_s, draws_sb = np.array([each.score for each in own]), np.array([each.draws_b for each in own])
+        drawn = self._by_seed(models, metric).values()
+        scores_s, draws_sb = (
+            np.array([each.score for each in drawn]),
+            np.array([each.draws_b for each in drawn]),
+        )
         return _within(bootstrap.interval(scores_s, draws_sb), 0, _highest(metric))
 
     def _of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
-        own, others = self._by_seed(models, metric), self._by_seed(baseline, metric)
-        seeds = [seed for seed in own if seed in others and self._alike(models[seed], baseline[seed], metric)]
-        scores_s = np.array([own[seed].score - others[seed].score for seed in seeds])
-        draws_sb = np.array([own[seed].draws_b - others[seed].draws_b for seed in seeds])
+        of_cell, of_baseline = self._by_seed(models, metric), self._by_seed(baseline, metric)
+        seeds = [
+            seed
+            for seed in of_cell
+            if seed in of_baseline and self._alike(models[seed], baseline[seed], metric)
+        ]
+        scores_s = np.array([of_cell[seed].score - of_baseline[seed].score for seed in seeds])
+        draws_sb = np.array([of_cell[seed].draws_b - of_baseline[seed].draws_b for seed in seeds])
         return _within(bootstrap.interval(scores_s, draws_sb), -_highest(metric), _highest(metric))
 
     def _few(self, models: Models, metric: Metric) -> list[str]:
         if metric.score == names.WORST_GROUP:
             seeds = (self._stored.scored(self._trial(key), at, metric.split) for key, at in models.values())
-            return list(dict.fromkeys(kind for own in seeds if own for kind in own.few(metric)))
+            return list(dict.fromkeys(kind for scored in seeds if scored for kind in scored.few(metric)))
         # The other scores rest on the same images in every seed and epoch.
         trials = [self._trial(key) for key, _ in models.values()]
         for trial in trials:
@@ -110,7 +122,7 @@ class Intervals:
         patients = int(scored.patients_n.max()) + 1
         if len(self._counts_ub) != patients:
             self._counts_ub = bootstrap.patient_draws(patients)
-        # The groups' own intervals need the same draws, so a gap is made of theirs.
+        # The groups' own intervals need the same draws, so a gap is computed from the groups' draws.
         parts = [self._of_model(key, epoch, part) for part in scored.parts_of(metric)]
         draws_b = (
             gap([part.draws_b for part in parts if part]) if parts else scored.under(self._counts_ub, metric)
@@ -122,6 +134,6 @@ def _highest(metric: Metric) -> float:
     return 1 if metric.facts.unit == "share" or metric.is_gap else math.inf
 
 
-def _within(found: Interval, least: float, most: float) -> Interval:
-    low, high = np.clip([found.low, found.high], least, most).tolist()
-    return found._replace(low=low, high=high)
+def _within(interval: Interval, least: float, most: float) -> Interval:
+    low, high = np.clip([interval.low, interval.high], least, most).tolist()
+    return interval._replace(low=low, high=high)

@@ -16,7 +16,7 @@ RowKey = tuple[str, ...]
 T = TypeVar("T")
 MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split whose bias labels it uses.
 
-_FORMS = {"method.groups": "guessed", "method.settings": "authors"}  # A column's name always shows these.
+_FORMS = {"method.groups": "guessed", "method.settings": "authors"}  # Always shown in a column's name.
 _USUAL_BASELINE = "vanilla"
 
 
@@ -25,23 +25,26 @@ class Layout:
     """The rows and columns of one block. The report makes each kind of table once for each layout."""
 
     title: str
-    headings: list[str]  # These head the left-hand columns, which name each row.
+    headings: list[str]  # The headings of the left-hand columns, which name each row.
     columns: list[str]
-    rows: dict[RowKey, dict[str, int]]  # This maps each row and column to an index into `plan.cells`.
-    unequal: list[str]  # These settings differ within a row, though no column's name shows it.
-    by_row: dict[str, list[str]]  # These options of each column's method differ from row to row.
-    cells: dict[RowKey, dict[str, Cell]]  # This is `rows` with the cells themselves.
-    block: str  # This is the block's name, or "" for the sweep's main table.
-    options: dict[str, list[str]]  # Each column's name shows these options of its method.
+    rows: dict[RowKey, dict[str, int]]  # For each row and column, an index into `plan.cells`.
+    unequal: list[str]  # The settings that differ within a row, though no column's name shows it.
+    by_row: dict[str, list[str]]  # For each column, the method's options that differ from row to row.
+    cells: dict[RowKey, dict[str, Cell]]  # Like `rows`, with the cells themselves.
+    block: str  # The block's name, or "" for the sweep's main table.
+    options: dict[str, list[str]]  # For each column, the method's options that its name shows.
     names: DisplayNames = RAW
-    old_names: dict[str, str] = field(default_factory=dict)  # This undoes the renaming of the rows.
+    old_names: dict[str, str] = field(default_factory=dict)  # The original of each name in a renamed row.
 
     @property
     def all_cells(self) -> list[Cell]:
         return [cell for row in self.cells.values() for cell in row.values()]
 
     def titled(self, what: str) -> str:
-        """In print, the main table's title leaves out the sweep's name, unless `names:` gives it one."""
+        """The title of a table or figure that shows `what`.
+
+        In print, the main table's title leaves out the sweep's name, unless `names:` gives it one.
+        """
         if self.names.for_print and not self.block and self.title not in self.names.own.values():
             return what[0].upper() + what[1:]
         return f"{self.title}: {what}"
@@ -50,7 +53,7 @@ class Layout:
         return " ".join([kind, self.block, *(self.old_names.get(name, name) for name in row)])
 
     def renamed(self, names: DisplayNames) -> "Layout":
-        """The same layout under other names. Files keep theirs."""
+        """The same layout under display names. File names do not change."""
         first = {column: cell for row in self.cells.values() for column, cell in row.items()}
         columns = distinct(
             {
@@ -64,8 +67,8 @@ class Layout:
 
         def moved(rows: dict[RowKey, dict[str, T]]) -> dict[RowKey, dict[str, T]]:
             return {
-                tuple(new[name] for name in row): {columns[old]: each for old, each in own.items()}
-                for row, own in rows.items()
+                tuple(new[name] for name in row): {columns[old]: entry for old, entry in entries.items()}
+                for row, entries in rows.items()
             }
 
         return replace(
@@ -75,13 +78,14 @@ class Layout:
             columns=list(columns.values()),
             rows=moved(self.rows),
             cells=moved(self.cells),
-            by_row={columns[old]: own for old, own in self.by_row.items()},
-            options={columns[old]: own for old, own in self.options.items()},
+            by_row={columns[old]: options for old, options in self.by_row.items()},
+            options={columns[old]: options for old, options in self.options.items()},
             names=names,
             old_names={shown: old for old, shown in new.items()},
         )
 
     def label(self, row: RowKey) -> str:
+        """A row in words: its dataset, model, ratio and any settings that set it apart."""
         settings = zip(self.headings[3:], row[3:], strict=True)
         named = [f"{name.removeprefix('dataset.')} {value}" for name, value in settings if value != "–"]
         ratio = [] if row[2] == "none" else [f"ratio {row[2]}"]
@@ -89,11 +93,12 @@ class Layout:
 
 
 def marks(cell: Cell) -> str:
+    """The marks, † or ‡, of the splits whose bias labels the cell's method trains on."""
     return "".join(mark for split, mark in MARKS.items() if split in cell.bias_labels)
 
 
 def with_undeclared_marks(plan: Plan, folder: OutputFolder) -> Plan:
-    """A plug-in may have read bias labels that it does not declare."""
+    """Return the plan with `bias_labels` extended by those that plug-ins read without declaring them."""
 
     def marked(cell: Cell) -> Cell:
         results = (folder.trial(key).result() for key in cell.trials.values() if cell.plugins and key)
@@ -104,12 +109,14 @@ def with_undeclared_marks(plan: Plan, folder: OutputFolder) -> Plan:
 
 
 def legend(cells: Iterable[Cell]) -> list[str]:
+    """A sentence to explain each mark that these cells carry."""
     used = {split for cell in cells for split in cell.bias_labels}
     names = {"train": "training", "val": "validation"}
     return [f"{MARKS[split]} Trains on the {names[split]} split's bias labels." for split in sorted(used)]
 
 
 def layouts(plan: Plan) -> list[Layout]:
+    """A layout for each of the plan's tables: the main one, and those of named blocks."""
     tables: dict[str, dict[int, Cell]] = defaultdict(dict)
     for number, cell in enumerate(plan.cells):
         for name in cell.tables:
@@ -135,9 +142,9 @@ def _naming_options(cells: Iterable[Cell]) -> dict[object, list[str]]:
     for cell in cells:
         neighbours[_form(cell), _row(cell)].append(cell)
     options: dict[object, dict[str, None]] = defaultdict(dict)
-    for (form, _), own in neighbours.items():
-        always = (name for name, value in _FORMS.items() if own[0].details.get(name) == value)
-        options[form] |= dict.fromkeys([*always, *_options_varying(own)])
+    for (form, _), row_cells in neighbours.items():
+        always = (name for name, value in _FORMS.items() if row_cells[0].details.get(name) == value)
+        options[form] |= dict.fromkeys([*always, *_options_varying(row_cells)])
     return {form: list(names) for form, names in options.items()}
 
 
@@ -166,15 +173,19 @@ def _layout(block: str, title: str, cells: dict[int, Cell]) -> Layout:
             rows[*row, *("–" if value is None else str(value) for value in values)][column] = number
     columns = list(dict.fromkeys(column for _, column in spots))
     unequal = varying_within(row.values() for row in rows.values())
-    own = {row: {column: cells[number] for column, number in spot.items()} for row, spot in rows.items()}
+    cells_by_row = {
+        row: {column: cells[number] for column, number in spot.items()} for row, spot in rows.items()
+    }
     by_row = {
-        column: _options_varying(row[column] for row in own.values() if column in row) for column in columns
+        column: _options_varying(row[column] for row in cells_by_row.values() if column in row)
+        for column in columns
     }
     headings = ["dataset", "model", "ratio", *splitting]
-    return Layout(title, headings, columns, dict(rows), unequal, by_row, own, block, spelt)
+    return Layout(title, headings, columns, dict(rows), unequal, by_row, cells_by_row, block, spelt)
 
 
 def check_baseline(layouts: Sequence[Layout], given: str, where: str) -> None:
+    """Raise if `given` names no column, or several columns of one table."""
     if not any(_named(layout, given) for layout in layouts):
         columns = {_unmarked(column) for layout in layouts for column in layout.columns}
         raise InputError(f"{where}: {unknown('method', given, columns)}")
@@ -201,6 +212,6 @@ def _named(layout: Layout, given: str) -> list[str]:
 
 
 def _other_names(layout: Layout, column: str, cell: Cell) -> list[str]:
-    """A column also goes by its method, and by its name with the options that it has in some row."""
+    """The other names of a column: its method, and its name with the options that it has in some row."""
     spelt = (row[column].spell(layout.by_row[column]) for row in layout.cells.values() if column in row)
     return [cell.method, *(canonical(" ".join([_unmarked(column), *options])) for options in spelt)]

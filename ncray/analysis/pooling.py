@@ -9,7 +9,7 @@ from ncray.store.integrity import names_of
 from ncray.store.plan import DATA, Cell, varying
 from ncray.store.privacy import FILE_OPTIONS
 
-Part = tuple[str, Cell]  # This is a folder's label, and one of its cells.
+Part = tuple[str, Cell]  # A folder's label, and one of its cells.
 FOLDER = "method.folder"  # This detail tells apart the cells that no setting does.
 
 
@@ -18,14 +18,20 @@ def with_origin(cell: Cell, name: str, value: str) -> Cell:
 
 
 def _pathless(cell: Cell) -> dict[str, object]:
-    """Machines keep the data in different places, and its fingerprint is in the version."""
-    paths = () if cell.plugins else FILE_OPTIONS  # A plug-in's option of such a name may be no path.
+    """The cell's identity without the data's paths.
+
+    Machines keep the data in different places, and the key's second half has the data's fingerprint.
+    """
+    paths = () if cell.plugins else FILE_OPTIONS  # A plug-in's option of the same name may be no path.
     dataset = {name: value for name, value in cell.identity["dataset"].items() if name not in paths}
     return cell.identity | {"dataset": dataset}
 
 
 def _own_ratio(cell: Cell) -> float | None:
-    """The fairness study compares cells across ratios, so there every ratio must match the others."""
+    """The ratio by which to group a cell, or `None` in the fairness study.
+
+    The study compares cells across ratios, so there every ratio must match the others.
+    """
     return cell.bias_ratio if cell.relabelled_group is None else None
 
 
@@ -72,11 +78,11 @@ def pooled(parts: Sequence[Part], homes: Mapping[str, str], clash: Callable[[str
 
 
 def told_apart(parts: Sequence[Part]) -> list[Part]:
-    """Cells with equal settings may differ in their data or code, and still need a place each."""
+    """Give an `origin` to cells with equal settings but other data or code, so each has a place in tables."""
     fingerprints: dict[object, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
     for label, cell in parts:
         fingerprints[cell.dataset, _own_ratio(cell)][label].add(cell.fingerprint)
-    mixed = {key for key, own in fingerprints.items() if len(set(map(frozenset, own.values()))) > 1}
+    mixed = {key for key, by_label in fingerprints.items() if len(set(map(frozenset, by_label.values()))) > 1}
 
     def with_data(cell: Cell) -> Cell:
         is_mixed = (cell.dataset, _own_ratio(cell)) in mixed
@@ -89,7 +95,7 @@ def told_apart(parts: Sequence[Part]) -> list[Part]:
         details = cell.details | ({} if cell.relabelled_group is None else {"select": None})
         spot = [cell.dataset, cell.model_label, _own_ratio(cell), cell.method, details]
         spots[json.dumps(spot, sort_keys=True)].append((label, cell))
-    clashing = {own[0][1].method for own in spots.values() if _clash(own)}
+    clashing = {sharing[0][1].method for sharing in spots.values() if _clash(sharing)}
     return [
         (label, with_origin(cell, FOLDER, label) if cell.method in clashing else cell)
         for label, cell in parts
@@ -107,38 +113,39 @@ def differences(parts: Sequence[Part]) -> Iterator[str]:
     rows = defaultdict(list)
     for label, cell in parts:
         rows[cell.dataset, cell.model_label, _own_ratio(cell)].append((label, cell))
-    found: dict[str, dict[str, None]] = defaultdict(dict)
-    for (dataset, *_), own in rows.items():
-        for name in varying([cell for _, cell in own]):
+    by_dataset: dict[str, dict[str, None]] = defaultdict(dict)
+    for (dataset, *_), row_parts in rows.items():
+        for name in varying([cell for _, cell in row_parts]):
             values: dict[str, dict[str, None]] = defaultdict(dict)
-            for label, cell in own:
+            for label, cell in row_parts:
                 if name in cell.details or not name.startswith(("method.", "guesser")):
                     values[label][str(cell.details.get(name))] = None
             if name == FOLDER:
-                found[dataset][_hidden_difference([cell for _, cell in own])] = None
+                by_dataset[dataset][_hidden_difference([cell for _, cell in row_parts])] = None
             elif len(set(map(frozenset, values.values()))) > 1:
-                each = "; ".join(f"{label}: {some(own)}" for label, own in values.items())
-                found[dataset][f"{name} ({each})"] = None
-    for dataset, own_differences in found.items():
-        yield f"On {dataset} the folders differ in {', '.join(own_differences)}. Such cells are never pooled."
+                listed = "; ".join(f"{label}: {some(seen)}" for label, seen in values.items())
+                by_dataset[dataset][f"{name} ({listed})"] = None
+    for dataset, phrases in by_dataset.items():
+        yield f"On {dataset} the folders differ in {', '.join(phrases)}. Such cells are never pooled."
 
 
 def _hidden_difference(cells: Sequence[Cell]) -> str:
+    """Say what may differ between cells whose settings look equal."""
     winners = defaultdict(set)
     for cell in cells:
         winners[cell.method, cell.bias_ratio].add(str(cell.drawn))
-    if any(len(own) > 1 for own in winners.values()):
+    if any(len(drawn) > 1 for drawn in winners.values()):
         return "the values that their searches chose"
     return "the code, weights, names or rules behind equal settings"
 
 
 def overruled(parts: Sequence[Part]) -> Iterator[str]:
-    """Ways of reading a trial that differ between folders, of which one report can follow only one."""
+    """Yield a note if folders differ in `operating_point` or `select`, since a report follows only one."""
     if len({str(cell.operating_point) for _, cell in parts}) > 1:
         yield f"The folders differ in operating_point. That of {parts[0][0]} is used for all."
     rules = defaultdict(set)
     for _, cell in parts:
         for key in cell.trials.values():
             rules[key].add(cell.select)
-    if count := sum(len(own) > 1 for own in rules.values()):
+    if count := sum(len(selects) > 1 for selects in rules.values()):
         yield f"The folders differ in select for {plural(count, 'shared trial')}. The first one's is used."

@@ -6,17 +6,21 @@ from ncray.store.plan import Cell
 
 
 def depends_on_positive_class(metric: str) -> bool:
-    """`metric` may also be a rule for the epoch."""
+    """Whether the metric changes if the two classes change places. `metric` may be any `select` rule."""
     return Needs.POSITIVE_CLASS in Metric.parse(metric).facts.needs
 
 
 def check_metric(cell: Cell, setting: str, metric: str | None) -> None:
-    """A count or a cutoff passes, since nothing is ranked by it."""
+    """Refuse a metric that depends on an unknown positive class.
+
+    A count or a cutoff passes, since nothing is ranked by it.
+    """
     if metric and depends_on_positive_class(metric) and direction(metric):
         _require_known(cell, f"{setting}: {metric}")
 
 
 def check_operating_point(cell: Cell, setting: str, point: object) -> None:
+    """Refuse an operating point that depends on an unknown positive class."""
     if point not in (None, "youden"):  # Youden's cutoff treats both classes alike.
         _require_known(cell, setting)
 

@@ -28,7 +28,10 @@ T = TypeVar("T")
 
 
 class Stored:
-    """`operating_point` replaces the sweep's own. With `saves`, scores are kept for the next reader."""
+    """Reads and scores the predictions that a sweep's trials have stored.
+
+    `operating_point` replaces the sweep's. With `saves`, scores are kept for the next reader.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class Stored:
         self._operating_point, self._saves = operating_point, saves
         self.outside_names = folder.outside_names()
         self.checksums: dict[str, int] = {}  # Of each trial's outcome and history, as they were read.
-        self.has_met_damage = False  # If so, nothing made from these predictions may be used again.
+        self.has_met_damage = False  # If true, nothing made from these predictions may be reused.
         self._sources: dict[str, list[object]] = {}
         self._files: dict[tuple[str, str | None], Path] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
@@ -70,33 +73,40 @@ class Stored:
         return self._samples[path].get(split)
 
     def samples(self, cell: Cell, split: str) -> Samples | None:
-        """Those of a cell. Its trials may be from folders of which only some audit an attribute."""
+        """A cell's samples, with every attribute that any of its trials' folders audits."""
         trials = (self.trials[key] for key in cell.trials.values() if key in self.trials)
-        found = [own for trial in trials if (own := self.samples_of(trial, split))]
-        return comparability.joined(found) if found else None
+        of_trials = [samples for trial in trials if (samples := self.samples_of(trial, split))]
+        return comparability.joined(of_trials) if of_trials else None
 
     def differences(self, cell: Cell, other: Cell, split: str) -> set[str]:
-        """What two cells' scores on a split differ in: words of `likeness`, and attributes."""
+        """What two cells' scores on a split differ in: constants of `comparability`, and attributes.
+
+        The attribute that training sees is named "".
+        """
         asked = (split, *(next(iter(each.trials.values())) for each in (cell, other)))
         if asked not in self._differences:
             is_outside = split in self.outside_names
-            found = comparability.differences(
+            differing = comparability.differences(
                 self.samples(cell, split), self.samples(other, split), is_outside
             )
             if cell.fingerprint != other.fingerprint and cell.class_names != other.class_names:
-                found.add(comparability.CLASSES)
+                differing.add(comparability.CLASSES)
             if not is_outside and _trained_groups(cell) != _trained_groups(other):
-                found.add("")
-            self._differences[asked] = found
+                differing.add("")
+            self._differences[asked] = differing
         return self._differences[asked]
 
     def obstacle(self, cell: Cell, other: Cell, metric: Metric) -> str | None:
         """Why the two cells' values of this metric must not be compared, if there is a reason."""
         # Scores on the training split describe a method's own training, whatever that saw.
-        found = set() if metric.split in ("train", "time") else self.differences(cell, other, metric.split)
-        if metric.is_by_group and metric.attribute in found:
+        differing = (
+            set() if metric.split in ("train", "time") else self.differences(cell, other, metric.split)
+        )
+        if metric.is_by_group and metric.attribute in differing:
             return comparability.GROUPS
-        return next((each for each in (comparability.IMAGES, comparability.CLASSES) if each in found), None)
+        return next(
+            (each for each in (comparability.IMAGES, comparability.CLASSES) if each in differing), None
+        )
 
     def _samples_file(self, trial: Trial, split: str) -> Path:
         asked = (trial.key, split if split in self.outside_names else None)
@@ -106,15 +116,18 @@ class Stored:
         return self._files[asked]
 
     def predictions(self, trial: Trial, *splits: str) -> dict[str, Predictions]:
-        """Those of val and test, and of the outside sets among `splits` that have not been replaced since."""
-        own = self.folder.trial(trial.key)
-        found = self._read(read_predictions, own.predictions)
+        """A trial's predictions on val and test, and on the outside sets among `splits`.
+
+        An outside set that has been replaced since it was predicted is left out.
+        """
+        trial_folder = self.folder.trial(trial.key)
+        by_split = self._read(read_predictions, trial_folder.predictions)
         for name in filter(self.outside_names.__contains__, splits):
             samples = self.samples_of(trial, name)
-            outside = self._read(read_predictions, own.outside_predictions(name)).get(name)
+            outside = self._read(read_predictions, trial_folder.outside_predictions(name)).get(name)
             if samples and outside and outside.fingerprint == samples.fingerprint:
-                found[name] = outside
-        return found
+                by_split[name] = outside
+        return by_split
 
     def has(self, key: str, epoch: int, split: str) -> bool:
         """Whether a trial has these predictions, and their samples are known."""
@@ -123,13 +136,14 @@ class Stored:
         return is_scored and self.samples_of(trial, split) is not None
 
     def scored(self, trial: Trial, epoch: int, split: str) -> Scored | None:
+        """A trial's predictions for one epoch and split, ready to score. `None` if they were not stored."""
         return self._scored(trial, self.predictions(trial, split), epoch, split)
 
     def example(self, trial: Trial, split: str) -> Scored | None:
         """The predictions of any epoch, for questions about the samples alone."""
-        found = self.predictions(trial, split)
-        epochs = found[split].logits if split in found else ()
-        return self._scored(trial, found, max(epochs), split) if epochs else None
+        by_split = self.predictions(trial, split)
+        epochs = by_split[split].logits if split in by_split else ()
+        return self._scored(trial, by_split, max(epochs), split) if epochs else None
 
     def scores(self, trial: Trial) -> ScoresByEpoch:
         """The metrics that a finished trial's history lacks, for each epoch that has predictions."""
@@ -140,58 +154,64 @@ class Stored:
     def sources(self, trial: Trial) -> list[object]:
         """JSON values that change whenever a score of this trial's predictions may."""
         if trial.key not in self._sources:
-            own, cell = self.folder.trial(trial.key), trial.cell
-            paths = [own.predictions, self._samples_file(trial, "test")]
+            trial_folder, cell = self.folder.trial(trial.key), trial.cell
+            paths = [trial_folder.predictions, self._samples_file(trial, "test")]
             outside = [name for name in self.outside_names if self._samples_file(trial, name).exists()]
             for name in outside:
-                paths += [own.outside_predictions(name), self._samples_file(trial, name)]
+                paths += [trial_folder.outside_predictions(name), self._samples_file(trial, name)]
             settings = [self.operating_point(cell), cell.group_names, outside]
             self._sources[trial.key] = [settings, *map(predictions.checksums, paths)]
         return self._sources[trial.key]
 
     def _read(self, reader: Callable[[Path], dict[str, T]], path: Path) -> dict[str, T]:
         """Read a file, and note damage that `sources` cannot see, since they would miss its repair too."""
-        found = reader(path)
-        self.has_met_damage |= not found and predictions.checksums(path) is not None
-        return found
+        by_split = reader(path)
+        self.has_met_damage |= not by_split and predictions.checksums(path) is not None
+        return by_split
 
-    def _scored(self, trial: Trial, found: dict[str, Predictions], epoch: int, split: str) -> Scored | None:
-        if (own := found.get(split)) is None or epoch not in own.logits:
+    def _scored(
+        self, trial: Trial, by_split: dict[str, Predictions], epoch: int, split: str
+    ) -> Scored | None:
+        if (predicted := by_split.get(split)) is None or epoch not in predicted.logits:
             return None
-        cell, samples, has_groups = trial.cell, self.samples_of(trial, split), bool((own.groups >= 0).any())
+        cell, samples, has_groups = (
+            trial.cell,
+            self.samples_of(trial, split),
+            bool((predicted.groups >= 0).any()),
+        )
         group_names = samples.group_names if samples else cell.group_names
-        trained = grouping(samples.attribute if samples else "group", group_names, own.groups)
+        trained = grouping(samples.attribute if samples else "group", group_names, predicted.groups)
         return Scored(
             split,
-            own.logits[epoch].astype(np.float64),
-            own.labels,
-            samples.patient_numbers if samples else np.arange(len(own.labels)),
-            self._cutoff(cell, found.get("val"), epoch),
+            predicted.logits[epoch].astype(np.float64),
+            predicted.labels,
+            samples.patient_numbers if samples else np.arange(len(predicted.labels)),
+            self._cutoff(cell, by_split.get("val"), epoch),
             groupings=({"": trained} if has_groups else {}) | (samples.groupings if samples else {}),
-            trained_groups_n=own.groups if has_groups else None,
-            aligned_k=own.aligned,
-            lists_groups=own.is_scored_by_group,
+            trained_groups_n=predicted.groups if has_groups else None,
+            aligned_k=predicted.aligned,
+            lists_groups=predicted.is_scored_by_group,
         )
 
     def _cutoff(self, cell: Cell, val: Predictions | None, epoch: int) -> float | None:
-        """This is given the validation split alone, so test data cannot move it."""
+        """Fit the operating point's cutoff on the validation split alone, so test data cannot move it."""
         if val is None or epoch not in val.logits or val.logits[epoch].shape[1] != 2:
             return None
         return cutoffs.fit(self.operating_point(cell), probabilities(val.logits[epoch])[:, 1], val.labels)
 
     def _new(self, trial: Trial) -> ScoresByEpoch:
-        found, scores = self.predictions(trial, *self.outside_names), ScoresByEpoch()
-        for split, own in found.items():
-            for epoch in own.logits:
-                scored = self._scored(trial, found, epoch, split)
+        by_split, scores = self.predictions(trial, *self.outside_names), ScoresByEpoch()
+        for split, predicted in by_split.items():
+            for epoch in predicted.logits:
+                scored = self._scored(trial, by_split, epoch, split)
                 scores.setdefault(epoch, {}).update(_unrecorded(scored) if scored else {})
         return scores
 
     def _saved_or_new(self, trial: Trial) -> ScoresByEpoch:
-        own = self.folder.trial(trial.key)
-        if not own.predictions.exists():
+        trial_folder = self.folder.trial(trial.key)
+        if not trial_folder.predictions.exists():
             return {}
-        memo = Memo(own.saved_scores, self.sources(trial))
+        memo = Memo(trial_folder.saved_scores, self.sources(trial))
         if content := memo.read():
             return {int(epoch): values for epoch, values in json.loads(content).items()}
         scores = self._new(trial)

@@ -32,6 +32,7 @@ def shown_epochs(results: pd.DataFrame, select: str | None = None) -> dict[str, 
 
 
 def lack_note(keys: Iterable[str], split: str) -> str:
+    """The message for trials that have no predictions on this split."""
     lacking = list(keys)
     command = "ncray predictions" if split in ("val", "test") else "ncray evaluate"
     return (
@@ -48,6 +49,7 @@ def check_split(stored: Stored, split: str) -> None:
 def prediction_frame(
     stored: Stored, epochs: Mapping[str, int], trial: str | None, split: str
 ) -> pd.DataFrame:
+    """The frame of `Results.predictions`, for one trial or for all those in `epochs`."""
     check_split(stored, split)
     if trial is not None and trial not in epochs:
         cause = "has not finished" if trial in stored.trials else "is not in the sweep"
@@ -59,31 +61,31 @@ def prediction_frame(
         if trial is not None:
             raise InputError(lack_note(lacking, split))
         warnings.warn(lack_note(lacking, split), stacklevel=3)
-    found = [frame for frame in frames.values() if frame is not None]
-    if not found:
+    present = [frame for frame in frames.values() if frame is not None]
+    if not present:
         return pd.DataFrame(columns=_FIRST_COLUMNS)
-    if any("p2" not in own and (own["p1"][own["label"] == 0] == 1).any() for own in found):
+    if any("p2" not in rows and (rows["p1"][rows["label"] == 0] == 1).any() for rows in present):
         warnings.warn(_SATURATED, stacklevel=3)
-    frame = pd.concat(found, ignore_index=True)
+    frame = pd.concat(present, ignore_index=True)
     return frame[sorted(frame.columns, key=lambda name: name.startswith("audit."))]
 
 
 def _of_trial(stored: Stored, key: str, epoch: int, split: str) -> pd.DataFrame | None:
     def named(names: Iterable[str], groups_n: Any) -> Any:
-        return pd.array(np.array([*names, None], object)[groups_n], "string")  # The group −1 takes the last.
+        return pd.array(np.array([*names, None], object)[groups_n], "string")  # Group −1 picks the `None`.
 
     trial = stored.trials[key]
-    samples, own = stored.samples_of(trial, split), stored.predictions(trial, split).get(split)
-    if samples is None or own is None or epoch not in own.logits:
+    samples, predicted = stored.samples_of(trial, split), stored.predictions(trial, split).get(split)
+    if samples is None or predicted is None or epoch not in predicted.logits:
         return None
     patients = pd.array([patient or None for patient in samples.patients.tolist()], "string")
-    who = (key, samples.ids, patients, own.labels, named(samples.group_names, own.groups))
+    who = (key, samples.ids, patients, predicted.labels, named(samples.group_names, predicted.groups))
     return pd.DataFrame(
         dict(zip(_FIRST_COLUMNS, who, strict=True))
-        | {f"p{k}": p_n for k, p_n in enumerate(probabilities(own.logits[epoch]).T)}
+        | {f"p{k}": p_n for k, p_n in enumerate(probabilities(predicted.logits[epoch]).T)}
         | {
-            f"audit.{name}": named(each.group_names.values(), each.groups_n)
-            for name, each in samples.groupings.items()
+            f"audit.{name}": named(grouping.group_names.values(), grouping.groups_n)
+            for name, grouping in samples.groupings.items()
         }
     )
 
@@ -106,13 +108,13 @@ def interval_rows(
             for number in numbers.values() if column in numbers else ():
                 bases.setdefault(number, layout.cells[row][column])
     for number, cell in enumerate(stored.plan.cells):
-        own, base, difference = models(cell), bases.get(number), Interval(0)
+        cell_models, base, difference = models(cell), bases.get(number), Interval(0)
         if base and base is not cell:
-            difference = intervals.of_difference(own, models(base), metric)
+            difference = intervals.of_difference(cell_models, models(base), metric)
         yield {
             "metric": str(metric),
-            **intervals.of(own, metric)._asdict(),
-            "few_positives": "positives" in intervals.few(own, of_both_classes),
+            **intervals.of(cell_models, metric)._asdict(),
+            "few_positives": "positives" in intervals.few(cell_models, of_both_classes),
             "baseline": base and base.method,
             "difference": difference.mean,
             "difference_low": difference.low,

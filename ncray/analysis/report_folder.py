@@ -32,18 +32,21 @@ class _Listing(BaseModel):
 class Rewriting:
     """The report that is being written."""
 
-    def __init__(self, own: OwnFiles, kept: list[str], private: bool) -> None:
-        self._own, self.names, self._private = own, kept, private
+    def __init__(self, own_files: OwnFiles, kept: list[str], private: bool) -> None:
+        self._own, self.names, self._private = own_files, kept, private
 
     def kept(self, name: str) -> bytes | None:
-        """The earlier report's file, if it still fits."""
+        """The content of the earlier report's file, if that file is still current."""
         return files.read_bytes(self._own.folder / name) if name in self.names else None
 
     def has_gaps(self, name: str) -> bool:
         return self._own.made_from(name).endswith(_WITH_GAPS)
 
     def save(self, name: str, content: bytes, inputs: str = "", has_gaps: bool = False) -> None:
-        """`inputs` stamps what the file shows. It has gaps if a later report may be able to show more."""
+        """Write one of the report's files.
+
+        `inputs` stamps what the file shows. The file has gaps if a later report may be able to show more.
+        """
         self._own.write(name, content, inputs + _WITH_GAPS if has_gaps else inputs, self._private)
         if name not in self.names:
             self.names.append(name)
@@ -67,10 +70,10 @@ class ReportFolder:
             is_empty = not any(path.glob("[!.]*"))
         except OSError as error:
             raise InputError(f"--out: cannot make the folder {path}: {error.strerror}") from None
-        found = cls(folder, path)
-        if not (is_empty or found._own.names()):
+        report_folder = cls(folder, path)
+        if not (is_empty or report_folder._own.names()):
             raise InputError(f"--out: {path} holds other files than a report. Name a new or empty folder.")
-        return found
+        return report_folder
 
     def refuse_to_overwrite(self) -> None:
         """Raise if a file of the user's stands where every report has one."""
@@ -96,15 +99,17 @@ class ReportFolder:
         Deleting first means that no outdated figure or private image is left beside the new tables.
         """
         self.path.mkdir(exist_ok=True)
-        with self._own.changing() as own:
+        with self._own.changing() as own_files:
             kept = []
-            for name in own:
-                if inputs and name in inputs and is_current(own, name, inputs[name]):
+            for name in own_files:
+                if inputs and name in inputs and is_current(own_files, name, inputs[name]):
                     kept.append(name)
                 else:
-                    own.remove(name)
-            yield (rewriting := Rewriting(own, kept, private))
-            own.write(_LISTING, _Listing(files=rewriting.names, private=private).model_dump_json().encode())
+                    own_files.remove(name)
+            yield (rewriting := Rewriting(own_files, kept, private))
+            own_files.write(
+                _LISTING, _Listing(files=rewriting.names, private=private).model_dump_json().encode()
+            )
 
     def saved_intervals(self) -> Answers:
         return json.loads(self._intervals.read() or "{}")
@@ -113,7 +118,7 @@ class ReportFolder:
         self._intervals.write(json.dumps(answers).encode())
 
     def _listing(self) -> _Listing | None:
-        """Other programs write a files.json too, so it counts only in exactly ncray's form."""
+        """Read files.json. Other programs use that name too, so only ncray's exact form counts."""
         with suppress(OSError, ValueError):
             text = (self.path / _LISTING).read_text(encoding="utf-8")
             listing = _Listing.model_validate_json(text)

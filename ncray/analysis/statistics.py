@@ -1,4 +1,4 @@
-"""Statistics over seeds."""
+"""Statistics over seeds: means, intervals and significance tests."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -45,7 +45,7 @@ def estimate(scores: Iterable[float]) -> Estimate:
 
 
 def paired_t(differences: Sequence[float]) -> float:
-    """The two-sided p value, or NaN if the differences do not vary."""
+    """The two-sided p value of the paired t-test, or NaN if the differences do not vary."""
     n, mean, std, _ = estimate(differences)
     if not std > _ROUNDING * abs(mean):
         return math.nan
@@ -53,7 +53,11 @@ def paired_t(differences: Sequence[float]) -> float:
 
 
 def sign_flip(differences: Sequence[float]) -> float:
-    """The share of the 2ⁿ ways to sign the differences whose sum is at least as far from 0."""
+    """The two-sided p value of the sign-flip test.
+
+    It is the share of the 2ⁿ ways to sign the differences whose sum is at least as far from 0. With over
+    `_MOST_EXACT` differences, it is estimated from random signs.
+    """
     if not differences:
         return math.nan
     reach = abs(math.fsum(differences)) - _ROUNDING * math.fsum(map(abs, differences))
@@ -77,12 +81,15 @@ def _signed_sums(values: Sequence[float]) -> NDArray[np.float64]:
 
 
 def mann_whitney(a: Sequence[float], b: Sequence[float]) -> float:
-    """The two-sided p value. SciPy's exact test ignores ties, which are common on a small test set."""
+    """The two-sided p value of the Mann-Whitney U test.
+
+    The exact test is computed here, because SciPy's ignores ties, which are common on a small test set.
+    """
     if not a or not b:
         return math.nan
     pooled = np.round([*a, *b], 12)
     if max(len(a), len(b)) > _MOST_EXACT:
-        from scipy.stats import mannwhitneyu  # This is slow to import.
+        from scipy.stats import mannwhitneyu  # Slow to import.
 
         return float(mannwhitneyu(pooled[: len(a)], pooled[len(a) :], method="asymptotic").pvalue)
     ranks = (2 * pd.Series(pooled).rank()).to_numpy(int)  # Doubling makes tied ranks whole numbers.
@@ -101,6 +108,7 @@ def least_p_paired(pairs: int) -> float:
 
 
 def least_p_unpaired(first: int, second: int) -> float:
+    """The smallest p value that an exact two-sided test can give for two samples of these sizes."""
     return min(1, 2 / math.comb(first + second, first))
 
 
