@@ -1,4 +1,7 @@
-"""Intervals over patients and seeds. `docs/reference/metrics.md` gives the method and its coverage."""
+"""Bootstrap intervals over patients and seeds.
+
+`docs/reference/metrics.md` gives the method, and `docs/results.md` its coverage.
+"""
 
 import math
 from typing import NamedTuple
@@ -14,7 +17,7 @@ _ENDS = (0.025, 0.975)
 
 
 class Interval(NamedTuple):
-    n: int  # This is the number of seeds.
+    n: int  # The number of seeds.
     mean: float = math.nan
     low: float = math.nan
     high: float = math.nan
@@ -43,10 +46,10 @@ def interval(scores_s: Floats, draws_sb: Floats) -> Interval:
 
 
 def _seed_draws(scores_s: Floats, draws_sb: Floats) -> Floats:
-    """What other seeds would add to the mean.
+    """Draws of how far other seeds would move the mean.
 
-    Resampling three seeds can never go beyond them, so such a 95% interval misses about one time in four.
-    The draws are therefore from Student's t. Seeds also differ by erring on other patients, and the draws of
+    Resampling three seeds can never go beyond them, so its 95% interval misses about one time in four. The
+    draws are therefore from Student's t. Seeds also differ by erring on other patients, and the draws of
     patients already hold that part of their variance.
     """
     seeds = len(scores_s)

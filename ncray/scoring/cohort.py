@@ -40,10 +40,12 @@ class Confusion(NamedTuple):
 
     @property
     def false_alarms_kb(self) -> Floats:
+        """Each class's false-positive rate."""
         return (self.predicted_kb - self.right_kb) / (self.size_b - self.actual_kb)
 
     @property
     def f1_b(self) -> Floats:
+        """The positive class's F1 with two classes, and otherwise the mean F1 over classes."""
         f1_kb = 2 * self.right_kb / (self.actual_kb + self.predicted_kb)
         return (
             np.where(self.actual_kb[1] > 0, f1_kb[1], np.nan) if len(f1_kb) == 2 else mean_of_defined(f1_kb)
@@ -51,15 +53,18 @@ class Confusion(NamedTuple):
 
 
 class Cohort:
+    """One model's outputs on some samples. Each score has a value for every draw in `counts_ub`."""
+
     def __init__(self, logits_nk: Floats, labels_n: Integers, patients_n: Integers) -> None:
         self._logits_nk, self._labels_n, self._patients_n = logits_nk, labels_n, patients_n
         self._classes = logits_nk.shape[1]
 
     def confusion(self, counts_ub: Counts) -> Confusion:
-        """The prediction is the largest logit."""
+        """The confusion counts when the largest logit is the prediction."""
         return self._confusion(self._logits_nk.argmax(1), counts_ub)
 
     def confusion_at(self, cutoff: float, counts_ub: Counts) -> Confusion:
+        """The confusion counts when a probability of at least `cutoff` is called positive."""
         return self._confusion(self._probabilities_nk[:, 1] >= cutoff, counts_ub)
 
     def auroc(self, counts_ub: Counts) -> Floats:
@@ -69,13 +74,16 @@ class Cohort:
         return mean_of_defined(np.array([self._auprc(*ranking, counts_ub) for ranking in self._rankings]))
 
     def loss(self, counts_ub: Counts) -> Floats:
+        """The mean cross-entropy."""
         return self._mean(-special.log_softmax(self._logits_nk, axis=1)[self._truth_nk], counts_ub)
 
     def brier(self, counts_ub: Counts) -> Floats:
+        """The mean squared error of the probabilities: of class 1 alone, or summed over three or more."""
         errors_n = np.square(self._probabilities_nk - self._truth_nk).sum(1)
         return self._mean(errors_n / 2 if self._classes == 2 else errors_n, counts_ub)
 
     def ece(self, counts_ub: Counts) -> Floats:
+        """The expected calibration error, over `_BINS` confidence bins of equal width."""
         confidence_n = self._probabilities_nk.max(1)
         excess_n = confidence_n - (self._logits_nk.argmax(1) == self._labels_n)
         excess = Sums(np.ceil(confidence_n * _BINS).astype(int), _BINS + 1, self._patients_n, excess_n)
@@ -105,12 +113,12 @@ class Cohort:
     def _confusion(self, predictions_n: Integers, counts_ub: Counts) -> Confusion:
         pairs, places_n = np.unique(self._labels_n * self._classes + predictions_n, return_inverse=True)
         sizes_pb = Sums(places_n, len(pairs), self._patients_n)(counts_ub)
-        found = Confusion(*np.zeros((3, self._classes, counts_ub.shape[1])))
+        confusion = Confusion(*np.zeros((3, self._classes, counts_ub.shape[1])))
         for label, prediction, size_b in zip(*divmod(pairs, self._classes), sizes_pb, strict=True):
-            found.actual_kb[label] += size_b
-            found.predicted_kb[prediction] += size_b
-            found.right_kb[label] += size_b * (label == prediction)
-        return found
+            confusion.actual_kb[label] += size_b
+            confusion.predicted_kb[prediction] += size_b
+            confusion.right_kb[label] += size_b * (label == prediction)
+        return confusion
 
     def _auroc(self, scores_n: Floats, positive_n: NDArray[np.bool_], counts_ub: Counts) -> Floats:
         """The share of the pairs of a positive and a negative that are in order. A tie counts a half."""

@@ -14,7 +14,7 @@ def roc(scores_n: Floats, labels_n: Integers) -> Floats | None:
     positives, negatives = (np.sort(scores_n[labels_n == label]) for label in (1, 0))
     if not (len(positives) and len(negatives)):
         return None
-    hits_c, alarms_c = (1 - own.searchsorted(cutoffs_c) / len(own) for own in (positives, negatives))
+    hits_c, alarms_c = (1 - scores.searchsorted(cutoffs_c) / len(scores) for scores in (positives, negatives))
     return np.interp(FALSE_ALARMS, alarms_c, hits_c)
 
 

@@ -16,6 +16,7 @@ _TARGETS = ("sensitivity", "specificity")
 
 
 def checked(given: Any, where: str) -> OperatingPoint:
+    """Parse an operating point as the user gave it. `where` names the setting in the error message."""
     if isinstance(given, str) and canonical(given) in _BEST:
         return canonical(given)
     if isinstance(given, Mapping) and len(given) == 1:
@@ -36,15 +37,16 @@ def describe(point: OperatingPoint) -> str:
 
 
 def fit(point: OperatingPoint, p1_n: NDArray[np.float64], labels_n: NDArray[Any]) -> float | None:
-    """The cutoff is one of these probabilities, and the highest of equally good ones. It needs both classes.
+    """The cutoff for this operating point, or `None` unless both classes are present.
 
-    Only if none is specific enough, it lies just above them all.
+    The cutoff is one of the probabilities in `p1_n`, and the highest of equally good ones. If none of them is
+    specific enough, it lies just above them all.
     """
     cutoffs_c = np.unique(p1_n)[::-1]
     positives, negatives = (np.sort(p1_n[labels_n == label]) for label in (1, 0))
     if not (len(positives) and len(negatives)):
         return None
-    hits_c, alarms_c = (len(own) - own.searchsorted(cutoffs_c) for own in (positives, negatives))
+    hits_c, alarms_c = (len(scores) - scores.searchsorted(cutoffs_c) for scores in (positives, negatives))
     if point == "youden":  # Whole numbers keep ties exact.
         return float(cutoffs_c[np.argmax(hits_c * len(negatives) - alarms_c * len(positives))])
     if isinstance(point, str):

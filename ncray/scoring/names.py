@@ -12,7 +12,7 @@ from ncray.core.errors import InputError, unknown
 
 FEW = 10  # A score that rests on fewer images than this is marked.
 WORST_GROUP = "acc_worst_group"
-GUESSED = "val/acc_guessed"  # This needs a bias guesser, and no bias labels.
+GUESSED = "val/acc_guessed"  # Needs a bias guesser, and no bias labels.
 LAST, EARLY_STOP = "last", "early_stop"
 HIGHER, LOWER, UNRANKED = 1, -1, 0
 
@@ -39,14 +39,14 @@ class Form(Flag):
 
 
 class Score(NamedTuple):
-    """A row of the table."""
+    """What is known about one score: a row of the table of scores."""
 
     title: str
     direction: int = UNRANKED  # Which way is better.
     unit: Literal["share", "count", "number"] = "number"  # Tables show a share in percent.
     forms: Form = Form.NONE
     needs: Needs = Needs.NOTHING
-    # The samples of which too few make it unreliable. `cells` is for a mean over classes or cells.
+    # The score is unreliable with too few of these samples. `cells` is for a mean over classes or cells.
     rests_on: Literal["images", "cells", "positives", "negatives", "both", None] = None
     recorded_on: tuple[str, ...] = ("train", "val", "test")  # The splits on which a trial's history has it.
     selects_on: str | None = None  # On this split it may stop a trial early, or select its epoch.
@@ -156,7 +156,7 @@ class Metric(NamedTuple):
 
     @property
     def facts(self) -> Score:
-        """Its score's row of the table."""
+        """The row of this metric's score in the table of scores."""
         return SCORES.get(self.score) or _facts_by_pattern(self.score)
 
     @property
@@ -183,7 +183,10 @@ def _facts_by_pattern(score: str) -> Score:
 
 
 def is_metric(column: str) -> bool:
-    """A metric begins with its split. A setting may hold a slash too, but only after a dot."""
+    """Whether a column's name is a metric, which begins with its split and a slash.
+
+    A setting's name may hold a slash too, but only after a dot.
+    """
     return bool(re.match(r"[^./]+/", column))
 
 

@@ -55,21 +55,23 @@ class Grouping(NamedTuple):
     """An attribute's groups. A sample whose group is −1 is in none."""
 
     name: str
-    group_names: Mapping[str, str]  # These are by their spelling in metrics, in the order of their numbers.
+    group_names: Mapping[str, str]  # By their spelling in metrics, in the order of their numbers.
     groups_n: Integers
 
 
 @dataclass
 class Scored:
+    """One model's predictions on one split, with the labels, patients and groups needed to score them."""
+
     split: str
     logits_nk: Floats
     labels_n: Integers
     patients_n: Integers  # Patients are numbered from 0. Where there are none, each sample is one.
     cutoff: float | None = None
-    groupings: dict[str, Grouping] = field(default_factory=dict)  # These are by `Metric.attribute`.
-    trained_groups_n: Integers | None = None  # With the labels, these make the cells.
-    aligned_k: Sequence[int] | None = None
-    lists_groups: bool = True  # False if the groups that training sees are no use one by one.
+    groupings: dict[str, Grouping] = field(default_factory=dict)  # By `Metric.attribute`.
+    trained_groups_n: Integers | None = None  # The groups that training sees. With labels, they make cells.
+    aligned_k: Sequence[int] | None = None  # For each class, the group that the shortcut ties to it.
+    lists_groups: bool = True  # False if the groups that training sees are not scored one by one.
     _cohorts: dict[tuple[str, str], Cohort | None] = field(default_factory=dict)
 
     @property
@@ -98,6 +100,7 @@ class Scored:
                 )
 
     def members(self, attribute: str, group: str) -> NDArray[np.bool_]:
+        """A mask of the group's samples. An empty `group` means all samples, and an unknown one none."""
         if attribute not in self.groupings or group not in self.groupings[attribute].group_names:
             return np.full(len(self.labels_n), not group)
         grouping = self.groupings[attribute]
@@ -126,6 +129,7 @@ class Scored:
         return ["images"] if sizes.worst_cell(sizes_kg, right_kg) < names.FEW else []
 
     def value(self, metric: Metric) -> float:
+        """The metric's plain value, in which each patient counts once."""
         return float(self.under(self._once_each, metric)[0])
 
     @np.errstate(invalid="ignore", divide="ignore")
@@ -155,8 +159,8 @@ class Scored:
     def _cohort(self, attribute: str, group: str) -> Cohort | None:
         if (attribute, group) not in self._cohorts:
             rows = np.flatnonzero(self.members(attribute, group))
-            own = (self.logits_nk[rows], self.labels_n[rows], self.patients_n[rows])
-            self._cohorts[attribute, group] = Cohort(*own) if len(rows) else None
+            arrays = (self.logits_nk[rows], self.labels_n[rows], self.patients_n[rows])
+            self._cohorts[attribute, group] = Cohort(*arrays) if len(rows) else None
         return self._cohorts[attribute, group]
 
     def _gap(self, counts_ub: Counts, metric: Metric, undefined_b: Floats) -> Floats:

@@ -10,7 +10,7 @@ from ncray.scoring.names import FEW, Metric, Needs
 
 
 def cell_sizes(labels_n: NDArray[Any], groups_n: NDArray[Any], classes: int, groups: int) -> NDArray[Any]:
-    """The images of each label and group. An image whose group is −1 is in none."""
+    """Count the images of each label and group. An image whose group is −1 is in none."""
     cells_n = (labels_n * groups + groups_n)[groups_n >= 0]
     return np.bincount(cells_n, minlength=classes * groups).reshape(classes, groups)
 
@@ -18,9 +18,10 @@ def cell_sizes(labels_n: NDArray[Any], groups_n: NDArray[Any], classes: int, gro
 def few(
     metric: Metric, sizes_kg: NDArray[Any], groups: Sequence[str], aligned_k: Sequence[int] | None = None
 ) -> list[str]:
-    """What there are so few of that one image can move the score by over 1/FEW: images, or those of a class.
+    """What the metric rests on too few of: positives, negatives or images.
 
-    `sizes_kg` counts the images by label and by each of `groups`.
+    Too few means that one image can move the score by over 1/FEW. `sizes_kg` counts the images by label and
+    by each of `groups`.
     """
     if not metric.is_by_group:
         return _few(metric, sizes_kg.sum(1, keepdims=True))
@@ -53,4 +54,4 @@ def _few(metric: Metric, sizes_kg: NDArray[Any]) -> list[str]:
         classes_g = 1 if metric.base in ("tpr", "eq_odds") else np.count_nonzero(sizes_kg, axis=0)
         counts = {"images": sizes_kg * classes_g}
     # Whatever is empty is left out of a gap or a mean, unless the score is of nothing else.
-    return [kind for kind, own in counts.items() if min(own[own > 0], default=0) < FEW]
+    return [kind for kind, sizes in counts.items() if min(sizes[sizes > 0], default=0) < FEW]

@@ -52,7 +52,7 @@ class Sums:
 
 
 def running_totals(pieces: Iterator[Floats]) -> Iterator[tuple[Floats, Floats]]:
-    """Each piece, and the sums of all bins up to and including each of its own."""
+    """Yield each piece with its cumulative sums, which run on from the earlier pieces."""
     before_b: Any = 0
     for piece_lb in pieces:
         if len(piece_lb) > piece_lb.shape[1]:
