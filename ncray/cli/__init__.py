@@ -26,6 +26,7 @@ _Out = Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output fold
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `ncray` command, and exit. An `InputError` or `RunnerError` is printed without a traceback."""
     try:
         _app(arguments, prog_name="ncray")
     except (InputError, RunnerError) as error:

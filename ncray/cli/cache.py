@@ -34,8 +34,8 @@ def cache(
         when = "in use" if entry.is_in_use() else f"{plural(days, 'day')} ago" if days else "today"
         sizes[entry.kind, entry.label, when if entry.is_removable else "always kept"].append(entry.size())
     table = terminal.table(["kind", "of", "last used"], ["entries", "size"])
-    for row, own in sizes.items():
-        table.add_row(*row, f"{len(own):,}", decimal(sum(own)))
+    for row, entry_sizes in sizes.items():
+        table.add_row(*row, f"{len(entry_sizes):,}", decimal(sum(entry_sizes)))
     if sizes:
         screen.print(table, "")
     screen.print(f"{decimal(sum(map(sum, sizes.values())))} in {folder}", soft_wrap=True)

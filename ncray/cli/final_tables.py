@@ -19,10 +19,10 @@ from ncray.store.plan import Plan
 
 
 def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = None) -> None:
-    """The scores and Neural Collapse. `ncray report` prints the rest too.
+    """Print the scores and Neural Collapse. `ncray report` prints the other tables too.
 
     A fairness study adds its change in F1. A search adds its choices, which need the folder. The notes that
-    hold for every table of scores come once, at the end, and the others stay under their own table.
+    hold for every table of scores come once, at the end, and each other note stays under its table.
     """
     scores, names = Scores(results), DisplayNames(plan.names)
     plan = with_undeclared_marks(plan, scores.stored.folder)
@@ -38,11 +38,12 @@ def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = Non
 
 
 def _shared_notes(tables: Sequence[Table]) -> list[str]:
-    """A letter's note is never among them, because each table has its own letters."""
-    each = [replace(table, footnotes={}).all_notes for table in tables]
-    return [note for note in each[0] if all(note in own for own in each)]
+    """The notes that every table has. Footnotes are left out, because their letters differ by table."""
+    by_table = [replace(table, footnotes={}).all_notes for table in tables]
+    return [note for note in by_table[0] if all(note in table_notes for table_notes in by_table)]
 
 
 def _without(table: Table, shared: Sequence[str]) -> Table:
-    own = [note for note in replace(table, footnotes={}).all_notes if note not in shared]
-    return replace(table, notes=own, epoch_rules=[], asides={})
+    """The table without the `shared` notes."""
+    remaining = [note for note in replace(table, footnotes={}).all_notes if note not in shared]
+    return replace(table, notes=remaining, epoch_rules=[], asides={})

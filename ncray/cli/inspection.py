@@ -33,6 +33,7 @@ def cells(data: Data) -> Iterator[dict[str, Any]]:
 
 
 def _group(data: Data, label: int, group: int) -> str | int:
+    """The group as it is shown: its name, its number, or else unknown, aligned or conflicting."""
     if group == UNKNOWN:
         return "unknown"
     if data.bias_labels == "none" and data.aligned_group:
@@ -72,7 +73,10 @@ def print_counts(data: Data) -> None:
 
 
 def write_files(data: Data, sheet: Path, splits: Path | None) -> None:
-    """Neither file is written if one of them would replace a file of the user's."""
+    """Write the contact sheet and, if `splits` is given, the CSV file of each sample's split.
+
+    Neither file is written if one of them would replace a file of the user's.
+    """
     if splits and splits.resolve() == sheet.resolve():
         raise InputError(f"--sheet and --splits both name {sheet}. Give each a file of its own.")
     sheet_file = NamedFile(sheet, _contact_sheet(data), "--sheet")
@@ -90,7 +94,10 @@ def write_files(data: Data, sheet: Path, splits: Path | None) -> None:
 
 
 def refuse_to_overwrite_input(splits: Path, assignments: Sequence[str], locations: Locations) -> None:
-    """A file of splits is ncray's own only until the user reads the data from it."""
+    """Raise if a `--set` value names the `--splits` file.
+
+    Once the user reads data from a file of splits, ncray may no longer replace that file.
+    """
     for key, _, value in (text.partition("=") for text in assignments):
         with suppress(OSError):
             if splits.samefile(locations.find(value.strip())):
@@ -100,6 +107,7 @@ def refuse_to_overwrite_input(splits: Path, assignments: Sequence[str], location
 
 
 def _splits(data: Data) -> bytes:
+    """The content of the `--splits` file: a CSV row for each sample."""
     rows: list[list[Any]] = [_SPLIT_COLUMNS]
     for split, samples in data.splits.items():
         who, names = samples.who(), [*data.group_names, ""] if data.bias_labels == "true" else None

@@ -1,4 +1,4 @@
-"""`ncray predictions` and `ncray evaluate`. They import what they need when they run."""
+"""`ncray predictions` and `ncray evaluate`. Each imports what it needs when it runs."""
 
 import sys
 import warnings
@@ -42,7 +42,11 @@ def predictions(
     stored, epochs = Stored(plan, folder), queries.shown_epochs(collect(plan, folder).results, select)
     queries.check_split(stored, split)
     asked = [stored.trials[key] for key in epochs if trial in (None, key)]
-    lacking = [own for own in asked if not (stored.predictions(own) and stored.samples(own.cell, "test"))]
+    lacking = [
+        asked_trial
+        for asked_trial in asked
+        if not (stored.predictions(asked_trial) and stored.samples(asked_trial.cell, "test"))
+    ]
     if lacking:
         from ncray.launch import predict  # torch is slow to import.
 

@@ -54,8 +54,8 @@ def report(
 
     if len(outs) > 1 and out is None:
         raise InputError("a report of several folders needs a folder of its own. Name it with --out DIR.")
-    for each in outs:
-        commands.refresh(OutputFolder(each))
+    for out_path in outs:
+        commands.refresh(OutputFolder(out_path))
     folder = CombinedFolder(outs) if len(outs) > 1 else OutputFolder(outs[0])
     plan, locations = with_undeclared_marks(folder.plan(), folder), Locations.choose(data_root)
     target = ReportFolder(folder) if out is None else ReportFolder.chosen(folder, out)

@@ -40,6 +40,8 @@ _SECONDS_BETWEEN_COPIES = 300
 
 @dataclass(frozen=True)
 class Flags:
+    """The options of `ncray run`, apart from those that choose the sweep and the cluster."""
+
     out: Path | None
     data_root: Path | None
     dry_run: bool
@@ -58,7 +60,7 @@ class _LeftRunning(Exception):
 
 
 def run_command(source: str | None, assignments: Sequence[str], target: Target, flags: Flags) -> int:
-    """Returns the exit status."""
+    """Run the sweep on `target`, print the outcome, and return the exit status."""
     sweep = sweep_file.read(source or (DEFAULT if target.is_local else DEFAULT_ON_A_CLUSTER), assignments)
     out = flags.out or Path("runs", sweep.name)
     if target.takes_jobs:
@@ -98,6 +100,7 @@ def run_command(source: str | None, assignments: Sequence[str], target: Target, 
 
 
 def _in_the_background(launch: Launch, address: str | None, flags: Flags) -> int | None:
+    """Start the sweep in a background process, or attach to one. Return its status, or `None` if detached."""
     folder, background = launch.folder, Background(launch.folder)
     take_over(folder)
 
@@ -125,6 +128,7 @@ def _refuse_to_overwrite_log(log: Path) -> None:
 
 
 def _as_a_job(launch: Launch, link: Link, flags: Flags) -> int | None:
+    """Submit the sweep to the cluster, or attach to its job. Return its status, or `None` if detached."""
     mirror, earlier = launch.folder, Link.of(launch.folder)
     say(f"Sweep {launch.sweep.name}, on {link.target}, mirrored in {mirror.path}")
     if earlier and earlier.out != link.out:
@@ -185,6 +189,7 @@ def _request(launch: Launch, folder: Path, flags: Flags, address: str | None, **
 
 @contextlib.contextmanager
 def _leaving_it_running() -> Iterator[None]:
+    """Turn Ctrl-C into `_LeftRunning`."""
     try:
         yield
     except KeyboardInterrupt:
