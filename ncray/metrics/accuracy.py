@@ -34,7 +34,10 @@ def accuracy(right_kg: Floats, sizes_kg: Floats, aligned_k: Sequence[int] | None
 
 
 def auroc(logits_nk: Tensor, labels_n: Tensor, among_n: Tensor | None = None) -> Tensor:
-    """With two classes, of logit 1 − logit 0. Otherwise the mean of one against the rest, by softmax.
+    """The area under the ROC curve.
+
+    With two classes, samples are ranked by logit 1 − logit 0. With more, the area is the mean over classes of
+    one against the rest, by softmax.
 
     Ties count a half. A class that lacks positives or negatives is left out, and with none left the area is
     NaN. `among_n` marks the samples to score, which by default are all.
@@ -43,16 +46,16 @@ def auroc(logits_nk: Tensor, labels_n: Tensor, among_n: Tensor | None = None) ->
     classes_k = torch.arange(logits_nk.shape[1], device=labels_n.device)
     if len(classes_k) == 2:
         classes_k, scores_kn = classes_k[1:], (logits_nk[:, 1] - logits_nk[:, 0])[None]
-        own_scores_n = scores_kn[0]
+        label_scores_n = scores_kn[0]
     else:
         scores_kn = logits_nk.softmax(1).T.contiguous()
-        own_scores_n = scores_kn.gather(0, labels_n[None])[0]
+        label_scores_n = scores_kn.gather(0, labels_n[None])[0]
     positive_kn = classes_k[:, None] == labels_n
     negative_kn = ~positive_kn
     if among_n is not None:
         positive_kn, negative_kn = positive_kn & among_n, negative_kn & among_n
     # A sample is a positive of its own class alone, so one sort ranks the positives of every class.
-    ranked_n, order_n = own_scores_n.sort()
+    ranked_n, order_n = label_scores_n.sort()
     positives_before_kn = torch.nn.functional.pad(positive_kn[:, order_n].cumsum(1), (1, 0))
     below_kn, not_above_kn = (
         positives_before_kn.gather(1, torch.searchsorted(ranked_n, scores_kn, side=side))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ncray.metrics.host import Floats, sums_by, to_host
 
-Total = Callable[[Tensor], Tensor]  # This adds a tensor up over the workers.
+Total = Callable[[Tensor], Tensor]  # Adds a tensor up over the workers.
 
 
 class Classes:
@@ -63,6 +63,7 @@ class WorkerRows:
         self._labels_k1 = torch.arange(len(weight_kd), device=labels_n.device)[:, None]
 
     def classes(self) -> Classes:
+        """The first pass: the class means over all workers' rows."""
         sums_kd = torch.zeros_like(self._weight_kd)
         for features_nd, labels_n in self._batches:
             self._add_by_class(sums_kd, labels_n, features_nd.double())
@@ -70,7 +71,7 @@ class WorkerRows:
         return Classes(**to_host(counts_k=self._counts_k, sums_kd=self._total(sums_kd), **head))
 
     def sums_about(self, classes: Classes, whitenings: list[Floats]) -> tuple[Floats, Floats]:
-        """Each class's number of samples, and its sums of the six terms that NC1 and NC4 need."""
+        """The second pass: each class's size, and its sums of the six terms that NC1 and NC4 need."""
         ids, row_of_class, means_kd, *whitenings_dr = (
             torch.as_tensor(values, device=self._weight_kd.device)
             for values in (classes.ids, classes.row_of_class, classes.means_kd, *whitenings)

@@ -1,4 +1,4 @@
-"""Scores of each group, and the gaps between groups. An undefined term is left out of a gap."""
+"""Scores of each group, the gaps between groups, and calibration error. A gap ignores undefined terms."""
 
 from typing import Any
 
@@ -66,7 +66,10 @@ class GroupRates:
 
 
 def ece(logits_nk: Tensor, labels_n: Tensor) -> Tensor:
-    """The size-weighted mean of |accuracy − confidence| over 15 bins (lo, hi] of the top probability."""
+    """The expected calibration error.
+
+    It is the size-weighted mean of |accuracy − confidence| over 15 bins (lo, hi] of the top probability.
+    """
     confidence_n = logits_nk.double().softmax(1).amax(1)
     excess_n = confidence_n - (logits_nk.argmax(1) == labels_n).double()
     in_bin_bn = torch.arange(1, _BINS + 1, device=labels_n.device)[:, None] == (confidence_n * _BINS).ceil()
@@ -74,7 +77,7 @@ def ece(logits_nk: Tensor, labels_n: Tensor) -> Tensor:
 
 
 def gap(values_g: Floats) -> Floats:
-    """The highest minus the lowest over the first dimension. It needs two defined values."""
+    """The highest value minus the lowest over the first dimension, or NaN with under two defined values."""
     spread = _highest(values_g) + _highest(-values_g)
     return np.where(np.isfinite(values_g).sum(0) >= 2, spread, np.nan)
 

@@ -24,11 +24,12 @@ NAMES = (
 def pull_and_force(
     features_nd: Tensor, p_nk: Tensor, labels_n: Tensor, among_n: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Both are K × d, summed over the samples that `among_n` marks."""
-    own_nk = labels_n[:, None] == torch.arange(p_nk.shape[1], device=labels_n.device)
-    pulling_nk, forcing_nk = (p_nk - 1) * own_nk, p_nk * ~own_nk
+    """The gradient's two parts, each K × d and summed over the samples that `among_n` marks."""
+    is_label_nk = labels_n[:, None] == torch.arange(p_nk.shape[1], device=labels_n.device)
+    pulling_nk, forcing_nk = (p_nk - 1) * is_label_nk, p_nk * ~is_label_nk
     pull_kd, force_kd = (
-        (each * among_n[:, None]).to(features_nd.dtype).T @ features_nd for each in (pulling_nk, forcing_nk)
+        (part_nk * among_n[:, None]).to(features_nd.dtype).T @ features_nd
+        for part_nk in (pulling_nk, forcing_nk)
     )
     return pull_kd, force_kd
 
@@ -52,8 +53,10 @@ def gradient_parts(
         pull_kd, force_kd = map(summed, pull_and_force(features_nd, p_nk, labels_n, among_n))
         sums |= {f"pull_{kind}": pull_kd.norm(dim=1).mean(), f"force_{kind}": force_kd.norm(dim=1).mean()}
         sums |= {f"a_{kind}": summed((residuals_n * among_n).sum()), f"n_{kind}": summed(among_n.sum())}
-    found = to_host(**sums)
-    values = {f"grad_{name}": value for name, value in found.items() if name.startswith(("pull", "force"))}
-    values |= {f"grad_residual_{kind}": found[f"a_{kind}"] / found[f"n_{kind}"] for kind in KINDS}
-    values["grad_conflicting_share"] = found["a_conflicting"] / (found["a_aligned"] + found["a_conflicting"])
+    totals = to_host(**sums)
+    values = {f"grad_{name}": value for name, value in totals.items() if name.startswith(("pull", "force"))}
+    values |= {f"grad_residual_{kind}": totals[f"a_{kind}"] / totals[f"n_{kind}"] for kind in KINDS}
+    values["grad_conflicting_share"] = totals["a_conflicting"] / (
+        totals["a_aligned"] + totals["a_conflicting"]
+    )
     return defined(values)

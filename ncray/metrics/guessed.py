@@ -30,7 +30,7 @@ def guessed_accuracy(right_n: Tensor, labels_n: Tensor, marked_n: Tensor, classe
 
 @np.errstate(invalid="ignore")
 def quality_of_marks(marked_n: Tensor, conflicting_n: Tensor | None) -> MetricValues:
-    """The share that is marked. If the truly conflicting samples are known, the precision and recall too."""
+    """The share of samples marked and, if `conflicting_n` is known, the marks' precision and recall."""
     if conflicting_n is None:
         return defined(to_host(guessed_share=marked_n.double().mean()))
     sums = to_host(marked=marked_n.sum(), true=conflicting_n.sum(), both=(marked_n & conflicting_n).sum())

@@ -1,7 +1,7 @@
 """Neural Collapse in float64, exact however the rows are split into batches and workers.
 
-One pass over the features finds the class means and a second adds up what depends on them.
-Both are plain sums, so workers only add theirs together. `docs/reference/metrics.md` has every formula.
+One pass over the features finds the class means and a second adds up the terms that depend on them.
+Both give plain sums, which are added over the workers. `docs/reference/metrics.md` has every formula.
 """
 
 import warnings
@@ -70,7 +70,7 @@ def collapse_over_workers(
     total: Total,
     rows_at_once: int = ROWS_AT_ONCE,
 ) -> MetricValues:
-    """`collapse` over all workers' rows. Each worker passes its own, and `total` is an all-reduce."""
+    """`collapse` over all workers' rows. Each worker passes its rows, and `total` is an all-reduce."""
     return _collapse(WorkerRows(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once))
 
 
@@ -91,10 +91,10 @@ def collapse_by_group(
         samples = WorkerRows(
             features_nd[members_n], labels_n[members_n], weight_kd, bias_k, total, rows_at_once
         )
-        own = _collapse(samples)
+        about_group_means = _collapse(samples)
         shared = defined(_of_samples(samples, classes)) if classes.finite and len(classes.ids) >= 2 else {}
         scores = {name: shared.get(name) for name in _SHARED}
-        by_group.append(scores | {f"{name}_own": own[name] for name in ("nc1", "nc2", "nc3")})
+        by_group.append(scores | {f"{name}_own": about_group_means[name] for name in ("nc1", "nc2", "nc3")})
     return by_group
 
 

@@ -17,7 +17,7 @@ class SplitScores(NamedTuple):
     overall: MetricValues
     gaps: MetricValues
     by_group: list[MetricValues]
-    right: list[list[int]]  # This counts the correct predictions by label and group.
+    right: list[list[int]]  # The number of correct predictions by label and group.
 
 
 def score(
@@ -28,7 +28,10 @@ def score(
     aligned_k: Sequence[int] | None = None,
     by_group: bool = False,
 ) -> SplitScores:
-    """`loss` is the plain mean cross-entropy. `by_group` adds each group's scores, and `auroc_gap`."""
+    """Score one split's logits.
+
+    `loss` is the plain mean cross-entropy. `by_group` adds each group's scores, and `auroc_gap`.
+    """
     logits_nk = logits_nk.double()
     subsets = [None, *(groups_n == group for group in range(groups) if by_group)]
     sums = to_host(
@@ -43,7 +46,10 @@ def score(
     overall |= accuracy(confusion.right_gk.T, confusion.actual_gk.T, aligned_k)
     overall |= confusion.overall() | defined({"auroc": area, "ece": sums["ece"]})
     gaps = confusion.gaps() | (defined({"auroc_gap": gap(areas_g)}) if by_group else {})
-    of_groups = [confusion.of_group(group) | defined({"auroc": own}) for group, own in enumerate(areas_g)]
+    of_groups = [
+        confusion.of_group(group) | defined({"auroc": area_of_group})
+        for group, area_of_group in enumerate(areas_g)
+    ]
     return SplitScores(
         bool(sums["finite"]), overall, gaps, of_groups, confusion.right_gk.T.astype(int).tolist()
     )

@@ -11,8 +11,11 @@ from ncray.metrics.accuracy import auroc
 def probe_auroc(
     features_nd: Tensor, groups_n: Tensor, held_out_md: Tensor, held_out_groups_m: Tensor
 ) -> float | None:
-    """Minimise the summed log loss + ½‖w‖² on standardised features, and score the held-out ones."""
-    from sklearn.exceptions import ConvergenceWarning  # This is slow to import.
+    """Fit a linear probe for the group, and return its AUROC on the held-out features.
+
+    The probe minimises the summed log loss + ½‖w‖² on standardised features.
+    """
+    from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import.
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
