@@ -8,7 +8,10 @@ from ncray.tracking import database
 
 
 def location(folder: OutputFolder) -> str | None:
-    """`None` lets a server choose. A database needs a location, or it would use the current folder."""
+    """The artifact location for a new experiment, or `None` to let a server choose.
+
+    A database needs a location, or MLflow would use the current folder.
+    """
     server = database.user_tracking_uri() or ""
     return (
         None

@@ -13,7 +13,10 @@ _SECTION = {"uuid": "ncray", "name": "Neural Collapse", "display": True, "column
 
 
 def link(address: str, plan: Plan, folder: OutputFolder) -> str:
-    """A link cannot choose charts itself, so it names a view that is saved as MLflow's Share button does."""
+    """Save a view of the collapse curves in MLflow, and return the link that opens it.
+
+    A link cannot choose charts itself, so it names a view that is saved as MLflow's Share button saves one.
+    """
     client, address = database.connect(folder, plan.id), address.rstrip("/")
     if (experiment := find_experiment(client, plan)) is None:
         return f"{address}/#/experiments?workflowType=machine_learning"

@@ -46,7 +46,7 @@ def without_password(text: str) -> str:
 
 
 def database_path(folder: OutputFolder, sweep_id: str) -> Path:
-    """The database is in OUT unless that is on a network mount, where SQLite's locks are unreliable."""
+    """The SQLite file's path: in OUT, unless that is on a network mount, where locks are unreliable."""
     if is_on_network_mount(folder.path):
         return _private_local_folder() / sweep_id / "mlflow.db"
     return folder.path / "mlflow.db"
@@ -54,8 +54,8 @@ def database_path(folder: OutputFolder, sweep_id: str) -> Path:
 
 def _private_local_folder() -> Path:
     """A folder on a local disk that only this user can enter: in the cache, or else a temporary one."""
-    own = f"ncray-mlflow-{os.getuid()}"
-    places = [cache_folder() / "mlflow", _LASTING_TEMP / own, Path(tempfile.gettempdir(), own)]
+    name = f"ncray-mlflow-{os.getuid()}"
+    places = [cache_folder() / "mlflow", _LASTING_TEMP / name, Path(tempfile.gettempdir(), name)]
     for place in (each for each in places if not is_on_network_mount(each.resolve())):
         with suppress(OSError):
             place.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -69,7 +69,10 @@ def _private_local_folder() -> Path:
 
 
 def writers_lock(folder: OutputFolder, sweep_id: str, seconds: float) -> filelock.BaseFileLock:
-    """Whoever writes runs to this machine's database holds this. OUT's lock may be another machine's."""
+    """The lock to hold while writing runs to this machine's database.
+
+    OUT's lock does not serve, because another machine may hold it.
+    """
     path = database_path(folder, sweep_id).with_name(".mlflow.lock")
     if path.parent == folder.path and not folder.path.is_dir():
         folder.require_in_place()
@@ -81,6 +84,7 @@ def sqlite_uri(path: Path) -> str:
 
 
 def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
+    """A quiet client of the user's store, or else of the sweep's database, which is created if need be."""
     os.environ.update(_DEFAULTS | dict(os.environ) | QUIET)
     from mlflow import MlflowClient  # MLflow reads some of those variables when it is imported.
 
@@ -108,6 +112,7 @@ def connect(folder: OutputFolder, sweep_id: str) -> "MlflowClient":
 
 
 def _client(uri: str, mend: str) -> "MlflowClient":
+    """A client of `uri`. `mend` is the advice to give if another version of MLflow wrote the database."""
     from mlflow import MlflowClient, MlflowException
 
     try:
@@ -119,7 +124,10 @@ def _client(uri: str, mend: str) -> "MlflowClient":
 
 
 def experiment_name(sweep_name: str) -> str:
-    """Databricks files each experiment in a folder of its workspace."""
+    """The sweep's name, inside `NCRAY_MLFLOW_FOLDER` if that is set.
+
+    Databricks files each experiment in a folder of its workspace, so it needs that variable.
+    """
     folder = os.environ.get(_FOLDER, "")
     if (user_tracking_uri() or "").startswith("databricks") and not folder.startswith("/"):
         raise InputError(f"Databricks needs a folder for the experiment. Set {_FOLDER}=/Users/YOUR-LOGIN.")

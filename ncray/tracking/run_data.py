@@ -29,7 +29,7 @@ class Point(NamedTuple):
     milliseconds: int
 
 
-Points = dict[tuple[str, int], Point]
+Points = dict[tuple[str, int], Point]  # By metric name and step.
 
 
 def points(state: TrialState) -> Points:
@@ -51,7 +51,10 @@ def points(state: TrialState) -> Points:
 
 
 def added_points(state: TrialState, stored: Stored) -> Points:
-    """The scores of the trial's stored predictions. An outside set's main ones also get their bare names."""
+    """The scores of the trial's stored predictions, at the selected epoch.
+
+    An outside set's overall scores are also given without the prefix `selected/`.
+    """
     if (selected := state.selected()) is None:
         return {}
     scores = stored.scores(state.trial).get(selected["epoch"], {})
@@ -62,15 +65,18 @@ def added_points(state: TrialState, stored: Stored) -> Points:
 
 
 def mean_of_added(seeds: Sequence[TrialState], stored: Stored) -> Points:
+    """The mean of `added_points` over seeds, at step 0."""
     gathered = defaultdict(list)
     for state in seeds:
         for (name, _), point in added_points(state, stored).items():
             gathered[name, 0].append(point)
-    return {place: _mean(own) for place, own in gathered.items()}
+    return {place: _mean(seed_points) for place, seed_points in gathered.items()}
 
 
-def _mean(own: Sequence[Point]) -> Point:
-    return Point(fmean(point.value for point in own), max(point.milliseconds for point in own))
+def _mean(seed_points: Sequence[Point]) -> Point:
+    return Point(
+        fmean(point.value for point in seed_points), max(point.milliseconds for point in seed_points)
+    )
 
 
 def _points(rows: Sequence[tuple[Epoch, dict[str, float | None]]]) -> Points:
@@ -92,14 +98,14 @@ def mean_points(seeds: Sequence[TrialState]) -> Points:
         for (name, step), point in points(state).items():
             gathered[name, 0 if name.startswith(SELECTED) else step].append(point)
     return {
-        (name, step): _mean(own)
-        for (name, step), own in gathered.items()
-        if step == 0 or len(own) == len(seeds)
+        (name, step): _mean(seed_points)
+        for (name, step), seed_points in gathered.items()
+        if step == 0 or len(seed_points) == len(seeds)
     }
 
 
 def params(cell: Cell, seed: int | str) -> dict[str, str]:
-    """Only settings that are in the key, because MLflow never lets a param change."""
+    """A run's params: only the settings that are in the key, because MLflow never lets a param change."""
     named = {
         "dataset": cell.dataset,
         "model": cell.model,
@@ -112,7 +118,10 @@ def params(cell: Cell, seed: int | str) -> dict[str, str]:
 
 
 def _with_valid_keys(settings: Mapping[str, object]) -> dict[str, str]:
-    """A name may hold the user's own text, such as a group's name, and MLflow allows few characters."""
+    """The settings as text, under distinct keys that MLflow accepts.
+
+    A name may hold the user's text, such as a group's name, and MLflow allows few characters.
+    """
     plain = {name: re.sub(r"[^\w. -]", "_", name)[:_LONGEST_KEY] for name in settings}
     uses = Counter(key.casefold() for key in plain.values())  # MySQL ignores case.
     return {

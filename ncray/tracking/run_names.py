@@ -1,4 +1,4 @@
-"""The names of MLflow's runs. What differs among them comes first, because its lists cut long names short."""
+"""The names of MLflow's runs. What differs among runs comes first, because MLflow cuts long names short."""
 
 import re
 from collections.abc import Sequence
@@ -9,12 +9,15 @@ from ncray.store.plan import Cell, swept_within
 
 class RunNames:
     def __init__(self, cells: Sequence[Cell]) -> None:
-        # Only cells of one dataset and model are compared, because whole recipes differ between those.
+        # Only cells of one dataset and model are compared, as recipes differ by dataset and model.
         self._swept = swept_within(cells, lambda cell: (cell.dataset, cell.model))
         self._varies = [len(set(values)) > 1 for values in zip(*map(_axes, cells), strict=True)]
 
     def of(self, cell: Cell, which: str) -> str:
-        """`which` is such as `seed 0` or `mean of 3`. What all runs share goes last, in brackets."""
+        """The name of one of the cell's runs. What all runs share goes last, in brackets.
+
+        `which` tells the cell's runs apart, as in `seed 0` or `mean of 3`.
+        """
         axes = list(zip(_axes(cell), self._varies, strict=True))
         differing = [name for name, varies in axes if varies]
         after_method = int(self._varies[0])
@@ -24,7 +27,10 @@ class RunNames:
 
 
 def is_from_first_releases(name: str, cell: Cell) -> bool:
-    """They did not record the names that they gave, so only the form tells one from a user's own."""
+    """Whether the name has the form that ncray's first releases gave to runs.
+
+    Their runs have no `ncray.named` tag, so only the form tells ncray's name from one that the user gave.
+    """
     start = re.escape(f"{cell.method} {percent(cell.bias_ratio)} ")
     end = re.escape(f" ({cell.dataset}, {cell.model_label})")
     return bool(re.fullmatch(rf"{start}(seed \d+|mean of \d+|candidate)( \S+=.*)?{end}", name))

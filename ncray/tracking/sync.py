@@ -37,30 +37,37 @@ _WITHHELD = "An error can name a patient, so only `ncray status` shows it."
 
 @dataclass
 class _Run:
+    """What is known of a run in MLflow."""
+
     id: str
     status: str
-    synced: str | None = None  # Once the trial has ended, this is a hash of the run's content.
-    logged: dict[tuple[str, int], float] | None = None  # This is `None` until it is read from MLflow.
-    added: str | None = None  # In a mean's run, this is a hash of the scores from stored predictions.
+    synced: str | None = None  # Once the trial has ended, a hash of the run's content.
+    logged: dict[tuple[str, int], float] | None = None  # `None` until the values are read from MLflow.
+    added: str | None = None  # In a mean's run, a hash of the scores from stored predictions.
     params: dict[str, str] = field(default_factory=dict)
     name: str = ""
-    named: str | None = None  # This is the name that ncray gave it, which its user may have changed since.
+    named: str | None = None  # The name that ncray gave the run, which the user may have changed since.
 
     @classmethod
-    def of(cls, found: Any) -> Self:
-        info, tags = found.info, found.data.tags
-        run = cls(info.run_id, info.status, tags.get(_SYNCED), None, tags.get(_ADDED), found.data.params)
+    def of(cls, mlflow_run: Any) -> Self:
+        info, tags = mlflow_run.info, mlflow_run.data.tags
+        run = cls(info.run_id, info.status, tags.get(_SYNCED), None, tags.get(_ADDED), mlflow_run.data.params)
         run.name, run.named = info.run_name, tags.get(_NAMED)
         return run
 
 
 class Refusal(NamedTuple):
+    """A run that could not be written, and why."""
+
     what: str
     error: Exception
 
 
 class MlflowSync:
-    """After any exception, make a new instance, because a write that raised may still have succeeded."""
+    """Writes a sweep's runs to MLflow.
+
+    After any exception, make a new instance, because a write that raised may still have succeeded.
+    """
 
     def __init__(self, plan: Plan, folder: OutputFolder) -> None:
         self._plan, self._folder = plan, folder
@@ -77,6 +84,7 @@ class MlflowSync:
         self._colours = method_colours(plan)
 
     def update(self, trial: Trial) -> None:
+        """Make the trial's run agree with its folder. A fault of this run alone is noted in `refused`."""
         with self._sparing_the_others(str(trial), trial.key):
             self._update(trial)
 
@@ -124,6 +132,7 @@ class MlflowSync:
         run.status = status
 
     def has_summaries(self) -> bool:
+        """Whether MLflow holds a run of means or of the report."""
         return bool(self._runs_of_kind("mean") or self._runs_of_kind("report"))
 
     def summarise(self) -> None:
@@ -139,13 +148,14 @@ class MlflowSync:
             self._upload_report()
 
     def _mean(self, cell: Cell, existing: dict[str | None, _Run]) -> _Run | None:
+        """Update or create the run of the cell's means. `existing` holds earlier ones by their hash."""
         states = (TrialState.read(Trial(key, seed, cell), self._folder) for seed, key in cell.trials.items())
         done = [state for state in states if state.status == "done"]
         if not done:
             return None
         wanted, seeds = mean_points(done), ", ".join(str(state.trial.seed) for state in done)
         digest = _digest([state.trial.key for state in done], cell.select, wanted)
-        # These have a hash of their own, so that a run can gain scores and keep its address.
+        # Added scores have a separate hash, so that a run can gain them and keep its address.
         added = mean_of_added(done, self._stored())
         run, added_digest = existing.get(digest), _digest(added) if added else None
         shown, which = self._shown_cells[done[0].trial.key], f"mean of {len(done)}"
@@ -164,7 +174,7 @@ class MlflowSync:
         return run
 
     def _stored(self) -> Stored:
-        """Each is new, because a trial may have got predictions since the last."""
+        """A fresh reader of stored predictions, because a trial may have got some since the last call."""
         return Stored(self._plan, self._folder, saves=True)
 
     def _upload_report(self) -> None:
@@ -183,17 +193,18 @@ class MlflowSync:
             self._client.delete_run(run.id)
 
     def _seal(self, run: _Run, digest: str) -> None:
+        """Mark the run as finished, and tag it with the hash of its content."""
         self._client.set_terminated(run.id)
         self._client.set_tag(run.id, _SYNCED, digest)
         run.synced, run.logged = digest, None
 
     def _create_for(self, cell: Cell, which: str, tags: dict[str, str], start: int | None = None) -> _Run:
         name = self._names.of(cell, which)
-        own = {_IN_PLAN: "true", _NAMED: name, "mlflow.runColor": self._colours[cell.method]}
-        return self._create(name, tags | own, start)
+        common_tags = {_IN_PLAN: "true", _NAMED: name, "mlflow.runColor": self._colours[cell.method]}
+        return self._create(name, tags | common_tags, start)
 
     def _rename(self, run: _Run | None, cell: Cell, which: str) -> None:
-        """What differs among the runs changes as a sweep grows. A name that the user gave stays."""
+        """Update the run's name, unless the user gave it. Names change as a sweep grows."""
         name = self._names.of(cell, which)
         if run and run.name != name and (run.name == run.named or is_from_first_releases(run.name, cell)):
             self._client.set_tag(run.id, "mlflow.runName", name)
@@ -253,22 +264,24 @@ class MlflowSync:
         return _Run(created.info.run_id, "RUNNING", logged={}, name=name, named=name)
 
     def _experiment(self, name: str) -> str:
+        """The id of the sweep's experiment, which is created if there is none."""
         plan, client = self._plan, self._client
-        if found := find_experiment(client, plan):
-            artifacts.follow_folder(self._folder, plan.id, found.artifact_location)
-            return found.experiment_id
+        if experiment := find_experiment(client, plan):
+            artifacts.follow_folder(self._folder, plan.id, experiment.artifact_location)
+            return experiment.experiment_id
         if client.get_experiment_by_name(name) is not None:
             name = f"{name}-{uuid.uuid4().hex[:6]}"
         return client.create_experiment(name, artifacts.location(self._folder), {_SWEEP: plan.id})
 
     def _find_runs(self) -> None:
+        """Read the trials' existing runs, and tag each with whether the plan still has its trial."""
         planned = {trial.key for trial in self._plan.all_trials()}
-        for run in self._search_runs():
-            tags, found = run.data.tags, _Run.of(run)
+        for mlflow_run in self._search_runs():
+            tags, run = mlflow_run.data.tags, _Run.of(mlflow_run)
             if key := tags.get(_TRIAL):
-                self._runs[key] = found
+                self._runs[key] = run
                 if tags.get(_IN_PLAN) != (in_plan := str(key in planned).lower()):
-                    self._client.set_tag(found.id, _IN_PLAN, in_plan)
+                    self._client.set_tag(run.id, _IN_PLAN, in_plan)
 
     def _runs_of_kind(self, kind: str) -> list[_Run]:
         return [_Run.of(run) for run in self._search_runs(f"tags.`{KIND}` = '{kind}'")]
@@ -283,7 +296,7 @@ class MlflowSync:
 
 
 def find_experiment(client: Any, plan: Plan) -> Any:
-    """It is found by the sweep's id, because another sweep on the server may have its name."""
+    """The sweep's experiment, or `None`. It is found by id, because another sweep may have its name."""
     return next(iter(client.search_experiments(filter_string=f"tags.`{_SWEEP}` = '{plan.id}'")), None)
 
 

@@ -1,4 +1,4 @@
-"""Keeping MLflow up to date during a run. Whatever goes wrong with MLflow, training goes on."""
+"""Keeping MLflow up to date, during a run or once. Whatever goes wrong with MLflow, training goes on."""
 
 import importlib.util
 import shlex
@@ -27,7 +27,7 @@ def has_mlflow() -> bool:
 
 
 def sync(folder: OutputFolder) -> None:
-    """Catch up once, as the only writer, because two would each create a run for a trial.
+    """Bring MLflow up to date once, as the only writer, because two would each create a run for a trial.
 
     A run on another machine writes to that machine's database, so it does not stand in the way.
     """
@@ -55,7 +55,7 @@ class BeingWritten(InputError):
 
 
 class Refused(InputError):
-    """MLflow has all runs but some."""
+    """MLflow refused some runs, and has all the others."""
 
 
 def _refusals(syncer: MlflowSync) -> str:
@@ -72,7 +72,7 @@ def _describe(error: Exception) -> str:
 
 
 class Tracker:
-    """Syncs on a background thread or, without `background`, whenever `sync_if_due` finds it is time.
+    """Keeps MLflow up to date, on a thread or, without `background`, when `sync_if_due` finds it is time.
 
     In-process runs use no background thread, because it would compete for the GIL and inflate training times.
     """

@@ -15,7 +15,10 @@ _HOST, _USUAL_PORT = "127.0.0.1", 5000
 
 
 def show(folder: OutputFolder, port: int | None) -> None:
-    """This process is replaced by the server, so that Ctrl-C reaches it directly."""
+    """Serve MLflow's interface for the sweep, or print the link if the user has a server.
+
+    The server replaces this process, so that Ctrl-C reaches it directly.
+    """
     plan, server = folder.plan(), database.user_tracking_uri()
     if server and server.startswith(("http://", "https://")):
         address = _link(database.without_password(server), plan, folder)
