@@ -1,4 +1,4 @@
-"""The report's sections, in order. To add one, write a function like these and list it in `_SECTIONS`."""
+"""A report's options and its sections, in order. To add a section, list its function in `_SECTIONS`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -28,11 +28,11 @@ class Report:
     folder: OutputFolder
     scores: Scores
     locations: Locations
-    metrics: tuple[str, ...] = ()  # These replace each dataset's headline metric.
+    metrics: tuple[str, ...] = ()  # If given, these replace each dataset's headline metric.
     baseline: str | None = None
     confidential: bool = True  # True hides private images, paths and error messages.
     run_plugins: bool = False
-    with_intervals: bool = True  # They can take minutes, which an interrupted run must not wait for.
+    with_intervals: bool = True  # Intervals can take minutes, which an interrupted run must not wait for.
     names: DisplayNames = RAW
 
     @cached_property

@@ -23,15 +23,17 @@ class Footnote(NamedTuple):
 
 @dataclass(frozen=True)
 class TableEntry:
+    """What a table shows in one line and column."""
+
     value: str = ""
-    remark: str = ""  # This is shown in brackets after the value.
-    caveat: str = ""  # This counts the seeds, and says what is amiss. Papers show it as a mark.
+    remark: str = ""  # Shown in brackets after the value.
+    caveat: str = ""  # The number of seeds, and what is amiss. Papers show it as a mark.
     bold: bool = False
     underlined: bool = False
     estimate: Estimate | None = None
     p: float = math.nan  # `estimate` and `p` are unrounded, for `table.csv`.
     footnotes: tuple[Footnote, ...] | None = None  # An entry that is no score has `None`.
-    letters: tuple[str, ...] = ()  # These stand for the footnotes that not every entry of the table has.
+    letters: tuple[str, ...] = ()  # The letters of its footnotes, but for those that every score has.
 
     @property
     def bracket(self) -> str:
@@ -46,21 +48,23 @@ class TableEntry:
 
 
 class Line(NamedTuple):
+    """One line of a table: the names on its left, and its entries."""
+
     names: list[str]
-    entries: dict[str, TableEntry]  # These are by column. A missing column is left blank.
+    entries: dict[str, TableEntry]  # By column. A missing column is left blank.
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # The table's files are named after this.
+    name: str  # The stem of the table's file names.
     title: str
-    headings: list[str]  # These head the left-hand columns, which hold each line's names.
+    headings: list[str]  # The headings of the left-hand columns, which hold each line's names.
     columns: list[str]
     lines: list[Line]
     notes: list[str]
-    epoch_rules: list[str] = field(default_factory=list)  # These notes belong in a paper's caption.
-    asides: dict[str, str] = field(default_factory=dict)  # Papers leave out these columns, and their notes.
-    footnotes: dict[str, str] = field(default_factory=dict)  # These are by their letters.
+    epoch_rules: list[str] = field(default_factory=list)  # Notes that belong in a paper's caption.
+    asides: dict[str, str] = field(default_factory=dict)  # Columns that papers leave out, with their notes.
+    footnotes: dict[str, str] = field(default_factory=dict)  # By letter.
 
     @property
     def all_notes(self) -> list[str]:
@@ -106,26 +110,29 @@ class Table:
 
 
 def letters() -> Iterator[str]:
+    """The marks of footnotes: a to z, then aa, ab and so on."""
     return ("".join(word) for length in count(1) for word in product(ascii_lowercase, repeat=length))
 
 
 class TableRow(NamedTuple):
+    """A line as it is displayed, with an entry for every column shown."""
+
     names: list[str]
     entries: list[TableEntry]
 
 
 class CannotDraw(Exception):
-    """The report shows this message in place of the figure, so it must not name any file."""
+    """A figure cannot be drawn. The report shows the message in its place, so it must name no file."""
 
 
 @dataclass(frozen=True)
 class Figure:
     name: str
     caption: str
-    draw: Callable[[], "matplotlib.figure.Figure"]  # This is called only when the figure is written.
-    cells: Sequence[tuple[str, Cell]]  # It is drawn again if one of these, or its label, has changed.
-    can_lead: bool = False  # The first such figure stands at the top of the page.
-    is_final: Callable[[], bool] = lambda: True  # False if a later report may fill a gap in it.
+    draw: Callable[[], "matplotlib.figure.Figure"]  # Called only when the figure is written.
+    cells: Sequence[tuple[str, Cell]]  # Labelled cells. A change to one has the figure drawn again.
+    can_lead: bool = False  # The first figure that can lead stands at the top of the page.
+    is_final: Callable[[], bool] = lambda: True  # False if a later report may fill a gap in the figure.
 
 
 @dataclass(frozen=True)
@@ -134,7 +141,7 @@ class Section:
     text: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
-    verbatim: str = ""
+    verbatim: str = ""  # Text that is shown as it is, such as BibTeX.
 
     def without(self, table: Table, figure: Figure | None) -> "Section":
         return replace(

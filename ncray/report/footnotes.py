@@ -10,11 +10,15 @@ from ncray.core.text import plural
 from ncray.report.document import Footnote, Line, Table, TableEntry, letters
 from ncray.store.plan import Cell
 
-_ADVICE = re.compile(r"(Try|Raise|Lower|Declare|Name|Set|Use|Give) ")  # This is for the user, and no reader.
+# Advice is for whoever runs the sweep, and not for a table's reader.
+_ADVICE = re.compile(r"(Try|Raise|Lower|Declare|Name|Set|Use|Give) ")
 
 
 def footnotes_of(cell: Cell, caveats: Sequence[str], finished: int) -> Iterator[Footnote]:
-    """`caveats` are those of the cell's trials, of which so many have finished."""
+    """A cell's footnotes: the caveats of its data, and then the `caveats` of its trials.
+
+    `finished` is the number of the cell's trials that have finished.
+    """
 
     def is_news(sentence: str) -> bool:
         is_in_the_notes = cell.is_reconstruction and sentence.startswith("this is a reconstruction")
@@ -43,12 +47,15 @@ def lettered(table: Table, names: DisplayNames) -> Table:
     ]
 
     def marked(entry: TableEntry) -> TableEntry:
-        own = sorted(marks[each] for each in entry.footnotes or () if each in marks)
-        return replace(entry, letters=tuple(own)) if own else entry
+        entry_letters = sorted(marks[each] for each in entry.footnotes or () if each in marks)
+        return replace(entry, letters=tuple(entry_letters)) if entry_letters else entry
 
     return replace(
         table,
-        lines=[Line(row, {name: marked(each) for name, each in own.items()}) for row, own in table.lines],
+        lines=[
+            Line(row, {name: marked(each) for name, each in by_column.items()})
+            for row, by_column in table.lines
+        ],
         notes=[*of_all, *table.notes],
         footnotes={letter: text(footnote) for footnote, letter in marks.items()},
     )

@@ -54,11 +54,13 @@ _HEADING = "% Only fields that could be confirmed are given. Complete each entry
 
 
 def works(cell: Cell) -> list[str]:
+    """The BibTeX keys for the cell's dataset, its label-bias study if any, and its method."""
     study = LABEL_BIAS if cell.relabelled_group is not None and cell.bias_ratio else ()
     return [*DATASETS.get(cell.dataset, ()), *study, *METHODS.get(cell.method, ())]
 
 
 def bibtex(cells: Iterable[Cell]) -> str:
+    """The BibTeX entries of the works that the cells cite."""
     text = resources.files(__package__).joinpath("works.bib").read_text(encoding="utf-8")
     entries = {match[1]: match[0] for match in re.finditer(r"@\w+\{(\w+),.*?\n\}\n", text, re.DOTALL)}
     cited = dict.fromkeys(key for cell in cells for key in works(cell))

@@ -1,4 +1,4 @@
-"""Writing a metric's name and its values for a table or a figure."""
+"""Metrics in a table or a figure: their full names, their units, and how their values are written."""
 
 import math
 from collections.abc import Collection
@@ -29,7 +29,10 @@ def with_unit(metric: str, names: DisplayNames = RAW) -> str:
 
 
 def written(metric: str, value: float, signed: bool = False) -> str:
-    """A half goes to the even digit, whatever the last bits that the order of a sum has left in the value."""
+    """The value as text: a percentage to one decimal, and most other numbers to three digits.
+
+    A half is rounded to the even digit, whatever last bits the order of a sum has left in the value.
+    """
     if math.isnan(value):
         return "–"
     sign = "+" * signed

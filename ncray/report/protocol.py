@@ -19,7 +19,7 @@ _PLAIN = {"crop": 1.0, "input_scale": 1.0, "normalize": "none", "precision": "fl
 
 
 def paragraphs(layouts: Sequence[Layout], scores: Scores) -> Iterator[str]:
-    """One for each dataset and model."""
+    """A paragraph for each dataset and model that has a finished trial."""
     groups: dict[tuple[str, str], list[tuple[str, Cell]]] = defaultdict(list)
     for layout in layouts:
         for (dataset, model, *_), cells in layout.cells.items():
@@ -40,21 +40,21 @@ def _sentences(
         for name, cell in columns:
             holders[describe(cell)][name.replace(marks(cell), "")] = None
         is_by_method = sum(map(len, holders.values())) == len({name for name, _ in columns})
-        for text, own in holders.items():
+        for text, holder_names in holders.items():
             some_runs = "" if is_by_method else "some runs of "
             if text and len(holders) > 1:
-                yield f"For {some_runs}{_listed(own)}, {text}."
+                yield f"For {some_runs}{_listed(holder_names)}, {text}."
             elif text:
                 yield f"{text[0].upper()}{text[1:]}."
 
     def ratios(name: str) -> list[float]:
         return sorted(
-            {cell.bias_ratio for own, cell in columns if own == name and cell.bias_ratio is not None}
+            {cell.bias_ratio for column, cell in columns if column == name and cell.bias_ratio is not None}
         )
 
     def ratio_words(cell: Cell) -> str:
-        own = ratios(next(name for name, each in columns if each is cell))
-        return f"the ratio was {_listed(map(percent, own), 'or')}" if own else ""
+        column_ratios = ratios(next(name for name, each in columns if each is cell))
+        return f"the ratio was {_listed(map(percent, column_ratios), 'or')}" if column_ratios else ""
 
     yield f"We trained {model} on {dataset}{_cited(literature.DATASETS.get(first.dataset, ()))}."
     methods = {
@@ -150,7 +150,7 @@ def _within(part: Mapping[str, Any]) -> str:
 
 
 def _spelt(part: Mapping[str, Any]) -> str:
-    """Options that are off go without saying."""
+    """A component's options as text. Its name, its path and the options that are off are left out."""
     options = flatten({name: value for name, value in part.items() if name not in ("name", "path")})
     return ", ".join(
         name if value is True else f"{name} = {value}"

@@ -27,7 +27,10 @@ ONE_CLASS, SCARCE = "one-class", "few "
 
 
 class Scores:
-    """Only finished trials have scores. `select` and `operating_point` replace the sweep's own."""
+    """A sweep's scores, by cell. Only finished trials have scores.
+
+    `select` and `operating_point`, if given, replace those of the sweep.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class Scores:
         self._history, self._checksums = results.history, results._stored.checksums
         outcomes = results.results[[name for name in results.results.columns if not is_metric(name)]]
         plain = outcomes.astype(object).where(outcomes.notna(), None)
-        # This holds each trial's row of `results`, without the metrics.
+        # Each trial's row of `results`, without the metrics.
         self.outcomes: dict[str, dict[Any, Any]] = {row["trial"]: row for row in plain.to_dict("records")}
         self._rows: dict[Any, Any] = dict(self._history.groupby("trial").indices)
         self._columns: dict[str, Floats] = {}
@@ -56,9 +59,11 @@ class Scores:
         return [[self._checksums[trial.key], self.stored.sources(trial)] for trial in trials]
 
     def rule(self, cell: Cell) -> str:
+        """The rule that selects the cell's epoch."""
         return self.select or cell.select
 
     def finished(self, cell: Cell) -> dict[int, str]:
+        """The keys of the cell's finished trials, by seed."""
         return {seed: key for seed, key in cell.trials.items() if self.outcomes[key]["status"] == "done"}
 
     def curve(self, key: str, metric: str) -> Floats:
@@ -89,16 +94,16 @@ class Scores:
         """The metric at the selected epoch, for each seed that has a value."""
         asked = (metric, rule or self.rule(cell), *cell.trials.values())
         if asked not in self._values:
-            found = {seed: self._value(*model, metric) for seed, model in self.models(cell, rule).items()}
+            by_seed = {seed: self._value(*model, metric) for seed, model in self.models(cell, rule).items()}
             self._values[asked] = {
-                seed: value for seed, value in found.items() if value is not None and not math.isnan(value)
+                seed: value for seed, value in by_seed.items() if value is not None and not math.isnan(value)
             }
         return self._values[asked]
 
     def differences(self, cell: Cell, baseline: Cell, metric: str) -> list[float]:
-        """The cell's score less the baseline's, on each seed that both have. Unlike scores have none."""
-        own, others = self.values(cell, metric), self.values(baseline, metric)
-        paired = [own[seed] - others[seed] for seed in own if seed in others]
+        """The cell's score less the baseline's, on each seed that both have. Empty if not comparable."""
+        values, baseline_values = self.values(cell, metric), self.values(baseline, metric)
+        paired = [values[seed] - baseline_values[seed] for seed in values if seed in baseline_values]
         return [] if self.obstacle(cell, baseline, metric) else paired
 
     def obstacle(self, cell: Cell, other: Cell, metric: str) -> str | None:
@@ -115,31 +120,34 @@ class Scores:
         return self.intervals.few(self.models(cell, rule), parts) if is_stored and direction(metric) else []
 
     def caveats(self, cell: Cell) -> list[str]:
-        """Those of the cell's trials that have one."""
-        found = filter(None, (self.outcomes[key]["caveat"] for key in cell.trials.values()))
-        return list(map(privacy.without_file_names, found) if cell.private else found)
+        """The caveats of the cell's trials, without file names if the data is private."""
+        caveats = filter(None, (self.outcomes[key]["caveat"] for key in cell.trials.values()))
+        return list(map(privacy.without_file_names, caveats) if cell.private else caveats)
 
     def footnotes(self, *cells: Cell) -> tuple[Footnote, ...]:
-        found = (footnotes_of(cell, self.caveats(cell), len(self.finished(cell))) for cell in cells)
-        return tuple(dict.fromkeys(footnote for own in found for footnote in own))
+        """The distinct footnotes of these cells."""
+        by_cell = (footnotes_of(cell, self.caveats(cell), len(self.finished(cell))) for cell in cells)
+        return tuple(dict.fromkeys(footnote for of_cell in by_cell for footnote in of_cell))
 
     def models(self, cell: Cell, rule: str | None = None) -> Models:
+        """The key and the selected epoch of each finished seed."""
         return {seed: (cell.trials[seed], epoch) for seed, epoch in self.epochs(cell, rule).items()}
 
     def is_by_epoch(self, metric: str) -> bool:
-        """False for a score of stored predictions, which only the kept epochs have."""
+        """Whether the history has the metric. Scores of stored predictions exist only at kept epochs."""
         return metric in self._history
 
     def added_metrics(self) -> set[str]:
+        """The names of the scores that come from stored predictions."""
         done = (self.stored.trials[key] for key, row in self.outcomes.items() if row["status"] == "done")
         return {name for trial in done for scores in self.stored.scores(trial).values() for name in scores}
 
     def lacks_predictions(self, cell: Cell, split: str) -> int:
-        """The number of finished seeds that have none for the epoch shown."""
+        """The number of finished seeds that have no predictions on `split` for the epoch shown."""
         return sum(not self.stored.has(*model, split) for model in self.models(cell).values())
 
     def predictions(self, cell: Cell, split: str) -> Iterator[Scored]:
-        """Those of each seed that has some for the epoch shown."""
+        """The stored predictions on `split` of each seed that has some for the epoch shown."""
         for key, epoch in self.models(cell).values():
             if scored := self.stored.scored(self.stored.trials[key], epoch, split):
                 yield scored
@@ -153,29 +161,38 @@ class Scores:
         """The table entry: mean ± std, with n and the reason for each seed that is missing."""
         if cell.skipped:
             return TableEntry("skipped")
-        found = estimate(self.values(cell, metric, rule).values())
-        shown = " ± ".join(written(metric, value) for value in (found.mean, found.std)[: found.n])
-        remarks = [self.seed_count(cell, found.n)]
-        if not found.n:
-            return TableEntry("–", caveat=remarks[0], estimate=found)
+        over_seeds = estimate(self.values(cell, metric, rule).values())
+        shown = " ± ".join(
+            written(metric, value) for value in (over_seeds.mean, over_seeds.std)[: over_seeds.n]
+        )
+        remarks = [self.seed_count(cell, over_seeds.n)]
+        if not over_seeds.n:
+            return TableEntry("–", caveat=remarks[0], estimate=over_seeds)
         remarks += [SCARCE + kind for kind in self.few(cell, metric, rule)]
         if count := self.one_class(cell, rule, metric):
             remarks.append(f"{count} {ONE_CLASS}")
-        return TableEntry(shown, caveat=", ".join(remarks), estimate=found, footnotes=self.footnotes(cell))
+        return TableEntry(
+            shown, caveat=", ".join(remarks), estimate=over_seeds, footnotes=self.footnotes(cell)
+        )
 
     def epoch_entry(self, cell: Cell, rule: str | None = None) -> TableEntry:
+        """The table entry that gives the range of the seeds' selected epochs."""
         epochs = list(self.epochs(cell, rule).values())
         shown = TableEntry(span(epochs), estimate=estimate(epochs))
         return replace(shown, value="skipped") if cell.skipped else shown
 
     def seed_count(self, cell: Cell, n: int) -> str:
+        """Text such as `n=2, 1 failed`: the number of seeds with a value, and why the others have none."""
         absent = Counter(self.outcomes[key]["status"] for key in cell.trials.values())
         absent["no value"] = absent.pop("done", 0) - n
         counts = [f"n={n}", *(f"{count} {why}" for why, count in absent.items() if count)]
         return ", ".join([*counts, "stand-in labels"] if cell.stand_in else counts)
 
     def one_class(self, cell: Cell, rule: str | None = None, metric: str = "test/acc") -> int:
-        """The number of seeds whose model gives every image one class, in the way that the metric asks it."""
+        """The number of seeds whose model gives every image one class.
+
+        The class is decided at the cutoff if the metric uses one, and otherwise by the largest logit.
+        """
         parts = Metric.parse(metric)
         if (split := parts.split) in ("train", "time") or parts.score == "cutoff":
             return 0
@@ -188,11 +205,15 @@ class Scores:
         return list(self.values(cell, f"{split}/classes_predicted", rule).values()).count(1)
 
     def is_multiclass(self, cell: Cell) -> bool:
-        """Binary tasks leave out the ETF form of NC2, because two centred means always form an ETF."""
+        """Whether the task is not binary.
+
+        Binary tasks leave out the ETF form of NC2, because two centred means always form an ETF.
+        """
         return len(cell.class_names) != 2 and 2 not in self.values(cell, "train/nc_classes").values()
 
 
 def span(counts: list[int] | list[float]) -> str:
+    """The range of the counts as text, such as `3 to 5`, or one number if they are equal."""
     if not counts:
         return "–"
     return f"{min(counts):.0f} to {max(counts):.0f}" if min(counts) < max(counts) else f"{counts[0]:.0f}"

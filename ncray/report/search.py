@@ -24,7 +24,9 @@ from ncray.store.ranking import CandidateResult, candidate_results
 
 
 class _Searched(NamedTuple):
-    name: str  # This is the method, and any settings that tell it from similar searches.
+    """A search, with its name in the report and its candidates' results."""
+
+    name: str  # The method, and any settings that tell this search from similar ones.
     search: Search
     found: list[CandidateResult]
 
@@ -47,27 +49,28 @@ def search_section(plan: Plan, folder: OutputFolder, looks: Looks, names: Displa
         searched = _Searched(name, search, candidate_results(search, folder))
         rows[cell.dataset, percent(cell.bias_ratio)].append(searched)
     section.tables.append(_chosen(rows, names))
-    for (dataset, ratio), own in rows.items():
+    for (dataset, ratio), searches in rows.items():
         where = f"{names.of(dataset)}, ratio {ratio}"
         caption = (
             f"{where}: each candidate's validation score against each searched setting. Hollow "
             "points were cut early, so their scores are from fewer epochs. Those that diverged are not shown."
         )
-        of_a_class = (each.cell for each in own if depends_on_positive_class(each.search.rule.metric))
+        of_a_class = (each.cell for each in searches if depends_on_positive_class(each.search.rule.metric))
         caption += positive_in_caption(of_a_class, names)
-        draw = partial(_against_settings, where, own, looks)
+        draw = partial(_against_settings, where, searches, looks)
         # The scores of candidates are in no stamp, so this figure is drawn every time.
         section.figures.append(Figure(f"search {dataset} {ratio}", caption, draw, [], is_final=lambda: False))
     return section
 
 
 def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: DisplayNames) -> Table:
-    every = [searched for own in rows.values() for searched in own]
-    settings = list(dict.fromkeys(name for searched in every for name in searched.cell.searched))
+    """The table of each search's winning values and epochs, from the searches by dataset and ratio."""
+    all_searches = [searched for searches in rows.values() for searched in searches]
+    settings = list(dict.fromkeys(name for searched in all_searches for name in searched.cell.searched))
     lines = [
         Line([names.of(dataset), ratio, searched.name], _entries(searched))
-        for (dataset, ratio), own in rows.items()
-        for searched in own
+        for (dataset, ratio), searches in rows.items()
+        for searched in searches
     ]
     notes = [
         "The score is the winner's, on validation data and the tuning seed. It is the best of several, so it "
@@ -77,31 +80,31 @@ def _chosen(rows: dict[tuple[str, str], list[_Searched]], names: DisplayNames) -
     for setting in settings:
         notes += stated(
             (f"{name} on {names.of(dataset)} at {ratio}", f"the search draws {setting} from {space}")
-            for (dataset, ratio), own in rows.items()
-            for name, search, _ in own
+            for (dataset, ratio), searches in rows.items()
+            for name, search, _ in searches
             if (space := search.candidates[0].searched.get(setting))
         )
-    if any(depends_on_positive_class(each.search.rule.metric) for each in every):
-        notes += stated((names.of(each.cell.dataset), positive_of(each.cell, names)) for each in every)
+    if any(depends_on_positive_class(each.search.rule.metric) for each in all_searches):
+        notes += stated((names.of(each.cell.dataset), positive_of(each.cell, names)) for each in all_searches)
     columns = [*settings, "score", "candidates", "epochs run", "epochs saved"]
     table = Table("search", "The values chosen", ["dataset", "tuned at", "method"], columns, lines, notes)
     return lettered(table, names)
 
 
 def _entries(searched: _Searched) -> dict[str, TableEntry]:
-    _, search, found = searched
-    ran = sum(len(each.state.history) for each in found)
-    cut = [each.state for each in found if each.status == "pruned"]
+    _, search, results = searched
+    ran = sum(len(each.state.history) for each in results)
+    cut = [each.state for each in results if each.status == "pruned"]
     saved = sum(state.trial.cell.epochs - len(state.history) for state in cut)
-    statuses = [each.status for each in found if each.status != "complete"]
+    statuses = [each.status for each in results if each.status != "complete"]
     fates = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
     entries = {
-        "candidates": TableEntry(str(len(found)), fates),
+        "candidates": TableEntry(str(len(results)), fates),
         "epochs run": TableEntry(str(ran)),
         "epochs saved": TableEntry(str(saved), f"{saved / max(ran + saved, 1):.0%}"),
         "score": TableEntry("–", "no winner"),
     }
-    if search.winner is not None and (score := found[search.winner].score) is not None:
+    if search.winner is not None and (score := results[search.winner].score) is not None:
         metric = search.rule.metric
         footnotes = tuple(map(Footnote, searched.cell.caveats))
         entries["score"] = TableEntry(written(metric, score), metric, footnotes=footnotes)
@@ -111,16 +114,18 @@ def _entries(searched: _Searched) -> dict[str, TableEntry]:
     return entries
 
 
-def _against_settings(title: str, own: Sequence[_Searched], looks: Looks) -> matplotlib.figure.Figure:
+def _against_settings(title: str, searches: Sequence[_Searched], looks: Looks) -> matplotlib.figure.Figure:
     spaces = {
-        (name, each.search.rule.metric): text for each in own for name, text in each.cell.searched.items()
+        (name, each.search.rule.metric): text
+        for each in searches
+        for name, text in each.cell.searched.items()
     }
-    legend = {each.name: looks.of(each.cell) | {"linestyle": "none"} for each in own}
+    legend = {each.name: looks.of(each.cell) | {"linestyle": "none"} for each in searches}
     figure, panels = canvas.panels(title, len(spaces), 3, legend)
     for axes, ((setting, metric), text) in zip(panels, spaces.items(), strict=True):
         points = [
             (each.name, result.state.trial.cell.drawn[setting], result)
-            for each in own
+            for each in searches
             for result in each.found
             if setting in each.cell.searched
             and each.search.rule.metric == metric

@@ -12,6 +12,7 @@ from ncray.store.plan import Cell, Plan
 
 
 def checked_rule(given: str, recorded: Collection[str]) -> str:
+    """Return the value of `--select`, or raise `InputError` if that rule cannot select an epoch."""
     held_out = [name for name in recorded if split_of(name) in ("val", "test") and direction(name)]
     valid = {LAST, EARLY_STOP, *held_out, *(name for name in EPOCH_RULES if name in recorded)}
     if given not in valid:
@@ -20,7 +21,7 @@ def checked_rule(given: str, recorded: Collection[str]) -> str:
 
 
 def checked_operating_point(given: str, plan: Plan) -> OperatingPoint:
-    """A target may be written as in a sweep file, or as `sensitivity=0.9`."""
+    """Parse `--operating-point`. A target is written as in a sweep file, or as `sensitivity=0.9`."""
     target = re.fullmatch(r"\{? *(\w+) *[:=] *([0-9]*\.?[0-9]+) *\}?", given.strip())
     point = cutoffs.checked({target[1]: float(target[2])} if target else given, "--operating-point")
     if all(len(cell.class_names) != 2 for cell in plan.cells):
@@ -29,10 +30,12 @@ def checked_operating_point(given: str, plan: Plan) -> OperatingPoint:
 
 
 def is_oracle(rule: str) -> bool:
+    """Whether the rule chooses the epoch on test data."""
     return split_of(rule) == "test"
 
 
 def describe(rule: str, cell: Cell, names: DisplayNames = RAW) -> str:
+    """The epoch that the rule selects, in words."""
     if rule == LAST:
         return "the last epoch"
     if rule == EARLY_STOP:

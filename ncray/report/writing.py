@@ -28,7 +28,10 @@ from ncray.store.ranking import candidate_results
 def write_report(
     plan: Plan, folder: OutputFolder, results: Results, locations: Locations, is_hurried: bool = False
 ) -> None:
-    """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own."""
+    """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own.
+
+    `is_hurried` computes no intervals and draws no figures.
+    """
     report = _of_a_run(plan, folder, results, locations)
     write(replace(report, with_intervals=not is_hurried), with_figures=not is_hurried)
 
@@ -57,9 +60,11 @@ def write(
     target: ReportFolder | None = None,
     more_files: Mapping[str, bytes] | None = None,
 ) -> bool:
-    """Returns whether it succeeded. Tables are written first, so that a failing figure cannot lose them.
+    """Write the report's files, and return whether that succeeded.
 
-    Without `with_figures` none is drawn, and the page shows those of the earlier report that still fit.
+    Tables are written first, so that a failing figure cannot lose them.
+
+    Without `with_figures` no figure is drawn, and the page shows the earlier report's that still fit.
     """
     target = target or ReportFolder(report.folder)
     shown = replace(report, names=DisplayNames.in_print(report.plan.names))
@@ -96,11 +101,17 @@ def write(
 
 
 def _sections(report: Report) -> list[Section]:
-    """A report without intervals lists no figures by group. They are added, since earlier ones may fit."""
+    """The report's sections, with file names for their tables and figures.
+
+    A report without intervals lists no figures by group. They are added here, since earlier ones may still
+    fit.
+    """
     sections = list(report.sections)
     if not report.with_intervals:
         figures = (group_figures(layout, report.scores, report.looks) for layout in report.layouts)
-        sections.append(Section("Scores by group", figures=[figure for own in figures for figure in own]))
+        sections.append(
+            Section("Scores by group", figures=[figure for of_layout in figures for figure in of_layout])
+        )
     return _with_file_names(sections)
 
 
@@ -111,7 +122,10 @@ def _methods_section(report: Report) -> Section:
 
 
 def _tables(sweep: str, shown: Sequence[Section], raw: Sequence[Section]) -> dict[str, str]:
-    """Programs read the CSV files, so those keep the names that sweep files use."""
+    """The text of each file of tables, by its name.
+
+    Programs read the CSV files, so these are made from `raw`, which keeps the names that sweep files use.
+    """
     tables = {table.name: table for section in raw for table in section.tables}
     return {
         "table.md": markdown.document(shown),
@@ -129,7 +143,7 @@ def _inputs(sections: Sequence[Section], report: Report) -> dict[str, str]:
         [
             search.model_dump(mode="json"),
             looks.of(search.candidates[0]),
-            [[found.status, found.score] for found in candidate_results(search, report.folder)],
+            [[candidate.status, candidate.score] for candidate in candidate_results(search, report.folder)],
         ]
         for search in report.plan.searches
     ]
@@ -149,7 +163,8 @@ def _file(figure_name: str, suffix: str) -> str:
 
 
 def _by_file(inputs: Mapping[str, str]) -> dict[str, str]:
-    return {_file(name, suffix): own for name, own in inputs.items() for suffix in FORMATS}
+    """The figures' stamps by file name, for every format."""
+    return {_file(name, suffix): figure_stamp for name, figure_stamp in inputs.items() for suffix in FORMATS}
 
 
 def _with_kept_figures(section: Section, folder: Rewriting) -> Section:

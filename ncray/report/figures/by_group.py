@@ -25,6 +25,7 @@ _Plot = Callable[[Axes, Sequence[Scored], str, str, Look], None]
 
 
 def group_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    """For each audit, a forest plot and, with two classes, ROC and calibration curves."""
     for whole in canvas.strips(layout, scores.finished):
         for audit in audits(whole.cells, scores):
             strip = whole._replace(cells=audit.cells)
@@ -50,8 +51,10 @@ def _curves(audit: Audit) -> dict[str, dict[str, str]]:
     """The groups of each attribute that can be drawn, or else everyone as one group."""
     if not audit.example.is_binary:
         return {}
-    found = {key: dict(each.group_names) for key, each in audit.attributes.items()}
-    return {key: groups for key, groups in found.items() if len(groups) <= _MOST_CURVES} or {"": {"": "all"}}
+    by_attribute = {key: dict(each.group_names) for key, each in audit.attributes.items()}
+    return {key: groups for key, groups in by_attribute.items() if len(groups) <= _MOST_CURVES} or {
+        "": {"": "all"}
+    }
 
 
 def _panels(
@@ -70,8 +73,8 @@ def _panels(
     }
     figure, panels = canvas.panels(title, len(strip.cells), 3, legend, size=(2.1, 2.1))
     for axes, (name, cell) in zip(panels, strip.cells.items(), strict=True):
-        every = scores.predictions(cell, audit.split)
-        seeds = [seed for seed in every if not attribute or attribute in seed.groupings]
+        predictions = scores.predictions(cell, audit.split)
+        seeds = [seed for seed in predictions if not attribute or attribute in seed.groupings]
         for key, line in lines.items():
             if seeds and seeds[0].members(attribute, key).any():
                 plot(axes, seeds, attribute, key, line)
@@ -85,11 +88,13 @@ def _panels(
 
 
 def _roc(axes: Axes, seeds: Sequence[Scored], attribute: str, group: str, line: Look) -> None:
-    found = []
+    by_seed = []
     for seed in seeds:
-        own = seed.members(attribute, group)
-        found.append(curves.roc(seed.logits_nk[own, 1] - seed.logits_nk[own, 0], seed.labels_n[own]))
-    if defined := [curve for curve in found if curve is not None]:
+        members_n = seed.members(attribute, group)
+        by_seed.append(
+            curves.roc(seed.logits_nk[members_n, 1] - seed.logits_nk[members_n, 0], seed.labels_n[members_n])
+        )
+    if defined := [curve for curve in by_seed if curve is not None]:
         hits = np.mean(defined, axis=0)
         axes.plot(
             [0, *100 * curves.FALSE_ALARMS],
@@ -105,15 +110,18 @@ def _roc(axes: Axes, seeds: Sequence[Scored], attribute: str, group: str, line: 
 
 
 def _calibration(axes: Axes, seeds: Sequence[Scored], attribute: str, group: str, line: Look) -> None:
-    found = []
+    by_seed = []
     for seed in seeds:
-        own = seed.members(attribute, group)
-        found.append(curves.calibration(probabilities(seed.logits_nk[own])[:, 1], seed.labels_n[own]))
-    bins = min(curve.shape[1] for curve in found)  # A generated set's groups differ a little by seed.
-    axes.plot(*100 * np.mean([curve for curve in found if curve.shape[1] == bins], axis=0), **line)
+        members_n = seed.members(attribute, group)
+        by_seed.append(
+            curves.calibration(probabilities(seed.logits_nk[members_n])[:, 1], seed.labels_n[members_n])
+        )
+    bins = min(curve.shape[1] for curve in by_seed)  # A generated set's groups differ a little by seed.
+    axes.plot(*100 * np.mean([curve for curve in by_seed if curve.shape[1] == bins], axis=0), **line)
 
 
 def _forest(title: str, strip: Strip, audit: Audit, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+    """A forest plot: each group's mean and interval under each method, with a panel for each score."""
     rows = {("", ""): "all"} | {
         (attribute, key): f"{strip.names.text(grouping.name)}: {strip.names.text(name)}"
         for attribute, grouping in audit.attributes.items()

@@ -22,14 +22,14 @@ from ncray.report.measures import scale
 from ncray.report.scores import Scores
 from ncray.store.plan import OF_A_METHOD, Cell, Plan
 
-Look = dict[str, Any]  # These are matplotlib's keywords for a line's colour, marker and dash.
+Look = dict[str, Any]  # matplotlib's keywords for a line's colour, marker and dash.
 
 MARKERS = "os^DvPX<>p*hd"
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 BANDS = (
     "Lines are means over seeds, and end with the shortest seed. Bands span the lowest to the highest seed."
 )
-FORMATS: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}  # Each has its metadata.
+FORMATS: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}  # Each with its metadata.
 _MOST_METHODS = 14
 _STYLE = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # STIX matches Times, and is quick to embed.
@@ -68,8 +68,8 @@ class Looks:
         self._colours = method_colours(plan)
         self._variants: dict[str, dict[str, int]] = defaultdict(dict)
         for cell in plan.cells:
-            own = self._variants[cell.method]
-            own.setdefault(_variant(cell), len(own))
+            variants = self._variants[cell.method]
+            variants.setdefault(_variant(cell), len(variants))
 
     def of(self, cell: Cell) -> Look:
         method = list(self._variants).index(cell.method)
@@ -82,8 +82,9 @@ def _variant(cell: Cell) -> str:
 
 
 def look(number: int) -> Look:
+    """The colour, marker and dash with this number. Each list starts again when it runs out."""
     choices: dict[str, Sequence[Any]] = {"color": COLOURS, "marker": MARKERS, "linestyle": DASHES}
-    return {key: own[number % len(own)] for key, own in choices.items()}
+    return {key: options[number % len(options)] for key, options in choices.items()}
 
 
 class Strip(NamedTuple):
@@ -100,7 +101,7 @@ class Strip(NamedTuple):
 
 
 def strips(layout: Layout, has_something: Callable[[Cell], object]) -> Iterator[Strip]:
-    """Each row's cells that have something to show. A row with too many for one figure is split."""
+    """Each row's cells that have something to show. A row with too many cells for one figure is split."""
     for row, cells in layout.cells.items():
         shown = [(name, cell) for name, cell in cells.items() if has_something(cell)]
         for start in range(0, len(shown), _MOST_METHODS):
@@ -119,7 +120,10 @@ def panels(
     right: float = 0.2,
     left: float = 0.0,
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of axes, placed by hand in inches. matplotlib's layout engines draw everything several times."""
+    """A figure with a title, a legend and `count` axes, of which `across` go side by side.
+
+    The axes are placed by hand, in inches, because matplotlib's layout engines draw everything several times.
+    """
     across, legend = min(across, count), legend or {}
     down = math.ceil(count / across)
     used = across * (size[0] + gaps[0]) + left + right
@@ -157,13 +161,14 @@ def wrapped(name: str, width: int = 32) -> str:
 
 
 def seeds_with_curves(scores: Scores, cell: Cell) -> list[str]:
-    """The keys of the finished seeds or, if there is none yet, of those that have started."""
+    """The keys of the cell's finished trials or, if there is none yet, of the trials that have started."""
     outcomes = [scores.outcomes[key] for key in cell.trials.values()]
     under_way = [each["trial"] for each in outcomes if each["status"] == "pending" and each["epochs_run"]]
     return list(scores.finished(cell).values()) or under_way
 
 
 def with_seeds(name: str, scores: Scores, cell: Cell) -> str:
+    """The name, followed by the number of seeds whose curves are shown."""
     seeds = len(seeds_with_curves(scores, cell))
     return f"{name} (n={seeds})" if scores.finished(cell) else f"{name} (n={seeds}, unfinished)"
 
@@ -195,6 +200,7 @@ def finish(axes: Axes, title: str, x_label: str = "epoch", y_label: str = "", lo
 
 
 def logarithmic(axes: Axes, which: str) -> None:
+    """Make the axis `which` logarithmic, if its values are positive and span over a factor of ten."""
     low, high = getattr(axes.dataLim, f"interval{which}")
     if low > 0 and high > 10 * low:
         axes.set(**{f"{which}scale": "log"})
@@ -205,11 +211,13 @@ def logarithmic(axes: Axes, which: str) -> None:
 
 
 def blank(axes: Axes, why: str) -> None:
+    """Show the reason `why` in an empty panel."""
     axes.set(xticks=[], yticks=[])
     text = textwrap.fill(why, 26)
     axes.text(0.5, 0.5, text, ha="center", va="center", color="#666666", transform=axes.transAxes)
 
 
 def refuse_empty(axes: Sequence[Axes]) -> None:
+    """Raise `CannotDraw` if no panel has data."""
     if not any(each.has_data() for each in axes):
         raise CannotDraw("no trial has these values yet")

@@ -18,6 +18,7 @@ from ncray.store.plan import Cell
 
 
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    """For each row, a figure of Neural Collapse and the headline score by epoch."""
     for strip in canvas.strips(layout, partial(canvas.seeds_with_curves, scores)):
         caption = f"{strip.label}: Neural Collapse on the training split, and the test score. {BANDS}"
         caption += about_score(
@@ -43,6 +44,8 @@ def _collapse(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.F
 
 
 def shortcut_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    """For each row, a figure of test accuracy on aligned and on conflicting samples by epoch."""
+
     def has_shortcut(cell: Cell) -> bool:
         curves = (scores.curve(key, "test/acc_conflicting") for key in canvas.seeds_with_curves(scores, cell))
         return any(np.isfinite(curve).any() for curve in curves)

@@ -1,4 +1,4 @@
-"""The pulling and forcing parts of the gradient, epoch by epoch. Only `metrics.gradients` records them."""
+"""The pulling and forcing parts of the gradient by epoch, for sweeps that set `metrics.gradients`."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -101,6 +101,7 @@ def class_maps(method: Method, images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _is_convolutional(encoder: nn.Module, images: Tensor) -> bool:
+    """Whether the encoder has feature maps for Grad-CAM to watch."""
     if isinstance(encoder, Frozen):  # The encoder inside it is watched.
         return False
     if isinstance(encoder, Timm):

@@ -33,6 +33,7 @@ _Conditions = dict[str, tuple[Cell, Look]]
 
 
 def study_figures(plan: Plan, scores: Scores, names: DisplayNames) -> Iterator[Figure]:
+    """For each family and biased ratio, a figure of collapse by epoch and one of test scores by stage."""
     for raw, family in zip(study.families(plan), study.families(plan, names), strict=True):
         clean = {"clean": (family.clean, _CLEAN)} if family.clean else {}
         contrasts = [

@@ -32,20 +32,20 @@ def _shared_seed(strip: Strip, scores: Scores) -> int:
 
 def _gather(strip: Strip, seed: int, views: Views, kind: Kind) -> dict[str, dict[str, Any] | str]:
     """Each method's arrays, or why it has none."""
-    found: dict[str, dict[str, Any] | str] = {}
+    by_method: dict[str, dict[str, Any] | str] = {}
     for name, cell in strip.cells.items():
         key = views.scores.finished(cell).get(seed)
         try:
-            found[name] = views.of(key, kind) if key else f"seed {seed} is not done"
+            by_method[name] = views.of(key, kind) if key else f"seed {seed} is not done"
         except CannotDraw as cause:
-            found[name] = str(cause)
-    if all(isinstance(each, str) for each in found.values()):
-        raise CannotDraw("; ".join(dict.fromkeys(map(str, found.values()))))
-    return found
+            by_method[name] = str(cause)
+    if all(isinstance(each, str) for each in by_method.values()):
+        raise CannotDraw("; ".join(dict.fromkeys(map(str, by_method.values()))))
+    return by_method
 
 
 def _epoch(arrays: dict[str, Any], cell: Cell, seed: int, scores: Scores) -> str:
-    """That of the kept weights, which `keep` or `--select` can set apart from the tables'."""
+    """A label with the epoch of the kept weights, and the tables' if `keep` or `--select` sets them apart."""
     shown = scores.epochs(cell).get(seed, arrays["epoch"])
     return f"epoch {arrays['epoch']}" + f" (tables: {shown})" * bool(shown != arrays["epoch"])
 
@@ -57,6 +57,7 @@ def _has_all(strip: Strip, seed: int, views: Views, kind: Kind) -> bool:
 
 
 def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
+    """For each row, a figure of test features on their first two principal components."""
     for strip in canvas.strips(layout, views.scores.finished):
         seed = _shared_seed(strip, views.scores)
         caption = (
@@ -75,15 +76,15 @@ def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
 
 
 def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
-    found = _gather(strip, seed, views, "features")
+    by_method = _gather(strip, seed, views, "features")
     first = next(iter(strip.cells.values()))
-    across = min(len(found), 5)
-    bands = math.ceil(len(found) / across)
+    across = min(len(by_method), 5)
+    bands = math.ceil(len(by_method) / across)
     title, count = f"{strip.label}, seed {seed}", 2 * bands * across
     figure, panels = canvas.panels(title, count, across, size=(1.9, 1.9), gaps=(0.3, 0.45), right=1.5)
     kinds = {"labels": ("class", first.class_names), "groups": ("group", first.group_names)}
     unused = set(panels)
-    for place, (method, arrays) in enumerate(found.items()):
+    for place, (method, arrays) in enumerate(by_method.items()):
         for down, (key, (kind, names)) in enumerate(kinds.items()):
             axes = panels[(2 * (place // across) + down) * across + place % across]
             unused.remove(axes)
@@ -119,6 +120,7 @@ def _scatter(axes: Axes, points_n2: Any, kinds_n: Any) -> None:
 
 
 def grad_cams(layout: Layout, views: Views, private_images: bool) -> Iterator[Figure]:
+    """For each row, a figure of Grad-CAM maps. Private data is shown only with `private_images`."""
     for strip in canvas.strips(layout, lambda cell: cell.model != "mlp" and views.scores.finished(cell)):
         seed, private = _shared_seed(strip, views.scores), any(cell.private for cell in strip.cells.values())
         caption = (
@@ -138,12 +140,12 @@ def _withheld() -> matplotlib.figure.Figure:
 
 
 def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
-    found = _gather(strip, seed, views, "grad-cam")
-    usable = [arrays for arrays in found.values() if not isinstance(arrays, str) and arrays["maps"].size]
+    by_method = _gather(strip, seed, views, "grad-cam")
+    usable = [arrays for arrays in by_method.values() if not isinstance(arrays, str) and arrays["maps"].size]
     if not usable:
         raise CannotDraw("the model has no convolutional feature map")
     images, names = usable[0]["images"], next(iter(strip.cells.values())).class_names
-    title, count = f"{strip.label}, seed {seed}", len(images) * (len(found) + 1)
+    title, count = f"{strip.label}, seed {seed}", len(images) * (len(by_method) + 1)
     figure, panels = canvas.panels(title, count, len(images), size=(0.85, 0.85), gaps=(0.08, 0.42), right=1.7)
     rows = [panels[start : start + len(images)] for start in range(0, len(panels), len(images))]
     for axes in panels:
@@ -152,14 +154,14 @@ def _grad_cams(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figur
         axes.imshow(image, interpolation="nearest")
         _below(axes, names[label])
     _beside(rows[0][-1], "image and label")
-    for row, (method, arrays) in zip(rows[1:], found.items(), strict=True):
+    for row, (method, arrays) in zip(rows[1:], by_method.items(), strict=True):
         if isinstance(arrays, str):
             _beside(row[-1], f"{method}: {arrays}")
             continue
         height, width = arrays["maps"].shape[1:]
         epoch = _epoch(arrays, strip.cells[method], seed, views.scores)
         _beside(row[-1], f"{method}\n{epoch}, {height}×{width} map")
-        # Each method shows its own images, because methods in one row may differ in their input settings.
+        # Each method shows the images as it saw them, because input settings may differ within a row.
         for axes, image, heat, predicted in zip(
             row, *(arrays[key] for key in ("images", "maps", "predicted")), strict=False
         ):

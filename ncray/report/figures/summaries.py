@@ -24,7 +24,7 @@ from ncray.report.tables.notes import about_score, oracle_warning
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell
 
-Series = dict[str, list[Cell]]  # This maps each method's column to its cells.
+Series = dict[str, list[Cell]]  # The cells of each method's column.
 _MOST_TICKS = 12
 
 
@@ -39,10 +39,11 @@ def _over_ratios(layout: Layout, scores: Scores) -> dict[RowKey, Series]:
 
 
 def _labelled(series: Series) -> list[tuple[str, Cell]]:
-    return [(name, cell) for name, own in series.items() for cell in own]
+    return [(name, cell) for name, cells in series.items() for cell in cells]
 
 
 def _chosen(scores: Scores, cells: list[tuple[str, Cell]], names: DisplayNames) -> str:
+    """The caption's sentence on how the epoch was chosen."""
     rules = dict.fromkeys(describe(scores.rule(cell), cell, names) for _, cell in cells)
     return f"Shown at {' or '.join(rules)}."
 
@@ -53,12 +54,23 @@ def _about_headline(series: Series, scores: Scores, names: DisplayNames) -> str:
 
 
 def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    """Figures of the headline score against the bias ratio, wherever there are several ratios."""
     for row, series in _over_ratios(layout, scores).items():
         ratios = sorted(
-            {cell.bias_ratio for own in series.values() for cell in own if cell.bias_ratio is not None}
+            {
+                cell.bias_ratio
+                for column_cells in series.values()
+                for cell in column_cells
+                if cell.bias_ratio is not None
+            }
         )
         if len(ratios) > 1:
-            means = next(cell.ratio_means for own in series.values() for cell in own if cell.ratio_means)
+            means = next(
+                cell.ratio_means
+                for column_cells in series.values()
+                for cell in column_cells
+                if cell.ratio_means
+            )
             cells = _labelled(series)
             caption = (
                 f"{layout.label(row)}: the test score against the ratio, which is {means}. Bars are one "
@@ -72,13 +84,15 @@ def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
 def _against_ratio(
     label: str, series: Series, ratios: list[float], scores: Scores, looks: Looks, names: DisplayNames
 ) -> matplotlib.figure.Figure:
-    metric = grids.headline({name: own[0] for name, own in series.items()})
-    legend = {name: looks.of(own[0]) for name, own in series.items()}
+    metric = grids.headline({name: cells[0] for name, cells in series.items()})
+    legend = {name: looks.of(cells[0]) for name, cells in series.items()}
     figure, (axes,) = canvas.panels(label + oracle_warning(scores), 1, 1, legend, size=(4.4, 2.6))
-    for name, own in series.items():
-        found = {cell.bias_ratio: estimate(scores.values(cell, metric).values()) for cell in own}
-        shown = [ratio for ratio in ratios if ratio in found]
-        means, stds = (scale(metric) * np.array([found[ratio][part] for ratio in shown]) for part in (1, 2))
+    for name, cells in series.items():
+        by_ratio = {cell.bias_ratio: estimate(scores.values(cell, metric).values()) for cell in cells}
+        shown = [ratio for ratio in ratios if ratio in by_ratio]
+        means, stds = (
+            scale(metric) * np.array([by_ratio[ratio][part] for ratio in shown]) for part in (1, 2)
+        )
         axes.errorbar(shown, means, stds, capsize=2.5, elinewidth=0.9, **legend[name])
     canvas.finish(axes, "", "bias ratio", with_unit(metric, names))
     if ratios[0] > 0:
@@ -89,8 +103,9 @@ def _against_ratio(
 
 
 def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
+    """Figures of the headline score against NC1 to NC4, with a point for each trial."""
     for row, series in _over_ratios(layout, scores).items():
-        if sum(len(scores.finished(cell)) for own in series.values() for cell in own) > 1:
+        if sum(len(scores.finished(cell)) for cells in series.values() for cell in cells) > 1:
             chosen = _chosen(scores, _labelled(series), layout.names)
             chosen += _about_headline(series, scores, layout.names)
             caption = (
@@ -104,15 +119,15 @@ def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[F
 def _against_collapse(
     label: str, series: Series, scores: Scores, looks: Looks, names: DisplayNames
 ) -> matplotlib.figure.Figure:
-    metric = grids.headline({name: own[0] for name, own in series.items()})
+    metric = grids.headline({name: cells[0] for name, cells in series.items()})
     dots: canvas.Look = {"linestyle": "none", "markerfacecolor": "none"}
-    legend = {name: looks.of(own[0]) | dots for name, own in series.items()}
-    ratios = sorted({cell.bias_ratio or 0 for own in series.values() for cell in own})
+    legend = {name: looks.of(cells[0]) | dots for name, cells in series.items()}
+    ratios = sorted({cell.bias_ratio or 0 for cells in series.values() for cell in cells})
     sizes = dict(zip(ratios, np.linspace(4, 8, len(ratios)), strict=True))
     figure, panels = canvas.panels(label + oracle_warning(scores), 4, 4, legend, size=(1.6, 1.75))
     for axes, collapse in zip(panels, (f"train/nc{number}" for number in range(1, 5)), strict=True):
-        for name, own in series.items():
-            for cell in own:
+        for name, cells in series.items():
+            for cell in cells:
                 across, up = scores.values(cell, collapse), scores.values(cell, metric)
                 if points := [(across[seed], scale(metric) * up[seed]) for seed in across if seed in up]:
                     size = sizes[cell.bias_ratio or 0]
@@ -125,6 +140,8 @@ def _against_collapse(
 
 
 def heat_maps(layout: Layout, scores: Scores, folder: OutputFolder) -> Iterator[Figure]:
+    """For each row, a figure of test accuracy by label and group."""
+
     def has_counts(cell: Cell) -> bool:
         results = (folder.trial(key).result() for key in scores.finished(cell).values())
         return any(result and result.test_sizes for result in results)
@@ -142,8 +159,8 @@ def cell_accuracies(cell: Cell, scores: Scores, folder: OutputFolder) -> tuple[F
     """Test accuracy by label and group, averaged over seeds, and the number of seeds."""
     seeds = []
     for seed, epoch in scores.epochs(cell).items():
-        own = folder.trial(cell.trials[seed])
-        result, right = own.result(), own.history()[epoch - 1].get("test_right")
+        trial_folder = folder.trial(cell.trials[seed])
+        result, right = trial_folder.result(), trial_folder.history()[epoch - 1].get("test_right")
         if result and result.test_sizes and right:
             seeds.append(np.ma.array(right) / np.ma.masked_equal(result.test_sizes, 0))
     return np.ma.stack(seeds).mean(axis=0).filled(np.nan) if seeds else np.empty((0, 0)), len(seeds)

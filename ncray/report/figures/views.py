@@ -1,7 +1,7 @@
 """Arrays for figures that need weights and data. They are saved, so that a copy of OUT needs neither.
 
-Such a copy could not make them again. So they are records of the trial, and outlast a change of code, which
-a `Memo` does not.
+A copy without weights or data could not make the arrays again. So they are records of the trial and, unlike
+a `Memo`, outlast a change of code.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ Kind = Literal["features", "grad-cam"]
 
 @dataclass(frozen=True)
 class Views:
+    """Makes, saves and reads each trial's arrays for the figures of features and Grad-CAM."""
+
     trials: dict[str, Trial]
     folder: OutputFolder
     locations: Locations
@@ -32,6 +34,7 @@ class Views:
     run_plugins: bool  # A folder may be someone else's, so its plug-ins run only on request.
 
     def of(self, key: str, kind: Kind) -> dict[str, Any]:
+        """The trial's saved arrays, or else new ones, which are saved. This may raise `CannotDraw`."""
         if arrays := self.saved(key, kind):
             return arrays
         arrays = self._make(self.scores.stored.at_home(self.trials[key]), kind) | {"stamp": self._stamp(key)}
@@ -42,6 +45,7 @@ class Views:
         return arrays
 
     def saved(self, key: str, kind: Kind) -> dict[str, Any] | None:
+        """The trial's saved arrays, or `None` if they are absent, unreadable or from an earlier training."""
         with (
             contextlib.suppress(OSError, ValueError, KeyError),
             np.lib.npyio.NpzFile(files.read_zip(self._path(key, kind))) as saved,
@@ -53,7 +57,7 @@ class Views:
         return self.folder.trial(key).path / f"{kind}.npz"
 
     def _stamp(self, key: str) -> float:
-        """Training times never repeat exactly, so their sum shows whether a trial has been trained again."""
+        """The sum of the trial's training times. Times never repeat exactly, so retraining changes it."""
         return math.fsum(np.nan_to_num(self.scores.curve(key, "time/train_s")))
 
     def _make(self, trial: Trial, kind: Kind) -> dict[str, Any]:

@@ -14,12 +14,8 @@ from ncray.report.formats import paper
 from ncray.report.formats.latex_text import escape, width, wrapped
 from ncray.report.formats.paper import Grid, Number, PaperTable
 
-_PAGE, _COLUMN, _HEIGHT = (
-    325,
-    195,
-    540,
-)  # These are the widths of a table* and of a table, and a page's height.
-_SMALL, _BOLD, _GAP = 0.95, 1.15, 4  # Small and bold type are this much as wide, and columns this far apart.
+_PAGE, _COLUMN, _HEIGHT = 325, 195, 540  # The widths of a table* and of a table, and a page's height.
+_SMALL, _BOLD, _GAP = 0.95, 1.15, 4  # The relative widths of small and bold type, and the column gap.
 _NAME, _HEADING, _WORDS = 110, 46, 58  # Names, headings and entries of words are wrapped at these widths.
 _LINE = 9.5
 # Inside a document \@nodocument is \relax, so the file both compiles alone and can be \input.
@@ -45,20 +41,20 @@ _FITTING = r"""% If it is too wide, its columns move closer, and then each devia
 
 
 def documents(sweep: str, sections: Iterable[Section]) -> dict[str, str]:
-    """Each table's file, and table.tex, which has them all."""
-    found, parts = {}, [_OPENING]
+    """The text of each table's file and of table.tex, which has all tables, by file name."""
+    files, parts = {}, [_OPENING]
     for section in sections:
         if section.text or section.tables:
             parts += [rf"\subsection*{{{escape(section.title)}}}"]
             parts += [rf"{{\sloppy {escape(text)}\par}}" for text in section.text]
             floats = []
             for table in section.tables:
-                floats += (own := list(_floats(sweep, table)))
-                found[f"tables/{table.name}.tex"] = "\n".join(own)
+                floats += (table_floats := list(_floats(sweep, table)))
+                files[f"tables/{table.name}.tex"] = "\n".join(table_floats)
             # Page breaks keep tables under their heading, and below LaTeX's limit on pending floats.
             for start in range(0, len(floats), 12):
                 parts += [*floats[start : start + 12], r"\clearpage"]
-    return found | {"table.tex": "\n\n".join([*parts, "\\ncrayend\n"])}
+    return files | {"table.tex": "\n\n".join([*parts, "\\ncrayend\n"])}
 
 
 def _floats(sweep: str, table: Table) -> Iterator[str]:
@@ -115,6 +111,7 @@ def _tabular(grid: Grid, may_stack: bool) -> str:
 
 
 def _stack(lines: Sequence[str], anchor: str, side: str) -> str:
+    """The lines one above the other, as one entry of a tabular."""
     if len(lines) == 1:
         return escape(lines[0])
     body = r"\\".join(map(escape, lines))
@@ -149,8 +146,8 @@ def _column_widths(grid: Grid, stacked: bool) -> list[float]:
 def _spans(grid: Grid, stacked: bool) -> Iterator[tuple[str, int, float]]:
     """Each group of columns, with their number and their width."""
     pairs = zip(grid.columns, _column_widths(grid, stacked), strict=True)
-    for group, own in groupby(pairs, key=lambda pair: pair[0].group):
-        widths = [points for _, points in own]
+    for group, members in groupby(pairs, key=lambda pair: pair[0].group):
+        widths = [points for _, points in members]
         yield group, len(widths), sum(widths)
 
 
@@ -160,7 +157,7 @@ def _width(grid: Grid, stacked: bool = True) -> float:
 
 
 def _heights(grid: Grid) -> list[float]:
-    """Each row's, with its group's heading, if deviations go below their means wherever they may have to."""
+    """Each row's height, with its group's heading. Deviations count as stacked if the grid is too wide."""
     stacked, heights, above = _width(grid, stacked=False) > _PAGE, [], ""
     for (group, name), numbers in zip(grid.rows, grid.numbers, strict=True):
         lines = [len(wrapped(name, _NAME))]
@@ -181,11 +178,13 @@ def _room_down(arranged: PaperTable, across: float) -> float:
 
 
 def _is_narrow(grid: Grid, arranged: PaperTable) -> bool:
+    """Whether the grid fits into one column of a two-column page."""
     fits_across = _width(grid) <= _COLUMN and _width(grid, stacked=False) <= 1.15 * _COLUMN
     return fits_across and sum(_heights(grid)) <= _room_down(arranged, _COLUMN)
 
 
 def _parts(grid: Grid, arranged: PaperTable) -> list[Grid]:
+    """Divide the grid, by columns and then by rows, into parts that each fit on a page."""
     panels, start = [], 0
     for end in range(1, len(grid.columns) + 1):
         if end == len(grid.columns) or _width(grid.part(columns=slice(start, end + 1))) > _PAGE:
@@ -196,7 +195,7 @@ def _parts(grid: Grid, arranged: PaperTable) -> list[Grid]:
 
 
 def _pages(grid: Grid, room: float) -> Iterator[slice]:
-    """A group of rows is divided only if it is longer than a page."""
+    """The rows of each page. A group of rows is divided only if it is longer than a page."""
     heights, start, last_group = _heights(grid), 0, 0
     for place, label in enumerate(grid.rows):
         if place and label.group != grid.rows[place - 1].group:

@@ -35,7 +35,7 @@ _COMMANDS = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     **_GREEK,
 }
 _ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøœùúûüýÿßčšžłńśřğş"
-# These are points in Computer Modern at 8 pt, rounded up. Other letters take `_USUAL`, or `_CAPITAL`.
+# Widths in points, in Computer Modern at 8 pt, rounded up. Other letters take `_USUAL`, or `_CAPITAL`.
 _WIDTHS = {" fijlrst.,:;'!|()[]-": 3.0, "0123456789aceoz/*": 4.25, "mw%&+=<>±−×#@": 6.9, "MW—": 8.7}
 _USUAL, _CAPITAL = 4.7, 6.4
 
@@ -51,13 +51,13 @@ def escape(text: str) -> str:
 
 @cache
 def width(text: str) -> float:
-    """The points that it takes at the size of footnotes in a 10 pt document."""
+    """The text's width in points, at the size of footnotes in a 10 pt document."""
     return sum(map(_letter_width, "".join(map(_printable, text))))
 
 
 @cache
 def wrapped(text: str, points: float) -> list[str]:
-    """Lines that each take about this much room at most. A word is broken only if it is far longer."""
+    """Wrap the text into lines about `points` wide at most. A word is broken only if it is far longer."""
     letters = max(1, int(len(text) * points / max(width(text), 1)))
     words = (part for word in text.split() for part in textwrap.wrap(word, max(2 * letters, 4)))
     return textwrap.wrap(" ".join(words), letters, break_long_words=False, break_on_hyphens=False) or [""]

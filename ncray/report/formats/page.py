@@ -14,13 +14,16 @@ _MOST_COLUMNS = 9
 
 
 def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, bytes | str]) -> str:
-    """`pictures` maps each figure's name to its PNG, or to the note that is shown in its place."""
+    """The page's HTML.
+
+    `pictures` maps each figure's name to its PNG, or to the note that is shown in its place.
+    """
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"arranged": _arranged, "spans": _spans}
     tables = [table for section in sections for table in section.tables]
     figures = (figure for section in sections for figure in section.figures)
-    # The figures of the scores come first or, for a single ratio, those of collapse.
+    # The figures of the scores come first or, for a single ratio, the figures of collapse.
     main = next(
         (figure for figure in figures if figure.can_lead and type(pictures[figure.name]) is bytes), None
     )
@@ -38,10 +41,12 @@ def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, b
 
 
 def _arranged(table: Table) -> paper.PaperTable:
-    found = paper.arranged(table)
-    is_wide = len(found.grid.columns) > max(_MOST_COLUMNS, len(found.grid.rows))
-    return found._replace(grid=found.grid.turned()) if is_wide else found
+    """The table as a paper arranges it, turned if it has many columns and fewer rows."""
+    arranged = paper.arranged(table)
+    is_wide = len(arranged.grid.columns) > max(_MOST_COLUMNS, len(arranged.grid.rows))
+    return arranged._replace(grid=arranged.grid.turned()) if is_wide else arranged
 
 
 def _spans(labels: Sequence[paper.Label]) -> list[tuple[str, int]]:
-    return [(group, len(list(own))) for group, own in groupby(label.group for label in labels)]
+    """Each run of labels that share a group, as the group and the run's length."""
+    return [(group, len(list(members))) for group, members in groupby(label.group for label in labels)]

@@ -13,39 +13,39 @@ from typing import NamedTuple
 from ncray.core.text import plural
 from ncray.report.document import Table, TableEntry, letters
 
-_SELF_EVIDENT = (
-    "dataset",
-    "data",
-    "model",
-    "method",
-    "metric",
-    "of",
-    "time",
-)  # Their values need no heading.
+# Headings whose values are clear without them.
+_SELF_EVIDENT = ("dataset", "data", "model", "method", "metric", "of", "time")
 _ABSENT = ("–", "none")
 
 
 class Number(NamedTuple):
+    """A table's entry as a paper prints it."""
+
     main: str = ""
-    small: str = ""  # This is the deviation, the interval or a remark.
-    mark: str = ""  # Several letters have commas between them.
+    small: str = ""  # The deviation, the interval or a remark.
+    mark: str = ""  # The letters of its footnotes, with commas between them.
     bold: bool = False
     underlined: bool = False
 
 
 class Label(NamedTuple):
+    """The name of a row or a column."""
+
     group: str  # Neighbours with one group share a heading. "" gets none.
     name: str
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A table's body: its numbers, the labels of its rows and columns, and the heading in the corner."""
+
     corner: str
     rows: list[Label]
     columns: list[Label]
     numbers: list[list[Number]]
 
     def turned(self) -> "Grid":
+        """The grid with its rows and columns exchanged."""
         return Grid("", self.columns, self.rows, [list(row) for row in zip(*self.numbers, strict=True)])
 
     def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> "Grid":
@@ -54,10 +54,12 @@ class Grid:
 
 
 class PaperTable(NamedTuple):
+    """A table as a paper prints it."""
+
     title: str
-    caption: list[str]  # These sentences follow the title.
+    caption: list[str]  # The sentences that follow the title.
     grid: Grid
-    marks: dict[str, str]
+    marks: dict[str, str]  # Each footnote, by its letter.
     notes: list[str]
 
 
@@ -67,15 +69,19 @@ def arranged(table: Table) -> PaperTable:
     groups = list(dict.fromkeys(label.group for label in labels))
     order = sorted(range(len(labels)), key=lambda number: groups.index(labels[number].group))
     entries = [[table.lines[number].entries.get(name, TableEntry()) for name in columns] for number in order]
-    every = [entry for row in entries for entry in row]
-    seeds = max((entry.estimate.n for entry in every if entry.estimate and entry.caveat), default=0)
+    all_entries = [entry for row in entries for entry in row]
+    seeds = max((entry.estimate.n for entry in all_entries if entry.estimate and entry.caveat), default=0)
     free, marks = islice(letters(), len(table.footnotes), None), dict[str, str]()
 
     def remarks(entry: TableEntry) -> list[str]:
         return [part for part in entry.caveat.split(", ") if part not in ("", f"n={seeds}")]
 
-    scored = [remarks(entry) for entry in every if entry.caveat]
-    of_all = [part for part in scored[0] if all(part in own for own in scored)] if len(scored) > 1 else []
+    scored = [remarks(entry) for entry in all_entries if entry.caveat]
+    of_all = (
+        [part for part in scored[0] if all(part in entry_remarks for entry_remarks in scored)]
+        if len(scored) > 1
+        else []
+    )
 
     def number(entry: TableEntry) -> Number:
         caveat = ", ".join(part for part in remarks(entry) if part not in of_all)
@@ -90,7 +96,9 @@ def arranged(table: Table) -> PaperTable:
     grid = Grid(corner, [labels[place] for place in order], [Label("", name) for name in columns], numbers)
     exceptions = ", unless marked" if any(caveat.startswith("n=") for caveat in marks) else ""
     counted = [f"Over n={plural(seeds, 'seed')}{exceptions}."]
-    underlined = ", and the second best is underlined." if any(entry.underlined for entry in every) else "."
+    underlined = (
+        ", and the second best is underlined." if any(entry.underlined for entry in all_entries) else "."
+    )
     notes = [note[:-1] + underlined if note.startswith("Bold is") else note for note in table.notes]
     return PaperTable(
         f"{table.title}: {shared}" if shared else table.title,
@@ -102,17 +110,18 @@ def arranged(table: Table) -> PaperTable:
 
 
 def _split(value: str) -> tuple[str, str]:
+    """Split a value into its main number and its deviation or interval, with proper minus signs."""
     value = re.sub(r"(?<![\w.])-(?=\d)", "−", value)
-    found = re.fullmatch(r"(\S+) (± \S+|\[.*\])", value)
-    return (found[1], found[2].replace("± ", "±")) if found else (value, "")
+    match = re.fullmatch(r"(\S+) (± \S+|\[.*\])", value)
+    return (match[1], match[2].replace("± ", "±")) if match else (value, "")
 
 
 def _labels(table: Table) -> tuple[str, str, list[Label]]:
     """The words that all lines share, the heading above the rows' names, and each line's label."""
     lines, places = [line.names for line in table.lines], range(len(table.headings))
 
-    def words(names: Sequence[str], own: Sequence[int]) -> str:
-        pairs = ((table.headings[place], names[place]) for place in own if names[place] not in _ABSENT)
+    def words(names: Sequence[str], chosen: Sequence[int]) -> str:
+        pairs = ((table.headings[place], names[place]) for place in chosen if names[place] not in _ABSENT)
         return ", ".join(name if heading in _SELF_EVIDENT else f"{heading} {name}" for heading, name in pairs)
 
     varying = [place for place in places if len({names[place] for names in lines}) > 1] or [0]

@@ -17,6 +17,7 @@ TOO_FEW = "too few seeds to tell"
 
 
 def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[str] = ()) -> Table:
+    """Each method's difference from the column `baseline`, with its interval, three tests and a verdict."""
     contrasts = [
         ([*row, layout.names.metric(metric), column], metric, cell, cells.get(baseline))
         for row, cells in layout.cells.items()
@@ -26,12 +27,14 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
     ]
     lines, p_values = [], {name: list[float]() for name in ("t-test", "sign-flip", "Mann-Whitney")}
     for names, metric, cell, base in contrasts:
-        own, others, differences = scores.values(cell, metric), dict[int, float](), list[float]()
+        values, baseline_values, differences = scores.values(cell, metric), dict[int, float](), list[float]()
         if base and not scores.obstacle(cell, base, metric):
-            others, differences = scores.values(base, metric), scores.differences(cell, base, metric)
+            baseline_values, differences = scores.values(base, metric), scores.differences(cell, base, metric)
         p_values["t-test"].append(statistics.paired_t(differences))
         p_values["sign-flip"].append(statistics.sign_flip(differences))
-        p_values["Mann-Whitney"].append(statistics.mann_whitney([*own.values()], [*others.values()]))
+        p_values["Mann-Whitney"].append(
+            statistics.mann_whitney([*values.values()], [*baseline_values.values()])
+        )
         lines.append(Line(names, _difference(scores, metric, statistics.estimate(differences), cell, base)))
     for test, raw in p_values.items():
         for line, p, adjusted in zip(lines, raw, statistics.holm(raw), strict=True):
@@ -62,36 +65,37 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
 
 
 def p_entry(raw: float, adjusted: float) -> TableEntry:
+    """A table entry with the adjusted p, and the raw p in brackets."""
     return TableEntry(written_p(adjusted), written_p(raw) if raw >= 0 else "", p=adjusted)
 
 
 def _difference(
-    scores: Scores, metric: str, found: Estimate, cell: Cell, base: Cell | None
+    scores: Scores, metric: str, paired: Estimate, cell: Cell, base: Cell | None
 ) -> dict[str, TableEntry]:
     if cell.skipped or base is None or base.skipped:
         return {"difference": TableEntry("skipped" if cell.skipped else "no baseline")}
     if obstacle := scores.obstacle(cell, base, metric):
         return {"difference": TableEntry("–", caveat=obstacle)}
-    unpaired = len(cell.trials | base.trials) - found.n
-    count = f"n={found.n}, {unpaired} without a pair" if unpaired > 0 else f"n={found.n}"
-    compared = (cell, base) if found.n else ()
+    unpaired = len(cell.trials | base.trials) - paired.n
+    count = f"n={paired.n}, {unpaired} without a pair" if unpaired > 0 else f"n={paired.n}"
+    compared = (cell, base) if paired.n else ()
     few = dict.fromkeys(SCARCE + kind for each in compared for kind in scores.few(each, metric))
-    shown, caveat = written(metric, found.mean, signed=True), ", ".join([count, *few])
+    shown, caveat = written(metric, paired.mean, signed=True), ", ".join([count, *few])
     footnotes = scores.footnotes(*compared) if compared else None
-    ends = (written(metric, found.mean + side * found.ci95, signed=True) for side in (-1, 1))
+    ends = (written(metric, paired.mean + side * paired.ci95, signed=True) for side in (-1, 1))
     return {
-        "difference": TableEntry(shown, caveat=caveat, estimate=found, footnotes=footnotes),
-        "95% interval": TableEntry(f"[{', '.join(ends)}]" if found.n > 1 else "–"),
+        "difference": TableEntry(shown, caveat=caveat, estimate=paired, footnotes=footnotes),
+        "95% interval": TableEntry(f"[{', '.join(ends)}]" if paired.n > 1 else "–"),
     }
 
 
 def _verdict(difference: TableEntry, p: float) -> TableEntry:
-    if (found := difference.estimate) is None:
+    if (paired := difference.estimate) is None:
         return TableEntry()
     if SCARCE in difference.caveat:
         return TableEntry("too few images to tell")
-    side = "higher" if found.mean > 0 else "lower"
-    if statistics.least_p_paired(found.n) > LEVEL:
+    side = "higher" if paired.mean > 0 else "lower"
+    if statistics.least_p_paired(paired.n) > LEVEL:
         return TableEntry(TOO_FEW, f"{side} by the t-test alone" if p <= LEVEL else "")
     if p <= LEVEL:
         return TableEntry(side, bold=True)

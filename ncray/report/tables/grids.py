@@ -39,6 +39,7 @@ _MARGIN_NOTE = "The margin is the best mean's lead over the best other method, w
 
 
 def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:
+    """The table of each row's headline scores, or of `metrics` if any are given."""
     lines, shown = [], []
     for row, cells in layout.cells.items():
         for metric in metrics or _headline_lines(cells, scores):
@@ -61,17 +62,18 @@ def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> 
 
 
 def _headline_lines(cells: dict[str, Cell], scores: Scores) -> list[str]:
-    own = headline(cells)
+    """The metrics that a row shows by default: its headline, and any scores on outside sets."""
+    main = headline(cells)
     # Inverting the shortcut scores 100% on conflicting samples, so aligned accuracy is shown too.
-    lines = [own, "test/acc_aligned"] if own == "test/acc_conflicting" else [own]
-    shown = (Metric.parse(own), Metric("test", "auroc"))
+    lines = [main, "test/acc_aligned"] if main == "test/acc_conflicting" else [main]
+    shown = (Metric.parse(main), Metric("test", "auroc"))
     outside = (str(each._replace(split=split)) for split in scores.stored.outside_names for each in shown)
     lines += (metric for metric in outside if any(scores.values(cell, metric) for cell in cells.values()))
     return list(dict.fromkeys(lines))
 
 
 def operating_table(layout: Layout, scores: Scores) -> Table:
-    """It has lines only for data with two classes."""
+    """The table of cutoffs and of the scores at them. It has lines only for data with two classes."""
     lines, points = [], dict[str, None]()
     for row, cells in layout.cells.items():
         for split in scores.stored.test_sets:
@@ -193,19 +195,20 @@ def _relative_time(
 ) -> TableEntry:
     if cell.skipped:
         return TableEntry("skipped")
-    found = estimate(own / base[seed] for seed, own in seconds.items() if base.get(seed))
-    shown = " ± ".join(f"{value:.2f}" for value in (found.mean, found.std)[: found.n])
+    relative = estimate(taken / base[seed] for seed, taken in seconds.items() if base.get(seed))
+    shown = " ± ".join(f"{value:.2f}" for value in (relative.mean, relative.std)[: relative.n])
     absolute = f"{written('time/train_s', estimate(seconds.values()).mean)} s" if seconds else ""
-    count, footnotes = scores.seed_count(cell, found.n), scores.footnotes(cell) if seconds else None
-    return TableEntry(shown or "–", absolute, count, estimate=found, footnotes=footnotes)
+    count, footnotes = scores.seed_count(cell, relative.n), scores.footnotes(cell) if seconds else None
+    return TableEntry(shown or "–", absolute, count, estimate=relative, footnotes=footnotes)
 
 
 def headline(cells: dict[str, Cell]) -> str:
+    """The metric that the tables show for this row."""
     return next(iter(cells.values())).table_metric
 
 
 def headline_by_epoch(cells: dict[str, Cell], scores: Scores) -> str:
-    """The dataset's usual score stands in for a headline that is not measured in every epoch."""
+    """The row's headline or, if that is not measured in every epoch, the dataset's usual score."""
     usual = f"test/{next(iter(cells.values())).headline}"
     return headline(cells) if scores.is_by_epoch(headline(cells)) else usual
 
@@ -248,9 +251,10 @@ def with_obstacles(
 def _ranked(
     cells: dict[str, Cell], scores: Scores, metric: str, rule: Callable[[Cell], str] | None = None
 ) -> dict[str, TableEntry]:
+    """A line's entries. If they can be ranked, the best two are marked and the margin is added."""
     entries = _entries(cells, scores, metric, rule)
     estimates = {name: entry.estimate for name, entry in entries.items()}
-    means = {name: found.mean for name, found in estimates.items() if found and found.n}
+    means = {name: over_seeds.mean for name, over_seeds in estimates.items() if over_seeds and over_seeds.n}
     if len(means) < 2 or not direction(metric):
         return entries
     if any(word in entry.caveat for entry in entries.values() for word in (SCARCE, *comparability.OBSTACLES)):
@@ -288,6 +292,7 @@ def _asides(lines: list[Line]) -> dict[str, str]:
 def _table(
     name: str, what: str, layout: Layout, scores: Scores, heading: str, lines: list[Line], notes: list[str]
 ) -> Table:
+    """A table of these lines, with the title, notes and footnotes that tables of scores share."""
     title = layout.titled(f"{what}{oracle_warning(scores)}")
     notes = [MEAN_AND_STD, *notes, *remarks(lines), *knowledge(layout, scores), *terms(layout)]
     headings, asides, chosen = [*layout.headings, heading], _asides(lines), epoch_rules(layout, scores)

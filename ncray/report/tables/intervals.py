@@ -37,6 +37,7 @@ _BIASED_UPWARD = (
 
 
 def interval_table(layout: Layout, scores: Scores, baseline: str, asked: Sequence[str] = ()) -> Table:
+    """The table of scores and gaps with their intervals, and of their differences from `baseline`."""
     lines, shown = [], list[Metric]()
     for row, cells in layout.cells.items():
         wanted = dict.fromkeys(metric for audit in audits(cells, scores) for metric in _metrics(audit, asked))
@@ -65,16 +66,17 @@ def interval_table(layout: Layout, scores: Scores, baseline: str, asked: Sequenc
 
 
 def group_table(layout: Layout, scores: Scores) -> Table:
+    """The table of each group's size, and of its scores with their intervals."""
     lines = {}
     for row, cells in layout.cells.items():
         for audit in audits(cells, scores):
             for metric, group in _of_groups(audit):
-                own = _comparable(cells, audit, scores, metric)
-                entries = {name: _entry(scores, cell, metric) for name, cell in own.items()}
+                comparable = _comparable(cells, audit, scores, metric)
+                entries = {name: _entry(scores, cell, metric) for name, cell in comparable.items()}
                 size = TableEntry(audit.size(metric.attribute, metric.group))
                 score = with_unit(f"{metric.split}/{metric.score}", layout.names)
                 names = map(layout.names.text, (audit.attributes[metric.attribute].name, group))
-                lines[row, metric, *own] = Line([*row, score, *names], {_SIZE: size} | entries)
+                lines[row, metric, *comparable] = Line([*row, score, *names], {_SIZE: size} | entries)
     notes = [
         *by_cell(layout, lambda cell: positive_of(cell, layout.names)),
         *_method_notes(layout, scores, list(lines.values())),
@@ -97,18 +99,19 @@ def _comparable(cells: dict[str, Cell], audit: Audit, scores: Scores, metric: Me
 
 
 def _metrics(audit: Audit, asked: Sequence[str]) -> list[Metric]:
-    own = [] if asked else [audit.headline]
+    """The audit's metrics for the table: `asked` or else the headline scores, and then the gaps."""
+    overall = [] if asked else [audit.headline]
     if not asked and (audit.example.is_binary or audit.split != "test"):
-        own.append(Metric(audit.split, "auroc"))
+        overall.append(Metric(audit.split, "auroc"))
     for name in asked:
         with suppress(InputError):  # Neural Collapse, for one, is no score of predictions.
-            own.append(Metric.of_predictions(name))
+            overall.append(Metric.of_predictions(name))
     gaps = (
         Metric(audit.split, f"{score}_gap", attribute)
         for attribute in audit.attributes
         for score in audit.group_scores
     )
-    return [metric for metric in dict.fromkeys([*own, *gaps]) if metric.split == audit.split]
+    return [metric for metric in dict.fromkeys([*overall, *gaps]) if metric.split == audit.split]
 
 
 def _of_groups(audit: Audit) -> Iterator[tuple[Metric, str]]:
@@ -119,6 +122,7 @@ def _of_groups(audit: Audit) -> Iterator[tuple[Metric, str]]:
 
 
 def _entry(scores: Scores, cell: Cell, metric: Metric, baseline: Cell | None = None) -> TableEntry:
+    """The cell's mean and interval or, with `baseline`, those of its difference from that cell."""
     if cell.skipped:
         return TableEntry("skipped")
     intervals, models = scores.intervals, scores.models(cell)
@@ -126,25 +130,25 @@ def _entry(scores: Scores, cell: Cell, metric: Metric, baseline: Cell | None = N
     if baseline:
         if obstacle := _obstacle(scores, cell, baseline, metric):
             return TableEntry("–", caveat=obstacle)
-        found = intervals.of_difference(models, scores.models(baseline), metric)
+        interval = intervals.of_difference(models, scores.models(baseline), metric)
         recorded = estimate(scores.differences(cell, baseline, str(metric)))
     else:
-        found = intervals.of(models, metric)
+        interval = intervals.of(models, metric)
         recorded = estimate(scores.values(cell, str(metric)).values())
     # Stored logits are rounded, which must not give this table another last digit than the others.
-    if recorded.n == found.n and math.isclose(recorded.mean, found.mean, abs_tol=_ROUNDING):
-        found = found._replace(mean=recorded.mean)
+    if recorded.n == interval.n and math.isclose(recorded.mean, interval.mean, abs_tol=_ROUNDING):
+        interval = interval._replace(mean=recorded.mean)
     few = dict.fromkeys(SCARCE + kind for each in compared for kind in scores.few(each, str(metric)))
-    words = [scores.seed_count(cell, found.n), *few]
-    if found.low == found.high and not baseline:
+    words = [scores.seed_count(cell, interval.n), *few]
+    if interval.low == interval.high and not baseline:
         words.append(_NO_SPREAD)
     if not baseline and (count := scores.one_class(cell, None, str(metric))):
         words.append(f"{count} {ONE_CLASS}")
-    if not found.n:
+    if not interval.n:
         return TableEntry("–", caveat=", ".join(words))
-    shown = _written(found, metric, bool(baseline))
+    shown = _written(interval, metric, bool(baseline))
     footnotes = scores.footnotes(*compared)
-    return TableEntry(shown, caveat=", ".join(words), estimate=_estimate(found), footnotes=footnotes)
+    return TableEntry(shown, caveat=", ".join(words), estimate=_estimate(interval), footnotes=footnotes)
 
 
 def _obstacle(scores: Scores, cell: Cell, baseline: Cell, metric: Metric) -> str | None:
@@ -152,16 +156,17 @@ def _obstacle(scores: Scores, cell: Cell, baseline: Cell, metric: Metric) -> str
     return scores.obstacle(cell, baseline, str(metric)) or (PATIENTS if has_other_patients else None)
 
 
-def _written(found: Interval, metric: Metric, signed: bool) -> str:
-    mean, low, high = (written(str(metric), value, signed) for value in found[1:])
+def _written(interval: Interval, metric: Metric, signed: bool) -> str:
+    mean, low, high = (written(str(metric), value, signed) for value in interval[1:])
     return f"{mean} [{low}, {high}]"
 
 
-def _estimate(found: Interval) -> Estimate:
-    return Estimate(found.n, found.mean, float("nan"), float("nan"))
+def _estimate(interval: Interval) -> Estimate:
+    return Estimate(interval.n, interval.mean, float("nan"), float("nan"))
 
 
 def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iterator[str]:
+    """The notes on how the intervals were computed, and then the notes that tables of scores share."""
     units: dict[str, dict[str, None]] = {"patients": {}, "images": {}}
     for cell in layout.all_cells:
         for split in scores.stored.test_sets if scores.finished(cell) else ():

@@ -21,15 +21,15 @@ MEAN_AND_STD = "Mean ± sample standard deviation over n seeds."
 
 
 def warnings(plan: Plan, scores: Scores) -> list[str]:
-    """What makes some entries less than they seem."""
+    """Warnings about entries that may mislead, such as trials' caveats and models that predict one class."""
     counts: Counter[tuple[str, str]] = Counter()
     for cell in plan.cells:
         where = f"{cell.method} on {cell.dataset}"
         counts.update((where, caveat) for caveat in scores.caveats(cell))
         counts[where, "the model predicts one class only."] += scores.one_class(cell)
-    found = (f"{where}, in {plural(n, 'trial')}: {what}" for (where, what), n in counts.items() if n)
+    of_trials = (f"{where}, in {plural(n, 'trial')}: {what}" for (where, what), n in counts.items() if n)
     pending = (each["stop_reason"] for each in scores.outcomes.values() if each["status"] == "pending")
-    return [*plan.differences, *flaw_notes(filter(None, pending)), *_unguessed(plan, scores), *found]
+    return [*plan.differences, *flaw_notes(filter(None, pending)), *_unguessed(plan, scores), *of_trials]
 
 
 def _unguessed(plan: Plan, scores: Scores) -> list[str]:
@@ -39,7 +39,7 @@ def _unguessed(plan: Plan, scores: Scores) -> list[str]:
 
 
 def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
-    """Finished trials that have no score of stored predictions."""
+    """Notes on finished trials that lack stored predictions, and on a headline's missing outside set."""
     for split in scores.stored.test_sets:
         if lacking := sum(scores.lacks_predictions(cell, split) for cell in plan.cells):
             command = "ncray predictions" if split == "test" else "ncray evaluate"
@@ -54,7 +54,7 @@ def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
 
 
 def remarks(lines: Iterable[Line]) -> Iterator[str]:
-    """What the words that follow some entries mean."""
+    """Notes that explain the words, such as "few", that follow some of these lines' entries."""
     used = {entry.caveat for line in lines for entry in line.entries.values()}
     meanings = {
         (ONE_CLASS,): "One-class counts the models that give every test image the same class: at the cutoff "
@@ -71,7 +71,7 @@ def remarks(lines: Iterable[Line]) -> Iterator[str]:
 def positive_class(
     layout: Layout, scores: Scores, metrics: Iterable[str], lines: Sequence[Line]
 ) -> list[str]:
-    """Its name, if a score, a mark or the choice of epoch depends on it."""
+    """Notes that name the positive class, if a score, a mark or the choice of epoch depends on it."""
     marks = (entry.caveat for line in lines for entry in line.entries.values())
     is_counted = any(f"{SCARCE}positives" in each or f"{SCARCE}negatives" in each for each in marks)
     if is_counted or any(map(depends_on_positive_class, [*metrics, *map(scores.rule, layout.all_cells)])):
@@ -80,13 +80,16 @@ def positive_class(
 
 
 def positive_of(cell: Cell, names: DisplayNames) -> str | None:
+    """A clause that names the cell's positive class, or `None` unless the cell has two classes."""
     return f"the positive class is {names.text(cell.class_names[1])}" if len(cell.class_names) == 2 else None
 
 
 def positive_in_caption(cells: Iterable[Cell], names: DisplayNames) -> str:
-    """A sentence to append to a caption, or nothing if no cell has two classes."""
-    found = " or ".join(dict.fromkeys(names.text(c.class_names[1]) for c in cells if len(c.class_names) == 2))
-    return found and f" The positive class is {found}."
+    """A caption's sentence that names the positive class, or "" if no cell has two classes."""
+    positives = " or ".join(
+        dict.fromkeys(names.text(c.class_names[1]) for c in cells if len(c.class_names) == 2)
+    )
+    return positives and f" The positive class is {positives}."
 
 
 def about_score(cells: Sequence[Cell], scores: Scores, metric: str, names: DisplayNames) -> str:
@@ -101,13 +104,14 @@ def about_score(cells: Sequence[Cell], scores: Scores, metric: str, names: Displ
 
 
 def epoch_rules(layout: Layout, scores: Scores) -> list[str]:
+    """Notes on how each cell's epoch was chosen."""
     return by_cell(
         layout, lambda cell: f"shown at {selection.describe(scores.rule(cell), cell, layout.names)}"
     )
 
 
 def knowledge(layout: Layout, scores: Scores) -> list[str]:
-    """Where each column used bias labels. Rows are named only if that differs among them."""
+    """Notes on where each column used bias labels. Rows are named only if that differs among them."""
 
     def uses(cells: dict[str, Cell]) -> dict[str, str]:
         plan = scores.stored.plan
@@ -122,7 +126,7 @@ def knowledge(layout: Layout, scores: Scores) -> list[str]:
 def _what_they_knew(uses: dict[str, str]) -> str:
     columns = {use: [name for name in uses if uses[name] == use] for use in (TRAINING, SELECTION, NOWHERE)}
     return "bias labels are used " + "; ".join(
-        f"{use} by {', '.join(own)}" for use, own in columns.items() if own
+        f"{use} by {', '.join(names)}" for use, names in columns.items() if names
     )
 
 
@@ -134,7 +138,7 @@ def terms(layout: Layout) -> Iterator[str]:
     if rebuilt := dict.fromkeys(name_of(cell.method) for cell in cells if cell.is_reconstruction):
         yield f"Reconstructed without the authors' code: {', '.join(rebuilt)}."
     yield from by_row(layout, lambda cells: _own_options(cells, layout))
-    yield from by_row(layout, lambda own: _searched(own, layout.names))
+    yield from by_row(layout, lambda row_cells: _searched(row_cells, layout.names))
     yield from unequal_terms(layout)
 
 
@@ -143,19 +147,22 @@ def _searched(cells: dict[str, Cell], names: DisplayNames) -> str:
     for column, cell in cells.items():
         is_alone = sum(other.method == cell.method for other in cells.values()) == 1
         methods[", ".join(cell.searched)].append(names.of(cell.method) if is_alone else column)
-    chosen = "; ".join(f"{settings} for {', '.join(own)}" for settings, own in methods.items() if settings)
+    chosen = "; ".join(
+        f"{settings} for {', '.join(columns)}" for settings, columns in methods.items() if settings
+    )
     return chosen and f"a search on validation data chose {chosen}"
 
 
 def unequal_terms(layout: Layout) -> list[str]:
+    """A note that names the settings in which the methods of a row differ, if there are any."""
     differing = ", ".join(layout.unequal)
     return [f"Within a row, methods differ in {differing}. See summary.csv."] if differing else []
 
 
 def _own_options(cells: dict[str, Cell], layout: Layout) -> str:
     spelt = {column: cell.spell(layout.by_row.get(column, ())) for column, cell in cells.items()}
-    own = "; ".join(f"{column} has {', '.join(options)}" for column, options in spelt.items() if options)
-    return own and f"the column {own}"
+    clauses = "; ".join(f"{column} has {', '.join(options)}" for column, options in spelt.items() if options)
+    return clauses and f"the column {clauses}"
 
 
 def oracle_warning(scores: Scores) -> str:

@@ -22,9 +22,11 @@ _MOST_FINDINGS = 4
 
 
 class _Gain(NamedTuple):
+    """A method's mean gain over the baseline in one row, over the seeds that both have."""
+
     mean: float
     seeds: int
-    is_partial: bool  # True if a seed of one method has no partner, so that the table's means are of others.
+    is_partial: bool  # True if a seed has no partner, so that the table's means are over other seeds.
 
 
 def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[str] = ()) -> list[str]:
@@ -49,18 +51,20 @@ def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[st
                 is_partial = scores.values(cell, metric).keys() != scores.values(base, metric).keys()
                 gains[column, metric].append(_Gain(mean, len(paired), is_partial))
     ranked = sorted(gains, key=lambda key: -fmean(gain.mean for gain in gains[key]))
-    found = [
+    sentences = [
         _finding(column, metric, baseline, gains[column, metric], rows[metric], layout.names)
         for column, metric in ranked[:_MOST_FINDINGS]
     ]
     if len(ranked) > _MOST_FINDINGS:
-        found.append(f"See Comparisons for {len(ranked) - _MOST_FINDINGS} more.")
+        sentences.append(f"See Comparisons for {len(ranked) - _MOST_FINDINGS} more.")
     where = " in some rows" * (rows.total() > 1)
-    found += [f"For {some(columns)}{where}, {reason}." for reason, columns in undecided.items()]
-    if seeds := [gain.seeds for own in gains.values() for gain in own]:
+    sentences += [f"For {some(columns)}{where}, {reason}." for reason, columns in undecided.items()]
+    if seeds := [gain.seeds for of_column in gains.values() for gain in of_column]:
         too_few = f"With {_seeds(seeds)}, no exact test can tell such a difference from chance."
-        found.append(too_few if least_p_paired(max(seeds)) > LEVEL else "Comparisons tests each difference.")
-    return found
+        sentences.append(
+            too_few if least_p_paired(max(seeds)) > LEVEL else "Comparisons tests each difference."
+        )
+    return sentences
 
 
 def _seeds(counts: list[int]) -> str:
@@ -91,7 +95,8 @@ def _finding(
 
 
 def study_findings(plan: Plan, scores: Scores, names: DisplayNames) -> list[str]:
-    found = []
+    """Sentences on how relabelling changed each group's F1 in the fairness study."""
+    sentences = []
     for family, clean, biased in study.pairs(study.families(plan, names))[:_MOST_FINDINGS]:
         changes, seeds = [], list[int]()
         for key, group in family.groups.items():
@@ -101,40 +106,48 @@ def study_findings(plan: Plan, scores: Scores, names: DisplayNames) -> list[str]
                 changes.append(f"{written('test/f1', change, signed=True)} for {group}")
                 seeds += [len(before), len(after)]
         if changes:
-            found.append(
+            sentences.append(
                 f"{family}: with {percent(biased.bias_ratio)} of one group's (*) positives relabelled, F1 at "
                 f"the last epoch changes by {some(changes)}, in points over {_seeds(seeds)}."
                 + notes.positive_in_caption([biased], names)
             )
-    return [*found, "Label bias and fairness tests each change."] if found else []
+    return [*sentences, "Label bias and fairness tests each change."] if sentences else []
 
 
 def attention(plan: Plan, layouts: Sequence[Layout], scores: Scores) -> list[str]:
-    found = []
+    """What needs the reader's attention: an oracle, failed or unfinished trials, and other warnings."""
+    sentences = []
     if selection.is_oracle(scores.select or ""):
-        found.append(f"Test data chose the epoch (--select {scores.select}), so the scores are optimistic.")
+        sentences.append(
+            f"Test data chose the epoch (--select {scores.select}), so the scores are optimistic."
+        )
     fates = {"failed": "failed", "pending": "had not finished"}
     for status, fate in fates.items():
         trials = (trial for trial in plan.trials() if scores.outcomes[trial.key]["status"] == status)
         if counts := Counter(trial.cell.label for trial in trials):
-            found.append(
+            sentences.append(
                 f"{plural(counts.total(), 'trial')} {fate}, which no mean counts: {some(counts, 3)}."
             )
     unequal = dict.fromkeys(note for layout in layouts for note in notes.unequal_terms(layout))
     of_the_study = (text for family in study.families(plan) for text in study.warnings(family, scores))
     one_class = [text for text in of_the_study if text.startswith("Warning")]
-    return [*found, *notes.warnings(plan, scores), *one_class, *unequal]
+    return [*sentences, *notes.warnings(plan, scores), *one_class, *unequal]
 
 
 def brief_collapse(layout: Layout, scores: Scores) -> Table:
-    """NC1 to NC4 across, and a line for each cell. Seeds are counted only where the scores have others."""
+    """A table with NC1 to NC4 across, and a line for each cell.
+
+    An entry counts its seeds only where the count differs from that of the headline score.
+    """
     metrics, lines = {f"NC{number}": f"train/nc{number}" for number in range(1, 5)}, []
     for row, cells in layout.cells.items():
         for column, cell in cells.items():
             headline = scores.entry(cell, cell.table_metric).caveat.split(", ")
             usual = ", ".join(part for part in headline if not part.startswith(SCARCE))
             entries = {name: scores.entry(cell, metric) for name, metric in metrics.items()}
-            brief = {name: replace(own, caveat="") for name, own in entries.items() if own.caveat == usual}
+            brief = {
+                name: replace(entry, caveat="") for name, entry in entries.items() if entry.caveat == usual
+            }
             lines.append(Line([*row, column], entries | brief))
     title = layout.titled("Neural Collapse on the training split")
     return Table(

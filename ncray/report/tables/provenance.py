@@ -10,6 +10,7 @@ from ncray.store.plan import Plan, flatten
 
 
 def progress(scores: Scores) -> str:
+    """A sentence that counts the trials by status."""
     counts = Counter(outcome["status"] for outcome in scores.outcomes.values())
     rest = "".join(f", {count} {status}" for status, count in counts.items() if status != "done")
     unfinished = (
@@ -19,7 +20,10 @@ def progress(scores: Scores) -> str:
 
 
 def failures(plan: Plan, scores: Scores, causes: bool) -> list[str]:
-    """The failed trials. `causes` is off for private data, because an error can name a patient's file."""
+    """A line for each failed trial.
+
+    `causes` is off for private data, because an error can name a patient's file.
+    """
     outcomes = ((trial, scores.outcomes[trial.key]) for trial in plan.trials())
     return [
         f"{trial} failed: {outcome['stop_reason'] if causes else '`ncray status` gives the cause.'}"
@@ -33,13 +37,14 @@ def settings_tables(plan: Plan) -> list[Table]:
     seen: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for cell in plan.cells:
         others = {name: value for name, value in cell.settings.items() if name not in cell.identity}
-        own = cell.flat_identity if cell.undecided else flatten(cell.identity)
+        identity = cell.flat_identity if cell.undecided else flatten(cell.identity)
         more = {"seeds": ", ".join(map(str, cell.trials)), "data fingerprint": cell.fingerprint}
-        for name, value in (own | flatten(others) | more).items():
+        for name, value in (identity | flatten(others) | more).items():
             owned = name.replace("method.", f"{cell.method}.")
             seen[f"{cell.dataset}, {cell.model}"][owned]["none" if value is None else str(value)] = None
     return [
-        _listing(f"settings {where}", f"Settings: {where}", "setting", own) for where, own in seen.items()
+        _listing(f"settings {where}", f"Settings: {where}", "setting", settings)
+        for where, settings in seen.items()
     ]
 
 
@@ -57,5 +62,9 @@ def versions_table(plan: Plan, folder: OutputFolder) -> Table:
 
 
 def _listing(name: str, title: str, heading: str, values: dict[str, dict[str, None]]) -> Table:
-    lines = [Line([key], {"values": TableEntry(" | ".join(own))}) for key, own in values.items() if own]
+    lines = [
+        Line([key], {"values": TableEntry(" | ".join(distinct))})
+        for key, distinct in values.items()
+        if distinct
+    ]
     return Table(name, title, [heading], ["values"], lines, [])

@@ -7,17 +7,22 @@ from itertools import combinations
 from ncray.analysis.layout import Layout
 from ncray.store.plan import Cell
 
-_Spot = tuple[str, ...]  # This is a row's names, and then the column's.
+_Spot = tuple[str, ...]  # A row's names, and then the column's name.
 _MODEL, _RATIO = 1, 2
 
 
 def by_cell(layout: Layout, statement: Callable[[Cell], str | None]) -> list[str]:
-    """`None` is for a cell that the note may as well cover, and "" for one that it must not."""
+    """Notes that make each cell's statement once, and name the part of the table that it holds for.
+
+    `statement` gives `None` for a cell that a note may as well cover, and "" for a cell that no note may
+    cover.
+    """
     spots = (((*row, name), cell) for row, cells in layout.cells.items() for name, cell in cells.items())
     return _once_each(layout, ((spot, statement(cell)) for spot, cell in spots))
 
 
 def by_row(layout: Layout, statement: Callable[[dict[str, Cell]], str]) -> list[str]:
+    """Notes that make each row's statement once, and name the rows that it holds for."""
     return _once_each(layout, (((*row, ""), statement(cells)) for row, cells in layout.cells.items()))
 
 
@@ -36,8 +41,8 @@ def _once_each(layout: Layout, made: Iterable[tuple[_Spot, str | None]]) -> list
     for spot, text in made:
         datasets[spot[0]][spot] = text
     subjects = []
-    for dataset, every in datasets.items():
-        texts = {spot: text for spot, text in every.items() if text is not None} or every
+    for dataset, all_texts in datasets.items():
+        texts = {spot: text for spot, text in all_texts.items() if text is not None} or all_texts
         places = _deciding(texts, len(layout.headings))
         for text in dict.fromkeys(texts.values()):
             spots = [spot for spot in texts if texts[spot] == text]
@@ -61,6 +66,8 @@ def _deciding(texts: Mapping[_Spot, str | None], column: int) -> tuple[int, ...]
 
 
 def _part(spots: Sequence[_Spot], places: Sequence[int], headings: Sequence[str]) -> str:
+    """Words for the part of a dataset's rows and columns that these spots make up."""
+
     def words(spot: _Spot, place: int) -> str:
         return spot[place] if place in (_MODEL, len(headings)) else f"{headings[place]} {spot[place]}"
 

@@ -45,8 +45,8 @@ _SAME_STAGE = (
 class Family:
     """The cells of a label-bias study that differ only in their ratio."""
 
-    data: str  # This names the dataset and its attribute.
-    setup: str  # This names the method, and any other setting in which families differ.
+    data: str  # The name of the dataset and its attribute.
+    setup: str  # The name of the method, and any other setting in which families differ.
     clean: Cell | None
     biased: list[Cell]
     names: DisplayNames
@@ -67,6 +67,7 @@ class Family:
 
 
 def families(plan: Plan, names: DisplayNames = RAW) -> list[Family]:
+    """The plan's label-bias cells, gathered into families."""
     cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
     alike = defaultdict(list)
     for cell in cells:
@@ -74,9 +75,9 @@ def families(plan: Plan, names: DisplayNames = RAW) -> list[Family]:
             cell
         )
     several_models = len({cell.model for cell in cells}) > 1
-    found = []
-    for own in alike.values():
-        first = own[0]
+    all_families = []
+    for members in alike.values():
+        first = members[0]
         # Only cells of one dataset are compared, because every dataset has its own recipe.
         swept = varying([cell for cell in cells if _data(cell) == _data(first)])
         details = [
@@ -84,10 +85,10 @@ def families(plan: Plan, names: DisplayNames = RAW) -> list[Family]:
         ]
         model = [names.of(first.model)] if several_models else []
         setup = names.variant(first.method, marks(first), [*model, *details])
-        clean = next((cell for cell in own if not cell.bias_ratio), None)
-        biased = [cell for cell in own if cell.bias_ratio]
-        found.append(Family(_data(first, names), setup, clean, biased, names))
-    return found
+        clean = next((cell for cell in members if not cell.bias_ratio), None)
+        biased = [cell for cell in members if cell.bias_ratio]
+        all_families.append(Family(_data(first, names), setup, clean, biased, names))
+    return all_families
 
 
 def _data(cell: Cell, names: DisplayNames = RAW) -> str:
@@ -103,23 +104,27 @@ def stages(scores: Scores, *cells: Cell) -> dict[str, str]:
 
 
 def study_section(plan: Plan, scores: Scores, names: DisplayNames = RAW) -> Section:
-    found = families(plan, names)
-    if not found:
+    """The report's section on the fairness study. It is empty if the plan has no study."""
+    all_families = families(plan, names)
+    if not all_families:
         return Section("")
-    tables = [_change_table(found, scores, name) for name in CHANGES] + [_stage_table(found, scores)]
-    text = [_ADDED_BIAS, *(warning for family in found for warning in warnings(family, scores))]
+    tables = [_change_table(all_families, scores, name) for name in CHANGES] + [
+        _stage_table(all_families, scores)
+    ]
+    text = [_ADDED_BIAS, *(warning for family in all_families for warning in warnings(family, scores))]
     return Section("Label bias and fairness", text, [lettered(each, names) for each in tables if each.lines])
 
 
 def warnings(family: Family, scores: Scores) -> Iterator[str]:
+    """Warnings about the family, such as a missing clean run or models that predict one class."""
     if family.clean is None:
         yield f"{family}: there is no clean run to compare with. Add 0 to its bias_ratios."
     if any(cell.drawn != family.cells[0].drawn for cell in family.cells):
         yield f"{family}: a search chose other settings for each ratio, which is part of any change."
     for cell in family.cells:
         where, finished = f"{family}, ratio {percent(cell.bias_ratio)}", len(scores.finished(cell))
-        own_stages = stages(scores, cell)
-        for stage, rule in own_stages.items():
+        cell_stages = stages(scores, cell)
+        for stage, rule in cell_stages.items():
             if count := scores.one_class(cell, rule):
                 yield (
                     f"Warning: {where}, stage {stage}: {count} of {finished} models predict one class only. "
@@ -131,9 +136,10 @@ def warnings(family: Family, scores: Scores) -> Iterator[str]:
             yield f"{where}: in {same} of {finished} seeds the early and the final stage are one model."
 
 
-def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
+def _change_table(all_families: list[Family], scores: Scores, name: str) -> Table:
+    """The table of each group's change in the score `name`, from clean to biased labels."""
     lines, tests = [], []
-    for family, clean, biased in pairs(found):
+    for family, clean, biased in pairs(all_families):
         for stage, rule in stages(scores, clean, biased).items():
             for key, group in family.groups.items():
                 metric = f"test/{name}/{key}"
@@ -142,7 +148,7 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
                 positives = [scores.values(cell, f"test/positives/{key}", rule) for cell in (clean, biased)]
                 entries = {
                     "test positives": TableEntry(
-                        span([count for own in positives for count in own.values()])
+                        span([count for by_seed in positives for count in by_seed.values()])
                     ),
                     "clean": scores.entry(clean, metric, rule),
                     "biased": scores.entry(biased, metric, rule),
@@ -153,7 +159,7 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
                 least = statistics.least_p_unpaired(len(before), len(after))
                 tests.append((statistics.mann_whitney(after, before), least, _side(after, before)))
     adjusted = statistics.holm([p for p, _, _ in tests])
-    # These are the adjusted p values if every test gave the smallest p that its number of seeds allows.
+    # The adjusted p values if every test gave the smallest p that its number of seeds allows.
     reachable = statistics.holm([least if p >= 0 else p for p, least, _ in tests])
     for line, (raw, _, side), p, least in zip(lines, tests, adjusted, reachable, strict=True):
         verdict = side if p <= LEVEL else "no clear change" if least <= LEVEL else TOO_FEW
@@ -165,7 +171,7 @@ def _change_table(found: list[Family], scores: Scores, name: str) -> Table:
         f"in brackets before it. The verdict is at {LEVEL}, which takes at least 4 seeds a side and more in "
         "a long table: with fewer, no result could reach it.",
         "Seeds do not measure the sampling error of a group with few test positives.",
-        *_shared_notes(found, lines),
+        *_shared_notes(all_families, lines),
     ]
     title = f"Change in test {CHANGES[name]} (%) for each group, biased against clean"
     headings = ["data", "method", "ratio", "stage", "group"]
@@ -178,41 +184,44 @@ def _side(after: list[float], before: list[float]) -> str:
     return "higher" if sum((a > b) - (a < b) for a in after for b in before) > 0 else "lower"
 
 
-def pairs(found: list[Family]) -> list[tuple[Family, Cell, Cell]]:
-    return [(family, family.clean, biased) for family in found if family.clean for biased in family.biased]
+def pairs(all_families: list[Family]) -> list[tuple[Family, Cell, Cell]]:
+    """Each biased cell, after its family and the clean cell that it is compared with."""
+    return [
+        (family, family.clean, biased) for family in all_families if family.clean for biased in family.biased
+    ]
 
 
-def _stage_table(found: list[Family], scores: Scores) -> Table:
+def _stage_table(all_families: list[Family], scores: Scores) -> Table:
     lines = [
         Line(
             [family.data, family.setup, percent(cell.bias_ratio), stage],
             {"epoch": scores.epoch_entry(cell, rule)}
             | {label: scores.entry(cell, metric, rule) for label, metric in _BY_STAGE.items()},
         )
-        for family in found
+        for family in all_families
         for cell in family.cells
         for stage, rule in stages(scores, *family.cells).items()
     ]
     notes = [
         "Probe AUROC is how well a linear probe reads the attribute from the frozen features: 50 is chance.",
-        *_shared_notes(found, lines),
+        *_shared_notes(all_families, lines),
     ]
     title = "Test scores (%) and the attribute probe at each stage"
     headings = ["data", "method", "ratio", "stage"]
     return Table("study stages", title, headings, ["epoch", *_BY_STAGE], lines, notes, [_STAGES])
 
 
-def _by_data(found: list[Family], statement: Callable[[Cell], str | None]) -> list[str]:
-    return stated((family.data, statement(cell)) for family in found for cell in family.cells)
+def _by_data(all_families: list[Family], statement: Callable[[Cell], str | None]) -> list[str]:
+    return stated((family.data, statement(cell)) for family in all_families for cell in family.cells)
 
 
-def _shared_notes(found: list[Family], lines: list[Line]) -> Iterator[str]:
-    cells = [cell for family in found for cell in family.cells]
+def _shared_notes(all_families: list[Family], lines: list[Line]) -> Iterator[str]:
+    cells = [cell for family in all_families for cell in family.cells]
     yield MEAN_AND_STD
-    yield from _by_data(found, lambda cell: positive_of(cell, found[0].names))
-    yield from _by_data(found, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
+    yield from _by_data(all_families, lambda cell: positive_of(cell, all_families[0].names))
+    yield from _by_data(all_families, lambda cell: cell.ratio_means and f"the ratio is {cell.ratio_means}")
     monitors = {rule["monitor"] for cell in cells if (rule := cell.settings["early_stopping"])}
-    if watched := " or ".join(map(found[0].names.metric, sorted(monitors))):
+    if watched := " or ".join(map(all_families[0].names.metric, sorted(monitors))):
         yield f"Early stopping watches {watched}, on labels altered as in training."
     if any(line.names[3] == "both" for line in lines):
         yield _SAME_STAGE
