@@ -25,7 +25,7 @@ def test_the_table_that_was_read_is_not_replaced(tmp_path, command, monkeypatch,
     assert not list(tmp_path.glob("*.png"))
 
 
-def test_its_own_files_are_replaced_until_they_are_edited(tmp_path, inspect):
+def test_files_that_inspect_wrote_are_replaced_until_they_are_edited(tmp_path, inspect):
     sheet, splits = tmp_path / "colored_digits-samples.png", tmp_path / "splits.csv"
     assert inspect("--splits", splits)[0] == 0
     first = sheet.read_bytes(), splits.read_bytes()

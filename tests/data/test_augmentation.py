@@ -98,7 +98,7 @@ def test_grey_and_then_blur(side, kernel):
 
 
 @pytest.mark.parametrize("off", [None, False, 0, "off"])
-def test_one_that_is_off_is_not_in_the_key(off):
+def test_an_augmentation_that_is_off_is_not_in_the_key(off):
     augment = dict.fromkeys(("resized_crop", "color_jitter", "grey", "blur"), off)
     plain, switched = (helpers.resolve(helpers.small(train=own))[0] for own in ({}, {"augment": augment}))
     assert switched.trials == plain.trials

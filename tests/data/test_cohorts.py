@@ -87,7 +87,7 @@ def test_any_other_list_of_label_columns_is_still_an_axis(table, saved, options)
     ]
 
 
-def test_so_are_columns_of_text_when_one_is_named_like_the_positive_class(table, saved):
+def test_text_columns_are_an_axis_even_if_one_is_named_like_the_positive_class(table, saved):
     assert (
         len(cells(saved(table.assign(mel=table["dx"]), label=["mel", "dx"], labels=None, positive="mel")))
         == 2

@@ -81,7 +81,7 @@ def test_an_unnamed_column_of_patients_is_used(tmp_path, heading):
     assert shared(load("csv", **own, patient="none"), patient)
 
 
-def test_it_may_come_by_a_join_and_have_gaps(tmp_path):
+def test_an_unnamed_patient_column_may_come_by_a_join_and_have_gaps(tmp_path):
     own = entry(tmp_path)
     layouts.table(
         tmp_path / "more.csv", [["file", "subject"], *([f"{n}.png", patient(n)] for n in range(100))]

@@ -128,7 +128,7 @@ def test_a_word_for_no_value_drops_its_rows_and_is_quoted(table, word):
 
 
 @pytest.mark.parametrize("word", ["NA", "null", "?", "Unknown", "None"])
-def test_any_such_word_can_be_a_real_group(table, word):
+def test_a_word_for_no_value_can_be_a_real_group(table, word):
     entry = table(group=["EU", "AS", word])
     assert sizes(load("csv", na_values=[], **entry)) == {"as": 20, "eu": 20, word.lower(): 20}
     assert sizes(load("csv", real_values=word, **entry)) == {"as": 20, "eu": 20, word.lower(): 20}

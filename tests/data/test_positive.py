@@ -64,7 +64,7 @@ def plan(entry, **more):
 
 
 @pytest.mark.parametrize("names", SETTLED, ids=" ".join)
-def test_names_settle_it(images, names):
+def test_class_names_settle_which_class_is_positive(images, names):
     own = entry(images, names)
     (cell,) = plan(own, headline="f1").cells
     assert cell.class_names == [name.lower() for name in names]
@@ -93,7 +93,7 @@ def test_each_way_to_ask_is_refused_until_positive_is_given(images, asked):
     assert plan(own | {"positive": "cat"}, **asked).cells[0].class_names == ["dog", "cat"]
 
 
-def test_so_is_each_flag_of_a_report(images, tmp_path, command):
+def test_report_flags_that_need_a_positive_class_are_refused_without_one(images, tmp_path, command):
     train = {"model": "mlp", "image_size": 7, "epochs": 1}
     helpers.fill(tmp_path, {"datasets": entry(images, ("cat", "dog")), "methods": "vanilla", "train": train})
     for flag, value in {

@@ -89,7 +89,7 @@ def test_a_plugin_whose_loss_takes_none_is_told_so(tmp_path):
     assert "it trains without class weights" in folder.trial(trial.key).result().caveat
 
 
-def test_nor_does_one_with_a_built_ins_loss_whatever_else_its_file_holds(tmp_path):
+def test_a_plugin_with_group_dros_loss_takes_no_class_weights_whatever_else_its_file_holds(tmp_path):
     code = method(CALLS.format("self.setup.cross_entropy"))
     code += "\nfrom ncray.methods.group_dro import GroupDro\nclass G(GroupDro): name = 'g'"
     sweep = helpers.small(plugins=saved(tmp_path, code), methods="g", train=BALANCED)

@@ -36,7 +36,7 @@ OWN_BATCHES = (
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
-def test_it_learns_with_its_defaults(tmp_path, name):
+def test_each_method_learns_with_its_defaults(tmp_path, name):
     """The pins catch any change to a method, so run this when one is added or revised."""
     epochs = 5 if name == "jtt" else 40  # JTT's copies make each of its epochs many times as long.
     folder = train(tmp_path, methods=name, bias_ratios="20%", train={"epochs": epochs}, metrics={"every": 99})
@@ -56,7 +56,7 @@ def test_it_learns_with_its_defaults(tmp_path, name):
         or method.name in ("etf_debias", "selecmix")
     ],
 )
-def test_it_works_with_every_model(tmp_path, name, model):
+def test_each_method_works_with_every_model(tmp_path, name, model):
     """Five images have no conflicting sample, and leave most cells empty."""
     data = helpers.digits(0, validation="biased")
     for split, size in {"train": 5, "val": 100, "test": 5}.items():
@@ -77,7 +77,7 @@ def test_it_works_with_every_model(tmp_path, name, model):
 
 
 @each_method
-def test_it_starts_from_the_same_encoder_as_vanilla(name):
+def test_each_method_starts_from_the_same_encoder_as_vanilla(name):
     images = torch.rand(4, 3, 8, 8)
     own, vanillas, other_seeds = (
         normalize(helpers.loop(methods=method, seed=seed).method.features(images)[:, :100])
@@ -116,7 +116,7 @@ def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch,
 
 @pytest.mark.slow
 @each_method
-def test_it_reads_bias_labels_only_where_it_says_so(tmp_path, name):
+def test_each_method_reads_bias_labels_only_where_it_says_so(tmp_path, name):
     """Every method's epoch is chosen without bias labels here, so that must not move either."""
     heads, epochs = {}, {}
     for split in ("none", "train", "val"):

@@ -18,7 +18,7 @@ def test_two_classes_take_the_worst_cell_and_more_the_mean(classes, score):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_they_equal_scikit_learns(seed):
+def test_guessed_scores_equal_scikit_learns(seed):
     torch.manual_seed(seed)
     labels, (right, marked, true) = torch.randint(5, (60,)), torch.rand(3, 60) < 0.4
     cells = 2 * labels + marked

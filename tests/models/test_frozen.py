@@ -81,7 +81,9 @@ class Thawing(Vanilla):
 
 
 @pytest.mark.parametrize("own", [Meddling, Thawing])
-def test_so_they_do_for_a_method_that_changes_images_or_weights(tmp_path, monkeypatch, own):
+def test_the_feature_cache_changes_no_number_of_a_method_that_changes_images_or_weights(
+    tmp_path, monkeypatch, own
+):
     monkeypatch.setitem(METHODS.components, "vanilla", own)
     with_and_without_the_cache(tmp_path, monkeypatch)
 

@@ -111,7 +111,7 @@ def test_tables_name_it_by_its_id():
     assert [row[1] for row in layout.rows] == [RESNET]
 
 
-def test_its_own_input_replaces_the_recipes_but_not_the_sweeps():
+def test_a_timm_models_input_settings_replace_the_recipes_but_not_the_sweeps():
     def given(train=None, **model):
         own = cell(train, **model).settings["train"]
         return own["normalize"], own["input_scale"]

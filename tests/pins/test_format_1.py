@@ -27,7 +27,7 @@ def contents(folder, pattern):
     return {path: path.read_bytes() for path in folder.glob(pattern) if path.is_file()}
 
 
-def test_it_loads(out):
+def test_a_format_1_folder_loads(out):
     loaded = ncray.load(out)
     assert loaded.results[["method", "status"]].to_numpy().tolist() == [
         ["vanilla", "done"],
@@ -40,14 +40,14 @@ def test_it_loads(out):
         pd.testing.assert_frame_equal(getattr(loaded, name)[numbers], written[numbers], check_dtype=False)
 
 
-def test_it_reports(out, command):
+def test_a_format_1_folder_gets_a_report(out, command):
     status, output, _ = command("report", out, "--tables-only")
     scores = pd.read_csv(out / "results.csv")["test/acc_unbiased"].dropna()
     assert status == 0
     assert [f"{100 * score:.1f}" in output for score in scores] == [True, True]
 
 
-def test_its_models_load(out):
+def test_a_format_1_folders_models_load(out):
     test = helpers.digits().splits["test"]
     for _, trial in ncray.load(out).results[:2].iterrows():
         logits = ncray.load_model(out, trial["trial"]).logits(helpers.pixels(test))
@@ -55,7 +55,7 @@ def test_its_models_load(out):
         assert loss.item() == pytest.approx(trial["test/loss"], rel=1e-5)
 
 
-def test_its_trials_get_predictions_from_their_weights_in_new_files(out, command):
+def test_format_1_trials_get_predictions_from_their_weights_in_new_files(out, command):
     before = contents(out, "**/*")
     with pytest.warns(UserWarning, match="2 finished trials had no test predictions"):
         assert ncray.load(out).predictions().empty
@@ -77,7 +77,7 @@ def test_its_trials_get_predictions_from_their_weights_in_new_files(out, command
 
 
 @pytest.mark.slow
-def test_it_resumes_with_nothing_retrained_and_no_mlflow_run_replaced(out):
+def test_a_format_1_folder_resumes_with_nothing_retrained_and_no_mlflow_run_replaced(out):
     def run_ids():
         client, (run, *_) = helpers.mlflow_runs(helpers.OutputFolder(out))
         runs = client.search_runs([run.info.experiment_id], "tags.`ncray.kind` != 'report'")

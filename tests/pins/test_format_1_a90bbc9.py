@@ -34,7 +34,7 @@ def assert_same_numbers(loaded, tables):
         pd.testing.assert_frame_equal(getattr(loaded, name)[numbers], written[numbers], check_dtype=False)
 
 
-def test_it_loads_with_its_predictions_audit_and_outside_set(out):
+def test_an_old_folder_loads_with_its_predictions_audit_and_outside_set(out):
     loaded = ncray.load(out)
     assert_same_numbers(loaded, written_tables(out))
     assert {"val/acc_guessed", "test/auroc/site/back", "other/auroc/site/face"} <= set(loaded.results)
@@ -46,7 +46,7 @@ def test_it_loads_with_its_predictions_audit_and_outside_set(out):
         assert loaded.intervals(f"{split}/auroc")["n"].tolist() == [2, 2, 2]
 
 
-def test_its_report_is_written_again_in_place(out, command):
+def test_an_old_folders_report_is_written_again_in_place(out, command):
     def means():
         return pd.read_csv(out / "report" / "table.csv").query("table == 'scores'")["mean"].tolist()
 
@@ -57,7 +57,7 @@ def test_its_report_is_written_again_in_place(out, command):
     assert_same_numbers(ncray.load(out), tables)
 
 
-def test_it_runs_again_with_nothing_trained_and_its_models_load(out):
+def test_an_old_folder_runs_again_with_nothing_trained_and_its_models_load(out):
     def trained():
         kept = (path for kind in ("trials", "guessers") for path in out.glob(f"{kind}/*/[!.]*"))
         return {path: path.read_bytes() for path in kept}

@@ -57,7 +57,7 @@ def test_the_manuals_dataset_is_split_by_patient_scored_and_private(tmp_path, co
     assert (len(ncray.load(out).predictions(split="b")), len(ncray.load(out).predictions())) == (80, 16)
 
 
-def test_its_key_follows_the_images_and_the_code_but_not_the_path(tmp_path):
+def test_a_plugin_datasets_key_follows_the_images_and_the_code_but_not_the_path(tmp_path):
     def key(folder, edit=""):
         own = sweep(tmp_path, str(folder))
         saved(tmp_path, EXAMPLES["Scans"] + edit)

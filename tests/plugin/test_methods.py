@@ -64,7 +64,7 @@ def train_examples(dist, scratch):
 
 
 @pytest.mark.slow
-def test_they_give_the_same_numbers_on_several_workers(tmp_path):
+def test_the_manuals_examples_give_the_same_numbers_on_several_workers(tmp_path):
     helpers.on_workers(3, train_examples, tmp_path)
     train_examples(helpers.ALONE, tmp_path / "alone")
     for name in MANUALS:
@@ -135,7 +135,7 @@ def test_no_logged_value_can_pass_for_one_of_ncrays():
         assert logged.end_epoch() == {f"train/{name}": 1}
 
 
-def test_nor_can_a_diagnostic(tmp_path):
+def test_no_diagnostic_can_pass_for_one_of_ncrays_metrics(tmp_path):
     failed = trained(tmp_path, "def diagnostics(self): return {'nc1': 0}")
     assert "diagnostics: ncray keeps train/nc1" in failed.result().reason
 
@@ -247,7 +247,7 @@ def test_whatever_has_a_state_is_saved(tmp_path, made, used):
         ("self.network.own = 0", "self.network.own += 1", "self.network.own"),
     ],
 )
-def test_so_are_plain_attributes(tmp_path, made, used, value):
+def test_a_methods_plain_attributes_are_saved(tmp_path, made, used, value):
     body = made + STEPPING.format(f"{used}; self.optimiser.lr = 0.01 / {value}")
     straight, resumed = straight_and_resumed(tmp_path, method(body))
     assert (numbers(resumed), resumed.result().caveat) == (numbers(straight), None)
@@ -293,7 +293,7 @@ self.own = Wrapper(self.parameters())
     ],
     ids=["a wrapped optimiser", "a part that is held still later", "odd constants", "a derived weight"],
 )
-def test_these_resume_exactly_and_without_a_warning(tmp_path, body):
+def test_methods_with_unusual_state_resume_exactly_and_without_a_warning(tmp_path, body):
     straight, resumed = straight_and_resumed(tmp_path, method(body))
     assert (numbers(resumed), resumed.result().caveat) == (numbers(straight), None)
 

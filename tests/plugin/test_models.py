@@ -66,7 +66,7 @@ def test_a_user_path_is_in_the_key_by_its_content(tmp_path):
         ("load_file", "model.safetensors"),
     ],
 )
-def test_so_is_a_file_that_a_model_reads_by_any_path(tmp_path, reader, name, on_import):
+def test_a_file_that_a_model_reads_by_any_path_is_in_the_key(tmp_path, reader, name, on_import):
     own = sweep(tmp_path, loading(f"{reader}(os.path.join({str(tmp_path)!r}, {name!r}))", on_import))
     write_weights(tmp_path / name)
     before = key(own)
@@ -91,7 +91,7 @@ def test_weights_that_are_converted_on_first_use_have_one_fingerprint(tmp_path):
     assert key(own) == key(own)
 
 
-def test_a_file_that_it_writes_is_not(tmp_path):
+def test_a_file_that_a_model_writes_is_not_in_the_key(tmp_path):
     path = repr(str(tmp_path / "notes.pt"))
     own = sweep(tmp_path, loading(f"torch.save(os.urandom(8).hex(), {path}); torch.load({path})"))
     assert helpers.plan(own).cells[0].weights == ""

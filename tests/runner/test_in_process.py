@@ -235,7 +235,7 @@ def test_curves_reach_mlflow_while_a_trial_trains(tmp_path, monkeypatch, mlflow)
 
 
 @pytest.mark.slow
-def test_it_needs_neither_ray_nor_mlflow(tmp_path):
+def test_an_in_process_run_needs_neither_ray_nor_mlflow(tmp_path):
     """Python sees links to every installed package but those two."""
     (tmp_path / "packages").mkdir()
     for package in Path(sysconfig.get_path("purelib")).iterdir():

@@ -61,7 +61,7 @@ def test_the_plan_says_when_gpus_stay_idle():
     assert "train on CPUs" in note
 
 
-def test_it_says_so_beside_a_search_too(tmp_path, monkeypatch, command):
+def test_the_plan_says_when_gpus_stay_idle_beside_a_search(tmp_path, monkeypatch, command):
     monkeypatch.setattr(ClusterResources, "local", lambda: ClusterResources([Node(16, 1)]))
     search = {"train": {"lr": {"loguniform": [1e-4, 1e-2]}}, "search": {"samples": 4}}
     sweep = helpers.small(blocks=[search, {"methods": "lff", "resources": {"workers": 2}}])

@@ -39,7 +39,7 @@ def values(model):
 
 
 @each_case
-def test_they_equal_those_that_a_trial_records(seed, classes):
+def test_scores_of_stored_predictions_equal_those_that_a_trial_records(seed, classes):
     arrays = drawn(seed, classes)
     recorded = score(*map(torch.tensor, arrays), classes, range(classes), by_group=True)
     wanted = recorded.overall | recorded.gaps

@@ -40,7 +40,7 @@ def test_each_dataset_keeps_its_own_headline(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["plain", "elaborate"])
 @pytest.mark.parametrize("undone", [False, True])
-def test_it_does_not_depend_on_which_recipe_is_the_default(monkeypatch, recipe, undone):
+def test_best_yaml_does_not_depend_on_which_recipe_is_the_default(monkeypatch, recipe, undone):
     celeba = DATASETS["celeba"]
     plain = {"bias_ratios": ["none"], "train": TINY}
     train = {"crop": 0.875, "random_crop": False, "class_weights": "balanced", "augment": {"grey": 0.5}}
@@ -93,7 +93,7 @@ def code_run_by(best):
 
 
 @pytest.mark.parametrize("is_importable", [False, True])
-def test_it_runs_the_users_own_plugin_wherever_out_is(
+def test_best_yaml_runs_the_users_own_plugin_wherever_out_is(
     tmp_path, with_plugin, command, monkeypatch, is_importable
 ):
     with monkeypatch.context() as patch:

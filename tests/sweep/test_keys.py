@@ -52,7 +52,7 @@ def test_whatever_changes_the_numbers_changes_the_key():
     ],
     ids=str,
 )
-def test_nothing_else_does(change):
+def test_a_setting_that_changes_no_number_leaves_the_key_alone(change):
     assert key(**change) == key()
 
 

@@ -55,7 +55,7 @@ def test_golden_collapse(case):
 
 # These two draw within a step, and a GPU's generator gives other numbers.
 @pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith(("disent", "selecmix"))])
-def test_it_gives_the_numbers_of_a_cpu(tmp_path, name):
+def test_a_gpu_gives_the_numbers_of_a_cpu(tmp_path, name):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS | {"augment": {}}, "keep": "last"}
     with helpers.float64():
         assert_alike(train(tmp_path / "gpu", GPU, **changes), train(tmp_path / "cpu", **changes))
@@ -81,7 +81,7 @@ def test_graphs_give_the_numbers_of_plain_steps(tmp_path, replays, name, optimiz
     ],
     ids=["modern", "dropout", "frozen"],
 )
-def test_so_they_do_with_other_recipes(tmp_path, replays, recipe):
+def test_graphs_give_the_numbers_of_plain_steps_with_other_recipes(tmp_path, replays, recipe):
     changes = {"train": recipe | {"batch_size": 36}, "keep": "last"}
     with helpers.float64():
         plain = train(tmp_path / "plain", GPU, resources=PLAIN, **changes)

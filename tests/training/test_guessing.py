@@ -46,7 +46,7 @@ def trainings(monkeypatch):
     return started
 
 
-def test_its_errors_are_the_conflicting_samples(tmp_path):
+def test_the_guessers_errors_are_the_conflicting_samples(tmp_path):
     folder = helpers.train(tmp_path, guesser={"train": {"epochs": 15}}, train={"epochs": 1})
     (row,) = helpers.numbers(folder)
     assert row["train/guessed_precision"] > 0.9
@@ -56,7 +56,7 @@ def test_its_errors_are_the_conflicting_samples(tmp_path):
 
 
 @each_guesser
-def test_it_resumes_exactly_and_reads_neither_bias_labels_nor_test_data(tmp_path, name):
+def test_a_guesser_resumes_exactly_and_reads_neither_bias_labels_nor_test_data(tmp_path, name):
     section = {"guesser": {"name": name, "train": {"epochs": 2, "batch_size": 300}}}
     straight, data = guessed_in(tmp_path / "a", **section), helpers.digits()
     for split, own in data.splits.items():
@@ -111,7 +111,7 @@ def key(**changes):
     return helpers.resolve(small(**changes))[0].trials[0]
 
 
-def test_it_is_in_the_key_only_where_it_changes_the_training():
+def test_the_guesser_is_in_the_key_only_where_it_changes_the_training():
     longer, stopping = {"train": {"epochs": 2}}, {"monitor": GUESSED}
     assert key() == key(select=GUESSED) == key(guesser=longer) == key(guesser=False)
     assert key(methods="dpr") == key(methods="dpr", guesser=True) == key(methods="dpr", guesser="twins")
@@ -247,7 +247,7 @@ def test_the_plan_says_where_a_method_has_its_own_kind():
     ]
 
 
-def test_its_weights_are_not_taken_for_a_file_that_no_key_covers(tmp_path):
+def test_the_guessers_weights_are_not_taken_for_a_file_that_no_key_covers(tmp_path):
     guessed = guessed_in(tmp_path, methods="dpr")
     with weights_read() as files:
         guessed.weights()

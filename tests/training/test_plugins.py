@@ -110,7 +110,9 @@ def test_an_unlisted_helper_is_hashed_and_copied(tmp_path, monkeypatch, statemen
 
 
 @pytest.mark.parametrize("adds_it_itself", [False, True])
-def test_so_is_one_in_another_folder_and_the_copy_is_what_runs(tmp_path, monkeypatch, adds_it_itself):
+def test_a_helper_in_another_folder_is_hashed_and_copied_and_the_copy_runs(
+    tmp_path, monkeypatch, adds_it_itself
+):
     monkeypatch.setattr(sys, "path", [*sys.path, *([] if adds_it_itself else [str(tmp_path / "lib")])])
     adding = f"import sys\nsys.path.insert(0, {str(tmp_path / 'lib')!r})\n" * adds_it_itself
     write(tmp_path, {"mine.py": f"{adding}import my_far\n{METHOD}", "lib/my_far.py": "rate = 1"})
@@ -125,7 +127,7 @@ def test_so_is_one_in_another_folder_and_the_copy_is_what_runs(tmp_path, monkeyp
         )
 
 
-def test_libraries_are_not(tmp_path):
+def test_libraries_that_a_plugin_imports_are_not_copied(tmp_path):
     write(tmp_path, {"mine.py": f"import numpy, json, ncray, torch, yaml\n{METHOD}"})
     assert list(sweep_file.read({"plugins": str(tmp_path / "mine.py")}).plugins[0].files) == ["mine.py"]
 

@@ -134,7 +134,7 @@ def test_each_setting_changes_the_key_and_the_outcome(tmp_path):
     assert len(keys) == len(losses) == len(recipes)
 
 
-def test_they_can_be_swept_and_searched():
+def test_recipe_settings_can_be_swept_and_searched():
     swept = {
         "clip": [None, 1],
         "average": [None, 0.9],
