@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "Model", "Results", "load", "load_model", "metrics", "run"]
 
-# These are imported on first use, so that `ncray --help` waits for neither torch nor pandas.
+# Each name's module. It is imported on first use, so that `--help` waits for neither torch nor pandas.
 _HOMES = {
     "run": "ncray.api",
     "load": "ncray.analysis.frames",
