@@ -8,16 +8,22 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import threadpoolctl
 import torch
 
 # Before any test imports MLflow.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Two tests run at once, and a library's idle threads would spin on the other's core.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpoolctl.threadpool_limits(1, user_api="blas")
 torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):
     """Start the longest tests first, so that no pytest worker is left alone with one at the end."""
-    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("cluster", "ray")])
+    items.sort(
+        key=lambda item: [not item.get_closest_marker(name) for name in ("cluster", "ray", "xdist_group")]
+    )
     # The collector would otherwise scan torch's and the tests' million objects again and again.
     gc.freeze()
     gc.set_threshold(50_000)

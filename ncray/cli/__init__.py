@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ncray.cli.arguments import DataRoot, Out
 from ncray.cli.cache import cache
 from ncray.cli.predictions import evaluate, predictions
 from ncray.cli.report import report
@@ -21,8 +22,6 @@ _app = typer.Typer(
 )
 _data = typer.Typer(help="Look at datasets.", no_args_is_help=True)
 _app.add_typer(_data, name="data")
-_DataRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Your datasets. Default: $NCRAY_DATA.")]
-_Out = Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -41,7 +40,7 @@ def _run(
         typer.Argument(help="A YAML file or a shipped sweep. Default: quickstart, or resnet34 on a cluster."),
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: runs/<name>.")] = None,
-    data_root: _DataRoot = None,
+    data_root: DataRoot = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Such as train.lr=1e-3. Repeatable."),
@@ -89,7 +88,7 @@ def _run(
 
 
 @_app.command("status")
-def _status(out: _Out) -> None:
+def _status(out: Out) -> None:
     """Show progress, failures with their causes, and time left."""
     from ncray.remote import commands
     from ncray.store.output_folder import OutputFolder
@@ -98,7 +97,7 @@ def _status(out: _Out) -> None:
 
 
 @_app.command("stop")
-def _stop(out: _Out) -> None:
+def _stop(out: Out) -> None:
     """Ask a sweep to checkpoint and stop. To continue it, run it again."""
     from ncray.remote import commands
     from ncray.store.output_folder import OutputFolder
@@ -113,7 +112,7 @@ _app.command("cache")(cache)
 
 
 @_app.command("sync")
-def _sync(out: _Out) -> None:
+def _sync(out: Out) -> None:
     """Bring the CSV files and MLflow up to date from the trial folders."""
     from ncray.analysis.frames import collect
     from ncray.launch.rebuild import rebuild
@@ -132,7 +131,7 @@ def _sync(out: _Out) -> None:
 
 @_app.command("ui")
 def _ui(
-    out: _Out,
+    out: Out,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Default: 5000, or any free one.")
     ] = None,
@@ -157,7 +156,7 @@ def _list() -> None:
 @_data.command("inspect")
 def _inspect(
     dataset: Annotated[str, typer.Argument(help="Its name, as `ncray list` shows it.")],
-    data_root: _DataRoot = None,
+    data_root: DataRoot = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option(

@@ -3,25 +3,22 @@
 import sys
 import warnings
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ncray.cli.arguments import DataRoot, Out
 from ncray.core.errors import SOME_FAILED, InputError
-
-_Out = Annotated[Path, typer.Argument(metavar="OUT", help="A sweep's output folder.")]
-_DataRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Your datasets. Default: $NCRAY_DATA.")]
 
 
 def predictions(
-    out: _Out,
+    out: Out,
     trial: Annotated[str | None, typer.Option(metavar="KEY", help="Default: every finished trial.")] = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="test, val or an outside set.")] = "test",
     select: Annotated[
         str | None, typer.Option(metavar="STAGE", help="last or early_stop. Default: the selected epoch.")
     ] = None,
-    data_root: _DataRoot = None,
+    data_root: DataRoot = None,
 ) -> None:
     """Print each sample's probabilities as CSV.
 
@@ -69,7 +66,7 @@ def predictions(
 
 
 def evaluate(
-    out: _Out,
+    out: Out,
     dataset: Annotated[str, typer.Argument(help="The outside set's kind, such as csv or folder.")],
     name: Annotated[
         str, typer.Option("--name", metavar="NAME", help="Its scores are named like NAME/auroc.")
@@ -80,7 +77,7 @@ def evaluate(
     different_patients: Annotated[
         bool, typer.Option("--different-patients", help="IDs that training also has are of other people.")
     ] = False,
-    data_root: _DataRoot = None,
+    data_root: DataRoot = None,
 ) -> None:
     """Score every finished trial on all rows of another dataset. This runs any plug-in code in OUT."""
     from ncray.analysis.csv_files import write_tables

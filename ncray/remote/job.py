@@ -10,7 +10,7 @@ from ncray.core.locations import on_shared_mount
 from ncray.remote.request import OUTPUT_STARTS, TRAINING_STARTS, RunRequest
 from ncray.store.output_folder import OutputFolder
 
-_MUST_MATCH = ("python", "ray", "torch")
+_SHOULD_MATCH = ("python", "ray", "torch")
 
 
 def run(folder: Path) -> int:
@@ -25,7 +25,7 @@ def run(folder: Path) -> int:
         # Leave the job's folder, which Ray replaces when a second node on this machine needs it.
         os.chdir(Path.home())
     out = OutputFolder(on_shared_mount(request.out))
-    for name in _MUST_MATCH:
+    for name in _SHOULD_MATCH:
         submitted, here = request.versions.get(name, ""), versions().get(name, "")
         if submitted.split(".")[:2] != here.split(".")[:2]:
             say(f"Note: the cluster has {name} {here}, and your machine {submitted}.")

@@ -6,11 +6,13 @@ Format 1 grew without a new number, so its files may lack any of the fields that
 Format 2 puts its number into `result.json` and checkpoints too, and always has those fields.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ncray.core.options import ComponentConfig
+from ncray.core.text import percent
 from ncray.scoring.names import Metric
 from ncray.store.history import Epoch, seconds_of
 from ncray.store.plan import FORMAT, Cell, flatten, group_keys
@@ -117,3 +119,13 @@ def recipe_name(cell: Cell, recipes: Mapping[str, Mapping[str, Any]]) -> str | N
         return gives_headline, gives_guesser, len(recipe.items() & values.items())
 
     return cell.recipe or max(recipes, key=closeness, default=None)
+
+
+def is_former_run_name(name: str, cell: Cell) -> bool:
+    """Whether the name has the form that ncray once gave to MLflow's runs.
+
+    Those runs have no `ncray.named` tag, so only the form tells ncray's name from one that the user gave.
+    """
+    start = re.escape(f"{cell.method} {percent(cell.bias_ratio)} ")
+    end = re.escape(f" ({cell.dataset}, {cell.model_label})")
+    return bool(re.fullmatch(rf"{start}(seed \d+|mean of \d+|candidate)( \S+=.*)?{end}", name))

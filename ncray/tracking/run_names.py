@@ -1,6 +1,5 @@
 """The names of MLflow's runs. What differs among runs comes first, because MLflow cuts long names short."""
 
-import re
 from collections.abc import Sequence
 
 from ncray.core.text import percent
@@ -24,16 +23,6 @@ class RunNames:
         differing[after_method:after_method] = cell.spell(dict.fromkeys([*cell.drawn, *self._swept(cell)]))
         shared = ", ".join(name for name, varies in axes if not varies)
         return f"{' '.join(differing)[:180]} {which}{shared and f' ({shared})'}".lstrip()
-
-
-def is_from_first_releases(name: str, cell: Cell) -> bool:
-    """Whether the name has the form that ncray's first releases gave to runs.
-
-    Their runs have no `ncray.named` tag, so only the form tells ncray's name from one that the user gave.
-    """
-    start = re.escape(f"{cell.method} {percent(cell.bias_ratio)} ")
-    end = re.escape(f" ({cell.dataset}, {cell.model_label})")
-    return bool(re.fullmatch(rf"{start}(seed \d+|mean of \d+|candidate)( \S+=.*)?{end}", name))
 
 
 def _axes(cell: Cell) -> tuple[str, ...]:

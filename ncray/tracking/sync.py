@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from ncray.analysis.display import method_colours
 from ncray.analysis.prediction_scores import Stored
 from ncray.analysis.report_folder import ReportFolder
-from ncray.store import privacy
+from ncray.store import privacy, upgrade
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
 from ncray.store.trial_state import TrialState
@@ -27,7 +27,7 @@ from ncray.tracking.run_data import (
     params,
     points,
 )
-from ncray.tracking.run_names import RunNames, is_from_first_releases
+from ncray.tracking.run_names import RunNames
 
 _SWEEP, _TRIAL, _IN_PLAN, _SYNCED = "ncray.sweep", "ncray.trial", "ncray.in_plan", "ncray.synced"
 KIND, _ADDED, _NAMED = "ncray.kind", "ncray.added", "ncray.named"
@@ -206,7 +206,7 @@ class MlflowSync:
     def _rename(self, run: _Run | None, cell: Cell, which: str) -> None:
         """Update the run's name, unless the user gave it. Names change as a sweep grows."""
         name = self._names.of(cell, which)
-        if run and run.name != name and (run.name == run.named or is_from_first_releases(run.name, cell)):
+        if run and run.name != name and (run.name == run.named or upgrade.is_former_run_name(run.name, cell)):
             self._client.set_tag(run.id, "mlflow.runName", name)
             self._client.set_tag(run.id, _NAMED, name)
             run.name = run.named = name

@@ -99,10 +99,10 @@ class Steps:
             self._first_was_finite["gradient"] = torch.stack(has_no_nan).all()
 
 
-def train_epoch(steps: Steps, epoch: int, held: ExtraState | None = None) -> MetricValues:
+def train_epoch(steps: Steps, epoch: int, extra_state: ExtraState | None = None) -> MetricValues:
     """Train one epoch. Its generators are seeded from its number, so no draw depends on an earlier epoch.
 
-    `held` is given for a plug-in, which may have optimisers of its own.
+    `extra_state` is given for a plug-in, which may have optimisers of its own.
     """
     method, setup = steps.method, steps.method.setup
     setup.random.manual_seed(derive_seed(setup.seed, "method", epoch))
@@ -115,7 +115,7 @@ def train_epoch(steps: Steps, epoch: int, held: ExtraState | None = None) -> Met
     method.train()
     steps.loss_sum.zero_()
     cut = _cut(order, setup.settings.batch_size * method.batches_per_step, setup.least_batch(method))
-    plugin_optimizers, counted = held.optimizers() if held else [], setup.step
+    plugin_optimizers, counted = extra_state.optimizers() if extra_state else [], setup.step
     with (
         gpu.training_precision(method),
         gradients_averaged(method, plugin_optimizers),
@@ -134,7 +134,7 @@ def train_epoch(steps: Steps, epoch: int, held: ExtraState | None = None) -> Met
                 "cause. Look in its code for 0/0, or for the log or root of 0."
             )
         raise Diverged(f"the loss turned non-finite in epoch {epoch}. Try a lower train.lr.")
-    rate = main_rate(method, rates) if held else setup.optimisers[0].lr
+    rate = main_rate(method, rates) if extra_state else setup.optimisers[0].lr
     for optimiser in setup.optimisers:
         optimiser.end_epoch(objective)
     if steps.average:

@@ -175,7 +175,7 @@ class Trainer:
         rng.seed_numpy_and_python(self.seed, "epoch", epoch)
         with self.checks.epoch() if self.checks else contextlib.nullcontext():
             method.begin_epoch(epochs_done)
-            metrics = train_epoch(self.steps, epoch, self.checks.held if self.checks else None)
+            metrics = train_epoch(self.steps, epoch, self.checks.extra_state if self.checks else None)
         for name, value in method.diagnostics().items():
             setup.logged.refuse_taken(str(name), "diagnostics")
             metrics[f"train/{name}"] = plain_number(value)

@@ -409,7 +409,7 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
     (tmp_path / "sweep.yaml").write_text(
         str({"datasets": entries, "methods": ["vanilla", "etf_debias"], "train": train})
     )
-    with helpers.without_figures():
+    with helpers.tables_only():
         status, output, _ = command(
             "run", tmp_path / "sweep.yaml", "--data-root", root, "--out", tmp_path / "out", "--in-process"
         )
@@ -426,7 +426,8 @@ def test_every_dataset_trains_through_the_command(everything, tmp_path, command)
 def test_real_mnist_trains_through_the_command(real_data, tmp_path):
     assert mnist.find(Locations.choose(real_data), download=False)
     sweep = helpers.small(datasets="colored_mnist", train={"epochs": 1})
-    done = ncray.run(sweep, out=tmp_path, data_root=real_data, in_process=True)
+    with helpers.bare():
+        done = ncray.run(sweep, out=tmp_path, data_root=real_data, in_process=True)
     assert done.results["test/acc_unbiased"][0] > 0.5
 
 

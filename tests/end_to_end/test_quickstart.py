@@ -106,9 +106,8 @@ def quickstart(tmp_path_factory):
         name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_", "RES_"))
     }
     own |= {"PYTHONPATH": str(scratch / "installed"), "HOME": str(scratch / "home")}
-    own |= PLAIN_TERMINAL | {
-        "RAY_worker_niceness": "0"
-    }  # or a test that runs beside them starves the workers
+    own |= PLAIN_TERMINAL
+    own["RAY_worker_niceness"] = "0"  # or a test that runs beside them starves the workers
     for switch in ("CI", "PYTEST_CURRENT_TEST", "DO_NOT_TRACK"):  # each would silence MLflow for us
         own.pop(switch, None)
     where = finish(sys.executable, "-c", "import ncray; print(ncray.__file__)", cwd=scratch, env=own)
@@ -124,7 +123,7 @@ def in_a_copy(quickstart, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, value in PLAIN_TERMINAL.items():
         monkeypatch.setenv(name, value)
-    with helpers.bare():
+    with helpers.tables_only():
         yield OutputFolder(tmp_path / "runs" / "quickstart")
 
 

@@ -50,20 +50,9 @@ class Faulty(Vanilla):
 with open({scratch!r} + "/importers", "a") as file:
     print(os.getpid(), file=file)
 """
-UNEVEN = {"model": "mlp", "epochs": 6, "batch_size": 157}
 # Each of these trials takes every CPU, so nothing can start until the trial before has freed its workers.
 TWO_WORKERS = {"workers": 2, "cpus_per_worker": joblib.cpu_count() // 2, "gpus_per_worker": 0, "retries": 0}
-# With this seed the search draws the rate that learns first, and then the one that does not.
-STRONG_THEN_WEAK = {"samples": 2, "grace": 1, "reduction": 2, "seed": 3}
-WINNER = {"methods": "etf_debias", "early_stopping": {"patience": 99}, "keep": "stages"}
 BLOCKS = {
-    "two workers": WINNER
-    | {
-        "train": UNEVEN | {"lr": {"choice": [1e-3, 1e-9]}},
-        "search": STRONG_THEN_WEAK,
-        "guesser": True,
-        "resources": TWO_WORKERS,
-    },
     "example": {"methods": {"name": "logit_penalty", "strength": 0.1}},
     "search": {
         "methods": "vanilla",
@@ -94,14 +83,6 @@ def ran(tmp_path_factory):
     sweep = yaml.safe_load(PLUGIN_EXAMPLE_SWEEP) | {"plugins": ["my_parts.py", "faulty.py"]}
     file = sweep_file(scratch, sweep | {"blocks": [{"name": name} | own for name, own in BLOCKS.items()]})
     folder = OutputFolder(scratch / "out")
-
-    # Ray Train is slow to start a trial, so the strong candidate is trained here.
-    strong, _ = helpers.plan(file).searches[0].trials()
-    assert strong.cell.drawn == {"train.lr": 1e-3}
-    helpers.run_trials([strong], folder)
-    # The winner's trial saves its weights, and then fails to save those of the other stage.
-    (winner,) = helpers.plan(helpers.small(**WINNER, train=UNEVEN)).trials()
-    folder.trial(winner.key).stop_weights.mkdir(parents=True)
 
     def edit_the_plugin():
         wait_for(folder.ray_log.exists)
@@ -142,14 +123,14 @@ def test_in_process_gives_the_same_keys_files_and_numbers(ran, tmp_path):
 
 def test_a_search_prunes_and_its_winner_is_trained(ran):
     folder, trials = ran
-    table = pd.read_csv(folder.table("search")).query("search == 2")
+    table = pd.read_csv(folder.table("search"))
     assert 0 < table.query("status == 'pruned'")["epochs_run"].max() < 12
     assert helpers.numbers(trials["search"][0])[-1]["train/lr"] == table.query("winner")["train.lr"].item()
 
 
 def test_candidates_that_run_side_by_side_share_one_guesser(ran):
     folder = ran[0]
-    candidates = [folder.trial(trial.key) for trial in folder.plan().searches[1].trials()]
+    candidates = [folder.trial(trial.key) for trial in folder.plan().searches[0].trials()]
     (key,) = {trial.result().guesser for trial in candidates}
     assert len({helpers.numbers(trial)[0]["val/guessed_share"] for trial in candidates}) == 1
     assert folder.guesser(key).is_done()
@@ -183,22 +164,6 @@ def test_no_worker_goes_on_after_a_plugin(ran):
     importers = ran[0].path.with_name("importers").read_text().split()
     workers = [pid for pid in importers if int(pid) != os.getpid()]
     assert len(set(workers)) == len(workers) > 4
-
-
-def test_a_pruned_candidate_of_two_workers_frees_them_for_the_next_trial(ran):
-    folder = ran[0]
-    _, weak, after, *_ = (folder.trial(trial.key) for trial in folder.plan().candidates())
-    assert (weak.result().stop_reason, weak.result().workers) == ("pruned", 2)
-    assert len(weak.history()) < 6
-    assert weak.history()[-1]["timestamp"] < after.history()[0]["timestamp"]
-
-
-def test_ray_train_gives_the_weights_of_one_worker_and_the_sweep_goes_on_after_its_failure(ran, tmp_path):
-    (winner,), (after, *_) = ran[1]["two workers"], ran[1]["example"]
-    alone = helpers.train(tmp_path, **WINNER, train=UNEVEN)
-    torch.testing.assert_close(helpers.weights(winner), helpers.weights(alone), rtol=1e-4, atol=1e-5)
-    assert winner.result().reason.startswith("IsADirectoryError")
-    assert winner.history()[-1]["timestamp"] < after.history()[0]["timestamp"]
 
 
 def test_two_workers_listen_on_loopback_alone(ran):

@@ -22,11 +22,11 @@ import torch
 
 from ncray.data import batches
 from ncray.plugin import Vanilla
-from ncray.training import replay
+from ncray.training import cuda_graphs
 from tests.support import tape
 
 scratch = pathlib.Path({scratch!r})
-replay.recorder_for = lambda method: tape.record
+cuda_graphs.recorder_for = lambda method: tape.record
 batches.fits_on = lambda device, images: True
 
 

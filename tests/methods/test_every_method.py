@@ -158,7 +158,7 @@ def trained_by(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("several workers")  # Each number of workers then trains once.
+@helpers.several_workers
 @pytest.mark.parametrize(
     ("workers", "name"), [(size, name) for size, own in BY_WORKERS.items() for name in own]
 )
@@ -186,6 +186,7 @@ def resume_with_batch_norm(dist, scratch):
 
 
 @pytest.mark.slow
+@helpers.several_workers
 def test_several_workers_resume_exactly_with_batch_norm(tmp_path):
     helpers.on_workers(2, resume_with_batch_norm, tmp_path)
     straight, resumed = (numbers(TrialFolder(tmp_path / name)) for name in ("straight", "resumed"))

@@ -148,6 +148,7 @@ def check_golden_on_a_worker(dist, scratch):
 
 
 @pytest.mark.slow
+@helpers.several_workers
 def test_golden_values_over_three_workers(tmp_path):
     helpers.on_workers(3, check_golden_on_a_worker, tmp_path)
 

@@ -43,5 +43,6 @@ def exchange_both_ways(dist, scratch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [2, 3])
+@helpers.several_workers
 def test_buckets_change_no_number_and_two_workers_send_early(tmp_path, workers):
     helpers.on_workers(workers, exchange_both_ways, tmp_path)

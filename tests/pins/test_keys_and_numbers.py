@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.pins import cases
+from tests.support import helpers
 
 
 def assert_as_pinned(name, found):
@@ -23,6 +24,7 @@ def test_numbers(tmp_path, name):
 
 
 @pytest.mark.slow
+@helpers.several_workers
 def test_numbers_on_two_workers(tmp_path):
     for name, found in cases.on_two_workers(tmp_path).items():
         assert_as_pinned(name, found)

@@ -64,6 +64,7 @@ def train_examples(dist, scratch):
 
 
 @pytest.mark.slow
+@helpers.several_workers
 def test_the_manuals_examples_give_the_same_numbers_on_several_workers(tmp_path):
     helpers.on_workers(3, train_examples, tmp_path)
     train_examples(helpers.ALONE, tmp_path / "alone")

@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 import torch.multiprocessing as mp
 
@@ -238,6 +239,10 @@ def float64():
         yield
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+# These tests stay on one pytest worker, so that only one starts the server below.
+several_workers = pytest.mark.xdist_group("several workers")
 
 
 def on_workers(size, function, scratch):

@@ -63,6 +63,7 @@ def train_in_float64(dist, scratch):
 
 
 @pytest.mark.slow
+@helpers.several_workers
 def test_two_workers_give_the_group_scores_of_one(tmp_path):
     layouts.own(tmp_path, count=200)
     train_in_float64(helpers.ALONE, tmp_path)

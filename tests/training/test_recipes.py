@@ -172,6 +172,7 @@ def train_both(dist, scratch):
 
 
 @pytest.mark.slow
+@helpers.several_workers
 def test_three_workers_give_the_numbers_of_one(tmp_path):
     helpers.on_workers(3, train_both, tmp_path)
     train_both(helpers.ALONE, tmp_path / "alone")

@@ -1,6 +1,7 @@
 """The report as one HTML file, which loads nothing."""
 
 import base64
+import functools
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from itertools import groupby
@@ -18,9 +19,6 @@ def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, b
 
     `pictures` maps each figure's name to its PNG, or to the note that is shown in its place.
     """
-    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"arranged": _arranged, "spans": _spans}
     tables = [table for section in sections for table in section.tables]
     figures = (figure for section in sections for figure in section.figures)
     # The figures of the scores come first or, for a single ratio, the figures of collapse.
@@ -28,7 +26,7 @@ def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, b
         (figure for figure in figures if figure.can_lead and type(pictures[figure.name]) is bytes), None
     )
     shown = [section.without(tables[0], main) for section in sections]
-    return environment.from_string(template).render(
+    return _template().render(
         front=front,
         headline=tables[0],
         main=main,
@@ -38,6 +36,14 @@ def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, b
         },
         absent={name: note for name, note in pictures.items() if isinstance(note, str)},
     )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"arranged": _arranged, "spans": _spans}
+    return environment.from_string(template)
 
 
 def _arranged(table: Table) -> paper.PaperTable:

@@ -49,7 +49,7 @@ def lack_notes(plan: Plan, scores: Scores) -> Iterator[str]:
                 "weights of that epoch were kept."
             )
     awaited = {split_of(cell.table_metric) for cell in plan.cells} - set(scores.stored.test_sets)
-    for name in awaited:
+    for name in sorted(awaited, key=str):
         yield f"The headline's outside set is not here yet. `ncray evaluate --name {name}` adds it."
 
 

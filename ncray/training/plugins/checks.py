@@ -21,7 +21,7 @@ class PluginChecks:
     """
 
     def __init__(self, method: Method, entry: ComponentConfig, files: list[Path], written: set[Path]) -> None:
-        self._method, self.held, self._written = method, ExtraState(method), written
+        self._method, self.extra_state, self._written = method, ExtraState(method), written
         setup = method.setup
         self._sources = {name: split for name, split in (("train", setup.train), ("val", setup.val)) if split}
         paths = [*method.user_paths(entry).values()]
@@ -37,7 +37,7 @@ class PluginChecks:
         with weights_read(self._written) as files:
             yield
         self._note(files)
-        self.held.notice_changes()
+        self.extra_state.notice_changes()
         for part in self._method.modules():
             if isinstance(part, Frozen):
                 part.refuse_hidden_changes()
@@ -60,7 +60,7 @@ class PluginChecks:
                 "it trains without class weights, because its loss calls neither `setup.cross_entropy` nor "
                 "`setup.weighted`. If it weighs classes by itself, declare `weighs_classes = True`."
             )
-        if unsaved := sorted(self.held.unsaved):
+        if unsaved := sorted(self.extra_state.unsaved):
             yield (
                 f"it changes {some(unsaved, 5)}, which no checkpoint can hold, so an interrupted trial "
                 "starts again. To let it resume, give that a `state_dict`, and make it once in `__init__`."
@@ -68,16 +68,16 @@ class PluginChecks:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "held": self.held.state_dict(),
+            "held": self.extra_state.state_dict(),
             "undeclared": self.undeclared_splits(),
             "has_weighed_classes": self._method.setup.has_weighed_classes,
         }
 
     def is_whole(self, state: dict[str, Any]) -> bool:
-        return self.held.is_whole(state["held"])
+        return self.extra_state.is_whole(state["held"])
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.held.load_state_dict(state["held"])
+        self.extra_state.load_state_dict(state["held"])
         self._method.setup.has_weighed_classes |= state["has_weighed_classes"]
         for name in state["undeclared"]:
             self._sources[name].groups_were_read = True
