@@ -131,7 +131,7 @@ class Intervals:
 
 
 def _highest(metric: Metric) -> float:
-    return 1 if metric.facts.unit == "share" or metric.is_gap else math.inf
+    return 1 if metric.facts.unit == "share" else math.inf
 
 
 def _within(interval: Interval, least: float, most: float) -> Interval:

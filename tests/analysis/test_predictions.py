@@ -12,7 +12,9 @@ from sklearn import metrics as sklearn
 
 import ncray
 from ncray import InputError
+from ncray.analysis.intervals import _highest
 from ncray.plugin import Vanilla
+from ncray.scoring.names import Metric
 from ncray.store.output_folder import OutputFolder
 from ncray.store.predictions import read_predictions, write_predictions
 from ncray.sweep.search.best import best_sweep
@@ -150,6 +152,12 @@ def test_intervals_hold_the_tables_mean_and_differences_are_paired(out):
         shutil.copytree(out / "trials" / first, out / "trials" / second)
     twins = ncray.load(out).intervals("test/sensitivity")
     assert twins.loc[1, ["difference", "difference_low", "difference_high"]].tolist() == [0, 0, 0]
+
+
+def test_only_the_interval_of_a_share_ends_at_one():
+    """With more than two classes, a Brier score and so its gap can reach 2."""
+    limits = [_highest(Metric.parse(name)) for name in ("auroc_gap", "parity_gap", "brier", "brier_gap")]
+    assert limits == [1, 1, np.inf, np.inf]
 
 
 @pytest.mark.parametrize(
