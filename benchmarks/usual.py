@@ -16,7 +16,7 @@ from torchvision import transforms
 from ncray.config.train import Train
 from ncray.data.splits import Data, Split
 from ncray.metrics import collapse
-from ncray.metrics.predictions import score
+from ncray.metrics.split_scores import score
 from ncray.models import MODELS
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

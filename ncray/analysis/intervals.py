@@ -70,7 +70,7 @@ class Intervals:
             np.array([each.score for each in drawn]),
             np.array([each.draws_b for each in drawn]),
         )
-        return _within(bootstrap.interval(scores_s, draws_sb), 0, _highest(metric))
+        return _within(bootstrap.interval(scores_s, draws_sb), *metric.facts.limits)
 
     def _of_difference(self, models: Models, baseline: Models, metric: Metric) -> Interval:
         of_cell, of_baseline = self._by_seed(models, metric), self._by_seed(baseline, metric)
@@ -81,7 +81,8 @@ class Intervals:
         ]
         scores_s = np.array([of_cell[seed].score - of_baseline[seed].score for seed in seeds])
         draws_sb = np.array([of_cell[seed].draws_b - of_baseline[seed].draws_b for seed in seeds])
-        return _within(bootstrap.interval(scores_s, draws_sb), -_highest(metric), _highest(metric))
+        least, most = metric.facts.limits
+        return _within(bootstrap.interval(scores_s, draws_sb), least - most, most - least)
 
     def _few(self, models: Models, metric: Metric) -> list[str]:
         if metric.score == names.WORST_GROUP:
@@ -128,10 +129,6 @@ class Intervals:
             gap([part.draws_b for part in parts if part]) if parts else scored.under(self._counts_ub, metric)
         )
         return _Drawn(scored.value(metric), draws_b)
-
-
-def _highest(metric: Metric) -> float:
-    return 1 if metric.facts.unit == "share" else math.inf
 
 
 def _within(interval: Interval, least: float, most: float) -> Interval:

@@ -172,15 +172,15 @@ def _inspect(
     ] = None,
 ) -> None:
     """Count samples by split, label and group, list the dropped rows, and write a contact sheet."""
-    from ncray.cli import inspection
+    from ncray.cli import data_inspect
     from ncray.core.locations import Locations
     from ncray.core.terminal import say
     from ncray.core.text import percent
     from ncray.sweep.one_dataset import load_one
 
     if splits:
-        inspection.refuse_to_overwrite_input(splits, assignments or (), Locations.choose(data_root))
+        data_inspect.refuse_to_overwrite_input(splits, assignments or (), Locations.choose(data_root))
     name, ratio, data = load_one(dataset, assignments or (), data_root)
     say(f"{name}, with the bias ratio {percent(ratio)}")
-    inspection.write_files(data, sheet or Path(f"{name}-samples.png"), splits)
-    (inspection.print_json if as_json else inspection.print_counts)(data)
+    data_inspect.write_files(data, sheet or Path(f"{name}-samples.png"), splits)
+    (data_inspect.print_json if as_json else data_inspect.print_counts)(data)

@@ -46,7 +46,7 @@ def _validation(data: Data) -> str:
 class BaseDataset(Component, ABC):
     """The base of built-in datasets and of `ncray.plugin.Dataset`."""
 
-    # Sets of default settings, by name. `default` applies unless the sweep names another.
+    # Default settings by name, as in `datasets/recipes.py`. `default` applies unless the sweep names another.
     recipes: ClassVar[dict[str, dict[str, Any]]]
     headline: ClassVar[str] = "acc_unbiased"
     private: ClassVar[bool] = False  # A report leaves out private images, such as patients'.

@@ -3,6 +3,7 @@
 A score is what is measured, such as `auroc`. A metric adds where, as in `test/auroc/sex/female`.
 """
 
+import math
 import re
 from enum import Flag, auto
 from functools import cache, partial
@@ -48,17 +49,25 @@ class Score(NamedTuple):
     needs: Needs = Needs.NOTHING
     # The score is unreliable with too few of these samples. `cells` is for a mean over classes or cells.
     rests_on: Literal["images", "cells", "positives", "negatives", "both", None] = None
-    recorded_on: tuple[str, ...] = ("train", "val", "test")  # The splits on which a trial's history has it.
+    limits: tuple[float, float] = (-math.inf, math.inf)  # Its least and greatest value. Intervals end there.
+    # The splits on which training records it in every epoch. Otherwise it comes from stored predictions.
+    recorded_on: tuple[str, ...] = ()
     selects_on: str | None = None  # On this split it may stop a trial early, or select its epoch.
 
 
 _EVERY_FORM = Form.OVERALL | Form.BY_GROUP | Form.GAP
 _BINARY = Needs.TWO_CLASSES | Needs.POSITIVE_CLASS
 _ALL_CELLS = Needs.BIAS_LABELS | Needs.CONFLICTING
+_EVERY_SPLIT = ("train", "val", "test")
 # Kinds of row that several scores share.
-_rate = partial(Score, direction=HIGHER, unit="share", forms=_EVERY_FORM)
-_accuracy = partial(_rate, forms=Form.OVERALL, rests_on="cells", selects_on="val")
-_at_cutoff = partial(_rate, needs=_BINARY | Needs.CUTOFF, recorded_on=())
+_share = partial(Score, unit="share", limits=(0, 1))
+_rate = partial(_share, direction=HIGHER, forms=_EVERY_FORM)
+_recorded_share = partial(_share, recorded_on=_EVERY_SPLIT)
+_recorded_rate = partial(_rate, recorded_on=_EVERY_SPLIT, selects_on="val")
+_accuracy = partial(_recorded_rate, forms=Form.OVERALL, rests_on="cells")
+_at_cutoff = partial(_rate, needs=_BINARY | Needs.CUTOFF)
+_loss = partial(Score, direction=LOWER, rests_on="images", limits=(0, math.inf))
+_count = partial(Score, unit="count", limits=(0, math.inf), recorded_on=_EVERY_SPLIT)
 
 _ROWS = {
     "acc": _accuracy("accuracy", forms=_EVERY_FORM, rests_on="images"),
@@ -70,30 +79,32 @@ _ROWS = {
     "acc_guessed": _accuracy(
         "accuracy over guessed groups", forms=Form.NONE, rests_on=None, recorded_on=("val",)
     ),
-    "f1": _rate("F1", needs=Needs.POSITIVE_CLASS, rests_on="positives", selects_on="val"),
-    "auroc": _rate("AUROC", rests_on="both", selects_on="val"),
-    "auprc": _rate("AUPRC", needs=Needs.POSITIVE_CLASS, rests_on="positives", recorded_on=()),
-    "loss": Score("loss", LOWER, "number", Form.OVERALL, rests_on="images", selects_on="val"),
-    "brier": Score("Brier score", LOWER, "number", _EVERY_FORM, rests_on="images", recorded_on=()),
-    "ece": Score("ECE", LOWER, "share", Form.OVERALL, rests_on="images"),
-    "tpr": Score("TPR", HIGHER, "share", Form.BY_GROUP | Form.GAP, _BINARY, "positives"),
-    "fpr": Score("FPR", LOWER, "share", Form.BY_GROUP, _BINARY, "negatives"),
+    "f1": _recorded_rate("F1", needs=Needs.POSITIVE_CLASS, rests_on="positives"),
+    "auroc": _recorded_rate("AUROC", rests_on="both"),
+    "auprc": _rate("AUPRC", needs=Needs.POSITIVE_CLASS, rests_on="positives"),
+    "loss": _loss("loss", forms=Form.OVERALL, recorded_on=_EVERY_SPLIT, selects_on="val"),
+    "brier": _loss("Brier score", forms=_EVERY_FORM),
+    "ece": _recorded_share("ECE", LOWER, forms=Form.OVERALL, rests_on="images"),
+    "tpr": _recorded_share(
+        "TPR", HIGHER, forms=Form.BY_GROUP | Form.GAP, needs=_BINARY, rests_on="positives"
+    ),
+    "fpr": _recorded_share("FPR", LOWER, forms=Form.BY_GROUP, needs=_BINARY, rests_on="negatives"),
     # These two exist only as gaps.
-    "eq_odds": Score("equalised-odds", unit="share", forms=Form.GAP, rests_on="both"),
-    "parity": Score("parity", unit="share", forms=Form.GAP, rests_on="images"),
+    "eq_odds": _recorded_share("equalised-odds", forms=Form.GAP, rests_on="both"),
+    "parity": _recorded_share("parity", forms=Form.GAP, rests_on="images"),
     # The table of the operating point shows these in this order.
     "sensitivity": _at_cutoff("sensitivity", rests_on="positives"),
     "specificity": _at_cutoff("specificity", rests_on="negatives"),
     "ppv": _at_cutoff("PPV", rests_on="positives"),
     "npv": _at_cutoff("NPV", rests_on="negatives"),
     "f1_tuned": _at_cutoff("f1_tuned", rests_on="positives"),
-    "cutoff": Score("cutoff", needs=Needs.POSITIVE_CLASS, recorded_on=()),
-    "n": Score("n", UNRANKED, "count", Form.BY_GROUP),
-    "positives": Score("positives", UNRANKED, "count", Form.BY_GROUP, _BINARY),
-    "classes_predicted": Score("classes_predicted", UNRANKED, "count", Form.OVERALL),
-    "worst_group_size": Score("worst_group_size", UNRANKED, "count"),
-    "probe_auroc": Score("probe_auroc", UNRANKED, "share", recorded_on=("test",)),
-    **{f"nc{number}": Score(f"NC{number}", LOWER) for number in range(1, 5)},
+    "cutoff": Score("cutoff", needs=Needs.POSITIVE_CLASS),
+    "n": _count("n", forms=Form.BY_GROUP),
+    "positives": _count("positives", forms=Form.BY_GROUP, needs=_BINARY),
+    "classes_predicted": _count("classes_predicted", forms=Form.OVERALL),
+    "worst_group_size": _count("worst_group_size"),
+    "probe_auroc": _share("probe_auroc", recorded_on=("test",)),
+    **{f"nc{number}": Score(f"NC{number}", LOWER, recorded_on=_EVERY_SPLIT) for number in range(1, 5)},
     "objective": Score("objective", LOWER, recorded_on=("train",), selects_on="train"),
     "lr": Score("lr", recorded_on=("train",)),
     "train_s": Score("train_s", LOWER, recorded_on=("time",)),
@@ -111,13 +122,19 @@ _PATTERNS = {
 
 def _gap_in(score: Score) -> Score:
     """The row of the gap between groups in this score."""
-    needs = score.needs & ~Needs.TWO_CLASSES  # With more classes, it is the largest in any class.
+    least, most = score.limits
     return score._replace(
-        title=f"{score.title} gap", direction=LOWER, forms=Form.NONE, needs=needs, selects_on=None
+        title=f"{score.title} gap",
+        direction=LOWER,
+        forms=Form.NONE,
+        limits=(0, most - least),
+        selects_on=None,
     )
 
 
 GAPS = {f"{name}_gap": _gap_in(row) for name, row in _ROWS.items() if Form.GAP in row.forms}
+# With more than two classes there is no TPR, but its gap is then the largest in any class.
+GAPS["tpr_gap"] = GAPS["tpr_gap"]._replace(needs=Needs.POSITIVE_CLASS)
 SCORES = {name: row for name, row in _ROWS.items() if row.forms != Form.GAP} | GAPS
 OVERALL = tuple(name for name, row in _ROWS.items() if Form.OVERALL in row.forms)
 OF_A_GROUP = tuple(name for name, row in _ROWS.items() if Form.BY_GROUP in row.forms)

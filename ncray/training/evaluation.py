@@ -17,8 +17,8 @@ from ncray.metrics.gradients import gradient_parts
 from ncray.metrics.guessed import guessed_accuracy, quality_of_marks
 from ncray.metrics.host import MetricValues
 from ncray.metrics.neural_collapse import ROWS_AT_ONCE, collapse_by_group, collapse_over_workers
-from ncray.metrics.predictions import score
 from ncray.metrics.probe import probe_auroc
+from ncray.metrics.split_scores import score
 from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method
 from ncray.store.plan import group_keys

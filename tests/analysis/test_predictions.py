@@ -12,9 +12,8 @@ from sklearn import metrics as sklearn
 
 import ncray
 from ncray import InputError
-from ncray.analysis.intervals import _highest
 from ncray.plugin import Vanilla
-from ncray.scoring.names import Metric
+from ncray.scoring.names import SCORES, Metric
 from ncray.store.output_folder import OutputFolder
 from ncray.store.predictions import read_predictions, write_predictions
 from ncray.sweep.search.best import best_sweep
@@ -154,10 +153,13 @@ def test_intervals_hold_the_tables_mean_and_differences_are_paired(out):
     assert twins.loc[1, ["difference", "difference_low", "difference_high"]].tolist() == [0, 0, 0]
 
 
-def test_only_the_interval_of_a_share_ends_at_one():
-    """With more than two classes, a Brier score and so its gap can reach 2."""
-    limits = [_highest(Metric.parse(name)) for name in ("auroc_gap", "parity_gap", "brier", "brier_gap")]
-    assert limits == [1, 1, np.inf, np.inf]
+def test_an_interval_ends_at_the_limits_of_its_score(out, monkeypatch):
+    """With more than two classes, a Brier score and so its gap can pass 1."""
+    assert [Metric.parse(name).facts.limits[1] > 1 for name in ("auroc_gap", "brier_gap")] == [False, True]
+    row = ncray.load(out).intervals("auroc").iloc[0]
+    limits = ((row["low"] + row["mean"]) / 2, (row["high"] + row["mean"]) / 2)
+    monkeypatch.setitem(SCORES, "auroc", SCORES["auroc"]._replace(limits=limits))
+    assert tuple(ncray.load(out).intervals("auroc").iloc[0][["low", "high"]]) == limits
 
 
 @pytest.mark.parametrize(

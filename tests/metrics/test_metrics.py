@@ -7,8 +7,8 @@ import ncray
 from ncray.metrics.accuracy import auroc
 from ncray.metrics.fairness import GAPS
 from ncray.metrics.neural_collapse import NAMES, collapse_by_group, collapse_over_workers
-from ncray.metrics.predictions import score
 from ncray.metrics.probe import probe_auroc
+from ncray.metrics.split_scores import score
 from tests.support import helpers
 from tests.support.golden import CASES, assert_golden, each_case, tensors
 

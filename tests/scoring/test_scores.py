@@ -7,7 +7,7 @@ from scipy.special import ndtr, softmax
 from sklearn import metrics as sklearn
 
 from ncray import InputError
-from ncray.metrics.predictions import score
+from ncray.metrics.split_scores import score
 from ncray.scoring import bootstrap, curves, cutoffs, sums
 from ncray.scoring.names import Metric
 from ncray.scoring.scored import Scored

@@ -44,7 +44,9 @@ class Bar(FileDataset):
         return Facts(bias_labels=self._bias_labels)
 
     def read(self, tree: Tree, request: Request) -> Listing:
-        listing = Listing(ACTIONS, [f"place of {action}" for action in ACTIONS], tuple(range(len(ACTIONS))))
+        listing = Listing(
+            ACTIONS, [f"place of {action}" for action in ACTIONS], aligned_group=tuple(range(len(ACTIONS)))
+        )
         listing.rows = self._original(tree) if request.ratio is None else self._arranged(tree, request.ratio)
         listing.held_out = {"val": 0.1}
         return listing

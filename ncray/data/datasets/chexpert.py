@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Literal
 
-from ncray.data.datasets.from_table import gaps
+from ncray.data.datasets.from_table import truncation_notes
 from ncray.data.datasets.medical import Medical, MedicalOptions
 from ncray.data.files.tree import Tree, stem_and_suffix
 from ncray.data.loading.listing import ListedSample, Listing, Request
@@ -62,7 +62,7 @@ class CheXpert(Medical):
         self.add_rows(listing, kept, "Sex")
         on_disk = tree.named("(?P<name>patient[0-9]+/.*)")
         training = (name for name in on_disk if name.lower().partition("/")[0] <= _LAST_PATIENT)
-        listing.notes += gaps(path.name, listed, "images", training)
+        listing.notes += truncation_notes(path.name, listed, "images", training)
         return listing
 
 
@@ -81,7 +81,9 @@ def _race_decoder(
         is_in_cohort = len(named) == 1 and _is_non_hispanic(record.value("ETHNICITY") or "")
         group = "white" if named == {"white"} else "non_white"
         races[once.add(record, record.present("PATIENT"))] = group if is_in_cohort else None
-    reader.notes += gaps(path.name, races, "patients of train.csv", (row.patient or "" for row in samples))
+    reader.notes += truncation_notes(
+        path.name, races, "patients of train.csv", (row.patient or "" for row in samples)
+    )
     by_line = {sample.record.line: races.get(sample.patient or "") for sample in samples if sample.record}
     return lambda record: by_line[record.line]
 

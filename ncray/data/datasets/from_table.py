@@ -41,7 +41,7 @@ class TableOptions(FileOptions):
         return [audited.column for crossing in self.audit or () for audited in crossing]
 
 
-class CohortOptions(TableOptions):
+class RowOptions(TableOptions):
     """The options for a table from which the user chooses a cohort. A benchmark's table has none of them."""
 
     na_values: tuple[str, ...] | dict[str, tuple[str, ...]] | None = optional()
@@ -90,7 +90,7 @@ class TableDataset(FileDataset):
         return TableReader(self.options.encoding, absent, listing.notes)
 
 
-def gaps(table: str, listed: Iterable[str], source: str, in_source: Iterable[str]) -> list[str]:
+def truncation_notes(table: str, listed: Iterable[str], source: str, in_source: Iterable[str]) -> list[str]:
     """A note if a released table lacks names that `source` has, since the table may have been cut short."""
     listed, in_source = ({name.casefold() for name in names} for names in (listed, in_source))
     if not in_source - listed:

@@ -6,7 +6,7 @@ import pydantic
 
 from ncray.core.errors import unknown
 from ncray.core.options import optional
-from ncray.data.datasets.from_table import gaps
+from ncray.data.datasets.from_table import truncation_notes
 from ncray.data.datasets.medical import Medical, MedicalOptions
 from ncray.data.files.tree import Tree
 from ncray.data.loading.listing import ListedSample, Listing, Request
@@ -62,5 +62,5 @@ class Ham10000(Medical):
         if self.options.attribute != "age":  # Rows without an age are dropped whatever the attribute.
             listing.notes += no_value.doubts(records, "age", ages, is_harmless=True)
         on_disk = (name for name in tree.named("(?P<name>ISIC_[0-9]+)") if name.upper() <= _LAST_IMAGE)
-        listing.notes += gaps(path.name, listed, "images", on_disk)
+        listing.notes += truncation_notes(path.name, listed, "images", on_disk)
         return listing

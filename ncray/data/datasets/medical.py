@@ -8,7 +8,7 @@ from ncray.core.options import ComponentConfig, canonical
 from ncray.data import bias
 from ncray.data.dataset import Facts
 from ncray.data.datasets import recipes
-from ncray.data.datasets.from_table import CohortOptions, TableDataset, TableOptions
+from ncray.data.datasets.from_table import RowOptions, TableDataset, TableOptions
 from ncray.data.loading.listing import ListedSample, Listing
 from ncray.data.tables import columns, no_value
 from ncray.data.tables.reader import Record
@@ -18,7 +18,7 @@ SEXES = {"male": 0, "m": 0, "female": 1, "f": 1}
 _SEX_NAMES: dict[int | None, str] = {0: "male", 1: "female"}
 
 
-class MedicalOptions(CohortOptions):
+class MedicalOptions(RowOptions):
     attribute: Literal["sex", "age"] = "sex"
     threshold: float = 60  # The group `older` is above this age.
     group: str | None = None  # The group to relabel. The default is female, older or non-White.

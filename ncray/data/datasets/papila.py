@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ncray.data.datasets import recipes
-from ncray.data.datasets.from_table import gaps
+from ncray.data.datasets.from_table import truncation_notes
 from ncray.data.datasets.medical import SEXES, Medical
 from ncray.data.files.tree import Tree
 from ncray.data.loading.listing import ListedSample, Listing, Request
@@ -29,7 +29,9 @@ class Papila(Medical):
             path = tree.first_of(*(f"patient_data_{side.lower()}.{kind}" for kind in ("xlsx", "csv")))
             patients = _by_patient(reader.read(path, needed))
             eyes += [(f"RET{patient}{side}", patient, record) for patient, record in patients.items()]
-            listing.notes += gaps(path.name, patients, "images", tree.named(f"RET(?P<name>[0-9]+){side}"))
+            listing.notes += truncation_notes(
+                path.name, patients, "images", tree.named(f"RET(?P<name>[0-9]+){side}")
+            )
         kept = []
         for name, patient, record in eyes:
             diagnosis = record.choice("Diagnosis", {"0": 0, "1": 1, "2": 2})

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+# A recipe is laid out like a sweep file, and gives its defaults: `bias_ratios`, `train`, `select`, `headline`
+# and the like. Its `dataset` has the dataset's options. Make one with `recipe`, `standard` or `medical`.
 Recipe = dict[str, Any]
 FOUR_RATIOS = ["0.5%", "1%", "2%", "5%"]
 CROP_AND_FLIP = {"augment": {"pad": 4, "flip": True}, "normalize": "cifar"}

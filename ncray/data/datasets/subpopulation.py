@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from ncray.data.datasets import recipes
-from ncray.data.datasets.from_table import TableDataset, TableOptions, gaps
+from ncray.data.datasets.from_table import TableDataset, TableOptions, truncation_notes
 from ncray.data.files.tree import Tree, stem_and_suffix
 from ncray.data.loading.listing import ListedSample, Listing, Request
 from ncray.data.tables.reader import Record, TableReader, Unique
@@ -27,7 +27,8 @@ class Waterbirds(TableDataset):
     recipes = _recipes(recipes.standard(crop=0.875, random_crop=False, lr=1e-3, epochs=300, guesser_epochs=2))
 
     def read(self, tree: Tree, request: Request) -> Listing:
-        listing, images = Listing(("landbird", "waterbird"), ("land", "water"), (0, 1)), Unique("image")
+        listing = Listing(("landbird", "waterbird"), ("land", "water"), aligned_group=(0, 1))
+        images = Unique("image")
         path = tree.first_of("metadata.csv")
         for record in self.reader(listing).read(path, ["img_filename", "y", "split", "place"]):
             name = images.add(record, record.text("img_filename").replace("\\", "/"))
@@ -35,7 +36,9 @@ class Waterbirds(TableDataset):
             split = record.one_of("split", _SPLITS)
             listing.rows.append(ListedSample(name, tree.image(name), label, group, split, record=record))
         listed = (stem_and_suffix(row.name)[0].rpartition("/")[2] for row in listing.rows)
-        listing.notes += gaps(path.name, listed, "images", tree.named(r"[0-9]{3}\.[^/]+/(?P<name>[^/]+)"))
+        listing.notes += truncation_notes(
+            path.name, listed, "images", tree.named(r"[0-9]{3}\.[^/]+/(?P<name>[^/]+)")
+        )
         return listing
 
 
@@ -74,9 +77,9 @@ class CelebA(TableDataset):
         listed = [row.name for row in listing.rows]
         stems = [stem_and_suffix(name)[0] for name in listed]
         images = tree.named("img_align_celeba/(?P<name>[0-9]+)")
-        listing.notes += gaps(attributes.name, listed, f"rows of {partitions.name}", split_of) or gaps(
-            attributes.name, stems, "images", images
-        )
+        listing.notes += truncation_notes(
+            attributes.name, listed, f"rows of {partitions.name}", split_of
+        ) or truncation_notes(attributes.name, stems, "images", images)
         return listing
 
 

@@ -9,7 +9,7 @@ import pydantic
 from ncray.core.options import Options as BaseOptions
 from ncray.core.options import optional
 from ncray.data.datasets.csv.repeats import Rule
-from ncray.data.datasets.from_table import CohortOptions
+from ncray.data.datasets.from_table import RowOptions
 from ncray.data.loading import patients
 from ncray.data.loading.listing import Copies
 from ncray.data.tables import split_files
@@ -28,7 +28,7 @@ class Join(BaseOptions):
     columns: tuple[str, ...] | None = optional()
 
 
-class CsvOptions(CohortOptions, ClassOptions):
+class CsvOptions(RowOptions, ClassOptions):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
     path_options = ("path", "images")
 
