@@ -53,10 +53,20 @@ LABEL_BIAS = ("mouheb2024fairness",)
 _HEADING = "% Only fields that could be confirmed are given. Complete each entry before you cite it.\n"
 
 
+def of_dataset(cell: Cell) -> tuple[str, ...]:
+    """The BibTeX keys for the cell's dataset. A plug-in has none, even if it has a built-in's name."""
+    return () if "dataset" in cell.plugin_kinds else DATASETS.get(cell.dataset, ())
+
+
+def of_method(cell: Cell) -> tuple[str, ...]:
+    """The BibTeX keys for the cell's method. A plug-in has none, even if it has a built-in's name."""
+    return () if "method" in cell.plugin_kinds else METHODS.get(cell.method, ())
+
+
 def works(cell: Cell) -> list[str]:
     """The BibTeX keys for the cell's dataset, its label-bias study if any, and its method."""
     study = LABEL_BIAS if cell.relabelled_group is not None and cell.bias_ratio else ()
-    return [*DATASETS.get(cell.dataset, ()), *study, *METHODS.get(cell.method, ())]
+    return [*of_dataset(cell), *study, *of_method(cell)]
 
 
 def bibtex(cells: Iterable[Cell]) -> str:

@@ -56,11 +56,8 @@ def _sentences(
         column_ratios = ratios(next(name for name, each in columns if each is cell))
         return f"the ratio was {_listed(map(percent, column_ratios), 'or')}" if column_ratios else ""
 
-    yield f"We trained {model} on {dataset}{_cited(literature.DATASETS.get(first.dataset, ()))}."
-    methods = {
-        name.replace(marks(cell), ""): _cited(literature.METHODS.get(cell.method, ()))
-        for name, cell in columns
-    }
+    yield f"We trained {model} on {dataset}{_cited(literature.of_dataset(first))}."
+    methods = {name.replace(marks(cell), ""): _cited(literature.of_method(cell)) for name, cell in columns}
     yield f"We ran {_listed(name + cited for name, cited in methods.items())}."
     yield from said(lambda cell: positive_of(cell, names) or "")
     yield from said(lambda cell: "; ".join(cell.caveats))

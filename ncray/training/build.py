@@ -4,7 +4,6 @@ Training and the loading of a trained model both start here, so they build the s
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -48,14 +47,19 @@ def planned_data(
     refuses a trial that was split without them.
     """
     cell, settings = trial.cell, Settings.model_validate(trial.cell.settings)
-    for entry in [settings.dataset] if by_todays_rules else upgrade.dataset_entries(cell, negative_first):
+    entries = [settings.dataset] if by_todays_rules else list(upgrade.dataset_entries(cell, negative_first))
+    for entry in entries:
         dataset = DATASETS.build(entry, locations)
         if isinstance(dataset, TableDataset):
             dataset.refuses_doubtful_values = False
-        with suppress(UnclearRange):  # An old folder's images may be readable only with the next entry.
+        try:
             data = dataset.load(settings.bias_ratio, trial.seed, settings.train, prepare)
-            if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)):
-                return data
+        except UnclearRange:
+            if entry is entries[-1]:
+                raise
+            continue  # An old folder's images may be readable only with the next entry.
+        if (data.fingerprint, names_in(data)) == (cell.fingerprint, names_of(cell)):
+            return data
     raise OtherData(
         f"the {cell.dataset} found here is not the data that {trial} was trained on: its files, "
         "its split or the order of its classes differ. Running the sweep again trains it on this data."

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 
 import ncray
+from ncray.core.locations import Locations
+from ncray.training.build import planned_data
 from tests.pins.cases import HERE
 from tests.support import helpers, layouts, scans
 from tests.support.own_tables import COLUMNS
@@ -102,3 +104,8 @@ def test_a_model_loads_on_data_that_would_now_be_read_in_another_way(tmp_path, i
     as_then = {"separator": "none", "real_values": 999, "bits": 16, "window": "own"}
     as_then |= {"splits": {"train": 0, "val": 1, "test": 2}}
     assert list(model_as_then(tmp_path / "out", own, as_then).class_names) == ["not a", "a"]
+    if len(intercepts) > 1:  # An outside set needs today's reading, and the refusal must name its remedy.
+        trial = next(helpers.OutputFolder(tmp_path / "out").plan().trials())
+        trial.cell.settings["dataset"] |= as_then | {"window": None, "bits": None}
+        with pytest.raises(ncray.InputError, match="window"):
+            planned_data(trial, Locations.choose(), by_todays_rules=True)

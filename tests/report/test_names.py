@@ -11,6 +11,7 @@ from ncray.data import DATASETS
 from ncray.methods import METHODS
 from ncray.report import literature
 from ncray.sweep import sweep_file
+from tests.plugin.support import saved
 from tests.support import helpers, made_up, study
 from tests.support.helpers import small
 
@@ -91,6 +92,14 @@ def test_set_adds_a_name_and_names_travel_to_a_cluster(tmp_path):
         "lff": "C",
         "sd": "B",
     }
+
+
+def test_a_plugin_with_a_built_ins_name_is_not_cited_as_that_built_in(tmp_path, command):
+    code = "from ncray.plugin import Vanilla\nclass Mine(Vanilla): name = 'lff'"
+    helpers.fill(tmp_path / "out", small(plugins=saved(tmp_path, code), methods="lff"))
+    command("report", tmp_path / "out", "--tables-only")
+    assert "nam2020" not in (tmp_path / "out" / "report" / "protocol.txt").read_text()
+    assert "@" not in (tmp_path / "out" / "report" / "references.bib").read_text()
 
 
 def test_the_protocol_says_which_method_had_which_settings(tmp_path, command):

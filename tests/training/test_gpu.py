@@ -159,9 +159,9 @@ def test_weights_are_saved_for_any_machine(tmp_path):
 FAULT = """\
 import torch
 from ncray.plugin import Vanilla
-from ncray.training import cuda_graph, replay
+from ncray.training import cuda_graphs
 
-replay.recorder_for = lambda method: cuda_graph.record
+cuda_graphs.recorder_for = lambda method: cuda_graphs.record
 
 class Mine(Vanilla):
     name = "mine"

@@ -12,8 +12,9 @@ import ncray
 from ncray.core.errors import InputError, SpeedUpFailed
 from ncray.data import upload
 from ncray.methods.selecmix import partners
-from ncray.training import gpu
+from ncray.training import cuda_graphs, gpu
 from tests.support import helpers
+from tests.training.test_gpu import FAULT
 
 
 def loader(split, **options):
@@ -99,3 +100,10 @@ def test_a_speed_up_is_auto_or_a_switch(given, read):
     assert helpers.settings(resources={"cuda_graphs": given}).resources.cuda_graphs == read
     with pytest.raises(InputError, match="pinned_memory: should be auto or false, got 'fast'"):
         helpers.settings(resources={"pinned_memory": "fast"})
+
+
+def test_the_plugin_of_the_gpu_tests_can_be_imported(monkeypatch):
+    """Without a GPU, nothing else would notice that a name in it has moved."""
+    monkeypatch.setattr(cuda_graphs, "recorder_for", None)
+    exec(FAULT.format(statement="pass"), {"__name__": "mine"})
+    assert cuda_graphs.recorder_for(None) is cuda_graphs.record

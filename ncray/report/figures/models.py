@@ -121,7 +121,11 @@ def _scatter(axes: Axes, points_n2: Any, kinds_n: Any) -> None:
 
 def grad_cams(layout: Layout, views: Views, private_images: bool) -> Iterator[Figure]:
     """For each row, a figure of Grad-CAM maps. Private data is shown only with `private_images`."""
-    for strip in canvas.strips(layout, lambda cell: cell.model != "mlp" and views.scores.finished(cell)):
+
+    def may_have_maps(cell: Cell) -> bool:
+        return (cell.model != "mlp" or "model" in cell.plugin_kinds) and bool(views.scores.finished(cell))
+
+    for strip in canvas.strips(layout, may_have_maps):
         seed, private = _shared_seed(strip, views.scores), any(cell.private for cell in strip.cells.values())
         caption = (
             f"{strip.label}, seed {seed}: Grad-CAM maps of the same test images under each method. Brighter "
