@@ -20,13 +20,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from usual import UsualTrial
 
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputSettings, InputSpec
 from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
 from ncray.data.datasets import recipes
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.splits import GROUP, Attribute, Data, Split
 from ncray.methods import METHODS
 from ncray.models import MODELS
@@ -74,7 +74,7 @@ def trial(data: Data, train: dict[str, Any], method: str = "vanilla", **resource
         "resources": resources,
     }
     settings = Settings.model_validate(given)
-    data = replace(data, spec=InputSpec("image", settings.train.image_size))
+    data = replace(data, spec=settings.train.image_spec)
     loop = Trainer(
         settings,
         0,

@@ -1,7 +1,7 @@
 """The settings under `train:` that say how a stored image becomes a network's input."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pydantic
 from pydantic import Field, PositiveFloat
@@ -30,6 +30,13 @@ STATISTICS = {
 }
 
 
+class InputSpec(NamedTuple):
+    """What a network takes. The kind chooses the `Preprocess`, and the encoders that can be used."""
+
+    kind: Literal["image"]
+    size: int  # For an image, the length of its side.
+
+
 class InputSettings(Options):
     image_size: int = Field(224, ge=1)
     # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
@@ -52,6 +59,10 @@ class InputSettings(Options):
                 f"{unknown('value', given, STATISTICS)} Or give a mean and a std of three numbers."
             )
         return canonical(given)
+
+    @property
+    def image_spec(self) -> InputSpec:
+        return InputSpec("image", self.image_size)
 
     @property
     def stored_size(self) -> int:

@@ -85,7 +85,7 @@ class OwnFiles:
     def adopt(self, name: str, made_from: str = "", is_edited: bool = False) -> None:
         """Record a file that ncray wrote without recording it."""
         if (path := self.folder / name).is_file():
-            checksum = "" if is_edited else _checksum(path)
+            checksum = "" if is_edited else files.file_digest(path)
             self._versions[name] = [_Version(checksum=checksum, made_from=made_from)]
 
     @contextmanager
@@ -96,7 +96,7 @@ class OwnFiles:
         with files.replacing(path, private=private) as file:
             yield file
             file.flush()
-            new = _Version(checksum=_checksum(Path(file.name)), made_from=made_from)
+            new = _Version(checksum=files.file_digest(Path(file.name)), made_from=made_from)
             old = self._present_version(name)
             if old is None:
                 _keep_aside(path)
@@ -128,7 +128,7 @@ class OwnFiles:
             return None
         if stamp[0] >= _LARGE and versions[-1].stamp == stamp:
             return versions[-1]
-        checksum = _checksum(path)
+        checksum = files.file_digest(path)
         present = next((version for version in reversed(versions) if version.checksum == checksum), None)
         if present:
             present.stamp, self._versions[name] = stamp, [present]
@@ -177,7 +177,7 @@ class NamedFile:
 
     def _is_own(self) -> bool:
         with suppress(OSError):
-            checksum = _checksum(self.path)
+            checksum = files.file_digest(self.path)
             return checksum == self._checksum or self._mark(checksum).exists()
         return False
 
@@ -202,11 +202,6 @@ def _keep_aside(path: Path) -> None:
     places = (path.with_name(f"{path.stem}.{ending}{path.suffix}") for ending in endings)
     place = path.rename(next(itertools.filterfalse(os.path.lexists, places)))
     say(f"Note: your version of {path} is kept as {place.name}.")
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _stays_inside(name: str) -> bool:

@@ -8,14 +8,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import TrialError
 from ncray.data.images.augmentation import Draws
 from ncray.data.images.augmentation.transform import Transform
 from ncray.data.images.preprocess import ImagePreprocess
-from ncray.data.inputs import InputSpec
 from ncray.data.splits import UNKNOWN, Integers, Split
 from ncray.data.splitting import halved
 from ncray.data.unread import UnreadInputs

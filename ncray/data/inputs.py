@@ -4,19 +4,12 @@ import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Pixels = NDArray[np.uint8]  # Images are stored as n × height × width × 3 bytes.
-
-
-class InputSpec(NamedTuple):
-    """What a network takes. The kind chooses the `Preprocess`, and the encoders that can be used."""
-
-    kind: Literal["image"]
-    size: int  # For an image, the length of its side.
 
 
 @dataclass(frozen=True)

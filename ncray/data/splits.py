@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.config.inputs import InputSpec
 from ncray.core.errors import TrialError
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.splitting import halved, joined
 from ncray.data.tables.values import plain
 

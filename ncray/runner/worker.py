@@ -91,7 +91,9 @@ def _unchanged_data(trial: Trial, locations: Locations, dist: DistributedContext
     with suppress(OtherData):
         data = planned_data(trial, locations)
     heartbeat.beat()
-    differs = torch.tensor(int(data is None or not has_planned_weights(trial, locations)), device=dist.device)
+    differs = torch.tensor(
+        int(data is None or not _has_planned_weights(trial, locations)), device=dist.device
+    )
     # All workers must give up together, or some would wait for ever.
     if dist.all_reduce(differs) or data is None:
         raise TrialError(
@@ -101,18 +103,26 @@ def _unchanged_data(trial: Trial, locations: Locations, dist: DistributedContext
     return data
 
 
-def has_planned_weights(trial: Trial, locations: Locations) -> bool:
+def _has_planned_weights(trial: Trial, locations: Locations) -> bool:
     """Whether the pretrained weights are those in the trial's key. Missing ones are downloaded first."""
     cell, inputs = trial.cell, InputCache(locations, prepare=True)
     return not cell.weights or inputs.weights(cell.settings).fingerprint == cell.weights
 
 
+def prepare_inputs(trial: Trial, locations: Locations) -> None:
+    """Download, decode and generate what the trial reads. Raises `OtherData` if that differs from the plan's.
+
+    The plug-ins of its dataset and its weights must be loaded.
+    """
+    for split in planned_data(trial, locations).splits.values():
+        split.inputs()
+    _has_planned_weights(trial, locations)
+
+
 def fill_cache(spec: TrialSpec) -> None:
-    """Download, decode and generate what the trial reads, on this node. Raises `OtherData` if it differs."""
-    cell, locations = spec.cell, spec.locations_on_this_node()
+    """Call `prepare_inputs` on this node, with no more plug-ins than it needs."""
+    cell = spec.cell
     # Importing a plug-in can change the process, so none is imported twice without need.
     plugins = cell.plugins if "dataset" in cell.plugin_kinds or cell.weights else []
     with load_plugins(PluginCode.from_copies(spec.out, plugins)):
-        for split in planned_data(spec.trial, locations).splits.values():
-            split.inputs()
-        has_planned_weights(spec.trial, locations)
+        prepare_inputs(spec.trial, spec.locations_on_this_node())

@@ -4,7 +4,6 @@ A flawed trial counts as pending, and a run sets its folder aside.
 """
 
 import functools
-import hashlib
 import uuid
 import zipfile
 import zlib
@@ -13,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ncray.core.files import has_right_checksums
+from ncray.core.files import file_digest, has_right_checksums
 from ncray.core.own_files import file_stamp
 from ncray.core.text import plural, some
 from ncray.scoring.names import GUESSED
@@ -99,8 +98,7 @@ def changed_file(trial_folder: TrialFolder) -> str | None:
 
 @functools.cache  # Many trials read one file. Its stamp is an argument, so a change is a new call.
 def _digest(path: Path, *stamp: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)
 
 
 def described(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Reading what earlier releases stored, as if this release had written it.
 
-No other module knows an earlier format. Everything here works in memory, because `ncray.load` writes nothing.
+Everything here works in memory, because `ncray.load` writes nothing. Tables, reports and `best.yaml` that
+have no record of their checksums are recognised by the modules that write them.
 
 Format 1 grew without a new number, so its files may lack any of the fields that are filled in below.
 Format 2 puts its number into `result.json` and checkpoints too, and always has those fields.

@@ -7,13 +7,13 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from ncray import InputError
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.locations import Locations
 from ncray.data import DATASETS, bias, upload
 from ncray.data.batches import BatchSource
 from ncray.data.datasets.colored import COLOURS
 from ncray.data.files import mnist
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.splits import GROUP, Split
 from tests.support import helpers
 from tests.support.helpers import ALONE, digits, pixels

@@ -12,7 +12,7 @@ import yaml
 import ncray
 from ncray.store.output_folder import OutputFolder
 from tests.support import helpers
-from tests.support.commands import PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP, sweep_file, wait_for
+from tests.support.commands import PLUGIN_EXAMPLE, PLUGIN_EXAMPLE_SWEEP, sweep_file, trials_by_block, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.ray, pytest.mark.xdist_group("one sweep under Ray")]
 FAULTY = """\
@@ -92,10 +92,7 @@ def ran(tmp_path_factory):
         editing = pool.submit(edit_the_plugin)
         ncray.run(file, out=folder.path)
         editing.result()
-    trials = list(folder.plan().trials())
-    return folder, {
-        block: [folder.trial(trial.key) for trial in trials if block in trial.cell.tables] for block in BLOCKS
-    }
+    return folder, trials_by_block(folder, BLOCKS)
 
 
 def attempts(folder, name):

@@ -7,6 +7,7 @@ import ncray
 from ncray.store.output_folder import OutputFolder
 from tests.end_to_end.test_ray import TWO_WORKERS
 from tests.support import helpers
+from tests.support.commands import trials_by_block
 
 pytestmark = [pytest.mark.slow, pytest.mark.long, pytest.mark.ray, pytest.mark.xdist_group("Ray Train")]
 UNEVEN = {"model": "mlp", "epochs": 6, "batch_size": 157}
@@ -41,10 +42,7 @@ def ran(tmp_path_factory):
 
     with helpers.bare():
         ncray.run(sweep, out=folder.path)
-    trials = list(folder.plan().trials())
-    return folder, {
-        block: [folder.trial(trial.key) for trial in trials if block in trial.cell.tables] for block in BLOCKS
-    }
+    return folder, trials_by_block(folder, BLOCKS)
 
 
 def test_a_pruned_candidate_of_two_workers_frees_them_for_the_next_trial(ran):

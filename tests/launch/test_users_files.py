@@ -153,12 +153,12 @@ def test_a_copied_folder_still_tells_ncrays_files_from_edited_ones(tmp_path, com
 
 
 def test_a_large_table_is_hashed_once_after_a_copy_and_not_for_every_report(tmp_path, command, monkeypatch):
-    from ncray.core import own_files
+    from ncray.core import files, own_files
 
     copy, hashed = shutil.copytree(reported(tmp_path / "out", command), tmp_path / "copy"), []
-    checksum = own_files._checksum
+    checksum = files.file_digest
     monkeypatch.setattr(own_files, "_LARGE", 0)
-    monkeypatch.setattr(own_files, "_checksum", lambda path: hashed.append(path.name) or checksum(path))
+    monkeypatch.setattr(files, "file_digest", lambda path: hashed.append(path.name) or checksum(path))
     for _ in range(3):
         command("report", copy, "--tables-only")
     assert [name for name in hashed if name.startswith("history")] == ["history.csv"]

@@ -103,3 +103,11 @@ def assert_mlflow_mirrors(folder):
         history = helpers.numbers(folder.trial(run.data.tags["ncray.trial"]))
         for name in ("train/nc1", "train/nc2", "train/nc3", "train/nc4", "test/acc_unbiased"):
             assert curve(client, run, name) == [(epoch, row[name]) for epoch, row in enumerate(history, 1)]
+
+
+def trials_by_block(folder, blocks):
+    """The trial folders of each of these named blocks."""
+    trials = list(folder.plan().trials())
+    return {
+        block: [folder.trial(trial.key) for trial in trials if block in trial.cell.tables] for block in blocks
+    }

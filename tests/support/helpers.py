@@ -95,7 +95,7 @@ def loop(path=None, data=None, seed=0, **changes):
 
 def sized(data, chosen):
     """The data as if it had been loaded under these settings."""
-    return replace(data, spec=data.spec._replace(size=chosen.train.image_size))
+    return replace(data, spec=chosen.train.image_spec)
 
 
 def guessed(chosen, seed, data, dist=ALONE):

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from ncray.config.inputs import InputSpec
 from ncray.data import batches
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.splits import GROUP, Attribute, Data, Split
 from ncray.models import MODELS
 from ncray.training import gpu

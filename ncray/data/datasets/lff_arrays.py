@@ -22,7 +22,7 @@ from ncray.data.datasets.colored import DIGITS
 from ncray.data.files import cifar
 from ncray.data.files.locate import UserCopyOptions, locate
 from ncray.data.files.tree import Tree
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.splits import GROUP, Attribute, Data, Identities, Split
 
 
@@ -54,11 +54,10 @@ class _LfFArrays(BaseDataset):
             for name in ("images.npy", "attrs.npy")
         ]
         fingerprint = hashlib.sha256(repr(digests).encode()).hexdigest()
-        attributes, spec = (
-            {GROUP: Attribute(DIGITS, tuple(range(10)))},
-            InputSpec("image", settings.image_size),
+        attributes = {GROUP: Attribute(DIGITS, tuple(range(10)))}
+        return leaks.with_copies_marked(
+            Data(splits, self.class_names, attributes, settings.image_spec, fingerprint)
         )
-        return leaks.with_copies_marked(Data(splits, self.class_names, attributes, spec, fingerprint))
 
     def _find(self, tree: Tree, ratio: float) -> Path:
         """The folder that holds this ratio."""

@@ -16,7 +16,7 @@ from ncray.core.options import Options as BaseOptions
 from ncray.core.seeds import derive_seed
 from ncray.data import bias, leaks
 from ncray.data.dataset import BaseDataset
-from ncray.data.inputs import Inputs, InputSpec, Pixels
+from ncray.data.inputs import Inputs, Pixels
 from ncray.data.splits import GROUP, Attribute, Data, Identities, Integers, Split
 
 
@@ -103,8 +103,9 @@ class Generated(BaseDataset):
                 clean.labels[rows], {GROUP: groups}, images, identities=clean.who().subset(rows)
             )
         attributes = {GROUP: Attribute(self.effects, aligned=tuple(range(len(self.class_names))))}
-        spec = InputSpec("image", settings.image_size)
-        return leaks.with_copies_marked(Data(splits, self.class_names, attributes, spec, fingerprint))
+        return leaks.with_copies_marked(
+            Data(splits, self.class_names, attributes, settings.image_spec, fingerprint)
+        )
 
     def _images(
         self, clean: Clean, rows: Integers, groups: Integers, random: np.random.RandomState

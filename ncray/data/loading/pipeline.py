@@ -19,7 +19,7 @@ from ncray.data.files.tree import Tree
 from ncray.data.images.decoding import Decoded, decode
 from ncray.data.images.dicom_grey import parse_window
 from ncray.data.images.pixels import UnclearRange
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.loading import patients, sample_splits
 from ncray.data.loading.listing import MISSING, UNREADABLE, ListedSample, Listing, Request
 from ncray.data.loading.saved_listing import listed_once
@@ -157,7 +157,7 @@ def _assemble(
         {name: every.subset(split_rows) for name, split_rows in places.items() if len(split_rows)},
         listing.class_names,
         attributes,
-        InputSpec("image", settings.image_size),
+        settings.image_spec,
         fingerprint=_fingerprint(listing, rows, decoded) if decoded else None,
         bias_labels=dataset.expected_facts().bias_labels,
         dropped=dict(listing.dropped),

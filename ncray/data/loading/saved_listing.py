@@ -14,7 +14,7 @@ import numpy as np
 from ncray.config.inputs import InputSettings
 from ncray.core import cache
 from ncray.core.files import read_bytes
-from ncray.data.inputs import Inputs, InputSpec
+from ncray.data.inputs import Inputs
 from ncray.data.splits import Attribute, Data, Identities, Split
 
 
@@ -71,7 +71,7 @@ def _read(path: Path, run: str, cache_folder: Path, settings: InputSettings) -> 
         for name, (names, aligned) in facts["attributes"].items()
     }
     # Several sizes may be cropped from one stored size.
-    facts["spec"] = InputSpec("image", settings.image_size)
+    facts["spec"] = settings.image_spec
     return Data({name: _split(split, images) for name, split in saved["splits"].items()}, **facts)
 
 

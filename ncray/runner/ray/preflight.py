@@ -112,15 +112,15 @@ def _fault(error: Exception) -> _NodeCheck:
 
 
 def _prepare_data(specs: Sequence[TrialSpec]) -> None:
-    from ncray.runner.worker import fill_cache  # These import torch.
+    from ncray.runner.worker import prepare_inputs  # These import torch.
     from ncray.training.build import OtherData
     from ncray.training.plugins.loader import load_plugins
     from ncray.training.plugins.source import PluginCode
 
     for spec in specs:
-        with load_plugins(PluginCode.from_copies(spec.out, spec.cell.plugins)):
-            pass  # A node may lack a library that a plug-in imports.
         try:
-            fill_cache(spec)
+            # All its plug-ins are loaded, because a node may lack a library that one imports.
+            with load_plugins(PluginCode.from_copies(spec.out, spec.cell.plugins)):
+                prepare_inputs(spec.trial, spec.locations_on_this_node())
         except OtherData:
             raise InputError(f"the copy of {spec.cell.dataset} differs from the head's") from None
