@@ -53,8 +53,11 @@ def test_golden_collapse(case):
     assert_golden(case, ncray.metrics.collapse(features, labels, weight, bias), NAMES)
 
 
-# These two draw within a step, and a GPU's generator gives other numbers.
-@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith(("disent", "selecmix"))])
+# A GPU's generator gives other numbers than a CPU's.
+DRAWS_IN_A_STEP = ("disent", "selecmix", "logit_correction")
+
+
+@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith(DRAWS_IN_A_STEP)])
 def test_a_gpu_gives_the_numbers_of_a_cpu(tmp_path, name):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS | {"augment": {}}, "keep": "last"}
     with helpers.float64():
