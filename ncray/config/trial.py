@@ -91,10 +91,24 @@ class Metrics(Options):
     """The `metrics:` section: how often the training split is measured, and what else is recorded."""
 
     every: int = Field(1, ge=1)  # The training split is measured once in this many epochs.
+    # NC is always measured on train and test. These splits get it too, and also by group and by part.
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}
     )
     gradients: bool = optional(False)
+    layers: bool = optional(False)
+    measures: tuple[ComponentConfig, ...] | None = optional()  # By default, all that the plug-ins define.
+
+    @field_validator("measures", mode="before")
+    @classmethod
+    def _as_entries(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        listed = given if isinstance(given, list | tuple) else [given]
+        entries = [entry if isinstance(entry, dict) else {"name": entry} for entry in listed]
+        for entry in (entry for entry in entries if "name" not in entry):
+            raise ValueError(f"{entry!r} has no name. Write it as {{name: mine, ...}}.")
+        return entries
 
 
 class Resources(Options):

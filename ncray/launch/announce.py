@@ -37,7 +37,7 @@ def work_lines(
 def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) -> Iterator[str]:
     """Yield notes on how the choice of runner affects plug-ins, and on a missing MLflow."""
     trials = [*work.candidates, *work.todo]
-    if in_process and plugins and (len(trials) > 1 or any(not trial.cell.plugins for trial in trials)):
+    if in_process and plugins and (len(trials) > 1 or any(not trial.cell.all_plugins for trial in trials)):
         within = " in the search and again after it" if work.candidates else ""
         yield (
             f"plug-ins' trials run last{within}, because what one changes in this process reaches later "

@@ -1,6 +1,7 @@
 """The two passes over the features that Neural Collapse needs: for the class means, and then about them."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,19 +11,21 @@ from torch import Tensor
 from ncray.metrics.host import Floats, sums_by, to_host
 
 Total = Callable[[Tensor], Tensor]  # Adds a tensor up over the workers.
+Head = tuple[Tensor, Tensor]  # The last layer's K×d weight, and its bias.
 
 
 class Classes:
-    """The means and the head's rows of the classes that have samples, on the host."""
+    """The means of the classes that have samples, on the host. With a head, also its rows for them."""
 
-    def __init__(self, counts_k: Floats, sums_kd: Floats, weight_kd: Floats, bias_k: Floats) -> None:
-        self.finite = all(np.isfinite(values).all() for values in (sums_kd, weight_kd, bias_k))
-        self.ids = np.flatnonzero(counts_k)
+    def __init__(self, counts_k: Floats, sums_kd: Floats, **head: Floats) -> None:
+        self.finite = all(np.isfinite(values).all() for values in (sums_kd, *head.values()))
+        self.ids, self.samples = np.flatnonzero(counts_k), counts_k.sum()
         self.row_of_class = (counts_k > 0).cumsum() - 1
-        self.weight_kd = weight_kd[self.ids]
+        if head:
+            self.weight_kd = head["weight_kd"][self.ids]
         self.means_kd = sums_kd[self.ids] / counts_k[self.ids, None]
         self.centred_kd = self._about(self.means_kd.sum(0) / len(self.ids))
-        self.sample_centred_kd = self._about(sums_kd.sum(0) / counts_k.sum())
+        self.sample_centred_kd = self._about(sums_kd.sum(0) / self.samples)
 
     def _about(self, centre_d: Floats) -> Floats:
         centred_kd = self.means_kd - centre_d
@@ -41,61 +44,95 @@ class Classes:
         return (directions[:rank] / values[:rank, None]).T
 
 
+class Sums(NamedTuple):
+    """Sums of each sample's terms, with one value for each set of samples."""
+
+    size: Floats
+    nc1: Floats  # The squared distance from the class mean, whitened by Σ_B.
+    nc1_sample_mean: Floats
+    length: Floats  # The plain distance from the class mean.
+    square: Floats
+    nc4: Floats  # Whether the head disagrees with the nearest class mean.
+    nc4_with_bias: Floats
+
+
 class WorkerRows:
-    """This worker's rows and the head, on the device. Each of the two passes ends in one transfer."""
+    """This worker's rows, on the device. Each of the two passes ends in one transfer."""
 
     def __init__(
         self,
         features_nd: Tensor,
         labels_n: Tensor,
-        weight_kd: Tensor,
-        bias_k: Tensor,
+        classes: int,
         total: Total,
         rows_at_once: int,
     ) -> None:
-        self._batches = list(zip(features_nd.split(rows_at_once), labels_n.split(rows_at_once), strict=True))
-        self._weight_kd, self._bias_k, self._total = (
-            weight_kd.detach().double(),
-            bias_k.detach().double(),
-            total,
-        )
-        self._counts_k = total(sums_by(labels_n, torch.ones_like(labels_n), len(weight_kd)))
-        self._labels_k1 = torch.arange(len(weight_kd), device=labels_n.device)[:, None]
+        self._features_nd, self._labels_n, self._total = features_nd, labels_n, total
+        self._batches = [
+            slice(start, start + rows_at_once) for start in range(0, len(labels_n), rows_at_once)
+        ]
+        self._labels_k1 = torch.arange(classes, device=labels_n.device)[:, None]
 
-    def classes(self) -> Classes:
+    def classes(self, head: Head | None = None) -> Classes:
         """The first pass: the class means over all workers' rows."""
-        sums_kd = torch.zeros_like(self._weight_kd)
-        for features_nd, labels_n in self._batches:
-            self._add_by_class(sums_kd, labels_n, features_nd.double())
-        head = {"weight_kd": self._weight_kd, "bias_k": self._bias_k}
-        return Classes(**to_host(counts_k=self._counts_k, sums_kd=self._total(sums_kd), **head))
+        labels_n, classes = self._labels_n, len(self._labels_k1)
+        sums_kd = self._features_nd.new_zeros((classes, self._features_nd.shape[1]), dtype=torch.float64)
+        for rows in self._batches:
+            _add(sums_kd, self._labels_k1 == labels_n[rows], self._features_nd[rows].double())
+        counts_k = self._total(sums_by(labels_n, torch.ones_like(labels_n), classes))
+        of_head = {"weight_kd": head[0].detach(), "bias_k": head[1].detach()} if head else {}
+        return Classes(**to_host(counts_k=counts_k, sums_kd=self._total(sums_kd), **of_head))
 
-    def sums_about(self, classes: Classes, whitenings: list[Floats]) -> tuple[Floats, Floats]:
-        """The second pass: each class's size, and its sums of the six terms that NC1 and NC4 need."""
-        ids, row_of_class, means_kd, *whitenings_dr = (
-            torch.as_tensor(values, device=self._weight_kd.device)
-            for values in (classes.ids, classes.row_of_class, classes.means_kd, *whitenings)
+    def scatter(self, classes: Classes, whitening: Floats) -> float:
+        """The second pass without a head: NC1, the mean squared whitened distance from the class mean."""
+        row_of_class, means_kd, whitening_dr = self._on_device(
+            classes.row_of_class, classes.means_kd, whitening
         )
-        sums_k6 = means_kd.new_zeros(len(self._weight_kd), 6)
-        for features, labels_n in self._batches:
-            features_nd = features.double()
+        total = means_kd.new_zeros(())
+        for rows in self._batches:
+            residuals_nd = self._features_nd[rows].double() - means_kd[row_of_class[self._labels_n[rows]]]
+            total += (residuals_nd @ whitening_dr).square().sum()
+        return to_host(total=self._total(total))["total"] / classes.samples
+
+    def sums_about(
+        self,
+        classes: Classes,
+        head: Head,
+        whitenings: tuple[Floats, Floats],
+        members_sn: Tensor | None = None,
+    ) -> tuple[Sums, Sums]:
+        """The second pass: the sums that NC1 and NC4 need, by class and for each row of `members_sn`."""
+        ids, row_of_class, means_kd, *whitenings_dr = self._on_device(
+            classes.ids, classes.row_of_class, classes.means_kd, *whitenings
+        )
+        weight_kd, bias_k = (part.detach().double() for part in head)
+        subsets = 0 if members_sn is None else len(members_sn)
+        sums = means_kd.new_zeros(len(self._labels_k1) + subsets, len(Sums._fields))
+        for rows in self._batches:
+            features_nd, labels_n = self._features_nd[rows].double(), self._labels_n[rows]
             residuals_nd = features_nd - means_kd[row_of_class[labels_n]]
             lengths_n = residuals_nd.norm(dim=1)
             # The faster matrix form of distances is imprecise if the features share a large offset.
             distances_nk = torch.cdist(features_nd, means_kd, compute_mode="donot_use_mm_for_euclid_dist")
-            nearest_n = ids[distances_nk.argmin(1)]
-            logits_nk = features_nd @ self._weight_kd.T
+            nearest_n, logits_nk = ids[distances_nk.argmin(1)], features_nd @ weight_kd.T
             terms = [
+                torch.ones_like(lengths_n),
                 *((residuals_nd @ whitening_dr).square().sum(1) for whitening_dr in whitenings_dr),
                 lengths_n,
-                logits_nk.argmax(1) != nearest_n,
-                (logits_nk + self._bias_k).argmax(1) != nearest_n,
                 lengths_n.square(),
+                logits_nk.argmax(1) != nearest_n,
+                (logits_nk + bias_k).argmax(1) != nearest_n,
             ]
-            self._add_by_class(sums_k6, labels_n, torch.stack(terms, dim=1))
-        sums = to_host(counts_k=self._counts_k, sums_k6=self._total(sums_k6))
-        return sums["counts_k"][classes.ids], sums["sums_k6"][classes.ids]
+            sets = self._labels_k1 == labels_n
+            sets = sets if members_sn is None else torch.cat([sets, members_sn[:, rows]])
+            _add(sums, sets, torch.stack(terms, dim=1))
+        by_class, by_subset = np.split(to_host(sums=self._total(sums))["sums"], [len(self._labels_k1)])
+        return Sums(*by_class[classes.ids].T), Sums(*by_subset.T)
 
-    def _add_by_class(self, sums_kd: Tensor, labels_n: Tensor, values_nd: Tensor) -> None:
-        # On a GPU, `index_add_` is slower than this product, and adds in a different order each time.
-        sums_kd.addmm_((self._labels_k1 == labels_n).double(), values_nd)
+    def _on_device(self, *arrays: Any) -> list[Tensor]:
+        return [torch.as_tensor(values, device=self._labels_n.device) for values in arrays]
+
+
+def _add(sums_sd: Tensor, members_sn: Tensor, values_nd: Tensor) -> None:
+    # On a GPU, `index_add_` is slower than this product, and adds in a different order each time.
+    sums_sd.addmm_(members_sn.double(), values_nd)

@@ -5,6 +5,7 @@ Both give plain sums, which are added over the workers. `docs/reference/metrics.
 """
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ncray.metrics import geometry
-from ncray.metrics.class_sums import Classes, Total, WorkerRows
+from ncray.metrics.class_sums import Classes, Head, Sums, Total, WorkerRows
 from ncray.metrics.host import MetricValues, defined
 
 NAMES = (
@@ -69,9 +70,33 @@ def collapse_over_workers(
     bias_k: Tensor,
     total: Total,
     rows_at_once: int = ROWS_AT_ONCE,
+    subsets: Mapping[str, Tensor] | None = None,
 ) -> MetricValues:
-    """`collapse` over all workers' rows. Each worker passes its rows, and `total` is an all-reduce."""
-    return _collapse(WorkerRows(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once))
+    """`collapse` over all workers' rows. Each worker passes its rows, and `total` is an all-reduce.
+
+    Each mask in `subsets` adds `nc1_<name>` and `nc4_<name>`: of those rows, about the means of all rows.
+    """
+    samples = WorkerRows(features_nd, labels_n, len(weight_kd), total, rows_at_once)
+    return _collapse(samples, (weight_kd, bias_k), subsets or {})
+
+
+@np.errstate(all="ignore")
+def collapse_without_head(
+    features_nd: Tensor, labels_n: Tensor, classes: int, total: Total, rows_at_once: int = ROWS_AT_ONCE
+) -> MetricValues:
+    """`nc1`, `nc2` and `nc2_etf_means` over all workers' rows, for any layer and any labels."""
+    samples = WorkerRows(features_nd, labels_n, classes, total, rows_at_once)
+    means = samples.classes()
+    if not means.finite or len(means.ids) < 2:
+        return dict.fromkeys(("nc1", "nc2", "nc2_etf_means"))
+    whiten_dr = means.whitening(means.centred_kd)
+    return defined(
+        {
+            "nc1": samples.scatter(means, whiten_dr) if whiten_dr.size else np.nan,
+            "nc2": geometry.singular_ratio(means.means_kd),
+            "nc2_etf_means": geometry.etf_distance(means.centred_kd @ means.centred_kd.T),
+        }
+    )
 
 
 @np.errstate(all="ignore")
@@ -85,48 +110,59 @@ def collapse_by_group(
     rows_at_once: int = ROWS_AT_ONCE,
 ) -> list[MetricValues]:
     """Each group's collapse about the overall class means. Names ending in `_own` use the group's means."""
-    classes = WorkerRows(features_nd, labels_n, weight_kd, bias_k, total, rows_at_once).classes()
+    head, count = (weight_kd, bias_k), len(weight_kd)
+    everyone = WorkerRows(features_nd, labels_n, count, total, rows_at_once)
+    classes = everyone.classes(head)
+    is_defined = classes.finite and len(classes.ids) >= 2
+    shared = _of_samples(everyone, classes, head, members_gn)[1] if is_defined else [{}] * len(members_gn)
     by_group = []
-    for members_n in members_gn:
-        samples = WorkerRows(
-            features_nd[members_n], labels_n[members_n], weight_kd, bias_k, total, rows_at_once
-        )
-        about_group_means = _collapse(samples)
-        shared = defined(_of_samples(samples, classes)) if classes.finite and len(classes.ids) >= 2 else {}
-        scores = {name: shared.get(name) for name in _SHARED}
-        by_group.append(scores | {f"{name}_own": about_group_means[name] for name in ("nc1", "nc2", "nc3")})
+    for members_n, about_all_means in zip(members_gn, shared, strict=True):
+        samples = WorkerRows(features_nd[members_n], labels_n[members_n], count, total, rows_at_once)
+        about_own_means = _collapse(samples, head, {})
+        scores = {name: about_all_means.get(name) for name in _SHARED}
+        by_group.append(scores | {f"{name}_own": about_own_means[name] for name in ("nc1", "nc2", "nc3")})
     return by_group
 
 
-def _collapse(samples: WorkerRows) -> MetricValues:
-    classes = samples.classes()
-    scores: MetricValues = dict.fromkeys(NAMES)
+def _collapse(samples: WorkerRows, head: Head, subsets: Mapping[str, Tensor]) -> MetricValues:
+    classes = samples.classes(head)
+    scores: MetricValues = dict.fromkeys([*NAMES, *(f"nc{n}_{name}" for name in subsets for n in (1, 4))])
     if not classes.finite:
         warnings.warn("Neural Collapse is undefined: the features or the head are not finite", stacklevel=5)
         return scores
     scores["nc_classes"] = len(classes.ids)
-    if len(classes.ids) >= 2:
-        scores |= defined(_of_samples(samples, classes) | _of_means(classes))
-    return scores
+    if len(classes.ids) < 2:
+        return scores
+    members_sn = torch.stack([*subsets.values()]) if subsets else None
+    overall, by_subset = _of_samples(samples, classes, head, members_sn)
+    for name, of_subset in zip(subsets, by_subset, strict=True):
+        scores |= {f"nc1_{name}": of_subset["nc1"], f"nc4_{name}": of_subset["nc4"]}
+    return scores | overall | defined(_of_means(classes))
 
 
-def _of_samples(samples: WorkerRows, classes: Classes) -> dict[str, float]:
-    """NC1 and NC4, which need every sample and the final means."""
+def _of_samples(
+    samples: WorkerRows, classes: Classes, head: Head, members_sn: Tensor | None
+) -> tuple[MetricValues, list[MetricValues]]:
+    """NC1 and NC4, which need every sample and the final means: of all rows, and of each of these subsets."""
     whiten_dr, sample_whiten_dr = map(classes.whitening, (classes.centred_kd, classes.sample_centred_kd))
-    counts_k, sums_k6 = samples.sums_about(classes, [whiten_dr, sample_whiten_dr])
-    nc1, nc1_sample_mean, nc1_dist, nc4, nc4_with_bias, within = sums_k6.sum(0) / counts_k.sum()
-    variances_k = sums_k6[:, -1] / counts_k
-    gaps_kk = geometry.distances(classes.centred_kd)
-    return {
-        "nc1": nc1 if whiten_dr.size else np.nan,
-        "nc1_sample_mean": nc1_sample_mean if sample_whiten_dr.size else np.nan,
-        "nc1_trace_ratio": within / np.square(classes.centred_kd).sum(1).mean(),
+    by_class, by_subset = samples.sums_about(classes, head, (whiten_dr, sample_whiten_dr), members_sn)
+
+    def means(sums: Sums) -> dict[str, Any]:
+        return {
+            "nc1": sums.nc1 / sums.size if whiten_dr.size else np.nan,
+            "nc1_sample_mean": sums.nc1_sample_mean / sums.size if sample_whiten_dr.size else np.nan,
+            "nc1_trace_ratio": sums.square / sums.size / np.square(classes.centred_kd).sum(1).mean(),
+            "nc1_dist": sums.length / sums.size,
+            "nc4": sums.nc4 / sums.size,
+            "nc4_with_bias": sums.nc4_with_bias / sums.size,
+        }
+
+    variances_k, gaps_kk = by_class.square / by_class.size, geometry.distances(classes.centred_kd)
+    overall = means(Sums(*np.sum(by_class, axis=1))) | {
         "nc1_cdnv": geometry.mean_over_pairs((variances_k[:, None] + variances_k) / (2 * gaps_kk**2)),
-        "nc1_dist": nc1_dist,
-        "nc4": nc4,
-        "nc4_with_bias": nc4_with_bias,
         "nc_rank": whiten_dr.shape[1],
     }
+    return defined(overall), [defined(means(Sums(*sums))) for sums in zip(*by_subset, strict=True)]
 
 
 def _of_means(classes: Classes) -> dict[str, float]:

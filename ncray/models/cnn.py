@@ -31,6 +31,7 @@ class Cnn(Encoder):
 
     name = "cnn"
     width = 64
+    feature_layers = ("layers.4", "layers.9", "layers.13")  # The end of each convolution's block.
 
     def __init__(self, options: Options, image_size: int) -> None:
         super().__init__()

@@ -24,6 +24,7 @@ class Mlp(Encoder):
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise((3 * image_size**2, *options.widths)):
             self.layers.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
+        self.feature_layers = [f"layers.{place}" for place in range(1, len(self.layers), 2)]
 
     def forward(self, images: Tensor) -> Tensor:
         # Flattening in channels-last order, as the images are stored, avoids a copy.

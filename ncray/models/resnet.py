@@ -13,6 +13,8 @@ from ncray.models.weights.files import read_weights
 
 
 class _ResNet(Encoder):
+    feature_layers = ("net.relu", "net.layer1", "net.layer2", "net.layer3", "net.layer4")
+
     class Options(BaseOptions):
         small_stem: bool = False  # A 3×3 first layer without pooling, for up to 64 pixels.
         zero_init_residual: bool = False

@@ -34,6 +34,7 @@ class ResNet20(Encoder):
 
     name = "resnet20"
     width = 64
+    feature_layers = ("layers.1", "layers.4", "layers.7", "layers.10")  # The stem, and the three stages.
 
     def __init__(self, options: Options, image_size: int) -> None:
         super().__init__()

@@ -54,10 +54,22 @@ class Timm(Encoder):
         with torch.no_grad():  # No attribute gives the width for all of timm's families.
             self.width = self.net.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
         self.net.train()
+        stages = getattr(self.net, "feature_info", ())  # timm's own list, with each stage's channels.
+        self._channels = {f"net.{stage['module']}": stage["num_chs"] for stage in stages if stage["module"]}
+        self.feature_layers = list(self._channels)
 
     def forward(self, images: Tensor) -> Tensor:
         # A worker's share may be empty, and some models cannot reshape that.
-        return self.net(images) if len(images) else images.new_zeros(0, self.width)
+        return self.net(images) if images.shape[0] else images.new_zeros(0, self.width)
+
+    def pooled(self, layer: str, output: Tensor) -> Tensor:
+        """The mean over places. timm's families differ in where a stage's output has its channels."""
+        channels = self._channels[layer]
+        if output.ndim == 3:
+            are_last = output.shape[-1] == channels
+        else:
+            are_last = output.shape[1] != channels or getattr(self.net, "output_fmt", "") == "NHWC"
+        return (output.movedim(-1, 1) if are_last else output).flatten(2).mean(2)
 
     @torch.no_grad()
     def has_feature_map(self, images: Tensor) -> bool:

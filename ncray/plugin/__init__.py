@@ -7,6 +7,7 @@ from ncray.data.images.augmentation.transform import Transform
 from ncray.models.encoder import Encoder
 from ncray.plugin.dataset import Dataset, Sample
 from ncray.plugin.guess import Guess
+from ncray.plugin.measure import Measure
 from ncray.plugin.method import Method, Phase
 from ncray.plugin.options import AuthorsOptions, GroupOptions, GuessOptions, TieOptions
 from ncray.plugin.setup import Setup
@@ -20,6 +21,7 @@ __all__ = [
     "GroupOptions",
     "Guess",
     "GuessOptions",
+    "Measure",
     "Method",
     "Options",
     "Phase",

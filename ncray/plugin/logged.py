@@ -15,7 +15,7 @@ from ncray.scoring.names import SCORES, Metric
 
 _NAME = re.compile(r"[\w-]{1,60}(/[\w-]{1,60})?", re.ASCII)
 # ncray records these under `train/` itself. A suffix after another / would pass for a group's name.
-_TAKEN = {
+TAKEN = {
     *(name for name, row in SCORES.items() if "train" in row.recorded_on),
     *(*neural_collapse.NAMES, "nc1_own", "nc2_own", "nc3_own"),
     *("guessed_share", "guessed_precision", "guessed_recall"),
@@ -48,7 +48,7 @@ class Logged:
     def refuse_taken(self, name: str, source: str) -> None:
         """Raise `TrialError` if `train/<name>` is one of ncray's metrics. `source` begins the message."""
         of_parts = (f"nc{number}_{part}" for number in range(1, 5) for part in self.feature_parts)
-        if Metric.parse(f"train/{name}").score in (*_TAKEN, *of_parts):
+        if Metric.parse(f"train/{name}").score in (*TAKEN, *of_parts):
             raise TrialError(
                 f"{source}: ncray keeps train/{name} for a metric of its own. Choose another name."
             )

@@ -125,7 +125,7 @@ class InProcessRunner:
                 self._pruners[spec.key].on_result(spec.key, scheduler_result(record, spec.metric))
             self._on_progress(False)
 
-        plugins = [self._plugins[place] for place in spec.cell.plugins]
+        plugins = [self._plugins[place] for place in spec.cell.all_plugins]
         device = torch.device("cuda" if spec.resources.gpus_per_worker else "cpu")
         try:
             with (
@@ -152,7 +152,10 @@ class InProcessRunner:
 def _main(path: Path) -> None:
     processes.die_with_parent()
     experiment = ExperimentSpec.model_validate_json(path.read_bytes())
-    first, places = experiment.specs[0], {place for spec in experiment.specs for place in spec.cell.plugins}
+    first, places = (
+        experiment.specs[0],
+        {place for spec in experiment.specs for place in spec.cell.all_plugins},
+    )
     plugins = PluginCode.from_copies(first.out, sorted(places))
     InProcessRunner(plugins, first.is_asked_to_stop, lambda trial_ended: None).run_round(experiment)
 

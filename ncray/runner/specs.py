@@ -103,7 +103,7 @@ class ExperimentSpec(BaseModel):
         """The trials, grouped by their resources and by whether they use plug-ins."""
         groups = defaultdict(list)
         for spec in self.specs:
-            groups[spec.resources, bool(spec.cell.plugins)].append(spec)
+            groups[spec.resources, bool(spec.cell.all_plugins)].append(spec)
         return list(groups.values())
 
     @property
@@ -151,7 +151,7 @@ def make_experiment(
 
     specs = [spec(trial, resources) for resources, trials in groups.items() for trial in trials]
     # In one process, a plug-in can affect whatever follows it.
-    specs.sort(key=lambda spec: bool(spec.cell.plugins))
+    specs.sort(key=lambda spec: bool(spec.cell.all_plugins))
     schedulers = [
         SchedulerSpec(
             rule=search.rule,

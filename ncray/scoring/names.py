@@ -105,17 +105,25 @@ _ROWS = {
     "worst_group_size": _count("worst_group_size"),
     "probe_auroc": _share("probe_auroc", recorded_on=("test",)),
     **{f"nc{number}": Score(f"NC{number}", LOWER, recorded_on=_EVERY_SPLIT) for number in range(1, 5)},
+    **{
+        f"nc{number}_{kind}": Score(f"NC{number} of {kind} samples", LOWER, recorded_on=_EVERY_SPLIT)
+        for number in (1, 4)
+        for kind in ("aligned", "conflicting")
+    },
+    # This has no better direction: collapse onto the bias is what debiasing tries to avoid.
+    "nc1_bias": Score("NC1 of the bias", recorded_on=("val", "test")),
     "objective": Score("objective", LOWER, recorded_on=("train",), selects_on="train"),
     "lr": Score("lr", recorded_on=("train",)),
     "train_s": Score("train_s", LOWER, recorded_on=("time",)),
     "eval_s": Score("eval_s", LOWER, recorded_on=("time",)),
 }
 # A score without a row is read by the first pattern that it fits, and is otherwise not ranked. This covers
-# the variants of Neural Collapse, such as `nc2_etf_means`, and whatever a method logs.
+# the variants of Neural Collapse, such as `nc2_etf_means`, and what a plug-in logs or measures.
 _PATTERNS = {
-    r"brier.*_gap": Score("", LOWER),
-    r".*_gap": Score("", LOWER, "share"),
+    r"acc_.*_gap": Score("", LOWER, "share"),
+    r".*_gap": Score("", LOWER),
     r"acc_.*": Score("", HIGHER, "share"),
+    r"nc1_bias_layer\d+": Score(""),
     r"nc[1-4]_.*": Score("", LOWER),
 }
 

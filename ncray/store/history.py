@@ -15,6 +15,7 @@ class Epoch(TypedDict):
     timestamp: float
     metrics: dict[str, float | None]
     logged: NotRequired[list[str]]  # The names of the metrics that the method logged.
+    measures: NotRequired[dict[str, list[str]]]  # Those that users' measures gave, by the measure's version.
     # Counts of the correct test samples by label and group. `TrialResult.test_sizes` has the totals.
     test_right: NotRequired[list[list[int]]]
 

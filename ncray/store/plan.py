@@ -35,6 +35,8 @@ class Cell(BaseModel):
     is_reconstruction: bool = False  # True if the method rests on no code by its authors.
     plugins: list[str] = []  # The paths in OUT of the plug-ins that the cell uses.
     plugin_kinds: list[str] = []  # The components that are plug-ins, such as "dataset" or "model".
+    measure_plugins: list[str] = []  # The paths of the plug-ins that its measures need. No key has them.
+    measures: dict[str, str] = {}  # For each measure that was ever used in OUT, the version that counts.
     skipped: str | None = None  # Why the cell cannot be run, if it cannot.
     caveats: list[str] = []  # The clauses with which tables mark the cell's entries.
     class_names: list[str] = []
@@ -54,6 +56,11 @@ class Cell(BaseModel):
     def table_metric(self) -> str:
         """The metric that tables show: the sweep's headline, or else the dataset's usual test score."""
         return self.chosen_headline or f"test/{self.headline}"
+
+    @property
+    def all_plugins(self) -> list[str]:
+        """The plug-ins that training loads. Those in the key are first, so no other shifts their draws."""
+        return list(dict.fromkeys([*self.plugins, *self.measure_plugins]))
 
     @property
     def dataset(self) -> str:

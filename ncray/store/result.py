@@ -20,6 +20,7 @@ class TrialResult(BaseModel):
     stop_epoch: int | None = None
     caveat: str | None = None  # The method's warning about a finished trial, if it has one.
     undeclared_bias_labels: list[str] = []  # Splits whose bias labels a plug-in read without saying so.
+    unmeasured: dict[str, str] = {}  # Why a measure or the layers were left out of some epoch.
     guesser: str | None = None  # The key of the bias guesser that every epoch was scored with.
     test_sizes: list[list[int]] | None = None  # Counts of test samples by label and group.
     workers: int | None = None

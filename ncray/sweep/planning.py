@@ -8,6 +8,7 @@ from typing import Any
 
 from ncray.config.trial import Settings
 from ncray.core.errors import InputError, unknown
+from ncray.core.options import ComponentConfig
 from ncray.core.versions import versions
 from ncray.data.splits import Data
 from ncray.methods import METHODS, RECONSTRUCTIONS
@@ -26,6 +27,7 @@ from ncray.sweep.fingerprints import InputCache, Weights, halves_fingerprint
 from ncray.sweep.points import GridPoint
 from ncray.sweep.search.candidates import Searches
 from ncray.sweep.sweep_file import Sweep
+from ncray.training.plugins.measures import ChosenMeasure
 
 
 def make_plan(
@@ -41,6 +43,7 @@ def make_plan(
     """
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches, folder)
+    _note_measures(cells, earlier)
     inputs.notes += display_names.check(sweep, points, cells, inputs, folder)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
@@ -51,6 +54,25 @@ def make_plan(
         notes=list(dict.fromkeys(inputs.notes)),
         versions=versions(),
     )
+
+
+def _note_measures(cells: Sequence[Cell], earlier: Plan | None) -> None:
+    """Give each cell its measures' plug-ins, and the version of every measure whose values count."""
+    by_cell = [cell.settings["metrics"].get("measures", ()) for cell in cells]
+    entries: dict[str, ComponentConfig] = {}
+    for entry in (entry for of_cell in by_cell for entry in of_cell):
+        if entries.setdefault(entry["name"], entry) != entry:
+            raise InputError(
+                f"metrics.measures: {entry['name']} has two sets of options, which one column cannot show. "
+                "Keep one, or have the measure return a number for each."
+            )
+    chosen = {name: ChosenMeasure(entry) for name, entry in entries.items()}
+    versions = (earlier.cells[0].measures if earlier and earlier.cells else {}) | {
+        name: each.version for name, each in chosen.items()
+    }
+    for cell, of_cell in zip(cells, by_cell, strict=True):
+        cell.measures = versions
+        cell.measure_plugins = sorted({place for entry in of_cell for place in chosen[entry["name"]].plugins})
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from ncray.sweep.method_defaults import with_method_defaults
 from ncray.sweep.search import distributions
 from ncray.sweep.search.distributions import shown
 from ncray.sweep.sweep_file import Sweep
+from ncray.training.plugins.measures import with_measures
 
 
 class Tuning(NamedTuple):
@@ -140,7 +141,12 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
     }
     train = train.model_copy(update=components)
     settings = settings.model_copy(
-        update={"dataset": located(DATASETS, settings.dataset), "method": method, "train": train}
+        update={
+            "dataset": located(DATASETS, settings.dataset),
+            "method": method,
+            "train": train,
+            "metrics": with_measures(settings.metrics, locations),
+        }
     )
     ranks_by_guess = grid.search is not None and grid.search.metric == GUESSED
     settings = guessers.settled(settings, is_wanted=ranks_by_guess or guessers.is_asked_for(grid.stated))

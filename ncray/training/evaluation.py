@@ -1,6 +1,6 @@
 """Scoring a method's test-time model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,16 +12,19 @@ from ncray.config.trial import Metrics
 from ncray.core.errors import Diverged
 from ncray.data.batches import BatchSource, outputs, own_outputs
 from ncray.data.splits import Data
+from ncray.metrics.class_sums import Head
 from ncray.metrics.fairness import GAPS
 from ncray.metrics.gradients import gradient_parts
 from ncray.metrics.guessed import guessed_accuracy, quality_of_marks
 from ncray.metrics.host import MetricValues
-from ncray.metrics.neural_collapse import ROWS_AT_ONCE, collapse_by_group, collapse_over_workers
+from ncray.metrics.neural_collapse import ROWS_AT_ONCE
 from ncray.metrics.probe import probe_auroc
 from ncray.metrics.split_scores import score
 from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method
+from ncray.store.history import Epoch
 from ncray.store.plan import group_keys
+from ncray.training.collapse import SplitCollapse
 
 
 class Measured(NamedTuple):
@@ -36,7 +39,7 @@ def logits_of(method: Method, source: BatchSource) -> NDArray[Any]:
     return source.dist.all_gather(functional.linear(features_nd, *_head(method)), len(source)).cpu().numpy()
 
 
-def _head(method: Method) -> tuple[Tensor, Tensor]:
+def _head(method: Method) -> Head:
     weight_kd, bias_k = method.head()
     return weight_kd, weight_kd.new_zeros(len(weight_kd)) if bias_k is None else bias_k
 
@@ -52,11 +55,13 @@ class Evaluator:
         wanted: Metrics,
         guesses: Mapping[str, Guess],
     ) -> None:
-        self.collapse_on = [split for split in sources if split in ("train", *wanted.collapse)]
+        self._in_detail = ("train", *wanted.collapse)  # These splits get NC by group and by part too.
+        self.collapse_on = [split for split in sources if split in ("test", *self._in_detail)]
         self._data, self._guesses, self._splits_gradients = data, guesses, wanted.gradients
         self._method, self._sources, self._setup = method, sources, method.setup
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
         self._aligned_group = data.aligned_group
+        self._conflicting = {split: self._conflicting_in(source) for split, source in sources.items()}
 
     def knows_groups(self, split: str) -> bool:
         """Whether the split exists and has true bias labels."""
@@ -81,28 +86,69 @@ class Evaluator:
             scores |= dict.fromkeys(("acc_aligned", "acc_conflicting"))
         scores |= scored.gaps if self.knows_groups(split) else dict.fromkeys(GAPS)
         if guess := self._guesses.get(split):
-            scores |= quality_of_marks(guess.conflicting, self._conflicting(source))
+            scores |= quality_of_marks(guess.conflicting, self._conflicting[split])
         if guess and split == "val":
             right_n = logits_nk.argmax(dim=1) == source.labels
             scores |= guessed_accuracy(right_n, source.labels, guess.conflicting, setup.classes)
         if split == "train" and self._splits_gradients:
             scores |= self._gradients(features_nd, logits_nk, source)
-        if split in self.collapse_on:
-            scores |= self._collapse(features_nd, source)
         if by_group:
             scores |= self._named_by_group(scored.by_group)
-        if by_group and split in self.collapse_on:
-            scores |= self._named_by_group(self._collapse_by_group(features_nd, source))
+        if split in self.collapse_on:
+            scores |= self._collapse(split, features_nd)
         return Measured({f"{split}/{name}": value for name, value in scores.items()}, scored.right)
 
-    def _conflicting(self, source: BatchSource) -> Tensor | None:
+    def lacking(self, record: Epoch) -> MetricValues:
+        """Measure what an epoch's record lacks. The method must hold that epoch's weights."""
+        recorded, found = record["metrics"], MetricValues()
+        for split in self.collapse_on:
+            if any(f"{split}/{name}" not in recorded for name in self._signs(split)):
+                found |= self.measure(split, record["epoch"]).scores
+        if self._probes and "test/probe_auroc" not in recorded:
+            found["test/probe_auroc"] = self._probe()
+        return {name: value for name, value in found.items() if name not in recorded}
+
+    def _signs(self, split: str) -> Iterator[str]:
+        """One name from each set of metrics that `measure` gives, and that a record may lack."""
+        yield "nc1"
+        if self._conflicting[split] is not None:
+            yield "nc1_conflicting"
+            if split == "train" and self._splits_gradients:
+                yield "grad_pull_aligned"
+        if split != "train" and self.collapse_of(split).groups > 1:
+            yield "nc1_bias"
+        if split in self._in_detail:
+            yield from (f"nc2_{part}" for part in self._method.feature_parts())
+            yield from (f"nc1/{key}" for key in self._group_keys if self.knows_groups(split))
+
+    def collapse_of(self, split: str) -> SplitCollapse:
+        groups = self._data.groups if self.knows_groups(split) else 0
+        rows_at_once = max(ROWS_AT_ONCE, self._setup.inference_batch)
+        return SplitCollapse(
+            self._sources[split], self._data.classes, groups, self._conflicting[split], rows_at_once
+        )
+
+    def _collapse(self, split: str, features_nd: Tensor) -> MetricValues:
+        collapse, head = self.collapse_of(split), _head(self._method)
+        scores = collapse.onto_class(features_nd, head)
+        if split != "train":  # There the bias is nearly the class, and another pass would tell little.
+            scores |= collapse.onto_bias(features_nd)
+        if split in self._in_detail:
+            by_part = collapse.by_part(features_nd, head, self._method.feature_parts())
+            # A method may well call a part "bias".
+            scores |= {name + "_part" * (name in scores): value for name, value in by_part.items()}
+            if self._group_keys and self.knows_groups(split):
+                scores |= self._named_by_group(collapse.by_group(features_nd, head))
+        return scores
+
+    def _conflicting_in(self, source: BatchSource) -> Tensor | None:
         """Which samples go against the shortcut, if that is known."""
         if self._aligned_group is None or not source.has_groups:
             return None
         return source.labels.new_tensor(self._aligned_group)[source.labels] != source.scored_groups
 
     def _gradients(self, features_nd: Tensor, logits_nk: Tensor, source: BatchSource) -> MetricValues:
-        if (conflicting_n := self._conflicting(source)) is None:
+        if (conflicting_n := self._conflicting["train"]) is None:
             return {}
         dist, offsets = self._setup.dist, self._setup.offsets
         shard = dist.shard(len(source))
@@ -118,11 +164,11 @@ class Evaluator:
         }
 
     @property
-    def probes(self) -> bool:
-        """Whether `probe` applies, which needs true groups in the training and test splits."""
+    def _probes(self) -> bool:
+        """Whether `_probe` applies, which needs true groups in the training and test splits."""
         return bool(self._group_keys) and self.knows_groups("train") and self.knows_groups("test")
 
-    def probe(self) -> float | None:
+    def _probe(self) -> float | None:
         """Return the test AUROC of a probe that is trained to tell the groups from the features."""
         train, test, size = self._sources["train"], self._sources["test"], self._setup.inference_batch
         features_nd, held_out_md = (
@@ -135,35 +181,6 @@ class Evaluator:
             else None
         )
         return dist.broadcast_object(area)
-
-    @property
-    def _rows_at_once(self) -> int:
-        return max(ROWS_AT_ONCE, self._setup.inference_batch)
-
-    def _collapse(self, features_nd: Tensor, source: BatchSource) -> MetricValues:
-        dist, (weight_kd, bias_k) = self._setup.dist, _head(self._method)
-        labels_n = source.labels[dist.shard(len(source))]
-
-        def of_columns(columns: slice) -> MetricValues:
-            head = (weight_kd[:, columns], bias_k)
-            return collapse_over_workers(
-                features_nd[:, columns], labels_n, *head, dist.all_reduce, self._rows_at_once
-            )
-
-        scores = of_columns(slice(None))
-        for part, columns in self._method.feature_parts().items():
-            of_part = of_columns(columns)
-            scores |= {f"{name}_{part}": of_part[name] for name in ("nc1", "nc2", "nc3", "nc4")}
-        return scores
-
-    def _collapse_by_group(self, features_nd: Tensor, source: BatchSource) -> list[MetricValues]:
-        dist = self._setup.dist
-        shard = dist.shard(len(source))
-        members_gn = (
-            torch.arange(self._data.groups, device=dist.device)[:, None] == source.scored_groups[shard]
-        )
-        samples = (features_nd, source.labels[shard], members_gn)
-        return collapse_by_group(*samples, *_head(self._method), dist.all_reduce, self._rows_at_once)
 
     def _named_by_group(self, by_group: list[MetricValues]) -> MetricValues:
         pairs = zip(self._group_keys, by_group, strict=True)

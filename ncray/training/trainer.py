@@ -34,8 +34,10 @@ from ncray.training import checkpoints, cuda_graphs, gpu, rng
 from ncray.training.build import Guessed, build_method, build_sources, names_in
 from ncray.training.epoch import Steps, planned_epochs, train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
+from ncray.training.extras import Extras
 from ncray.training.guess_caveats import guess_caveats
 from ncray.training.plugins.checks import PluginChecks
+from ncray.training.plugins.measures import ChosenMeasure
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of
 from ncray.training.state import TrainState, Weights
 
@@ -97,6 +99,8 @@ class Trainer:
         self.phases = self.method.phases(self.method.options, settings.train.epochs)
         self.state = TrainState(self.steps, self.checks, guessed.key if guessed else None)
         self.evaluator = Evaluator(self.method, data, self.sources, settings.metrics, self._guesses)
+        measures = [ChosenMeasure(entry) for entry in settings.metrics.measures or ()]
+        self.extras = Extras(self.method, self.sources, self.evaluator, settings.metrics.layers, measures)
         few_cells = self.evaluator.knows_groups("test") and data.classes * data.groups <= _MOST_TEST_CELLS
         self.test_sizes = data.cell_sizes("test").tolist() if few_cells else None
 
@@ -191,12 +195,15 @@ class Trainer:
         record = Epoch(epoch=epoch, phase=phase.name, last_phase=last_phase, timestamp=0, metrics=metrics)
         if logged:
             record["logged"] = list(logged)
+        is_whole = phase.has_model and epoch % self.settings.metrics.every == 0
         for split in self.sources if phase.has_model else ():
-            if split != "train" or epoch % self.settings.metrics.every == 0:
+            if split != "train" or is_whole:
                 scores, right = self.evaluator.measure(split, epoch)
                 metrics |= scores
                 if split == "test" and self.test_sizes:
                     record["test_right"] = right
+        if is_whole:
+            self.extras.add_to(record)
         metrics |= {"time/train_s": trained - start, "time/eval_s": time.perf_counter() - trained}
         record["timestamp"] = time.time()
 
@@ -239,6 +246,7 @@ class Trainer:
             stop_epoch=self._stop_epoch(),
             caveat=" ".join(filter(None, caveats)) or None,
             undeclared_bias_labels=self.checks.undeclared_splits() if self.checks else [],
+            unmeasured=self.extras.failures,
             guesser=self.state.guesser,
             test_sizes=self.test_sizes,
             workers=self.dist.world_size,
@@ -264,15 +272,12 @@ class Trainer:
         """Add the metrics that not every epoch gets. The method must hold the weights of `epoch`."""
         if self.candidate:
             return
-        metrics, start = self.history[epoch - 1]["metrics"], time.perf_counter()
-        missing: MetricValues = {}
-        for split in self.evaluator.collapse_on:
-            if f"{split}/nc1" not in metrics:
-                missing |= self.evaluator.measure(split, epoch).scores
-        if self.evaluator.probes and "test/probe_auroc" not in metrics:
-            missing["test/probe_auroc"] = self.evaluator.probe()
-        if missing:
-            metrics |= missing | {"time/eval_s": (metrics["time/eval_s"] or 0) + time.perf_counter() - start}
+        record, start = self.history[epoch - 1], time.perf_counter()
+        metrics, recorded = record["metrics"], len(record["metrics"])
+        metrics |= self.evaluator.lacking(record)
+        self.extras.add_to(record)
+        if len(metrics) > recorded:
+            metrics["time/eval_s"] = (metrics["time/eval_s"] or 0) + time.perf_counter() - start
 
     def _stop_epoch(self) -> int | None:
         rule = self.settings.early_stopping

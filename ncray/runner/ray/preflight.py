@@ -120,7 +120,7 @@ def _prepare_data(specs: Sequence[TrialSpec]) -> None:
     for spec in specs:
         try:
             # All its plug-ins are loaded, because a node may lack a library that one imports.
-            with load_plugins(PluginCode.from_copies(spec.out, spec.cell.plugins)):
+            with load_plugins(PluginCode.from_copies(spec.out, spec.cell.all_plugins)):
                 prepare_inputs(spec.trial, spec.locations_on_this_node())
         except OtherData:
             raise InputError(f"the copy of {spec.cell.dataset} differs from the head's") from None

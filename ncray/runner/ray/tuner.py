@@ -49,7 +49,7 @@ def run_group(specs: Sequence[TrialSpec], experiment: ExperimentSpec, real_gpus:
         tune_config=tune.TuneConfig(
             max_concurrent_trials=resources.trials_at_once(experiment.cluster),
             scheduler=PerSearchScheduler(schedulers, specs[0].out),
-            reuse_actors=not specs[0].cell.plugins,  # A plug-in can change its process for good.
+            reuse_actors=not specs[0].cell.all_plugins,  # A plug-in can change its process for good.
             trial_name_creator=_key,
             trial_dirname_creator=_key,
         ),
@@ -170,7 +170,7 @@ def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None
     spec.require_shared_storage()
     dedicate_to_training(spec.resources.threads)
     context = DistributedContext.of_process_group if spec.resources.ray_train else DistributedContext
-    plugins = PluginCode.from_copies(spec.out, spec.cell.plugins)
+    plugins = PluginCode.from_copies(spec.out, spec.cell.all_plugins)
     try:
         worker.train(spec, plugins, context(torch.device(device)), on_epoch, spec.is_asked_to_stop, on_stall)
     except Exception as error:

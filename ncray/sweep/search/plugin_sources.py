@@ -27,7 +27,7 @@ def listed(plan: Plan, folder: OutputFolder) -> list[str]:
     sources: dict[str, str] = {}
     with suppress(InputError):
         sources = files.read_json(folder.plugin_sources) or {}
-    for place in dict.fromkeys(place for cell in plan.cells for place in cell.plugins):
+    for place in dict.fromkeys(place for cell in plan.cells for place in cell.all_plugins):
         if (module := Path(place).name) not in sources:
             code = PluginCode.from_copy(folder.path, place)
             # Listing the copy of an installed package would shadow it.

@@ -27,6 +27,7 @@ from ncray.models import MODELS
 from ncray.models.encoder import Encoder
 from ncray.models.weights.reads import COPIES, weights_read
 from ncray.plugin.dataset import Dataset
+from ncray.plugin.measure import MEASURES, Measure
 from ncray.plugin.method import Method
 from ncray.training.plugins.source import PluginCode, folder_of, installed_file
 from ncray.training.rng import callers_generators_kept
@@ -38,6 +39,7 @@ _REGISTRIES: dict[type, Registry[Any]] = {
     Encoder: MODELS,
     Dataset: DATASETS,
     Transform: TRANSFORMS,
+    Measure: MEASURES,
 }
 _loaded: list[Sequence[PluginCode]] = []
 _read_on_import: dict[str, list[Path]] = {}  # Weights files, by the place of a loaded plug-in.
@@ -234,7 +236,7 @@ def _register(
     ]
     if not components and not any(code.top in other.imports() for other in codes if other.top != code.top):
         raise InputError(
-            f"plugins: {code.module} defines no subclass of Method, Encoder, Dataset or Transform "
+            f"plugins: {code.module} defines no subclass of Method, Encoder, Dataset, Transform or Measure "
             "with a `name`"
         )
     for component, registry in components:
