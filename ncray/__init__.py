@@ -15,8 +15,8 @@ if sys.platform == "win32":
 
 if TYPE_CHECKING:
     from ncray import metrics
-    from ncray.analysis.frames import Results, load
     from ncray.api import run
+    from ncray.results import Results, load
     from ncray.training.load_model import Model, load_model
 
 __all__ = ["InputError", "Model", "Results", "load", "load_model", "metrics", "run"]
@@ -24,8 +24,8 @@ __all__ = ["InputError", "Model", "Results", "load", "load_model", "metrics", "r
 # Each name's module. It is imported on first use, so that `--help` waits for neither torch nor pandas.
 _HOMES = {
     "run": "ncray.api",
-    "load": "ncray.analysis.frames",
-    "Results": "ncray.analysis.frames",
+    "load": "ncray.results",
+    "Results": "ncray.results",
     "load_model": "ncray.training.load_model",
     "Model": "ncray.training.load_model",
 }

@@ -1,9 +1,10 @@
 """`ncray.run`: running a sweep from Python."""
 
-from ncray.analysis.frames import Results, collect
+from ncray.analysis.frames import collect
 from ncray.core.errors import Stopped
 from ncray.launch.launch import Launch, PathArg
 from ncray.remote.link import take_over
+from ncray.results import Results
 from ncray.sweep.sweep_file import SweepSource, read
 
 
@@ -19,6 +20,6 @@ def run(
     launch = Launch(read(sweep), out, data_root, in_process)
     take_over(launch.folder)
     try:
-        return launch.run()
+        return Results._of(launch.run())
     except Stopped:
-        return collect(launch.folder.plan(), launch.folder)
+        return Results._of(collect(launch.folder.plan(), launch.folder))

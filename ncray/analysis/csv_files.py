@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import pandas as pd
 import pydantic_core
 
-from ncray.analysis.frames import Results
+from ncray.analysis.frames import Frames
 from ncray.scoring.names import is_metric
 from ncray.store.memo import is_current, stamp
 from ncray.store.output_folder import TABLES, OutputFolder
@@ -59,7 +59,7 @@ def csv_text(rows: Iterable[list[Any]]) -> str:
     return text.getvalue()
 
 
-def write_tables(results: Results, folder: OutputFolder) -> None:
+def write_tables(results: Frames, folder: OutputFolder) -> None:
     """Write results.csv, history.csv and summary.csv into OUT.
 
     history.csv can have gigabytes, so it is left alone if it already has this content.
@@ -81,7 +81,7 @@ def remove_tables(folder: OutputFolder) -> None:
             own_files.remove(folder.table(name).name)
 
 
-def csv_files(results: Results) -> dict[str, bytes]:
+def csv_files(results: Frames) -> dict[str, bytes]:
     """results.csv and summary.csv, for a report outside OUT."""
     contents = {}
     for name in ("results", "summary"):

@@ -2,10 +2,8 @@
 
 import gc
 import json
-import os
-import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby
@@ -15,61 +13,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ncray.analysis import queries
-from ncray.analysis.combine import CombinedFolder
 from ncray.analysis.prediction_scores import Stored
 from ncray.analysis.statistics import over_seeds
-from ncray.core.errors import InputError, unknown
+from ncray.core.errors import InputError
 from ncray.core.own_files import file_stamp
-from ncray.scoring.names import Metric, is_metric
-from ncray.store.integrity import flaw_notes
+from ncray.scoring.names import is_metric
+from ncray.store.history import of_measures
 from ncray.store.memo import Memo
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial, varying
 from ncray.store.trial_state import TrialState
 
-_Path = str | os.PathLike[str]
-
 
 @dataclass(frozen=True, eq=False)
-class Results:
-    """A sweep's results as pandas frames, with queries on its stored predictions."""
+class Frames:
+    """A sweep's results as pandas frames."""
 
     results: pd.DataFrame  # A row per trial, at the trial's selected epoch.
     history: pd.DataFrame  # A row per trial and epoch.
     summary: pd.DataFrame  # A row per cell (the trials that differ only in seed) and metric.
     _source: Stored | None = field(default=None, repr=False)
-
-    def predictions(
-        self, trial: str | None = None, split: str = "test", *, select: str | None = None
-    ) -> pd.DataFrame:
-        """A row for each sample of each finished trial, or of one: `p0`, `p1`, ... are its probabilities.
-
-        `split` is val, test or the name of an outside set. `select` is `last` or `early_stop`, for a stage
-        that the trials kept. A warning names the trials that have no such predictions.
-        """
-        epochs = queries.shown_epochs(self.results, select)
-        return queries.prediction_frame(self._stored, epochs, trial, split)
-
-    def intervals(self, metric: str, *, baseline: str | None = None) -> pd.DataFrame:
-        """A row for each cell, with the `mean`, `low` and `high` of a 95% interval over patients and seeds.
-
-        `difference`, `difference_low` and `difference_high` are those of the paired difference from the
-        baseline, which is vanilla unless another method is named.
-        """
-        asked, epochs = Metric.of_predictions(metric), queries.shown_epochs(self.results)
-        queries.check_split(self._stored, asked.split)
-        if lacking := [key for key, epoch in epochs.items() if not self._stored.has(key, epoch, asked.split)]:
-            warnings.warn(queries.lack_note(lacking, asked.split), stacklevel=2)
-        elif epochs and str(asked) not in self.results:
-            raise InputError(unknown("metric", metric, _metrics(self.results)))
-        cells = self.summary[self.summary["metric"] == self.summary["metric"][0]].loc[:, :"seeds"]
-        rows = queries.interval_rows(self._stored, epochs, asked, baseline)
-        frame = cells.reset_index(drop=True).join(pd.DataFrame(rows))
-        is_recorded = self.results.filter([str(asked)]).notna().any(axis=None)
-        if is_recorded and not lacking and not frame["n"].any():
-            raise InputError(f"{asked} has no interval here, because the data has no true bias labels")
-        return frame
 
     @property
     def _stored(self) -> Stored:
@@ -86,22 +49,9 @@ class Reading(NamedTuple):
     selected: dict[str, float | None]  # The metrics of the selected epoch.
     epochs: list[list[Any]]  # Each epoch's number, its phase, and whether that is the last phase.
     metrics: list[str]
+    measures: list[str]  # The metrics that users' measures gave.
     values_em: NDArray[np.float64]  # A row for each epoch, and a column for each metric.
     checksum: int  # Covers all of the above.
-
-
-def load(out: _Path | Iterable[_Path]) -> Results:
-    """Read an output folder, finished or not, or several as one. This needs no data and writes nothing.
-
-    A trial in two folders counts once. A warning says what differs between folders.
-    """
-    folder = OutputFolder(out) if isinstance(out, str | os.PathLike) else CombinedFolder(list(out))
-    plan = folder.plan()
-    loaded = collect(plan, folder, saves=False)
-    flaws = flaw_notes(loaded.results.query("status == 'pending'")["stop_reason"].dropna())
-    for note in (*plan.differences, *flaws):
-        warnings.warn(note, stacklevel=2)
-    return loaded
 
 
 @contextmanager
@@ -117,7 +67,7 @@ def _gc_paused() -> Iterator[None]:
 
 
 @_gc_paused()
-def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
+def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Frames:
     """Build the frames from the plan's trial folders. With `saves`, memos are kept for the next reader."""
     stored = Stored(plan, folder, saves=saves)
     differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
@@ -132,6 +82,7 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
         trials.append(described | reading.outcome | settings | scores)
         descriptions.append(described | settings)
         stored.checksums[trial.key] = reading.checksum
+        stored.measures |= dict.fromkeys(reading.measures)
 
     results = _frame(trials).astype({"bias_ratio": float, "epoch": "Int64", "stop_epoch": "Int64"})
     history = _history(readings, pd.DataFrame(descriptions))
@@ -144,7 +95,7 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Results:
         for cell in plan.cells
     )
     summary = cells.join(cell_statistics(plan, results).reset_index("metric")).reset_index(drop=True)
-    return Results(results, history, summary, stored)
+    return Frames(results, history, summary, stored)
 
 
 def _history(readings: Sequence[Reading], trials: pd.DataFrame) -> pd.DataFrame:
@@ -198,10 +149,15 @@ def _read_trial(trial: Trial, folder: OutputFolder, saves: bool) -> Reading:
     trial_folder, cell = folder.trial(trial.key), trial.cell
     stamps = [
         file_stamp(path)
-        for path in (trial_folder.history_file, trial_folder.result_file, trial_folder.names_file)
+        for path in (
+            trial_folder.history_file,
+            trial_folder.result_file,
+            trial_folder.names_file,
+            trial_folder.measured,
+        )
     ]
     rules = [cell.select, cell.epochs, cell.skipped, cell.class_names, cell.group_names, trial.guesser]
-    memo = Memo(trial_folder.saved_reading, stamps, rules)
+    memo = Memo(trial_folder.saved_reading, stamps, rules, cell.measures)
     if (content := memo.read()) is None:
         state = TrialState.read(trial, folder)
         content = _packed(state)
@@ -233,12 +189,20 @@ def _packed(state: TrialState) -> bytes:
         "device": result and result.device,
     }
     epochs = [[record["epoch"], record["phase"], record["last_phase"]] for record in state.history]
-    about = [outcome, result and result.workers, selected["metrics"] if selected else {}, epochs, metrics]
+    measures = [*dict.fromkeys(name for record in state.history for name in of_measures(record))]
+    about = [
+        outcome,
+        result and result.workers,
+        selected["metrics"] if selected else {},
+        epochs,
+        metrics,
+        measures,
+    ]
     return json.dumps(about).encode() + b"\n" + values_em.tobytes()
 
 
 def _unpacked(content: bytes) -> Reading:
     about, _, values = content.partition(b"\n")
-    outcome, workers, selected, epochs, metrics = json.loads(about)
+    outcome, workers, selected, epochs, metrics, measures = json.loads(about)
     values_em = np.frombuffer(values, "<f8").reshape(len(epochs), len(metrics))
-    return Reading(outcome, workers, selected, epochs, metrics, values_em, zlib.crc32(content))
+    return Reading(outcome, workers, selected, epochs, metrics, measures, values_em, zlib.crc32(content))

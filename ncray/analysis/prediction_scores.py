@@ -44,6 +44,7 @@ class Stored:
         self._operating_point, self._saves = operating_point, saves
         self.outside_names = folder.outside_names()
         self.checksums: dict[str, int] = {}  # Of each trial's outcome and history, as they were read.
+        self.measures: dict[str, None] = {}  # The metrics in those histories that users' measures gave.
         self.has_met_damage = False  # If true, nothing made from these predictions may be reused.
         self._sources: dict[str, list[object]] = {}
         self._files: dict[tuple[str, str | None], Path] = {}

@@ -118,3 +118,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(given)[: np.isfinite(given).sum()]
     given[order] = np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return given.tolist()
+
+
+def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
+    """Spearman's coefficient, in which ties share their mean rank. NaN if either list is constant."""
+    if len({*first}) < 2 or len({*second}) < 2:
+        return math.nan
+    return float(pd.Series(first).rank().corr(pd.Series(second).rank()))

@@ -9,6 +9,7 @@ import typer
 
 from ncray.cli.arguments import DataRoot, Out
 from ncray.cli.cache import cache
+from ncray.cli.models import export, measure
 from ncray.cli.predictions import evaluate, predictions
 from ncray.cli.report import report
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError
@@ -108,6 +109,8 @@ def _stop(out: Out) -> None:
 _app.command("report")(report)
 _app.command("predictions")(predictions)
 _app.command("evaluate")(evaluate)
+_app.command("measure")(measure)
+_app.command("export")(export)
 _app.command("cache")(cache)
 
 

@@ -1,24 +1,24 @@
-"""The tables that end a run."""
+"""The tables that end a run, or `ncray measure`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 
 from ncray.analysis.display import DisplayNames
-from ncray.analysis.frames import Results
+from ncray.analysis.frames import Frames
 from ncray.analysis.layout import layouts, with_undeclared_marks
 from ncray.report.document import Section, Table
 from ncray.report.figures.canvas import Looks
 from ncray.report.formats.screen import print_sections
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.tables import grids, notes, overview
+from ncray.report.tables import collapse, grids, notes
 from ncray.report.tables.study import study_section
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan
 
 
-def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = None) -> None:
+def print_tables(plan: Plan, results: Frames, folder: OutputFolder | None = None) -> None:
     """Print the scores and Neural Collapse. `ncray report` prints the other tables too.
 
     A fairness study adds its change in F1. A search adds its choices, which need the folder. The notes that
@@ -28,13 +28,26 @@ def print_tables(plan: Plan, results: Results, folder: OutputFolder | None = Non
     plan = with_undeclared_marks(plan, scores.stored.folder)
     study, blocks = study_section(plan, scores, names), [each.renamed(names) for each in layouts(plan)]
     of_scores = [grids.score_table(layout, scores) for layout in blocks]
-    of_collapse = [overview.brief_collapse(layout, scores) for layout in blocks]
+    of_collapse = [collapse.brief_collapse(layout, scores) for layout in blocks]
     shared = [*_shared_notes(of_scores), *_shared_notes(of_collapse)]
     tables = search_section(plan, folder, Looks(plan), names).tables if folder else []
     tables += [*chain(*zip(of_scores, of_collapse, strict=True)), *study.tables[:1]]
+    tables += [table for layout in blocks if (table := collapse.measure_table(layout, scores)).lines]
     remarks = [*study.text, *plan.notes, *notes.warnings(plan, scores), *notes.lack_notes(plan, scores)]
     bare = [_without(table, shared) for table in tables]
     print_sections([Section("", tables=bare), Section("Notes", list(dict.fromkeys([*shared, *remarks])))])
+
+
+def print_measurements(plan: Plan, results: Frames) -> None:
+    """Print the tables that `ncray measure` fills: Neural Collapse, by layer too, and users' measures."""
+    scores, names = Scores(results), DisplayNames(plan.names)
+    blocks = [each.renamed(names) for each in layouts(with_undeclared_marks(plan, scores.stored.folder))]
+    kinds = (collapse.collapse_table, collapse.layer_table, collapse.measure_table)
+    tables = [table for layout in blocks for kind in kinds if (table := kind(layout, scores)).lines]
+    shared = _shared_notes(tables)
+    print_sections(
+        [Section("", tables=[_without(table, shared) for table in tables]), Section("Notes", shared)]
+    )
 
 
 def _shared_notes(tables: Sequence[Table]) -> list[str]:

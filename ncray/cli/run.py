@@ -13,7 +13,7 @@ from typing import Any
 
 import typer
 
-from ncray.analysis.frames import Results, collect
+from ncray.analysis.frames import Frames, collect
 from ncray.analysis.report_folder import ReportFolder
 from ncray.cli.dry_run import print_plan
 from ncray.cli.final_tables import print_tables
@@ -207,7 +207,7 @@ def _say_most_instances(launch: Launch, target: Target) -> None:
         say(f"It can use at most {cluster_file.most_instances(config, launch.workers_in_all)}.")
 
 
-def _print_outcome(folder: OutputFolder, results: Results | None, status: int, target: Target) -> None:
+def _print_outcome(folder: OutputFolder, results: Frames | None, status: int, target: Target) -> None:
     plan, where = folder.plan(), shlex.quote(str(folder.path))
     results = results or collect(plan, folder)
     print_tables(plan, results, folder)

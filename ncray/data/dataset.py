@@ -9,6 +9,7 @@ from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import Component, ComponentConfig
 from ncray.core.text import percent
+from ncray.data.images.resizing import Resizing
 from ncray.data.splits import UNKNOWN, BiasLabels, Data
 
 NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
@@ -87,6 +88,11 @@ class BaseDataset(Component, ABC):
     def for_identity(cls, entry: ComponentConfig) -> ComponentConfig:
         """The options that can change a trial's numbers, as the report and MLflow may show them."""
         return entry
+
+    @classmethod
+    def resizing(cls, entry: ComponentConfig) -> Resizing:
+        """How an image gets the stored size. A loaded model resizes new images in the same way."""
+        return "array"
 
     @property
     def usual_score(self) -> str:

@@ -181,9 +181,13 @@ class Data:
         cells = (samples.labels * self.groups + samples.groups)[samples.groups != UNKNOWN]
         return np.bincount(cells, minlength=self.classes * self.groups).reshape(self.classes, self.groups)
 
-    def conflicting_share(self, split: str) -> float | None:
-        """The share of a split that conflicts with the shortcut. `None` without a shortcut or bias labels."""
+    def conflicting(self, split: str) -> NDArray[np.bool_] | None:
+        """Which samples of a split conflict with the shortcut. `None` without a shortcut or bias labels."""
         samples = self.splits[split]
         if self.aligned_group is None or UNKNOWN in samples.groups:
             return None
-        return float(np.mean(np.array(self.aligned_group)[samples.labels] != samples.groups))
+        return np.array(self.aligned_group)[samples.labels] != samples.groups
+
+    def conflicting_share(self, split: str) -> float | None:
+        conflicting_n = self.conflicting(split)
+        return None if conflicting_n is None else float(conflicting_n.mean())

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ncray.analysis.csv_files import remove_tables, write_candidates, write_tables
-from ncray.analysis.frames import Results, collect
+from ncray.analysis.frames import Frames, collect
 from ncray.analysis.report_folder import ReportFolder
 from ncray.config.trial import Settings
 from ncray.core.errors import SOME_FAILED, InputError, RunnerError
@@ -48,7 +48,7 @@ _Train = Callable[[Plan, list[Trial], Tracker], None]
 _SHOWN = {"cells", "searches"}  # The tables follow from these parts of a plan.
 
 
-def exit_status(plan: Plan, results: Results) -> int:
+def exit_status(plan: Plan, results: Frames) -> int:
     """Return `SOME_FAILED` if a trial has failed, or a search has crashed or has no winner. Otherwise 0."""
     searches_failed = any(search.crashed or search.winner is None for search in plan.searches)
     return SOME_FAILED if searches_failed or (results.results["status"] == "failed").any() else 0
@@ -114,7 +114,7 @@ class Launch:
         address: str | None = None,
         max_hours: float | None = None,
         on_start: Callable[[], None] = lambda: None,
-    ) -> Results:
+    ) -> Frames:
         """Train the unfinished trials, write the tables and the report, and return the results.
 
         `address` names a cluster that this machine is a node of. Raises `Stopped` after a stop request.
@@ -152,7 +152,7 @@ class Launch:
 
     def _search_and_train(
         self, inputs: InputCache, cluster: ClusterResources, train: _Train, deadline: float
-    ) -> Results:
+    ) -> Frames:
         """Train the candidates of any searches, then the trials that the tables show. Write the report."""
         if earlier := self.folder.saved_plan():
             integrity.record_names(earlier, self.folder)
@@ -237,7 +237,7 @@ class Launch:
             remove_tables(self.folder)
             remove_outdated(plan, self.folder, self._locations)
 
-    def _write_tables(self, plan: Plan) -> Results:
+    def _write_tables(self, plan: Plan) -> Frames:
         results = collect(plan, self.folder)
         write_tables(results, self.folder)
         write_candidates(plan, self.folder)

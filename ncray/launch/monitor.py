@@ -105,7 +105,19 @@ class Monitor:
     def _refresh(self) -> list[Trial]:
         changed = self.progress.refresh()
         self.tracker.notice(changed)
+        for trial in changed:
+            self._warn_of_unmeasured(trial)
         return changed
+
+    def _warn_of_unmeasured(self, trial: Trial) -> None:
+        """Say once what a finished trial could not measure, though many trials may meet the same cause."""
+        for what, cause in self.progress.by_key[trial.key].unmeasured:
+            if what not in self._warned:
+                self._warned.add(what)
+                say(
+                    f"Warning: {trial} lacks {what}: {cause.rstrip('.')}. Training goes on, and "
+                    "`ncray measure` can add the numbers later."
+                )
 
     def _unfinished(self) -> list[TrialProgress]:
         """Return the progress of the pending trials. Raises `OSError` if a trial has met a full disk."""

@@ -27,10 +27,10 @@ from ncray.store.predictions import read_predictions, read_samples, write_predic
 from ncray.sweep.data_notes import data_notes
 from ncray.sweep.one_dataset import Chosen
 from ncray.training.build import planned_data
-from ncray.training.load_model import Restored
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
 from ncray.training.records import Logits, is_about, predictions_of, samples_of
+from ncray.training.restore import Restored
 
 _PREFIXES_IN_USE = ("train", "val", "test", "time", "selected", "system")
 _ROWS_CHECKED = 32

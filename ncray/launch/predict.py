@@ -19,16 +19,17 @@ from ncray.core.text import plural, some
 from ncray.data.batches import BatchSource
 from ncray.data.splits import Data, Split
 from ncray.runner.torch_options import like_a_ray_worker
+from ncray.store.history import Epoch
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
 from ncray.store.predictions import read_predictions, read_samples, write_predictions, write_samples
 from ncray.store.trial_state import TrialState
 from ncray.training.build import planned_data
 from ncray.training.evaluation import logits_of
-from ncray.training.load_model import Restored, restored
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of, samples_of
+from ncray.training.restore import Restored, restored
 
 Lacks = dict[str, list[Trial]]  # Trials, by the reason why they have no predictions.
 OTHER_SCORES = "the kept weights do not give the recorded test scores"
@@ -134,3 +135,10 @@ def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: 
 def logits(model: Restored, split: Split) -> NDArray[Any]:
     setup = model.method.setup
     return logits_of(model.method, BatchSource(split, setup.spec, setup.settings, setup.dist))
+
+
+def check_recorded_loss(model: Restored, history: Sequence[Epoch]) -> None:
+    """Raise unless the restored model gives the test loss that was recorded for its epoch."""
+    test = {"test": logits(model, model.data.splits["test"])}
+    if not gives_recorded_loss(model.data, test, history[model.epoch - 1]):
+        raise InputError(OTHER_SCORES)

@@ -1,7 +1,7 @@
 """Writing again the files that follow from an output folder's plan and trials, without training."""
 
 from ncray.analysis.csv_files import write_candidates, write_tables
-from ncray.analysis.frames import Results, collect
+from ncray.analysis.frames import Frames, collect
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.terminal import say
@@ -10,7 +10,7 @@ from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan
 
 
-def rebuild(plan: Plan, folder: OutputFolder, results: Results) -> None:
+def rebuild(plan: Plan, folder: OutputFolder, results: Frames) -> None:
     """Rewrite the tables and `best.yaml`.
 
     An edited `best.yaml` is left as it is, and an edited table is kept under another name.

@@ -8,12 +8,21 @@ from ncray.analysis.display import RAW, DisplayNames
 from ncray.analysis.layout import Layout, baseline_column, layouts
 from ncray.core.locations import Locations
 from ncray.report.document import Front, Section
-from ncray.report.figures import by_group, curves, gradients, label_bias, models, summaries
+from ncray.report.figures import (
+    by_group,
+    class_and_bias,
+    curves,
+    gradients,
+    label_bias,
+    measures,
+    models,
+    summaries,
+)
 from ncray.report.figures.canvas import Looks
 from ncray.report.figures.views import Views
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.tables import comparisons, grids, intervals, notes, overview, provenance
+from ncray.report.tables import collapse, comparisons, grids, intervals, notes, overview, provenance
 from ncray.report.tables.study import study_section
 from ncray.store import privacy
 from ncray.store.output_folder import OutputFolder
@@ -117,11 +126,26 @@ def _selection(report: Report) -> Section:
 
 def _collapse(report: Report) -> Section:
     section, scores = Section("Neural Collapse"), report.scores
+    tables = (collapse.collapse_table, collapse.correlation_table, collapse.layer_table)
+    figures = (
+        curves.collapse_curves,
+        class_and_bias.by_epoch,
+        class_and_bias.by_layer,
+        summaries.against_collapse,
+        gradients.gradient_curves,
+    )
     for layout in report.layouts:
-        section.tables.append(grids.collapse_table(layout, scores))
-        section.figures.extend(curves.collapse_curves(layout, scores, report.looks))
-        section.figures.extend(summaries.against_collapse(layout, scores, report.looks))
-        section.figures.extend(gradients.gradient_curves(layout, scores, report.looks))
+        section.tables.extend(table for kind in tables if (table := kind(layout, scores)).lines)
+        section.figures.extend(figure for kind in figures for figure in kind(layout, scores, report.looks))
+    return section
+
+
+def _measures(report: Report) -> Section:
+    section = Section("Measures")
+    for layout in report.layouts:
+        if (table := collapse.measure_table(layout, report.scores)).lines:
+            section.tables.append(table)
+            section.figures.extend(measures.measure_figures(layout, report.scores, report.looks))
     return section
 
 
@@ -167,6 +191,7 @@ _SECTIONS: list[Callable[[Report], Section]] = [
     _search,
     _study,
     _collapse,
+    _measures,
     _groups,
     _models,
     _time,

@@ -9,13 +9,9 @@ from ncray.analysis.display import RAW, DisplayNames
 from ncray.core.errors import InputError, unknown
 from ncray.scoring.names import Metric
 
-COLLAPSE = {
-    "train/nc1": "NC1",
-    "train/nc2": "NC2",
-    "train/nc2_etf_means": "NC2 (ETF)",
-    "train/nc3": "NC3",
-    "train/nc4": "NC4",
-}
+COLLAPSE = {"nc1": "NC1", "nc2": "NC2", "nc2_etf_means": "NC2 (ETF)", "nc3": "NC3", "nc4": "NC4"}
+FOUR = ("nc1", "nc2", "nc3", "nc4")
+SPLITS = {"train": "the training split", "val": "the validation split", "test": "the test split"}
 
 
 @cache

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ncray.analysis.frames import Results
+from ncray.analysis.frames import Frames
 from ncray.analysis.intervals import Answers, Intervals, Models
 from ncray.analysis.prediction_scores import Stored
 from ncray.analysis.statistics import estimate
@@ -17,7 +17,17 @@ from ncray.report.document import Footnote, TableEntry
 from ncray.report.footnotes import footnotes_of
 from ncray.report.measures import written
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import EARLY_STOP, FEW, LAST, WORST_GROUP, Metric, Needs, direction, is_metric
+from ncray.scoring.names import (
+    EARLY_STOP,
+    FEW,
+    LAST,
+    SIGNS_OF_A_SHORTCUT,
+    WORST_GROUP,
+    Metric,
+    Needs,
+    direction,
+    is_metric,
+)
 from ncray.scoring.scored import Scored
 from ncray.store import privacy
 from ncray.store.plan import Cell
@@ -34,7 +44,7 @@ class Scores:
 
     def __init__(
         self,
-        results: Results,
+        results: Frames,
         select: str | None = None,
         operating_point: OperatingPoint | None = None,
         intervals: Answers | None = None,
@@ -203,6 +213,24 @@ class Scores:
             )
             return len(hits.keys() - (ppv.keys() & npv.keys()))
         return list(self.values(cell, f"{split}/classes_predicted", rule).values()).count(1)
+
+    def has(self, cell: Cell, metric: str) -> bool:
+        """Whether any trial of the cell has the metric, at any epoch."""
+        return any(np.isfinite(self.curve(key, metric)).any() for key in cell.trials.values())
+
+    def collapse_splits(self, cells: Iterable[Cell]) -> list[str]:
+        """The splits whose Neural Collapse these cells show, the leading one first.
+
+        Under a shortcut that is test: in training, collapse onto the bias passes for collapse onto the class.
+        """
+        cells = list(cells)
+        is_tied = any(self.has(cell, sign) for cell in cells for sign in SIGNS_OF_A_SHORTCUT)
+        order = ("test", "train", "val") if is_tied else ("train", "val", "test")
+        return [
+            split
+            for split in order
+            if split == "train" or any(self.has(cell, f"{split}/nc_classes") for cell in cells)
+        ]
 
     def is_multiclass(self, cell: Cell) -> bool:
         """Whether the task is not binary.

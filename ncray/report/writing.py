@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ncray.analysis.display import DisplayNames
-from ncray.analysis.frames import Results, collect
+from ncray.analysis.frames import Frames, collect
 from ncray.analysis.layout import with_undeclared_marks
 from ncray.analysis.report_folder import ReportFolder, Rewriting
 from ncray.core.locations import Locations
@@ -26,7 +26,7 @@ from ncray.store.ranking import candidate_results
 
 
 def write_report(
-    plan: Plan, folder: OutputFolder, results: Results, locations: Locations, is_hurried: bool = False
+    plan: Plan, folder: OutputFolder, results: Frames, locations: Locations, is_hurried: bool = False
 ) -> None:
     """Write the report at the end of a run. Plug-ins may be run here, since they are the user's own.
 
@@ -48,7 +48,7 @@ def remove_outdated(plan: Plan, folder: OutputFolder, locations: Locations) -> N
             pass
 
 
-def _of_a_run(plan: Plan, folder: OutputFolder, results: Results, locations: Locations) -> Report:
+def _of_a_run(plan: Plan, folder: OutputFolder, results: Frames, locations: Locations) -> Report:
     plan, confidential = with_undeclared_marks(plan, folder), privacy.is_private(plan)
     scores = Scores(results, intervals=ReportFolder(folder).saved_intervals())
     return Report(plan, folder, scores, locations, confidential=confidential, run_plugins=True)

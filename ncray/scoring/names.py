@@ -14,6 +14,8 @@ from ncray.core.errors import InputError, unknown
 FEW = 10  # A score that rests on fewer images than this is marked.
 WORST_GROUP = "acc_worst_group"
 GUESSED = "val/acc_guessed"  # Needs a bias guesser, and no bias labels.
+# Only data with a shortcut gives these a value. BAR has no bias labels, but all its test images conflict.
+SIGNS_OF_A_SHORTCUT = ("test/acc_conflicting", "test/acc_aligned", "train/acc_aligned")
 LAST, EARLY_STOP = "last", "early_stop"
 HIGHER, LOWER, UNRANKED = 1, -1, 0
 

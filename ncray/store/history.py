@@ -25,6 +25,11 @@ def is_guessed(metric: str) -> bool:
     return metric == GUESSED or metric.startswith(("train/guessed_", "val/guessed_"))
 
 
+def of_measures(record: Epoch) -> list[str]:
+    """The names of the epoch's metrics that users' measures gave."""
+    return [name for names in record.get("measures", {}).values() for name in names]
+
+
 def seconds_of(record: Epoch) -> float:
     """The time that an epoch took to train and to evaluate."""
     return (record["metrics"]["time/train_s"] or 0) + (record["metrics"]["time/eval_s"] or 0)

@@ -18,6 +18,7 @@ from ncray.core.text import plural, some
 from ncray.scoring.names import GUESSED
 from ncray.store import upgrade
 from ncray.store.history import Epoch, selected_epoch
+from ncray.store.measurements import Measurements, parts_of
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
 from ncray.store.result import TrialResult
@@ -225,18 +226,19 @@ def remake_settings(plan: Plan, folder: OutputFolder) -> Iterator[str]:
 
 def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     """Notes on trials whose scores are right, but which lack something that a fresh folder would have."""
-    lost, other, interrupted = [], 0, 0
+    lost, other, unmeasured, interrupted = [], 0, 0, 0
     for trial, trial_folder in _started(plan, folder):
         then, now = trial_folder.settings(), trial.cell.settings
         if then is None or trial.cell.candidate:
             continue
-        changed = {name for name in ("select", "keep", "metrics") if then.get(name) != now[name]}
+        changed = {name for name in ("select", "keep") if then.get(name) != now[name]}
         if not trial_folder.is_done():
             if now["select"] == GUESSED and then.get("guesser") != now["guesser"]:
                 changed.add("select")
-            interrupted += bool(changed - {"metrics"}) and trial_folder.checkpoint.exists()
+            interrupted += bool(changed) and trial_folder.checkpoint.exists()
             continue
-        other += bool(changed - {"select"})
+        other += "keep" in changed
+        unmeasured += _lacks_measurements(trial_folder, then["metrics"], trial.cell)
         kept = {"none": [], "stages": [trial_folder.weights, trial_folder.stop_weights]}.get(
             now["keep"], [trial_folder.weights]
         )
@@ -245,15 +247,29 @@ def shortfalls(plan: Plan, folder: OutputFolder) -> Iterator[str]:
     if lost:
         yield f"{some(lost, 3)}. The scores are whole, but such a trial's model cannot be loaded. {again}"
     if other:
+        yield f"{plural(other, 'trial')} finished under another `keep`, and gains no weights. {again}"
+    if unmeasured:
         yield (
-            f"{plural(other, 'trial')} finished under another `keep` or `metrics`, and gains no weights and "
-            f"no measurements. {again}"
+            f"{plural(unmeasured, 'trial')} finished without all that `metrics` or a measure now asks. "
+            "After this run, `ncray measure` on its folder adds that from the kept weights."
         )
     if interrupted:
         yield (
             f"{plural(interrupted, 'trial')} began under another `select` or `keep`. If the checkpoint lacks "
             "the weights that are now wanted, such a trial starts again."
         )
+
+
+def _lacks_measurements(trial_folder: TrialFolder, trained_under: dict[str, Any], cell: Cell) -> bool:
+    wanted = cell.settings["metrics"]
+    parts = parts_of(wanted) - parts_of(trained_under)
+    versions = {cell.measures[entry["name"]] for entry in wanted.get("measures", ())}
+    if not (parts or versions):
+        return False
+    history = trial_folder.history_bytes()
+    added = Measurements.read(trial_folder, history)
+    recorded = (version for record in parse_history(history) for version in record.get("measures", ()))
+    return bool(parts - {*added.asked} or versions - {*added.measures, *recorded})
 
 
 def _started(plan: Plan, folder: OutputFolder) -> Iterator[tuple[Trial, TrialFolder]]:

@@ -22,6 +22,7 @@ class TrialProgress:
     seconds: float = 0.0
     stalled: bool = False
     overdue: bool = False  # True if it has stalled for so long that a stop does not wait for it.
+    unmeasured: tuple[tuple[str, str], ...] = ()  # What a finished trial could not measure, and why.
 
 
 class Progress:
@@ -121,7 +122,10 @@ class Progress:
         if trial.cell.candidate and state.result and state.result.diverged:
             return TrialProgress("done", state.reason, False, len(state.history), seconds)
         running = claimed and state.status == "pending"
-        progress = TrialProgress(state.status, state.reason, running, len(state.history), seconds)
+        unmeasured = tuple(state.result.unmeasured.items()) if state.result else ()
+        progress = TrialProgress(
+            state.status, state.reason, running, len(state.history), seconds, unmeasured=unmeasured
+        )
         pulse = trial_folder.pulse() if running else None
         return replace(progress, stalled=pulse.is_stalled, overdue=pulse.is_overdue) if pulse else progress
 

@@ -88,6 +88,11 @@ class TrialFolder:
         return self.path / f"predictions-{name}.npz"
 
     @property
+    def measured(self) -> Path:
+        """What `ncray measure` has added to the history."""
+        return self.path / "measured.json"
+
+    @property
     def saved_scores(self) -> Path:
         """The memo of the scores that were computed from the trial's predictions."""
         return self.path / ".scores"
@@ -155,27 +160,27 @@ class TrialFolder:
         (self.path / ".pulse").unlink(missing_ok=True)
 
     def pulse(self) -> Pulse | None:
-        return _read(self.path / ".pulse", Pulse)
+        return read_model(self.path / ".pulse", Pulse)
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         files.write_json(self.settings_file, settings)
 
     def settings(self) -> dict[str, Any] | None:
-        saved = _read(self.settings_file, _Object)
+        saved = read_model(self.settings_file, _Object)
         return saved.root if saved else None
 
     def write_names(self, names: Names) -> None:
         files.write_json(self.names_file, names.model_dump())
 
     def names(self) -> Names | None:
-        return _read(self.names_file, Names)
+        return read_model(self.names_file, Names)
 
     def write_files_read(self, digests: dict[str, str]) -> None:
         files.write_json(self._files_read, digests)
 
     def files_read(self) -> dict[str, str]:
         """The SHA-256 of each weights file that a plug-in has read, and that is not in the key, by path."""
-        saved = _read(self._files_read, _Digests)
+        saved = read_model(self._files_read, _Digests)
         return saved.root if saved else {}
 
     def clear(self) -> None:
@@ -204,7 +209,7 @@ class TrialFolder:
 
     def result(self) -> TrialResult | None:
         """How the trial ended. `None` if it has not ended, or if the file is damaged."""
-        saved = _read(self.result_file, _Object)
+        saved = read_model(self.result_file, _Object)
         try:
             result = upgrade.result(saved.root) if saved else None
         except ValueError:
@@ -252,7 +257,8 @@ def parse_history(content: bytes) -> list[Epoch]:
     return history
 
 
-def _read(path: Path, model: type[M]) -> M | None:
+def read_model(path: Path, model: type[M]) -> M | None:
+    """Parse a JSON file. `None` if it is missing or damaged."""
     content = _content(path)
     try:
         return model.model_validate_json(content)

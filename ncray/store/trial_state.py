@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from ncray.store.history import Epoch, is_guessed, selected_epoch
 from ncray.store.integrity import flaw_of
+from ncray.store.measurements import Measurements
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Trial
 from ncray.store.result import TrialResult
@@ -33,6 +34,7 @@ class TrialState:
                 record["metrics"] = {
                     name: value for name, value in record["metrics"].items() if not is_guessed(name)
                 }
+        Measurements.read(trial_folder, history).add_to(records, trial.cell.measures)
         return cls(trial, result, records)
 
     @property

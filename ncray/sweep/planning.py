@@ -43,7 +43,7 @@ def make_plan(
     """
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches, folder)
-    _note_measures(cells, earlier)
+    _note_measures(cells, points, earlier)
     inputs.notes += display_names.check(sweep, points, cells, inputs, folder)
     return Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
@@ -56,11 +56,10 @@ def make_plan(
     )
 
 
-def _note_measures(cells: Sequence[Cell], earlier: Plan | None) -> None:
+def _note_measures(cells: Sequence[Cell], points: Sequence[GridPoint], earlier: Plan | None) -> None:
     """Give each cell its measures' plug-ins, and the version of every measure whose values count."""
-    by_cell = [cell.settings["metrics"].get("measures", ()) for cell in cells]
     entries: dict[str, ComponentConfig] = {}
-    for entry in (entry for of_cell in by_cell for entry in of_cell):
+    for entry in (entry for point in points for entry in point.settings.metrics.measures or ()):
         if entries.setdefault(entry["name"], entry) != entry:
             raise InputError(
                 f"metrics.measures: {entry['name']} has two sets of options, which one column cannot show. "
@@ -70,8 +69,8 @@ def _note_measures(cells: Sequence[Cell], earlier: Plan | None) -> None:
     versions = (earlier.cells[0].measures if earlier and earlier.cells else {}) | {
         name: each.version for name, each in chosen.items()
     }
-    for cell, of_cell in zip(cells, by_cell, strict=True):
-        cell.measures = versions
+    for cell in cells:
+        cell.measures, of_cell = versions, cell.settings["metrics"].get("measures", ())
         cell.measure_plugins = sorted({place for entry in of_cell for place in chosen[entry["name"]].plugins})
 
 

@@ -1,8 +1,10 @@
 """The link that opens a sweep's collapse curves in MLflow."""
 
 import json
+from typing import Any
 from urllib.parse import urlencode
 
+from ncray.scoring.names import SIGNS_OF_A_SHORTCUT
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan
 from ncray.tracking import database
@@ -28,7 +30,7 @@ def link(address: str, plan: Plan, folder: OutputFolder) -> str:
         "searchFilter": f"tags.{KIND} = '{kind}' and tags.ncray.in_plan = 'true'",
         "runsHiddenMode": "SHOW_ALL",
         "compareRunSections": [_SECTION],
-        "compareRunCharts": [_chart(f"train/nc{number}") for number in range(1, 5)],
+        "compareRunCharts": list(map(_chart, _leading_metrics(client, number))),
         "isAccordionReordered": True,  # MLflow then adds its own sections below this one.
     }
     client.set_experiment_tag(number, f"mlflow.sharedViewState.ncray-{kind}s", json.dumps(view))
@@ -38,6 +40,14 @@ def link(address: str, plan: Plan, folder: OutputFolder) -> str:
         "workflowType": "machine_learning",
     }
     return f"{address}/#/experiments/{number}/runs?{urlencode(query)}"
+
+
+def _leading_metrics(client: Any, experiment: str) -> list[str]:
+    """NC1 to NC4 on the training split. Under a shortcut, those on the test split come first."""
+    of_train, of_test = ([f"{split}/nc{number}" for number in range(1, 5)] for split in ("train", "test"))
+    filters = (f"metrics.`{sign}` >= 0 and metrics.`test/nc4` >= 0" for sign in SIGNS_OF_A_SHORTCUT)
+    is_tied = any(client.search_runs([experiment], each, max_results=1) for each in filters)
+    return [*of_test, *of_train] if is_tied else of_train
 
 
 def _chart(metric: str) -> dict[str, object]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ncray.analysis.prediction_scores import Stored
 from ncray.scoring.names import Metric
-from ncray.store.history import Epoch
+from ncray.store.history import Epoch, of_measures
 from ncray.store.plan import Cell, flatten, group_keys
 from ncray.store.trial_state import TrialState
 
@@ -19,6 +19,8 @@ _LONGEST_KEY = 240  # MLflow allows 250 characters, and a suffix may follow.
 _CURVES = (
     *("train/nc1", "train/nc2", "train/nc3", "train/nc4"),
     *(f"{split}/nc{number}" for split in ("val", "test") for number in range(1, 5)),
+    *(f"train/nc{number}_{kind}" for number in (1, 4) for kind in ("aligned", "conflicting")),
+    "test/nc1_bias",
     *("train/objective", "train/loss", "val/loss", "test/loss"),
     *("val/acc_unbiased", "test/acc_unbiased", "test/acc_aligned", "test/acc_conflicting"),
 )
@@ -41,7 +43,13 @@ def points(state: TrialState) -> Points:
         (*_CURVES, f"val/{cell.headline}", f"test/{cell.headline}", cell.table_metric, *by_group)
     )
     rows = [
-        (record, {name: record["metrics"].get(name) for name in (*curves, *record.get("logged", ()))})
+        (
+            record,
+            {
+                name: record["metrics"].get(name)
+                for name in (*curves, *record.get("logged", ()), *of_measures(record))
+            },
+        )
         for record in state.history
     ]
     if selected := state.selected():

@@ -63,7 +63,7 @@ class Extras:
                 self._called(measure, arrays, record) if dist.is_rank_zero else None
             )
             if isinstance(found, str):
-                self.failures.setdefault(f"the measure {measure.name}", found)
+                self.failures.setdefault(measure.label, found)
             elif found is not None:
                 record["metrics"] |= found
                 record.setdefault("measures", {})[measure.version] = list(found)

@@ -56,6 +56,11 @@ def guessed_bias(
         return _read(folder, dist.device) if dist.broadcast_object(folder.is_done()) else None
 
 
+def saved_guess(folder: TrialFolder, device: torch.device) -> Guessed | None:
+    """The guesses in `folder`, if they are whole. Nothing is trained."""
+    return _read(folder, device) if _is_whole(folder) else None
+
+
 def _has_claimed(folder: TrialFolder, held: ExitStack) -> bool:
     with suppress(filelock.Timeout):
         return bool(held.enter_context(folder.claim().acquire(timeout=1)))

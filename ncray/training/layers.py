@@ -58,7 +58,8 @@ def _layers(method: Method, images: Tensor) -> list[Tensor]:
                     raise NoLayers(f"the model {_label(encoder)} lists the layer {name!r}, and has none such")
                 hooks.enter_context(layers[name].register_forward_hook(partial(keep, encoder, name)))
         method.features(images)
-    used = dict.fromkeys(encoder for encoder, _ in outputs)
+    # An encoder that serves only in training has not run.
+    used = [*dict.fromkeys(encoder for encoder, _ in outputs)] or [*filter(_names, encoders)]
     if not used:
         whose = f"the model {_label(encoders[0])}" if encoders else f"the method {method.name}"
         raise NoLayers(f"{whose} names no layers. An Encoder lists them in `feature_layers`.")

@@ -30,7 +30,7 @@ from ncray.store.history import Epoch, selected_epoch, stop_epoch
 from ncray.store.predictions import write_predictions
 from ncray.store.result import TrialResult
 from ncray.store.trial_folder import TrialFolder
-from ncray.training import checkpoints, cuda_graphs, gpu, rng
+from ncray.training import checkpoints, cuda_graphs, gpu, rng, stand_in
 from ncray.training.build import Guessed, build_method, build_sources, names_in
 from ncray.training.epoch import Steps, planned_epochs, train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
@@ -227,15 +227,15 @@ class Trainer:
         self._add_skipped_metrics(selected["epoch"])
         if not self.dist.is_rank_zero:
             return
+        caveats = [self.method.caveat(), *(self.checks.caveats() if self.checks else ())]
         self.folder.write_history(self.history)
         if logits:
             write_predictions(self.folder.predictions, predictions_of(self.data, logits))
         if self.settings.keep != "none":
-            checkpoints.save_weights(self.folder.weights, kept)
+            self._save_weights(self.folder.weights, kept)
         if self.settings.keep == "stages":
-            checkpoints.save_weights(self.folder.stop_weights, self.state.stopped or kept)
+            self._save_weights(self.folder.stop_weights, self.state.stopped or kept)
         device = self.dist.device
-        caveats = [self.method.caveat(), *(self.checks.caveats() if self.checks else ())]
         if self.settings.guesser and needs_guess(self.method.options):
             caveats += guess_caveats(self.settings.guesser.name, self._guesses)
         if self.history[-1]["metrics"].get(GUESSED, 0) is None:
@@ -256,6 +256,14 @@ class Trainer:
             versions=versions(),
         )
         self.folder.finish(result)
+
+    def _save_weights(self, path: Path, kept: Weights) -> None:
+        """Save an epoch's weights. A plug-in's come with a check, so that it can load without its data."""
+        if self.method.plugins:
+            with contextlib.suppress(Exception):  # Without the check, loading needs the data.
+                self.method.load_state_dict(kept["weights"])
+                kept = kept | {stand_in.NOISE_LOGITS: stand_in.noise_logits(self.method).tolist()}
+        checkpoints.save_weights(path, kept)
 
     def _logits_of(self, stages: list[Weights]) -> dict[int, Logits]:
         """Return each stage's held-out logits, by epoch. Skip any that do not give the recorded loss."""

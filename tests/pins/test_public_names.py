@@ -13,16 +13,16 @@ NAMES = {
     ncray: "run load load_model Results Model InputError metrics __version__",
     ncray.metrics: "collapse",
     ncray.plugin: "Batch Encoder Method Options Setup Vanilla Phase TrialError TieOptions UserPath "
-    "Transform Dataset Sample Guess GuessOptions GroupOptions AuthorsOptions",
+    "Transform Dataset Sample Guess GuessOptions GroupOptions AuthorsOptions Measure",
     ncray.cli: "main",
-    ncray.Results: "predictions intervals",
-    ncray.Model: "head features logits predict",
+    ncray.Results: "predictions intervals features",
+    ncray.Model: "head features logits predict preprocess",
     ncray.plugin.Method: "step features head bias_labels order weighs_classes batches_per_step phases "
     "begin_epoch diagnostics caveat feature_parts",
     ncray.plugin.Guess: "groups probabilities confidence joint",
     ncray.plugin.Setup: "guess guesser_weights",
     ncray.plugin.Vanilla: "loss",
-    ncray.plugin.Encoder: "batch_norm",
+    ncray.plugin.Encoder: "batch_norm feature_layers pooled",
     ncray.plugin.Dataset: "samples classes shortcut private",
 }
 
@@ -55,6 +55,8 @@ def test_what_a_plugin_is_given():
         (ncray.load, "out"),
         (ncray.Results.predictions, "self trial split select"),
         (ncray.Results.intervals, "self metric baseline"),
+        (ncray.Results.features, "self trial split layer"),
+        (ncray.plugin.Measure.__call__, "self features logits labels groups"),
         (ncray.load_model, "out trial early_stop data_root"),
         (ncray.metrics.collapse, "features labels weight bias"),
         (ncray.cli.main, "arguments"),

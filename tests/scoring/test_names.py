@@ -15,7 +15,7 @@ from ncray.store.plan import group_keys
 # Users name groups, attributes and outside sets, and may do so after a split or a score.
 WORDS = group_keys(["female", "over 40 to 65", "a/b", "0.5", "Größe", "test", "auroc", "acc_gap", ""])
 SPLITS = ("train", "val", "test", "site-b", "auroc_gap")
-WITHOUT_A_ROW = ("nc1_aligned", "nc1_layer3", "mask_size", "margin_gap")
+WITHOUT_A_ROW = ("nc1_layer3", "mask_size", "margin_gap")
 
 
 def random_metrics(count=2000):
@@ -70,6 +70,8 @@ def test_the_gaps_that_trials_record_are_marked_so():
         ("train/nc2_etf_means", "nc2_etf_means", LOWER, "number"),
         ("train/acc_biased", "acc_biased", HIGHER, "share"),
         ("train/acc_biased_gap", "acc_biased gap", LOWER, "share"),
+        ("test/spectral_gap", "spectral gap", LOWER, "number"),
+        ("test/nc1_bias_layer2", "nc1_bias_layer2", UNRANKED, "number"),
         ("train/mask_size/0", "mask_size", UNRANKED, "number"),
     ],
 )

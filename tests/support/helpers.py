@@ -147,6 +147,8 @@ def fill(out, sweep, only=lambda trial: True):
     folder, planned = OutputFolder(out), plan(sweep, out, prepare=True)
     with folder.locked():
         folder.write_plan(planned)
+        for code in sweep_file.read(sweep).plugins:
+            code.copy_into(folder.path)
         inputs = InputCache(Locations.choose(), prepare=True)
         save_samples(planned, folder, lambda cell: inputs.data(Settings(**cell.settings)).data)
     with load_plugins(sweep_file.read(sweep).plugins):

@@ -1,15 +1,23 @@
-"""`ncray.load_model`."""
+"""`ncray.load_model` and `ncray export`."""
 
+import json
 import os
+import shutil
+import sys
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import ncray
-from ncray.methods import METHODS
+from ncray.data import DATASETS
+from ncray.data.images.resizing import fitted, fitted_in_torch
+from ncray.training import restore
 from tests.support import helpers, layouts
+from tests.support.commands import finish
 from tests.support.helpers import small
+from tests.support.variants import VARIANTS, each_method
 
 
 def only_trial(out, **changes):
@@ -24,10 +32,10 @@ def loss(model, split):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [method.name for method in METHODS])
-def test_a_loaded_model_gives_the_recorded_numbers(tmp_path, method):
-    options = {"dfr": {"draws": 1}, "lff_be": {"members": 1}, "jtt": {"copies": 1}}.get(method, {})
-    key, trial = only_trial(tmp_path, methods={"name": method} | options, train={"epochs": 2})
+@each_method
+def test_a_model_that_is_loaded_without_its_data_gives_the_recorded_numbers(tmp_path, monkeypatch, name):
+    key, trial = only_trial(tmp_path, methods=VARIANTS[name], train={"epochs": 2})
+    monkeypatch.setattr(restore, "planned_data", None)
     model, splits = ncray.load_model(tmp_path, key), helpers.digits().splits
     recorded = helpers.numbers(trial)[model.epoch - 1]
     assert loss(model, splits["test"]) == pytest.approx(recorded["test/loss"], rel=1e-5)
@@ -52,7 +60,7 @@ def test_both_stages_load_and_images_are_prepared_as_in_the_trial(tmp_path):
         assert right.mean() == pytest.approx(recorded["test/acc"])
     assert torch.equal(before, torch.get_rng_state())
     blank = np.zeros((2, 8, 8, 3), np.uint8)
-    for wrong in (blank / 255, blank[0], blank[:0], blank.transpose(0, 3, 1, 2), [blank[0], blank[0, :4]], 5):
+    for wrong in (blank / 255, blank[0], blank[:0], blank.transpose(0, 3, 1, 2), [blank[0], blank[0, 0]], 5):
         with pytest.raises(ncray.InputError, match="uint8"):
             final.predict(wrong)
 
@@ -89,18 +97,129 @@ def test_what_cannot_be_loaded_says_why(tmp_path):
         ncray.load_model(out, key, early_stop=True)
     layouts.own(tmp_path / "mine", count=64)
     with pytest.raises(ncray.InputError, match="not the data"):
-        ncray.load_model(out, key)
+        ncray.load(out).features(key)
     torch.save(MakesAFolder(str(tmp_path / "made")), trial.weights)
     with pytest.raises(ncray.InputError, match="other than tensors"):
         ncray.load_model(out, key)
     assert not (tmp_path / "made").exists()
 
 
-def test_collapse_on_test_data_is_that_of_the_models_features_and_is_not_in_the_key(tmp_path):
-    sweep = helpers.small(metrics={"collapse": ["train", "test"]})
-    trial = helpers.run_with_tables(sweep, tmp_path).results.iloc[0]
-    assert [trial["trial"]] == [each.key for each in helpers.plan(helpers.small()).trials()]
-    model, test = ncray.load_model(tmp_path, trial["trial"]), helpers.digits().splits["test"]
-    wanted = ncray.metrics.collapse(model.features(helpers.pixels(test)), test.labels, *model.head)
-    assert {name: trial[f"test/{name}"] for name in wanted} == pytest.approx(wanted, rel=1e-4)
-    assert "NC1 on test" in (tmp_path / "report" / "table.md").read_text()
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("square", [False, True])
+def test_resizing_in_torch_gives_pillows_bytes(seed, square):
+    draw = np.random.default_rng(seed)
+    for height, width, side in draw.integers(1, 90, size=(50, 3)).tolist():
+        pixels = draw.integers(256, size=(height, width, 3), dtype=np.uint8)
+        got = fitted_in_torch(torch.from_numpy(pixels)[None], side, square)[0]
+        np.testing.assert_array_equal(got, fitted(Image.fromarray(pixels), side, square))
+
+
+def own_photographs(tmp_path, **changes):
+    """A trial on images of many sizes, whose data and first folder are then gone."""
+    entry, draw = layouts.own(tmp_path / "mine") | {"name": "csv"}, np.random.default_rng(0)
+    files = {file.name: file for file in (tmp_path / "mine").rglob("*.png")}
+    for file in sorted(files.values()):
+        Image.fromarray(draw.integers(256, size=(*draw.integers(9, 60, 2), 3), dtype=np.uint8)).save(file)
+    train = {"model": "resnet20", "image_size": 12, "crop": 0.8, "epochs": 2, "lr": 0.01, "batch_size": 16}
+    key, _ = only_trial(tmp_path / "first", datasets=entry, bias_ratios="none", train=train, **changes)
+    stored = ncray.load(tmp_path / "first").predictions()
+    images = [np.array(Image.open(files[name.rpartition("/")[2]])) for name in stored["id"]]
+    shutil.rmtree(tmp_path / "mine")
+    (tmp_path / "first").rename(tmp_path / "out")
+    return key, images, stored[["p0", "p1"]].to_numpy()
+
+
+def test_a_moved_folder_without_its_data_gives_the_stored_predictions(tmp_path, cache):
+    key, images, stored = own_photographs(tmp_path)
+    shutil.rmtree(cache)
+    model = ncray.load_model(tmp_path / "out", key)
+    assert model.logits(images).softmax(1).numpy() == pytest.approx(stored, abs=1e-5)
+    assert [type(part).__name__ for part in model.module] == ["ResNet20", "Linear"]
+    inputs = model.preprocess(images).requires_grad_()
+    torch.testing.assert_close(logits := model.module(inputs), model.logits(images))
+    assert torch.autograd.grad(logits[:, 1].sum(), inputs)[0].abs().sum() > 0
+
+
+def test_celebas_model_takes_the_middle_of_an_image_as_its_trials_did():
+    assert DATASETS["celeba"].resizing({"centre_crop": True}) == "middle of file"
+    assert [DATASETS[name].resizing({}) for name in ("celeba", "colored_mnist")] == ["file", "array"]
+
+
+METHOD = """\
+import torch
+from ncray.plugin import Vanilla
+
+class Mine(Vanilla):
+    name = "mine"
+
+    def __init__(self, options, setup):
+        super().__init__(options, setup)
+        self.register_buffer("seen", torch.zeros(len(setup.train)))
+        self.mean = {mean}
+
+    def features(self, images):
+        return self.network.encoder(images).sub_(self.mean)
+"""
+
+
+@pytest.mark.parametrize("mean", ["0.5", "setup.outputs(lambda images: images.flatten(1)).mean()"])
+def test_a_plugin_needs_its_data_only_if_its_predictions_do(tmp_path, mean):
+    (tmp_path / "mine.py").write_text(METHOD.format(mean=mean))
+    entry, out = layouts.own(tmp_path / "mine") | {"name": "csv"}, tmp_path / "out"
+    changes = {"plugins": str(tmp_path / "mine.py"), "methods": "mine", "bias_ratios": "none"}
+    key, _ = only_trial(out, datasets=entry, train={"model": "mlp", "image_size": 7, "epochs": 1}, **changes)
+    stored = ncray.load(out).predictions()
+    files = {file.name: file for file in (tmp_path / "mine").rglob("*.png")}
+    images = [np.array(Image.open(files[name.rpartition("/")[2]]).convert("RGB")) for name in stored["id"]]
+
+    def predicts_rightly():
+        probabilities = ncray.load_model(out, key).logits(images).softmax(1).numpy()
+        return probabilities == pytest.approx(stored[["p0", "p1"]].to_numpy(), abs=1e-5)
+
+    assert predicts_rightly()
+    shutil.rmtree(tmp_path / "mine")
+    if mean == "0.5":
+        assert predicts_rightly()
+    else:
+        with pytest.raises(ncray.InputError, match="needs its training data"):
+            predicts_rightly()
+
+
+WITHOUT_NCRAY = """\
+import json, sys, torch
+sys.modules["ncray"] = None
+about = {"ncray.json": ""}
+model = torch.export.load(sys.argv[1], extra_files=about).module()
+logits = torch.cat([model(image[None]) for image in torch.load(sys.argv[2])])
+print(json.dumps([logits.softmax(1).tolist(), json.loads(about["ncray.json"])]))
+"""
+
+
+@pytest.mark.slow
+def test_an_exported_model_gives_the_stored_predictions_without_ncray(tmp_path, command):
+    key, images, stored = own_photographs(tmp_path, methods="etf_debias")
+    assert command("export", tmp_path / "out", "--trial", key, "--to", tmp_path / "model.pt2")[0] == 0
+    torch.save(list(map(torch.from_numpy, images)), tmp_path / "images.pt")
+    ended = finish(sys.executable, "-c", WITHOUT_NCRAY, tmp_path / "model.pt2", tmp_path / "images.pt")
+    probabilities, about = json.loads(ended.stdout)
+    assert np.array(probabilities) == pytest.approx(stored, abs=1e-5)
+    assert (about["trial"], about["class_names"]) == (key, ["carcinoma", "naevus"])
+    assert os.fsencode(ncray.__path__[0]) not in (tmp_path / "model.pt2").read_bytes()
+
+
+@pytest.mark.slow
+def test_an_export_holds_only_what_predicts_and_replaces_only_an_export(tmp_path, command):
+    key, _ = only_trial(tmp_path / "out", methods="disent", train={"epochs": 1, "image_size": 12})
+    export, train = ("export", tmp_path / "out", "--trial", key, "--to"), helpers.digits().splits["train"]
+    for _ in range(2):
+        assert command(*export, tmp_path / "model.pt2")[0] == 0
+    program = torch.export.load(tmp_path / "model.pt2")
+    assert not any(len(train) in tensor.shape for tensor in (program.state_dict | program.constants).values())
+    stored = ncray.load(tmp_path / "out").predictions().filter(regex=r"^p\d").to_numpy()
+    logits = program.module()(helpers.pixels(helpers.digits().splits["test"]))
+    assert logits.softmax(1).numpy() == pytest.approx(stored, abs=1e-5)
+    (tmp_path / "mine.pt2").write_text("mine")
+    for name, message in {"mine.pt2": "mine.pt2", "model.pt": ".pt2", "no/model.pt2": "no folder"}.items():
+        status, _, error = command(*export, tmp_path / name)
+        assert (status, message in error) == (2, True)
+    assert (tmp_path / "mine.pt2").read_text() == "mine"

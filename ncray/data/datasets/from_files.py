@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Literal
 import pydantic
 
 from ncray.config.inputs import InputSettings
+from ncray.core.options import ComponentConfig, optional
 from ncray.core.options import Options as BaseOptions
-from ncray.core.options import optional
 from ncray.data.dataset import BaseDataset
 from ncray.data.files.locate import UserCopyOptions
 from ncray.data.files.tree import Tree
 from ncray.data.images.dicom_grey import parse_window
+from ncray.data.images.resizing import Resizing
 from ncray.data.loading import pipeline
 from ncray.data.loading.listing import ListedSample, Listing, Request
 from ncray.data.splits import Data, Grouped
@@ -61,6 +62,10 @@ class FileDataset(BaseDataset):
 
     Options: ClassVar[type[BaseOptions]] = FileOptions
     shortcut = False  # True ties a group to each class, and lets a bias ratio subsample the training split.
+
+    @classmethod
+    def resizing(cls, entry: ComponentConfig) -> Resizing:
+        return "file"
 
     @abstractmethod
     def read(self, tree: Tree, request: Request) -> Listing:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from pydantic import Field
 
+from ncray.core.options import ComponentConfig
 from ncray.data.datasets import recipes
 from ncray.data.datasets.from_table import TableDataset, TableOptions, truncation_notes
 from ncray.data.files.tree import Tree, stem_and_suffix
+from ncray.data.images.resizing import Resizing
 from ncray.data.loading.listing import ListedSample, Listing, Request
 from ncray.data.tables.reader import Record, TableReader, Unique
 
@@ -56,6 +58,10 @@ class CelebA(TableDataset):
     class Options(TableOptions):
         # The middle 178 × 178 pixels are used. Otherwise the whole 178 × 218 image is squeezed.
         centre_crop: bool = Field(False, exclude_if=lambda wanted: not wanted)
+
+    @classmethod
+    def resizing(cls, entry: ComponentConfig) -> Resizing:
+        return "middle of file" if entry.get("centre_crop") else "file"
 
     def read(self, tree: Tree, request: Request) -> Listing:
         # Blond men are the rare cell, so blond goes with group 0.

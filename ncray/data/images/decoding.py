@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from rich.console import Console
 from rich.progress import Progress
 
@@ -24,6 +24,7 @@ from ncray.core.errors import InputError
 from ncray.core.files import write_bytes
 from ncray.core.processes import cpu_count
 from ncray.data.images import brightness, dicom, dicom_grey, pixels
+from ncray.data.images.resizing import fitted
 from ncray.data.inputs import Inputs
 
 # When decoded pixels change, raise this, and change the digests of the affected files.
@@ -218,10 +219,7 @@ def _one(file: Path, asked: _Asked, common_bits: int | None = None) -> tuple[byt
         else:
             stored = pixels.read(content, full_depth=(bits or 16) < 16)
         used = stored.depth if stored.is_range_known else min(bits or stored.depth, stored.depth)
-        image = stored.scaled(used)
-        if asked.square:
-            image = ImageOps.fit(image, (min(image.size),) * 2, Image.Resampling.NEAREST)
-        image = image.resize((asked.side, asked.side), Image.Resampling.BILINEAR)
+        image = fitted(stored.scaled(used), asked.side, asked.square)
     except Image.DecompressionBombError:
         raise InputError(f"{file} has over 100 megapixels, which is the limit. Scale it down.") from None
     except InputError as error:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ncray.config.inputs import InputSettings
 from ncray.data.images.augmentation import Draws, augmented, draws_needed
 from ncray.data.images.augmentation.geometry import centre
+from ncray.data.images.resizing import interpolated
 
 
 class ImagePreprocess:
@@ -31,11 +31,9 @@ class ImagePreprocess:
         return self._normalised(images_nhwc)
 
     def _resized(self, stored: Tensor) -> Tensor:
-        images_nhwc, size = stored.to(torch.get_default_dtype()), (self._settings.stored_size,) * 2
-        if images_nhwc.shape[1:3] == size:
-            return images_nhwc
-        images_nchw = images_nhwc.permute(0, 3, 1, 2)
-        return functional.interpolate(images_nchw, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1)
+        side = self._settings.stored_size
+        is_sized = stored.shape[1:3] == (side, side)
+        return stored.to(torch.get_default_dtype()) if is_sized else interpolated(stored, side)
 
     def _cropped(self, images_nhwc: Tensor, draws: Draws | None) -> Tensor:
         """Take each image's centre or, with draws, an augmented crop."""

@@ -14,12 +14,13 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 
 from ncray.analysis.display import COLOURS, DisplayNames, method_colours
 from ncray.analysis.layout import Layout
 from ncray.report.document import CannotDraw
 from ncray.report.measures import scale
-from ncray.report.scores import Scores
+from ncray.report.scores import Floats, Scores
 from ncray.store.plan import OF_A_METHOD, Cell, Plan
 
 Look = dict[str, Any]  # matplotlib's keywords for a line's colour, marker and dash.
@@ -29,6 +30,9 @@ DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
 BANDS = (
     "Lines are means over seeds, and end with the shortest seed. Bands span the lowest to the highest seed."
 )
+DOTS: Look = {"linestyle": "none", "markerfacecolor": "none"}
+# Two panels of this size make the narrowest figure, whose text is still 6 points in a column of 3.3 inches.
+IN_A_COLUMN: dict[str, Any] = {"size": (1.8, 1.6), "gaps": (0.62, 0.72), "right": 0.16}
 FORMATS: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}  # Each with its metadata.
 _MOST_METHODS = 14
 _STYLE = {
@@ -173,17 +177,34 @@ def with_seeds(name: str, scores: Scores, cell: Cell) -> str:
     return f"{name} (n={seeds})" if scores.finished(cell) else f"{name} (n={seeds}, unfinished)"
 
 
-def band(axes: Axes, scores: Scores, cell: Cell, metric: str, line: Look) -> None:
-    """Plot the mean and range over seeds. Only epochs that all seeds have count, so the mean cannot jump."""
-    curves = [scale(metric) * scores.curve(key, metric) for key in seeds_with_curves(scores, cell)]
-    if not curves:
-        return
+def _common_curves(scores: Scores, cell: Cell, metric: str) -> tuple[NDArray[np.intp], Floats]:
+    """The epochs at which all seeds have the metric, and its values by seed and epoch."""
+    curves = [scores.curve(key, metric) for key in seeds_with_curves(scores, cell)] or [np.empty(0)]
     values = np.array([curve[: min(map(len, curves))] for curve in curves])
     places = np.flatnonzero(~np.isnan(values).any(axis=0))
-    if len(places):
-        epochs, values = places + 1, values[:, places]
+    return places + 1, values[:, places]
+
+
+def has_curve(scores: Scores, cell: Cell, metric: str) -> bool:
+    """Whether the metric was recorded during training. `ncray measure` gives only the kept epochs a value."""
+    epochs = len(_common_curves(scores, cell, metric)[0])
+    return epochs >= min(3, max(1, len(_common_curves(scores, cell, "train/nc_classes")[0])))
+
+
+def band(axes: Axes, scores: Scores, cell: Cell, metric: str, line: Look) -> None:
+    """Plot the mean and range over seeds. Only epochs that all seeds have count, so the mean cannot jump."""
+    epochs, values = _common_curves(scores, cell, metric)
+    if len(epochs):
+        values = scale(metric) * values
         axes.fill_between(epochs, values.min(0), values.max(0), color=line["color"], alpha=0.15, linewidth=0)
         axes.plot(epochs, values.mean(0), markevery=max(1, len(epochs) // 6), **line)
+
+
+def dots(axes: Axes, scores: Scores, cell: Cell, across: str, up: str, line: Look) -> None:
+    """Plot one metric against another, with a point for each of the cell's trials."""
+    xs, ys = scores.values(cell, across), scores.values(cell, up)
+    if points := [(scale(across) * xs[seed], scale(up) * ys[seed]) for seed in xs if seed in ys]:
+        axes.plot(*zip(*points, strict=True), **line | DOTS)
 
 
 def finish(axes: Axes, title: str, x_label: str = "epoch", y_label: str = "", log: bool = False) -> None:

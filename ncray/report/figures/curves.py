@@ -10,7 +10,7 @@ from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
-from ncray.report.measures import COLLAPSE, with_unit
+from ncray.report.measures import COLLAPSE, SPLITS, with_unit
 from ncray.report.scores import Scores
 from ncray.report.tables.grids import headline_by_epoch
 from ncray.report.tables.notes import about_score
@@ -18,27 +18,34 @@ from ncray.store.plan import Cell
 
 
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
-    """For each row, a figure of Neural Collapse and the headline score by epoch."""
+    """For each row, a figure of Neural Collapse and the headline score by epoch.
+
+    Where the test split leads, a second figure has the training split.
+    """
     for strip in canvas.strips(layout, partial(canvas.seeds_with_curves, scores)):
-        caption = f"{strip.label}: Neural Collapse on the training split, and the test score. {BANDS}"
-        caption += about_score(
-            [*strip.cells.values()], scores, headline_by_epoch(strip.cells, scores), strip.names
-        )
-        draw = partial(_collapse, strip, scores, looks)
-        yield Figure(layout.file_name("curves", strip.row), caption, draw, strip.labelled, can_lead=True)
+        cells = [*strip.cells.values()]
+        leads = scores.collapse_splits(cells)[0] == "test"
+        has_curves = leads and any(canvas.has_curve(scores, cell, "test/nc_classes") for cell in cells)
+        stems = {"test": "curves", "train": "training-curves"} if has_curves else {"train": "curves"}
+        for split, stem in stems.items():
+            caption = f"{strip.label}: Neural Collapse on {SPLITS[split]}, and the test score. {BANDS}"
+            caption += about_score(cells, scores, headline_by_epoch(strip.cells, scores), strip.names)
+            draw = partial(_collapse, strip, split, scores, looks)
+            yield Figure(layout.file_name(stem, strip.row), caption, draw, strip.labelled, can_lead=True)
 
 
-def _collapse(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
+def _collapse(strip: Strip, split: str, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
     headline = headline_by_epoch(strip.cells, scores)
-    titles = COLLAPSE | {headline: with_unit(headline, strip.names)}
+    titles = {f"{split}/{score}": f"{label} on {split}" for score, label in COLLAPSE.items()}
+    titles[headline] = with_unit(headline, strip.names)
     if not all(map(scores.is_multiclass, strip.cells.values())):
-        del titles["train/nc2_etf_means"]
+        del titles[f"{split}/nc2_etf_means"]
     legend = {canvas.with_seeds(name, scores, cell): looks.of(cell) for name, cell in strip.cells.items()}
     figure, panels = canvas.panels(strip.label, len(titles), 3, legend)
     for axes, (metric, title) in zip(panels, titles.items(), strict=True):
         for cell in strip.cells.values():
             canvas.band(axes, scores, cell, metric, looks.of(cell))
-        canvas.finish(axes, title, log=metric in ("train/nc1", "train/nc2"))
+        canvas.finish(axes, title, log=metric.endswith(("/nc1", "/nc2")))
     canvas.refuse_empty(panels)
     return figure
 

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import matplotlib.figure
-import numpy as np
 
 from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
 from ncray.report.scores import Scores
-from ncray.store.plan import Cell
 
 _TITLES = {
     "train/grad_pull_aligned": "pull, aligned",
@@ -25,7 +23,9 @@ _PLAIN = {"markerfacecolor": "white", "linestyle": ":", "alpha": 0.6}
 
 
 def gradient_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
-    for strip in canvas.strips(layout, partial(_has, scores, "train/grad_pull_aligned")):
+    for strip in canvas.strips(
+        layout, lambda cell: canvas.has_curve(scores, cell, "train/grad_pull_aligned")
+    ):
         caption = (
             f"{strip.label}: the gradient on the head's rows, summed over aligned and over conflicting "
             "training samples. Pull comes from a class's own samples, and force from the others'. "
@@ -35,15 +35,11 @@ def gradient_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Fi
         yield Figure(layout.file_name("gradients", strip.row), caption, draw, strip.labelled)
 
 
-def _has(scores: Scores, metric: str, cell: Cell) -> bool:
-    return any(np.isfinite(scores.curve(key, metric)).any() for key in canvas.seeds_with_curves(scores, cell))
-
-
 def _draw(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
     lines = {}
     for name, cell in strip.cells.items():
         lines[canvas.with_seeds(name, scores, cell)] = (cell, "", looks.of(cell))
-        if _has(scores, "train/grad_pull_aligned_plain", cell):
+        if scores.has(cell, "train/grad_pull_aligned_plain"):
             lines[f"{name}, no offsets"] = (cell, "_plain", looks.of(cell) | _PLAIN)
     legend = {name: look for name, (_, _, look) in lines.items()}
     figure, panels = canvas.panels(strip.label, len(_TITLES), 3, legend)

@@ -13,7 +13,7 @@ from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
 from ncray.models.timm_model import Timm
 from ncray.plugin.method import Method
-from ncray.training.load_model import Restored
+from ncray.training.restore import Restored
 
 Arrays = dict[str, Any]
 _GRAD_CAM_IMAGES = 8

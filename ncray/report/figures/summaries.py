@@ -16,7 +16,7 @@ from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks, Strip
-from ncray.report.measures import COLLAPSE, scale, with_unit
+from ncray.report.measures import COLLAPSE, FOUR, SPLITS, scale, with_unit
 from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
 from ncray.report.tables import grids
@@ -42,7 +42,7 @@ def _labelled(series: Series) -> list[tuple[str, Cell]]:
     return [(name, cell) for name, cells in series.items() for cell in cells]
 
 
-def _chosen(scores: Scores, cells: list[tuple[str, Cell]], names: DisplayNames) -> str:
+def chosen_epoch(scores: Scores, cells: list[tuple[str, Cell]], names: DisplayNames) -> str:
     """The caption's sentence on how the epoch was chosen."""
     rules = dict.fromkeys(describe(scores.rule(cell), cell, names) for _, cell in cells)
     return f"Shown at {' or '.join(rules)}."
@@ -75,7 +75,7 @@ def against_ratio(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
             caption = (
                 f"{layout.label(row)}: the test score against the ratio, which is {means}. Bars are one "
                 f"standard deviation over the seeds that the table counts. "
-                f"{_chosen(scores, cells, layout.names)}{_about_headline(series, scores, layout.names)}"
+                f"{chosen_epoch(scores, cells, layout.names)}{_about_headline(series, scores, layout.names)}"
             )
             draw = partial(_against_ratio, layout.label(row), series, ratios, scores, looks, layout.names)
             yield Figure(layout.file_name("ratio", (*row[:2], *row[3:])), caption, draw, cells, can_lead=True)
@@ -106,35 +106,35 @@ def against_collapse(layout: Layout, scores: Scores, looks: Looks) -> Iterator[F
     """Figures of the headline score against NC1 to NC4, with a point for each trial."""
     for row, series in _over_ratios(layout, scores).items():
         if sum(len(scores.finished(cell)) for cells in series.values() for cell in cells) > 1:
-            chosen = _chosen(scores, _labelled(series), layout.names)
+            split = scores.collapse_splits(cell for _, cell in _labelled(series))[0]
+            chosen = chosen_epoch(scores, _labelled(series), layout.names)
             chosen += _about_headline(series, scores, layout.names)
             caption = (
-                f"{layout.label(row)}: the test score against collapse on the training split, with a point "
+                f"{layout.label(row)}: the test score against collapse on {SPLITS[split]}, with a point "
                 f"for each trial. Larger points have larger ratios, which move both. {chosen}"
             )
-            draw = partial(_against_collapse, layout.label(row), series, scores, looks, layout.names)
+            draw = partial(_against_collapse, layout.label(row), series, split, scores, looks, layout.names)
             yield Figure(layout.file_name("collapse", (*row[:2], *row[3:])), caption, draw, _labelled(series))
 
 
 def _against_collapse(
-    label: str, series: Series, scores: Scores, looks: Looks, names: DisplayNames
+    label: str, series: Series, split: str, scores: Scores, looks: Looks, names: DisplayNames
 ) -> matplotlib.figure.Figure:
     metric = grids.headline({name: cells[0] for name, cells in series.items()})
-    dots: canvas.Look = {"linestyle": "none", "markerfacecolor": "none"}
-    legend = {name: looks.of(cells[0]) | dots for name, cells in series.items()}
+    legend = {name: looks.of(cells[0]) | canvas.DOTS for name, cells in series.items()}
     ratios = sorted({cell.bias_ratio or 0 for cells in series.values() for cell in cells})
     sizes = dict(zip(ratios, np.linspace(4, 8, len(ratios)), strict=True))
     figure, panels = canvas.panels(label + oracle_warning(scores), 4, 4, legend, size=(1.6, 1.75))
-    for axes, collapse in zip(panels, (f"train/nc{number}" for number in range(1, 5)), strict=True):
+    for axes, score in zip(panels, FOUR, strict=True):
         for name, cells in series.items():
             for cell in cells:
-                across, up = scores.values(cell, collapse), scores.values(cell, metric)
-                if points := [(across[seed], scale(metric) * up[seed]) for seed in across if seed in up]:
-                    size = sizes[cell.bias_ratio or 0]
-                    axes.plot(*zip(*points, strict=True), markersize=size, **legend[name])
+                look = legend[name] | {"markersize": sizes[cell.bias_ratio or 0]}
+                canvas.dots(axes, scores, cell, f"{split}/{score}", metric, look)
         axes.xaxis.set_major_locator(MaxNLocator(3))
         canvas.logarithmic(axes, "x")
-        canvas.finish(axes, "", COLLAPSE[collapse], with_unit(metric, names) if axes is panels[0] else "")
+        canvas.finish(
+            axes, "", f"{COLLAPSE[score]} on {split}", with_unit(metric, names) if axes is panels[0] else ""
+        )
     canvas.refuse_empty(panels)
     return figure
 
@@ -149,7 +149,7 @@ def heat_maps(layout: Layout, scores: Scores, folder: OutputFolder) -> Iterator[
     for strip in canvas.strips(layout, has_counts):
         caption = (
             f"{strip.label}: test accuracy for each label and group, as a mean over seeds. A blank has no "
-            f"test image. {_chosen(scores, strip.labelled, layout.names)}"
+            f"test image. {chosen_epoch(scores, strip.labelled, layout.names)}"
         )
         draw = partial(_heat_maps, strip, scores, folder)
         yield Figure(layout.file_name("cells", strip.row), caption, draw, strip.labelled)

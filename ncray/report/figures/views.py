@@ -66,7 +66,7 @@ class Views:
         if trial.cell.plugins and not self.run_plugins:
             raise CannotDraw("it would run plug-in code, which `ncray report` does only with --images")
         from ncray.report.figures import inside
-        from ncray.training.load_model import restored  # torch is slow to import.
+        from ncray.training.restore import restored  # torch is slow to import.
 
         try:
             with restored(self.folder.home(trial.key), trial, self.locations) as model:

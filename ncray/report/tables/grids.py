@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
 from ncray.report.footnotes import lettered
-from ncray.report.measures import COLLAPSE, scale, with_unit, written
+from ncray.report.measures import scale, with_unit, written
 from ncray.report.scores import SCARCE, Scores
 from ncray.report.tables.notes import (
     MEAN_AND_STD,
@@ -45,20 +44,20 @@ def score_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> 
         for metric in metrics or _headline_lines(cells, scores):
             label = layout.names.metric(metric)
             label = label if metrics else label.removeprefix("test/")
-            lines.append(Line([*row, label], _ranked(cells, scores, metric)))
+            lines.append(Line([*row, label], ranked(cells, scores, metric)))
             shown.append(metric)
     what = "scores" if metrics else "test scores"
     in_percent = {layout.names.metric(metric): scale(metric) == 100 for metric in shown}
     notes = [
-        *_if_ranked(lines, _BOLD),
-        *_directions(metrics or [metric for metric in shown if direction(metric) < 0], layout),
+        *if_ranked(lines, _BOLD),
+        *directions(metrics or [metric for metric in shown if direction(metric) < 0], layout),
     ]
     if all(in_percent.values()):
         what += " (%)"
     elif any(in_percent.values()):
         notes.append(f"In percent: {', '.join(name for name, share in in_percent.items() if share)}.")
     notes += positive_class(layout, scores, shown, lines)
-    return _table("scores", what, layout, scores, "metric", lines, notes)
+    return table_of("scores", what, layout, scores, "metric", lines, notes)
 
 
 def _headline_lines(cells: dict[str, Cell], scores: Scores) -> list[str]:
@@ -87,7 +86,9 @@ def operating_table(layout: Layout, scores: Scores) -> Table:
         "It is the same for every group and test set. auroc, auprc and brier need no cutoff.",
         *by_cell(layout, lambda cell: _positives(cell, scores, layout.names)),
     ]
-    return _table("operating point", "scores at the operating point", layout, scores, "metric", lines, notes)
+    return table_of(
+        "operating point", "scores at the operating point", layout, scores, "metric", lines, notes
+    )
 
 
 def _positives(cell: Cell, scores: Scores, names: DisplayNames) -> str | None:
@@ -95,30 +96,6 @@ def _positives(cell: Cell, scores: Scores, names: DisplayNames) -> str | None:
     if val is None:
         return None
     return f"{positive_of(cell, names)}, of which validation has {plural(val.labels_n.sum(), 'image')}"
-
-
-def collapse_table(layout: Layout, scores: Scores) -> Table:
-    lines = []
-    for row, cells in layout.cells.items():
-        multiclass = all(map(scores.is_multiclass, cells.values()))
-        for metric, label in COLLAPSE.items():
-            if multiclass or metric != "train/nc2_etf_means":
-                lines.append(Line([*row, label], _ranked(cells, scores, metric)))
-        for split, (metric, label) in product(("val", "test"), COLLAPSE.items()):
-            held_out = str(Metric.parse(metric)._replace(split=split))
-            is_measured = any(scores.values(cell, held_out) for cell in cells.values())
-            if is_measured and (multiclass or metric != "train/nc2_etf_means"):
-                lines.append(Line([*row, f"{label} on {split}"], _ranked(cells, scores, held_out)))
-        lines.append(Line([*row, "epoch"], {name: scores.epoch_entry(cell) for name, cell in cells.items()}))
-    notes = _if_ranked(lines, "Bold is the lowest mean.")
-    if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
-        notes.append("A seed has no value where metrics.every passed over the epoch now chosen.")
-    where = "" if any(" on " in line.names[-1] for line in lines) else " on the training split"
-    if not where:
-        notes.append("It is measured on the training split, unless another is named.")
-    notes += positive_class(layout, scores, [], lines)
-    what = f"Neural Collapse{where} (lower is more collapsed)"
-    return _table("collapse", what, layout, scores, "metric", lines, notes)
 
 
 def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:
@@ -138,10 +115,10 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
             rules = {"validation": validation, "last": _always(LAST), "test (oracle)": _always(metric)}
             for label, rule in rules.items():
                 name = with_unit(metric, layout.names).removeprefix("test/")
-                lines.append(Line([*row, name, label], _ranked(cells, scores, metric, rule)))
+                lines.append(Line([*row, name, label], ranked(cells, scores, metric, rule)))
     notes = [
         MEAN_AND_STD,
-        *_if_ranked(lines, _BOLD),
+        *if_ranked(lines, _BOLD),
         *remarks(lines),
         *positive_class(layout, scores, shown, lines),
         "The oracle takes the epoch with the best test score, so it is optimistic.",
@@ -213,7 +190,7 @@ def headline_by_epoch(cells: dict[str, Cell], scores: Scores) -> str:
     return headline(cells) if scores.is_by_epoch(headline(cells)) else usual
 
 
-def _directions(metrics: Iterable[str], layout: Layout) -> Iterator[str]:
+def directions(metrics: Iterable[str], layout: Layout) -> Iterator[str]:
     for sign, words in {1: "Higher is better", -1: "Lower is better", 0: "Not ranked"}.items():
         if names := dict.fromkeys(layout.names.metric(each) for each in metrics if direction(each) == sign):
             yield f"{words}: {', '.join(names)}."
@@ -248,7 +225,7 @@ def with_obstacles(
     return marked
 
 
-def _ranked(
+def ranked(
     cells: dict[str, Cell], scores: Scores, metric: str, rule: Callable[[Cell], str] | None = None
 ) -> dict[str, TableEntry]:
     """A line's entries. If they can be ranked, the best two are marked and the margin is added."""
@@ -281,7 +258,7 @@ def _ranked(
     return entries
 
 
-def _if_ranked(lines: list[Line], note: str) -> list[str]:
+def if_ranked(lines: list[Line], note: str) -> list[str]:
     return [note] if any(entry.bold for line in lines for entry in line.entries.values()) else []
 
 
@@ -289,7 +266,7 @@ def _asides(lines: list[Line]) -> dict[str, str]:
     return {_MARGIN: _MARGIN_NOTE} if any(_MARGIN in line.entries for line in lines) else {}
 
 
-def _table(
+def table_of(
     name: str, what: str, layout: Layout, scores: Scores, heading: str, lines: list[Line], notes: list[str]
 ) -> Table:
     """A table of these lines, with the title, notes and footnotes that tables of scores share."""

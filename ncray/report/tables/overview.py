@@ -1,8 +1,7 @@
-"""What a reader should see first: who beat the baseline, what needs attention, and collapse in brief."""
+"""What a reader should see first: who beat the baseline, and what needs attention."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,9 +10,8 @@ from ncray.analysis.layout import Layout
 from ncray.analysis.statistics import LEVEL, estimate, least_p_paired
 from ncray.core.text import percent, plural, some
 from ncray.report import selection
-from ncray.report.document import Line, Table
 from ncray.report.measures import scale, written
-from ncray.report.scores import SCARCE, Scores, span
+from ncray.report.scores import Scores, span
 from ncray.report.tables import grids, notes, study
 from ncray.scoring.names import LAST, direction
 from ncray.store.plan import Plan
@@ -132,24 +130,3 @@ def attention(plan: Plan, layouts: Sequence[Layout], scores: Scores) -> list[str
     of_the_study = (text for family in study.families(plan) for text in study.warnings(family, scores))
     one_class = [text for text in of_the_study if text.startswith("Warning")]
     return [*sentences, *notes.warnings(plan, scores), *one_class, *unequal]
-
-
-def brief_collapse(layout: Layout, scores: Scores) -> Table:
-    """A table with NC1 to NC4 across, and a line for each cell.
-
-    An entry counts its seeds only where the count differs from that of the headline score.
-    """
-    metrics, lines = {f"NC{number}": f"train/nc{number}" for number in range(1, 5)}, []
-    for row, cells in layout.cells.items():
-        for column, cell in cells.items():
-            headline = scores.entry(cell, cell.table_metric).caveat.split(", ")
-            usual = ", ".join(part for part in headline if not part.startswith(SCARCE))
-            entries = {name: scores.entry(cell, metric) for name, metric in metrics.items()}
-            brief = {
-                name: replace(entry, caveat="") for name, entry in entries.items() if entry.caveat == usual
-            }
-            lines.append(Line([*row, column], entries | brief))
-    title = layout.titled("Neural Collapse on the training split")
-    return Table(
-        "collapse", title, [*layout.headings, "method"], list(metrics), lines, ["Lower NC is more collapsed."]
-    )

@@ -63,6 +63,7 @@ class ChosenMeasure:
     def __init__(self, entry: ComponentConfig) -> None:
         self._class, self._options = MEASURES[entry["name"]], MEASURES.options(entry)
         self.name, self.splits, self.plugins = self._class.name, self._class.splits, self._class.plugins
+        self.label = f"values of the measure {self.name}"
         files = [file_digest(file) for file in user_files(self._class, entry)]
         identity = json.dumps([self._class.for_key(entry), self.plugins, files], sort_keys=True)
         # Values of two versions are never shown together, because one column must mean one thing.

@@ -1,0 +1,50 @@
+"""Made-up data, on which a trained method can be built when it only has to predict."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from ncray.config.inputs import InputSettings
+from ncray.data.inputs import Inputs, Pixels
+from ncray.data.splits import GROUP, Attribute, Data, Split
+from ncray.plugin.method import Method
+from ncray.store.plan import Cell
+from ncray.training import rng
+
+NOISE_LOGITS = "noise_logits"  # Under this name, a plug-in method's weights file holds `noise_logits`.
+_OF_EACH_CELL = 4
+
+
+def data_like(cell: Cell, settings: InputSettings) -> Data:
+    """Black images, a few for each of the cell's classes and groups."""
+    classes, groups = len(cell.class_names), len(cell.group_names)
+    labels_n, groups_n = np.divmod(np.arange(_OF_EACH_CELL * classes * groups) % (classes * groups), groups)
+    side = settings.stored_size
+    black = Inputs(np.zeros((1, side, side, 3), np.uint8), rows=np.zeros_like(labels_n))
+    splits = dict.fromkeys(("train", "val", "test"), Split(labels_n, {GROUP: groups_n}, lambda: black))
+    attribute = Attribute(cell.group_names, aligned=tuple(label % groups for label in range(classes)))
+    return Data(splits, cell.class_names, {GROUP: attribute}, settings.image_spec, fingerprint=None)
+
+
+def make_room_for(method: Method, weights: dict[str, Tensor]) -> None:
+    """Give the method's buffers their saved shapes. Those with a row for each training sample differ."""
+    for name, buffer in method.named_buffers():
+        if name in weights and weights[name].shape != buffer.shape:
+            buffer.data = torch.zeros_like(weights[name])
+
+
+def noise(count: int, height: int, width: int) -> Pixels:
+    """Random images, the same in every call."""
+    return np.random.RandomState(0).randint(256, size=(count, height, width, 3), dtype=np.uint8)
+
+
+@torch.no_grad()
+def noise_logits(method: Method) -> NDArray[np.floating]:
+    """The method's logits of fixed noise, by which a rebuilt method shows that it is the trained one."""
+    setup = method.setup
+    side = setup.settings.stored_size
+    images = setup.train.preprocess(torch.from_numpy(noise(4, side, side)).to(setup.device))
+    with rng.callers_generators_kept():
+        return functional.linear(method.eval().features(images), *method.head()).cpu().numpy()
