@@ -19,10 +19,19 @@ DOCS = Path(__file__).parents[1] / "docs"
 SCORE = "test/acc_unbiased"
 NAMES = ["trial", "bias_ratio", "method", "seed"]
 COLUMNS = [*NAMES, "method.groups", "train.input_scale", "epoch", "epochs_run", "val/acc_unbiased", SCORE]
-COLUMNS += ["test/acc_aligned", "test/acc_conflicting", *COLLAPSE]
+COLUMNS += ["test/acc_aligned", "test/acc_conflicting"]
+COLUMNS += [f"{split}/{score}" for split in ("train", "test") for score in COLLAPSE]
+COLUMNS += ["test/nc1_bias", *(f"train/nc{n}_{kind}" for n in (1, 4) for kind in ("aligned", "conflicting"))]
+COLUMNS += [f"test/{score}_layer{layer}" for score in ("nc1", "nc1_bias") for layer in (1, 2, 3)]
 COLUMNS += ["val/acc_guessed", "train/guessed_precision", "train/guessed_recall"]
-CURVES = COLLAPSE | {"train/nc2_etf_w_centred": "NC2 (ETF) of the head", SCORE: with_unit(SCORE)}
-del CURVES["train/nc2_etf_means"]
+CURVES = {
+    "train/nc1": "NC1 on train",
+    "test/nc1": "NC1 on test",
+    "test/nc1_bias": "NC1 of the bias on test",
+    "train/nc4": "NC4 on train",
+    "test/nc4": "NC4 on test",
+    SCORE: with_unit(SCORE),
+}
 TITLES = {"collapse": "Colored MNIST", "collapse_cnn": "Colored MNIST, on a convolutional network"}
 
 
@@ -50,7 +59,7 @@ def collapse_figure(history: pd.DataFrame, title: str) -> Figure:
             axes.fill_between(
                 seeds.min().index, seeds.min(), seeds.max(), color=look["color"], alpha=0.2, lw=0
             )
-        canvas.finish(axes, heading, log=metric in ("train/nc1", "train/nc2"))
+        canvas.finish(axes, heading, log=metric != SCORE)
     return figure
 
 
@@ -62,8 +71,9 @@ def main() -> None:
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
             (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])
         if out.name == "collapse_cnn":
-            (gradients,) = out.glob("report/figures/gradients*-1pct.png")
-            shutil.copy(gradients, DOCS / "images" / "gradients.png")
+            for name in ("gradients", "bias", "depth"):
+                (figure,) = out.glob(f"report/figures/{name}-*-1pct.png")
+                shutil.copy(figure, DOCS / "images" / f"{name}.png")
 
 
 if __name__ == "__main__":

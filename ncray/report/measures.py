@@ -1,6 +1,7 @@
 """Metrics in a table or a figure: their full names, their units, and how their values are written."""
 
 import math
+import re
 from collections.abc import Collection
 from decimal import Context, Decimal
 from functools import cache
@@ -46,8 +47,9 @@ def written_p(p: float) -> str:
 
 
 def full_name(given: str, recorded: Collection[str]) -> str:
-    """Add the split to a metric's name: `test` if it has that metric, otherwise `train`."""
-    for name in (given, f"test/{given}", f"train/{given}"):
+    """Add the split to a metric's name: the first of `test` and `train` that has it, but `train` for NC."""
+    splits = ("train", "test") if re.match(r"nc[1-4_]", given) else ("test", "train")
+    for name in (given, *(f"{split}/{given}" for split in splits)):
         if name in recorded:
             return name
     raise InputError(f"--metric: {unknown('metric', given, recorded)}")

@@ -98,8 +98,8 @@ def test_the_printed_link_shows_the_mean_nc1_curves_with_no_click(sweep, page):
         page.goto(link)
         wait_for(plots.count, seconds=120)
         shown = wait_for(curves, seconds=120)
-        expect(page.get_by_role("heading", name="train/nc1", exact=True)).to_be_in_viewport()
+        expect(page.get_by_role("heading", name="test/nc1", exact=True)).to_be_in_viewport()
         expect(plots.first).to_be_in_viewport(ratio=0.5)
 
-    means = ncray.load(sweep.path).history.groupby(["method", "epoch"])["train/nc1"].mean()
+    means = ncray.load(sweep.path).history.groupby(["method", "epoch"])["test/nc1"].mean()
     assert shown == {method: pytest.approx(means[method].tolist()) for method in ("vanilla", "etf_debias")}

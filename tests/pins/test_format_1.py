@@ -13,7 +13,7 @@ import torch
 
 import ncray
 from tests.pins.cases import HERE
-from tests.support import helpers
+from tests.support import helpers, plain_collapse
 from tests.support.commands import without_timings
 
 
@@ -89,7 +89,8 @@ def test_a_format_1_folder_resumes_with_nothing_retrained_and_no_mlflow_run_repl
     after = helpers.run(out.with_name("sweep.yaml"), out)
     assert after.results["status"].tolist() == ["done"] * 3
     assert all(path.read_bytes() == content for files in finished for path, content in files.items())
-    pd.testing.assert_frame_equal(after.history[: len(before.history)], before.history, check_exact=True)
+    earlier_rows = after.history[: len(before.history)]  # The resumed epochs have more metrics.
+    pd.testing.assert_frame_equal(earlier_rows[before.history.columns], before.history, check_exact=True)
     assert len(runs) == 5  # three trials, and the means of the two finished cells
     assert runs < run_ids()
     assert after.results["test/brier"].notna().all()
@@ -101,3 +102,17 @@ def test_a_format_1_folder_resumes_with_nothing_retrained_and_no_mlflow_run_repl
     wanted = without_timings(pd.read_csv(out.with_name("continued.csv")))
     losses = ["train/objective", "train/lr", "val/loss", "test/loss"]
     pd.testing.assert_frame_equal(after.history[losses], wanted[losses], rtol=1e-3)
+
+
+def test_format_1_trials_are_measured_afterwards_and_none_of_their_records_changes(out, command):
+    before, test = contents(out, "trials/*/[!.]*"), helpers.digits().splits["test"]
+    with helpers.tables_only():
+        status, _, error = command("measure", out, "--set", "metrics.layers=true")
+    assert (status, "the model tiny names no layers" in error) == (1, True)
+    assert before.items() < contents(out, "trials/*/[!.]*").items()
+    results = ncray.load(out).results[:2]
+    for _, trial in results.iterrows():
+        features = ncray.load_model(out, trial["trial"]).features(helpers.pixels(test)).numpy()
+        wanted = [plain_collapse.nc1(features, labels) for labels in (test.labels, test.groups)]
+        assert trial[["test/nc1", "test/nc1_bias"]].tolist() == pytest.approx(wanted, rel=1e-4)
+    assert results["test/nc1_layer1"].notna().tolist() == [True, False]

@@ -14,7 +14,7 @@ import ncray
 from ncray.core.locations import Locations
 from ncray.training.build import planned_data
 from tests.pins.cases import HERE
-from tests.support import helpers, layouts, scans
+from tests.support import helpers, layouts, plain_collapse, scans
 from tests.support.own_tables import COLUMNS
 
 
@@ -72,6 +72,20 @@ def test_an_old_folder_runs_again_with_nothing_trained_and_its_models_load(out):
         assert ncray.load_model(out, trial["trial"]).epoch == trial["epoch"]
 
 
+def test_an_old_folder_is_measured_afterwards(out, command):
+    tables = written_tables(out)
+    with helpers.tables_only():
+        helpers.run(out.with_name("sweep.yaml"), out)  # The plan learns where the data now is.
+        assert command("measure", out)[0] == 0
+    loaded = ncray.load(out)
+    assert_same_numbers(loaded, {name: tables[name] for name in ("results", "history")})
+    for _, trial in loaded.results.iterrows():
+        test = loaded.features(trial["trial"])
+        assert trial["test/nc1_bias"] == pytest.approx(
+            plain_collapse.nc1(test.features, test.groups), rel=1e-4
+        )
+
+
 def model_as_then(out, entry, as_then):
     """The model of a trial from when `as_then` was what the entry meant without those options."""
     train = {"model": "mlp", "image_size": 7, "epochs": 1}
@@ -81,6 +95,7 @@ def model_as_then(out, entry, as_then):
     del plan["cells"][0]["recipe"]
     plan["cells"][0]["settings"]["dataset"] |= dict.fromkeys(as_then)
     (out / "sweep.json").write_text(json.dumps(plan))
+    assert ncray.load(out).features(trial.key).class_names == ncray.load_model(out, trial.key).class_names
     return ncray.load_model(out, trial.key)
 
 

@@ -64,7 +64,7 @@ def test_tables_show_every_seed_that_is_missing(by_hand, command):
         r"colored_digits +mlp +5% +acc_unbiased +70.0 ± 26.5 \(n=3\) +80.0 \(n=1, 1 failed, 1 pending\)",
         output,
     )
-    assert re.search(r"NC2 +– \(n=0, 3 no value\)", output)
+    assert re.search(r"NC2 on train +– \(n=0, 3 no value\)", output)
     assert "highest val/acc_unbiased (unbiased validation data, with its bias labels)" in output
 
 

@@ -62,7 +62,7 @@ def test_the_table_in_every_format(out, report):
 def test_less_collapse_is_not_better_and_the_epoch_shows(out, report):
     report(out)
     lines = table(out, "collapse").set_index("metric")
-    assert (lines.loc["NC1", "margin"], lines.loc["epoch", "lff"]) == ("'-0.150 (vanilla)", "2")
+    assert (lines.loc["NC1 on train", "margin"], lines.loc["epoch", "lff"]) == ("'-0.150 (vanilla)", "2")
 
 
 def test_three_ways_to_choose_the_epoch(out, report):
@@ -174,7 +174,7 @@ def test_every_recorded_metric_has_the_right_direction(tmp_path):
     unranked = {name for name in names if direction(f"test/{name}") == 0}
     kinds = ("", "_balanced", "_unbiased", "_aligned", "_conflicting", "_worst_group")
     assert higher == {"auroc", "f1", *(f"acc{kind}" for kind in kinds)}
-    assert unranked == {"lr", "nc_classes", "nc_rank", "worst_group_size", "classes_predicted"}
+    assert unranked == {"lr", "nc1_bias", "nc_classes", "nc_rank", "worst_group_size", "classes_predicted"}
 
 
 @pytest.mark.parametrize(
