@@ -1,9 +1,10 @@
 """Where data is read from, where downloads go, and on what kind of disk a path lies."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import platformdirs
 import psutil
@@ -22,6 +23,17 @@ _LOCAL_FUSE = ("fuse.fuse-overlayfs", "fuse.mergerfs")  # The first is the root 
 def user_path(written: str | os.PathLike[str]) -> Path:
     """Expand `~`. Unlike `Path.expanduser`, this does not raise for an unknown user."""
     return Path(os.path.expanduser(written))
+
+
+def after_a_move(setting: Any, homes: Sequence[Path]) -> Any:
+    """Return the setting with each absolute path that is gone replaced by its longest end in one of `homes`."""
+    if isinstance(setting, dict):
+        return {name: after_a_move(value, homes) for name, value in setting.items()}
+    if not (isinstance(setting, str) and setting.startswith("/")) or os.path.exists(setting):
+        return setting
+    parts = Path(setting).parts
+    moved = (home.joinpath(*parts[start:]) for start in range(1, len(parts)) for home in homes)
+    return str(next(filter(os.path.exists, moved), setting))
 
 
 def cache_folder() -> Path:

@@ -11,7 +11,7 @@ from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError, MissingData
 from ncray.core.files import Damaged
-from ncray.core.locations import Locations
+from ncray.core.locations import Locations, after_a_move
 from ncray.core.options import model_options
 from ncray.data.splits import Data
 from ncray.methods import METHODS
@@ -82,7 +82,7 @@ def restored(
 ) -> Iterator[Restored]:
     """Rebuild a finished trial's method on its data. Without `prepare`, nothing is downloaded or decoded."""
     with _opened(folder, trial, early_stop) as (settings, saved):
-        yield _on_its_data(folder, trial, settings, saved, planned_data(trial, locations, prepare), dist)
+        yield _on_its_data(folder, trial, settings, saved, _its_data(folder, trial, locations, prepare), dist)
 
 
 @contextmanager
@@ -102,7 +102,7 @@ def restored_to_predict(
                 model = made_up
         try:
             model = model or _on_its_data(
-                folder, trial, settings, saved, planned_data(trial, locations), _CPU
+                folder, trial, settings, saved, _its_data(folder, trial, locations, True), _CPU
             )
         except (MissingData, OtherData) as error:
             raise InputError(
@@ -127,6 +127,18 @@ def _opened(folder: OutputFolder, trial: Trial, early_stop: bool) -> Iterator[tu
         seed_on_the_cpu(trial.seed, "import")
         with load_plugins(plugins):
             yield _to_predict(Settings.model_validate(trial.cell.settings)), saved
+
+
+def _its_data(folder: OutputFolder, trial: Trial, locations: Locations, prepare: bool) -> Data:
+    """The trial's data. If its path is gone, it is looked for in the data root, and around the output folder.
+
+    The data's fingerprint is checked, so a namesake cannot pass for it.
+    """
+    homes = [*filter(None, [locations.root]), *folder.path.parents]
+    settings = trial.cell.settings | {"dataset": after_a_move(trial.cell.settings["dataset"], homes)}
+    return planned_data(
+        trial._replace(cell=trial.cell.model_copy(update={"settings": settings})), locations, prepare
+    )
 
 
 def _on_its_data(

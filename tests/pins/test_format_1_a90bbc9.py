@@ -72,10 +72,9 @@ def test_an_old_folder_runs_again_with_nothing_trained_and_its_models_load(out):
         assert ncray.load_model(out, trial["trial"]).epoch == trial["epoch"]
 
 
-def test_an_old_folder_is_measured_afterwards(out, command):
+def test_an_old_folder_that_has_moved_with_its_data_is_measured_afterwards(out, command):
     tables = written_tables(out)
     with helpers.tables_only():
-        helpers.run(out.with_name("sweep.yaml"), out)  # The plan learns where the data now is.
         assert command("measure", out)[0] == 0
     loaded = ncray.load(out)
     assert_same_numbers(loaded, {name: tables[name] for name in ("results", "history")})
