@@ -26,7 +26,7 @@ def user_path(written: str | os.PathLike[str]) -> Path:
 
 
 def after_a_move(setting: Any, homes: Sequence[Path]) -> Any:
-    """Return the setting with each absolute path that is gone replaced by its longest end in one of `homes`."""
+    """Replace each absolute path that is gone by the longest end of it that one of `homes` has."""
     if isinstance(setting, dict):
         return {name: after_a_move(value, homes) for name, value in setting.items()}
     if not (isinstance(setting, str) and setting.startswith("/")) or os.path.exists(setting):

@@ -238,3 +238,14 @@ def test_kept_weights_predict_on_the_gpu_what_they_did_on_the_cpu(tmp_path, comm
     assert ncray.load(tmp_path).predictions().filter(regex=r"^p\d").to_numpy() == pytest.approx(
         wanted, abs=1e-4
     )
+
+
+def test_a_gpu_measures_layers_afterwards_as_the_cpu_did_in_training(tmp_path, command):
+    sweep = helpers.small(methods=["disent", "etf_debias"], train={"model": "resnet20", "epochs": 1})
+    helpers.fill(tmp_path / "during", sweep | {"metrics": {"layers": True, "gradients": True}})
+    helpers.fill(tmp_path / "after", sweep)
+    assert command("measure", tmp_path / "after", "--set", "metrics={layers: true, gradients: true}")[0] == 0
+    during, after = (ncray.load(tmp_path / name) for name in ("during", "after"))
+    got, wanted = (each.results.filter(regex="nc1.*layer|grad_").to_numpy() for each in (after, during))
+    assert got == pytest.approx(wanted, rel=1e-2, nan_ok=True)
+    assert after.features(after.results["trial"][0], layer=4).features.shape[1] == 128
