@@ -76,6 +76,8 @@ class CombinedFolder(OutputFolder):
             versions=plans[0].versions,
             git_commit=", ".join(dict.fromkeys(filter(None, (plan.git_commit for plan in plans)))) or None,
         )
+        plan.use_measures({name: known for each in reversed(plans) for name, known in each.measures.items()})
+        plan.differences += _other_measures(labels, plans, plan)
         shown = privacy.without_paths(plan).cells if privacy.is_private(plan) else plan.cells
         plan.differences += pooling.differences(list(zip((label for label, _ in pooled), shown, strict=True)))
         plan.differences += [*pooling.overruled(parts), *self._scoring_differences(plan.cells)]
@@ -115,6 +117,16 @@ class CombinedFolder(OutputFolder):
 def _labels(folders: Sequence[OutputFolder]) -> list[str]:
     names = [folder.path.name for folder in folders]
     return [name if names.count(name) == 1 else f"{name} {n}" for n, name in enumerate(names, 1)]
+
+
+def _other_measures(labels: Sequence[str], plans: Sequence[Plan], combined: Plan) -> Iterator[str]:
+    for label, plan in zip(labels, plans, strict=True):
+        for name, known in plan.measures.items():
+            if known.version != combined.measures[name].version:
+                yield (
+                    f"The measure {name} has other code or options in {label}, whose values are left out. "
+                    "`ncray measure` can give every folder the same version."
+                )
 
 
 def _searches(labels: Sequence[str], plans: Sequence[Plan]) -> list[Search]:

@@ -17,7 +17,7 @@ from ncray.launch import predict
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Trial
 from ncray.training.layers import own_layer_features
-from ncray.training.restore import is_in_stop_weights
+from ncray.training.restore import check_recorded_loss, is_in_stop_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ def features_of(
         method, data, setup = model.method, model.data, model.method.setup
         if split not in data.splits:
             raise InputError(unknown("split", split, data.splits))
-        predict.check_recorded_loss(model, folder.trial(trial.key).history())
+        check_recorded_loss(model, folder.trial(trial.key).history())
         samples = data.splits[split]
         source = BatchSource(samples, setup.spec, setup.settings, setup.dist)
         layers = [] if layer is None else own_layer_features(method, source)

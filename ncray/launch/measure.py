@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from ncray.config.trial import Metrics
-from ncray.core.errors import InputError, first_line
+from ncray.core.errors import InputError, first_line, unknown
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
+from ncray.core.options import canonical
 from ncray.core.terminal import say
 from ncray.data.batches import BatchSource
 from ncray.launch import predict
 from ncray.plugin.measure import MEASURES
 from ncray.plugin.options import needs_guess
-from ncray.store.history import Epoch, of_measures
+from ncray.store.history import Epoch
 from ncray.store.measurements import Measurements, parts_of
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
@@ -27,104 +28,114 @@ from ncray.training.guessing import saved_guess
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.measures import ChosenMeasure, with_measures
 from ncray.training.plugins.source import PluginCode
-from ncray.training.restore import Restored
+from ncray.training.restore import Restored, check_recorded_loss
 
-_EVERYTHING = "measurements"
+_REMEMBERED = {"collapse", "gradients", "layers"}
 
 
 class Measuring:
-    """Adds to each finished trial what its `metrics:` ask for, once `assignments` have changed them."""
+    """Adds to each finished trial what its `metrics:`, the folder's measures and `assignments` ask for."""
 
     def __init__(self, folder: OutputFolder, assignments: Sequence[str], locations: Locations) -> None:
         self._folder, self._locations = folder, locations
-        self._changes: dict[str, Any] = {}
+        changes: dict[str, Any] = {}
         for text in assignments:
             ((section, value),) = sweep_file.assignment(text).items()
             if section not in ("metrics", "plugins"):
                 raise InputError(f"--set {text}: only metrics and plugins can change without training")
             if section == "metrics":
-                self._changes = sweep_file.merge(self._changes, value)
-        Metrics.parse(self._changes, "metrics")
+                changes = sweep_file.merge(changes, value)
+        self._given = Metrics.parse(changes, "metrics")
         self._plugins = sweep_file.read({}, assignments).plugins
-        self.measured: list[Trial] = []  # The trials that have gained something.
         self.lacks: dict[str, predict.Lacks] = defaultdict(lambda: defaultdict(list))  # By what is lacking.
 
     def run(self, plan: Plan) -> None:
         """Measure the plan's finished trials. Each is saved as it ends, so a second run skips it."""
-        for cell in plan.cells:
-            with self._asked_of(cell, plan) as (metrics, measures):
-                trials = (Trial(key, seed, cell) for seed, key in cell.trials.items())
-                for state in predict.finished(trials, self._folder):
-                    try:
-                        self._measure(state, metrics, measures, plan)
-                    except Exception as error:  # One plug-in's bug must not cost the others their numbers.
-                        if is_disk_full(error):
-                            raise
-                        cause = str(error) if isinstance(error, InputError) else first_line(error)
-                        self.lacks[_EVERYTHING][cause].append(state.trial)
+        with ExitStack() as loaded:
+            measures = list(self._measures(plan, loaded))
+            self._remember_settings(plan)
+            for state in predict.finished(plan.trials(), self._folder):
+                try:
+                    saved = self._measure(state, _metrics_of(state.trial.cell, plan), measures)
+                except Exception as error:  # One plug-in's bug must not cost the others their numbers.
+                    if is_disk_full(error):
+                        raise
+                    cause = str(error) if isinstance(error, InputError) else first_line(error)
+                    self.lacks["measurements"][cause].append(state.trial)
+                    continue
+                # A version that has never worked must not hide an earlier one's values.
+                self._use([each for each in measures if each.version in saved.measures], plan)
+                if (selected := state.selected()) and selected["epoch"] not in saved.metrics:
+                    cause = "the weights of that epoch were not kept, so only another epoch was measured"
+                    self.lacks["measurements of the table's epoch"][cause].append(state.trial)
 
-    @contextmanager
-    def _asked_of(self, cell: Cell, plan: Plan) -> Iterator[tuple[Metrics, list[ChosenMeasure]]]:
-        """Yield the cell's `metrics:` and its measures, with their plug-ins loaded.
+    def _measures(self, plan: Plan, loaded: ExitStack) -> Iterator[ChosenMeasure]:
+        """Yield the measures of the given plug-ins, or else the folder's. Their code stays `loaded`."""
+        names, known = list(plan.measures), plan.measures
+        if self._plugins:
+            self._load(self._plugins, loaded)
+            if not (names := list(MEASURES.components)):
+                raise InputError("--set plugins: they define no Measure")
+        entries = self._given.measures
+        if entries is None:  # A measure keeps the options that it had.
+            entries = tuple(known[name].entry if name in known else {"name": name} for name in names)
+        for entry in entries:
+            if not self._plugins:
+                if (name := canonical(entry["name"])) not in known:
+                    raise InputError(
+                        f"{unknown('measure', name, known)} `--set plugins=FILE` brings a new one."
+                    )
+                self._load(PluginCode.from_copies(self._folder.path, known[name].plugins), loaded)
+            (resolved,) = with_measures(Metrics(measures=(entry,)), self._locations).measures or ()
+            yield ChosenMeasure(resolved)
 
-        Plug-ins that are given replace the copies in OUT, and bring their own measures.
-        """
-        with load_plugins(self._plugins or PluginCode.from_copies(self._folder.path, cell.measure_plugins)):
-            stated = cell.settings["metrics"]
-            if self._plugins:
-                if not MEASURES.components:
-                    raise InputError("--set plugins: they define no Measure")
-                # A measure keeps the options that the sweep gave it.
-                listed = (
-                    entry for each in plan.cells for entry in each.settings["metrics"].get("measures", ())
-                )
-                entries = {entry["name"]: entry for entry in listed}
-                stated = stated | {"measures": [entries.get(each.name, each.name) for each in MEASURES]}
-            metrics = with_measures(Metrics.parse(stated | self._changes, "metrics"), self._locations)
-            measures = [ChosenMeasure(entry) for entry in metrics.measures or ()]
-            if not (
-                self._plugins or "measures" in self._changes
-            ):  # A newer version may have replaced a copy.
-                measures = [each for each in measures if each.version in cell.measures.values()]
-            yield metrics, measures
+    @staticmethod
+    def _load(codes: Sequence[PluginCode], loaded: ExitStack) -> None:
+        loaded.enter_context(load_plugins(codes, in_no_key=[code.place for code in codes]))
 
-    def _measure(
-        self, state: TrialState, metrics: Metrics, measures: list[ChosenMeasure], plan: Plan
-    ) -> None:
+    def _remember_settings(self, plan: Plan) -> None:
+        given = {name: getattr(self._given, name) for name in self._given.model_fields_set & _REMEMBERED}
+        remembered = Metrics.model_validate(plan.measured_afterwards | given).model_dump(
+            mode="json", include=_REMEMBERED
+        )
+        if remembered != plan.measured_afterwards:
+            plan.measured_afterwards = remembered
+            self._folder.write_plan(plan)
+
+    def _use(self, measures: Sequence[ChosenMeasure], plan: Plan) -> None:
+        """Have the folder show these versions, and keep their code."""
+        if new := {each.name: each.known for each in measures if plan.measures.get(each.name) != each.known}:
+            for code in self._plugins:
+                code.copy_into(self._folder.path)
+            plan.use_measures(new)
+            self._folder.write_plan(plan)
+
+    def _measure(self, state: TrialState, metrics: Metrics, measures: list[ChosenMeasure]) -> Measurements:
+        """Measure each kept epoch of the trial, unless that has been done. Return all that it then has."""
         trial, trial_folder = state.trial, self._folder.trial(state.trial.key)
-        history = trial_folder.history_bytes()
+        history, parts = trial_folder.history_bytes(), parts_of(metrics.model_dump())
         saved, records = Measurements.read(trial_folder, history), parse_history(history)
+        if parts <= {*saved.asked} and all(each.version in saved.measures for each in measures):
+            return saved
         saved.add_to(records, trial.cell.measures | {each.name: each.version for each in measures})
-        parts, selected = parts_of(metrics.model_dump()), state.selected()
-        if not parts <= {*saved.asked} or any(each.version not in saved.measures for each in measures):
-            stages, failures = predict.kept_stages(self._folder, trial), dict[str, str]()
-            say(f"Measuring {trial}")
-            for early in stages:
-                with predict.kept_model(self._folder, trial, self._locations, early) as model:
-                    predict.check_recorded_loss(model, records)
-                    record = records[model.epoch - 1]
-                    before = set(record["metrics"])
-                    failures |= self._complete(record, model, trial, metrics, measures)
-                values, of_users = record["metrics"], of_measures(record)
-                own = {name: value for name, value in values.items() if name not in (*before, *of_users)}
-                saved.metrics[model.epoch] = saved.metrics.get(model.epoch, {}) | own
-                for version, names in record.get("measures", {}).items():
-                    saved.measures.setdefault(version, {})[model.epoch] = {
-                        name: values[name] for name in names
-                    }
-            for what, cause in failures.items():
-                self.lacks[what][cause].append(trial)
-            for each in measures:
-                if each.label in failures:  # It is then tried again at every kept epoch.
-                    saved.measures.pop(each.version, None)
-            if failures.keys() <= {each.label for each in measures}:
-                saved.asked = sorted({*saved.asked, *parts})
-            saved.write(trial_folder)
-            self.measured.append(trial)
-        self._adopt([each for each in measures if each.version in saved.measures], plan)
-        if selected and selected["epoch"] not in saved.metrics:
-            cause = "the weights of that epoch were not kept, so only another epoch was measured"
-            self.lacks["measurements of the table's epoch"][cause].append(trial)
+        stages, failures = predict.kept_stages(self._folder, trial), dict[str, str]()
+        say(f"Measuring {trial}")
+        for early in stages:
+            with predict.kept_model(self._folder, trial, self._locations, early) as model:
+                check_recorded_loss(model, records)
+                record = records[model.epoch - 1]
+                before = set(record["metrics"])
+                failures |= self._complete(record, model, trial, metrics, measures)
+            saved.take(record, before)
+        for what, cause in failures.items():
+            self.lacks[what][cause].append(trial)
+        failed = [each for each in measures if each.label in failures]
+        for each in failed:  # It is then tried again at every kept epoch.
+            saved.measures.pop(each.version, None)
+        if len(failed) == len(failures):
+            saved.asked = sorted({*saved.asked, *parts})
+        saved.write(trial_folder)
+        return saved
 
     def _complete(
         self, record: Epoch, model: Restored, trial: Trial, metrics: Metrics, measures: list[ChosenMeasure]
@@ -146,12 +157,9 @@ class Measuring:
         extras.add_to(record)
         return failures | extras.failures
 
-    def _adopt(self, measures: Sequence[ChosenMeasure], plan: Plan) -> None:
-        """Have the plan show these versions. One that never worked must not hide an earlier one's."""
-        versions = {each.name: each.version for each in measures}
-        if any(not versions.items() <= cell.measures.items() for cell in plan.cells):
-            for code in self._plugins:
-                code.copy_into(self._folder.path)
-            for cell in plan.cells:
-                cell.measures = cell.measures | versions
-            self._folder.write_plan(plan)
+
+def _metrics_of(cell: Cell, plan: Plan) -> Metrics:
+    """The cell's `metrics:`, with whatever has been asked for afterwards."""
+    own, afterwards = cell.settings["metrics"], plan.measured_afterwards
+    splits = [*own.get("collapse", ()), *afterwards.get("collapse", ())]
+    return Metrics.model_validate(own | afterwards | {"collapse": splits})

@@ -30,7 +30,7 @@ from ncray.training.build import planned_data
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
 from ncray.training.records import Logits, is_about, predictions_of, samples_of
-from ncray.training.restore import Restored
+from ncray.training.restore import OTHER_SCORES, Restored
 
 _PREFIXES_IN_USE = ("train", "val", "test", "time", "selected", "system")
 _ROWS_CHECKED = 32
@@ -122,7 +122,7 @@ class OutsideSet:
                 if model.epoch not in by_epoch:
                     self._check_model(model, trial)
                     say(f"Scoring {trial}, epoch {model.epoch}")
-                    by_epoch[model.epoch] = {"test": predict.logits(model, data.splits["test"])}
+                    by_epoch[model.epoch] = {"test": model.logits(data.splits["test"])}
         if not all(np.isfinite(logits["test"]).all() for logits in by_epoch.values()):
             raise InputError("the model's outputs are not finite")
         predictions = predictions_of(data, by_epoch)["test"]
@@ -171,8 +171,8 @@ class OutsideSet:
         if recorded is None or model.epoch not in recorded.logits:
             raise InputError("its own predictions are missing, and `ncray predictions` says why")
         rows = np.arange(min(len(test), _ROWS_CHECKED))
-        if not is_about(predict.logits(model, test.subset(rows)), recorded.logits[model.epoch][rows]):
-            raise InputError(predict.OTHER_SCORES)
+        if not is_about(model.logits(test.subset(rows)), recorded.logits[model.epoch][rows]):
+            raise InputError(OTHER_SCORES)
 
     def _say(self, line: str) -> None:
         if line not in self._said:

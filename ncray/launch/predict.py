@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError, Stopped, first_line
@@ -16,23 +14,19 @@ from ncray.core.precision import allow_tf32
 from ncray.core.processes import cpu_count
 from ncray.core.terminal import say
 from ncray.core.text import plural, some
-from ncray.data.batches import BatchSource
-from ncray.data.splits import Data, Split
+from ncray.data.splits import Data
 from ncray.runner.torch_options import like_a_ray_worker
-from ncray.store.history import Epoch
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
 from ncray.store.predictions import read_predictions, read_samples, write_predictions, write_samples
 from ncray.store.trial_state import TrialState
 from ncray.training.build import planned_data
-from ncray.training.evaluation import logits_of
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of, samples_of
-from ncray.training.restore import Restored, restored
+from ncray.training.restore import OTHER_SCORES, Restored, restored
 
 Lacks = dict[str, list[Trial]]  # Trials, by the reason why they have no predictions.
-OTHER_SCORES = "the kept weights do not give the recorded test scores"
 
 
 def save_samples(plan: Plan, folder: OutputFolder, data_for: Callable[[Cell], Data | None]) -> None:
@@ -94,7 +88,7 @@ def _predict(state: TrialState, folder: OutputFolder, locations: Locations) -> N
         with kept_model(folder, trial, locations, early) as model:
             if model.epoch not in by_epoch:
                 splits = {name: split for name, split in model.data.splits.items() if name in HELD_OUT}
-                by_epoch[model.epoch] = {name: logits(model, split) for name, split in splits.items()}
+                by_epoch[model.epoch] = {name: model.logits(split) for name, split in splits.items()}
                 if not gives_recorded_loss(model.data, by_epoch[model.epoch], state.history[model.epoch - 1]):
                     raise InputError(OTHER_SCORES)
     write_predictions(path, predictions_of(model.data, by_epoch))
@@ -130,15 +124,3 @@ def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: 
             folder, trial, locations, early, prepare=True, dist=DistributedContext(device)
         ) as model:
             yield model
-
-
-def logits(model: Restored, split: Split) -> NDArray[Any]:
-    setup = model.method.setup
-    return logits_of(model.method, BatchSource(split, setup.spec, setup.settings, setup.dist))
-
-
-def check_recorded_loss(model: Restored, history: Sequence[Epoch]) -> None:
-    """Raise unless the restored model gives the test loss that was recorded for its epoch."""
-    test = {"test": logits(model, model.data.splits["test"])}
-    if not gives_recorded_loss(model.data, test, history[model.epoch - 1]):
-        raise InputError(OTHER_SCORES)

@@ -50,8 +50,9 @@ def train(
     locations = spec.locations_on_this_node()
     worker = Worker(dist, after_epoch, must_stop, spec.fallback, locations.cache)
     seed_globally(spec.trial.seed, "import")  # A plug-in may draw as it is imported.
+    in_no_key = {*spec.cell.measure_plugins} - {*spec.cell.plugins}
     try:
-        with watchdog.watching() if dist.is_rank_zero else nullcontext(), load_plugins(plugins):
+        with watchdog.watching() if dist.is_rank_zero else nullcontext(), load_plugins(plugins, in_no_key):
             run_trial(spec.trial, OutputFolder(spec.out), locations, worker)
     except Exception as error:
         fallback.put_off_after(error, spec)

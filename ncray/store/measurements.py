@@ -2,13 +2,13 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from ncray.core import files
-from ncray.store.history import Epoch
+from ncray.store.history import Epoch, of_measures
 from ncray.store.trial_folder import TrialFolder, read_model
 
 ByEpoch = dict[int, dict[str, float | None]]
@@ -35,6 +35,14 @@ class Measurements(BaseModel):
     def _expected_checksum(self, history: bytes) -> int:
         content = json.dumps(self.model_dump(mode="json", exclude={"checksum"}), sort_keys=True)
         return zlib.crc32(content.encode(), zlib.crc32(history))
+
+    def take(self, record: Epoch, recorded: Collection[str]) -> None:
+        """Keep the record's measures, and its other metrics but for those that were `recorded` already."""
+        epoch, values, left_out = record["epoch"], record["metrics"], {*recorded, *of_measures(record)}
+        new = {name: value for name, value in values.items() if name not in left_out}
+        self.metrics[epoch] = self.metrics.get(epoch, {}) | new
+        for version, names in record.get("measures", {}).items():
+            self.measures.setdefault(version, {})[epoch] = {name: values[name] for name in names}
 
     def add_to(self, records: Sequence[Epoch], versions: Mapping[str, str]) -> None:
         """Put these values into the records, and take out those of any measure's other versions."""

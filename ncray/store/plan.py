@@ -36,7 +36,7 @@ class Cell(BaseModel):
     plugins: list[str] = []  # The paths in OUT of the plug-ins that the cell uses.
     plugin_kinds: list[str] = []  # The components that are plug-ins, such as "dataset" or "model".
     measure_plugins: list[str] = []  # The paths of the plug-ins that its measures need. No key has them.
-    measures: dict[str, str] = {}  # For each measure that was ever used in OUT, the version that counts.
+    measures: dict[str, str] = {}  # The versions in `Plan.measures`, for code that has only a trial.
     skipped: str | None = None  # Why the cell cannot be run, if it cannot.
     caveats: list[str] = []  # The clauses with which tables mark the cell's entries.
     class_names: list[str] = []
@@ -59,7 +59,7 @@ class Cell(BaseModel):
 
     @property
     def all_plugins(self) -> list[str]:
-        """The plug-ins that training loads. Those in the key are first, so no other shifts their draws."""
+        """The plug-ins that training loads. Those in the key come first."""
         return list(dict.fromkeys([*self.plugins, *self.measure_plugins]))
 
     @property
@@ -165,6 +165,14 @@ class Search(BaseModel):
         return _trials(self.candidates)
 
 
+class KnownMeasure(BaseModel):
+    """The version of a user's measure that was last used in OUT, and what it takes to call it again."""
+
+    version: str
+    entry: dict[str, Any]
+    plugins: list[str]
+
+
 class Plan(BaseModel):
     format: int = FORMAT
     id: str = Field(pattern=r"^[0-9a-f]+$")  # MLflow finds the sweep's experiment by this.
@@ -176,6 +184,15 @@ class Plan(BaseModel):
     differences: list[str] = []  # Sentences on how combined folders differ.
     versions: dict[str, str] = {}
     git_commit: str | None = None
+    # These two outlast the sweep's changes, so that `ncray measure` can give new trials what the others have.
+    measures: dict[str, KnownMeasure] = {}
+    measured_afterwards: dict[str, Any] = {}  # The settings under `metrics:` that it has been given.
+
+    def use_measures(self, measures: Mapping[str, KnownMeasure]) -> None:
+        """Make these versions the ones whose values count."""
+        self.measures = self.measures | dict(measures)
+        for cell in self.cells:
+            cell.measures = {name: known.version for name, known in self.measures.items()}
 
     def trials(self) -> Iterator[Trial]:
         """The trials that tables show. A search's candidates are not among them."""

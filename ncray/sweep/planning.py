@@ -43,9 +43,8 @@ def make_plan(
     """
     earlier, searches = folder.saved_plan(), Searches(inputs, folder, conclude)
     cells = make_cells(points, inputs, searches, folder)
-    _note_measures(cells, points, earlier)
     inputs.notes += display_names.check(sweep, points, cells, inputs, folder)
-    return Plan(
+    plan = Plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=sweep.name,
         names=sweep.names,
@@ -53,11 +52,15 @@ def make_plan(
         searches=searches.planned,
         notes=list(dict.fromkeys(inputs.notes)),
         versions=versions(),
+        measures=earlier.measures if earlier else {},
+        measured_afterwards=earlier.measured_afterwards if earlier else {},
     )
+    _add_measures(plan, points)
+    return plan
 
 
-def _note_measures(cells: Sequence[Cell], points: Sequence[GridPoint], earlier: Plan | None) -> None:
-    """Give each cell its measures' plug-ins, and the version of every measure whose values count."""
+def _add_measures(plan: Plan, points: Sequence[GridPoint]) -> None:
+    """Note the versions of the sweep's measures, and give each cell their plug-ins."""
     entries: dict[str, ComponentConfig] = {}
     for entry in (entry for point in points for entry in point.settings.metrics.measures or ()):
         if entries.setdefault(entry["name"], entry) != entry:
@@ -65,13 +68,10 @@ def _note_measures(cells: Sequence[Cell], points: Sequence[GridPoint], earlier: 
                 f"metrics.measures: {entry['name']} has two sets of options, which one column cannot show. "
                 "Keep one, or have the measure return a number for each."
             )
-    chosen = {name: ChosenMeasure(entry) for name, entry in entries.items()}
-    versions = (earlier.cells[0].measures if earlier and earlier.cells else {}) | {
-        name: each.version for name, each in chosen.items()
-    }
-    for cell in cells:
-        cell.measures, of_cell = versions, cell.settings["metrics"].get("measures", ())
-        cell.measure_plugins = sorted({place for entry in of_cell for place in chosen[entry["name"]].plugins})
+    plan.use_measures({name: ChosenMeasure(entry).known for name, entry in entries.items()})
+    for cell in plan.cells:
+        of_cell = (plan.measures[entry["name"]] for entry in cell.settings["metrics"].get("measures", ()))
+        cell.measure_plugins = sorted({place for known in of_cell for place in known.plugins})
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ class Evaluator:
         if split in self._in_detail:
             by_part = collapse.by_part(features_nd, head, self._method.feature_parts())
             # A method may well call a part "bias".
-            scores |= {name + "_part" * (name in scores): value for name, value in by_part.items()}
+            scores |= {f"{name}_part" if name in scores else name: value for name, value in by_part.items()}
             if self._group_keys and self.knows_groups(split):
                 scores |= self._named_by_group(collapse.by_group(features_nd, head))
         return scores

@@ -19,7 +19,7 @@ from ncray.store.history import Epoch
 from ncray.training.evaluation import Evaluator
 from ncray.training.layers import NoLayers, own_layer_features
 from ncray.training.plugins.measures import ChosenMeasure, MeasureFailed
-from ncray.training.rng import callers_generators_kept
+from ncray.training.torch_state import torch_state_kept
 
 
 class Extras:
@@ -41,7 +41,7 @@ class Extras:
         """Add whatever the record lacks. The method must hold that epoch's weights."""
         lacking = [each for each in self._measures if each.version not in record.get("measures", ())]
         if self._layers_on or lacking:
-            with callers_generators_kept():
+            with torch_state_kept():
                 self._add_layers(record["metrics"])
                 self._add_measures(record, lacking)
 

@@ -1,11 +1,12 @@
 """Rebuilding a finished trial's method from the weights that it kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 
 from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
@@ -13,25 +14,29 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.files import Damaged
 from ncray.core.locations import Locations, after_a_move
 from ncray.core.options import model_options
-from ncray.data.splits import Data
+from ncray.data.batches import BatchSource
+from ncray.data.splits import Data, Split
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.models.footprint import without_pretraining
 from ncray.models.weights.reads import user_files
 from ncray.plugin.method import Method
+from ncray.store.history import Epoch
 from ncray.store.integrity import flaw_notes, flaw_of
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Trial
 from ncray.store.trial_state import TrialState
 from ncray.training import checkpoints, stand_in
 from ncray.training.build import Guessed, OtherData, build_method, build_sources, planned_data
+from ncray.training.evaluation import logits_of
 from ncray.training.guessing import saved_guess
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
-from ncray.training.records import is_about
+from ncray.training.records import gives_recorded_loss, is_about
 from ncray.training.rng import callers_generators_kept, seed_on_the_cpu
 from ncray.training.state import Weights
 
+OTHER_SCORES = "the kept weights do not give the recorded test scores"
 _CPU = DistributedContext(torch.device("cpu"))
 
 
@@ -41,6 +46,17 @@ class Restored(NamedTuple):
     method: Method
     data: Data
     epoch: int
+
+    def logits(self, split: Split) -> NDArray[Any]:
+        setup = self.method.setup
+        return logits_of(self.method, BatchSource(split, setup.spec, setup.settings, setup.dist))
+
+
+def check_recorded_loss(model: Restored, history: Sequence[Epoch]) -> None:
+    """Raise unless the restored model gives the test loss that was recorded for its epoch."""
+    test = {"test": model.logits(model.data.splits["test"])}
+    if not gives_recorded_loss(model.data, test, history[model.epoch - 1]):
+        raise InputError(OTHER_SCORES)
 
 
 def find_trial(folder: OutputFolder, key: str) -> Trial:
@@ -91,25 +107,44 @@ def restored_to_predict(
 ) -> Iterator[Restored]:
     """Like `restored`, but on made-up data unless the method's predictions need the real data."""
     with _opened(folder, trial, early_stop) as (settings, saved):
-        if not METHODS[trial.cell.method].plugins:
+        if not (METHODS[trial.cell.method].plugins or stand_in.NOISE_LOGITS in saved):
             yield _on_made_up_data(trial, settings, saved)
-            return
-        # A plug-in may take something from the data that is not in its weights, such as a class prior.
-        model = None
-        with suppress(Exception):
-            made_up = _on_made_up_data(trial, settings, saved)
-            if is_about(stand_in.noise_logits(made_up.method), saved[stand_in.NOISE_LOGITS]):
-                model = made_up
-        try:
-            model = model or _on_its_data(
-                folder, trial, settings, saved, _its_data(folder, trial, locations, True), _CPU
+        else:
+            yield _without_data(trial, settings, saved) or _with_data(
+                folder, trial, settings, saved, locations
             )
-        except (MissingData, OtherData) as error:
-            raise InputError(
-                f"the plug-in method {trial.cell.method} is not known to predict from its weights alone, "
-                f"so it needs its training data. But {error}"
-            ) from None
-        yield model
+
+
+def _without_data(trial: Trial, settings: Settings, saved: Weights) -> Restored | None:
+    """The plug-in on made-up data, if it then predicts as it did in training.
+
+    It may take something from the data that is not in its weights, such as a class prior.
+    """
+    with suppress(Exception):
+        model = _on_made_up_data(trial, settings, saved)
+        if is_about(stand_in.noise_logits(model.method), saved[stand_in.NOISE_LOGITS]):
+            return model
+    return None
+
+
+def _with_data(
+    folder: OutputFolder, trial: Trial, settings: Settings, saved: Weights, locations: Locations
+) -> Restored:
+    try:
+        data = _its_data(folder, trial, locations, prepare=True)
+    except (MissingData, OtherData) as error:
+        raise InputError(
+            f"the plug-in of {trial} is not known to predict from its weights alone, so it needs its "
+            f"training data. But {error}"
+        ) from None
+    model = _on_its_data(folder, trial, settings, saved, data, _CPU)
+    try:
+        check_recorded_loss(model, folder.trial(trial.key).history())
+    except InputError as error:
+        raise InputError(
+            f"{trial}: {error}. A plug-in must keep whatever predicts in parameters or buffers."
+        ) from None
+    return model
 
 
 @contextmanager

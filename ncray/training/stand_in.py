@@ -13,7 +13,7 @@ from ncray.plugin.method import Method
 from ncray.store.plan import Cell
 from ncray.training import rng
 
-NOISE_LOGITS = "noise_logits"  # Under this name, a plug-in method's weights file holds `noise_logits`.
+NOISE_LOGITS = "noise_logits"  # A trial with plug-ins saves these beside its weights.
 _OF_EACH_CELL = 4
 
 

@@ -259,7 +259,7 @@ class Trainer:
 
     def _save_weights(self, path: Path, kept: Weights) -> None:
         """Save an epoch's weights. A plug-in's come with a check, so that it can load without its data."""
-        if self.method.plugins:
+        if self.checks:
             with contextlib.suppress(Exception):  # Without the check, loading needs the data.
                 self.method.load_state_dict(kept["weights"])
                 kept = kept | {stand_in.NOISE_LOGITS: stand_in.noise_logits(self.method).tolist()}

@@ -5,9 +5,11 @@ import signal
 
 import pandas as pd
 import pytest
+import torch
 
 import ncray
 from ncray.store.output_folder import OutputFolder
+from ncray.training.torch_state import torch_state_kept
 from tests.support import helpers
 from tests.support.commands import started, wait_for
 from tests.support.helpers import small
@@ -152,6 +154,50 @@ def test_two_versions_of_a_measure_are_never_shown_together(tmp_path, quickly, c
     assert quickly(out)[0] == 0  # This must not bring the sweep's own copy back.
     assert ncray.load(out).history["test/length"].dropna().tolist() == [6, 6]
     assert helpers.run_bare(small(seeds=[0, 1]), out).history["test/length"].dropna().tolist() == [6, 6]
+    assert quickly(out, "--set", "metrics.measures={name: length, factor: 5}")[0] == 0  # The newest code.
+    assert metrics_of(out)["test/length"].tolist() == [15, 15]
+
+
+def test_what_was_measured_afterwards_is_remembered_for_new_trials(tmp_path, quickly):
+    out, sweep = tmp_path / "out", small(train={"epochs": 1})
+    helpers.fill(out, sweep)
+    for name in ("first", "second"):  # Two versions of one file.
+        quickly(out, "--set", f"plugins={plugin(tmp_path, name=name)}", "--set", "metrics.layers=true")
+    (tmp_path / "mine.py").unlink()
+    helpers.fill(out, sweep | {"seeds": [0, 1]})
+    status, _, error = quickly(out)
+    assert (status, error.count("Measuring")) == (0, 1)
+    assert metrics_of(out)[["test/first", "test/second", "test/nc1_layer1"]].notna().all(axis=None)
+
+
+def test_combined_folders_show_one_version_of_a_measure(tmp_path):
+    for method, factor in {"vanilla": 1, "lff": 100}.items():
+        metrics = {"measures": {"name": "length", "factor": factor}}
+        changes = {"methods": method, "metrics": metrics, "train": {"epochs": 1}}
+        helpers.fill(tmp_path / method, small(plugins=plugin(tmp_path), **changes))
+    with pytest.warns(UserWarning, match="length has other code or options in lff"):
+        results = ncray.load([tmp_path / "vanilla", tmp_path / "lff"]).results
+    assert results["test/length"].notna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "torch.set_default_dtype(torch.float64)",
+        "torch.set_grad_enabled(False)",
+        "torch.manual_seed(1); torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_a_measure_that_changes_torchs_settings_changes_no_trial(tmp_path, statement):
+    path = plugin(tmp_path, f"{statement}; return 1")
+    text = (tmp_path / "mine.py").read_text()
+    (tmp_path / "mine.py").write_text(f"import torch\n{statement}\n{text}")
+    sweep = small(train={"epochs": 2})
+    plain = helpers.run_bare(sweep, tmp_path / "plain").history.filter(regex="^(train|test)/")
+    with torch_state_kept():  # Planning imports the file too, in the caller's process.
+        measured = helpers.run_bare(sweep | {"plugins": path}, tmp_path / "measured").history
+    assert measured["test/length"].tolist() == [1, 1]
+    pd.testing.assert_frame_equal(measured[plain.columns], plain, check_exact=True)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +230,7 @@ def test_what_cannot_be_measured_says_why(tmp_path, quickly):
         "metrics.layer=true": "Did you mean layers",
         "metrics=3": "expected",
     }
-    for assignment, message in (wrongs | {"metrics.measures=mine": "no plug-in defines"}).items():
+    for assignment, message in (wrongs | {"metrics.measures=mine": "unknown measure"}).items():
         status, _, error = quickly(tmp_path, "--set", assignment)
         assert (status, message in error) == (2, True)
     assert not list(tmp_path.glob("trials/*/measured.json"))
@@ -211,3 +257,10 @@ def test_gradients_are_not_measured_with_made_up_guesses(tmp_path, quickly):
     status, _, error = quickly(tmp_path, "--set", "metrics={gradients: true, layers: true}")
     assert (status, "guesser's files" in error) == (1, True)
     assert metrics_of(tmp_path).filter(regex="grad_|nc1_layer1").columns.tolist() == ["test/nc1_layer1"]
+
+
+def test_the_default_device_and_determinism_are_put_back_too():
+    with torch_state_kept():
+        torch.set_default_device("meta")
+        torch.use_deterministic_algorithms(True)
+    assert (torch.ones(1).device.type, torch.are_deterministic_algorithms_enabled()) == ("cpu", False)

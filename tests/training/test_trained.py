@@ -185,6 +185,14 @@ def test_a_plugin_needs_its_data_only_if_its_predictions_do(tmp_path, mean):
             predicts_rightly()
 
 
+def test_a_plugin_whose_state_is_outside_its_weights_is_refused(tmp_path):
+    hidden = "\n    def begin_epoch(self, epochs_done):\n        self.mean = 3.0\n"
+    (tmp_path / "mine.py").write_text(METHOD.format(mean=0) + hidden)
+    key, _ = only_trial(tmp_path / "out", plugins=str(tmp_path / "mine.py"), methods="mine")
+    with pytest.raises(ncray.InputError, match="parameters or buffers"):
+        ncray.load_model(tmp_path / "out", key)
+
+
 WITHOUT_NCRAY = """\
 import json, sys, torch
 sys.modules["ncray"] = None

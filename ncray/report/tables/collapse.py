@@ -34,10 +34,12 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
         shown = dict(_collapse_lines(cells, scores))
         lines += [Line([*row, label], grids.ranked(cells, scores, metric)) for metric, label in shown.items()]
         lines.append(Line([*row, "epoch"], {name: scores.epoch_entry(cell) for name, cell in cells.items()}))
-        notes += [_WHY_TEST] * next(iter(shown)).startswith("test/") + [_OF_THE_BIAS] * (
-            "test/nc1_bias" in shown
-        )
-        notes += [_ADD] * any(_lacks(cell, scores, "test/nc_classes") for cell in cells.values())
+        if scores.collapse_splits(cells.values())[0] == "test":
+            notes.append(_WHY_TEST)
+        if "test/nc1_bias" in shown:
+            notes.append(_OF_THE_BIAS)
+        if any(_lacks(cell, scores, "test/nc_classes") for cell in cells.values()):
+            notes.append(_ADD)
     notes = [*grids.if_ranked(lines, "Bold is the lowest mean."), *dict.fromkeys(notes)]
     if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
         notes.append("A seed has no value where metrics.every passed over the epoch now chosen.")
@@ -71,6 +73,7 @@ def brief_collapse(layout: Layout, scores: Scores) -> Table:
     splits = {row: scores.collapse_splits(cells.values())[0] for row, cells in layout.cells.items()}
     is_mixed, lines = len({*splits.values()}) > 1, []
     for row, cells in layout.cells.items():
+        names = [*row, splits[row]] if is_mixed else row
         for column, cell in cells.items():
             headline = scores.entry(cell, cell.table_metric).caveat.split(", ")
             usual = ", ".join(part for part in headline if not part.startswith(SCARCE))
@@ -78,9 +81,10 @@ def brief_collapse(layout: Layout, scores: Scores) -> Table:
             brief = {
                 name: replace(entry, caveat="") for name, entry in entries.items() if entry.caveat == usual
             }
-            lines.append(Line([*row, *[splits[row]] * is_mixed, column], entries | brief))
-    title = layout.titled("Neural Collapse" + ("" if is_mixed else f" on {SPLITS[splits[row]]}"))
-    headings, columns = [*layout.headings, *["split"] * is_mixed, "method"], [COLLAPSE[each] for each in FOUR]
+            lines.append(Line([*names, column], entries | brief))
+    title = layout.titled("Neural Collapse" if is_mixed else f"Neural Collapse on {SPLITS[splits[row]]}")
+    headings = [*layout.headings, "split", "method"] if is_mixed else [*layout.headings, "method"]
+    columns = [COLLAPSE[each] for each in FOUR]
     return Table("collapse", title, headings, columns, lines, ["Lower NC is more collapsed."])
 
 
@@ -153,6 +157,7 @@ def measure_table(layout: Layout, scores: Scores) -> Table:
                     Line([*row, with_unit(metric, layout.names)], grids.ranked(cells, scores, metric))
                 )
                 shown.append(metric)
-                notes += [_ADD] * any(_lacks(cell, scores, metric) for cell in cells.values())
-    notes = [*grids.if_ranked(lines, "Bold is the best mean."), *grids.directions(shown, layout), *notes[:1]]
+                if any(_lacks(cell, scores, metric) for cell in cells.values()):
+                    notes = [_ADD]
+    notes = [*grids.if_ranked(lines, "Bold is the best mean."), *grids.directions(shown, layout), *notes]
     return grids.table_of("measures", "the plug-ins' measures", layout, scores, "metric", lines, notes)

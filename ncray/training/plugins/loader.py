@@ -8,8 +8,8 @@ import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
@@ -31,6 +31,7 @@ from ncray.plugin.measure import MEASURES, Measure
 from ncray.plugin.method import Method
 from ncray.training.plugins.source import PluginCode, folder_of, installed_file
 from ncray.training.rng import callers_generators_kept
+from ncray.training.torch_state import torch_state_kept
 
 _MACHINE_FAULTS = (MemoryError, ConnectionError, TimeoutError, torch.OutOfMemoryError, torch.AcceleratorError)
 _MACHINE_FAULT_TEXT = re.compile("can't allocate|CUDA error|cuDNN|NCCL")  # These come as RuntimeError.
@@ -41,13 +42,16 @@ _REGISTRIES: dict[type, Registry[Any]] = {
     Transform: TRANSFORMS,
     Measure: MEASURES,
 }
-_loaded: list[Sequence[PluginCode]] = []
+_loaded: list[tuple[Sequence[PluginCode], Collection[str]]] = []  # The arguments of `load_plugins`.
 _read_on_import: dict[str, list[Path]] = {}  # Weights files, by the place of a loaded plug-in.
 
 
 @contextmanager
-def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
-    """Register the plug-ins within the block, then unload them so that other code can use the names."""
+def load_plugins(codes: Sequence[PluginCode], in_no_key: Collection[str] = ()) -> Iterator[None]:
+    """Register the plug-ins within the block, then unload them so that other code can use the names.
+
+    Those whose places are `in_no_key` must not change a trial, so what their import does to torch is undone.
+    """
     with ExitStack() as stack:
         if codes:
             # A fresh copy is imported, because Python's bytecode cache can miss a quick edit.
@@ -56,13 +60,16 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
             for code in packages.values():
                 stack.enter_context(_importable(code, code.copy_into(scratch)))
             for code in codes:
-                with weights_read() as files:
+                with (
+                    weights_read() as files,
+                    torch_state_kept() if code.place in in_no_key else nullcontext(),
+                ):
                     _import(code, codes)
                 _read_on_import[code.place] = files
             added: set[tuple[str, str]] = set()
             for code in packages.values():
                 _register(code, codes, stack, added)
-            _loaded.append(codes)
+            _loaded.append((codes, in_no_key))
             stack.callback(_loaded.pop)
         yield
 
@@ -70,7 +77,7 @@ def load_plugins(codes: Sequence[PluginCode]) -> Iterator[None]:
 @contextmanager
 def imported_afresh() -> Iterator[None]:
     """Import the loaded plug-ins again within the block, so that they forget whatever they had cached."""
-    codes = _loaded[-1] if _loaded else ()
+    codes, in_no_key = _loaded[-1] if _loaded else ((), ())
     with ExitStack() as stack:
         modules = {name: sys.modules.pop(name) for code in codes for name in _modules_of(*code.tops)}
         stack.callback(sys.modules.update, modules)
@@ -80,7 +87,7 @@ def imported_afresh() -> Iterator[None]:
         sys.path = [folder for folder in sys.path if COPIES not in str(folder)]
         stack.callback(setattr, sys, "meta_path", sys.meta_path)
         sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _CopyFinder)]
-        with load_plugins(codes):
+        with load_plugins(codes, in_no_key):
             yield
 
 
@@ -91,7 +98,7 @@ def read_on_import(component: type[Component]) -> list[Path]:
 
 def loaded_source(component: type[Component]) -> str:
     """Return all the Python code of the component's plug-ins and their helpers. A built-in has none."""
-    codes = (code for codes in _loaded[-1:] for code in codes if code.place in component.plugins)
+    codes = (code for codes, _ in _loaded[-1:] for code in codes if code.place in component.plugins)
     files = (content for code in codes for name, content in code.files.items() if name.endswith(".py"))
     return "\n".join(content.decode(errors="replace") for content in files)
 

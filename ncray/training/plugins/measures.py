@@ -21,7 +21,9 @@ from ncray.models.weights.reads import user_files
 from ncray.plugin.logged import TAKEN, plain_number
 from ncray.plugin.measure import MEASURES
 from ncray.scoring.names import SCORES
+from ncray.store.plan import KnownMeasure
 from ncray.training import rng
+from ncray.training.torch_state import torch_state_kept
 
 _WORD = re.compile(r"[\w-]{1,60}", re.ASCII)  # MLflow allows few characters.
 _OF_A_LAYER = re.compile(r"nc[12]_.*layer\d+")
@@ -68,6 +70,7 @@ class ChosenMeasure:
         identity = json.dumps([self._class.for_key(entry), self.plugins, files], sort_keys=True)
         # Values of two versions are never shown together, because one column must mean one thing.
         self.version = f"{self.name}@{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+        self.known = KnownMeasure(version=self.version, entry=entry, plugins=list(self.plugins))
 
     def of(self, split: str, seed: int, *arrays: NDArray[Any]) -> MetricValues:
         """Call the measure on a split's features, logits, labels and groups. Raises `MeasureFailed`.
@@ -75,7 +78,7 @@ class ChosenMeasure:
         It gets a new instance, copies and seeded generators, so it cannot change training or its next call.
         """
         try:
-            with rng.callers_generators_kept():
+            with torch_state_kept():
                 rng.seed_on_the_cpu(seed, "measure")
                 returned = self._class(self._options)(*(array.copy() for array in arrays))
         except (Exception, SystemExit) as error:
