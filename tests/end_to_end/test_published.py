@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from ncray.report.measures import written
 from tests.support import helpers
 
 REPOSITORY = Path(__file__).parents[2]
@@ -67,3 +68,16 @@ def test_the_manual_gives_each_method_under_each_rule_for_the_epoch():
     table = quoted("docs/results.md", "Choosing the epoch")
     assert list(table.values()) == scores.map("{:.1f}".format).to_numpy().tolist()
     assert [name.split()[0] for name in table] == published("guessed")["method"].tolist()
+
+
+def test_the_manual_gives_the_mean_collapse_of_the_published_trials():
+    text = (REPOSITORY / "docs" / "results.md").read_text(encoding="utf-8").partition("## Does a shortcut")[2]
+    rows = re.findall(r"^\| `([\w/]+)` \| (.*) \|$", text.partition("## HAM")[0], re.M)
+    cells = [
+        published(name).groupby(["bias_ratio", "method"], sort=False) for name in ("collapse", "collapse_cnn")
+    ]
+    assert len(rows) == 15
+    for metric, entries in rows:
+        assert entries.split(" | ") == [
+            written(metric, mean) for each in cells for mean in each[metric].mean()
+        ]

@@ -227,8 +227,13 @@ def logarithmic(axes: Axes, which: str) -> None:
         axes.set(**{f"{which}scale": "log"})
         axis = getattr(axes, f"{which}axis")
         axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=7))
-        axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+        axis.set_major_formatter(ticker.FuncFormatter(_short_tick))
         axis.set_minor_locator(ticker.NullLocator())
+
+
+def _short_tick(value: float, _place: int) -> str:
+    """Write 100000 as 1e5, since a longer tick would push the axis's label out of the figure."""
+    return f"{value:g}" if 1e-3 <= value < 1e4 else f"{value:.0e}".replace("e+0", "e").replace("e-0", "e-")
 
 
 def blank(axes: Axes, why: str) -> None:
