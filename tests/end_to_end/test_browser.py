@@ -53,7 +53,7 @@ def test_the_page_shows_everything_and_loads_nothing(sweep, page, tmp_path):
     page.goto(f"file://{alone}")
     assert [url for url in asked if not url.startswith("data:")] == [f"file://{alone}"]
     shown = page.evaluate("[...document.images].filter(image => image.naturalWidth > 500).length")
-    assert shown == len(list(sweep.path.glob("report/figures/*.png"))) == 5
+    assert shown == len(list(sweep.path.glob("report/figures/*.png"))) == 7
     best = ncray.load(sweep.path).summary.query("metric == 'test/acc_unbiased'")["mean"].max()
     expect(page.locator("#headline td b")).to_have_text(f"{100 * best:.1f}")
     assert_never_scrolls_sideways(page)

@@ -56,8 +56,16 @@ def records_of(out):
 
 
 @pytest.mark.slow
-def test_measuring_afterwards_gives_every_method_what_training_would_have(tmp_path, quickly):
-    sweep = small(methods=list(VARIANTS.values()), train={"epochs": 2, "batch_size": 275})
+@pytest.mark.parametrize(
+    "methods",
+    [
+        ["disent", "mat", {"name": "etf_debias", "groups": "guessed"}],
+        pytest.param([*VARIANTS.values()], marks=pytest.mark.long),
+    ],
+    ids=["some", "all"],
+)
+def test_measuring_afterwards_gives_what_training_would_have(tmp_path, quickly, methods):
+    sweep = small(methods=methods, train={"epochs": 2, "batch_size": 275})
     asked = {"layers": True, "gradients": True, "collapse": "val"}
     helpers.fill(tmp_path / "during", sweep | {"metrics": asked, "plugins": plugin(tmp_path)})
     helpers.fill(after := tmp_path / "after", sweep)

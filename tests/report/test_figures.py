@@ -142,7 +142,7 @@ def test_patients_images_and_file_names_stay_out_unless_asked_for(tmp_path, comm
         ]
 
     writing.write_report(folder.plan(), folder, ncray.load(out), Locations.choose())
-    assert drawn(out) == {"curves", "cells", "features", "study", "roc", "calibration", "forest"}
+    assert drawn(out) == {"curves", "bias", "cells", "features", "study", "roc", "calibration", "forest"}
     assert (leaks(), list(out.rglob("grad-cam.npz"))) == ([False] * 4, [])
     assert "17.png" in command("report", out, "--images")[1]
     assert leaks() == [True] * 4
@@ -163,7 +163,7 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command, 
     copy = shutil.copytree(folder.path, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
     monkeypatch.setattr("ncray.store.memo._CODE", b"another release")
     assert "failed" not in command("report", copy)[2]
-    assert drawn(copy) == {"curves", "shortcut", "cells", "features", "grad"}
+    assert drawn(copy) == {"curves", "training", "bias", "shortcut", "cells", "features", "grad"}
     assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5
 
     trial = OutputFolder(copy).trial(next(folder.plan().trials()).key)

@@ -112,7 +112,7 @@ def test_a_sweep_split_over_two_folders_gives_the_report_of_the_whole(tmp_path, 
     status, _, error = command("report", tmp_path / "a", tmp_path / "b", "--out", both := tmp_path / "both")
     assert status == 0
     assert "failed" not in error
-    assert len(list(both.glob("figures/*.png"))) == 5
+    assert len(list(both.glob("figures/*.png"))) == 7
     assert (both / "table.csv").read_text() == (whole.path / "report" / "table.csv").read_text()
     assert (both / "summary.csv").read_text() == whole.table("summary").read_text()
     assert not [*tmp_path.glob("[ab]/report"), *tmp_path.glob("[ab]/*.csv")]
