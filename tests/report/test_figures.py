@@ -164,7 +164,7 @@ def test_figures_are_drawn_again_from_a_copy_without_weights(tmp_path, command, 
     monkeypatch.setattr("ncray.store.memo._CODE", b"another release")
     assert "failed" not in command("report", copy)[2]
     assert drawn(copy) == {"curves", "training", "bias", "shortcut", "cells", "features", "grad"}
-    assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 5
+    assert (copy / "report" / "index.html").read_text().count("<img ") == len(first) == 7
 
     trial = OutputFolder(copy).trial(next(folder.plan().trials()).key)
     made_up.rewrite(trial, [made_up.record(1, {})])  # as if trained anew
