@@ -1,5 +1,6 @@
 """Users' measures, and `ncray measure`."""
 
+import re
 import shutil
 import signal
 
@@ -11,7 +12,7 @@ import ncray
 from ncray.store.output_folder import OutputFolder
 from ncray.training.torch_state import torch_state_kept
 from tests.support import helpers
-from tests.support.commands import started, wait_for
+from tests.support.commands import REPOSITORY, started, wait_for
 from tests.support.helpers import small
 from tests.support.variants import VARIANTS
 
@@ -272,3 +273,13 @@ def test_the_default_device_and_determinism_are_put_back_too():
         torch.set_default_device("meta")
         torch.use_deterministic_algorithms(True)
     assert (torch.ones(1).device.type, torch.are_deterministic_algorithms_enabled()) == ("cpu", False)
+
+
+def test_the_manuals_measures_give_their_numbers(tmp_path):
+    for name, page in {"margin": "how-to/collapse.md", "spread": "reference/plugin-api.md"}.items():
+        blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.S)
+        (tmp_path / f"{name}.py").write_text(next(block for block in blocks if "(Measure)" in block))
+    helpers.fill(tmp_path / "out", small(plugins=list(map(str, tmp_path.glob("*.py"))), train={"epochs": 1}))
+    row = metrics_of(tmp_path / "out").iloc[0]
+    assert 0 < row["train/spread_share"] < 1 < row["test/spread_largest"]
+    assert row["test/margin"] > 0
