@@ -14,7 +14,7 @@ from torch.export import Dim
 from ncray.core import files
 from ncray.core.errors import InputError, first_line
 from ncray.core.own_files import in_the_way
-from ncray.data.images.resizing import fitted_in_torch, interpolated
+from ncray.data.images.resizing_in_torch import fitted_in_torch, interpolated
 from ncray.training import stand_in
 from ncray.training.load_model import MethodFeatures, Model
 

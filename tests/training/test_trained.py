@@ -12,7 +12,8 @@ from PIL import Image
 
 import ncray
 from ncray.data import DATASETS
-from ncray.data.images.resizing import fitted, fitted_in_torch
+from ncray.data.images.resizing import fitted
+from ncray.data.images.resizing_in_torch import fitted_in_torch
 from ncray.training import restore
 from tests.support import helpers, layouts
 from tests.support.commands import finish

@@ -8,7 +8,7 @@ from torch import Tensor
 from ncray.config.inputs import InputSettings
 from ncray.data.images.augmentation import Draws, augmented, draws_needed
 from ncray.data.images.augmentation.geometry import centre
-from ncray.data.images.resizing import interpolated
+from ncray.data.images.resizing_in_torch import interpolated
 
 
 class ImagePreprocess:
