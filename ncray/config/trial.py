@@ -90,7 +90,7 @@ class Guessing(Options):
 class Metrics(Options):
     """The `metrics:` section: how often the training split is measured, and what else is recorded."""
 
-    every: int = Field(1, ge=1)  # The training split is measured once in this many epochs.
+    every: int = Field(1, ge=1)  # Epochs from one measuring of train, layers and measures to the next.
     # NC is always measured on train and test. These splits get it too, and also by group and by part.
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}

@@ -5,17 +5,16 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.locations import Locations
-from ncray.data.batches import BatchSource, outputs
-from ncray.data.splits import UNKNOWN, Integers
+from ncray.data.batches import BatchSource
+from ncray.data.splits import Integers
 from ncray.launch import predict
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Trial
+from ncray.training.evaluation import arrays_of
 from ncray.training.layers import own_layer_features
 from ncray.training.restore import check_recorded_loss, is_in_stop_weights
 
@@ -52,14 +51,12 @@ def features_of(
             raise InputError(
                 f"{trial.cell.model_label} has the layers 1 to {len(layers)}, and no layer {layer}"
             )
-        features_nd = outputs(method.features, source, setup.inference_batch)
-        with torch.no_grad():
-            logits_nk = functional.linear(features_nd, *method.head())
+        features_nd, logits_nk, labels_n, groups_n = arrays_of(method, source)
     return Features(
-        features=(features_nd if layer is None else layers[layer - 1]).contiguous().cpu().numpy(),
-        logits=logits_nk.cpu().numpy(),
-        labels=samples.labels.copy(),
-        groups=samples.groups.copy() if data.bias_labels == "true" else np.full(len(samples), UNKNOWN),
+        features=np.ascontiguousarray(features_nd if layer is None else layers[layer - 1].cpu().numpy()),
+        logits=logits_nk,
+        labels=labels_n,
+        groups=groups_n,
         ids=samples.who().ids.astype(str),
         conflicting=data.conflicting(split),
         class_names=list(data.class_names),

@@ -6,8 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from ncray.config.trial import Metrics
-from ncray.core.errors import InputError, first_line, unknown
-from ncray.core.files import is_disk_full
+from ncray.core.errors import InputError, unknown
 from ncray.core.locations import Locations
 from ncray.core.options import canonical
 from ncray.core.terminal import say
@@ -58,10 +57,7 @@ class Measuring:
                 try:
                     saved = self._measure(state, _metrics_of(state.trial.cell, plan), measures)
                 except Exception as error:  # One plug-in's bug must not cost the others their numbers.
-                    if is_disk_full(error):
-                        raise
-                    cause = str(error) if isinstance(error, InputError) else first_line(error)
-                    self.lacks["measurements"][cause].append(state.trial)
+                    self.lacks["measurements"][predict.cause_of(error)].append(state.trial)
                     continue
                 # A version that has never worked must not hide an earlier one's values.
                 self._use([each for each in measures if each.version in saved.measures], plan)

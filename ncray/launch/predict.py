@@ -64,13 +64,18 @@ def add_missing(
         except Stopped:
             raise
         except Exception as error:  # One plug-in's bug must not cost the others their predictions.
-            if is_disk_full(error):
-                raise
-            lacks[str(error) if isinstance(error, InputError) else first_line(error)].append(trial)
+            lacks[cause_of(error)].append(trial)
             continue
         if (selected := state.selected()) and selected["epoch"] not in predictions["test"].logits:
             lacks["no saved weights give the selected epoch's scores"].append(trial)
     return added, lacks
+
+
+def cause_of(error: Exception) -> str:
+    """Why one trial is passed over. A full disk is raised again, since every trial would meet it."""
+    if is_disk_full(error):
+        raise error
+    return str(error) if isinstance(error, InputError) else first_line(error)
 
 
 def lack_notes(lacks: Mapping[str, Sequence[Trial]], what: str = "predictions") -> Iterator[str]:

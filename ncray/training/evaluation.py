@@ -11,7 +11,7 @@ from torch.nn import functional
 from ncray.config.trial import Metrics
 from ncray.core.errors import Diverged
 from ncray.data.batches import BatchSource, outputs, own_outputs
-from ncray.data.splits import Data
+from ncray.data.splits import UNKNOWN, Data
 from ncray.metrics.class_sums import Head
 from ncray.metrics.fairness import GAPS
 from ncray.metrics.gradients import gradient_parts
@@ -37,6 +37,16 @@ def logits_of(method: Method, source: BatchSource) -> NDArray[Any]:
     """The logits that `Evaluator.measure` scores. Call this on every worker."""
     features_nd = own_outputs(method.eval().features, source, method.setup.inference_batch)
     return source.dist.all_gather(functional.linear(features_nd, *_head(method)), len(source)).cpu().numpy()
+
+
+@torch.no_grad()
+def arrays_of(method: Method, source: BatchSource) -> tuple[NDArray[Any], ...]:
+    """A whole split's features, logits, labels and true groups, for users. Call this on every worker."""
+    features_nd = outputs(method.eval().features, source, method.setup.inference_batch)
+    logits_nk, groups_n = functional.linear(features_nd, *method.head()), source.scored_groups
+    if method.setup.bias_label_kind != "true":
+        groups_n = torch.full_like(groups_n, UNKNOWN)
+    return tuple(each.cpu().numpy() for each in (features_nd, logits_nk, source.labels, groups_n))
 
 
 def _head(method: Method) -> Head:

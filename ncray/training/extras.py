@@ -6,17 +6,13 @@ They run the model on their own, so they change no other number. One that fails 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
-from ncray.data.batches import BatchSource, outputs
-from ncray.data.splits import UNKNOWN
+from ncray.data.batches import BatchSource
 from ncray.metrics.host import MetricValues
 from ncray.plugin.method import Method
 from ncray.store.history import Epoch
-from ncray.training.evaluation import Evaluator
+from ncray.training.evaluation import Evaluator, arrays_of
 from ncray.training.layers import NoLayers, own_layer_features
 from ncray.training.plugins.measures import ChosenMeasure, MeasureFailed
 from ncray.training.torch_state import torch_state_kept
@@ -57,14 +53,15 @@ class Extras:
 
     def _add_measures(self, record: Epoch, measures: Sequence[ChosenMeasure]) -> None:
         splits = [split for split in self._sources if any(split in each.splits for each in measures)]
-        arrays, dist = {split: self._arrays(split) for split in splits}, self._method.setup.dist
+        arrays, dist = (
+            {split: arrays_of(self._method, self._sources[split]) for split in splits},
+            self._method.setup.dist,
+        )
         for measure in measures:
-            found = dist.broadcast_object(
-                self._called(measure, arrays, record) if dist.is_rank_zero else None
-            )
+            found = dist.broadcast_object(self._called(measure, arrays, record) if dist.is_rank_zero else {})
             if isinstance(found, str):
                 self.failures.setdefault(measure.label, found)
-            elif found is not None:
+            else:
                 record["metrics"] |= found
                 record.setdefault("measures", {})[measure.version] = list(found)
 
@@ -81,16 +78,3 @@ class Extras:
         for name in sorted(values.keys() & record["metrics"].keys()):
             return f"{name} is already another metric. Choose another name."
         return values
-
-    @torch.no_grad()
-    def _arrays(self, split: str) -> list[NDArray[Any]]:
-        """A whole split's features, logits, labels and groups."""
-        method, source = self._method.eval(), self._sources[split]
-        features_nd = outputs(method.features, source, method.setup.inference_batch)
-        logits_nk = functional.linear(features_nd, *method.head())
-        arrays = [
-            each.cpu().numpy() for each in (features_nd, logits_nk, source.labels, source.scored_groups)
-        ]
-        return (
-            arrays if method.setup.bias_label_kind == "true" else [*arrays[:3], np.full(len(source), UNKNOWN)]
-        )

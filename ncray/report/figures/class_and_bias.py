@@ -37,15 +37,12 @@ def _by_epoch(strip: Strip, scores: Scores, looks: Looks) -> matplotlib.figure.F
     for axes, score in zip(panels, _TITLES, strict=True):
         for cell in strip.cells.values():
             canvas.band(axes, scores, cell, f"test/{score}", looks.of(cell))
-    finish(panels, list(_TITLES), "epoch")
+    _finish(panels, list(_TITLES), "epoch")
     return figure
 
 
 def by_layer(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
-    def has_layers(cell: Cell) -> bool:
-        return any(scores.values(cell, f"test/nc1_layer{n}") for n in measured_layers([cell], scores, "nc1"))
-
-    for strip in canvas.strips(layout, has_layers):
+    for strip in canvas.strips(layout, partial(_by_depth, scores, "nc1")):
         shown = [score for score in _TITLES if measured_layers(strip.cells.values(), scores, score)]
         what = _WHAT if len(shown) > 1 else "NC1 on the test split. Lower is more collapsed."
         caption = (
@@ -57,32 +54,35 @@ def by_layer(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:
 
 
 def _by_layer(strip: Strip, shown: list[str], scores: Scores, looks: Looks) -> matplotlib.figure.Figure:
-    def seeds(cell: Cell) -> int:
-        return max(
-            len(scores.values(cell, f"test/nc1_layer{n}")) for n in measured_layers([cell], scores, "nc1")
-        )
-
-    legend = {f"{name} (n={seeds(cell)})": looks.of(cell) for name, cell in strip.cells.items()}
+    seeds = {
+        name: max(map(len, _by_depth(scores, "nc1", cell).values())) for name, cell in strip.cells.items()
+    }
+    legend = {f"{name} (n={seeds[name]})": looks.of(cell) for name, cell in strip.cells.items()}
     title = strip.label + oracle_warning(scores)
     figure, panels = canvas.panels(title, len(shown), 2, legend, **canvas.IN_A_COLUMN)
     for axes, score in zip(panels, shown, strict=True):
         for cell in strip.cells.values():
-            depth_band(axes, scores, cell, score, looks.of(cell))
-    finish(panels, shown, "layer")
+            _depth_band(axes, _by_depth(scores, score, cell), looks.of(cell))
+    _finish(panels, shown, "layer")
     return figure
 
 
-def depth_band(axes: Axes, scores: Scores, cell: Cell, score: str, line: Look) -> None:
-    """Plot a test score's mean and range over seeds, layer by layer."""
+def _by_depth(scores: Scores, score: str, cell: Cell) -> dict[int, list[float]]:
+    """The seeds' values of a test score, for each layer that has any."""
     found = {n: scores.values(cell, f"test/{score}_layer{n}") for n in measured_layers([cell], scores, score)}
-    if by_seed := {layer: [*values.values()] for layer, values in found.items() if values}:
+    return {layer: [*values.values()] for layer, values in found.items() if values}
+
+
+def _depth_band(axes: Axes, by_seed: dict[int, list[float]], line: Look) -> None:
+    """Plot the mean and range over seeds, layer by layer."""
+    if by_seed:
         low, mean, high = ([take(each) for each in by_seed.values()] for take in (np.min, np.mean, np.max))
         axes.fill_between(list(by_seed), low, high, color=line["color"], alpha=0.15, linewidth=0)
         axes.plot(list(by_seed), mean, **line)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
 
-def finish(panels: Sequence[Axes], shown: Sequence[str], x_label: str) -> None:
+def _finish(panels: Sequence[Axes], shown: Sequence[str], x_label: str) -> None:
     """Label the panels, and give them one scale, so that the two collapses can be compared."""
     canvas.refuse_empty(panels)
     drawn = [axes for axes in panels if axes.has_data()]

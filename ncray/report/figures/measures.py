@@ -24,14 +24,11 @@ def measure_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Fi
         for strip in canvas.strips(layout, partial(scores.has, metric=metric)):
             cells = [*strip.cells.values()]
             has_curves = any(canvas.has_curve(scores, cell, metric) for cell in cells)
+            by_epoch, bands = (" by epoch, and", f" {BANDS}") if has_curves else ("", "")
             caption = (
-                f"{strip.label}: {strip.names.metric(metric)}{' by epoch, and' * has_curves} against the "
-            )
-            caption += "test score, with a point for each trial. " + chosen_epoch(
-                scores, strip.labelled, strip.names
-            )
-            caption += f" {BANDS}" * has_curves + about_score(
-                cells, scores, headline(strip.cells), strip.names
+                f"{strip.label}: {strip.names.metric(metric)}{by_epoch} against the test score, with a point "
+                f"for each trial. {chosen_epoch(scores, strip.labelled, strip.names)}{bands}"
+                f"{about_score(cells, scores, headline(strip.cells), strip.names)}"
             )
             draw = partial(_draw, strip, metric, has_curves, scores, looks)
             yield Figure(layout.file_name(f"measure {metric}", strip.row), caption, draw, strip.labelled)
