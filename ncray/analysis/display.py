@@ -50,6 +50,9 @@ DATASETS = {
     "papila": "PAPILA",
     "ham10000": "HAM10000",
     "chexpert": "CheXpert",
+    "multi_color_mnist": "Multi-Color MNIST",
+    "adult": "Adult",
+    "arrays": "Own data (arrays)",
     "csv": "Own data (table)",
     "folder": "Own data (folders)",
 }

@@ -14,12 +14,12 @@ from ncray.analysis.combine import CombinedFolder
 from ncray.scoring import cutoffs
 from ncray.scoring.cohort import probabilities
 from ncray.scoring.cutoffs import OperatingPoint
-from ncray.scoring.names import Metric
+from ncray.scoring.names import OF_CELLS, Metric
 from ncray.scoring.scored import Scored
 from ncray.store import predictions
 from ncray.store.memo import Memo
 from ncray.store.output_folder import OutputFolder
-from ncray.store.plan import Cell, Plan, Trial
+from ncray.store.plan import Cell, Plan, Trial, group_keys, keyed
 from ncray.store.predictions import Predictions, Samples, grouping, read_predictions, read_samples
 
 ScoresByEpoch = dict[int, dict[str, float | None]]
@@ -93,7 +93,7 @@ class Stored:
             if cell.fingerprint != other.fingerprint and cell.class_names != other.class_names:
                 differing.add(comparability.CLASSES)
             if not is_outside and _trained_groups(cell) != _trained_groups(other):
-                differing.add("")
+                differing |= {"", *group_keys(cell.attributes), *group_keys(other.attributes)}
             self._differences[asked] = differing
         return self._differences[asked]
 
@@ -182,16 +182,22 @@ class Stored:
         )
         group_names = samples.group_names if samples else cell.group_names
         trained = grouping(samples.attribute if samples else "group", group_names, predicted.groups)
+        crossed = {
+            name: grouping(name, factor.group_names, factor.groups(predicted.groups))
+            for name, factor in predicted.factors.items()
+        }
         return Scored(
             split,
             predicted.logits[epoch].astype(np.float64),
             predicted.labels,
             samples.patient_numbers if samples else np.arange(len(predicted.labels)),
             self._cutoff(cell, by_split.get("val"), epoch),
-            groupings=({"": trained} if has_groups else {}) | (samples.groupings if samples else {}),
+            groupings=({"": trained} | keyed(crossed) if has_groups else {})
+            | (samples.groupings if samples else {}),
             trained_groups_n=predicted.groups if has_groups else None,
             aligned_k=predicted.aligned,
             lists_groups=predicted.is_scored_by_group,
+            factors=keyed(predicted.factors),
         )
 
     def _cutoff(self, cell: Cell, val: Predictions | None, epoch: int) -> float | None:
@@ -222,14 +228,16 @@ class Stored:
 
 
 def _trained_groups(cell: Cell) -> tuple[object, ...]:
-    return cell.settings["dataset"].get("attribute"), cell.group_names
+    return cell.settings["dataset"].get("attribute"), cell.attributes, cell.group_names
 
 
 def _unrecorded(scored: Scored) -> Iterator[tuple[str, float | None]]:
     """The scores that a trial's history lacks. Validation gets none by group."""
 
     def is_wanted(metric: Metric) -> bool:
-        is_recorded = scored.split in metric.facts.recorded_on and not metric.attribute
+        is_recorded = scored.split in metric.facts.recorded_on and (
+            not metric.attribute or metric.score in OF_CELLS
+        )
         return not is_recorded and not (scored.split == "val" and metric.is_by_group)
 
     if scored.split == "val" and scored.cutoff is not None:

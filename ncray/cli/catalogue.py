@@ -20,7 +20,7 @@ def print_catalogue() -> None:
     for registry in registries:
         table = terminal.table([registry.kind, "what it is", "options and their defaults"])
         for component in registry:
-            options = _options(component.Options) + "\nfreeze: false" * (registry is MODELS)
+            options = _options(component.Options) + "\nfreeze: false\nneck: null" * (registry is MODELS)
             table.add_row(component.name, (component.__doc__ or "").partition("\n")[0], options.strip())
         screen.print(table, "")
 

@@ -73,19 +73,21 @@ def print_counts(data: Data) -> None:
 
 
 def write_files(data: Data, sheet: Path, splits: Path | None) -> None:
-    """Write the contact sheet and, if `splits` is given, the CSV file of each sample's split.
+    """Write the contact sheet of images and, if `splits` is given, the CSV file of each sample's split.
 
     Neither file is written if one of them would replace a file of the user's.
     """
     if splits and splits.resolve() == sheet.resolve():
         raise InputError(f"--sheet and --splits both name {sheet}. Give each a file of its own.")
-    sheet_file = NamedFile(sheet, _contact_sheet(data), "--sheet")
+    sheet_file = NamedFile(sheet, _contact_sheet(data), "--sheet") if data.spec.kind == "image" else None
     if splits:
         try:
             NamedFile(splits, _splits(data), "--splits").write()
         except OSError as error:
             raise InputError(f"cannot write {splits}: {error.strerror}") from None
         terminal.say(f"Each sample's split is in {splits}")
+    if sheet_file is None:
+        return
     try:
         sheet_file.write()
         terminal.say(f"Some training images are in {sheet}")

@@ -73,7 +73,8 @@ def export(
     exporting.check_target(path := user_path(to))
     model = load_model(out, trial, epoch=epoch, data_root=data_root)
     exporting.export(model, trial, path)
+    takes = "uint8 RGB images, n × height × width × 3," if model._spec.kind == "image" else "float32 vectors"
     print(
-        f"{path} has the model of epoch {model.epoch}. `torch.export.load(path).module()` maps uint8 RGB "
-        "images, n × height × width × 3, to logits."
+        f"{path} has the model of epoch {model.epoch}. `torch.export.load(path).module()` maps {takes} "
+        "to logits."
     )

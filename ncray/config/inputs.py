@@ -1,4 +1,4 @@
-"""The settings under `train:` that say how a stored image becomes a network's input."""
+"""The settings under `train:` that say how a stored input becomes a network's input."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
@@ -30,14 +30,22 @@ STATISTICS = {
 }
 
 
+InputKind = Literal["image", "vector", "text"]
+_OF_IMAGES = ("image_size", "crop", "random_crop", "input_scale", "normalize", "augment", "transform")
+
+
 class InputSpec(NamedTuple):
     """What a network takes. The kind chooses the `Preprocess`, and the encoders that can be used."""
 
-    kind: Literal["image"]
-    size: int  # For an image, the length of its side.
+    kind: InputKind
+    size: int  # The side of an image, the width of a vector, or the bytes of the longest text.
+    # How the user's values became inputs, as fitted on the training split. It is JSON data, and is saved
+    # with the weights, so that new samples are treated in the same way.
+    encoding: Any = None
 
 
 class InputSettings(Options):
+    input_kind: InputKind = optional("image")  # The dataset decides this.
     image_size: int = Field(224, ge=1)
     # The network sees this share of a stored image's side: a random crop in training, otherwise the centre.
     crop: float = Field(1.0, gt=0.1, le=1)
@@ -47,6 +55,26 @@ class InputSettings(Options):
     augment: Augment = Augment()
     transform: ComponentConfig | None = optional()
     precision: Literal["float32", "tf32", "bf16"] = "float32"
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _fits_the_kind(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and (kind := given.get("input_kind", "image")) != "image":
+            for name in filter(given.__contains__, _OF_IMAGES):
+                raise ValueError(
+                    f"{name} is for images, and a dataset has {kind}s. If another has images, give each a "
+                    "block of its own."
+                )
+        return given
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_idle_settings(self, usual: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in usual(self).items() if name not in self.idle}
+
+    @property
+    def idle(self) -> tuple[str, ...]:
+        """The settings that are for another kind of input."""
+        return () if self.input_kind == "image" else _OF_IMAGES
 
     @pydantic.field_validator("normalize", mode="before")
     @classmethod

@@ -135,6 +135,10 @@ class Registry(Generic[C]):
                 return self.components[spelling]
         raise InputError(unknown(self.kind, name, self.components))
 
+    def schema(self, component: type[C]) -> type[Options]:
+        """All the options that an entry for this component may have."""
+        return component.Options
+
     def options(self, entry: ComponentConfig) -> Any:
         """Validate the config's options, and return them as the component's `Options`."""
         component = self[entry["name"]]

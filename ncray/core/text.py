@@ -15,3 +15,8 @@ def some(items: Iterable[str], most: int = 5) -> str:
     """The first few items, and the number of the rest."""
     every = list(items)
     return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def noun_of(input_kind: str) -> str:
+    """What messages call one sample of this kind."""
+    return "image" if input_kind == "image" else "sample"

@@ -3,6 +3,7 @@
 from ncray.core.options import Registry
 from ncray.data.dataset import BaseDataset
 from ncray.data.datasets import (
+    adult,
     align_conflict,
     bar,
     chexpert,
@@ -14,6 +15,7 @@ from ncray.data.datasets import (
     papila,
     subpopulation,
 )
+from ncray.data.datasets.arrays.dataset import Arrays
 from ncray.data.datasets.csv.dataset import Csv
 
 DATASETS = Registry[BaseDataset](
@@ -24,5 +26,6 @@ DATASETS = Registry[BaseDataset](
     *(lff_arrays.ColoredMnistLfF, lff_arrays.CorruptedCifarLfF),
     *(subpopulation.Waterbirds, subpopulation.CelebA),
     *(papila.Papila, ham10000.Ham10000, chexpert.CheXpert),
-    *(Csv, folder.Folder),
+    *(colored.MultiColorMnist, adult.Adult),
+    *(Csv, folder.Folder, Arrays),
 )

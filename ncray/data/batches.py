@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Protocol
 
 import torch
@@ -35,13 +36,25 @@ class Preprocess(Protocol):
         """Preprocess a batch. It is augmented only with `draws`, and `transform` comes before any scaling."""
 
 
-_PREPROCESS_BY_KIND: dict[str, Callable[[InputSettings, torch.device], Preprocess]] = {
-    "image": ImagePreprocess
-}
+class _AsStored:
+    """The `Preprocess` of vectors and texts, which were encoded when they were stored."""
+
+    draws: Mapping[str, int] = MappingProxyType({})
+    identity = ""
+
+    def __call__(
+        self, stored: Tensor, draws: Draws | None = None, transform: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        # The copy is for a method that changes its inputs in place.
+        return stored.to(torch.get_default_dtype() if stored.is_floating_point() else stored.dtype, copy=True)
+
+
+def preprocess_for(spec: InputSpec, settings: InputSettings, device: torch.device) -> Preprocess:
+    return ImagePreprocess(settings, device) if spec.kind == "image" else _AsStored()
 
 
 class Batch:
-    """One global batch. Only the images are sharded, so a method can be written as if for one worker."""
+    """One global batch. Only the inputs are sharded, so a method can be written as if for one worker."""
 
     def __init__(
         self, source: "BatchSource", rows: Tensor, draws: Draws, transformed: Tensor | None = None
@@ -70,6 +83,15 @@ class Batch:
         if self._transformed is not None:
             return self._transformed
         return self._source.inputs(self._rows, self._draws)
+
+    @property
+    def inputs(self) -> Tensor:
+        """The same as `images`, under a name that also suits vectors and texts."""
+        return self.images
+
+    @inputs.setter
+    def inputs(self, changed: Tensor) -> None:
+        self.images = changed
 
     @cached_property
     def own_inputs(self) -> Tensor:
@@ -116,7 +138,7 @@ class BatchSource:
         self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
         self.is_pinned = pinned and device.type == "cuda" and self._resident is None
         self._upload = PinnedUploads() if self.is_pinned else upload_plainly
-        self.preprocess = _PREPROCESS_BY_KIND[spec.kind](settings, device)
+        self.preprocess = preprocess_for(spec, settings, device)
         self.transform: Transform | None = None  # The sweep's transform, which `Setup` sets for training.
         self.cache_folder: Path | None = None  # If set, frozen encoders share their features there.
         self.features: dict[str, Tensor] = {}  # The whole split's features, by the encoder's hash.

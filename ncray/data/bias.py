@@ -10,6 +10,7 @@ from ncray.core.seeds import derive_seed
 from ncray.core.text import percent
 from ncray.data.splits import Data, Integers
 from ncray.data.tables.naming import place
+from ncray.scoring.factors import Factor
 
 LABEL_BIAS = "the share of one group's positives that are relabelled negative, in training and validation"
 
@@ -23,10 +24,13 @@ def add_bias(
         return relabel(data, group, ratio or 0, seed)
     if not shortcut:
         return data
-    data = data.with_groups(data.group_names, tie := commonest_tie(data))
+    data = _with_ties(data)
     if notes_tie:
-        pairs = ", ".join(f"{data.class_names[k]} with {data.group_names[g]}" for k, g in enumerate(tie))
-        data = data.noting(f"by the training counts, the shortcut ties {pairs}")
+        one = Factor(data.group_names, (), data.aligned_group)
+        for name, factor in (data.factors or {"the shortcut": one}).items():
+            tie = zip(data.class_names, factor.aligned or (), strict=True)
+            pairs = ", ".join(f"{label} with {factor.group_names[group]}" for label, group in tie)
+            data = data.noting(f"by the training counts, {name} ties {pairs}")
     return data if ratio is None else subsample(data, ratio, seed)
 
 
@@ -35,22 +39,43 @@ def is_missed(ratio: float, achieved: float) -> bool:
     return abs(achieved - ratio) > ratio / 10
 
 
-def commonest_tie(data: Data) -> tuple[int, ...]:
-    """Tie a different group to each class, so that as many training samples as possible are aligned."""
+def _with_ties(data: Data) -> Data:
+    """Tie a group to each class. Of several attributes, each is tied by its own counts."""
+    sizes_kg = data.cell_sizes("train")
+    if not data.factors:
+        return data.with_groups(data.group_names, commonest_tie(sizes_kg))
+    factors = {
+        name: factor._replace(aligned=commonest_tie(factor.summed(sizes_kg)))
+        for name, factor in data.factors.items()
+    }
+    combinations = list(zip(*(factor.of_group for factor in factors.values()), strict=True))
+    tied = list(zip(*(factor.aligned or () for factor in factors.values()), strict=True))
+    for name, combination in zip(data.class_names, tied, strict=True):
+        if combination not in combinations:
+            raise InputError(
+                f"bias: shortcut needs samples that all the attributes tie to {name}, and has none"
+            )
+    return data.with_groups(data.group_names, tuple(map(combinations.index, tied)), factors)
+
+
+def commonest_tie(sizes_kg: Integers) -> tuple[int, ...]:
+    """Tie a different group to each class, so that as many of the counted samples as possible are aligned."""
     from scipy.optimize import linear_sum_assignment  # Slow to import.
 
-    if data.groups < data.classes:
+    classes, groups = sizes_kg.shape
+    if groups < classes:
         raise InputError(
-            f"bias: shortcut needs a group for each of {data.classes} classes, and there are {data.groups}"
+            f"bias: shortcut needs a group for each of {classes} classes, and there are {groups}"
         )
-    return tuple(linear_sum_assignment(data.cell_sizes("train"), maximize=True)[1].tolist())
+    return tuple(linear_sum_assignment(sizes_kg, maximize=True)[1].tolist())
 
 
 def subsample(data: Data, ratio: float, seed: int) -> Data:
-    """Drop as few training samples as it takes for `ratio` of each class to conflict."""
-    train, random = data.splits["train"], np.random.RandomState(derive_seed(seed, "subsample"))
+    """Drop as few training samples as it takes for `ratio` of each class to go against the first tie."""
+    first = data.by_first_attribute()
+    train, random = first.splits["train"], np.random.RandomState(derive_seed(seed, "subsample"))
     kept, conflicts = [], 0
-    for label, group in enumerate(data.aligned_group or ()):
+    for label, group in enumerate(first.aligned_group or ()):
         aligned = random.permutation(np.flatnonzero((train.labels == label) & (train.groups == group)))
         conflicting = random.permutation(np.flatnonzero((train.labels == label) & (train.groups != group)))
         if len(conflicting) > ratio * (len(aligned) + len(conflicting)):
@@ -65,7 +90,7 @@ def subsample(data: Data, ratio: float, seed: int) -> Data:
         conflicts += len(conflicting)
     rows = np.sort(np.concatenate(kept))
     note = f"training keeps {len(rows):,} of {len(train):,} samples, of which {conflicts:,} conflict"
-    return replace(data, splits=data.splits | {"train": train.subset(rows)}).noting(note)
+    return replace(data, splits=data.splits | {"train": data.splits["train"].subset(rows)}).noting(note)
 
 
 def relabel(data: Data, group: int, ratio: float, seed: int) -> Data:
@@ -93,20 +118,26 @@ def relabel(data: Data, group: int, ratio: float, seed: int) -> Data:
     return replace(data, splits=splits).noting(note)
 
 
-def cell_sizes(class_sizes: Sequence[int], ratio: float) -> Integers:
+def cell_sizes(class_sizes: Sequence[int], *ratios: float) -> Integers:
     """Samples per class and group: group k has 1 − ratio of class k, and the others share the rest.
 
-    This is the rule of Nam et al. (Learning from Failure, NeurIPS 2020).
+    This is the rule of Nam et al. (Learning from Failure, NeurIPS 2020). Several ratios are of independent
+    shortcuts, and the groups are then their crossing, in which the last changes fastest.
     """
     classes = len(class_sizes)
-    shares_kk = np.where(np.eye(classes, dtype=bool), 1 - ratio, ratio / (classes - 1))
-    bounds_kk = np.rint(shares_kk.cumsum(axis=1) * np.array(class_sizes)[:, None]).astype(np.int64)
-    return np.diff(bounds_kk, axis=1, prepend=0)
+    shares_kg = np.ones((classes, 1))
+    for ratio in ratios:
+        shares_kk = np.where(np.eye(classes, dtype=bool), 1 - ratio, ratio / (classes - 1))
+        shares_kg = (shares_kg[:, :, None] * shares_kk[:, None]).reshape(classes, -1)
+    bounds_kg = np.rint(shares_kg.cumsum(axis=1) * np.array(class_sizes)[:, None]).astype(np.int64)
+    return np.diff(bounds_kg, axis=1, prepend=0)
 
 
-def assign_groups(labels: Integers, classes: int, ratio: float, random: np.random.RandomState) -> Integers:
+def assign_groups(
+    labels: Integers, classes: int, ratios: Sequence[float], random: np.random.RandomState
+) -> Integers:
     """Draw each sample's group. `cell_sizes` fixes the counts, and the draw decides who gets which group."""
     groups = np.empty_like(labels)
-    for label, sizes in enumerate(cell_sizes(np.bincount(labels, minlength=classes).tolist(), ratio)):
-        groups[random.permutation(np.flatnonzero(labels == label))] = np.arange(classes).repeat(sizes)
+    for label, sizes in enumerate(cell_sizes(np.bincount(labels, minlength=classes).tolist(), *ratios)):
+        groups[random.permutation(np.flatnonzero(labels == label))] = np.arange(len(sizes)).repeat(sizes)
     return groups

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputKind, InputSettings
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.core.options import Component, ComponentConfig
@@ -41,7 +41,8 @@ def _validation(data: Data) -> str:
     share = data.conflicting_share("val")
     if share is None:
         return "held-out"
-    return ALIGNED_ONLY if share == 0 else "unbiased" if share >= 0.9 * (1 - 1 / data.groups) else "biased"
+    by_chance = 1 - 1 / data.by_first_attribute().groups
+    return ALIGNED_ONLY if share == 0 else "unbiased" if share >= 0.9 * by_chance else "biased"
 
 
 class BaseDataset(Component, ABC):
@@ -49,6 +50,7 @@ class BaseDataset(Component, ABC):
 
     # Default settings by name, as in `datasets/recipes.py`. `default` applies unless the sweep names another.
     recipes: ClassVar[dict[str, dict[str, Any]]]
+    input_kind: ClassVar[InputKind] = "image"
     headline: ClassVar[str] = "acc_unbiased"
     private: ClassVar[bool] = False  # A report leaves out private images, such as patients'.
     # The bias ratios on offer. `(None,)` offers only the unchanged data, and `None` allows any ratio.
@@ -64,11 +66,18 @@ class BaseDataset(Component, ABC):
         self.locations = locations
 
     @classmethod
-    def default_recipe(cls, entry: ComponentConfig) -> str:
+    def own_train(cls, entry: ComponentConfig, locations: Locations) -> dict[str, Any]:
+        """The `train:` settings that follow from an entry, such as `input_kind`. They beat the recipe's."""
+        return {} if cls.input_kind == "image" else {"input_kind": cls.input_kind}
+
+    @classmethod
+    def default_recipe(cls, entry: ComponentConfig, input_kind: str) -> str:
         """The name of the recipe that applies unless the sweep names one.
 
         It depends on `type`, because the ETF-Debias code has a recipe for each type of Corrupted CIFAR-10.
         """
+        if input_kind != "image" and input_kind in cls.recipes:
+            return input_kind
         return "type1" if "type1" in cls.recipes and str(entry.get("type")) == "1" else "default"
 
     @classmethod

@@ -44,9 +44,11 @@ def with_copies_marked(data: Data) -> Data:
     for leak in between(held_out_first):
         count, first, second = len(leak.copies), _IN_WORDS[leak.first], _IN_WORDS[leak.second]
         if count == 1:
-            data = data.with_caveat(f"1 {first} image is an exact copy of a {second} image")
+            data = data.with_caveat(f"1 {first} {data.noun} is an exact copy of a {second} {data.noun}")
         elif count:
-            data = data.with_caveat(f"{count:,} {first} images are exact copies of {second} images")
+            data = data.with_caveat(
+                f"{count:,} {first} {data.noun}s are exact copies of {second} {data.noun}s"
+            )
     return data
 
 

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from ncray.config.inputs import InputSpec
 from ncray.core.errors import TrialError
+from ncray.core.text import noun_of
 from ncray.data.inputs import Inputs
 from ncray.data.splitting import halved, joined
 from ncray.data.tables.values import plain
+from ncray.scoring.factors import Factor, Factors
 
 Integers = NDArray[np.int64]
 BiasLabels = Literal["true", "stand-in", "none"]
@@ -25,6 +27,8 @@ class Attribute(NamedTuple):
 
     group_names: Sequence[str]
     aligned: tuple[int, ...] | None = None  # For a shortcut, the group that is tied to each class.
+    # The attributes that `GROUP` crosses, if there are several.
+    factors: Factors = {}  # noqa: RUF012
 
 
 class Grouped(NamedTuple):
@@ -38,9 +42,9 @@ class Grouped(NamedTuple):
 class Identities:
     """Who the samples are. Nothing here enters a fingerprint, and no id reaches a method."""
 
-    ids: NDArray[Any]  # An id is the image as the user names it, or its row in the source.
+    ids: NDArray[Any]  # An id is the sample as the user names it, or its row in the source.
     patients: NDArray[Any] | None = None
-    digests: NDArray[Any] | None = None  # Hashes of the images' files.
+    digests: NDArray[Any] | None = None  # Hashes of the inputs, where equal ones are copies of one sample.
 
     def subset(self, rows: Integers) -> "Identities":
         patients, digests = (
@@ -144,6 +148,15 @@ class Data:
         return self.attributes[GROUP].aligned
 
     @property
+    def factors(self) -> Factors:
+        return self.attributes[GROUP].factors
+
+    @property
+    def noun(self) -> str:
+        """What messages call one sample."""
+        return noun_of(self.spec.kind)
+
+    @property
     def groups(self) -> int:
         return len(self.group_names)
 
@@ -155,8 +168,10 @@ class Data:
         """
         return self.bias_labels == "true" and (self.aligned_group is None or self.classes == 2)
 
-    def with_groups(self, names: Sequence[str], aligned: tuple[int, ...] | None) -> "Data":
-        return replace(self, attributes={**self.attributes, GROUP: Attribute(names, aligned)})
+    def with_groups(
+        self, names: Sequence[str], aligned: tuple[int, ...] | None, factors: Factors | None = None
+    ) -> "Data":
+        return replace(self, attributes={**self.attributes, GROUP: Attribute(names, aligned, factors or {})})
 
     def audited(self, split: str) -> dict[str, Grouped]:
         """A split's samples under each attribute that is only scored."""
@@ -182,12 +197,43 @@ class Data:
         return np.bincount(cells, minlength=self.classes * self.groups).reshape(self.classes, self.groups)
 
     def conflicting(self, split: str) -> NDArray[np.bool_] | None:
-        """Which samples of a split conflict with the shortcut. `None` without a shortcut or bias labels."""
+        """Which samples of a split conflict with any shortcut. `None` without a shortcut or bias labels."""
         samples = self.splits[split]
         if self.aligned_group is None or UNKNOWN in samples.groups:
             return None
         return np.array(self.aligned_group)[samples.labels] != samples.groups
 
+    def by_first_attribute(self) -> "Data":
+        """The data as if it had only the first of its attributes, which is the one that a bias ratio sets."""
+        if (first := next(iter(self.factors.values()), None)) is None:
+            return self
+        splits = {name: split.with_groups(first.groups(split.groups)) for name, split in self.splits.items()}
+        aligned = None if first.aligned is None else tuple(first.aligned)
+        return replace(self, splits=splits).with_groups(first.group_names, aligned)
+
     def conflicting_share(self, split: str) -> float | None:
-        conflicting_n = self.conflicting(split)
+        """The share of a split's samples that conflict with the shortcut, or with the first of several."""
+        conflicting_n = self.by_first_attribute().conflicting(split)
         return None if conflicting_n is None else float(conflicting_n.mean())
+
+
+def crossed(parts: Mapping[str, Grouped]) -> tuple[Grouped, Factors]:
+    """Cross the attributes, with a group for each combination that occurs. One attribute stays as it is."""
+    if len(parts) == 1:
+        return next(iter(parts.values())), {}
+    groups_np = np.stack([part.groups for part in parts.values()], axis=1)
+    known_n = (groups_np != UNKNOWN).all(axis=1)
+    combinations_gp, places = np.unique(groups_np[known_n], axis=0, return_inverse=True)
+    groups_n = np.full(len(known_n), UNKNOWN)
+    groups_n[known_n] = places.ravel()
+    factors = {
+        name: Factor(list(part.group_names), of_group.tolist())
+        for (name, part), of_group in zip(parts.items(), combinations_gp.T, strict=True)
+    }
+    return Grouped(crossed_names(factors), groups_n), factors
+
+
+def crossed_names(factors: Factors) -> list[str]:
+    """The names of a crossing's groups, such as `female, over 60`."""
+    by_factor = ([factor.group_names[group] for group in factor.of_group] for factor in factors.values())
+    return list(map(", ".join, zip(*by_factor, strict=True)))

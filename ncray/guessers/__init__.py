@@ -1,6 +1,6 @@
 """Bias guessers: networks that are kept biased on purpose, so that their errors mark conflicting samples.
 
-A guesser sees images and class labels alone. It is written like a method, and the same loop trains it.
+A guesser sees inputs and class labels alone. It is written like a method, and the same loop trains it.
 """
 
 from ncray.config.train import Train
@@ -9,6 +9,7 @@ from ncray.core.options import Registry
 from ncray.guessers.plain import Early, Gce, Guesser, Probe
 from ncray.guessers.subset import Subset
 from ncray.guessers.twins import Twins
+from ncray.models import MODELS
 
 GUESSERS = Registry[Guesser]("guesser", Gce, Early, Subset, Probe, Twins)
 
@@ -22,12 +23,12 @@ def guesser_settings(settings: Settings) -> Settings:
         "average": None,
     }
     if GUESSERS[guessing.name].freezes_encoder:
-        train["model"] |= {"freeze": True}
+        train["model"] = MODELS.frozen(train["model"])
     method = {"name": guessing.name} | ({"q": guessing.q} if guessing.q else {})
     return Settings(
         dataset=settings.dataset,
         bias_ratio=settings.bias_ratio,
         method=GUESSERS.resolve(method),
-        train=Train.model_validate(train | guessing.train),
+        train=Train.parse(train | guessing.train, "guesser.train"),
         resources=settings.resources,
     )

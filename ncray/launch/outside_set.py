@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def check_name(name: str, folder: OutputFolder) -> None:
 class OutsideSet:
     """A test set from elsewhere, on which finished trials are scored.
 
-    The dataset is read at each trial's image size.
+    The dataset is read at each trial's image size, or with the encoding that each trial has fitted.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class OutsideSet:
         self._name, self._folder, self._locations = name, folder, locations
         if not isinstance(dataset, FileDataset):
             raise InputError(f"{dataset.name} cannot be an outside set, because its images are not files")
-        self._dataset, self._by_side = dataset, dict[int, Data]()
+        self._dataset, self._by_reading = dataset, dict[object, Data]()
         self._different_patients = different_patients
         self._patient_columns: list[str] = []
         self._checked: set[object] = set()
@@ -76,7 +77,10 @@ class OutsideSet:
             raise InputError(f"{folder.path} has no finished trial")
         named = (cell.settings["dataset"].get("patient") for cell in plan.cells)
         self._patient_columns = [column for column in named if isinstance(column, str)]
-        self._data(states[0].trial)  # Bad input is the same for every trial, so it should end the command.
+        with suppress(UnsuitableSet):
+            self._data(
+                states[0].trial
+            )  # Bad input is the same for every trial, so it should end the command.
         scored, lacks, refusals = 0, defaultdict(list), dict[Path, str]()
         for state in states:
             if (source := folder.samples(state.trial.cell)) in refusals:
@@ -96,16 +100,21 @@ class OutsideSet:
 
     def _data(self, trial: Trial) -> Data:
         train = Settings.model_validate(trial.cell.settings).train
-        side = train.stored_size
-        if side not in self._by_side:
-            data = load_outside_set(self._dataset, self._settings.bias_ratio, train, self._patient_columns)
+        if (kind := self._settings.train.input_kind) != train.input_kind:
+            raise UnsuitableSet(f"they take {train.input_kind}s, and {self._name} has {kind}s")
+        reading = train.stored_size if kind == "image" else self._folder.samples(trial.cell)
+        if reading not in self._by_reading:
+            spec = None if kind == "image" else self._trained_on(trial).spec
+            data = load_outside_set(
+                self._dataset, self._settings.bias_ratio, train, self._patient_columns, spec
+            )
             # A new name for a class must not leave the old predictions standing.
             named = repr((data.fingerprint, list(data.class_names), list(data.group_names)))
-            self._by_side[side] = replace(data, fingerprint=hashlib.sha256(named.encode()).hexdigest())
-            self._say(f"{self._name} has {plural(len(data.splits['test']), 'image')}.")
+            self._by_reading[reading] = replace(data, fingerprint=hashlib.sha256(named.encode()).hexdigest())
+            self._say(f"{self._name} has {plural(len(data.splits['test']), data.noun)}.")
             for note in data_notes(self._name, None, data):
                 self._say(f"Note: {note}")
-        return self._by_side[side]
+        return self._by_reading[reading]
 
     def _score(self, trial: Trial) -> set[int]:
         """Save one trial's predictions on the set, unless it has them. Return the epochs that they cover."""
@@ -146,11 +155,14 @@ class OutsideSet:
             None if cell.bias_ratio is None else trial.seed,
         )
         if trained_on not in self._checked:
-            with load_plugins(PluginCode.from_copies(self._folder.path, cell.plugins)):
-                trial_data = planned_data(trial, self._locations, by_todays_rules=True)
+            trial_data = self._trained_on(trial)
             check_unseen(self._name, data, trial_data, self._different_patients)
             check_scale(self._name, data, trial_data, self._settings.dataset)
             self._checked.add(trained_on)
+
+    def _trained_on(self, trial: Trial) -> Data:
+        with load_plugins(PluginCode.from_copies(self._folder.path, trial.cell.plugins)):
+            return planned_data(trial, self._locations, by_todays_rules=True)
 
     def _save_samples(self, data: Data) -> None:
         """Save the set's ids.
@@ -205,7 +217,7 @@ def matched_labels(name: str, outside: Data, cell: Cell, say: Callable[[str], No
             known.index(class_name) if class_name in known else meanings.index(meaning(class_name))
         )
     if absent := [class_name for label, class_name in enumerate(known) if label not in numbers[labels]]:
-        say(f"Note: {name} has no image of {some(absent)}, which the models can still predict.")
+        say(f"Note: {name} has no {outside.noun} of {some(absent)}, which the models can still predict.")
     return numbers[labels]
 
 
@@ -233,7 +245,7 @@ def check_unseen(name: str, outside: Data, trained_on: Data, different_patients:
     overlaps = [leak for part in seen for leak in leaks.between({"outside": who, "seen": part})]
     if copies := sorted({row for leak in overlaps for row, _ in leak.copies}):
         raise UnsuitableSet(
-            f"{name} has {plural(len(copies), 'image')} that they saw in training or validation: "
+            f"{name} has {plural(len(copies), outside.noun)} that they saw in training or validation: "
             f"{some(who.ids[copies], 3)}. Leave those out, as `where` can."
         )
     people = who.people()

@@ -32,6 +32,7 @@ class BiasCon(LogitAdjust):
     """BiasCon + BiasBal (Hong and Yang, NeurIPS 2021): pull a class together across its bias labels."""
 
     name = "biascon"
+    shapes_features = True
     batches_per_step = 2
 
     class Options(LogitAdjust.Options):

@@ -23,6 +23,7 @@ class DisEnt(Method):
     """DisEnt (Lee et al., NeurIPS 2021): split off a bias feature, and swap it between samples."""
 
     name = "disent"
+    shapes_features = True
     weighs_classes = True
 
     class Options(AuthorsOptions, DifficultyOptions):

@@ -33,6 +33,7 @@ class EnD(Vanilla):
     """EnD (Tartaglione et al., CVPR 2021): disentangle the bias, and entangle the class."""
 
     name = "end"
+    shapes_features = True
     bias_labels = ("train",)
     weighs_classes = True
 

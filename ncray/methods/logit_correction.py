@@ -40,6 +40,7 @@ class LogitCorrection(Vanilla):
     """Logit correction (Liu et al., ICLR 2023): offsets from a guesser that trains alongside, with mixup."""
 
     name = "logit_correction"
+    takes = ("image", "vector")
 
     class Options(BaseOptions):
         q: float = Field(0.7, gt=0, le=1)
@@ -80,7 +81,7 @@ class LogitCorrection(Vanilla):
 
         draws = torch.rand(len(batch) + 1, len(batch), generator=setup.random, device=setup.device)
         partner_b, kept_share = partners(labels_b, guessed_b, draws[1:]), 1 - self.reach * (1 + draws[0, 0])
-        images = torch.lerp(batch.images[partner_b], batch.images, kept_share)
+        mixed = torch.lerp(batch.inputs[partner_b], batch.inputs, kept_share)
         offsets_bk = (torch.lerp(priors_bk[partner_b], priors_bk, kept_share) + _FLOOR).log()
-        logits_bk = self.network.classifier(batch.encode(self.network.encoder, images))
+        logits_bk = self.network.classifier(batch.encode(self.network.encoder, mixed))
         return biased + self.optimiser.minimise(cross_entropy(logits_bk + offsets_bk, labels_b))

@@ -51,6 +51,7 @@ class SelecMix(Method):
     """SelecMix (Hwang et al., NeurIPS 2022): mix each image with one that contradicts it."""
 
     name = "selecmix"
+    takes = ("image", "vector")
     batches_per_step = 4
 
     class Options(DifficultyOptions):
@@ -91,7 +92,8 @@ class SelecMix(Method):
     def _update(self, batch: Batch, partner: Batch, shares_b: Tensor) -> Tensor:
         """Take one step for the main network on the mixed images, and one for the auxiliary network."""
         network = self.base.network
-        mixed = torch.lerp(partner.images, batch.images, shares_b[:, None, None, None])
+        shares = shares_b.view(-1, *[1] * (batch.inputs.ndim - 1))
+        mixed = torch.lerp(partner.inputs, batch.inputs, shares)
         if self.options.base == "vanilla" and network.encoder.batch_norm:
             with torch.no_grad():  # As in the authors' code, batch norm also sees the clean images.
                 batch.encode(network.encoder)

@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 
 from ncray.metrics.host import Floats, MetricValues, defined, mean_of_defined
+from ncray.scoring.factors import Factors, tied_cells
+from ncray.scoring.names import OF_CELLS
 
 
 @np.errstate(invalid="ignore")
-def accuracy(right_kg: Floats, sizes_kg: Floats, aligned_k: Sequence[int] | None) -> MetricValues:
+def accuracy(
+    right_kg: Floats, sizes_kg: Floats, aligned_k: Sequence[int] | None, factors: Factors | None = None
+) -> MetricValues:
     """Accuracies as fractions, from each cell's number of correct predictions and its size.
 
     `aligned_k` holds the group tied to each class. Without it, aligned and conflicting are undefined.
+    Each of `factors` gets the accuracies over its own cells, as in `acc_conflicting/left`.
     """
     cells_kg = right_kg / sizes_kg
     worst = np.nanmin(cells_kg)
@@ -26,11 +31,15 @@ def accuracy(right_kg: Floats, sizes_kg: Floats, aligned_k: Sequence[int] | None
         "acc_aligned": np.nan,
         "acc_conflicting": np.nan,
     }
+    factors = factors or {}
     if aligned_k is not None:
-        tied_kg = np.array(aligned_k)[:, None] == np.arange(sizes_kg.shape[1])
-        values["acc_aligned"] = mean_of_defined(cells_kg[tied_kg])
-        values["acc_conflicting"] = mean_of_defined(cells_kg[~tied_kg])
-    return defined(values)
+        tied = tied_cells(aligned_k, sizes_kg.shape[1], factors.values())
+        values |= {f"acc_{kind}": mean_of_defined(cells_kg[mask_kg]) for kind, mask_kg in tied.items()}
+    scores = defined(values)
+    for name, factor in factors.items():
+        alone = accuracy(factor.summed(right_kg), factor.summed(sizes_kg), factor.aligned)
+        scores |= {f"{score}/{name}": alone[score] for score in OF_CELLS}
+    return scores
 
 
 def auroc(logits_nk: Tensor, labels_n: Tensor, among_n: Tensor | None = None) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from ncray.metrics.accuracy import accuracy, auroc
 from ncray.metrics.fairness import GroupRates, confusion_counts, ece, gap
 from ncray.metrics.host import MetricValues, defined, to_host
+from ncray.scoring.factors import Factors
 
 
 class SplitScores(NamedTuple):
@@ -27,6 +28,7 @@ def score(
     groups: int,
     aligned_k: Sequence[int] | None = None,
     by_group: bool = False,
+    factors: Factors | None = None,
 ) -> SplitScores:
     """Score one split's logits.
 
@@ -43,7 +45,7 @@ def score(
     )
     confusion, area, areas_g = GroupRates(sums["counts"]), sums["areas"][0], sums["areas"][1:]
     overall = defined({"loss": sums["loss"]})
-    overall |= accuracy(confusion.right_gk.T, confusion.actual_gk.T, aligned_k)
+    overall |= accuracy(confusion.right_gk.T, confusion.actual_gk.T, aligned_k, factors)
     overall |= confusion.overall() | defined({"auroc": area, "ece": sums["ece"]})
     gaps = confusion.gaps() | (defined({"auroc_gap": gap(areas_g)}) if by_group else {})
     of_groups = [

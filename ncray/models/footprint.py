@@ -14,18 +14,21 @@ class Footprint(NamedTuple):
     """An encoder's memory use, as bytes in float32."""
 
     weights: int
-    all_layers: int  # What training keeps of each image for the backward pass.
-    largest_layer: int  # The largest tensor that one image gives, the input included.
+    all_layers: int  # What training keeps of each sample for the backward pass.
+    largest_layer: int  # The largest tensor that one sample gives, the input included.
 
 
-def footprint(model: ComponentConfig, image_size: int) -> Footprint | None:
-    """A model's memory use at this image size.
+def footprint(model: ComponentConfig, size: int, kind: str = "image") -> Footprint | None:
+    """A model's memory use on inputs of this size.
 
-    Returns `None` for timm or a plug-in, loaded or not, because their code may need real tensors.
+    Returns `None` for a library's model or a plug-in, loaded or not, whose code may need real tensors.
     """
-    if model["name"] not in MODELS.components.keys() - {"timm"} or MODELS[model["name"]].plugins:
+    if (
+        model["name"] not in MODELS.components.keys() - {"timm", "transformer"}
+        or MODELS[model["name"]].plugins
+    ):
         return None
-    return _footprint(model["name"], MODELS.options(without_pretraining(model)), image_size)
+    return _footprint(model["name"], MODELS.options(without_pretraining(model)), size, kind)
 
 
 def without_pretraining(model: ComponentConfig) -> ComponentConfig:
@@ -35,10 +38,11 @@ def without_pretraining(model: ComponentConfig) -> ComponentConfig:
 
 
 @functools.cache
-def _footprint(name: str, options: Options, image_size: int) -> Footprint:
+def _footprint(name: str, options: Options, size: int, kind: str) -> Footprint:
     with torch.device("meta"):
-        encoder, image = MODELS[name](options, image_size).eval(), torch.empty(1, 3, image_size, image_size)
-    sizes = [image.numel()]
+        encoder = MODELS[name].built(options, size, kind).eval()
+        example = torch.empty((1, 3, size, size) if kind == "image" else (1, size))
+    sizes = [example.numel()]
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         sizes.append(output.numel())
@@ -46,6 +50,6 @@ def _footprint(name: str, options: Options, image_size: int) -> Footprint:
     for layer in encoder.modules():
         if list(layer.parameters(recurse=False)):
             layer.register_forward_hook(note)
-    encoder(image)
+    encoder(example)
     weights = sum(parameter.numel() for parameter in encoder.parameters())
     return Footprint(4 * weights, 4 * sum(sizes), 4 * max(sizes))

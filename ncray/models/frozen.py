@@ -1,4 +1,4 @@
-"""An encoder with fixed weights. Its features of unaugmented images are computed once, for all trials."""
+"""An encoder with fixed weights. Its features of unaugmented inputs are computed once, for all trials."""
 
 import hashlib
 from functools import partial
@@ -14,7 +14,7 @@ from ncray.core.errors import TrialError
 from ncray.core.precision import tf32
 from ncray.data.batches import BatchSource
 from ncray.data.unread import UnreadInputs
-from ncray.models.encoder import Encoder
+from ncray.models.encoder import Encoder, Wrapper
 
 # An entry of the cache has this many rows, so that trials can share the work and a stop loses little.
 _ROWS_IN_A_PART = 512
@@ -28,17 +28,21 @@ class _Hashed(NamedTuple):
     digest: str
 
 
-class Frozen(Encoder):
+class Frozen(Wrapper):
     """Wraps an encoder so that it does not train, and looks up the features of unread images in the cache."""
 
     batch_norm = False
 
     def __init__(self, encoder: Encoder, described: str) -> None:
         """Freeze `encoder`. `described` is a text of all that decides the features, besides the weights."""
-        super().__init__()
-        self.encoder, self.width, self._described = encoder.requires_grad_(False), encoder.width, described
+        super().__init__(encoder.requires_grad_(False))
+        self._described = described
         self._hashed: _Hashed | None = None
         self.eval()
+        if encoder.rereads_its_files:
+            self._as_read = self._digest()
+            self.register_state_dict_post_hook(_leave_weights_out)
+            self.register_load_state_dict_pre_hook(_put_weights_back)
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, which also fixes batch norm's statistics and switches dropout off."""
@@ -117,8 +121,20 @@ class Frozen(Encoder):
             return torch.cat([self.encoder(source.inputs(batch)) for batch in batches])
 
 
+def _leave_weights_out(frozen: Frozen, state: dict[str, Tensor], prefix: str, _: object) -> None:
+    """Keep hundreds of megabytes, which are the same in every trial, out of checkpoints and saved weights."""
+    if frozen._digest() != frozen._as_read:
+        raise TrialError(f"the method changes the frozen {frozen.encoder.name}. Leave out `freeze`.")
+    for name in [name for name in state if name.startswith(f"{prefix}encoder.")]:
+        del state[name]
+
+
+def _put_weights_back(frozen: Frozen, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    state.update(frozen.encoder.state_dict(prefix=f"{prefix}encoder."))
+
+
 def _key(source: BatchSource, rows: range, encoder: str) -> str:
-    """A part's key in the cache. It covers the pixels themselves, so it cannot be taken for other data's."""
+    """A part's key in the cache. It covers the inputs themselves, so it cannot be taken for other data's."""
     device = source.dist.device
     maker = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.get_num_threads()
     inputs = (source.stored.shape, source.preprocess.identity)

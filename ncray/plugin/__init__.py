@@ -3,6 +3,7 @@
 from ncray.core.errors import TrialError
 from ncray.core.options import Options, UserPath
 from ncray.data.batches import Batch
+from ncray.data.contents.texts import texts_of
 from ncray.data.images.augmentation.transform import Transform
 from ncray.models.encoder import Encoder
 from ncray.plugin.dataset import Dataset, Sample
@@ -32,4 +33,5 @@ __all__ = [
     "TrialError",
     "UserPath",
     "Vanilla",
+    "texts_of",
 ]

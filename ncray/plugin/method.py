@@ -39,6 +39,8 @@ class Method(Component, nn.Module, ABC):
     batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
     # Whether its loss follows `train.class_weights`. With `None`, ncray infers this from the method's code.
     weighs_classes: ClassVar[bool | None] = None
+    takes: ClassVar[tuple[str, ...]] = ("image", "vector", "text")  # It is skipped on other kinds of input.
+    shapes_features: ClassVar[bool] = False  # If true, it is skipped where only the head is trained.
     phase: Phase  # The trainer sets this before each epoch.
 
     def __init_subclass__(cls, **keywords: Any) -> None:

@@ -21,6 +21,7 @@ from ncray.data.splits import Data
 from ncray.models import MODELS
 from ncray.models.encoder import Encoder
 from ncray.models.frozen import Frozen
+from ncray.models.partial import PartlyFrozen
 from ncray.models.weights.reads import weights_read
 from ncray.optim.optimiser import Optimiser
 from ncray.plugin.guess import Guess
@@ -34,6 +35,9 @@ _OF_AN_OPTIMISER = {"optimizer", "lr", "weight_decay", "schedule", "clip", *OPTI
 def batch_norms(module: nn.Module) -> list[nn.Module]:
     """Return the module's batch-norm layers that are not frozen."""
     frozen = {layer for part in module.modules() if isinstance(part, Frozen) for layer in part.modules()}
+    frozen |= {
+        layer for part in module.modules() if isinstance(part, PartlyFrozen) for layer in part.fixed_layers()
+    }
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer not in frozen]
 
 
@@ -122,7 +126,7 @@ class Setup:
         named = (value for method in self.methods for value in model_options(dict(method.options)).values())
         is_in_key = model in (None, self.settings.model, *named)
         with self._initialising("encoder", role), weights_read() if is_in_key else nullcontext():
-            encoder = MODELS.build(model or self.settings.model, self.spec.size)
+            encoder = MODELS.build(model or self.settings.model, self.spec.size, self.spec.kind)
         return encoder.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def linear(self, inputs: int, outputs: int, role: str = "main", bias: bool = True) -> nn.Linear:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.options import canonical
+from ncray.core.text import some
 from ncray.data.splits import Data
 
 
@@ -35,7 +36,7 @@ def describe_inferred(data: Data, given: Mapping[str, str] | None) -> str | None
     if given is not None or (data.aligned_group is not None and data.groups == data.classes):
         return None
     pairs = (f"{group}: {data.class_names[k]}" for group, k in zip(data.group_names, classes, strict=True))
-    return f"by the training counts, it takes tie: {{{', '.join(pairs)}}}"
+    return f"by the training counts, it takes tie: {{{some(pairs, 20)}}}"
 
 
 def _place(name: str, names: Sequence[str], kind: str) -> int:

@@ -28,10 +28,10 @@ class Audit:
     @property
     def attributes(self) -> dict[str, Grouping]:
         """The attributes to show. The one that training sees is left out if the audit repeats it."""
-        groupings = dict(self.example.groupings)
+        groupings = {key: each for key, each in self.example.groupings.items() if self.example.lists(key)}
         if of_training := groupings.get(""):
             others = (grouping for key, grouping in groupings.items() if key)
-            if not self.example.lists_groups or any(_is_same(of_training, grouping) for grouping in others):
+            if any(_is_same(of_training, grouping) for grouping in others):
                 del groupings[""]
         return {
             key: grouping for key, grouping in groupings.items() if len(grouping.group_names) <= MOST_GROUPS

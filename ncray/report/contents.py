@@ -22,7 +22,16 @@ from ncray.report.figures.canvas import Looks
 from ncray.report.figures.views import Views
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.tables import collapse, comparisons, grids, intervals, notes, overview, provenance
+from ncray.report.tables import (
+    collapse,
+    comparisons,
+    grids,
+    intervals,
+    notes,
+    overview,
+    provenance,
+    shortcuts,
+)
 from ncray.report.tables.study import study_section
 from ncray.store import privacy
 from ncray.store.output_folder import OutputFolder
@@ -99,6 +108,12 @@ def _comparisons(report: Report) -> Section:
             table = comparisons.comparison_table(layout, report.scores, baseline, report.metrics)
             section.tables.append(table)
     return section
+
+
+def _shortcuts(report: Report) -> Section:
+    baselines = report.baselines(report.baseline)
+    tables = (shortcuts.shortcut_table(layout, report.scores, baseline) for layout, baseline in baselines)
+    return Section("Several shortcuts", tables=[table for table in tables if table.lines])
 
 
 def _operating_point(report: Report) -> Section:
@@ -184,6 +199,7 @@ def _time(report: Report) -> Section:
 _SECTIONS: list[Callable[[Report], Section]] = [
     _overview,
     _scores,
+    _shortcuts,
     _operating_point,
     _comparisons,
     _intervals,

@@ -46,6 +46,9 @@ DATASETS = {
     "papila": ("kovalyk2022papila",),
     "ham10000": ("tschandl2018ham",),
     "chexpert": ("chexpert",),
+    "multi_color_mnist": ("mnist", "li2022debian"),
+    "adult": ("becker1996adult",),
+    "arrays": (),
     "csv": (),
     "folder": (),
 }

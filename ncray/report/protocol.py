@@ -102,10 +102,14 @@ def _training(cell: Cell) -> str:
 
 def _inputs(cell: Cell) -> str:
     train = dict(cell.identity["train"])
-    side, augment = train.pop("image_size"), {k: v for k, v in train.pop("augment").items() if v}
+    kind, side = train.pop("input_kind", "image"), train.pop("image_size", None)
+    augment = {name: value for name, value in train.pop("augment", {}).items() if value}
     rest = {name: value for name, value in train.items() if name not in _TOLD and value != _PLAIN.get(name)}
     augmented = f"augmentation{_within(augment)}" if augment else "no augmentation"
     further = f", and further settings{_within(rest)}" if rest else ""
+    if kind != "image":
+        inputs = "texts" if kind == "text" else f"vectors of {cell.input_size:,} numbers"
+        return f"the inputs were {inputs}{further}"
     return f"images had {side} pixels a side, with {augmented}{further}"
 
 

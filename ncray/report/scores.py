@@ -122,7 +122,10 @@ class Scores:
         return self.stored.obstacle(cell, other, Metric.parse(metric)) if has_both else None
 
     def few(self, cell: Cell, metric: str, rule: str | None = None) -> list[str]:
-        """What the score rests on too few of: positives, negatives or images."""
+        """What the score rests on too few of: positives, negatives, or images or samples."""
+        return [f"{cell.noun}s" if kind == "images" else kind for kind in self._few(cell, metric, rule)]
+
+    def _few(self, cell: Cell, metric: str, rule: str | None) -> list[str]:
         parts = Metric.parse(metric)
         if parts.score == WORST_GROUP and self.is_by_epoch(size := f"{parts.split}/worst_group_size"):
             return ["images"] * any(images < FEW for images in self.values(cell, size, rule).values())

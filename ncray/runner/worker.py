@@ -107,7 +107,7 @@ def _unchanged_data(trial: Trial, locations: Locations, dist: DistributedContext
 def _has_planned_weights(trial: Trial, locations: Locations) -> bool:
     """Whether the pretrained weights are those in the trial's key. Missing ones are downloaded first."""
     cell, inputs = trial.cell, InputCache(locations, prepare=True)
-    return not cell.weights or inputs.weights(cell.settings).fingerprint == cell.weights
+    return not cell.weights or inputs.weights(cell.settings, cell.input_width).fingerprint == cell.weights
 
 
 def prepare_inputs(trial: Trial, locations: Locations) -> None:

@@ -149,6 +149,8 @@ SCORES = {name: row for name, row in _ROWS.items() if row.forms != Form.GAP} | G
 OVERALL = tuple(name for name, row in _ROWS.items() if Form.OVERALL in row.forms)
 OF_A_GROUP = tuple(name for name, row in _ROWS.items() if Form.BY_GROUP in row.forms)
 AT_CUTOFF = tuple(name for name, row in _ROWS.items() if Needs.CUTOFF in row.needs)
+# The means and the least of accuracies by (label, group) cell. With several attributes, each has them too.
+OF_CELLS = tuple(name for name, row in _ROWS.items() if Needs.BIAS_LABELS in row.needs)
 EPOCH_RULES = tuple(f"{row.selects_on}/{name}" for name, row in _ROWS.items() if row.selects_on)
 
 
@@ -168,8 +170,9 @@ class Metric(NamedTuple):
         """Take any name apart, even one that a method logs. A bare score is of the test split."""
         split, score, *rest = name.split("/", 3) if "/" in name else ("test", name)
         rest = list(filter(None, rest))
-        # A single further word is a gap's attribute, and any other score's group.
-        return cls(split, score, *rest) if score in GAPS or len(rest) != 1 else cls(split, score, "", *rest)
+        # A single further word is the attribute of a score across groups, and any other score's group.
+        is_a_group = len(rest) == 1 and score not in GAPS and score not in OF_CELLS
+        return cls(split, score, "", *rest) if is_a_group else cls(split, score, *rest)
 
     @classmethod
     def of_predictions(cls, name: str) -> "Metric":

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ncray.scoring import names, sizes
 from ncray.scoring.cohort import Cohort, Confusion
+from ncray.scoring.factors import Factors, Mask, tied_cells
 from ncray.scoring.names import Metric, Needs
 from ncray.scoring.sums import Counts, Floats, Integers, Sums, mean_of_defined
 
@@ -72,6 +73,7 @@ class Scored:
     trained_groups_n: Integers | None = None  # The groups that training sees. With labels, they make cells.
     aligned_k: Sequence[int] | None = None  # For each class, the group that the shortcut ties to it.
     lists_groups: bool = True  # False if the groups that training sees are not scored one by one.
+    factors: Factors = field(default_factory=dict)  # The groupings whose crossing training sees.
     _cohorts: dict[tuple[str, str], Cohort | None] = field(default_factory=dict)
 
     @property
@@ -91,13 +93,19 @@ class Scored:
 
         yield from (Metric(self.split, score) for score in applying(names.OVERALL))
         for attribute, grouping in self.groupings.items():
-            if not (attribute or self.lists_groups):
+            if attribute in self.factors:
+                yield from (Metric(self.split, score, attribute) for score in names.OF_CELLS)
+            if not self.lists(attribute):
                 continue
             yield from (Metric(self.split, score, attribute) for score in applying(names.GAPS))
             for group in grouping.group_names:
                 yield from (
                     Metric(self.split, score, attribute, group) for score in applying(names.OF_A_GROUP)
                 )
+
+    def lists(self, attribute: str) -> bool:
+        """Whether the attribute's groups are scored one by one. An audit's always are."""
+        return self.lists_groups or attribute not in ("", *self.factors)
 
     def members(self, attribute: str, group: str) -> NDArray[np.bool_]:
         """A mask of the group's samples. An empty `group` means all samples, and an unknown one none."""
@@ -123,7 +131,7 @@ class Scored:
         groups_n, keys = grouping.groups_n, list(grouping.group_names)
         sizes_kg = sizes.cell_sizes(self.labels_n, groups_n, classes, len(keys))
         if metric.score != names.WORST_GROUP:
-            return sizes.few(metric, sizes_kg, keys, self.aligned_k)
+            return sizes.few(metric, sizes_kg, keys, self._tied_cells(metric.attribute, len(keys)))
         right_n = self.logits_nk.argmax(1) == self.labels_n
         right_kg = sizes.cell_sizes(self.labels_n[right_n], groups_n[right_n], classes, len(keys))
         return ["images"] if sizes.worst_cell(sizes_kg, right_kg) < names.FEW else []
@@ -148,8 +156,9 @@ class Scored:
         if score in _AT_CUTOFF and self.cutoff is not None:
             return _AT_CUTOFF[score](cohort.confusion_at(self.cutoff, counts_ub))
         if Needs.BIAS_LABELS in metric.facts.needs:
-            groups_n = self.trained_groups_n
-            return undefined_b if groups_n is None else self._of_cells(score, groups_n, counts_ub)
+            grouping = self.groupings.get(metric.attribute) if metric.attribute else None
+            groups_n = grouping.groups_n if grouping else None if metric.attribute else self.trained_groups_n
+            return undefined_b if groups_n is None else self._of_cells(metric, groups_n, counts_ub)
         return _OTHERS[score](cohort, counts_ub)
 
     @cached_property
@@ -173,8 +182,16 @@ class Scored:
         rates = [_RATES[metric.score](cohort.confusion(counts_ub)) for cohort in cohorts if cohort]
         return np.fmax.reduce(gap(rates)) if rates else undefined_b
 
-    def _of_cells(self, score: str, groups_n: Integers, counts_ub: Counts) -> Floats:
-        known_n, groups = groups_n >= 0, groups_n.max() + 1
+    def _tied_cells(self, attribute: str, groups: int) -> dict[str, Mask] | None:
+        """The aligned and the conflicting cells among the attribute's first `groups`, if it has a tie."""
+        if attribute:
+            aligned_k = self.factors[attribute].aligned if attribute in self.factors else None
+            return None if aligned_k is None else tied_cells(aligned_k, groups)
+        factors = (each._replace(of_group=each.of_group[:groups]) for each in self.factors.values())
+        return None if self.aligned_k is None else tied_cells(self.aligned_k, groups, factors)
+
+    def _of_cells(self, metric: Metric, groups_n: Integers, counts_ub: Counts) -> Floats:
+        score, known_n, groups = metric.score, groups_n >= 0, groups_n.max() + 1
         cells, places = np.unique((self.labels_n * groups + groups_n)[known_n], return_inverse=True)
         is_right = (self.logits_nk.argmax(1) == self.labels_n)[known_n]
         sizes = Sums(2 * places + is_right, 2 * len(cells), self.patients_n[known_n])(counts_ub)
@@ -183,7 +200,8 @@ class Scored:
             return np.fmin.reduce(accuracies_cb)
         if score == "acc_unbiased":
             return mean_of_defined(accuracies_cb)
-        if self.aligned_k is None:
+        if (tied := self._tied_cells(metric.attribute, groups)) is None:
             return np.full(counts_ub.shape[1], np.nan)
-        is_aligned_c = np.array(self.aligned_k)[cells // groups] == cells % groups
-        return mean_of_defined(accuracies_cb[is_aligned_c == (score == "acc_aligned")])
+        return mean_of_defined(
+            accuracies_cb[tied[score.removeprefix("acc_")][cells // groups, cells % groups]]
+        )

@@ -1,11 +1,12 @@
 """Telling when a score rests on a handful of images."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ncray.scoring.factors import Mask
 from ncray.scoring.names import FEW, Metric, Needs
 
 
@@ -16,20 +17,19 @@ def cell_sizes(labels_n: NDArray[Any], groups_n: NDArray[Any], classes: int, gro
 
 
 def few(
-    metric: Metric, sizes_kg: NDArray[Any], groups: Sequence[str], aligned_k: Sequence[int] | None = None
+    metric: Metric, sizes_kg: NDArray[Any], groups: Sequence[str], tied: Mapping[str, Mask] | None = None
 ) -> list[str]:
     """What the metric rests on too few of: positives, negatives or images.
 
     Too few means that one image can move the score by over 1/FEW. `sizes_kg` counts the images by label and
-    by each of `groups`.
+    by each of `groups`, and `tied` is from `tied_cells`.
     """
     if not metric.is_by_group:
         return _few(metric, sizes_kg.sum(1, keepdims=True))
     if metric.group:
         return _few(metric, sizes_kg[:, [groups.index(metric.group)]]) if metric.group in groups else []
-    if aligned_k is not None and Needs.TIE in metric.facts.needs:
-        is_aligned_kg = np.array(aligned_k)[:, None] == np.arange(len(groups))
-        return _few(metric, sizes_kg * (is_aligned_kg == (metric.score == "acc_aligned")))
+    if tied and Needs.TIE in metric.facts.needs:
+        return _few(metric, sizes_kg * tied[metric.score.removeprefix("acc_")])
     return _few(metric, sizes_kg)
 
 

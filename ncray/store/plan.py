@@ -4,15 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 
-from ncray.core.text import percent
+from ncray.config.inputs import InputKind
+from ncray.core.text import noun_of, percent
 
 FORMAT = 2  # The format of the output folder. `upgrade.py` reads the earlier ones.
 OF_A_METHOD = ("method.", "guesser")  # Settings with these beginnings belong to a column, and not to a row.
 DATA = "data"  # Where combined folders differ in their data, this detail tells the cells apart.
+T = TypeVar("T")
 
 
 class Cell(BaseModel):
@@ -41,6 +43,8 @@ class Cell(BaseModel):
     caveats: list[str] = []  # The clauses with which tables mark the cell's entries.
     class_names: list[str] = []
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.
+    attributes: list[str] = []  # The attributes that are crossed to make the groups, if there are several.
+    input_width: int = 0  # The size of an input that is no image.
     is_positive_unknown: bool = False  # True if the class names do not tell which class is positive.
     relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.
     private: bool = True  # True if the images may be of patients.
@@ -72,9 +76,23 @@ class Cell(BaseModel):
 
     @property
     def model_label(self) -> str:
-        """The model's name in tables. A timm model goes by its id."""
-        is_timm = self.model == "timm" and "train.model.id" not in self.searched
-        return self.settings["train"]["model"].get("id", self.model) if is_timm else self.model
+        """The model's name in tables. A library's model goes by its id, unless that is a path."""
+        name = self.settings["train"]["model"].get("id", self.model)
+        is_named = self.model in ("timm", "transformer") and "train.model.id" not in self.searched
+        return name if is_named and not name.startswith(("/", "file ")) else self.model
+
+    @property
+    def input_kind(self) -> InputKind:
+        return self.settings["train"].get("input_kind", "image")
+
+    @property
+    def input_size(self) -> int:
+        return self.settings["train"].get("image_size", self.input_width)
+
+    @property
+    def noun(self) -> str:
+        """What a report calls one sample."""
+        return noun_of(self.input_kind)
 
     @property
     def bias_ratio(self) -> float | None:
@@ -214,6 +232,11 @@ def group_keys(names: Sequence[str]) -> list[str]:
     keys = [re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") for name in names]
     clash = len(set(keys)) < len(keys) or "" in keys
     return [f"{number}_{key}" for number, key in enumerate(keys)] if clash else keys
+
+
+def keyed(by_name: Mapping[str, T]) -> dict[str, T]:
+    """The same values, under the names' spellings in metrics."""
+    return dict(zip(group_keys(list(by_name)), by_name.values(), strict=True))
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

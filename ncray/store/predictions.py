@@ -12,7 +12,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from ncray.core import files
 from ncray.core.errors import InputError
 from ncray.core.files import make_private
+from ncray.scoring.factors import Factors, from_json
 from ncray.scoring.scored import Grouping
 from ncray.store.plan import group_keys
 
@@ -43,6 +44,7 @@ class Predictions:
     aligned: Sequence[int] | None  # For each class, the group that the shortcut ties to it.
     is_scored_by_group: bool
     fingerprint: str
+    factors: Factors = field(default_factory=dict)
 
 
 def write_predictions(path: Path, splits: Mapping[str, Predictions]) -> None:
@@ -53,7 +55,7 @@ def write_predictions(path: Path, splits: Mapping[str, Predictions]) -> None:
             "aligned": predictions.aligned,
             "is_scored_by_group": predictions.is_scored_by_group,
             "fingerprint": predictions.fingerprint,
-        }
+        } | ({"factors": predictions.factors} if predictions.factors else {})
         arrays[f"{split}/labels"] = predictions.labels.astype(np.int16)
         arrays[f"{split}/groups"] = predictions.groups.astype(np.int16)
         arrays |= {
@@ -73,6 +75,7 @@ def read_predictions(path: Path) -> dict[str, Predictions]:
             description["aligned"],
             description["is_scored_by_group"],
             description["fingerprint"],
+            from_json(description.get("factors", {})),
         )
         for split, description in about.items()
     }

@@ -100,7 +100,7 @@ class Progress:
                 cell.dataset,
                 cell.model_label,
                 train["model"].get("freeze") is True,
-                train["image_size"],
+                cell.input_size,
                 cell.workers,
             )
             seconds[kind] += now.seconds

@@ -84,9 +84,8 @@ def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool
             raise InputError(f"{where}: {item!r} has no name. Write it as {{name: {first}, ...}}.")
         for name in as_list(options.pop("name"), f"{where}: a name"):
             component = registry[name]
-            entries.append(
-                {"name": component.name} | mark_axes(options, component.Options, f"{where}.{component.name}")
-            )
+            marked = mark_axes(options, registry.schema(component), f"{where}.{component.name}")
+            entries.append({"name": component.name} | marked)
     refuse_repeats([entry["name"] if entry and len(entry) == 1 else entry for entry in entries], where)
     return entries
 

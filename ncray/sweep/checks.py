@@ -16,8 +16,8 @@ from ncray.data.splits import Data
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.scoring import cutoffs
-from ncray.scoring.names import LAST, Metric, Needs
-from ncray.store.plan import Cell, group_keys
+from ncray.scoring.names import LAST, OF_CELLS, Metric, Needs
+from ncray.store.plan import Cell, group_keys, keyed
 from ncray.sweep.points import GridPoint
 
 
@@ -33,7 +33,8 @@ def recipe_notes(settings: Settings, recipe: Recipe, dataset: BaseDataset, facts
             f"on {dataset.name}, train.augment changes the shortcut itself, by {some(acting, 5)}. That "
             "debiases every method, vanilla too, so compare only with results of the same augmentation."
         )
-    if MODELS.is_frozen(model) and not MODELS[model["name"]].plugins and not model.get("pretrained"):
+    encoder = MODELS[model["name"]]
+    if MODELS.adaptation(model).freeze and not encoder.plugins and not encoder.is_pretrained(model):
         yield f"{model['name']} is frozen without pretrained weights, so its features are random."
     if MODELS.is_frozen(model) and train.augments:
         yield (
@@ -43,6 +44,19 @@ def recipe_notes(settings: Settings, recipe: Recipe, dataset: BaseDataset, facts
     method = METHODS[settings.method["name"]]
     if method.plugins and "train" not in method.bias_labels and "batch.groups" in _source(method):
         yield f'{method.name} mentions batch.groups. If it reads them, declare `bias_labels = ("train",)`.'
+
+
+def unsuited(settings: Settings) -> str | None:
+    """Why the method cannot act on these inputs or on this model, if it cannot."""
+    method, train = METHODS[settings.method["name"]], settings.train
+    if train.input_kind not in method.takes:
+        kinds = " or ".join(f"{kind}s" for kind in method.takes)
+        return f"it changes the values of {kinds}, and the data has {train.input_kind}s"
+    if method.shapes_features and not MODELS.trains_features(train.model):
+        return (
+            "it acts on the features, and only the head is trained (the model's option `neck` changes that)"
+        )
+    return None
 
 
 def _source(method: Any) -> str:
@@ -56,7 +70,7 @@ def _source(method: Any) -> str:
 
 
 def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Settings:
-    """Return the point's settings, selecting the last epoch if the data does not suit `select`.
+    """Return the point's settings, with another rule for the epoch if the data does not suit `select`.
 
     A fallback is added to `notes`. An early-stopping metric that the data cannot give is refused.
     """
@@ -76,6 +90,9 @@ def with_usable_rules(point: GridPoint, facts: Facts, notes: list[str]) -> Setti
             lack = "no conflicting validation sample"
     if not lack:
         return settings
+    fallback = None if "select" in stated else point.subgrid.recipe.get("select_without_groups")
+    if fallback and lack == "no bias labels":
+        return settings.model_copy(update={"select": fallback})
     notes.append(f"{where} has {lack}, so the last epoch is selected.")
     return settings.model_copy(update={"select": LAST})
 
@@ -126,12 +143,18 @@ def _check_headline(cell: Cell, data: Data) -> None:
     groups = dict(
         zip(group_keys(list(audited)), (grouping.group_names for grouping in audited.values()), strict=True)
     )
+    factors = keyed(data.factors)
+    groups |= {key: factor.group_names for key, factor in factors.items()}
     lack = None
     if metric.attribute and metric.attribute not in groups:
         lack = f"no such audit: {unknown('attribute', metric.attribute, groups)}"
+    elif metric.attribute and metric.score in OF_CELLS and metric.attribute not in factors:
+        lack = f"{metric.attribute} as an audit, and not among its `attributes`"
     elif Needs.CUTOFF in needs and (data.classes != 2 or cutoff_lack(data)):
         lack = "no operating point, which needs two classes, and both in validation"
-    elif not metric.attribute and (metric.group or metric.is_gap) and not data.is_scored_by_group:
+    elif (
+        metric.attribute in ("", *factors) and (metric.group or metric.is_gap) and not data.is_scored_by_group
+    ):
         lack = "no scores by group"
     elif metric.group and metric.group not in (
         keys := group_keys(groups.get(metric.attribute, data.group_names))

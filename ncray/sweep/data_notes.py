@@ -3,7 +3,7 @@
 from ncray.core.text import percent, plural, some
 from ncray.data import bias
 from ncray.data.datasets.from_table import CUT_SHORT
-from ncray.data.loading.listing import MISSING, UNREADABLE
+from ncray.data.loading.listing import MISSING, UNREADABLE, UNUSABLE
 from ncray.data.splits import UNKNOWN, Data
 
 _MOST_NOTED = 3
@@ -33,6 +33,8 @@ def data_caveats(ratio: float | None, data: Data) -> list[str]:
     caveats = list(data.caveats)
     if lost := sum(len(data.dropped.get(reason, ())) for reason in (MISSING, UNREADABLE)):
         caveats.append(f"the data lacks {plural(lost, 'listed image')}, missing or unreadable")
+    if lost := len(data.dropped.get(UNUSABLE, ())):
+        caveats.append(f"the data lacks {plural(lost, 'sample')} with an empty or non-finite input")
     if any(note.endswith(CUT_SHORT) for note in data.notes):
         caveats.append("the dataset's table lists only a part of it")
     achieved = data.conflicting_share("train")

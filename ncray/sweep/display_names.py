@@ -107,7 +107,7 @@ def _of_cells(cells: Sequence[Cell]) -> Iterator[str]:
 def _of_data(points: Sequence[GridPoint], inputs: InputCache) -> Iterator[str]:
     loaded = (inputs.data(point.settings).data for point in points)
     for data in {id(each): each for each in loaded if each}.values():
-        yield from _of_audits(data.audited("test"))
+        yield from _of_audits(data.audited("test") | {name: each[:2] for name, each in data.factors.items()})
 
 
 def _of_outside_sets(folder: OutputFolder) -> Iterator[str]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputSettings, InputSpec
 from ncray.config.trial import Settings
 from ncray.core.errors import MissingData
 from ncray.core.files import file_digest
@@ -52,6 +52,7 @@ class InputCache:
         self._locations, self._prepare = locations, prepare
         self._findings: dict[str, Finding] = {}
         self._weights: dict[str, Weights] = {}
+        self._model_caveats: dict[str, list[str]] = {}
         self.notes: list[str] = []
 
     def data(self, settings: Settings) -> Finding:
@@ -60,18 +61,29 @@ class InputCache:
             self._findings[key] = self._look(settings.dataset, settings.bias_ratio, settings.train)
         return self._findings[key]
 
-    def weights(self, settings: dict[str, Any]) -> Weights:
-        """The weights of all of a trial's components."""
-        by_part = [self._weights_of(*part, settings["train"]["image_size"]) for part in parts(settings)]
+    def weights(self, settings: dict[str, Any], width: int) -> Weights:
+        """The weights of all of a trial's components. `width` is the size of an input that is no image."""
+        train = settings["train"]
+        spec = InputSpec(train.get("input_kind", "image"), train.get("image_size", width or 1))
+        by_part = [self._weights_of(*part, spec) for part in parts(settings)]
         return Weights(
             "".join(hashes.declared for hashes in by_part), sum((hashes.noticed for hashes in by_part), ())
         )
 
-    def _weights_of(self, registry: Registry[Any], entry: ComponentConfig, image_size: int) -> Weights:
-        if (key := digest((registry.kind, entry, image_size))) not in self._weights:
+    def model_caveats(self, model: ComponentConfig, data: Data) -> list[str]:
+        """What a reader must know about how the model reads this data. The plan notes it too."""
+        if (key := digest((model, data.fingerprint))) not in self._model_caveats:
+            self._model_caveats[key] = []
+            with suppress(MissingData):  # `weights` reports this.
+                self._model_caveats[key] = MODELS[model["name"]].caveats_on(MODELS.options(model), data)
+            self.notes += (f"{model['name']}: {caveat}." for caveat in self._model_caveats[key])
+        return self._model_caveats[key]
+
+    def _weights_of(self, registry: Registry[Any], entry: ComponentConfig, spec: InputSpec) -> Weights:
+        if (key := digest((registry.kind, entry, spec))) not in self._weights:
             self._weights[key] = Weights()
             try:
-                self._weights[key] = weights_of(registry, entry, image_size, self._prepare)
+                self._weights[key] = weights_of(registry, entry, spec, self._prepare)
             except MissingData as absent:
                 self._note_or_raise(absent)
         return self._weights[key]
@@ -108,29 +120,32 @@ def halves_fingerprint(method: type[Method], options: Any, data: Data | None, is
     return digest(units) if len(set(units)) < len(units) else ""
 
 
-def weights_of(registry: Registry[Any], entry: ComponentConfig, image_size: int, download: bool) -> Weights:
+def weights_of(registry: Registry[Any], entry: ComponentConfig, spec: InputSpec, download: bool) -> Weights:
     """Hash the weights files that one component names or, if it is a plug-in, is seen to read."""
     component = registry[entry["name"]]
     if registry is DATASETS:  # Whatever a dataset reads is in the data's fingerprint.
         return Weights()
     declared = component.prepare(registry.options(entry), download) if registry is MODELS else ""
+    if registry is MODELS and MODELS.adaptation(entry).trained_layers:
+        with callers_generators_kept():
+            MODELS.build(entry, spec.size, spec.kind)  # This refuses a layer that the model lacks.
     if not component.plugins:
         return Weights(declared)
     named = list(user_files(component, entry))
-    read = [*read_on_import(component), *(_read_by_model(entry, image_size) if registry is MODELS else ())]
+    read = [*read_on_import(component), *(_read_by_model(entry, spec) if registry is MODELS else ())]
     noticed = tuple((file, file_digest(file)) for file in dict.fromkeys(read) if file not in named)
     return Weights(declared + "".join(map(file_digest, named)), noticed)
 
 
-def _read_by_model(entry: ComponentConfig, image_size: int) -> list[Path]:
+def _read_by_model(entry: ComponentConfig, spec: InputSpec) -> list[Path]:
     """List the weights files that a model reads.
 
     The model is built twice, because the first build may download or convert them.
     """
-    return _read_in_building(entry, image_size) and _read_in_building(entry, image_size)
+    return _read_in_building(entry, spec) and _read_in_building(entry, spec)
 
 
-def _read_in_building(entry: ComponentConfig, image_size: int) -> list[Path]:
+def _read_in_building(entry: ComponentConfig, spec: InputSpec) -> list[Path]:
     """Build the model once, and list the weights files that it reads.
 
     A missing file raises. Any other fault of the model's code is left for its trials to report.
@@ -139,7 +154,7 @@ def _read_in_building(entry: ComponentConfig, image_size: int) -> list[Path]:
     with callers_generators_kept(), imported_afresh(), weights_read() as files, suppress(Exception):
         seed_on_the_cpu(0, "trying a model")
         try:
-            MODELS.build(entry, image_size)
+            MODELS.build(entry, spec.size, spec.kind)
         except FileNotFoundError as error:
             absent = error.filename or error
     if absent:

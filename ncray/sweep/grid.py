@@ -1,14 +1,15 @@
 """The grid: datasets × bias ratios × methods × any listed value, each with its seeds."""
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
+from ncray.config.ratios import parse_ratio
 from ncray.config.search import SearchSettings
 from ncray.config.trial import Settings
-from ncray.core.errors import InputError, unknown
+from ncray.core.errors import InputError, MissingData, unknown
+from ncray.core.locations import Locations
 from ncray.core.options import canonical
 from ncray.core.text import percent
 from ncray.data import DATASETS
@@ -19,7 +20,6 @@ from ncray.sweep.sweep_file import PER_DATASET, SECTIONS, Sweep, as_list, merge
 
 MOST_TRIALS = 100_000
 OF_THE_INPUT = ("normalize", "input_scale")  # A pretrained model may replace the recipe's values of these.
-_RATIO = re.compile(r"\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)\s*")
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,21 @@ class Subgrid:
     stated: dict[str, Any]  # The block as the user wrote it. Only a headline may come from the recipe.
     search: SearchSettings | None
     recipe_name: str
+    input_kind: str | None  # `None` if only the data can tell, and it is missing.
 
     @property
     def recipe(self) -> Recipe:
         return DATASETS[self.tree["dataset"]["name"]].recipes[self.recipe_name]
 
 
-def subgrids(sweep: Sweep) -> list[Subgrid]:
+def subgrids(sweep: Sweep, locations: Locations) -> list[Subgrid]:
     """Split the sweep into subgrids.
 
     Trials are counted before the grid is expanded, so that a huge grid is refused at once.
     """
     grids, trials = [], 0
     for table, block in sweep.blocks():
-        for subgrid in _of_block(table, block):
+        for subgrid in _of_block(table, block, locations):
             trials += axes.count(subgrid.tree) * (
                 len(subgrid.seeds) + (subgrid.search.samples if subgrid.search else 0)
             )
@@ -54,7 +55,7 @@ def subgrids(sweep: Sweep) -> list[Subgrid]:
     return grids
 
 
-def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
+def _of_block(table: str, block: dict[str, Any], locations: Locations) -> Iterator[Subgrid]:
     """Yield a subgrid for each dataset variant of a block, with the block's settings over the recipe's."""
     for required in ("datasets", "methods"):
         if block.get(required) is None:
@@ -77,10 +78,15 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
         ratios = _ratios(entry.pop("bias_ratios")) if "bias_ratios" in entry else None
         _refuse_over_limit(axes.count(entry))
         for variant in axes.expand(entry):
-            recipe_name = _recipe_name(variant)
+            own_train, input_kind = {}, None
+            with suppress(MissingData):  # The data may be only on the cluster, which plans again.
+                own_train = DATASETS[variant["name"]].own_train(variant, locations)
+                input_kind = own_train.get("input_kind", "image")
+            recipe_name = _recipe_name(variant, input_kind or "image")
             variant.pop("recipe", None)
             recipe = dict(DATASETS[variant["name"]].recipes[recipe_name])
             recipe.pop("guesser_epochs", None)
+            recipe.pop("select_without_groups", None)
             recipe_ratios = recipe.pop("bias_ratios")
             dataset = {key: recipe.pop(key) for key in PER_DATASET if key in recipe}
             dataset |= recipe.pop("dataset", {}) | variant
@@ -95,9 +101,9 @@ def _of_block(table: str, block: dict[str, Any]) -> Iterator[Subgrid]:
             tree["guesser"] = guessers.marked(recipe.pop("guesser", {}), block)
             recipe["train"] = {
                 key: value for key, value in recipe["train"].items() if key not in OF_THE_INPUT
-            }
+            } | own_train
             tree |= axes.mark_axes(merge(recipe, sections), Settings, "")
-            yield Subgrid(table, tree, seeds, stated, search, recipe_name)
+            yield Subgrid(table, tree, seeds, stated, search, recipe_name, input_kind)
 
 
 def _refuse_over_limit(trials: int) -> None:
@@ -105,9 +111,9 @@ def _refuse_over_limit(trials: int) -> None:
         raise InputError(f"the sweep expands to more than {MOST_TRIALS:,} trials, which is the limit")
 
 
-def _recipe_name(entry: dict[str, Any]) -> str:
+def _recipe_name(entry: dict[str, Any], input_kind: str) -> str:
     dataset = DATASETS[entry["name"]]
-    name = entry.get("recipe", dataset.default_recipe(entry))
+    name = entry.get("recipe", dataset.default_recipe(entry, input_kind))
     if canonical(name) not in dataset.recipes:
         raise InputError(f"dataset {dataset.name}: {unknown('recipe', name, dataset.recipes)}")
     return canonical(name)
@@ -127,24 +133,3 @@ def _seeds(given: Any) -> list[int]:
     seeds = [int(seed) for seed in seeds]
     axes.refuse_repeats(seeds, "seeds")
     return seeds
-
-
-def parse_ratio(given: object, where: str = "bias_ratios") -> float | None:
-    """Read a percentage with its sign, or a fraction below 0.5. Both give exactly the same float."""
-    if canonical(given) == "none":  # No bias is added to the data.
-        return None
-    match = _RATIO.fullmatch(str(given))
-    if match is None:
-        raise InputError(f"{where}: {given!r} is not a ratio. Write 0.5% or 0.005, or a list in [ ].")
-    number = Decimal(match[1])
-    if number > 100:
-        raise InputError(f"{where}: {given} is more than 100%")
-    if match[2]:
-        return float(number / 100)
-    if number >= Decimal("0.5"):
-        half = f", or {float(number * 100):g}% if you mean the fraction" if number <= 1 else ""
-        raise InputError(
-            f"{where}: a bare {given} is ambiguous, since papers write percentages that way. "
-            f"Write {given}%{half}."
-        )
-    return float(number)

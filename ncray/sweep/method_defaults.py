@@ -174,7 +174,9 @@ def _needs_authors(settings: Settings, sections: list[dict[str, Any]]) -> bool:
     if not (authors and authors.are_needed):
         return False
     is_stated = any(name in each for each in sections for name in ("lr", "weight_decay"))
-    is_theirs = model["name"] == "resnet50" and bool(model.get("pretrained")) and not MODELS.is_frozen(model)
+    is_theirs = (
+        model["name"] == "resnet50" and bool(model.get("pretrained")) and not MODELS.adaptation(model).freeze
+    )
     return is_theirs and settings.train.optimizer == "sgd" and not is_stated
 
 

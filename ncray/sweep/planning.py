@@ -10,7 +10,6 @@ from ncray.config.trial import Settings
 from ncray.core.errors import InputError, unknown
 from ncray.core.options import ComponentConfig
 from ncray.core.versions import versions
-from ncray.data.splits import Data
 from ncray.methods import METHODS, RECONSTRUCTIONS
 from ncray.models import MODELS
 from ncray.plugin import Phase
@@ -145,14 +144,16 @@ def _cell(
         inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")
         settings = without_class_weights(settings)
     identity = keys.identity(settings)
-    weights = inputs.weights(identity)
+    width = data.spec.size if data and data.spec.kind != "image" else 0
+    weights = inputs.weights(identity, width)
     phases = _checked_phases(method.name, method.phases(options, settings.train.epochs))
     seeds = seeds or point.subgrid.seeds
     bias_labels = bias_labels_of(method, options)
     # A plug-in's model has no `pretrained` option, but the files that it reads are known.
     model = settings.train.model
-    is_pretrained = bool(model.get("pretrained") or (MODELS[model["name"]].plugins and weights.fingerprint))
-    of_data = data_caveats(settings.bias_ratio, data) if data else []
+    encoder = MODELS[model["name"]]
+    is_pretrained = encoder.is_pretrained(model) or bool(encoder.plugins and weights.fingerprint)
+    of_data = [*data_caveats(settings.bias_ratio, data), *inputs.model_caveats(model, data)] if data else []
     halves = halves_fingerprint(method, options, data, is_candidate=bool(search))
     cell = Cell(
         settings=settings.model_dump(mode="json"),
@@ -169,22 +170,25 @@ def _cell(
         validation=facts.validation,
         ratio_means=None if settings.bias_ratio is None else dataset.ratio_means,
         bias_labels=list(bias_labels),
-        guessers=_guesser_keys(settings, seeds, fingerprint, inputs),
+        guessers=_guesser_keys(settings, seeds, fingerprint, inputs, width),
         stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
         is_reconstruction=issubclass(method, RECONSTRUCTIONS),
         plugins=keys.plugins(identity),
         plugin_kinds=keys.plugin_kinds(identity),
-        skipped=method.skip_reason(options, facts) or guessers.skip_reason(settings, is_pretrained),
+        skipped=method.skip_reason(options, facts)
+        or checks.unsuited(settings)
+        or guessers.skip_reason(settings, is_pretrained),
         caveats=[*of_data, *method_defaults.caveats(settings)],
         class_names=list(data.class_names) if data else [],
         group_names=list(data.group_names) if data else [],
+        attributes=list(data.factors) if data else [],
+        input_width=width,
         is_positive_unknown=data is not None and not data.is_positive_known,
         relabelled_group=dataset.relabelled_group(),
         private=dataset.private,
         **checks.scoring_fields(point.subgrid.stated),
     )
     if data:
-        _check_models(identity, data)
         checks.check_scores(cell, data, point.subgrid.search)
         if lack := checks.cutoff_lack(data):
             inputs.notes.append(f"{cell.dataset} has {lack}, so it gets no operating point.")
@@ -221,21 +225,12 @@ def _keys(
 
 
 def _guesser_keys(
-    settings: Settings, seeds: Sequence[int], data: str | None, inputs: InputCache
+    settings: Settings, seeds: Sequence[int], data: str | None, inputs: InputCache, width: int
 ) -> dict[int, str]:
     if not (settings.guesser and data):
         return {}
     identity = keys.guesser_identity(settings)
-    return keys.trial_keys(identity, seeds, data + inputs.weights(identity).fingerprint)
-
-
-def _check_models(identity: dict[str, Any], data: Data) -> None:
-    for model in (MODELS[entry["name"]] for entry in keys.models(identity)):
-        if model.takes != data.spec.kind:
-            dataset = identity["dataset"]["name"]
-            raise InputError(
-                f"model {model.name} takes {model.takes} inputs, and {dataset} has {data.spec.kind}s"
-            )
+    return keys.trial_keys(identity, seeds, data + inputs.weights(identity, width).fingerprint)
 
 
 def _checked_phases(method: str, phases: list[Phase]) -> list[Phase]:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ncray.config.ratios import parse_ratio
 from ncray.config.search import SearchSettings
 from ncray.config.train import OPTIMIZER_SETTINGS
 from ncray.config.trial import SHARED_WITH_GUESSER, Metrics, Settings
@@ -19,7 +20,7 @@ from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
 from ncray.scoring.names import EARLY_STOP, GUESSED
 from ncray.sweep import axes, guessers, keys
-from ncray.sweep.grid import OF_THE_INPUT, Subgrid, parse_ratio, subgrids
+from ncray.sweep.grid import OF_THE_INPUT, Subgrid, subgrids
 from ncray.sweep.method_defaults import with_method_defaults
 from ncray.sweep.search import distributions
 from ncray.sweep.search.distributions import shown
@@ -50,7 +51,7 @@ def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
     """Expand the sweep into grid points with complete, checked settings."""
     points = [
         _point(raw, grid, locations)._replace(note=note)
-        for grid in subgrids(sweep)
+        for grid in subgrids(sweep, locations)
         for entry, note in _variants(grid.tree["dataset"], locations)
         for raw in axes.expand(grid.tree | {"dataset": entry})
     ]
@@ -130,10 +131,17 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
         return registry[entry["name"]].located(registry.resolve(entry), locations)
 
     model = Settings.parse(raw, "").train.model
+    if grid.input_kind not in (None, raw["train"].get("input_kind", "image")):
+        raise InputError(
+            f"train.input_kind follows from the data, and {raw['dataset']['name']} has {grid.input_kind}s"
+        )
+    _check_kind(model, raw["dataset"]["name"], grid.input_kind)
     raw = with_method_defaults(raw, grid.stated.get("train") or {})
-    settings = Settings.parse(raw | {"train": _usual_input(model, grid.recipe) | raw["train"]}, "")
+    settings = Settings.parse(raw | {"train": _usual_for(model, grid.recipe) | raw["train"]}, "")
     train, method = settings.train, located(METHODS, settings.method)
     method |= {option: located(MODELS, entry) for option, entry in model_options(method).items()}
+    for entry in model_options(method).values():
+        _check_kind(entry, settings.dataset["name"], grid.input_kind)
     components = {
         "model": located(MODELS, train.model),
         "schedule": train.schedule and SCHEDULES.resolve(train.schedule),
@@ -153,13 +161,25 @@ def _settings(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> Setti
     return guessers.with_length(settings, grid.recipe.get("guesser_epochs"), grid.stated)
 
 
-def _usual_input(model: ComponentConfig, recipe: Recipe) -> dict[str, Any]:
-    """The scale and statistics of the pixels: those that the model was pretrained on, or the recipe's."""
+def _check_kind(model: ComponentConfig, dataset: str, kind: str | None) -> None:
+    if kind and kind not in (encoder := MODELS[model["name"]]).takes:
+        fitting = ", ".join(each.name for each in MODELS if kind in each.takes)
+        declare = f' A plug-in says so with `takes = ("{kind}",)`.' * bool(encoder.plugins)
+        raise InputError(
+            f"{dataset} has {kind}s, which the model {encoder.name} does not take. "
+            f"These do: {fitting}.{declare}"
+        )
+
+
+def _usual_for(model: ComponentConfig, recipe: Recipe) -> dict[str, Any]:
+    """The settings that go with the model, such as its pretraining's pixel scale, or else the recipe's."""
     encoder, train = MODELS[model["name"]], recipe["train"]
     of_recipe = {name: train[name] for name in OF_THE_INPUT if name in train}
     if recipes.pretrained_model(recipe) == encoder.name:
         return of_recipe
-    return of_recipe | encoder.own_input(MODELS.options(model))
+    return (
+        of_recipe | encoder.own_input(MODELS.options(model)) | encoder.own_training(MODELS.is_frozen(model))
+    )
 
 
 def _states(section: Any, key: str) -> bool:
@@ -173,7 +193,9 @@ def _checked(settings: Settings, locations: Locations) -> Settings:
     """Refuse settings that are each valid, but impossible together."""
     resources, train = settings.resources, settings.train
     DATASETS.build(settings.dataset, locations).check(settings.bias_ratio)
-    for model in (train.model, *model_options(settings.method).values()):
+    for model in (
+        (train.model, *model_options(settings.method).values()) if train.input_kind == "image" else ()
+    ):
         MODELS[model["name"]].check_size(MODELS.options(model), train.image_size)
     if (warmup := (train.schedule or {}).get("warmup", 0)) >= train.epochs:
         raise InputError(

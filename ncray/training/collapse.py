@@ -21,17 +21,12 @@ class SplitCollapse:
     source: BatchSource
     classes: int
     groups: int  # 0 if the split has no true bias labels.
-    conflicting_n: Tensor | None  # Which samples go against the shortcut, if that is known.
+    subsets: Mapping[str, Tensor]  # Masks of the aligned and the conflicting samples, if they are known.
     rows_at_once: int
 
     def onto_class(self, features_nd: Tensor, head: Head) -> MetricValues:
         """Every NC metric. With a shortcut, also NC1 and NC4 of the aligned and the conflicting samples."""
-        subsets = {}
-        if self.conflicting_n is not None:
-            subsets = {
-                "aligned": ~self._own(self.conflicting_n),
-                "conflicting": self._own(self.conflicting_n),
-            }
+        subsets = {kind: self._own(mask_n) for kind, mask_n in self.subsets.items()}
         return self._with_head(features_nd, head, subsets)
 
     def onto_bias(self, features_nd: Tensor) -> MetricValues:

@@ -34,10 +34,12 @@ def recorder_for(method: Method) -> Recorder | None:
     A replay runs no Python, so a plug-in's steps are never replayed.
     """
     setup = method.setup
+    kind, size, _ = setup.spec
     suits_graphs = (
         setup.train.storage_device.type == "cuda"
         and setup.dist.world_size == 1
-        and setup.settings.batch_size * setup.settings.image_size**2 <= _MOST_PIXELS
+        and kind != "text"  # Text is tokenised in Python.
+        and setup.settings.batch_size * (size**2 if kind == "image" else size) <= _MOST_PIXELS
         and not gpu.has_plugins(method)
     )
     return record if suits_graphs else None

@@ -22,8 +22,9 @@ from ncray.metrics.probe import probe_auroc
 from ncray.metrics.split_scores import score
 from ncray.plugin.guess import Guess
 from ncray.plugin.method import Method
+from ncray.scoring.factors import tied_cells
 from ncray.store.history import Epoch
-from ncray.store.plan import group_keys
+from ncray.store.plan import group_keys, keyed
 from ncray.training.collapse import SplitCollapse
 
 
@@ -72,6 +73,7 @@ class Evaluator:
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
         self._aligned_group = data.aligned_group
         self._conflicting = {split: self._conflicting_in(source) for split, source in sources.items()}
+        self.collapse = {split: self._new_collapse(split) for split in self.collapse_on}
 
     def knows_groups(self, split: str) -> bool:
         """Whether the split exists and has true bias labels."""
@@ -86,7 +88,7 @@ class Evaluator:
         logits_nk = setup.dist.all_gather(functional.linear(features_nd, *_head(self._method)), len(source))
         by_group = bool(self._group_keys) and self.knows_groups(split)
         samples = (logits_nk, source.labels, source.scored_groups.clamp(min=0))
-        scored = score(*samples, self._data.groups, self._aligned_group, by_group)
+        scored = score(*samples, self._data.groups, self._aligned_group, by_group, keyed(self._data.factors))
         if not scored.finite:
             raise Diverged(f"the model's outputs turned non-finite in epoch {epoch}. Try a lower train.lr.")
         scores = scored.overall
@@ -125,21 +127,26 @@ class Evaluator:
             yield "nc1_conflicting"
             if split == "train" and self._splits_gradients:
                 yield "grad_pull_aligned"
-        if split != "train" and self.collapse_of(split).groups > 1:
+        if split != "train" and self.collapse[split].groups > 1:
             yield "nc1_bias"
         if split in self._in_detail:
             yield from (f"nc2_{part}" for part in self._method.feature_parts())
             yield from (f"nc1/{key}" for key in self._group_keys if self.knows_groups(split))
 
-    def collapse_of(self, split: str) -> SplitCollapse:
+    def _new_collapse(self, split: str) -> SplitCollapse:
         groups = self._data.groups if self.knows_groups(split) else 0
         rows_at_once = max(ROWS_AT_ONCE, self._setup.inference_batch)
-        return SplitCollapse(
-            self._sources[split], self._data.classes, groups, self._conflicting[split], rows_at_once
-        )
+        source, subsets = self._sources[split], {}
+        if self._aligned_group is not None and source.has_groups:
+            tied = tied_cells(self._aligned_group, self._data.groups, self._data.factors.values())
+            subsets = {
+                kind: torch.tensor(mask_kg, device=source.dist.device)[source.labels, source.scored_groups]
+                for kind, mask_kg in tied.items()
+            }
+        return SplitCollapse(source, self._data.classes, groups, subsets, rows_at_once)
 
     def _collapse(self, split: str, features_nd: Tensor) -> MetricValues:
-        collapse, head = self.collapse_of(split), _head(self._method)
+        collapse, head = self.collapse[split], _head(self._method)
         scores = collapse.onto_class(features_nd, head)
         if split != "train":  # There the bias is nearly the class, and another pass would tell little.
             scores |= collapse.onto_bias(features_nd)
@@ -152,7 +159,7 @@ class Evaluator:
         return scores
 
     def _conflicting_in(self, source: BatchSource) -> Tensor | None:
-        """Which samples go against the shortcut, if that is known."""
+        """Which samples go against any shortcut, if that is known."""
         if self._aligned_group is None or not source.has_groups:
             return None
         return source.labels.new_tensor(self._aligned_group)[source.labels] != source.scored_groups

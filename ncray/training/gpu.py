@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.backends import cudnn
 
 from ncray.core.precision import tf32
-from ncray.models.encoder import Encoder
+from ncray.models.encoder import Encoder, Wrapper
 from ncray.models.footprint import footprint
 from ncray.plugin.method import Method
 
@@ -64,8 +64,8 @@ def measuring_batch(method: Method) -> int:
 
     It is never below the training batch. Free memory plays no part, so that the rounding repeats.
     """
-    settings = method.setup.settings
-    size = None if has_plugins(method) else footprint(settings.model, settings.image_size)
+    settings, spec = method.setup.settings, method.setup.spec
+    size = None if has_plugins(method) else footprint(settings.model, spec.size, spec.kind)
     fitting = MEASURING_BYTES // (_LAYERS_ALIVE * size.largest_layer) if size else 0
     return max(settings.batch_size, fitting * method.setup.dist.world_size)
 
@@ -97,4 +97,8 @@ def has_plugins(method: Method) -> bool:
 
 
 def _encoders(method: Method) -> list[Encoder]:
-    return [module for module in method.modules() if isinstance(module, Encoder)]
+    return [
+        module
+        for module in method.modules()
+        if isinstance(module, Encoder) and not isinstance(module, Wrapper)
+    ]

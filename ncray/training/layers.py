@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from ncray.core.errors import InputError
 from ncray.data.batches import BatchSource, own_outputs
 from ncray.data.unread import UnreadInputs
-from ncray.models.encoder import Encoder
-from ncray.models.frozen import Frozen
+from ncray.models.encoder import Encoder, Wrapper
 from ncray.plugin.method import Method
 
 
@@ -48,7 +47,7 @@ def _layers(method: Method, images: Tensor) -> list[Tensor]:
         outputs[encoder, name].append(encoder.pooled(name, output).clone() if is_batch else None)
 
     encoders = [
-        part for part in method.modules() if isinstance(part, Encoder) and not isinstance(part, Frozen)
+        part for part in method.modules() if isinstance(part, Encoder) and not isinstance(part, Wrapper)
     ]
     with ExitStack() as hooks:
         for encoder in encoders:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor, nn
 
 from ncray.core.errors import InputError
 from ncray.core.locations import Locations
 from ncray.data import DATASETS
-from ncray.data.images.preprocess import ImagePreprocess
+from ncray.data.batches import preprocess_for
+from ncray.data.contents import given
 from ncray.data.images.resizing import Resizing, fitted
 from ncray.models.encoder import Encoder
 from ncray.plugin.method import Method
@@ -39,7 +39,8 @@ class Model:
     """A trial's test-time model, on the CPU.
 
     Images are n × height × width × 3 bytes (RGB, uint8), or a list of images of any sizes. They are resized,
-    cropped and normalised as the trial's test images were.
+    cropped and normalised as the trial's test images were. Vectors are n × d numbers, a table's rows are
+    a data frame, and texts are a list of strings or of pairs. They get the encoding that training fitted.
     """
 
     def __init__(self, restored: Restored, resizing: Resizing) -> None:
@@ -47,8 +48,9 @@ class Model:
         self.epoch = restored.epoch  # The epoch that the weights are from.
         self.class_names = list(restored.data.class_names)
         self._resizing, self._side, self._batch_size = resizing, settings.stored_size, settings.batch_size
-        self._preprocess = ImagePreprocess(settings, torch.device("cpu"))
-        example = self.preprocess(stand_in.noise(2, self._side, self._side))
+        self._spec = restored.data.spec
+        self._preprocess = preprocess_for(self._spec, settings, torch.device("cpu"))
+        example = self._preprocess(torch.from_numpy(stand_in.made_up(2, self._spec, settings)))
         self._encoder = _only_encoder(method, example) or MethodFeatures(method)
         self._head = _linear(*method.head())
         # Maps the result of `preprocess` to logits.
@@ -59,26 +61,31 @@ class Model:
         """The last layer's K × d weight, and its bias."""
         return self._head.weight, self._head.bias
 
-    def preprocess(self, images: ArrayLike) -> Tensor:
-        """The input of `module`: n × 3 × size × size numbers."""
+    def preprocess(self, images: Any) -> Tensor:
+        """The input of `module`. For images, that is n × 3 × size × size numbers."""
         return torch.cat(list(self._batches(images)))
 
     @torch.no_grad()
-    def features(self, images: ArrayLike) -> Tensor:
+    def features(self, images: Any) -> Tensor:
         """The head's n × d input, on which Neural Collapse is measured."""
         device = self._head.weight.device  # The user may have moved `module`.
         return torch.cat([self._encoder(batch.to(device)) for batch in self._batches(images)])
 
     @torch.no_grad()
-    def logits(self, images: ArrayLike) -> Tensor:
+    def logits(self, images: Any) -> Tensor:
         """The n × K logits."""
         return self._head(self.features(images))
 
-    def predict(self, images: ArrayLike) -> Tensor:
-        """Each image's predicted class, as an index into `class_names`."""
+    def predict(self, images: Any) -> Tensor:
+        """Each sample's predicted class, as an index into `class_names`."""
         return self.logits(images).argmax(dim=1)
 
     def _batches(self, images: Any) -> Iterator[Tensor]:
+        if self._spec.kind != "image":
+            yield from map(
+                self._preprocess, torch.from_numpy(given.encoded(images, self._spec)).split(self._batch_size)
+            )
+            return
         listed = [np.asarray(image) for image in images] if np.iterable(images) else []
         if not (listed and all(map(_is_rgb, listed))):
             raise InputError("images should be a non-empty uint8 array of shape n × height × width × 3")

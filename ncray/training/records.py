@@ -38,7 +38,7 @@ def samples_of(data: Data, entry: ComponentConfig) -> dict[str, Samples]:
     for name in filter(data.splits.__contains__, HELD_OUT):
         who = data.splits[name].who()
         patients = np.full(len(who.ids), "") if who.patients is None else who.patients.astype(str)
-        groups = (entry.get("attribute") or "group", data.group_names)
+        groups = (" × ".join(data.factors) or entry.get("attribute") or "group", data.group_names)
         splits[name] = Samples(
             who.ids.astype(str), patients, data.audited(name), *groups, data.fingerprint or ""
         )
@@ -55,6 +55,7 @@ def predictions_of(data: Data, by_epoch: Mapping[int, Logits]) -> dict[str, Pred
             data.aligned_group,
             data.is_scored_by_group,
             data.fingerprint or "",
+            data.factors,
         )
         for name, split in data.splits.items()
         if name in HELD_OUT

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 
+from ncray.config.inputs import InputSpec
 from ncray.config.trial import Settings
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError, MissingData
@@ -161,7 +162,18 @@ def _opened(folder: OutputFolder, trial: Trial, early_stop: bool) -> Iterator[tu
         # What a plug-in draws and does not save must come out the same.
         seed_on_the_cpu(trial.seed, "import")
         with load_plugins(plugins):
-            yield _to_predict(Settings.model_validate(trial.cell.settings)), saved
+            settings = _to_predict(Settings.model_validate(trial.cell.settings))
+            yield _with_the_models_files(settings, folder, trial), saved
+
+
+def _with_the_models_files(settings: Settings, folder: OutputFolder, trial: Trial) -> Settings:
+    """Find the files that the model is built from, if it needs any, and check that they are the trial's."""
+    if not (encoder := MODELS[settings.train.model["name"]]).rereads_its_files:
+        return settings
+    model = after_a_move(settings.train.model, folder.path.parents)
+    if encoder.prepare(MODELS.options(model), download=True) not in trial.cell.weights:
+        raise InputError(f"the files of the model of {trial} have changed since it was trained")
+    return settings.model_copy(update={"train": settings.train.model_copy(update={"model": model})})
 
 
 def _its_data(folder: OutputFolder, trial: Trial, locations: Locations, prepare: bool) -> Data:
@@ -190,7 +202,8 @@ def _on_its_data(
 
 
 def _on_made_up_data(trial: Trial, settings: Settings, saved: Weights) -> Restored:
-    data = stand_in.data_like(trial.cell, settings.train)
+    spec = InputSpec(*saved[stand_in.SPEC]) if stand_in.SPEC in saved else settings.train.image_spec
+    data = stand_in.data_like(trial.cell, settings.train, spec)
     method = _built(trial, settings, data, Guessed.stand_in(data, _CPU.device), _CPU)
     stand_in.make_room_for(method, saved["weights"])
     return _with_weights(trial, method, data, saved)

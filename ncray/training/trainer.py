@@ -263,6 +263,8 @@ class Trainer:
             with contextlib.suppress(Exception):  # Without the check, loading needs the data.
                 self.method.load_state_dict(kept["weights"])
                 kept = kept | {stand_in.NOISE_LOGITS: stand_in.noise_logits(self.method).tolist()}
+        if self.data.spec.kind != "image":
+            kept = kept | {stand_in.SPEC: list(self.data.spec)}
         checkpoints.save_weights(path, kept)
 
     def _logits_of(self, stages: list[Weights]) -> dict[int, Logits]:

@@ -24,6 +24,7 @@ KINDS = {
     # `tracking` makes these databases. They may hold notes that were typed in, which nothing can make again.
     "mlflow": Kind("[0-9a-f]+", is_removable=False),
     "mnist": Kind(r"(train|t10k)-\w+-idx\d-ubyte\.gz"),
+    "stored": Kind(HASH),
     "unpacked": Kind(HASH),
     "weights": Kind(r"resnet\d+-[0-9a-f]{8}\.pth"),
 }

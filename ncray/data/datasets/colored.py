@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from ncray.config.ratios import parse_ratio
 from ncray.core.cache import signature
 from ncray.data.dataset import OF_COLOURS
 from ncray.data.datasets import recipes
 from ncray.data.datasets.synthetic import Clean, Generated, GeneratedOptions, Source
 from ncray.data.files import mnist
 from ncray.data.inputs import Inputs, Pixels
-from ncray.data.splits import Integers
+from ncray.data.splits import Attribute, Integers, crossed_names
+from ncray.scoring.factors import Factor
 
 DIGITS = tuple("0123456789")
 COLOURS = np.array(
@@ -69,6 +71,47 @@ class ColoredMnist(_Colored):
     def source(self, download: bool) -> Source:
         paths = mnist.find(self.locations, download)
         return _read_mnist(paths, signature(paths))
+
+
+class MultiColorMnist(ColoredMnist):
+    """MNIST with two shortcuts: the colours of the background's left and right halves.
+
+    The design is that of Li et al. (DebiAN, ECCV 2022). The colours are Colored MNIST's, and not theirs.
+    """
+
+    name = "multi_color_mnist"
+    ratio_means = "the share of training samples that conflict with the left colour"
+    recipes: ClassVar = {"default": recipes.colored(["1%"], image_size=28, epochs=40)}
+
+    class Options(ColoredMnist.Options):
+        right_ratio: float = Field(0.05, ge=0, le=1)  # The bias ratio is that of the left colour.
+
+        @field_validator("right_ratio", mode="before")
+        @classmethod
+        def _as_a_ratio(cls, given: object) -> object:
+            # A resolved entry has the fraction, which may be too large to be written bare.
+            return given if isinstance(given, float) and given < 1 else parse_ratio(given, "right_ratio")
+
+    @property
+    def attribute(self) -> Attribute:
+        left_g, right_g = np.divmod(np.arange(100), 10)
+        sides = {"left": left_g.tolist(), "right": right_g.tolist()}
+        factors = {side: Factor(DIGITS, of_group, tuple(range(10))) for side, of_group in sides.items()}
+        return Attribute(crossed_names(factors), tuple(range(0, 100, 11)), factors)
+
+    def ratios_at(self, ratio: float) -> tuple[float, ...]:
+        return ratio, self.options.right_ratio
+
+    def render(self, clean: Pixels, groups: Integers, random: np.random.RandomState) -> Inputs:
+        """Draw white digits on the two colours."""
+        background, middle = 255 - clean, clean.shape[2] // 2
+        left, right = np.divmod(groups, 10)
+        # The right's colours are in reverse order, or equal halves would mark the aligned images.
+        halves = (
+            super().render(background[:, :, :middle], left, random)[:],
+            super().render(background[:, :, middle:], 9 - right, random)[:],
+        )
+        return Inputs.in_memory(np.concatenate(halves, axis=2) + clean[..., None])
 
 
 class ColoredDigits(_Colored):

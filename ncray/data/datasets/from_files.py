@@ -1,4 +1,4 @@
-"""The base of datasets whose images are files. A subclass lists the samples, and `pipeline` does the rest."""
+"""The base of datasets that are read from files. A subclass lists samples, and `pipeline` does the rest."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class FileOptions(UserCopyOptions):
     # Whatever these options change is in the fingerprint. So a change without effect costs no training.
     reading_options: ClassVar[tuple[str, ...]] = (
         *("skip_missing", "bits", "window", "copies"),
-        *("encoding", "na_values", "real_values", "separator", "columns", "repeats", "splits", "join"),
+        *("encoding", "na_values", "real_values", "separator", "columns", "repeats", "splits", "join", "id"),
     )
 
     skip_missing: bool = False
@@ -54,7 +54,7 @@ class FileOptions(UserCopyOptions):
 
 
 class FileDataset(BaseDataset):
-    """A dataset whose images are files.
+    """A dataset that lists its samples. Their inputs are image files, or the listing's `contents`.
 
     A subclass sets `name`, `recipes`, `ratios`, `folder_pattern` and `download_hint`, and writes `read`.
     It must also set `private` if its images may be of patients. `Waterbirds` is a short example.

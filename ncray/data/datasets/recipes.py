@@ -87,3 +87,12 @@ def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:
         lr=5e-4,
         schedule={"name": "plateau", "patience": 20, "factor": 0.1, "min_lr": 5e-7},
     ) | {"select": "val/loss", "early_stopping": {"monitor": "val/loss", "patience": 10}}
+
+
+# Without bias labels, the last epoch would be a poor choice for networks that overfit as quickly as these.
+_BY_KIND = {"select_without_groups": "val/loss"}
+VECTORS = _BY_KIND | recipe(["none"], model={"name": "mlp", "widths": [128, 128]}, epochs=20)
+# The model gives the rest, by whether it is frozen. As a list, it yields wholly to a model that is named.
+TEXT = _BY_KIND | recipe(["none"], model=[{"name": "transformer", "freeze": True, "neck": [256]}])
+ARRAY_IMAGES = _BY_KIND | recipe(["none"], model="resnet20", batch_size=128, epochs=30, schedule="cosine")
+OWN_DATA = {"default": medical(["none"]), "vector": VECTORS, "text": TEXT}

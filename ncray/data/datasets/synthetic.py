@@ -75,6 +75,14 @@ class Generated(BaseDataset):
     def effects(self) -> tuple[str, ...]:
         """The groups' names. Effect k is tied to class k."""
 
+    @property
+    def attribute(self) -> Attribute:
+        return Attribute(self.effects, aligned=tuple(range(len(self.class_names))))
+
+    def ratios_at(self, ratio: float) -> tuple[float, ...]:
+        """Each shortcut's share of conflicting training samples, at this bias ratio."""
+        return (ratio,)
+
     @abstractmethod
     def source(self, download: bool) -> Source: ...
 
@@ -86,23 +94,24 @@ class Generated(BaseDataset):
 
     def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
         train, test, fingerprint = self.source(download=prepare)
-        unbiased = 1 - 1 / len(self.class_names)
-        parts = {"train": (train, np.arange(len(train.labels)), ratio)}
+        biased = self.ratios_at(ratio)
+        unbiased = (1 - 1 / len(self.class_names),) * len(biased)
+        parts = {"train": (train, np.arange(len(train.labels)), biased)}
         if self.options.validation != "none":
             rest, held = train.hold_out(self.validation_per_class(train))
-            val_ratio = ratio if self.options.validation == "biased" else unbiased
-            parts = {"train": (train, rest, ratio), "val": (train, held, val_ratio)}
+            of_val = biased if self.options.validation == "biased" else unbiased
+            parts = {"train": (train, rest, biased), "val": (train, held, of_val)}
         parts["test"] = (test, np.arange(len(test.labels)), unbiased)
 
         splits = {}
-        for name, (clean, rows, share) in parts.items():
+        for name, (clean, rows, shares) in parts.items():
             random = np.random.RandomState(derive_seed(seed, "colours", name))
-            groups = bias.assign_groups(clean.labels[rows], len(self.class_names), share, random)
+            groups = bias.assign_groups(clean.labels[rows], len(self.class_names), shares, random)
             images = functools.partial(self._images, clean, rows, groups, random)
             splits[name] = Split(
                 clean.labels[rows], {GROUP: groups}, images, identities=clean.who().subset(rows)
             )
-        attributes = {GROUP: Attribute(self.effects, aligned=tuple(range(len(self.class_names))))}
+        attributes = {GROUP: self.attribute}
         return leaks.with_copies_marked(
             Data(splits, self.class_names, attributes, settings.image_spec, fingerprint)
         )

@@ -142,12 +142,12 @@ def refuse_lopsided(patients: Sequence[str | None], source: str, setting: str) -
     most = max(Counter(filter(None, patients)).values())
     if most > 2 and 2 * most >= len(patients):
         raise InputError(
-            f"{most:,} of {len(patients):,} images have the same value of {source}, which may or may not "
+            f"{most:,} of {len(patients):,} samples have the same value of {source}, which may or may not "
             f"name patients. Set `patient: {setting}` if it does, and otherwise `patient: none`."
         )
 
 
-def found_note(patients: Sequence[str | None], source: str) -> list[str]:
+def found_note(patients: Sequence[str | None], source: str, noun: str) -> list[str]:
     """A note that `source` is taken to name the patients.
 
     There is no note if no patient has several images, because nothing then depends on the patients.
@@ -157,5 +157,5 @@ def found_note(patients: Sequence[str | None], source: str) -> list[str]:
         return []
     note = f"{source} is taken to name the patients, and each of the {len(sizes):,} stays in one split"
     if lacking := len(patients) - sizes.total():
-        note += f". It names none for {plural(lacking, 'image')}"
+        note += f". It names none for {plural(lacking, noun)}"
     return [f"{note}. `patient` can say otherwise"]

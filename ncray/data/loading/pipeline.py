@@ -1,19 +1,21 @@
 """From a dataset's list of samples to a trial's data: locate, list, decode, split and add bias."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.cache.cleaning import close_earlier_entries
 from ncray.core.errors import InputError, MissingData
 from ncray.core.text import plural
 from ncray.data import leaks
 from ncray.data.bias import add_bias
+from ncray.data.contents.base import Contents
 from ncray.data.files.locate import UserCopyOptions, locate
 from ncray.data.files.tree import Tree
 from ncray.data.images.decoding import Decoded, decode
@@ -21,7 +23,7 @@ from ncray.data.images.dicom_grey import parse_window
 from ncray.data.images.pixels import UnclearRange
 from ncray.data.inputs import Inputs
 from ncray.data.loading import patients, sample_splits
-from ncray.data.loading.listing import MISSING, UNREADABLE, ListedSample, Listing, Request
+from ncray.data.loading.listing import MISSING, UNREADABLE, UNUSABLE, ListedSample, Listing, Request
 from ncray.data.loading.saved_listing import listed_once
 from ncray.data.splits import GROUP, UNKNOWN, Attribute, Data, Split
 from ncray.data.tables.naming import names_note, negatives_note, with_names_counted
@@ -50,12 +52,13 @@ def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettin
         patients.add_from_images(listing, decoded, request.prepare)
         sample_splits.refuse_shared_patients(dataset.name, listing)
     # Split before dropping rows without an image, so that adding an image later moves no patient.
-    digests = decoded.digests_of_bytes if decoded else {}
-    rows = sample_splits.split(dataset.name, listing, digests, is_plugin=bool(dataset.plugins))
-    data = _assemble(dataset, listing, rows, decoded, settings, needed=("train", "test"))
+    rows = sample_splits.split(
+        dataset.name, listing, _copies(listing, decoded), is_plugin=bool(dataset.plugins)
+    )
+    data = _assemble(dataset, listing, rows, decoded, settings, request)
     if listing.patients_found_in:
         people = [person for split in data.splits.values() for person in split.who().people()]
-        data = data.noting(*patients.found_note(people, listing.patients_found_in))
+        data = data.noting(*patients.found_note(people, listing.patients_found_in, listing.noun))
     data = leaks.with_copies_marked(data)
     if listing.has_users_names:
         data = with_names_counted(data, dataset.name, listing.has_positive, is_plugin=bool(dataset.plugins))
@@ -63,20 +66,26 @@ def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettin
 
 
 def load_outside_set(
-    dataset: "FileDataset", ratio: float | None, settings: InputSettings, patient_columns: Sequence[str] = ()
+    dataset: "FileDataset",
+    ratio: float | None,
+    settings: InputSettings,
+    patient_columns: Sequence[str] = (),
+    trained_on: InputSpec | None = None,
 ) -> Data:
     """Load an outside set, with every row in the test split, even one without a group.
 
-    `patient_columns` are the columns that named the patients in the trials' data.
+    `patient_columns` are the columns that named the patients in the trials' data. Inputs that are no
+    images get the encoding of `trained_on`.
     """
-    listing = _list(dataset, Request(ratio, is_outside_set=True, patient_columns=patient_columns))
+    request = Request(ratio, is_outside_set=True, patient_columns=patient_columns, trained_on=trained_on)
+    listing = _list(dataset, request)
     if decoded := _decode(dataset, listing, settings.stored_size, prepare=True):
         patients.add_from_images(listing, decoded, may_write=True)
     rows = [
         row._replace(split="test", group=UNKNOWN if row.group is None else row.group)
         for row in sorted(listing.rows)
     ]
-    data = _assemble(dataset, listing, rows, decoded, settings, needed=("test",))
+    data = _assemble(dataset, listing, rows, decoded, settings, request)
     return data.noting(names_note(data))
 
 
@@ -89,6 +98,8 @@ def _list(dataset: "FileDataset", request: Request) -> Listing:
             reasons = "; ".join(f"{reason} ({len(names)})" for reason, names in listing.dropped.items())
             dropped = f"Dropped: {reasons or 'none'}. {listing.dropped_hint}".strip()
             raise InputError(f"{dataset.name} has no usable rows. {dropped}")
+        if listing.contents:
+            return listing
         files = [row.file for row in listing.rows]
         if not all(files) and tree.has_packed_archives and dataset.options.may_be_packed(files):
             raise MissingData("some images")  # The archives may hold them.
@@ -104,6 +115,8 @@ def _list(dataset: "FileDataset", request: Request) -> Listing:
 
 
 def _decode(dataset: "FileDataset", listing: Listing, side: int, prepare: bool) -> Decoded | None:
+    if listing.contents:
+        return None
     name, cache = dataset.name, dataset.locations.cache
     files = [row.file for row in sorted(listing.rows) if row.file]
     # A plug-in has only the options that it declares.
@@ -117,31 +130,45 @@ def _decode(dataset: "FileDataset", listing: Listing, side: int, prepare: bool) 
         raise UnclearRange(f"{name}: {error}{advice}") from None
 
 
+def _copies(listing: Listing, decoded: Decoded | None) -> sample_splits.Digests:
+    """The hashes by which copies of a sample are found."""
+    if contents := listing.contents:
+        usable = (pair for pair in enumerate(contents.digests) if pair[0] not in contents.unusable)
+        return dict(usable) if contents.tells_copies else {}
+    return decoded.digests_of_bytes if decoded else {}
+
+
 def _assemble(
     dataset: "FileDataset",
     listing: Listing,
     rows: Rows,
     decoded: Decoded | None,
     settings: InputSettings,
-    needed: Sequence[str],
+    request: Request,
 ) -> Data:
-    """Make `Data` of rows that have their splits. The splits that are `needed` must not be left empty."""
-    rows = _with_usable_images(dataset, listing, rows, decoded)
-    digests = decoded.digests_of_bytes if decoded else {}
+    """Make `Data` of rows that have their splits."""
+    rows, digests = _with_usable_inputs(dataset, listing, rows, decoded), _copies(listing, decoded)
+    needed = ("test",) if request.is_outside_set else ("train", "test")
     split_names = np.array([row.split for row in rows])
     if lacking := next((name for name in needed if name not in set(split_names)), None):
         said = [f"{dataset.name} has no {lacking} samples among its {len(rows)} usable rows."]
         if source := listing.patients_found_in:
             said.append(f"It is split by {source}, unless `patient` says otherwise.")
-        if decoded and (distinct := len(set(digests.values()))) < len(rows):
-            said.append(f"Equal images stay in one split, and it has {plural(distinct, 'distinct one')}.")
+        if digests and (distinct := len(set(digests.values()))) < len(rows):
+            said.append(
+                f"Equal {listing.noun}s stay in one split, and it has {plural(distinct, 'distinct one')}."
+            )
         raise InputError(" ".join([*said, listing.dropped_hint]).strip())
     who, audited = sample_splits.identities(rows, listing, digests), dataset.audited(rows, listing)
+    if contents := listing.contents:
+        read = _of_contents(contents, rows, settings, request, dataset.locations.cache)
+    else:
+        read = _of_files(decoded, rows, settings)
     every = Split(
         np.array([row.label for row in rows]),
         {GROUP: np.array([row.group for row in rows])}
         | {name: grouped.groups for name, grouped in audited.items()},
-        partial(_images, decoded, [row.file for row in rows if row.file]),
+        read.inputs,
         identities=who,
     )
     places = {name: np.flatnonzero(split_names == name) for name in leaks.SPLITS}
@@ -149,16 +176,16 @@ def _assemble(
     notes = [
         *negatives_note(listing.class_names[0], negatives),
         *listing.notes,
-        *(decoded.notes if decoded else ()),
+        *read.notes,
     ]
-    attributes = {GROUP: Attribute(listing.group_names, listing.aligned_group)}
+    attributes = {GROUP: Attribute(listing.group_names, listing.aligned_group, listing.factors)}
     attributes |= {name: Attribute(grouped.group_names) for name, grouped in audited.items()}
     return Data(
         {name: every.subset(split_rows) for name, split_rows in places.items() if len(split_rows)},
         listing.class_names,
         attributes,
-        settings.image_spec,
-        fingerprint=_fingerprint(listing, rows, decoded) if decoded else None,
+        read.spec,
+        fingerprint=_fingerprint(listing, rows, read.digests) if read.digests else None,
         bias_labels=dataset.expected_facts().bias_labels,
         dropped=dict(listing.dropped),
         dropped_hint=listing.dropped_hint,
@@ -167,15 +194,18 @@ def _assemble(
     )
 
 
-def _with_usable_images(
+def _with_usable_inputs(
     dataset: "FileDataset", listing: Listing, rows: Rows, decoded: Decoded | None
 ) -> Rows:
-    """The rows whose image is there and readable. Any other row is refused, or dropped by `skip_missing`."""
+    """The rows whose input is there and readable. Any other row is refused, or dropped by `skip_missing`."""
     unreadable = decoded.unreadable if decoded else {}
     faults = {
-        MISSING: [str(row) for row in rows if row.file is None],
+        MISSING: [str(row) for row in rows if row.source is None],
         UNREADABLE: [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
     }
+    unusable = listing.contents.unusable if listing.contents else set()
+    if contents := listing.contents:
+        faults[UNUSABLE] = [f"{_where(row)} ({contents.fault})" for row in rows if row.place in unusable]
     faults = {fault: names for fault, names in faults.items() if names}
     if faults and not getattr(dataset.options, "skip_missing", False):
         clauses = (
@@ -184,7 +214,40 @@ def _with_usable_images(
         advice = "" if dataset.plugins else " To leave them out, add skip_missing: true."
         raise InputError(f"{dataset.name} has {'; and '.join(clauses)}.{advice}")
     listing.dropped.update(faults)
-    return [row for row in rows if row.file and row.file not in unreadable]
+    return [
+        row
+        for row in rows
+        if row.source is not None and row.file not in unreadable and row.place not in unusable
+    ]
+
+
+def _where(row: ListedSample) -> str:
+    return row.record.place(beside=row.record) if row.record else str(row)
+
+
+class _Read(NamedTuple):
+    """The rows' inputs, with a hash of each. There are no hashes until images have been decoded."""
+
+    inputs: Callable[[], Inputs]
+    spec: InputSpec
+    digests: list[str]
+    notes: Sequence[str]
+
+
+def _of_contents(
+    contents: Contents, rows: Rows, settings: InputSettings, request: Request, cache: Path
+) -> _Read:
+    places = np.array([row.place for row in rows])
+    spec = request.trained_on or contents.fitted(places[[row.split == "train" for row in rows]], settings)
+    contents.encoded(places[:1], spec)  # This refuses an outside set that does not suit the model.
+    inputs = functools.cache(partial(contents.stored, places, spec, cache, request.prepare))
+    return _Read(inputs, spec, [contents.digests[place] for place in places], contents.notes(places, spec))
+
+
+def _of_files(decoded: Decoded | None, rows: Rows, settings: InputSettings) -> _Read:
+    files = [row.file for row in rows if row.file]
+    digests, notes = ([decoded.digests[file] for file in files], decoded.notes) if decoded else ([], [])
+    return _Read(partial(_images, decoded, files), settings.image_spec, digests, notes)
 
 
 def _images(decoded: Decoded | None, files: list[Path]) -> Inputs:
@@ -193,8 +256,13 @@ def _images(decoded: Decoded | None, files: list[Path]) -> Inputs:
     return decoded.images(files)
 
 
-def _fingerprint(listing: Listing, rows: Rows, decoded: Decoded) -> str:
-    """A hash of each sample's image, label, group and split, and of the layout of classes and groups."""
-    table = [(decoded.digests[row.file], row.label, row.group, row.split) for row in rows if row.file]
-    shape = (len(listing.class_names), len(listing.group_names), listing.aligned_group)
+def _fingerprint(listing: Listing, rows: Rows, digests: Sequence[str]) -> str:
+    """A hash of each sample's input, label, group and split, and of the layout of classes and groups."""
+    table = [(digest, row.label, row.group, row.split) for digest, row in zip(digests, rows, strict=True)]
+    shape = (
+        len(listing.class_names),
+        len(listing.group_names),
+        listing.aligned_group,
+        *listing.factors.items(),
+    )
     return hashlib.sha256(repr((shape, table)).encode()).hexdigest()

@@ -1,7 +1,7 @@
 """Giving listed samples their splits, so that no patient and no image's content is in two."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ncray.data.loading.listing import ListedSample, Listing
 from ncray.data.splits import Identities
 from ncray.data.splitting import split_units
 
-Digests = Mapping[Path | None, str]  # A hash of each file that could be read.
+Digests = Mapping[Any, str]  # By `ListedSample.source`, a hash of each input whose equal would be a copy.
 
 
 def identities(rows: Sequence[ListedSample], listing: Listing, digests: Digests) -> Identities:
@@ -21,7 +21,7 @@ def identities(rows: Sequence[ListedSample], listing: Listing, digests: Digests)
     return Identities(
         ids=np.array(list(map(str, rows)), object),
         patients=np.array(patients, object) if any(patients) else None,
-        digests=np.array([digests.get(row.file, "") for row in rows], object) if digests else None,
+        digests=np.array([digests.get(row.source, "") for row in rows], object) if digests else None,
     )
 
 
@@ -80,14 +80,17 @@ def _without_shared_copies(
             drop = 'give its Options `copies: str = "drop"`' if is_plugin else "add `copies: drop`"
             one, other = leak.copies[0]
             raise InputError(
-                f"{dataset}: {leak.first} has exact copies of {leak.second} images "
-                f"({plural(len(leak.copies), 'file')}), such as {parts[leak.first][one]}, which equals "
+                f"{dataset}: {leak.first} has exact copies of {leak.second} {listing.noun}s "
+                f"({plural(len(leak.copies), 'row' if listing.contents else 'file')}), "
+                f"such as {parts[leak.first][one]}, which equals "
                 f"{parts[leak.second][other]}. To leave such copies out, {drop}. With `keep` in place of "
                 "`drop`, they stay and tables say so."
             )
         earlier.update(parts[leak.first][row].name for row, _ in leak.copies)
     if earlier:
-        listing.dropped["copy of a held-out image"] += [str(row) for row in rows if row.name in earlier]
+        listing.dropped[f"copy of a held-out {listing.noun}"] += [
+            str(row) for row in rows if row.name in earlier
+        ]
     return [row for row in rows if row.name not in earlier]
 
 

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ncray.config.inputs import InputSettings
+from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core import cache
 from ncray.core.files import read_bytes
 from ncray.data.inputs import Inputs
 from ncray.data.splits import Attribute, Data, Identities, Split
+from ncray.scoring.factors import from_json
 
 
 def listed_once(
@@ -48,39 +49,41 @@ def _as_json(data: Data, run: str) -> dict[str, Any]:
         for name, split in data.splits.items()
     }
     facts = {field.name: getattr(data, field.name) for field in fields(data) if field.name != "splits"}
-    entry = (data.splits["train"].inputs().file or Path()).parent.name
-    return {"run": run, "decoded": entry, "splits": splits, "facts": facts}
+    stored = data.splits["train"].inputs()
+    inputs = {"file": (stored.file or Path()).parts[-3:], "shape": stored.shape, "dtype": stored.dtype.str}
+    return {"run": run, "inputs": inputs, "splits": splits, "facts": facts}
 
 
 def _read(path: Path, run: str, cache_folder: Path, settings: InputSettings) -> Data | None:
-    """The saved data, or `None` if it is unreadable, is another run's, or has lost its decoded images."""
+    """The saved data, or `None` if it is unreadable, is another run's, or has lost its stored inputs."""
     try:
         saved = json.loads(read_bytes(path))
     except (OSError, ValueError):
         return None
     if saved["run"] != run:
         return None
+    (kind, key, name), shape, dtype = saved["inputs"].values()
     try:
-        entry = cache.entry(cache_folder, "decoded", saved["decoded"], fill=None, private=False)
+        entry = cache.entry(cache_folder, kind, key, fill=None, private=False)
     except cache.NotCached:
         return None
-    images, facts = Inputs.mapped(entry / "pixels", (settings.stored_size,) * 2 + (3,)), saved["facts"]
+    inputs, facts = Inputs.mapped(entry / name, shape, dtype), saved["facts"]
     facts |= {name: tuple(facts[name]) for name in ("notes", "caveats")}
     facts["attributes"] = {
-        name: Attribute(names, aligned and tuple(aligned))
-        for name, (names, aligned) in facts["attributes"].items()
+        name: Attribute(names, aligned and tuple(aligned), from_json(factors))
+        for name, (names, aligned, factors) in facts["attributes"].items()
     }
     # Several sizes may be cropped from one stored size.
-    facts["spec"] = settings.image_spec
-    return Data({name: _split(split, images) for name, split in saved["splits"].items()}, **facts)
+    facts["spec"] = settings.image_spec if settings.input_kind == "image" else InputSpec(*facts["spec"])
+    return Data({name: _split(split, inputs) for name, split in saved["splits"].items()}, **facts)
 
 
-def _split(saved: dict[str, Any], images: Inputs) -> Split:
+def _split(saved: dict[str, Any], inputs: Inputs) -> Split:
     labels, rows = np.array(saved["labels"]), np.array(saved["rows"])
     attributes = {name: np.array(groups) for name, groups in saved["attributes"].items()}
     who = Identities(
         ids=np.array(saved["ids"], object),
         patients=saved["patients"] and np.array(saved["patients"], object),
-        digests=np.array(saved["digests"], object),
+        digests=saved["digests"] and np.array(saved["digests"], object),
     )
-    return Split(labels, attributes, lambda: images.subset(rows), identities=who)
+    return Split(labels, attributes, lambda: inputs.subset(rows), identities=who)

@@ -10,9 +10,9 @@ import pydantic
 from ncray.core.errors import InputError
 from ncray.core.options import Options
 from ncray.core.text import plural
-from ncray.data.splits import UNKNOWN, Grouped
+from ncray.data.splits import UNKNOWN, Grouped, crossed
 from ncray.data.tables import columns, no_value
-from ncray.data.tables.naming import counted, in_order, is_measured_finely
+from ncray.data.tables.naming import counted, grouped, is_measured_finely
 from ncray.data.tables.reader import Record
 from ncray.data.tables.values import heading, holds_ids, plain
 
@@ -21,7 +21,7 @@ _EXAMPLE = "[sex, {column: age, cuts: [40, 65]}, [sex, age]]"
 
 
 class Column(Options):
-    """A column to audit by. With `cuts`, its numbers are grouped into bands."""
+    """A column to group samples by. With `cuts`, its numbers are grouped into bands."""
 
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
     column: str = pydantic.Field(min_length=1)
@@ -64,29 +64,51 @@ def parse_audit(given: Any) -> Audit | None:
     return audit or None
 
 
+def parse_attributes(given: Any) -> tuple[Column, ...] | None:
+    """Parse the option `attributes`, which is written like one crossing of an audit."""
+    parts = list(given) if isinstance(given, list | tuple) else [given]
+    try:
+        return None if given is None else (parse_audit([parts]) or ((),))[0]
+    except ValueError:
+        example = "[sex, {column: age, cuts: [40]}]"
+        raise ValueError(f"should list different columns, like {example}, got {given!r}") from None
+
+
 def attributes(
     audit: Audit, records: Sequence[Record], decoders: Decoders, id_columns: Collection[str], notes: list[str]
 ) -> dict[str, Grouped]:
     """Each row's group under each attribute. A row without a value is in none of that attribute's groups."""
     singles = {}
     for part in dict.fromkeys(part for crossing in audit for part in crossing):
-        if holds_ids(part.column, id_columns):
-            raise InputError(f"audit: {part.column} names patients or images, which must not enter a report")
-        singles[part] = _banded(records, part, notes) if part.cuts else _named(records, part, decoders, notes)
+        singles[part] = groups_by(part, records, decoders, id_columns, notes, "audit")
         notes.append(_note(part.column, singles[part], records))
     by_name = {}
     for crossing in audit:
         name = " × ".join(plain(part.column) for part in crossing)
-        by_name[name] = _crossed([singles[part] for part in crossing])
+        by_name[name] = crossed({part.column: singles[part] for part in crossing})[0]
         if not 0 < (count := len(by_name[name].group_names)) <= _MOST_GROUPS:
             raise InputError(f"audit: {name} has {count:,} groups, and should have from 1 to {_MOST_GROUPS}")
     return by_name
 
 
-def _note(column: str, grouped: Grouped, records: Sequence[Record]) -> str:
+def groups_by(
+    part: Column,
+    records: Sequence[Record],
+    decoders: Decoders,
+    id_columns: Collection[str],
+    notes: list[str],
+    option: str,
+) -> Grouped:
+    """Each row's group under one column that `option` names."""
+    if holds_ids(part.column, id_columns):
+        raise InputError(f"{option}: {part.column} names patients or images, which must not enter a report")
+    return _banded(records, part, notes) if part.cuts else _named(records, part, decoders, notes)
+
+
+def _note(column: str, by_column: Grouped, records: Sequence[Record]) -> str:
     """A note that lists the groups, because a misspelt value would become a separate group."""
-    note = f"the audit by {column} has {counted(*grouped)}"
-    if lacking := int(np.sum(grouped.groups == UNKNOWN)):
+    note = f"the audit by {column} has {counted(*by_column)}"
+    if lacking := int(np.sum(by_column.groups == UNKNOWN)):
         words = no_value.taken_for_no_value(records, [column]) if column in records[0] else ""
         note += f", and leaves out {plural(lacking, 'row')} without a value. {words}"
     return note.rstrip(". ")
@@ -100,14 +122,13 @@ def _named(records: Sequence[Record], audited: Column, decoders: Decoders, notes
         records[0].header.require(audited.column)
         values = columns.names(records, audited.column, notes)
         notes += no_value.doubts(records, audited.column, values)
-    names = in_order(filter(None, values))
+    names, groups_n = grouped(values)
     if is_measured_finely(names):
         notes.append(
-            f"{audited.column} looks like a measurement, and each of its {len(names):,} values is a group of "
-            f"the audit. For bands, write {{column: {audited.column}, cuts: [...]}}"
+            f"{audited.column} looks like a measurement, and each of its {len(names):,} values is a group. "
+            f"For bands, write {{column: {audited.column}, cuts: [...]}}"
         )
-    numbered = {name: group for group, name in enumerate(names)}
-    return Grouped(names, np.array([UNKNOWN if value is None else numbered[value] for value in values]))
+    return Grouped(names, groups_n)
 
 
 def _banded(records: Sequence[Record], audited: Column, notes: list[str]) -> Grouped:
@@ -123,22 +144,3 @@ def _banded(records: Sequence[Record], audited: Column, notes: list[str]) -> Gro
         f"over {cuts[-1]}",
     ]
     return Grouped(names, np.array([UNKNOWN if band is None else band for band in bands]))
-
-
-def _crossed(parts: Sequence[Grouped]) -> Grouped:
-    """Cross the attributes, with a group for each combination that occurs.
-
-    A single attribute keeps even its empty bands.
-    """
-    if len(parts) == 1:
-        return parts[0]
-    groups_np = np.stack([part.groups for part in parts], axis=1)
-    known_n = (groups_np != UNKNOWN).all(axis=1)
-    combinations, places = np.unique(groups_np[known_n], axis=0, return_inverse=True)
-    groups_n = np.full(len(known_n), UNKNOWN)
-    groups_n[known_n] = places.ravel()
-    names = [
-        ", ".join(part.group_names[group] for part, group in zip(parts, combination, strict=True))
-        for combination in combinations
-    ]
-    return Grouped(names, groups_n)

@@ -1,9 +1,10 @@
-"""A table's file as lines of cells: delimited text or a workbook, compressed or not."""
+"""A table's file as lines of cells: delimited text, a workbook or Parquet, compressed or not."""
 
 import bz2
 import csv
 import gzip
 import io
+import itertools
 import lzma
 import warnings
 import zipfile
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, first_line
 from ncray.core.files import UNICODE, as_text
 from ncray.core.text import some
 from ncray.data.files import archives
@@ -36,7 +37,10 @@ def readings(path: Path, encoding: str | None, notes: list[str], or_spaces: bool
         raise InputError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
         return _sheets(content, path)
+    if content.startswith(b"PAR1\x15"):
+        return {"": _parquet(content, path)}
     text = _text(content, path, encoding, notes)
+    csv.field_size_limit(_MOST_BYTES)  # A cell may hold a whole document.
 
     def lines(delimiter: str) -> Lines:
         reader = csv.reader(
@@ -104,6 +108,26 @@ def _sheets(content: bytes, path: Path) -> dict[str, Lines]:
     return {sheet.title: _rows(sheet) for sheet in book.worksheets}
 
 
+def _parquet(content: bytes, path: Path) -> Lines:
+    import pyarrow  # Slow to import.
+    from pyarrow import parquet
+
+    try:
+        table = parquet.read_table(pyarrow.BufferReader(content))
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a readable Parquet file: {first_line(error)}") from None
+    # As an array, a float32 keeps the few digits that a CSV file would show.
+    columns = (
+        column.to_numpy() if column.type == pyarrow.float32() else column.to_pylist()
+        for column in table.columns
+    )
+    return enumerate(map(_cells, itertools.chain([table.column_names], zip(*columns, strict=True))), 1)
+
+
+def _cells(row: Sequence[object]) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in row]
+
+
 def _other_kind(content: bytes, path: Path) -> str | None:
     """The error message for a whole zip that is no workbook, or else `None`. Many formats are zips inside."""
     try:
@@ -112,17 +136,13 @@ def _other_kind(content: bytes, path: Path) -> str | None:
         return None
     if "xl/workbook.xml" in names:
         return None
-    takes = "ncray takes a table as CSV or .xlsx"
     if all(name.endswith(".npy") for name in names):
-        return f"{path} holds NumPy arrays, and is no table. {takes}, with a row for each image file."
-    return f"{path} is a zip of {some(names, 3)}, and no table. {takes}, so save it as one of those."
+        return f"{path} holds NumPy arrays, and is no table. The dataset `arrays` reads it."
+    return f"{path} is a zip of {some(names, 3)}, and no table. Save the table as CSV, .xlsx or Parquet."
 
 
 def _rows(sheet: Any) -> Lines:
-    def cells(row: Sequence[object]) -> list[str]:
-        return ["" if cell is None else str(cell).strip() for cell in row]
-
-    rows = [cells(row) for row in sheet.values]
+    rows = [_cells(row) for row in sheet.values]
     # A merged cell shows its value beside every row that it spans, but stores it only in the first.
     for merged in sheet.merged_cells.ranges:
         top, column = merged.min_row - 1, merged.min_col - 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from ncray.core.errors import InputError, unknown
 from ncray.core.text import some
-from ncray.data.splits import UNKNOWN, Data, Integers
+from ncray.data.splits import UNKNOWN, Data, Grouped, Integers
 from ncray.data.tables import columns, no_value
 from ncray.data.tables.positive import negative_first, negative_of
 from ncray.data.tables.reader import Record
@@ -104,6 +104,13 @@ def groups_of(
     return names, [None if value is None else numbered[value] for value in values]
 
 
+def grouped(values: Sequence[str | None]) -> Grouped:
+    """A group for each distinct value. A sample without a value is in none."""
+    names = in_order(filter(None, values))
+    numbered = {name: group for group, name in enumerate(names)}
+    return Grouped(names, np.array([UNKNOWN if value is None else numbered[value] for value in values]))
+
+
 def is_measured_finely(names: Sequence[str]) -> bool:
     """Whether these groups look like the values of a measurement, such as age."""
     return columns.is_a_measurement(names, most_numbered=_MOST_NUMBERED)
@@ -169,7 +176,12 @@ def _without_unused_names(data: Data, dataset: str) -> Data:
         for name, split in data.splits.items()
     }
     class_names, group_names = [data.class_names[k] for k in classes], [data.group_names[g] for g in groups]
-    return replace(data, splits=splits, class_names=class_names).with_groups(group_names, data.aligned_group)
+    factors = {
+        name: factor._replace(of_group=[factor.of_group[g] for g in groups])
+        for name, factor in data.factors.items()
+    }
+    data = replace(data, splits=splits, class_names=class_names)
+    return data.with_groups(group_names, data.aligned_group, factors)
 
 
 def counted(names: Sequence[str], numbers: Integers) -> str:

@@ -25,10 +25,13 @@ _NEVER_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x19]")
 class Header:
     """A table's column names. Columns are looked up by `heading`, which ignores case and spacing."""
 
-    def __init__(self, table: object, names: Sequence[str]) -> None:
-        self.names, self._table = list(names), table
+    def __init__(self, table: object, names: Sequence[str], row_word: str = "line") -> None:
+        self.names, self._table, self.row_word = list(names), table, row_word
         self._headings = list(map(heading, names))
         self.places = {name: place for place, name in enumerate(self._headings)}
+
+    def place(self, column: str) -> int:
+        return self.places[heading(column)]
 
     def require(self, *columns: str) -> None:
         """Raise unless each of these columns occurs exactly once."""
@@ -66,7 +69,9 @@ class Record:
 
     def place(self, beside: "Record") -> str:
         """The row's line for a message, and its file if `beside` is from another file."""
-        return f"line {self.line}" + ("" if self.path == beside.path else f" of {self.path.name}")
+        return f"{self.header.row_word} {self.line}" + (
+            "" if self.path == beside.path else f" of {self.path.name}"
+        )
 
     def text(self, column: str | int) -> str:
         """The cell as written, by its column's name or number. A cell beyond the row's end is empty."""
@@ -101,7 +106,7 @@ class Record:
 
     def fault(self, cause: str) -> InputError:
         """An error that names this row's file and line."""
-        return InputError(f"{self.path}, line {self.line}: {cause}")
+        return InputError(f"{self.path}, {self.header.row_word} {self.line}: {cause}")
 
 
 def column_in_dispute(records: Sequence[Record], columns: Iterable[str]) -> str | None:

@@ -9,8 +9,7 @@ from torch.nn import functional
 
 from ncray.config.inputs import InputSettings
 from ncray.data.batches import BatchSource, outputs
-from ncray.models.encoder import Encoder
-from ncray.models.frozen import Frozen
+from ncray.models.encoder import Encoder, Wrapper
 from ncray.models.timm_model import Timm
 from ncray.plugin.method import Method
 from ncray.training.restore import Restored
@@ -23,7 +22,8 @@ def feature_plane(restored: Restored) -> Arrays:
     """Test images' features on their first two principal components."""
     method, data, epoch = restored
     settings, test = method.setup.settings, data.splits["test"]
-    count = 600 if settings.image_size <= 64 else 200  # Large images are slow on a CPU.
+    is_quick = data.spec.kind == "vector" or (data.spec.kind == "image" and data.spec.size <= 64)
+    count = 600 if is_quick else 200  # Texts and large images are slow on a CPU.
     sample = test.subset(np.sort(np.random.RandomState(0).permutation(len(test))[:count]))
     features_nd = outputs(
         method.features, BatchSource(sample, data.spec, settings, method.setup.dist), 32
@@ -102,7 +102,7 @@ def class_maps(method: Method, images: Tensor) -> tuple[Tensor, Tensor]:
 
 def _is_convolutional(encoder: nn.Module, images: Tensor) -> bool:
     """Whether the encoder has feature maps for Grad-CAM to watch."""
-    if isinstance(encoder, Frozen):  # The encoder inside it is watched.
+    if isinstance(encoder, Wrapper):  # The encoder inside it is watched.
         return False
     if isinstance(encoder, Timm):
         return encoder.has_feature_map(images)

@@ -61,7 +61,7 @@ def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
     for strip in canvas.strips(layout, views.scores.finished):
         seed = _shared_seed(strip, views.scores)
         caption = (
-            f"{strip.label}, seed {seed}: the features of some test images on their first two principal "
+            f"{strip.label}, seed {seed}: the features of some test samples on their first two principal "
             "components, by class and by group. A title gives the epoch of the kept weights, and the share "
             "of the variance that the plane holds. Points that overlap here may lie apart in other "
             "directions."
@@ -123,7 +123,8 @@ def grad_cams(layout: Layout, views: Views, private_images: bool) -> Iterator[Fi
     """For each row, a figure of Grad-CAM maps. Private data is shown only with `private_images`."""
 
     def may_have_maps(cell: Cell) -> bool:
-        return (cell.model != "mlp" or "model" in cell.plugin_kinds) and bool(views.scores.finished(cell))
+        may_convolve = cell.input_kind == "image" and (cell.model != "mlp" or "model" in cell.plugin_kinds)
+        return may_convolve and bool(views.scores.finished(cell))
 
     for strip in canvas.strips(layout, may_have_maps):
         seed, private = _shared_seed(strip, views.scores), any(cell.private for cell in strip.cells.values())

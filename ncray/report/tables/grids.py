@@ -95,7 +95,7 @@ def _positives(cell: Cell, scores: Scores, names: DisplayNames) -> str | None:
     val = next(scores.predictions(cell, "val"), None) if len(cell.class_names) == 2 else None
     if val is None:
         return None
-    return f"{positive_of(cell, names)}, of which validation has {plural(val.labels_n.sum(), 'image')}"
+    return f"{positive_of(cell, names)}, of which validation has {plural(val.labels_n.sum(), cell.noun)}"
 
 
 def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ()) -> Table:

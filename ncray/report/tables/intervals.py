@@ -167,12 +167,12 @@ def _estimate(interval: Interval) -> Estimate:
 
 def _method_notes(layout: Layout, scores: Scores, lines: Sequence[Line]) -> Iterator[str]:
     """The notes on how the intervals were computed, and then the notes that tables of scores share."""
-    units: dict[str, dict[str, None]] = {"patients": {}, "images": {}}
+    units: dict[str, dict[str, None]] = {"patients": {}, "images": {}, "samples": {}}
     for cell in layout.all_cells:
         for split in scores.stored.test_sets if scores.finished(cell) else ():
             if samples := scores.stored.samples(cell, split):
                 name = layout.names.of(cell.dataset) if split == "test" else layout.names.text(split)
-                units["patients" if samples.has_patients else "images"][name] = None
+                units["patients" if samples.has_patients else f"{cell.noun}s"][name] = None
     drawn = " and ".join(f"of {unit} for {', '.join(names)}" for unit, names in units.items() if names)
     yield (
         f"The mean over n seeds, and its bootstrap interval over seeds and {DRAWS:,} draws: {drawn}. Every "

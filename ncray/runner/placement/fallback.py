@@ -91,6 +91,6 @@ def _path(spec: TrialSpec) -> Path:
     The name covers the run and the remedies so far, so a later run or round does not see this file.
     """
     train = spec.cell.settings["train"]
-    sizes = [train[name] for name in ("image_size", "batch_size", "precision")]
+    sizes = [spec.cell.input_size, train["batch_size"], train["precision"]]
     kind = repr((spec.storage_marker.name, spec.label, sizes, spec.resources.sharers, bool(spec.fallback)))
     return spec.storage_marker.with_name(f"setback-{hashlib.sha256(kind.encode()).hexdigest()}.json")

@@ -68,7 +68,7 @@ def _memory_need(cell: Cell) -> float:
     models = keys.models(cell.settings)
     if "model" in cell.plugin_kinds:
         return math.inf
-    sizes = [footprint(model, train["image_size"]) for model in models]
+    sizes = [footprint(model, cell.input_size, cell.input_kind) for model in models]
     step = max(train["batch_size"] * size.all_layers if size else math.inf for size in sizes)
     if step > _LARGE_STEP:
         return math.inf

@@ -59,7 +59,9 @@ def _inputs(spec: TrialSpec) -> str:
     """Return a key that is equal for trials that read the same data and pretrained weights."""
     settings, train = spec.cell.settings, spec.cell.settings["train"]
     models = (train["model"], model_options(settings["method"]))
-    return repr((settings["dataset"], settings["bias_ratio"], train["image_size"], train["crop"], models))
+    return repr(
+        (settings["dataset"], settings["bias_ratio"], spec.cell.input_size, train.get("crop"), models)
+    )
 
 
 def _await(checks: list[Any], awaited: str, tell: Callable[[str], None]) -> bool:

@@ -179,10 +179,11 @@ def exact_settings(cell: Cell) -> dict[str, Any]:
             dataset.setdefault(option, built_in.Options.model_fields[option].default)
     if name:
         dataset["recipe"] = name
-    return cell.settings | {
-        "dataset": dataset,
-        "train": _in_full(Train.model_validate(cell.settings["train"])),
+    train = Train.model_validate(cell.settings["train"])
+    stated = {
+        name: value for name, value in _in_full(train).items() if name not in ("input_kind", *train.idle)
     }
+    return cell.settings | {"dataset": dataset, "train": stated}
 
 
 def _recipe_name(cell: Cell, recipes: dict[str, Recipe]) -> str | None:

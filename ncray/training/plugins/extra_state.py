@@ -19,8 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ncray.core.distributed import DistributedContext
 from ncray.core.options import Options, is_built_in
 from ncray.data.batches import BatchSource
-from ncray.models.encoder import Encoder
-from ncray.models.frozen import Frozen
+from ncray.models.encoder import Encoder, Wrapper
 from ncray.optim.optimiser import Optimiser
 from ncray.plugin.method import Method, Phase
 from ncray.plugin.setup import Setup
@@ -142,13 +141,13 @@ class ExtraState:
             id(each)
             for each in (*method.modules(), *(optimiser.optimizer for optimiser in method.setup.optimisers))
         }
-        # `Frozen` is ncray's, but the encoder inside it may be a plug-in's.
+        # A `Wrapper` is ncray's, but the encoder inside it may be a plug-in's.
         encoders = (
-            part for part in method.modules() if isinstance(part, Encoder) and type(part) is not Frozen
+            part for part in method.modules() if isinstance(part, Encoder) and not isinstance(part, Wrapper)
         )
         known = {layer for part in encoders if is_built_in(type(part)) for layer in part.modules()}
         for prefix, module in method.named_modules():
-            if module not in known and not isinstance(module, Frozen):
+            if module not in known and not isinstance(module, Wrapper):
                 # Spectral and weight normalisation work out `weight` anew from these.
                 derived = {
                     re.sub("_(orig|v)$", "", name) for name, _ in module.named_parameters(recurse=False)

@@ -69,6 +69,11 @@ class OwnTable:
                 kept.parts.append(Parts() if merges else cell_parts)
         return kept
 
+    def numbers(self, records: Sequence[Record]) -> list[int]:
+        """Each of these rows' number among all the rows, from 0."""
+        number_of = {id(record): number for number, record in enumerate(self._records)}
+        return [number_of[id(record)] for record in records]
+
     def values_in(self, column: str | tuple[str, ...]) -> set[str] | None:
         """The column's values, which an option may name. Rows that are left out count too.
 
@@ -137,17 +142,27 @@ class OwnTable:
             if not path.is_file():
                 raise MissingData(f"the table {path}")
         split = options.split if isinstance(options.split, str) else None
-        named = (options.image, *options.label_columns, split, options.patient_column, options.attribute)
-        wanted = list(filter(None, named))
+        named = (
+            *options.label_columns,
+            split,
+            options.patient_column,
+            *options.attribute_columns,
+            options.id,
+        )
+        described = list(filter(None, (options.image, *named)))
+        wanted = described if options.image else [*described, *options.input_columns]
         reader.absent.usual_words_always = False
         records = self._read(wanted)
         if lists:
-            records = split_files.with_listed_splits(records, options.image, lists, reader)
+            records = split_files.with_listed_splits(
+                records, options.image or options.id or "", lists, reader
+            )
         # `None` is a usual class, and a usual group where there would otherwise be just one.
         reader.absent.none_is_real_in.update(options.label_columns)
-        if options.attribute and len({record.value(options.attribute) for record in records} - {None}) < 2:
-            reader.absent.none_is_real_in.add(options.attribute)
-        self._listing.dropped_hint = no_value.taken_for_no_value(records, wanted)
+        for column in options.attribute_columns:
+            if len({record.value(column) for record in records} - {None}) < 2:
+                reader.absent.none_is_real_in.add(column)
+        self._listing.dropped_hint = no_value.taken_for_no_value(records, described)
         return records
 
     def _read(self, wanted: Sequence[str]) -> list[Record]:
@@ -184,7 +199,7 @@ class OwnTable:
     def _usable(self) -> list[Record]:
         """The rows that `where` keeps and that have every needed value. The others are noted as dropped."""
         options, usable = self._options, []
-        needed = [options.image, options.label if isinstance(options.label, str) else None]
+        needed = [options.image, options.id, options.label if isinstance(options.label, str) else None]
         if not self._is_outside_set:
             needed += [options.split_column, options.patient_column]
         reasons = exclusions(self._records, options.where, options.separator, self._listing.notes)
