@@ -95,7 +95,7 @@ def loop(path=None, data=None, seed=0, **changes):
 
 def sized(data, chosen):
     """The data as if it had been loaded under these settings."""
-    return replace(data, spec=chosen.train.image_spec)
+    return replace(data, spec=chosen.train.image_spec) if data.spec.kind == "image" else data
 
 
 def guessed(chosen, seed, data, dist=ALONE):

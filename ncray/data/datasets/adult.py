@@ -32,7 +32,10 @@ class Adult(OwnRows):
     name, folder_pattern, root_marker = "adult", "adult|census.income", "adult.data"
     download_hint = "It is dataset 2 of the UCI Machine Learning Repository, and its zip file will do."
     input_kind, headline = "vector", "acc_worst_group"
-    recipes: ClassVar = {"default": recipes.VECTORS}
+    recipes: ClassVar = {
+        "default": recipes.VECTORS
+        | {"select": "val/acc_worst_group", "train": recipes.VECTORS["train"] | {"weight_decay": 1e-3}}
+    }
 
     class Options(GroupingOptions):
         attribute: str | None = "sex"

@@ -105,9 +105,13 @@ class Absent:
 
     def holds(self, column: str, text: str, value: str) -> bool:
         """Whether a cell stands for no value. `text` is as written, and `value` is its `plain` form."""
-        if not value or _SPREADSHEET_ERROR.fullmatch(value) or self.is_declared(column, value):
+        if not value or _SPREADSHEET_ERROR.fullmatch(value):
             return True
+        if self.declared is not None and self.is_declared(column, value):
+            return True
+        if value not in NO_VALUE and text != "None":  # Nearly every cell ends here, which must be quick.
+            return False
         if self.is_real(column, value) or not (self.usual_words_always or self.declared_for(column) is None):
             return False
         # `None` is how Python writes a missing value. In other spellings the word is a usual answer.
-        return value in NO_VALUE or (text == "None" and column not in self.none_is_real_in)
+        return value in NO_VALUE or column not in self.none_is_real_in
