@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pydantic
@@ -24,10 +25,10 @@ class Adaptation(Options):
     @pydantic.field_validator("freeze", mode="before")
     @classmethod
     def _switch_or_exceptions(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
+        with suppress(ValueError):
             return pydantic.TypeAdapter(bool).validate_python(given)
-        if list(given) != ["except"] or given["except"] in (None, [], ()):
-            raise ValueError(f"should be true, false or like {{except: layer4}}, got {dict(given)!r}")
+        if not isinstance(given, Mapping) or list(given) != ["except"] or given["except"] in (None, [], ()):
+            raise ValueError(f"should be true, false or like {{except: layer4}}, got {given!r}")
         layers = given["except"]
         return {"except": sorted(map(str, layers if isinstance(layers, list | tuple) else [layers]))}
 

@@ -342,7 +342,8 @@ def test_label_bias_changes_only_the_chosen_groups_positives_and_never_test(root
 ABSENT = [
     dataset.name
     for dataset in DATASETS
-    if hasattr(dataset, "download_hint") and dataset.name not in ("csv", "folder", "corrupted_cifar10")
+    if hasattr(dataset, "download_hint")
+    and dataset.name not in ("csv", "folder", "arrays", "corrupted_cifar10")
 ]
 
 

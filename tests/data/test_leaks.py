@@ -114,7 +114,7 @@ def test_a_column_that_joins_nothing_changes_nothing(tmp_path, value):
     ("columns", "options", "cause"),
     [
         ({"patient_id": patient, "subject": lambda row: row // 2}, {}, "patient_id, subject may each name"),
-        ({"subject": lambda row: row % 2}, {}, "60 of 120 images have the same value of subject"),
+        ({"subject": lambda row: row % 2}, {}, "60 of 120 samples have the same value of subject"),
         ({"patient": lambda row: row % 7, "part": thirds}, {"split": "part"}, "is in both train and val"),
     ],
 )

@@ -50,6 +50,7 @@ def test_each_method_learns_with_its_defaults(tmp_path, name):
         (method.name, model.name)
         for method in METHODS
         for model in MODELS
+        if "image" in model.takes
         if model.name == "mlp"
         or (model.name == "resnet20" and method.name in OWN_BATCHES)
         # torchvision's ResNets are slow and alike, so two methods with their own heads stand for all.

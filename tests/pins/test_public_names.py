@@ -13,17 +13,17 @@ NAMES = {
     ncray: "run load load_model Results Model InputError metrics __version__",
     ncray.metrics: "collapse",
     ncray.plugin: "Batch Encoder Method Options Setup Vanilla Phase TrialError TieOptions UserPath "
-    "Transform Dataset Sample Guess GuessOptions GroupOptions AuthorsOptions Measure",
+    "Transform Dataset Sample Guess GuessOptions GroupOptions AuthorsOptions Measure texts_of",
     ncray.cli: "main",
     ncray.Results: "predictions intervals features",
     ncray.Model: "head features logits predict preprocess",
     ncray.plugin.Method: "step features head bias_labels order weighs_classes batches_per_step phases "
-    "begin_epoch diagnostics caveat feature_parts",
+    "begin_epoch diagnostics caveat feature_parts takes shapes_features",
     ncray.plugin.Guess: "groups probabilities confidence joint",
     ncray.plugin.Setup: "guess guesser_weights",
     ncray.plugin.Vanilla: "loss",
-    ncray.plugin.Encoder: "batch_norm feature_layers pooled",
-    ncray.plugin.Dataset: "samples classes shortcut private",
+    ncray.plugin.Encoder: "batch_norm feature_layers pooled takes",
+    ncray.plugin.Dataset: "samples classes shortcut private input_kind",
 }
 
 
@@ -45,7 +45,7 @@ def test_what_a_plugin_is_given():
     assert lacking(method.setup, "outputs probabilities cells cell_sizes tied_classes least_batch once") == []
     assert lacking(method.network, "encoder classifier predict") == []
     assert lacking(method.optimiser, "include minimise restart lr optimizer") == []
-    assert lacking(batch, "labels groups index encode images") == []
+    assert lacking(batch, "labels groups index encode images inputs") == []
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_what_a_plugin_is_given():
         (ncray.plugin.Setup.encoder, "self role model"),
         (ncray.plugin.Setup.linear, "self inputs outputs role bias"),
         (ncray.plugin.Setup.outputs, "self function split"),
-        (ncray.plugin.Sample, "id image label group split patient"),
+        (ncray.plugin.Sample, "id image label group split patient input groups"),
         (ncray.plugin.Phase, "name epochs has_model continues"),
         (ncray.plugin.Setup.network, "self role"),
         (ncray.plugin.Batch.encode, "self encoder images"),

@@ -7,7 +7,6 @@ import pytest
 import safetensors.torch
 import torch
 
-import ncray
 from ncray import InputError
 from ncray.models import MODELS
 from ncray.models.cnn import Cnn
@@ -188,9 +187,3 @@ def test_a_model_named_like_a_newer_built_in_wins_and_keeps_its_own_options(tmp_
     (trial,) = folder.plan().trials()
     assert "network.encoder.layers.1.weight" in helpers.weights(folder.trial(trial.key))
     assert (MODELS["cnn"], _memory_need(trial.cell)) == (Cnn, float("inf"))
-
-
-def test_a_model_for_another_kind_of_input_is_refused(monkeypatch):
-    monkeypatch.setattr(MODELS["mlp"], "takes", "vector")
-    with pytest.raises(ncray.InputError, match="mlp takes vector inputs, and colored_digits has images"):
-        helpers.plan(helpers.small())

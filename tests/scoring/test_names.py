@@ -8,6 +8,7 @@ import pytest
 from ncray import InputError
 from ncray.metrics import fairness
 from ncray.scoring import names
+from ncray.scoring.factors import Factor
 from ncray.scoring.names import HIGHER, LOWER, UNRANKED, Metric
 from ncray.scoring.scored import Grouping, Scored
 from ncray.store.plan import group_keys
@@ -23,7 +24,8 @@ def random_metrics(count=2000):
     for _ in range(count):
         score = draw.choice([*names.SCORES, *WITHOUT_A_ROW])
         attribute, group = draw.choice(WORDS), draw.choice(WORDS)
-        shapes = [(), (attribute,)] if score in names.GAPS else [(), ("", group), (attribute, group)]
+        is_across_groups = score in (*names.GAPS, *names.OF_CELLS)
+        shapes = [(), (attribute,)] if is_across_groups else [(), ("", group), (attribute, group)]
         yield Metric(draw.choice(SPLITS), score, *draw.choice(shapes))
 
 
@@ -47,7 +49,8 @@ def test_the_names_accepted_of_predictions_are_those_that_they_give():
     labels_n, groups_n = np.arange(400) % 2, draw.integers(len(WORDS), size=400)
     groupings = dict.fromkeys(["", *WORDS], Grouping("any", dict(zip(WORDS, WORDS, strict=True)), groups_n))
     samples = (draw.normal(size=(400, 2)), labels_n, np.arange(400))
-    scored = Scored("test", *samples, 0.5, groupings, groups_n, aligned_k=[0, 1])
+    factors = dict.fromkeys(WORDS, Factor(WORDS, range(len(WORDS)), aligned=[0, 1]))
+    scored = Scored("test", *samples, 0.5, groupings, groups_n, aligned_k=[0, 1], factors=factors)
     given = set(scored.metrics())
     for metric in (each._replace(split="test") for each in random_metrics()):
         if metric in given:

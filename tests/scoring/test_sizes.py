@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ncray.scoring import sizes
+from ncray.scoring.factors import tied_cells
 from ncray.scoring.names import Metric
 
 SIZES = np.array([[200, 100, 50], [40, 3, 0]])  # Group b has three positives, and c none.
@@ -25,7 +26,7 @@ SIZES = np.array([[200, 100, 50], [40, 3, 0]])  # Group b has three positives, a
     ],
 )
 def test_only_the_images_that_a_score_rests_on_count(metric, few):
-    assert sizes.few(Metric.parse(metric), SIZES, ["a", "b", "c"], aligned_k=[0, 1]) == few
+    assert sizes.few(Metric.parse(metric), SIZES, ["a", "b", "c"], tied_cells([0, 1], 3)) == few
 
 
 def test_the_worst_cell_is_the_smallest_of_those_that_tie():
