@@ -13,7 +13,7 @@ from ncray.plugin.options import bias_labels_of
 from ncray.store.predictions import read_predictions
 from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
-from tests.support import helpers
+from tests.support import helpers, kinds
 from tests.support.helpers import numbers, train, weights
 from tests.support.operations import Operations
 from tests.support.variants import MODERN, UNEVEN, VARIANTS, each_method
@@ -100,12 +100,25 @@ def test_a_step_reads_nothing_back_to_the_host(name):
         assert seen.host_reads != []
 
 
+def on(kind, scratch, recipe):
+    """The changes for a trial on images or on vectors. Those are saved in `scratch` if they are not there."""
+    if kind == "images":
+        return {"train": recipe}
+    if not (path := scratch / "vectors.npz").exists():
+        kinds.npz(path)
+    # 210 training rows in these batches leave one worker no share of the last.
+    train = {name: value for name, value in recipe.items() if name != "augment"} | {"batch_size": 209}
+    train["model"] = {"name": "identity", "neck": 16}  # uLA has a pretrained encoder only in this one.
+    return {"datasets": {"name": "arrays", "path": str(path)}, "bias_ratios": "none", "train": train}
+
+
 @pytest.mark.slow
 @each_method
-def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("kind", ["images", "vectors"])
+def test_resuming_after_every_epoch_equals_a_straight_run(tmp_path, monkeypatch, name, kind):
     """The recipe has every setting that holds state: a schedule, an average and augmentation."""
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
-    changes = {"methods": VARIANTS[name], "train": MODERN | {"batch_size": 400}}
+    changes = {"methods": VARIANTS[name]} | on(kind, tmp_path, MODERN | {"batch_size": 400})
     straight, trained = train(tmp_path / "a", **changes), []
     for epoch in range(1, len(straight.history())):
         helpers.train_until(epoch, tmp_path / "b", **changes)
@@ -136,15 +149,19 @@ def test_each_method_reads_bias_labels_only_where_it_says_so(tmp_path, name):
 
 # Three workers add unequal and empty shards, which the methods with their own ways of batching stand for.
 BY_WORKERS = {
-    2: list(VARIANTS),
-    3: ["lff_be", "selecmix on lff", "dfr", "xrm", "logit_correction", "biascon"],
+    2: [(kind, name) for kind in ("images", "vectors") for name in VARIANTS],
+    3: [
+        ("images", name)
+        for name in ("lff_be", "selecmix on lff", "dfr", "xrm", "logit_correction", "biascon")
+    ],
 }
 
 
 def train_all(dist, scratch):
     with helpers.float64():
-        for name in BY_WORKERS[dist.world_size]:
-            train(scratch / name, dist, methods=VARIANTS[name], train=UNEVEN, keep="last")
+        for kind, name in BY_WORKERS[dist.world_size]:
+            changes = on(kind, scratch, UNEVEN)
+            train(scratch / f"{name} on {kind}", dist, methods=VARIANTS[name], keep="last", **changes)
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +169,7 @@ def trained_by(tmp_path_factory):
     @functools.cache
     def folder(workers):
         scratch = tmp_path_factory.mktemp("several")
+        kinds.npz(scratch / "vectors.npz")
         helpers.on_workers(workers, train_all, scratch)
         return scratch
 
@@ -161,17 +179,36 @@ def trained_by(tmp_path_factory):
 @pytest.mark.slow
 @helpers.several_workers
 @pytest.mark.parametrize(
-    ("workers", "name"), [(size, name) for size, own in BY_WORKERS.items() for name in own]
+    ("workers", "kind", "name"), [(size, *case) for size, cases in BY_WORKERS.items() for case in cases]
 )
-def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by, workers, name):
+def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by, workers, kind, name):
     with helpers.float64():
-        alone = train(tmp_path, methods=VARIANTS[name], train=UNEVEN, keep="last")
-    several = TrialFolder(trained_by(workers) / name)
+        alone = train(tmp_path / "alone", methods=VARIANTS[name], keep="last", **on(kind, tmp_path, UNEVEN))
+    several = TrialFolder(trained_by(workers) / f"{name} on {kind}")
     assert several.result().workers == workers
     torch.testing.assert_close(weights(several), weights(alone), rtol=1e-7, atol=1e-9)
     assert numbers(several) == [pytest.approx(row, rel=1e-6) for row in numbers(alone)]
     logits = [read_predictions(each.predictions)["test"].logits for each in (several, alone)]
     torch.testing.assert_close(*logits, rtol=1e-6, atol=1e-8)
+
+
+def resume_all_on_vectors(dist, scratch):
+    checkpoints.Checkpoints.is_due = lambda self: True
+    with helpers.float64():
+        for name, method in VARIANTS.items():
+            changes = {"dist": dist, "methods": method, "keep": "last"} | on("vectors", scratch, UNEVEN)
+            helpers.train_until(2, scratch / f"{name} resumed", **changes)
+            train(scratch / f"{name} resumed", **changes)
+
+
+@pytest.mark.slow
+@helpers.several_workers
+def test_two_workers_resume_every_method_exactly_on_vectors(trained_by):
+    helpers.on_workers(2, resume_all_on_vectors, scratch := trained_by(2))
+    for name in VARIANTS:
+        straight, resumed = (TrialFolder(scratch / f"{name} {how}") for how in ("on vectors", "resumed"))
+        assert numbers(resumed) == numbers(straight), name
+        torch.testing.assert_close(weights(resumed), weights(straight), rtol=0, atol=0)
 
 
 def resume_with_batch_norm(dist, scratch):

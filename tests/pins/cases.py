@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from tests.support import helpers, layouts
+from tests.support import helpers, kinds, layouts
 from tests.support.helpers import small
 from tests.support.variants import MODERN, UNEVEN, VARIANTS
 
@@ -38,7 +38,7 @@ class Tiny(Encoder):
 SHIPPED = (
     *("all_methods", "collapse", "colored_mnist", "etf_debias", "nc_fairness"),
     *("published", "quickstart", "resnet34", "search"),
-    *("collapse_cnn", "guessed", "leaders", "subpopulation"),
+    *("collapse_cnn", "guessed", "leaders", "subpopulation", "adult", "two_shortcuts"),
 )
 
 
@@ -82,6 +82,14 @@ def keys(scratch):
     entry = {"name": "csv", **layouts.clinic(scratch / "clinic", count=60), **chosen}
     train = {"model": "mlp", "image_size": 8, "class_weights": "balanced"}
     sweeps["chosen rows"] = {"datasets": entry, "methods": "vanilla", "train": train}
+    layouts.adult(scratch / "data" / "adult")
+    entries = {"arrays": kinds.npz(scratch / "vectors.npz"), "adult": "adult"}
+    entries["table"] = kinds.table(scratch / "loans.csv", attribute=None, attributes=["sex", "town"])
+    sweeps |= {
+        f"dataset {name}": {"datasets": entry, "methods": "vanilla"} for name, entry in entries.items()
+    }
+    partly = [{"freeze": True, "neck": [8]}, {"freeze": {"except": "layers.4"}}]
+    sweeps["partly trained"] = small(train={"model": [{"name": "mlp"} | each for each in partly]})
     plans = {name: helpers.plan(sweep, root=scratch / "data", prepare=True) for name, sweep in sweeps.items()}
     found = {name: [trial.key for trial in plan.all_trials()] for name, plan in plans.items()}
     as_released = {path.stem: path for path in (HERE / "sweeps").glob("*.yaml")}
@@ -112,6 +120,7 @@ ONE_WORKER = {name: {"methods": method, "train": UNEVEN} for name, method in VAR
     "crop": {"train": {"crop": 0.8, "normalize": "imagenet"}},
     "batch norm": {"train": _BATCH_NORM},
     "label bias": _label_bias,
+    "vectors": lambda scratch: {"datasets": kinds.npz(scratch / "vectors.npz"), "bias_ratios": "none"},
     "modern recipe": {"train": MODERN},
     "frozen": {"train": {"model": {"name": "mlp", "freeze": True}}},
 }

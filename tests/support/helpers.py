@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from dataclasses import replace
 from datetime import timedelta
@@ -11,6 +12,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.multiprocessing as mp
+import yaml
 
 import ncray
 from ncray.config.inputs import InputSettings
@@ -70,6 +72,14 @@ def load(name, root=None, ratio=None, seed=0, side=8, **options):
     dataset = DATASETS.build({"name": name, **options}, Locations.choose(root))
     dataset.check(ratio)
     return dataset.load(ratio, seed, InputSettings(image_size=side))
+
+
+def data_of(entry, ratio=None, seed=0, root=None):
+    """An entry's data, as a sweep would load it."""
+    sweep = sweep_file.read({"datasets": entry, "methods": "vanilla"})
+    locations = Locations.choose(root)
+    chosen = points.resolve(sweep, locations)[0].settings
+    return DATASETS.build(chosen.dataset, locations).load(ratio, seed, chosen.train)
 
 
 def digits(ratio=0.05, seed=0, **options):
@@ -202,6 +212,19 @@ def run_with_tables(sweep, out):
 def run_bare(sweep, out):
     with bare():
         return run(sweep, out)
+
+
+def example(page, language):
+    """The first block of code in this language on a page of the how-to."""
+    text = (Path(__file__).parents[2] / "docs" / "how-to" / f"{page}.md").read_text(encoding="utf-8")
+    return re.search(f"```{language}\n(.*?)```", text, re.S)[1]
+
+
+def run_example(page, folder, out="out", **changes):
+    """Run a how-to's sweep on the files in `folder`, with its tables, and return its results."""
+    sweep = sweep_file.merge(yaml.safe_load(example(page, "yaml")), changes)
+    (folder / "sweep.yaml").write_text(yaml.safe_dump(sweep))
+    return run_with_tables(folder / "sweep.yaml", folder / out).results
 
 
 def numbers(folder):

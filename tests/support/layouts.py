@@ -193,6 +193,19 @@ def class_folders(root, classes=("naevus", "carcinoma"), count=20):
     return {"path": str(root)}
 
 
+def adult(root, count=60):
+    """As UCI has it: no header, a remark above the test rows, and a full stop after their labels."""
+    root.mkdir(parents=True)
+    for name, opening, ending in (("adult.data", "", ""), ("adult.test", "|1x3 Cross validator\n", ".")):
+        lines = (
+            f"{20 + row % 15}, {'?' if row == 7 else 'Private'}, {1000 * row}, Masters, 14, Divorced, "
+            "Sales, Wife, White, "
+            f"{('Male', 'Female')[row // 2 % 2]}, 0, 0, 40, Peru, {('<=50K', '>50K')[row % 2]}{ending}\n"
+            for row in range(count)
+        )
+        (root / name).write_text(opening + "".join(lines) + "\n")
+
+
 def everything(root):
     """Gives a sweep's entry for each dataset but the two that need no layout."""
     cifar(root / "cifar-10-batches-py", binary=False)

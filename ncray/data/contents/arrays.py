@@ -13,6 +13,7 @@ from ncray.data.splits import Integers
 
 _ROWS_SAMPLED = 2000
 _CHANNELS = (1, 3)
+_LARGEST = np.finfo(np.float32).max  # A larger number is infinite to a network. NaN fails the test too.
 
 
 class _Rows(Contents):
@@ -26,7 +27,7 @@ class _Rows(Contents):
         for places in pieces(np.arange(len(rows)), self._bytes_each):
             values = self._values(places)
             self.digests += (digest_of(row.tobytes()) for row in values)
-            self.unusable.update(places[~np.isfinite(values).reshape(len(places), -1).all(1)].tolist())
+            self.unusable.update(places[~(abs(values) <= _LARGEST).reshape(len(places), -1).all(1)].tolist())
 
     def _taken(self, places: Integers) -> NDArray[Any]:
         rows = self._rows[places]

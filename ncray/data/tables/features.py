@@ -79,7 +79,7 @@ def _category(text: str) -> str:
 def refuse_an_id(feature: Feature, path: object, is_declared_a_category: bool) -> None:
     """Raise if the column seems to name rows or people, which a model would learn by heart."""
     name, values_n = feature
-    known_m = values_n[~np.isnan(values_n)] if feature.is_numeric else values_n[values_n != ""]
+    known_m = values_n[np.isfinite(values_n)] if feature.is_numeric else values_n[values_n != ""]
     count = len(set(known_m.tolist()))
     if count <= _FEW_VALUES:
         return
