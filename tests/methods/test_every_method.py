@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn.functional import normalize
@@ -187,7 +188,8 @@ def test_several_workers_give_the_numbers_of_one(tmp_path, trained_by, workers, 
     several = TrialFolder(trained_by(workers) / f"{name} on {kind}")
     assert several.result().workers == workers
     torch.testing.assert_close(weights(several), weights(alone), rtol=1e-7, atol=1e-9)
-    assert numbers(several) == [pytest.approx(row, rel=1e-6) for row in numbers(alone)]
+    frames = (pd.DataFrame(numbers(each), dtype=float) for each in (several, alone))
+    pd.testing.assert_frame_equal(*frames, rtol=1e-6, atol=1e-12)
     logits = [read_predictions(each.predictions)["test"].logits for each in (several, alone)]
     torch.testing.assert_close(*logits, rtol=1e-6, atol=1e-8)
 

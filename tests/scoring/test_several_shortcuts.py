@@ -143,7 +143,7 @@ def test_the_table_shows_a_method_that_mends_one_shortcut_and_worsens_the_other(
     results = helpers.run_with_tables(sweep, tmp_path / "out").results
     first, second = (100 * results[f"test/acc_conflicting/groups_{place}"].diff()[1] for place in (0, 1))
     assert first > 0 > second
-    table = (tmp_path / "out" / "report" / "report.md").read_text().replace("\\", "")
+    table = (tmp_path / "out" / "report" / "table.md").read_text().replace("\\", "")
     assert all(
         words in table
         for words in (f"{first:+.1f}", f"{second:+.1f}", "**mends groups_0, worsens groups_1**")
