@@ -22,6 +22,7 @@ from ncray.data.splits import Data, Integers
 from ncray.data.tables.values import meaning, plain
 from ncray.launch import predict
 from ncray.launch.predict import Lacks
+from ncray.models import MODELS
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
 from ncray.store.predictions import read_predictions, read_samples, write_predictions, write_samples
@@ -130,6 +131,9 @@ class OutsideSet:
             with predict.kept_model(self._folder, trial, self._locations, early) as model:
                 if model.epoch not in by_epoch:
                     self._check_model(model, trial)
+                    entry = model.method.setup.settings.model
+                    for caveat in MODELS[entry["name"]].caveats_on(MODELS.options(entry), data):
+                        self._say(f"Note: {self._name}: {caveat}.")
                     say(f"Scoring {trial}, epoch {model.epoch}")
                     by_epoch[model.epoch] = {"test": model.logits(data.splits["test"])}
         if not all(np.isfinite(logits["test"]).all() for logits in by_epoch.values()):

@@ -217,5 +217,7 @@ def _plain(sample: Sample) -> Sample:
 
     names = ("id", "label", "group", "split", "patient")
     values = {name: plain(getattr(sample, name)) for name in names}
+    if not isinstance(sample.groups, Mapping | None):
+        raise InputError(f"the `groups` of sample {sample.id} should be a dict, by the attributes' names")
     values["groups"] = sample.groups and {str(name): plain(group) for name, group in sample.groups.items()}
     return replace(sample, image=sample.image if sample.input is None else sample.input, **values)

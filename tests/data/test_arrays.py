@@ -35,6 +35,7 @@ def test_vectors_are_standardised_by_the_training_split_alone(tmp_path):
         {"labels": CLEAN["labels"][:, None].astype(np.float32), "groups": CLEAN["groups"].astype(bytes)},
         {"labels": np.eye(2, dtype=bool)[CLEAN["labels"]], "ids": np.arange(300)},
         {"names": np.array([None] * 300), "classes": np.array(["a", "b"]), "note": np.array("made today")},
+        {"meta": np.zeros(300, [("a", "i4"), ("b", "f4")])},
     ],
 )
 def test_a_file_saved_in_another_way_gives_the_same_data(tmp_path, changes):
@@ -74,18 +75,25 @@ def test_patients_and_copies_stay_in_one_split(tmp_path):
         data_of(kinds.npz(tmp_path / "a.npz", **thrice, split=np.repeat(["train", "test"], 150)))
 
 
+def test_equal_binary_embeddings_are_copies(tmp_path):
+    bits = np.random.RandomState(0).rand(150, 256) < 0.5
+    data = data_of(kinds.npz(tmp_path / "a.npz", inputs=np.concatenate([bits, bits])))
+    assert sum(len(np.unique(split.inputs()[:], axis=0)) for split in data.splits.values()) == 150
+
+
 def test_coarse_vectors_that_are_equal_are_no_copies(tmp_path):
     data = data_of(kinds.npz(tmp_path / "a.npz", inputs=CLEAN["inputs"][:, :3] > 5))
     assert ([len(split) for split in data.splits.values()], data.caveats) == ([210, 30, 60], ())
 
 
-def test_a_medmnist_file_is_read_as_it_is(tmp_path):
+@pytest.mark.parametrize("val", ["val_", "valid_"])
+def test_a_medmnist_file_is_read_as_it_is(tmp_path, val):
     images = np.random.RandomState(0).randint(256, size=(30, 9, 9), dtype=np.uint8)
     images[29] = images[0]
     parts = {"train": slice(20), "val": slice(20, 24), "test": slice(24, 30)}
     labels = (np.arange(30) % 2).astype(np.uint8)[:, None]
     saved = {
-        f"{split}_{name}": array[rows]
+        f"{split}_{name}".replace("val_", val): array[rows]
         for split, rows in parts.items()
         for name, array in (("images", images), ("labels", labels))
     }
@@ -102,9 +110,12 @@ def test_a_medmnist_file_is_read_as_it_is(tmp_path):
 
 def test_images_may_have_their_channels_first_and_run_to_1(tmp_path):
     images = np.random.RandomState(0).randint(256, size=(300, 4, 5, 3), dtype=np.uint8)
+    fingerprints = set()
     for inputs in (images, images.transpose(0, 3, 1, 2) / 255, images.astype(np.int64)):
         data = data_of(kinds.npz(tmp_path / "a.npz", inputs=inputs))
         assert np.array_equal(by_id(data, lambda split: split.inputs()[:]), images)
+        fingerprints.add(data.fingerprint)
+    assert len(fingerprints) == 1
 
 
 def with_value(row, value):
@@ -131,6 +142,7 @@ def with_value(row, value):
             "inputs should hold real numbers, and has Python objects",
         ),
         ({"inputs": None, "X": CLEAN["inputs"]}, "unknown array 'inputs'.* The option `inputs`"),
+        ({"patient_id": np.arange(300).astype(object)}, "patient_id holds Python objects"),
         ({"labels": None}, "unknown column 'labels'"),
         ({"labels": CLEAN["inputs"][:, 0]}, "labels has fractions"),
         ({"labels": np.ones((300, 14))}, "14 labels for each sample.*label: labels_0"),

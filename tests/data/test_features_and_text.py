@@ -11,7 +11,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ncray import InputError
+from ncray.config.inputs import InputSettings
+from ncray.core.locations import Locations
+from ncray.data import DATASETS
+from ncray.data.contents import given
 from ncray.data.contents.texts import MOST_BYTES, Texts
+from ncray.data.loading.pipeline import load_outside_set
 from ncray.plugin import texts_of
 from tests.support import helpers, kinds, layouts
 from tests.support.helpers import data_of
@@ -69,6 +74,26 @@ def test_codes_can_be_declared_categories_or_gaps(tmp_path):
     assert declared.spec.encoding["columns"][1]["mean"] > 25
 
 
+def test_new_rows_are_read_with_trainings_codes_and_digits(tmp_path):
+    frame = kinds.loans().assign(dose=np.float32([0.1, 0.2, 0.3])[np.arange(300) % 3])
+    frame.loc[::7, "age"] = -999
+    entry = kinds.table(tmp_path / "t.csv", frame, features=["age", "dose"], categories="dose")
+    data = data_of(entry | {"na_values": [-999]})
+    test, is_test = data.splits["test"].inputs()[:], frame["part"] == "test"
+    assert np.array_equal(given.encoded(frame[is_test], data.spec), test)
+    dataset, settings = DATASETS.build(entry, Locations.choose()), InputSettings(input_kind="vector")
+    outside = load_outside_set(dataset, None, settings, trained_on=data.spec)
+    assert np.array_equal(outside.splits["test"].inputs()[:][is_test], test)
+
+
+def test_new_texts_are_taken_from_their_columns_by_name(tmp_path):
+    spec, row = data_of(kinds.texts(tmp_path / "t.csv")).spec, {"hypothesis": "b", "id": 1, "premise": "a"}
+    for rows in ([row], pd.DataFrame([row]), [("a", "b")]):
+        assert texts_of(given.encoded(rows, spec)) == [("a", "b")]
+    with pytest.raises(InputError, match="a list of strings"):
+        given.encoded([row], spec._replace(encoding={"parts": 2, "names": []}))
+
+
 ROWS = np.arange(300)
 
 
@@ -91,6 +116,8 @@ ROWS = np.arange(300)
         ({"income": [*ROWS[1:] / 7, "1,234"]}, {}, "'1,234' is not plainly one"),
         ({"income": [*ROWS[1:] / 7, np.inf]}, {}, r"line 301 \(infinite feature\)"),
         ({"income": np.where(ROWS % 10 > 5, 1, np.nan)}, {}, "income has no value in the training split"),
+        ({"income": [*ROWS[1:] / 7, 1e200]}, {}, "infinite feature"),
+        ({"site": ""}, {"attribute": None, "attributes": ["sex", "site"]}, "site has no value in any row"),
         ({}, {"features": ["incme"]}, "unknown column 'incme'"),
         ({}, {"features": ["income", "Income"]}, "several different ones"),
         ({}, {"text": "town"}, "one of `image`, `features` and `text`"),

@@ -125,7 +125,12 @@ def test_a_bad_folder_is_refused_before_training(tmp_path, bert, name, content, 
 
 
 @pytest.mark.slow
-def test_the_manuals_example(tmp_path, bert):
+def test_the_manuals_example_and_an_outside_set_with_long_texts(tmp_path, bert, command):
     kinds.texts(tmp_path / "pairs.csv")
     results = helpers.run_example("text", tmp_path, train={"model": bert | {"freeze": True, "neck": [256]}})
     assert list(results["status"]) == ["done", "done"]
+    kinds.texts(path := tmp_path / "long.csv", kinds.pairs(6).assign(premise="very " * 40))
+    options = (f"--set={each}" for each in (f"path={path}", "text=[hypothesis, premise]", "label=label"))
+    with helpers.bare():
+        status, _, error = command("evaluate", tmp_path / "out", "csv", "--name", "long", *options)
+    assert (status, "6 of 6 samples are cut to their first 32 tokens" in error) == (0, True)

@@ -104,7 +104,7 @@ def test_a_worst_group_of_a_few_images_is_marked_and_has_no_winner(tmp_path, rep
     screen, read = report()
     source = read("tables/scores.tex")
     assert [r"\textbf" in source, "margin" in screen, " beats " in read("index.html")] == [is_ranked] * 3
-    assert ["$^{a}$few images" in source, "too few images to tell" in screen] == [not is_ranked] * 2
+    assert ["$^{a}$few images" in source, "too few samples to tell" in screen] == [not is_ranked] * 2
 
 
 def test_one_difference_is_rounded_one_way(tmp_path, report):

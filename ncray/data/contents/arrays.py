@@ -8,16 +8,17 @@ from numpy.typing import NDArray
 
 from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.errors import InputError
-from ncray.data.contents.base import Contents, are_finely_measured, digest_of, pieces
+from ncray.data.contents.base import LARGEST, Contents, are_finely_measured, digest_of, pieces
 from ncray.data.splits import Integers
 
 _ROWS_SAMPLED = 2000
 _CHANNELS = (1, 3)
-_LARGEST = np.finfo(np.float32).max  # A larger number is infinite to a network. NaN fails the test too.
 
 
 class _Rows(Contents):
     """Chosen rows of arrays that may exceed the memory. Rows are numbered on from one array to the next."""
+
+    _hashed_as: type = np.float64
 
     def __init__(self, arrays: Sequence[NDArray[Any]], rows: Integers) -> None:
         self._arrays, self._rows = arrays, rows
@@ -26,8 +27,9 @@ class _Rows(Contents):
         self.digests, self.unusable = [], set()
         for places in pieces(np.arange(len(rows)), self._bytes_each):
             values = self._values(places)
-            self.digests += (digest_of(row.tobytes()) for row in values)
-            self.unusable.update(places[~(abs(values) <= _LARGEST).reshape(len(places), -1).all(1)].tolist())
+            with np.errstate(invalid="ignore"):  # An unusable row's hash does not matter.
+                self.digests += (digest_of(row.tobytes()) for row in values.astype(self._hashed_as))
+            self.unusable.update(places[~(abs(values) <= LARGEST).reshape(len(places), -1).all(1)].tolist())
 
     def _taken(self, places: Integers) -> NDArray[Any]:
         rows = self._rows[places]
@@ -38,7 +40,7 @@ class _Rows(Contents):
         return taken
 
     def _values(self, places: Integers) -> NDArray[Any]:
-        """These inputs in one form, whatever type and layout the file gives them."""
+        """These inputs on one scale and in one layout, whatever the file's are."""
         return self._taken(places).astype(np.float64)
 
 
@@ -81,7 +83,7 @@ class Vectors(_Rows):
 class Pictures(_Rows):
     """Grey or RGB images, with the channels first or last. They run from 0 to 255, or from 0 to 1."""
 
-    kind = "image"
+    kind, _hashed_as = "image", np.uint8
 
     def __init__(self, arrays: Sequence[NDArray[Any]], rows: Integers, where: str) -> None:
         self._factor = 1 if all(array.dtype == np.uint8 for array in arrays) else _factor(arrays, where)

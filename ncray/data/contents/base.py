@@ -1,6 +1,7 @@
 """What the pipeline asks of inputs that are not image files."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -16,8 +17,8 @@ from ncray.data.inputs import Inputs
 from ncray.data.splits import Integers
 
 _BYTES_AT_ONCE = 2**24
-# Equal rows are copies if this many columns have over `_MANY_VALUES` values. Chance then never makes two.
-_FINE_COLUMNS, _MANY_VALUES = 8, 100
+_FINE_COLUMNS, _MANY_VALUES, _MANY_BITS = 8, 100, 100
+LARGEST = np.finfo(np.float32).max  # A larger number is infinite to a network.
 
 
 class Contents(ABC):
@@ -72,6 +73,10 @@ def digest_of(content: bytes) -> str:
 
 
 def are_finely_measured(columns: Sequence[NDArray[Any]] | NDArray[Any], distinct_rows: int) -> bool:
-    """Whether two equal rows must be copies of one sample, as two equal embeddings are."""
-    many = min(_MANY_VALUES, distinct_rows / 2)
-    return sum(len(np.unique(column)) > many for column in columns) >= _FINE_COLUMNS
+    """Whether two equal rows must be copies of one sample, as two equal embeddings are.
+
+    Chance makes no two equal if several columns take many values, or if many vary, as a hash's bits do.
+    """
+    shares = [np.unique(column, return_counts=True)[1] / len(column) for column in columns]
+    fine = sum(len(each) > min(_MANY_VALUES, distinct_rows / 2) for each in shares)
+    return fine >= _FINE_COLUMNS or sum(-math.log2(each @ each) for each in shares) >= _MANY_BITS

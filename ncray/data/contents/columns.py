@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.errors import InputError
 from ncray.core.text import plural, some
-from ncray.data.contents.base import Contents, are_finely_measured, digest_of
+from ncray.data.contents.base import LARGEST, Contents, are_finely_measured, digest_of
 from ncray.data.splits import Integers
 from ncray.data.tables.features import Feature, notes_on_codes, read_feature, refuse_an_id
 from ncray.data.tables.reader import Record
-from ncray.data.tables.values import heading
+from ncray.data.tables.values import Absent, heading
 
 # What was fitted for one column. It is plain data, and not a transformer, so that no pickle is ever saved.
 Fitted = dict[str, Any]
@@ -35,7 +35,7 @@ class Columns(Contents):
             digest_of(row.tobytes() + repr(named).encode())
             for row, *named in zip(numbers_nd, *names, strict=True)
         ]
-        self.unusable = set(np.flatnonzero(np.isinf(numbers_nd).any(1)).tolist())
+        self.unusable = set(np.flatnonzero((abs(numbers_nd) > LARGEST).any(1)).tolist())
         self.tells_copies = are_finely_measured(numbers, len(set(self.digests)))
 
     @classmethod
@@ -45,7 +45,8 @@ class Columns(Contents):
         """Read the columns, each as its values suggest unless it is among `categories`."""
         declared, features, notes = set(map(heading, categories)), [], []
         for name in names:
-            features.append(read_feature(records, name, False if heading(name) in declared else None))
+            is_numeric = False if heading(name) in declared else None
+            features.append(read_feature(records, name, is_numeric, records[0].absent))
             refuse_an_id(features[-1], records[0].path, heading(name) in declared)
             notes += notes_on_codes(records, features[-1])
         return cls(records, features, notes)
@@ -55,8 +56,13 @@ class Columns(Contents):
         """Read the columns that a model was trained on, each as it was read then."""
         if "columns" not in (spec.encoding or ()):
             raise InputError("the model was not trained on a table's columns")
-        columns = spec.encoding["columns"]
-        return cls(records, [read_feature(records, each["name"], "mean" in each) for each in columns])
+        own, trained = records[0].absent, absent_in_training(spec)
+        features = []
+        for fitted in spec.encoding["columns"]:
+            # Training's codes for no value hold, unless these rows come with their own.
+            absent = trained if own.declared_for(fitted["name"]) is None else own
+            features.append(read_feature(records, fitted["name"], "mean" in fitted, absent))
+        return cls(records, features, [note for each in features for note in notes_on_codes(records, each)])
 
     def fitted(self, training: Integers, settings: InputSettings) -> InputSpec:
         columns = [_fit(feature, training) for feature in self._features]
@@ -89,6 +95,10 @@ class Columns(Contents):
             "a category that training lacks counts as none of the others in": unseen,
         }
         return [*(f"{words}: {some(names, 20)}" for words, names in clauses.items() if names), *self._notes]
+
+
+def absent_in_training(spec: InputSpec) -> Absent:
+    return Absent(spec.encoding["na_values"], usual_words_always=False, real=spec.encoding["real_values"])
 
 
 def _fit(feature: Feature, training: Integers) -> Fitted:

@@ -22,8 +22,9 @@ class Texts(Contents):
 
     kind, fault = "text", "empty text"
 
-    def __init__(self, samples: Sequence[Sequence[str]]) -> None:
-        self._parts = len(samples[0])
+    def __init__(self, samples: Sequence[Sequence[str]], names: Sequence[str] = ()) -> None:
+        """`names` are the columns that the texts come from, if there are any."""
+        self._parts, self._names = len(samples[0]), list(names)
         # Line breaks and the spaces around a cell depend on what saved the table.
         cleaned = [
             ["\n".join(text.replace("\0", "").strip().splitlines()) for text in each] for each in samples
@@ -36,7 +37,7 @@ class Texts(Contents):
         self.digests = list(map(digest_of, self._joined))
 
     def fitted(self, training: Integers, settings: InputSettings) -> InputSpec:
-        return InputSpec("text", self._width, {"parts": self._parts})
+        return InputSpec("text", self._width, {"parts": self._parts, "names": self._names})
 
     def encoded(self, places: Integers, spec: InputSpec) -> NDArray[Any]:
         if (parts := spec.encoding["parts"]) != self._parts:

@@ -90,7 +90,7 @@ def medical(ratios: list[Any], batch_size: int = 256) -> Recipe:
 
 
 # Without bias labels, the last epoch would be a poor choice for networks that overfit as quickly as these.
-_BY_KIND = {"select_without_groups": "val/loss"}
+_BY_KIND: Recipe = {"select_without_groups": "val/loss"}
 VECTORS = _BY_KIND | recipe(["none"], model={"name": "mlp", "widths": [128, 128]}, epochs=20)
 # The model gives the rest, by whether it is frozen. As a list, it yields wholly to a model that is named.
 TEXT = _BY_KIND | recipe(["none"], model=[{"name": "transformer", "freeze": True, "neck": [256]}])

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ncray.core.errors import InputError
 from ncray.data.tables import columns, no_value
 from ncray.data.tables.reader import Record
-from ncray.data.tables.values import holds_ids, meaning, number_and_unit, plain
+from ncray.data.tables.values import Absent, holds_ids, meaning, number_and_unit, plain
 
 _FEW_VALUES, _MOST_CATEGORIES = 20, 1000
 _ENDS_IN_ID = re.compile(r"(?i:[-_ ](u?u?id|key))$|[a-z]I[Dd]$")
@@ -32,13 +32,13 @@ class Feature(NamedTuple):
         return self.values_n.dtype.kind == "f"
 
 
-def read_feature(records: Sequence[Record], column: str, is_numeric: bool | None) -> Feature:
+def read_feature(records: Sequence[Record], column: str, is_numeric: bool | None, absent: Absent) -> Feature:
     """Read a column. Unless `is_numeric` says which, it has numbers if none of its values is a word."""
     records[0].header.require(column)
     place = records[0].header.place(column)
     texts = [record.text(place) for record in records]
     example_of = dict(zip(reversed(texts), reversed(records), strict=True))
-    value_of = {text: _value(text, column, record) for text, record in example_of.items()}
+    value_of = {text: _value(text, column, absent) for text in example_of}
     words = [text for text, value in value_of.items() if isinstance(value, str)]
     if is_numeric is None:
         names = {plain(text) for text, value in value_of.items() if value is not None} if words else ()
@@ -55,14 +55,14 @@ def read_feature(records: Sequence[Record], column: str, is_numeric: bool | None
     return Feature(column, np.array([value_of[text] for text in texts], np.float64))
 
 
-def _value(text: str, column: str, record: Record) -> Value:
+def _value(text: str, column: str, absent: Absent) -> Value:
     """A cell's number, or its word, or `None` for a gap."""
-    if record.absent.declared is None:
+    if absent.declared is None:
         with suppress(ValueError):  # Most cells are plain numbers, and this way is many times as fast.
             if math.isfinite(number := float(text)):
                 return number
     value = plain(text)
-    if record.absent.holds(column, text, value) or value == "nan":
+    if absent.holds(column, text, value) or value == "nan":
         return None
     if re.fullmatch(r"[-+]?inf(inity)?", value):
         return math.inf

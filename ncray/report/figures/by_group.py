@@ -34,7 +34,7 @@ def group_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figu
             if audit.attributes:
                 caption = (
                     f"{where}: each group's mean score over seeds, with its 95% interval. Brackets hold the "
-                    f"group's images. A hollow point rests on under {FEW} images, positives or negatives."
+                    f"group's samples. A hollow point rests on under {FEW} samples, positives or negatives."
                 )
                 draw = partial(_forest, where, strip, audit, scores, looks)
                 yield Figure(layout.file_name("forest", row), caption + positive, draw, strip.labelled)

@@ -149,7 +149,7 @@ def heat_maps(layout: Layout, scores: Scores, folder: OutputFolder) -> Iterator[
     for strip in canvas.strips(layout, has_counts):
         caption = (
             f"{strip.label}: test accuracy for each label and group, as a mean over seeds. A blank has no "
-            f"test image. {chosen_epoch(scores, strip.labelled, layout.names)}"
+            f"test sample. {chosen_epoch(scores, strip.labelled, layout.names)}"
         )
         draw = partial(_heat_maps, strip, scores, folder)
         yield Figure(layout.file_name("cells", strip.row), caption, draw, strip.labelled)

@@ -93,7 +93,7 @@ def _verdict(difference: TableEntry, p: float) -> TableEntry:
     if (paired := difference.estimate) is None:
         return TableEntry()
     if SCARCE in difference.caveat:
-        return TableEntry("too few images to tell")
+        return TableEntry("too few samples to tell")
     side = "higher" if paired.mean > 0 else "lower"
     if statistics.least_p_paired(paired.n) > LEVEL:
         return TableEntry(TOO_FEW, f"{side} by the t-test alone" if p <= LEVEL else "")

@@ -57,9 +57,9 @@ def remarks(lines: Iterable[Line]) -> Iterator[str]:
     """Notes that explain the words, such as "few", that follow some of these lines' entries."""
     used = {entry.caveat for line in lines for entry in line.entries.values()}
     meanings = {
-        (ONE_CLASS,): "One-class counts the models that give every test image the same class: at the cutoff "
+        (ONE_CLASS,): "One-class counts the models that give every test sample the same class: at the cutoff "
         "for a score that has one, and otherwise by the largest logit.",
-        (SCARCE,): f"Few marks a score that rests on under {FEW} images, positives or negatives. It is "
+        (SCARCE,): f"Few marks a score that rests on under {FEW} samples, positives or negatives. It is "
         "unreliable, and is not ranked.",
         comparability.OBSTACLES: "Scores over other images, groups or classes "
         "than those beside them are neither ranked nor compared.",

@@ -43,7 +43,7 @@ def findings(layout: Layout, scores: Scores, baseline: str, metrics: Sequence[st
             if obstacle := scores.obstacle(cell, base, metric):
                 undecided[f"{name} is over {obstacle} than {baseline}'s"][column] = None
             elif paired and (scores.few(cell, metric) or scores.few(base, metric)):
-                undecided[f"{name} rests on too few images to name a winner"][column] = None
+                undecided[f"{name} rests on too few samples to name a winner"][column] = None
             elif paired:
                 mean = round(direction(metric) * estimate(paired).mean, 12)
                 is_partial = scores.values(cell, metric).keys() != scores.values(base, metric).keys()

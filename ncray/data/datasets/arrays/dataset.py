@@ -20,6 +20,7 @@ from ncray.data.datasets.csv.rows import OwnTable
 from ncray.data.files import npz
 from ncray.data.files.tree import Tree
 from ncray.data.images.resizing import Resizing
+from ncray.data.loading import patients
 from ncray.data.loading.listing import Listing, Request
 from ncray.data.tables import split_files
 from ncray.data.tables.audit import Column
@@ -119,8 +120,9 @@ class _ArrayTable(OwnTable):
     def _read(self, wanted: Sequence[str]) -> list[Record]:
         file, options, records = self._file, self._options, list[Record]()
         needed = [*wanted, *options.audited_columns, *(options.where or ())]
+        likely = [] if options.patient else patients.likely_columns(file.names)  # None may be passed over.
         for split in file.parts:
-            columns = file.columns(split, needed, options.label_columns[0])
+            columns = file.columns(split, [*needed, *likely], options.label_columns[0])
             header = Header(
                 file.path, [*columns, *[split_files.COLUMN] * bool(split)], f"{split} row".strip()
             )

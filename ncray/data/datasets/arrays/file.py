@@ -12,9 +12,9 @@ from ncray.core.errors import InputError, unknown
 from ncray.core.text import some
 from ncray.data.contents.arrays import channel_axis, is_of_images
 from ncray.data.files import npz
+from ncray.data.tables.split_column import usual_split
 from ncray.data.tables.values import heading
 
-_BY_SPLIT = re.compile(r"(train|val|test)_(.+)")
 _USUAL_INPUTS = ("inputs", "images")
 
 
@@ -32,8 +32,8 @@ class ArrayFile:
         for name in self._arrays:
             if not self.is_by_split:
                 self.parts.setdefault("", {})[name] = name
-            elif match := _BY_SPLIT.fullmatch(name):
-                self.parts.setdefault(match[1], {})[match[2]] = name
+            elif split := usual_split(name.partition("_")[0]):
+                self.parts.setdefault(split, {})[name.partition("_")[2]] = name
         self.parts = {
             split: self.parts[split] for split in ("", "train", "val", "test") if split in self.parts
         }
@@ -65,7 +65,7 @@ class ArrayFile:
             elif (is_single := self.width(name) == 1) or heading(name) in wanted:
                 values_nk = npz.read(self.path, full_name).reshape(length, -1)
                 if heading(name) == heading(label):
-                    columns[name] = _cells(self._classes(values_nk, full_name))
+                    columns[name] = _cells(self._classes(values_nk, name, full_name))
                 elif is_single:
                     columns[name] = _cells(values_nk[:, 0])
                 else:
@@ -78,18 +78,20 @@ class ArrayFile:
             return (
                 "holds Python objects, which are never unpickled. Save it with .astype(str), or as numbers."
             )
+        if dtype.names:
+            return "is a structured array. Save each of its fields as an array."
         if shape[:1] != (length,):
             return f"has {shape[0] if shape else 0:,} rows, and the inputs have {length:,}"
         return (
             None if len(shape) <= 2 else f"should have one value for each sample, and has the shape {shape}"
         )
 
-    def _classes(self, labels_nk: NDArray[Any], full_name: str) -> NDArray[Any]:
+    def _classes(self, labels_nk: NDArray[Any], name: str, full_name: str) -> NDArray[Any]:
         if labels_nk.shape[1] > 1:
             if not (np.isin(labels_nk, (0, 1)).all() and (labels_nk.sum(1) == 1).all()):
                 raise InputError(
                     f"{self.path}: {full_name} has {labels_nk.shape[1]} labels for each sample, which are "
-                    f"not one-hot. For a task on its first column, set `label: {_short(full_name)}_0`."
+                    f"not one-hot. For a task on its first column, set `label: {name}_0`."
                 )
             return labels_nk.argmax(1)
         if labels_nk.dtype.kind == "f" and np.any(labels_nk[np.isfinite(labels_nk)] % 1):
@@ -123,10 +125,6 @@ class ArrayFile:
         if len(shapes) > 1:
             raise InputError(f"{self.path}: the samples of {some(self.input_names)} differ in their shapes")
         return shapes.pop()
-
-
-def _short(full_name: str) -> str:
-    return match[2] if (match := _BY_SPLIT.fullmatch(full_name)) else full_name
 
 
 def _cells(values_n: NDArray[Any]) -> list[str]:

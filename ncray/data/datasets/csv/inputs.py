@@ -18,7 +18,10 @@ _USUAL_ID = "id"
 def contents_of(options: CsvOptions, request: Request, records: Sequence[Record]) -> Contents:
     """The rows' features or texts. A word such as N/A is text like any other."""
     if options.text:
-        return Texts([[record.text(column) for column in options.text] for record in records])
+        trained = request.trained_on.encoding["names"] if request.trained_on else ()
+        # An outside set's pair has training's order, if it has the same columns.
+        names = trained if set(map(heading, trained)) == set(map(heading, options.text)) else options.text
+        return Texts([[record.text(column) for column in names] for record in records], names)
     if request.trained_on:
         return Columns.as_in_training(records, request.trained_on)
     return Columns.to_train_on(records, options.input_columns, options.categories or ())
@@ -55,7 +58,7 @@ def id_column(options: CsvOptions, records: Sequence[Record]) -> str | None:
         return column
     repeated = next((record for key, record in zip(keys, records, strict=True) if sizes[key] > 1), None)
     if repeated and (options.id or options.patient is None):
-        advice = "leave out `id`" if options.id else "set `patient: none`"
+        advice = "make the ids unique" if options.id else "set `patient: none`"
         raise repeated.fault(
             f"the id {repeated.text(column)} is repeated. If it names a person with several rows, who "
             f"must stay in one split, set `patient: {column}`. Otherwise {advice}."

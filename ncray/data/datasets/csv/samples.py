@@ -175,7 +175,9 @@ class OwnSamples:
             plain(part.column): groups_by(part, records, {}, ids, listing.notes, "attributes")
             for part in attributes
         }
-        for part in attributes:
+        for part, (_, part_n) in zip(attributes, parts.values(), strict=True):
+            if (part_n == UNKNOWN).all():
+                raise InputError(f"{records[0].path}: the attribute {part.column} has no value in any row")
             if not part.cuts:
                 split_files.refuse_unlike_groups(records, part.column)
         (listing.group_names, groups_n), listing.factors = crossed(parts)
