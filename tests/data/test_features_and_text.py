@@ -116,6 +116,7 @@ ROWS = np.arange(300)
         ({"income": [*ROWS[1:] / 7, "1,234"]}, {}, "'1,234' is not plainly one"),
         ({"income": [*ROWS[1:] / 7, np.inf]}, {}, r"line 301 \(infinite feature\)"),
         ({"income": np.where(ROWS % 10 > 5, 1, np.nan)}, {}, "income has no value in the training split"),
+        ({"income": [f"${row}1,200.50" for row in ROWS]}, {}, "without units or marks for thousands"),
         ({"income": [*ROWS[1:] / 7, 1e200]}, {}, "infinite feature"),
         ({"site": ""}, {"attribute": None, "attributes": ["sex", "site"]}, "site has no value in any row"),
         ({}, {"features": ["incme"]}, "unknown column 'incme'"),
@@ -137,6 +138,10 @@ def test_any_text_comes_back_as_it_went_in():
     ]
     contents, places = Texts(samples), np.arange(200)
     assert texts_of(contents.encoded(places, contents.fitted(places, None))) == samples
+
+
+def test_a_text_saved_by_another_program_is_the_same():
+    assert len(set(Texts([["é b\nc"], [" e\u0301\xa0b\r\nc\n"]]).digests)) == 1
 
 
 def test_words_for_no_value_are_text_and_a_huge_text_is_cut(tmp_path):

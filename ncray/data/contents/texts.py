@@ -1,5 +1,6 @@
 """Texts and pairs of texts. They are stored as padded UTF-8, so that each model can use its own tokeniser."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,11 +26,7 @@ class Texts(Contents):
     def __init__(self, samples: Sequence[Sequence[str]], names: Sequence[str] = ()) -> None:
         """`names` are the columns that the texts come from, if there are any."""
         self._parts, self._names = len(samples[0]), list(names)
-        # Line breaks and the spaces around a cell depend on what saved the table.
-        cleaned = [
-            ["\n".join(text.replace("\0", "").strip().splitlines()) for text in each] for each in samples
-        ]
-        whole = [[text.encode(errors="replace") for text in each] for each in cleaned]
+        whole = [[_cleaned(text).encode(errors="replace") for text in each] for each in samples]
         self.unusable = {place for place, each in enumerate(whole) if not all(each)}
         self._too_long = {place for place, each in enumerate(whole) if max(map(len, each)) > MOST_BYTES}
         self._joined = [_BETWEEN.join(text[:MOST_BYTES] for text in each) for each in whole]
@@ -52,6 +49,12 @@ class Texts(Contents):
         return [
             f"only the first {MOST_BYTES:,} bytes of a text are kept, which cuts {plural(count, 'sample')}"
         ] * bool(count)
+
+
+def _cleaned(text: str) -> str:
+    """The text without what depends on the program that saved it: its forms of accents, spaces and breaks."""
+    text = unicodedata.normalize("NFC", text).replace("\0", "").replace("\N{NO-BREAK SPACE}", " ")
+    return "\n".join(text.strip().splitlines())
 
 
 def texts_of(inputs: Any) -> list[tuple[str, ...]]:

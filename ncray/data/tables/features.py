@@ -18,6 +18,7 @@ from ncray.data.tables.values import Absent, holds_ids, meaning, number_and_unit
 _FEW_VALUES, _MOST_CATEGORIES = 20, 1000
 _ENDS_IN_ID = re.compile(r"(?i:[-_ ](u?u?id|key))$|[a-z]I[Dd]$")
 _AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_DRESSED_NUMBER = re.compile(r"\W{0,2}[0-9][0-9.,' ]*\W?")  # Such as $1,200.50
 Value = float | str | None
 
 
@@ -42,15 +43,19 @@ def read_feature(records: Sequence[Record], column: str, is_numeric: bool | None
     words = [text for text, value in value_of.items() if isinstance(value, str)]
     if is_numeric is None:
         names = {plain(text) for text, value in value_of.items() if value is not None} if words else ()
-        is_numeric = not words or columns.is_a_measurement(names, most_numbered=_FEW_VALUES)
+        are_dressed = sum(bool(_DRESSED_NUMBER.fullmatch(name)) for name in names) > max(
+            len(names) / 2, _FEW_VALUES
+        )
+        is_numeric = not words or are_dressed or columns.is_a_measurement(names, most_numbered=_FEW_VALUES)
     if not is_numeric:
         name_of = {text: "" if value is None else _category(text) for text, value in value_of.items()}
         return Feature(column, np.array([name_of[text] for text in texts], object))
     if words:
         first = min(words, key=lambda text: example_of[text].line)
         raise example_of[first].fault(
-            f"{column} has numbers, and {first!r} is not plainly one. If it means no value, list it under "
-            "`na_values`. If the column has categories, list it under `categories`."
+            f"{column} has numbers, and {first!r} is not plainly one. Write it without units or marks for "
+            "thousands. If it means no value, list it under `na_values`. If the column has categories, list "
+            "it under `categories`."
         )
     return Feature(column, np.array([value_of[text] for text in texts], np.float64))
 
