@@ -51,12 +51,17 @@ class Frozen(Wrapper):
     def forward(self, images: Tensor) -> Tensor:
         if not isinstance(images, UnreadInputs):
             return self.encoder(images)
-        if images.was_read or (digest := self._digest()) is None:
+        if images.was_read or (features_nd := self.fill(images.source)) is None:
             return self.encoder(images.pixels)
-        source, rows = images.source, images.rows
+        return features_nd[images.rows].clone()  # A method may change them in place.
+
+    def fill(self, source: BatchSource) -> Tensor | None:
+        """The whole split's features, computed if need be. There are none if a method has thawed weights."""
+        if (digest := self._digest()) is None:
+            return None
         if digest not in source.features:
             source.features[digest] = self._features(source, digest)
-        return source.features[digest][rows].clone()  # A method may change them in place.
+        return source.features[digest]
 
     def refuse_hidden_changes(self) -> None:
         """Raise `TrialError` if a method has changed the weights through `.data`.

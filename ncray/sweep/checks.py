@@ -37,7 +37,7 @@ def recipe_notes(settings: Settings, recipe: Recipe, dataset: BaseDataset, facts
     if MODELS.adaptation(model).freeze and not encoder.plugins and not encoder.is_pretrained(model):
         yield f"{model['name']} is frozen without pretrained weights, so its features are random."
     if MODELS.is_frozen(model) and train.input_kind == "text":
-        yield "Texts that the cache lacks are embedded in the first epoch, which may take many minutes."
+        yield "Texts that the cache lacks are embedded before the first epoch, which may take many minutes."
     if MODELS.is_frozen(model) and train.augments:
         yield (
             f"on {dataset.name} the images are augmented, so the frozen {model['name']} runs in every epoch. "

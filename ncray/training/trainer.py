@@ -142,6 +142,7 @@ class Trainer:
         saves = checkpoints.Checkpoints(self.folder)
         self._restore(saves.load(None if self.candidate else self.settings, self.state.guesser))
         epochs = list(planned_epochs(self.phases, self.settings.train.epochs))
+        self._fill_frozen_features()
         while len(self.history) < len(epochs) and not self._has_stopped():
             if self.dist.broadcast_object(self.folder.is_asked_to_end(len(self.history))):
                 return self._finish("pruned")
@@ -156,6 +157,13 @@ class Trainer:
             if stopping:
                 return None
         return self._finish("early_stopping" if len(self.history) < len(epochs) else "epochs")
+
+    def _fill_frozen_features(self) -> None:
+        """Have a frozen encoder's features cached now, so that their cost is in no epoch's time."""
+        frozen = next((part for part in self.method.modules() if isinstance(part, Frozen)), None)
+        if frozen and self.worker.cache:
+            for source in self.sources.values():
+                frozen.fill(source)
 
     def _record_files_read(self) -> None:
         """Record the digests of the weights files that plug-ins have read.
