@@ -24,6 +24,12 @@ COLUMNS += [f"{split}/{score}" for split in ("train", "test") for score in COLLA
 COLUMNS += ["test/nc1_bias", *(f"train/nc{n}_{kind}" for n in (1, 4) for kind in ("aligned", "conflicting"))]
 COLUMNS += [f"test/{score}_layer{layer}" for score in ("nc1", "nc1_bias") for layer in (1, 2, 3)]
 COLUMNS += ["val/acc_guessed", "train/guessed_precision", "train/guessed_recall"]
+# The sweeps on other data than Colored MNIST have these scores too.
+SCORES_OF = {
+    "adult": ["test/acc", "test/auroc", "test/acc_worst_group", "test/parity_gap"],
+    "multinli": ["test/acc", "test/acc_worst_group"],
+    "two_shortcuts": ["test/acc_conflicting/left", "test/acc_conflicting/right"],
+}
 CURVES = {
     "train/nc1": "NC1 on train",
     "test/nc1": "NC1 on test",
@@ -35,8 +41,8 @@ CURVES = {
 TITLES = {"collapse": "Colored MNIST", "collapse_cnn": "Colored MNIST, on a convolutional network"}
 
 
-def trials(sweep: ncray.Results) -> pd.DataFrame:
-    done = sweep.results.query("status == 'done'").filter(COLUMNS)
+def trials(sweep: ncray.Results, more: list[str]) -> pd.DataFrame:
+    done = sweep.results.query("status == 'done'").filter(COLUMNS + more)
     epochs = sweep.history.query("last_phase")
     scores = epochs.groupby("trial")[SCORE]
     others = {"last_epoch": scores.last(), "oracle": scores.max()}
@@ -66,7 +72,8 @@ def collapse_figure(history: pd.DataFrame, title: str) -> Figure:
 def main() -> None:
     for out in map(Path, sys.argv[1:]):
         sweep = ncray.load(out)
-        trials(sweep).to_csv(DOCS / "results" / f"{out.name}.csv", index=False, float_format="%.8g")
+        rows = trials(sweep, SCORES_OF.get(out.name, []))
+        rows.to_csv(DOCS / "results" / f"{out.name}.csv", index=False, float_format="%.8g")
         if title := TITLES.get(out.name):
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
             (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])

@@ -35,7 +35,8 @@ def describe_inferred(data: Data, given: Mapping[str, str] | None) -> str | None
     classes = tied_classes(data, given)
     if given is not None or (data.aligned_group is not None and data.groups == data.classes):
         return None
-    pairs = (f"{group}: {data.class_names[k]}" for group, k in zip(data.group_names, classes, strict=True))
+    groups = (repr(name) if "," in name else name for name in data.group_names)
+    pairs = (f"{group}: {data.class_names[k]}" for group, k in zip(groups, classes, strict=True))
     return f"by the training counts, it takes tie: {{{some(pairs, 20)}}}"
 
 

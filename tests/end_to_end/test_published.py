@@ -16,7 +16,9 @@ def published(name):
     return pd.read_csv(REPOSITORY / "docs" / "results" / f"{name}.csv")
 
 
-@pytest.mark.parametrize("name", ["colored_mnist", "published", "collapse", "collapse_cnn", "guessed"])
+@pytest.mark.parametrize(
+    "name", ["colored_mnist", "published", "collapse", "collapse_cnn", "guessed", "two_shortcuts", "adult"]
+)
 def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     """If this fails, a recipe or a revision has changed: see docs/development.md."""
     planned = helpers.plan(name, root=real_data).trials()
@@ -61,6 +63,26 @@ def means(name):
 )
 def test_the_manual_and_the_readme_give_the_means_of_the_published_trials(page, heading, name):
     assert quoted(page, heading) == means(name)
+
+
+@pytest.mark.parametrize(
+    ("heading", "name", "scores"),
+    [
+        (
+            "Two shortcuts",
+            "two_shortcuts",
+            "acc_conflicting/left acc_conflicting/right acc_conflicting acc_aligned",
+        ),
+        ("Adult", "adult", "acc auroc acc_worst_group parity_gap"),
+        ("MultiNLI", "multinli", "acc acc_worst_group"),
+    ],
+)
+def test_the_manual_gives_the_scores_on_other_data(heading, name, scores):
+    by_method = (
+        published(name).set_index("method")[[f"test/{score}" for score in scores.split()]].groupby("method")
+    )
+    entries = by_method.agg(lambda seeds: f"{100 * seeds.mean():.1f} ± {100 * seeds.std():.1f}")
+    assert quoted("docs/results.md", heading) == entries.T.to_dict("list")
 
 
 def test_the_manual_gives_each_method_under_each_rule_for_the_epoch():

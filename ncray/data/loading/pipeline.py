@@ -1,11 +1,9 @@
 """From a dataset's list of samples to a trial's data: locate, list, decode, split and add bias."""
 
-import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +13,13 @@ from ncray.core.errors import InputError, MissingData
 from ncray.core.text import plural
 from ncray.data import leaks
 from ncray.data.bias import add_bias
-from ncray.data.contents.base import Contents
 from ncray.data.files.locate import UserCopyOptions, locate
 from ncray.data.files.tree import Tree
 from ncray.data.images.decoding import Decoded, decode
 from ncray.data.images.dicom_grey import parse_window
 from ncray.data.images.pixels import UnclearRange
-from ncray.data.inputs import Inputs
-from ncray.data.loading import patients, sample_splits
-from ncray.data.loading.listing import MISSING, UNREADABLE, UNUSABLE, ListedSample, Listing, Request
+from ncray.data.loading import patients, row_inputs, sample_splits
+from ncray.data.loading.listing import ListedSample, Listing, Request
 from ncray.data.loading.saved_listing import listed_once
 from ncray.data.splits import GROUP, UNKNOWN, Attribute, Data, Split
 from ncray.data.tables.naming import names_note, negatives_note, with_names_counted
@@ -53,7 +49,7 @@ def _before_bias(dataset: "FileDataset", request: Request, settings: InputSettin
         sample_splits.refuse_shared_patients(dataset.name, listing)
     # Split before dropping rows without an image, so that adding an image later moves no patient.
     rows = sample_splits.split(
-        dataset.name, listing, _copies(listing, decoded), is_plugin=bool(dataset.plugins)
+        dataset.name, listing, row_inputs.copy_digests(listing, decoded), is_plugin=bool(dataset.plugins)
     )
     data = _assemble(dataset, listing, rows, decoded, settings, request)
     if listing.patients_found_in:
@@ -130,14 +126,6 @@ def _decode(dataset: "FileDataset", listing: Listing, side: int, prepare: bool) 
         raise UnclearRange(f"{name}: {error}{advice}") from None
 
 
-def _copies(listing: Listing, decoded: Decoded | None) -> sample_splits.Digests:
-    """The hashes by which copies of a sample are found."""
-    if contents := listing.contents:
-        usable = (pair for pair in enumerate(contents.digests) if pair[0] not in contents.unusable)
-        return dict(usable) if contents.tells_copies else {}
-    return decoded.digests_of_bytes if decoded else {}
-
-
 def _assemble(
     dataset: "FileDataset",
     listing: Listing,
@@ -147,7 +135,10 @@ def _assemble(
     request: Request,
 ) -> Data:
     """Make `Data` of rows that have their splits."""
-    rows, digests = _with_usable_inputs(dataset, listing, rows, decoded), _copies(listing, decoded)
+    rows, digests = (
+        row_inputs.with_usable_inputs(dataset, listing, rows, decoded),
+        row_inputs.copy_digests(listing, decoded),
+    )
     needed = ("test",) if request.is_outside_set else ("train", "test")
     split_names = np.array([row.split for row in rows])
     if lacking := next((name for name in needed if name not in set(split_names)), None):
@@ -161,9 +152,9 @@ def _assemble(
         raise InputError(" ".join([*said, listing.dropped_hint]).strip())
     who, audited = sample_splits.identities(rows, listing, digests), dataset.audited(rows, listing)
     if contents := listing.contents:
-        read = _of_contents(contents, rows, settings, request, dataset.locations.cache)
+        read = row_inputs.of_contents(contents, rows, settings, request, dataset.locations.cache)
     else:
-        read = _of_files(decoded, rows, settings)
+        read = row_inputs.of_files(decoded, rows, settings)
     every = Split(
         np.array([row.label for row in rows]),
         {GROUP: np.array([row.group for row in rows])}
@@ -192,68 +183,6 @@ def _assemble(
         notes=tuple(dict.fromkeys(notes)),
         scale=decoded.scale if decoded else {},
     )
-
-
-def _with_usable_inputs(
-    dataset: "FileDataset", listing: Listing, rows: Rows, decoded: Decoded | None
-) -> Rows:
-    """The rows whose input is there and readable. Any other row is refused, or dropped by `skip_missing`."""
-    unreadable = decoded.unreadable if decoded else {}
-    faults = {
-        MISSING: [str(row) for row in rows if row.source is None],
-        UNREADABLE: [f"{row} ({unreadable[row.file]})" for row in rows if row.file in unreadable],
-    }
-    unusable = listing.contents.unusable if listing.contents else set()
-    if contents := listing.contents:
-        faults[UNUSABLE] = [f"{_where(row)} ({contents.fault})" for row in rows if row.place in unusable]
-    faults = {fault: names for fault, names in faults.items() if names}
-    if faults and not getattr(dataset.options, "skip_missing", False):
-        clauses = (
-            f"{plural(len(names), kind)}, such as {', '.join(names[:3])}" for kind, names in faults.items()
-        )
-        advice = "" if dataset.plugins else " To leave them out, add skip_missing: true."
-        raise InputError(f"{dataset.name} has {'; and '.join(clauses)}.{advice}")
-    listing.dropped.update(faults)
-    return [
-        row
-        for row in rows
-        if row.source is not None and row.file not in unreadable and row.place not in unusable
-    ]
-
-
-def _where(row: ListedSample) -> str:
-    return row.record.place(beside=row.record) if row.record else str(row)
-
-
-class _Read(NamedTuple):
-    """The rows' inputs, with a hash of each. There are no hashes until images have been decoded."""
-
-    inputs: Callable[[], Inputs]
-    spec: InputSpec
-    digests: list[str]
-    notes: Sequence[str]
-
-
-def _of_contents(
-    contents: Contents, rows: Rows, settings: InputSettings, request: Request, cache: Path
-) -> _Read:
-    places = np.array([row.place for row in rows])
-    spec = request.trained_on or contents.fitted(places[[row.split == "train" for row in rows]], settings)
-    contents.encoded(places[:1], spec)  # This refuses an outside set that does not suit the model.
-    inputs = functools.cache(partial(contents.stored, places, spec, cache, request.prepare))
-    return _Read(inputs, spec, [contents.digests[place] for place in places], contents.notes(places, spec))
-
-
-def _of_files(decoded: Decoded | None, rows: Rows, settings: InputSettings) -> _Read:
-    files = [row.file for row in rows if row.file]
-    digests, notes = ([decoded.digests[file] for file in files], decoded.notes) if decoded else ([], [])
-    return _Read(partial(_images, decoded, files), settings.image_spec, digests, notes)
-
-
-def _images(decoded: Decoded | None, files: list[Path]) -> Inputs:
-    if decoded is None:
-        raise RuntimeError("these images have not been decoded")
-    return decoded.images(files)
 
 
 def _fingerprint(listing: Listing, rows: Rows, digests: Sequence[str]) -> str:
