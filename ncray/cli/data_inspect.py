@@ -56,9 +56,10 @@ def print_counts(data: Data) -> None:
     screen = terminal.console()
     counts = {(each["split"], each["label"], each["group"]): each["n"] for each in cells(data)}
     groups = list(dict.fromkeys(group for _, _, group in counts))
+    shortcut = next(iter(data.factors), "the shortcut")
     for split, samples in data.splits.items():
         share = data.conflicting_share(split)
-        conflicting = "" if share is None else f", of which {share:.2%} conflict with the shortcut"
+        conflicting = "" if share is None else f", of which {share:.2%} conflict with {shortcut}"
         screen.print(f"\n{split}: {len(samples):,} samples{conflicting}", style="bold")
         table = terminal.table(["label"], [str(group) for group in groups])
         for label, name in enumerate(data.class_names):

@@ -73,7 +73,7 @@ class Evaluator:
         self._group_keys = group_keys(data.group_names) if data.is_scored_by_group else []
         self._aligned_group = data.aligned_group
         self._conflicting = {split: self._conflicting_in(source) for split, source in sources.items()}
-        self.collapse = {split: self._new_collapse(split) for split in self.collapse_on}
+        self._subsets = {split: self._subsets_of(source) for split, source in sources.items()}
 
     def knows_groups(self, split: str) -> bool:
         """Whether the split exists and has true bias labels."""
@@ -127,26 +127,31 @@ class Evaluator:
             yield "nc1_conflicting"
             if split == "train" and self._splits_gradients:
                 yield "grad_pull_aligned"
-        if split != "train" and self.collapse[split].groups > 1:
+        if split != "train" and self.collapse_of(split).groups > 1:
             yield "nc1_bias"
         if split in self._in_detail:
             yield from (f"nc2_{part}" for part in self._method.feature_parts())
             yield from (f"nc1/{key}" for key in self._group_keys if self.knows_groups(split))
 
-    def _new_collapse(self, split: str) -> SplitCollapse:
+    def collapse_of(self, split: str) -> SplitCollapse:
         groups = self._data.groups if self.knows_groups(split) else 0
         rows_at_once = max(ROWS_AT_ONCE, self._setup.inference_batch)
-        source, subsets = self._sources[split], {}
-        if self._aligned_group is not None and source.has_groups:
-            tied = tied_cells(self._aligned_group, self._data.groups, self._data.factors.values())
-            subsets = {
-                kind: torch.tensor(mask_kg, device=source.dist.device)[source.labels, source.scored_groups]
-                for kind, mask_kg in tied.items()
-            }
-        return SplitCollapse(source, self._data.classes, groups, subsets, rows_at_once)
+        return SplitCollapse(
+            self._sources[split], self._data.classes, groups, self._subsets[split], rows_at_once
+        )
+
+    def _subsets_of(self, source: BatchSource) -> dict[str, Tensor]:
+        """Masks of the samples that are aligned with every shortcut, and that conflict with every one."""
+        if self._aligned_group is None or not source.has_groups:
+            return {}
+        tied = tied_cells(self._aligned_group, self._data.groups, self._data.factors.values())
+        return {
+            kind: torch.tensor(mask_kg, device=source.dist.device)[source.labels, source.scored_groups]
+            for kind, mask_kg in tied.items()
+        }
 
     def _collapse(self, split: str, features_nd: Tensor) -> MetricValues:
-        collapse, head = self.collapse[split], _head(self._method)
+        collapse, head = self.collapse_of(split), _head(self._method)
         scores = collapse.onto_class(features_nd, head)
         if split != "train":  # There the bias is nearly the class, and another pass would tell little.
             scores |= collapse.onto_bias(features_nd)

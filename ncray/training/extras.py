@@ -48,7 +48,7 @@ class Extras:
             except NoLayers as error:
                 self.failures["collapse by layer"] = str(error)
                 return
-            by_layer = self._evaluator.collapse[split].by_layer(layers)
+            by_layer = self._evaluator.collapse_of(split).by_layer(layers)
             metrics |= {f"{split}/{name}": value for name, value in by_layer}
 
     def _add_measures(self, record: Epoch, measures: Sequence[ChosenMeasure]) -> None:

@@ -404,8 +404,10 @@ def test_the_types_of_corruption_have_their_own_recipes(root):
 def test_every_dataset_trains_through_the_command(everything, tmp_path, command):
     root, entries = everything
     entries = [*entries, {"name": "colored_digits", "bias_ratios": "5%"}]
-    # Colored MNIST needs the real files, and has the next test.
-    assert len(entries) + 1 == len(DATASETS.components)
+    # Colored MNIST needs the real files, and has the next test. The other three have tests of their own.
+    assert len(entries) + len(("colored_mnist", "multi_color_mnist", "adult", "arrays")) == len(
+        DATASETS.components
+    )
     train = {"model": "resnet20", "image_size": 16, "epochs": 1}
     (tmp_path / "sweep.yaml").write_text(
         str({"datasets": entries, "methods": ["vanilla", "etf_debias"], "train": train})

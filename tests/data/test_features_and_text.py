@@ -177,3 +177,12 @@ def test_adult_is_read_from_its_zip_without_unknowns_or_its_attributes(tmp_path)
     assert (len(inputs), inputs & {"sex", "race", "fnlwgt", "income"}) == (11, set())
     (cell,) = helpers.plan({"datasets": "adult", "methods": "vanilla"}, root=tmp_path / "root").cells
     assert "the dataset's table lists only a part of it" in cell.caveats
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_adult_trains_with_its_defaults(tmp_path, real_data, monkeypatch):
+    monkeypatch.setenv("NCRAY_DATA", str(real_data))
+    folder = helpers.train(tmp_path, datasets="adult", bias_ratios="none", train={"epochs": 2})
+    assert np.sum(folder.result().test_sizes) == 15_060
+    assert helpers.numbers(folder)[-1]["test/auroc"] > 0.89

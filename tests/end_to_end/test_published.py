@@ -94,7 +94,7 @@ def test_the_manual_gives_each_method_under_each_rule_for_the_epoch():
 
 def test_the_manual_gives_the_mean_collapse_of_the_published_trials():
     text = (REPOSITORY / "docs" / "results.md").read_text(encoding="utf-8").partition("## Does a shortcut")[2]
-    rows = re.findall(r"^\| `([\w/]+)` \| (.*) \|$", text.partition("## HAM")[0], re.M)
+    rows = re.findall(r"^\| `([\w/]+)` \| (.*) \|$", text.partition("\n## ")[0], re.M)
     cells = [
         published(name).groupby(["bias_ratio", "method"], sort=False) for name in ("collapse", "collapse_cnn")
     ]

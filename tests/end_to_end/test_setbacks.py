@@ -124,6 +124,7 @@ def test_ray_packs_unpacks_and_falls_back_without_a_retry(sweep, tmp_path, monke
     assert_fell_back_once_and_lost_nothing(sweep, tmp_path / "out", errors)
 
 
+@pytest.mark.long
 def test_in_process_a_child_takes_over_after_a_failed_check(sweep, tmp_path, command):
     status, _, errors = command("run", sweep, "--in-process", "--out", tmp_path / "out")
     assert status == 0, errors

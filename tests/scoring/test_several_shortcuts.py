@@ -74,6 +74,23 @@ def test_multi_color_mnist_shows_each_sides_colour(real_data):
     assert (images.min(axis=3).max(axis=(1, 2)) > 240).all()
 
 
+@pytest.mark.slow
+def test_multi_color_mnist_records_each_side_and_stores_predictions_that_agree(
+    tmp_path, real_data, monkeypatch
+):
+    monkeypatch.setenv("NCRAY_DATA", str(real_data))
+    train = {"model": {"widths": 16}, "epochs": 1}
+    done = ncray.load(
+        helpers.fill(tmp_path, {"datasets": "multi_color_mnist", "methods": "vanilla", "train": train}).path
+    )
+    left, right, neither, both = (
+        done.results[f"test/acc_{name}"][0]
+        for name in ("conflicting/left", "conflicting/right", "conflicting", "aligned")
+    )
+    assert both > right > left > neither
+    assert done.intervals("test/acc_conflicting/right")["mean"][0] == pytest.approx(right)
+
+
 def test_a_bias_ratio_is_that_of_the_first_attribute(tmp_path):
     entry = kinds.table(tmp_path / "t.csv", attribute=None, attributes=BOTH, bias="shortcut")
     data = data_of(entry, ratio=0.1)
