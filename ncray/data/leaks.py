@@ -52,6 +52,10 @@ def with_copies_marked(data: Data) -> Data:
     return data
 
 
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def digests_of(pixels: Pixels) -> NDArray[Any]:
     """A hash of each image's pixels, for images that are rows of an array and not files."""
-    return np.array([hashlib.sha256(image.tobytes()).hexdigest()[:32] for image in pixels], object)
+    return np.array([digest_of(image.tobytes()) for image in pixels], object)

@@ -78,10 +78,9 @@ class OutsideSet:
             raise InputError(f"{folder.path} has no finished trial")
         named = (cell.settings["dataset"].get("patient") for cell in plan.cells)
         self._patient_columns = [column for column in named if isinstance(column, str)]
+        # Bad input is the same for every trial, so it should end the command.
         with suppress(UnsuitableSet):
-            self._data(
-                states[0].trial
-            )  # Bad input is the same for every trial, so it should end the command.
+            self._data(states[0].trial)
         scored, lacks, refusals = 0, defaultdict(list), dict[Path, str]()
         for state in states:
             if (source := folder.samples(state.trial.cell)) in refusals:

@@ -70,3 +70,7 @@ class Wrapper(Encoder):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder, self.width = encoder, encoder.width
+
+    def fixed_layers(self) -> set[nn.Module]:
+        """The layers that this wrapper keeps from training."""
+        return set()

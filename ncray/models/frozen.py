@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ncray.core import cache, heartbeat
 from ncray.core.errors import TrialError
@@ -47,6 +47,9 @@ class Frozen(Wrapper):
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, which also fixes batch norm's statistics and switches dropout off."""
         return super().train(False)
+
+    def fixed_layers(self) -> set[nn.Module]:
+        return set(self.encoder.modules())
 
     def forward(self, images: Tensor) -> Tensor:
         if not isinstance(images, UnreadInputs):

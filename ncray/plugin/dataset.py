@@ -44,9 +44,7 @@ class Sample:
     group: str | int | None = None
     split: str | None = None
     patient: str | int | None = None
-    input: Any = (
-        None  # In place of `image`: a vector, a text or a pair of texts, by the dataset's `input_kind`.
-    )
+    input: Any = None  # In place of `image`: a vector, a text or a pair, by the dataset's `input_kind`.
     groups: Mapping[str, str | int | None] | None = None  # In place of `group`: one for each attribute.
 
 

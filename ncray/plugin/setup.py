@@ -19,9 +19,7 @@ from ncray.data.batches import Batch, BatchSource, outputs
 from ncray.data.images.augmentation.transform import TRANSFORMS
 from ncray.data.splits import Data
 from ncray.models import MODELS
-from ncray.models.encoder import Encoder
-from ncray.models.frozen import Frozen
-from ncray.models.partial import PartlyFrozen
+from ncray.models.encoder import Encoder, Wrapper
 from ncray.models.weights.reads import weights_read
 from ncray.optim.optimiser import Optimiser
 from ncray.plugin.guess import Guess
@@ -34,10 +32,8 @@ _OF_AN_OPTIMISER = {"optimizer", "lr", "weight_decay", "schedule", "clip", *OPTI
 
 def batch_norms(module: nn.Module) -> list[nn.Module]:
     """Return the module's batch-norm layers that are not frozen."""
-    frozen = {layer for part in module.modules() if isinstance(part, Frozen) for layer in part.modules()}
-    frozen |= {
-        layer for part in module.modules() if isinstance(part, PartlyFrozen) for layer in part.fixed_layers()
-    }
+    wrappers = (part for part in module.modules() if isinstance(part, Wrapper))
+    frozen = {layer for part in wrappers for layer in part.fixed_layers()}
     return [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer not in frozen]
 
 

@@ -25,7 +25,7 @@ from ncray.core.errors import InputError
 from ncray.core.files import make_private
 from ncray.scoring.factors import Factors, from_json
 from ncray.scoring.scored import Grouping
-from ncray.store.plan import group_keys
+from ncray.store.plan import group_keys, keyed
 
 Arrays = Mapping[str, NDArray[Any]]
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
@@ -107,8 +107,7 @@ class Samples:
     @cached_property
     def groupings(self) -> dict[str, Grouping]:
         """The audited attributes, by their spelling in metrics."""
-        pairs = zip(group_keys(list(self.audited)), self.audited.items(), strict=True)
-        return {key: grouping(name, *groups) for key, (name, groups) in pairs}
+        return keyed({name: grouping(name, *groups) for name, groups in self.audited.items()})
 
 
 def grouping(attribute: str, group_names: Sequence[str], groups: NDArray[Any]) -> Grouping:

@@ -142,9 +142,7 @@ def _check_headline(cell: Cell, data: Data) -> None:
     if cell.chosen_headline is None or metric.split not in data.splits:
         return
     needs, audited = metric.facts.needs, data.audited("test")
-    groups = dict(
-        zip(group_keys(list(audited)), (grouping.group_names for grouping in audited.values()), strict=True)
-    )
+    groups = {key: grouping.group_names for key, grouping in keyed(audited).items()}
     factors = keyed(data.factors)
     groups |= {key: factor.group_names for key, factor in factors.items()}
     lack = None

@@ -1,6 +1,7 @@
 """Vectors and images that are the rows of NumPy arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 
 from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.errors import InputError
-from ncray.data.contents.base import LARGEST, Contents, are_finely_measured, digest_of, pieces
+from ncray.data.contents.base import LARGEST, Contents, are_finely_measured, pieces
+from ncray.data.leaks import digest_of
 from ncray.data.splits import Integers
 
 _ROWS_SAMPLED = 2000
@@ -52,8 +54,11 @@ class Vectors(_Rows):
     def __init__(self, arrays: Sequence[NDArray[Any]], rows: Integers, scale: bool = True) -> None:
         super().__init__(arrays, rows)
         self._scale, self._width = scale, arrays[0].shape[1]
+
+    @cached_property
+    def tells_copies(self) -> bool:
         _, firsts = np.unique(self.digests, return_index=True)
-        self.tells_copies = are_finely_measured(self._values(firsts[:_ROWS_SAMPLED]).T, len(firsts))
+        return are_finely_measured(self._values(firsts[:_ROWS_SAMPLED]).T, len(firsts))
 
     def fitted(self, training: Integers, settings: InputSettings) -> InputSpec:
         from sklearn.preprocessing import StandardScaler  # Slow to import.

@@ -1,6 +1,5 @@
 """What the pipeline asks of inputs that are not image files."""
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from ncray.config.inputs import InputKind, InputSettings, InputSpec
 from ncray.core import cache, heartbeat
 from ncray.data.inputs import Inputs
+from ncray.data.leaks import digest_of
 from ncray.data.splits import Integers
 
 _BYTES_AT_ONCE = 2**24
@@ -29,7 +29,11 @@ class Contents(ABC):
 
     digests: list[str]  # A hash of each input.
     unusable: set[int]  # The places of the inputs that have the `fault`.
-    tells_copies = True  # False if two people may well have equal inputs.
+
+    @property
+    def tells_copies(self) -> bool:
+        """False if two people may well have equal inputs."""
+        return True
 
     @abstractmethod
     def fitted(self, training: Integers, settings: InputSettings) -> InputSpec:
@@ -66,10 +70,6 @@ def pieces(places: Integers, bytes_each: int) -> Iterator[Integers]:
     for start in range(0, len(places), step):
         heartbeat.beat()
         yield places[start : start + step]
-
-
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def are_finely_measured(columns: Sequence[NDArray[Any]] | NDArray[Any], distinct_rows: int) -> bool:

@@ -1,6 +1,7 @@
 """A table's columns as vectors: numbers are scaled, categories are one-hot, and gaps are filled."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.errors import InputError
 from ncray.core.text import plural, some
-from ncray.data.contents.base import LARGEST, Contents, are_finely_measured, digest_of
+from ncray.data.contents.base import LARGEST, Contents, are_finely_measured
+from ncray.data.leaks import digest_of
 from ncray.data.splits import Integers
 from ncray.data.tables.features import Feature, notes_on_codes, read_feature, refuse_an_id
 from ncray.data.tables.reader import Record
@@ -36,7 +38,11 @@ class Columns(Contents):
             for row, *named in zip(numbers_nd, *names, strict=True)
         ]
         self.unusable = set(np.flatnonzero((abs(numbers_nd) > LARGEST).any(1)).tolist())
-        self.tells_copies = are_finely_measured(numbers, len(set(self.digests)))
+
+    @cached_property
+    def tells_copies(self) -> bool:
+        numbers = [feature.values_n for feature in self._features if feature.is_numeric]
+        return are_finely_measured(numbers, len(set(self.digests)))
 
     @classmethod
     def to_train_on(
@@ -56,7 +62,7 @@ class Columns(Contents):
         """Read the columns that a model was trained on, each as it was read then."""
         if "columns" not in (spec.encoding or ()):
             raise InputError("the model was not trained on a table's columns")
-        own, trained = records[0].absent, absent_in_training(spec)
+        own, trained = records[0].absent, _absent_in_training(spec)
         features = []
         for fitted in spec.encoding["columns"]:
             # Training's codes for no value hold, unless these rows come with their own.
@@ -97,7 +103,7 @@ class Columns(Contents):
         return [*(f"{words}: {some(names, 20)}" for words, names in clauses.items() if names), *self._notes]
 
 
-def absent_in_training(spec: InputSpec) -> Absent:
+def _absent_in_training(spec: InputSpec) -> Absent:
     return Absent(spec.encoding["na_values"], usual_words_always=False, real=spec.encoding["real_values"])
 
 

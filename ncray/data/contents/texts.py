@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core.errors import InputError
 from ncray.core.text import plural
-from ncray.data.contents.base import Contents, digest_of
+from ncray.data.contents.base import Contents
+from ncray.data.leaks import digest_of
 from ncray.data.splits import Integers
 
 # Every sample takes the room of the longest, so there is a limit. It is several times 512 tokens.

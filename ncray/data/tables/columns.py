@@ -19,6 +19,7 @@ _IN_A_YEAR = {
     re.compile(r"w|wks?|weeks?( old)?"): 52,
     re.compile(r"d|days?( old)?"): 365,
 }
+AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}(?![0-9])")
 _FEW = 10
 Amount = Decimal | Bracket
 
@@ -74,7 +75,7 @@ def _number(record: Record, column: str) -> tuple[Amount, str] | None:
         return None
     if bracket := bracket_and_unit(value):
         return bracket
-    if re.match(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}(?![0-9])", value):
+    if AMBIGUOUS_COMMA.match(value):
         raise record.fault(
             f"{column} is {value}, whose comma may mark decimals or thousands. Use a point, or neither."
         )

@@ -17,7 +17,6 @@ from ncray.data.tables.values import Absent, holds_ids, meaning, number_and_unit
 
 _FEW_VALUES, _MOST_CATEGORIES = 20, 1000
 _ENDS_IN_ID = re.compile(r"(?i:[-_ ](u?u?id|key))$|[a-z]I[Dd]$")
-_AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 _DRESSED_NUMBER = re.compile(r"\W{0,2}[0-9][0-9.,' ]*\W?")  # Such as $1,200.50
 Value = float | str | None
 
@@ -38,8 +37,7 @@ def read_feature(records: Sequence[Record], column: str, is_numeric: bool | None
     records[0].header.require(column)
     place = records[0].header.place(column)
     texts = [record.text(place) for record in records]
-    example_of = dict(zip(reversed(texts), reversed(records), strict=True))
-    value_of = {text: _value(text, column, absent) for text in example_of}
+    value_of = {text: _value(text, column, absent) for text in dict.fromkeys(texts)}
     words = [text for text, value in value_of.items() if isinstance(value, str)]
     if is_numeric is None:
         names = {plain(text) for text, value in value_of.items() if value is not None} if words else ()
@@ -51,9 +49,8 @@ def read_feature(records: Sequence[Record], column: str, is_numeric: bool | None
         name_of = {text: "" if value is None else _category(text) for text, value in value_of.items()}
         return Feature(column, np.array([name_of[text] for text in texts], object))
     if words:
-        first = min(words, key=lambda text: example_of[text].line)
-        raise example_of[first].fault(
-            f"{column} has numbers, and {first!r} is not plainly one. Write it without units or marks for "
+        raise records[texts.index(words[0])].fault(
+            f"{column} has numbers, and {words[0]!r} is not plainly one. Write it without units or marks for "
             "thousands. If it means no value, list it under `na_values`. If the column has categories, list "
             "it under `categories`."
         )
@@ -72,7 +69,7 @@ def _value(text: str, column: str, absent: Absent) -> Value:
     if re.fullmatch(r"[-+]?inf(inity)?", value):
         return math.inf
     amount, unit = number_and_unit(value) or (None, "")
-    return value if amount is None or unit or _AMBIGUOUS_COMMA.fullmatch(value) else float(amount)
+    return value if amount is None or unit or columns.AMBIGUOUS_COMMA.fullmatch(value) else float(amount)
 
 
 def _category(text: str) -> str:
