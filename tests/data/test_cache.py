@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from ncray.config.inputs import InputSettings
+from ncray.core import files
 from ncray.core.cache import checksums, use
 from ncray.core.cache import entry as cache_entry
 from ncray.core.cache.downloads import fetch
@@ -160,3 +161,9 @@ def test_a_run_needs_no_room_for_its_listing(tmp_path, cache):
     wanted = contents(loaded(entry, None))
     (cache / "listings").touch()
     np.testing.assert_equal(contents(loaded(entry, "run")), wanted)
+
+
+def test_threads_may_hold_one_entry_at_once(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: use.hold(tmp_path / "entry", until_next=False), range(2000)))
+    assert files.is_locked(use.stamp_of(tmp_path / "entry"))

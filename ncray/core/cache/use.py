@@ -6,6 +6,7 @@ every process that needs the entry holds a shared lock on the stamp.
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 _MOST_HELD = 64  # Each held entry takes an open file, and macOS allows a process 256.
 _held: dict[Path, ExitStack] = {}
 _held_until_next: dict[Path, ExitStack] = {}
+_changing = threading.Lock()  # Without it, one thread could close the stamp that another is opening.
 
 
 def stamp_of(entry: Path) -> Path:
@@ -26,7 +28,7 @@ def hold(entry: Path, until_next: bool) -> None:
     until the next call with `until_next`, so that a long series of small entries does not push others out.
     """
     held, most = (_held_until_next, 1) if until_next else (_held, _MOST_HELD)
-    with held.pop(entry, ExitStack()), suppress(OSError):  # The cache may be read-only.
+    with _changing, held.pop(entry, ExitStack()), suppress(OSError):  # The cache may be read-only.
         held[entry] = mark = ExitStack()
         entry.parent.mkdir(parents=True, exist_ok=True)
         stamp = mark.enter_context(stamp_of(entry).open("a+b"))
