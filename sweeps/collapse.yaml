@@ -3,7 +3,7 @@
 name: collapse
 datasets: [colored_mnist]
 seeds: [0, 1, 2]
-metrics: {layers: true}
+metrics: {every: 1, layers: true}
 blocks:
   - {bias_ratios: [90%], methods: [vanilla]}  # unbiased: each of the ten colours is as likely
   - {bias_ratios: [1%], methods: [vanilla, etf_debias]}

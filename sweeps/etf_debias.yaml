@@ -8,4 +8,3 @@ datasets:
   - {name: bar, bias_ratios: [1%, 5%], stand_in_labels: true}
 methods: [vanilla, lff, lff_be, end, sd, disent, selecmix, etf_debias]
 seeds: [0, 1, 2]
-metrics: {every: 10}

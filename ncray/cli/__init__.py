@@ -13,6 +13,7 @@ from ncray.cli.models import export, measure
 from ncray.cli.predictions import evaluate, predictions
 from ncray.cli.report import report
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError
+from ncray.core.imports import import_quickly
 
 _app = typer.Typer(
     help="Sweeps of debiasing methods, with Neural Collapse metrics.",
@@ -78,6 +79,7 @@ def _run(
     target = Target.choose(local or in_process, address, cluster)
     try:
         with ending_as_by_ctrl_c():
+            import_quickly("ncray.cli.run")
             from ncray.cli.run import Flags, run_command
 
             flags = Flags(out, data_root, dry_run, detach, max_hours, yes, in_process)

@@ -54,7 +54,8 @@ class InputSettings(Options):
     normalize: str | Statistics = "none"
     augment: Augment = Augment()
     transform: ComponentConfig | None = optional()
-    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    # `auto` is torch's default: float32, except that a GPU's convolutions use TF32.
+    precision: Literal["auto", "float32", "tf32", "bf16"] = "auto"
 
     @pydantic.model_validator(mode="before")
     @classmethod

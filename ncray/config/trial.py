@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, TypeAdapter, field_validator
 
 from ncray.config.train import Train
 from ncray.core.errors import unknown
@@ -51,6 +51,14 @@ def _speed_up(given: Any) -> Any:
 SpeedUp = Annotated[bool | Literal["auto"], BeforeValidator(_speed_up)]
 
 
+def _epochs_apart(given: Any) -> Any:
+    if canonical(given) == "auto":
+        return "auto"
+    with suppress(ValueError):
+        return TypeAdapter(PositiveInt).validate_python(given)
+    raise ValueError(f"should be auto or a whole number from 1, got {given!r}")
+
+
 def _split(given: str) -> str:
     if canonical(given) not in _SPLITS:
         raise ValueError(unknown("split", given, _SPLITS))
@@ -90,7 +98,8 @@ class Guessing(Options):
 class Metrics(Options):
     """The `metrics:` section: how often the training split is measured, and what else is recorded."""
 
-    every: int = Field(1, ge=1)  # Epochs from one measuring of train, layers and measures to the next.
+    # Epochs from one measuring of train, layers and measures to the next.
+    every: Annotated[int | Literal["auto"], BeforeValidator(_epochs_apart)] = "auto"
     # NC is always measured on train and test. These splits get it too, and also by group and by part.
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}

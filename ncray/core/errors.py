@@ -1,6 +1,7 @@
 """The errors that ncray explains to the user in one message, and the exit statuses."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 SOME_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130  # The command's exit statuses.
@@ -51,3 +52,10 @@ def unknown(what: str, given: object, valid: Iterable[str]) -> str:
     if near:
         return f"unknown {what} {given!r}. Did you mean {' or '.join(near)}?"
     return f"unknown {what} {given!r}. Valid: {', '.join(names) or 'none'}."
+
+
+def is_out_of_gpu_memory(error: Exception) -> bool:
+    """Whether torch, cuBLAS or cuDNN has found the GPU full."""
+    return isinstance(error, RuntimeError) and bool(
+        re.search("out of memory|ALLOC(ATION)?_FAILED", str(error))
+    )

@@ -7,21 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.backends import cuda, cudnn
 
 
-def allow_tf32(allowed: bool) -> None:
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
+def allow_tf32(*, convolutions: bool = False, products: bool = False) -> None:
+    """Allow TF32 in these operations, and forbid it in the others."""
+    cudnn.allow_tf32, cuda.matmul.allow_tf32 = convolutions, products
 
 
 @contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    """Allow or forbid TF32 within the block."""
-    before = torch.backends.cuda.matmul.allow_tf32
-    if before == allowed:
+def tf32(device: torch.device, *, convolutions: bool = False, products: bool = False) -> Iterator[None]:
+    """Like `allow_tf32`, but within the block, and only if the device is a GPU."""
+    if device.type != "cuda":
         yield
         return
-    allow_tf32(allowed)
+    before = {"convolutions": cudnn.allow_tf32, "products": cuda.matmul.allow_tf32}
+    allow_tf32(convolutions=convolutions, products=products)
     try:
         yield
     finally:
-        allow_tf32(before)
+        allow_tf32(**before)

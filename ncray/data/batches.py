@@ -16,10 +16,11 @@ from ncray.core.errors import TrialError
 from ncray.data.images.augmentation import Draws
 from ncray.data.images.augmentation.transform import Transform
 from ncray.data.images.preprocess import ImagePreprocess
+from ncray.data.inputs import Inputs
 from ncray.data.splits import UNKNOWN, Integers, Split
 from ncray.data.splitting import halved
 from ncray.data.unread import UnreadInputs
-from ncray.data.upload import PinnedUploads, fits_on, upload_all, upload_plainly
+from ncray.data.upload import PinnedUploads, Rows, fits_on, upload_all, upload_plainly
 
 Places = slice | Tensor
 
@@ -118,7 +119,7 @@ class Batch:
 
 
 class BatchSource:
-    """Makes batches of one split. Its inputs stay on the GPU if they fit, or else are read batch by batch."""
+    """Makes batches of one split. Its inputs are read batch by batch, unless `keep_on_gpu` is called."""
 
     def __init__(
         self,
@@ -126,7 +127,6 @@ class BatchSource:
         spec: InputSpec,
         settings: InputSettings,
         dist: DistributedContext,
-        pinned: bool = False,
     ) -> None:
         self.settings, self.dist = settings, dist
         device = dist.device
@@ -135,9 +135,8 @@ class BatchSource:
         self.has_groups, self.groups_were_read = UNKNOWN not in split.groups, False
         self.guessed_groups: Tensor | None = None  # If set, a method gets these as `groups`.
         self.stored, self._who = split.inputs(), split.who()
-        self._resident = upload_all(device, self.stored) if fits_on(device, self.stored) else None
-        self.is_pinned = pinned and device.type == "cuda" and self._resident is None
-        self._upload = PinnedUploads() if self.is_pinned else upload_plainly
+        self._resident: Tensor | None = None
+        self._upload: Callable[[torch.device, Inputs, Rows], Tensor] = upload_plainly
         self.preprocess = preprocess_for(spec, settings, device)
         self.transform: Transform | None = None  # The sweep's transform, which `Setup` sets for training.
         self.cache_folder: Path | None = None  # If set, frozen encoders share their features there.
@@ -145,6 +144,20 @@ class BatchSource:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def keep_on_gpu(self) -> None:
+        """Upload all the inputs, if they fit. That pays only for a split that is read many times."""
+        if self._resident is None and fits_on(self.dist.device, self.stored):
+            self._resident = upload_all(self.dist.device, self.stored)
+
+    def use_pinned_memory(self) -> None:
+        """Have each batch copied during the previous step, if the inputs are not on the GPU already."""
+        if self._resident is None:
+            self._upload = PinnedUploads()
+
+    @property
+    def is_pinned(self) -> bool:
+        return isinstance(self._upload, PinnedUploads)
 
     @property
     def groups(self) -> Tensor:

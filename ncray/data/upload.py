@@ -11,14 +11,15 @@ from torch import Tensor
 from ncray.core.errors import SpeedUpFailed
 from ncray.data.inputs import Inputs
 
+RESIDENT_SHARE = 0.25  # A split stays on a GPU if it takes less than this share of the free memory.
 _BYTES_AT_ONCE = 2**25
 _CHECKED_UPLOADS = 3
 Rows = NDArray[np.int64] | slice
 
 
 def fits_on(device: torch.device, inputs: Inputs) -> bool:
-    """Whether the device is a GPU, and the inputs take less than a quarter of its free memory."""
-    return device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 4
+    """Whether the inputs are small enough to stay on this GPU."""
+    return inputs.nbytes < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
 
 
 def upload_all(device: torch.device, inputs: Inputs) -> Tensor:

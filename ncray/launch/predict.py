@@ -1,5 +1,6 @@
 """Giving finished trials the predictions that they lack, from their kept weights. Nothing is trained."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from ncray.core.processes import cpu_count
 from ncray.core.terminal import say
 from ncray.core.text import plural, some
 from ncray.data.splits import Data
+from ncray.runner.placement.devices import check_gpus
 from ncray.runner.torch_options import like_a_ray_worker
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
@@ -120,12 +122,27 @@ def kept_stages(folder: OutputFolder, trial: Trial) -> list[bool]:
 
 @contextmanager
 def kept_model(folder: OutputFolder, trial: Trial, locations: Locations, early: bool) -> Iterator[Restored]:
-    """Restore a trial's model, on a GPU if there is one, under the torch options that it trained with."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Restore a trial's model, under the torch options that it trained with.
+
+    It goes on a GPU if one works, unless its sweep has `gpus_per_worker: 0`.
+    """
+    may_use_gpu = trial.cell.settings["resources"]["gpus_per_worker"] != 0
+    device = torch.device("cuda" if may_use_gpu and _has_working_gpu() else "cpu")
     with like_a_ray_worker(cpu_count(), device):
         if device.type == "cuda":
-            allow_tf32(False)
+            allow_tf32()
         with restored(
             folder, trial, locations, early, prepare=True, dist=DistributedContext(device)
         ) as model:
             yield model
+
+
+def _has_working_gpu() -> bool:
+    if not torch.cuda.is_available():
+        return False
+    try:
+        check_gpus(only_current=True)
+    except InputError as error:
+        warnings.warn(f"the CPU is used, because {error}", stacklevel=1)
+        return False
+    return True

@@ -1,6 +1,7 @@
-"""How much memory an encoder takes. It is worked out from shapes alone, so every machine gives one answer."""
+"""An encoder's memory and arithmetic. They are worked out from shapes, so every machine gives one answer."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import torch
@@ -11,15 +12,16 @@ from ncray.models import MODELS
 
 
 class Footprint(NamedTuple):
-    """An encoder's memory use, as bytes in float32."""
+    """An encoder's memory use, as bytes in float32, and the arithmetic of its forward pass."""
 
     weights: int
     all_layers: int  # What training keeps of each sample for the backward pass.
     largest_layer: int  # The largest tensor that one sample gives, the input included.
+    multiply_adds: int  # For each sample, in the convolutions and linear layers.
 
 
 def footprint(model: ComponentConfig, size: int, kind: str = "image") -> Footprint | None:
-    """A model's memory use on inputs of this size.
+    """A model's footprint on inputs of this size.
 
     Returns `None` for a library's model or a plug-in, loaded or not, whose code may need real tensors.
     """
@@ -42,14 +44,16 @@ def _footprint(name: str, options: Options, size: int, kind: str) -> Footprint:
     with torch.device("meta"):
         encoder = MODELS[name].built(options, size, kind).eval()
         example = torch.empty((1, 3, size, size) if kind == "image" else (1, size))
-    sizes = [example.numel()]
+    sizes, multiply_adds = [example.numel()], []
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         sizes.append(output.numel())
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            multiply_adds.append(output.numel() * math.prod(layer.weight.shape[1:]))
 
     for layer in encoder.modules():
         if list(layer.parameters(recurse=False)):
             layer.register_forward_hook(note)
     encoder(example)
     weights = sum(parameter.numel() for parameter in encoder.parameters())
-    return Footprint(4 * weights, 4 * sum(sizes), 4 * max(sizes))
+    return Footprint(4 * weights, 4 * sum(sizes), 4 * max(sizes), sum(multiply_adds))

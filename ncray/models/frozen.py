@@ -125,7 +125,7 @@ class Frozen(Wrapper):
     @torch.no_grad()
     def _encoded(self, source: BatchSource, rows: range) -> Tensor:
         batches = (slice(start, min(start + _ROWS_AT_ONCE, rows.stop)) for start in rows[::_ROWS_AT_ONCE])
-        with torch.autocast(source.dist.device.type, enabled=False), tf32(False):
+        with torch.autocast(source.dist.device.type, enabled=False), tf32(source.dist.device):
             return torch.cat([self.encoder(source.inputs(batch)) for batch in batches])
 
 

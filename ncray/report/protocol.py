@@ -15,7 +15,7 @@ from ncray.store.plan import Cell, flatten
 
 _OPTIMISERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD"}
 _TOLD = ("model", "epochs", "batch_size", "optimizer", "lr", "weight_decay", "momentum", "betas", "schedule")
-_PLAIN = {"crop": 1.0, "input_scale": 1.0, "normalize": "none", "precision": "float32"}
+_PLAIN = {"crop": 1.0, "input_scale": 1.0, "normalize": "none", "precision": "auto"}
 
 
 def paragraphs(layouts: Sequence[Layout], scores: Scores) -> Iterator[str]:

@@ -33,6 +33,7 @@ class TrialSpec(BaseModel):
     resources: TrialResources
     metric: str | None  # The metric by which a search compares its candidates.
     fallback: str | None = None  # How a speed-up has failed in this run, if one has.
+    inputs_on_host: bool = False  # True once this kind of trial has run out of memory on a whole GPU.
 
     @property
     def key(self) -> str:

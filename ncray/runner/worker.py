@@ -8,11 +8,12 @@ import torch
 from ncray.config.trial import Settings
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
-from ncray.core.errors import Diverged, TrialError
+from ncray.core.errors import Diverged, TrialError, is_out_of_gpu_memory
 from ncray.core.files import is_disk_full
 from ncray.core.locations import Locations
 from ncray.data.splits import Data
 from ncray.runner.placement import fallback
+from ncray.runner.placement.devices import free_gpu_memory
 from ncray.runner.specs import TrialSpec
 from ncray.runner.watchdog import Watchdog
 from ncray.store.history import Epoch
@@ -48,7 +49,7 @@ def train(
         on_epoch(record)
 
     locations = spec.locations_on_this_node()
-    worker = Worker(dist, after_epoch, must_stop, spec.fallback, locations.cache)
+    worker = Worker(dist, after_epoch, must_stop, spec.fallback, locations.cache, spec.inputs_on_host)
     seed_globally(spec.trial.seed, "import")  # A plug-in may draw as it is imported.
     in_no_key = {*spec.cell.measure_plugins} - {*spec.cell.plugins}
     try:
@@ -56,6 +57,11 @@ def train(
             run_trial(spec.trial, OutputFolder(spec.out), locations, worker)
     except Exception as error:
         fallback.put_off_after(error, spec)
+        if spec.inputs_on_host and is_out_of_gpu_memory(error):
+            raise torch.OutOfMemoryError(
+                f"a batch of {spec.cell.settings['train']['batch_size']} does not fit into the GPU's free "
+                "memory. Lower train.batch_size, or split the batch with more resources.workers."
+            ) from error
         raise
 
 
@@ -76,6 +82,8 @@ def run_trial(trial: Trial, out: OutputFolder, locations: Locations, worker: Wor
                     guessed = guessed_bias(settings, trial.seed, data, out.guesser(trial.guesser), worker)
                     if guessed is None:
                         return
+                    if dist.device.type == "cuda":
+                        free_gpu_memory()  # The guesser's splits would crowd out the trial's own.
                 Trainer(settings, trial.seed, data, folder, worker, guessed, trial.cell.candidate).run()
         except TrialError as error:
             if dist.is_rank_zero:

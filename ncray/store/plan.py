@@ -45,6 +45,7 @@ class Cell(BaseModel):
     group_names: list[str] = []  # Both lists of names are empty if the data was missing.
     attributes: list[str] = []  # The attributes that are crossed to make the groups, if there are several.
     input_width: int = 0  # The size of an input that is no image.
+    samples: dict[str, int] = {}  # Each split's size, for estimates of time and memory.
     is_positive_unknown: bool = False  # True if the class names do not tell which class is positive.
     relabelled_group: str | None = None  # Under label bias, this group's positives are relabelled.
     private: bool = True  # True if the images may be of patients.

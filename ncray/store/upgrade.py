@@ -27,8 +27,12 @@ def plan(saved: Saved) -> Saved:
     if saved.get("format", 1) > 1:
         return saved
     candidates = (cell for search in saved.get("searches", ()) for cell in search["candidates"])
-    for cell in (*saved["cells"], *candidates):
+    cells = [*saved["cells"], *candidates]
+    has_default_precision = all(cell["identity"]["train"]["precision"] == "float32" for cell in cells)
+    for cell in cells:
         cell["plugin_kinds"] = ["dataset"] if cell.pop("is_dataset_a_plugin", False) else []
+        if has_default_precision:  # Under the default's present name, its seeds pool with later ones.
+            cell["identity"]["train"]["precision"] = "auto"
     return saved | {"format": FORMAT}
 
 

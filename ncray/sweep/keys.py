@@ -21,6 +21,9 @@ from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.sweep import guessers
 
+# Released keys spell the default precision "float32", so float32 without any TF32 needs another word.
+_PRECISION_IN_KEYS = {"auto": "float32", "float32": "ieee"}
+
 
 def models(settings: dict[str, Any]) -> list[ComponentConfig]:
     """`train.model`, and any models that the method's options name."""
@@ -92,6 +95,7 @@ def trial_keys(
         return MODELS[entry["name"]].for_key(entry)
 
     method, train = METHODS[identity["method"]["name"]].for_key(identity["method"]), identity["train"]
+    train = train | {"precision": _PRECISION_IN_KEYS.get(train["precision"], train["precision"])}
     if transform := train.get("transform"):
         train = train | {"transform": TRANSFORMS[transform["name"]].for_key(transform)}
     pathless = identity | {

@@ -1,7 +1,7 @@
 """Making the plan: each grid point becomes a cell, with what depends on the data and each trial's key."""
 
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from ncray.scoring.names import GUESSED
 from ncray.store import upgrade
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial, flatten
+from ncray.store.trial_folder import TrialFolder
 from ncray.sweep import checks, display_names, guessers, keys, method_defaults
 from ncray.sweep.checks import recipe_notes, with_usable_rules
 from ncray.sweep.class_weights import takes_class_weights, without_class_weights
@@ -170,7 +171,7 @@ def _cell(
         validation=facts.validation,
         ratio_means=None if settings.bias_ratio is None else dataset.ratio_means,
         bias_labels=list(bias_labels),
-        guessers=_guesser_keys(settings, seeds, fingerprint, inputs, width),
+        guessers=_guesser_keys(settings, seeds, fingerprint, inputs, width, folder),
         stand_in=bool(bias_labels) and facts.bias_labels == "stand-in",
         is_reconstruction=issubclass(method, RECONSTRUCTIONS),
         plugins=keys.plugins(identity),
@@ -183,6 +184,7 @@ def _cell(
         group_names=list(data.group_names) if data else [],
         attributes=list(data.factors) if data else [],
         input_width=width,
+        samples={name: len(split) for name, split in data.splits.items()} if data else {},
         is_positive_unknown=data is not None and not data.is_positive_known,
         relabelled_group=dataset.relabelled_group(),
         private=dataset.private,
@@ -216,21 +218,43 @@ def _keys(
     folder: OutputFolder,
 ) -> dict[int, str]:
     """Each seed's key. A trial that is stored under a key without `weights.noticed` may keep that key."""
-    by_seed = keys.trial_keys(identity, seeds, data + weights.fingerprint, search)
+    by_seed = _keys_in(folder.trial, identity, seeds, data + weights.fingerprint, search)
     if weights.noticed:
-        for seed, key in keys.trial_keys(identity, seeds, data + weights.declared, search).items():
+        for seed, key in _keys_in(folder.trial, identity, seeds, data + weights.declared, search).items():
             if upgrade.keeps_its_key(folder.trial(key).history(), (file for file, _ in weights.noticed)):
                 by_seed[seed] = key
     return by_seed
 
 
 def _guesser_keys(
-    settings: Settings, seeds: Sequence[int], data: str | None, inputs: InputCache, width: int
+    settings: Settings,
+    seeds: Sequence[int],
+    data: str | None,
+    inputs: InputCache,
+    width: int,
+    folder: OutputFolder,
 ) -> dict[int, str]:
     if not (settings.guesser and data):
         return {}
     identity = keys.guesser_identity(settings)
-    return keys.trial_keys(identity, seeds, data + inputs.weights(identity, width).fingerprint)
+    return _keys_in(folder.guesser, identity, seeds, data + inputs.weights(identity, width).fingerprint)
+
+
+def _keys_in(
+    stored: Callable[[str], TrialFolder],
+    identity: dict[str, Any],
+    seeds: Sequence[int],
+    fingerprint: str,
+    search: Any = None,
+) -> dict[int, str]:
+    """Each seed's key. Format 1 stored float32 trials under the key of `auto`, and they keep it."""
+    by_seed = keys.trial_keys(identity, seeds, fingerprint, search)
+    if identity["train"]["precision"] == "float32":
+        auto = identity | {"train": identity["train"] | {"precision": "auto"}}
+        for seed, key in keys.trial_keys(auto, seeds, fingerprint, search).items():
+            if (then := stored(key).settings()) and then["train"]["precision"] == "float32":
+                by_seed[seed] = key
+    return by_seed
 
 
 def _checked_phases(method: str, phases: list[Phase]) -> list[Phase]:

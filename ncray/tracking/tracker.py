@@ -20,6 +20,7 @@ from ncray.tracking.sync import MlflowSync
 _SECONDS_APART, _SECONDS_AFTER_FAILURE, _SECONDS_WHEN_INTERRUPTED = 2, 30, 5
 _SECONDS_APART_IN_PROCESS = 30
 _SECONDS_FOR_ANOTHER_WRITER = 60
+_SECONDS_FOR_FIRST_TRIAL = 30
 
 
 def has_mlflow() -> bool:
@@ -86,6 +87,7 @@ class Tracker:
         self._changed = {trial.key: trial for trial in plan.all_trials()}
         self._pace = Pace(_SECONDS_APART_IN_PROCESS)
         self._lock, self._closing = threading.Lock(), threading.Event()
+        self._has_news = threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def __enter__(self) -> Self:
@@ -95,6 +97,7 @@ class Tracker:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._closing.set()
+        self._has_news.set()
         if not self._background:
             self._thread.start()  # The last sync uses the thread too, so that Ctrl-C need not wait for it.
         self._thread.join(_SECONDS_WHEN_INTERRUPTED if error_type is KeyboardInterrupt else None)
@@ -107,7 +110,9 @@ class Tracker:
     def notice(self, trials: Iterable[Trial]) -> None:
         """Have the next sync look at these trials."""
         with self._lock:
-            self._changed |= {trial.key: trial for trial in trials}
+            for trial in trials:
+                self._changed[trial.key] = trial
+                self._has_news.set()
 
     def sync_if_due(self) -> None:
         if self._pace.is_due():
@@ -115,6 +120,8 @@ class Tracker:
                 self._sync()
 
     def _work(self) -> None:
+        # Starting MLflow takes seconds of a core, which Ray and the first trials need first.
+        self._has_news.wait(_SECONDS_FOR_FIRST_TRIAL)
         while not self._closing.is_set():
             self._sync()
             self._closing.wait(_SECONDS_AFTER_FAILURE if self._failed else _SECONDS_APART)

@@ -92,6 +92,10 @@ class Sources(NamedTuple):
     val: BatchSource | None  # The validation samples that the method may train on.
     guesses: dict[str, Guess]  # The bias guesser's outputs, for the rows of `scored`.
 
+    @property
+    def all(self) -> list[BatchSource]:
+        return list(dict.fromkeys([*self.scored.values(), *([self.val] if self.val else [])]))
+
 
 def build_sources(
     settings: Settings,
@@ -99,7 +103,6 @@ def build_sources(
     dist: DistributedContext,
     guessed: Guessed | None,
     is_candidate: bool = False,
-    pinned: bool = False,
 ) -> Sources:
     """Make each split's source of batches. A search's candidate gets no test split."""
     splits, fitted_on, guesses = dict(data.splits), None, dict(guessed.by_split if guessed else {})
@@ -110,7 +113,7 @@ def build_sources(
             fitting, scoring = splits["val"].halves()
             fitted_on, splits["val"] = splits["val"].subset(fitting), splits["val"].subset(scoring)
             guesses |= {"val": guesses["val"].subset(torch.from_numpy(scoring))} if guesses else {}
-    source = partial(BatchSource, spec=data.spec, settings=settings.train, dist=dist, pinned=pinned)
+    source = partial(BatchSource, spec=data.spec, settings=settings.train, dist=dist)
     scored = {name: source(split) for name, split in splits.items()}
     return Sources(scored, source(fitted_on) if fitted_on else scored.get("val"), guesses)
 

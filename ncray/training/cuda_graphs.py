@@ -78,8 +78,10 @@ class ReplayedSteps(Steps):
             self._record(first)
         start.restore()
         self._replay_all(checked)
-        for name, replayed in self._tensors().items():
-            if not _agrees(replayed, plain.values[name], start.values[name]):
+        replayed = self._tensors()
+        verdicts = [_agrees(replayed[name], plain.values[name], start.values[name]) for name in replayed]
+        for name, agrees in zip(replayed, torch.stack(verdicts).tolist(), strict=True):
+            if not agrees:
                 raise SpeedUpFailed(f"replayed steps gave other values of {name} than plain steps")
         self._recorded_under = self._conditions()
         return 1 + len(checked)
@@ -132,11 +134,12 @@ class _Snapshot:
             generator.set_state(state)
 
 
-def _agrees(replayed: Tensor, plain: Tensor, start: Tensor) -> bool:
-    if torch.equal(replayed, plain) or not plain.isfinite().all():  # Divergence is reported after the epoch.
-        return True
+def _agrees(replayed: Tensor, plain: Tensor, start: Tensor) -> Tensor:
+    """Whether a tensor is as plain steps left it. The answer stays on the device, to save a wait."""
     replayed, plain, start = (tensor.detach().double() for tensor in (replayed, plain, start))
-    return bool((replayed - plain).norm() <= _TOLERANCE * (plain - start).norm())
+    is_close = (replayed - plain).norm() <= _TOLERANCE * (plain - start).norm()
+    # Divergence is reported after the epoch.
+    return is_close | (replayed == plain).all() | ~plain.isfinite().all()
 
 
 def record(
@@ -150,7 +153,7 @@ def record(
     main.wait_stream(side)
 
     graph = torch.cuda.CUDAGraph()
-    if hasattr(graph, "register_generator_state"):  # torch 2.14 no longer needs this call.
+    if torch.__version__ < "2.14":  # Later versions find the generators themselves.
         for generator in generators:
             graph.register_generator_state(generator)
     with ExitStack() as recording:

@@ -1,5 +1,6 @@
 """Scoring a method's test-time model."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -80,11 +81,16 @@ class Evaluator:
         source = self._sources.get(split)
         return self._data.bias_labels == "true" and source is not None and source.has_groups
 
-    @torch.no_grad()
     def measure(self, split: str, epoch: int) -> Measured:
         """Measure a split's loss, accuracies and fairness metrics. On some splits, Neural Collapse too."""
+        return self._measured(split, epoch, self._own_features(split))
+
+    def _own_features(self, split: str) -> Tensor:
+        return own_outputs(self._method.eval().features, self._sources[split], self._setup.inference_batch)
+
+    @torch.no_grad()
+    def _measured(self, split: str, epoch: int, features_nd: Tensor) -> Measured:
         source, setup = self._sources[split], self._setup
-        features_nd = own_outputs(self._method.eval().features, source, setup.inference_batch)
         logits_nk = setup.dist.all_gather(functional.linear(features_nd, *_head(self._method)), len(source))
         by_group = bool(self._group_keys) and self.knows_groups(split)
         samples = (logits_nk, source.labels, source.scored_groups.clamp(min=0))
@@ -113,11 +119,12 @@ class Evaluator:
     def lacking(self, record: Epoch) -> MetricValues:
         """Measure what an epoch's record lacks. The method must hold that epoch's weights."""
         recorded, found = record["metrics"], MetricValues()
+        features = functools.cache(self._own_features)  # The probe needs no pass of its own.
         for split in self.collapse_on:
             if any(f"{split}/{name}" not in recorded for name in self._signs(split)):
-                found |= self.measure(split, record["epoch"]).scores
+                found |= self._measured(split, record["epoch"], features(split)).scores
         if self._probes and "test/probe_auroc" not in recorded:
-            found["test/probe_auroc"] = self._probe()
+            found["test/probe_auroc"] = self._probe(features("train"), features("test"))
         return {name: value for name, value in found.items() if name not in recorded}
 
     def _signs(self, split: str) -> Iterator[str]:
@@ -190,13 +197,13 @@ class Evaluator:
         """Whether `_probe` applies, which needs true groups in the training and test splits."""
         return bool(self._group_keys) and self.knows_groups("train") and self.knows_groups("test")
 
-    def _probe(self) -> float | None:
+    def _probe(self, own_train_nd: Tensor, own_test_md: Tensor) -> float | None:
         """Return the test AUROC of a probe that is trained to tell the groups from the features."""
-        train, test, size = self._sources["train"], self._sources["test"], self._setup.inference_batch
+        train, test, dist = self._sources["train"], self._sources["test"], self._setup.dist
         features_nd, held_out_md = (
-            outputs(self._method.eval().features, each, size) for each in (train, test)
+            dist.all_gather(own_train_nd, len(train)),
+            dist.all_gather(own_test_md, len(test)),
         )
-        dist = self._setup.dist
         area = (
             probe_auroc(features_nd, train.scored_groups, held_out_md, test.scored_groups)
             if dist.is_rank_zero

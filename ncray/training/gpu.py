@@ -2,25 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import torch
 from torch import Tensor
 from torch.backends import cudnn
 
+from ncray.core.errors import SpeedUpFailed, is_out_of_gpu_memory
 from ncray.core.precision import tf32
 from ncray.models.encoder import Encoder, Wrapper
 from ncray.models.footprint import footprint
 from ncray.plugin.method import Method
 
 MEASURING_BYTES = 2**29
-_LAYERS_ALIVE = 4  # Without gradients, about this many layers' outputs are in memory at once.
+LAYERS_ALIVE = 4  # Without gradients, about this many layers' outputs are in memory at once.
 
 
 def training_precision(method: Method) -> AbstractContextManager[None]:
-    """Return a context that allows TF32 if the method trains on a GPU with `precision: tf32`."""
-    wanted = method.setup.device.type == "cuda" and method.setup.settings.precision == "tf32"
-    return tf32(True) if wanted else nullcontext()
+    """Return the context in which a GPU uses as much TF32 as `train.precision` allows."""
+    precision = method.setup.settings.precision
+    return tf32(method.setup.device, convolutions=precision in ("auto", "tf32"), products=precision == "tf32")
 
 
 @contextmanager
@@ -49,14 +50,13 @@ def repeatable_convolutions() -> Iterator[None]:
         cudnn.deterministic = before
 
 
-def is_cuda_error(error: Exception) -> bool:
-    """Whether the error came from CUDA, cuBLAS or cuDNN.
+def may_blame_speed_ups(error: Exception) -> bool:
+    """Whether the error came from CUDA, cuBLAS or cuDNN, and is not for want of memory.
 
     torch has no class for the errors of cuBLAS and cuDNN, so the message decides.
     """
-    return isinstance(error, RuntimeError) and bool(
-        re.search(r"CUDA (error|out of)|cuDNN|CUBLAS", str(error))
-    )
+    is_cudas = isinstance(error, RuntimeError) and bool(re.search(r"CUDA error|cuDNN|CUBLAS", str(error)))
+    return is_cudas and not (isinstance(error, SpeedUpFailed) or is_out_of_gpu_memory(error))
 
 
 def measuring_batch(method: Method) -> int:
@@ -66,7 +66,7 @@ def measuring_batch(method: Method) -> int:
     """
     settings, spec = method.setup.settings, method.setup.spec
     size = None if has_plugins(method) else footprint(settings.model, spec.size, spec.kind)
-    fitting = MEASURING_BYTES // (_LAYERS_ALIVE * size.largest_layer) if size else 0
+    fitting = MEASURING_BYTES // (LAYERS_ALIVE * size.largest_layer) if size else 0
     return max(settings.batch_size, fitting * method.setup.dist.world_size)
 
 

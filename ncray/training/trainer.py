@@ -16,6 +16,7 @@ from ncray.core.errors import SpeedUpFailed, first_line
 from ncray.core.options import Registry
 from ncray.core.precision import allow_tf32
 from ncray.core.versions import versions
+from ncray.data.batches import BatchSource
 from ncray.data.splits import Data
 from ncray.methods import METHODS
 from ncray.metrics.host import MetricValues
@@ -40,6 +41,7 @@ from ncray.training.plugins.checks import PluginChecks
 from ncray.training.plugins.measures import ChosenMeasure
 from ncray.training.records import HELD_OUT, Logits, gives_recorded_loss, predictions_of
 from ncray.training.state import TrainState, Weights
+from ncray.training.whole_epochs import is_measured_whole
 
 EpochCallback = Callable[[Epoch], None]
 _MOST_TEST_CELLS = 400
@@ -58,6 +60,7 @@ class Worker:
     should_stop: Callable[[], bool] = lambda: False
     fallback: str | None = None  # How a speed-up has failed in this run, if one has. None is used then.
     cache: Path | None = None  # The folder in which trials share a frozen encoder's features.
+    inputs_on_host: bool = False  # True once this kind of trial has run out of memory on a whole GPU.
 
 
 class Trainer:
@@ -81,10 +84,11 @@ class Trainer:
         self.settings, self.seed, self.data, self.folder = settings, seed, data, folder
         self.worker, self.dist, self.candidate = worker, worker.dist, candidate
         if self.dist.device.type == "cuda":
-            allow_tf32(False)
+            allow_tf32()  # Only training steps may use it.
         rng.seed_globally(seed, "build")
-        pinned = bool(settings.resources.pinned_memory) and not worker.fallback
-        sources = build_sources(settings, data, self.dist, guessed, candidate, pinned)
+        sources = build_sources(settings, data, self.dist, guessed, candidate)
+        if self.dist.device.type == "cuda":
+            self._bring_to_gpu(sources.all)
         written: set[Path] = set()
         with weights_read(written) as files:
             self.method = build_method(settings, seed, data, sources, guessed, self.methods)
@@ -92,7 +96,7 @@ class Trainer:
         if gpu.has_plugins(self.method):
             self.checks = PluginChecks(self.method, settings.method, files, written)
         if worker.cache and any(isinstance(part, Frozen) for part in self.method.modules()):
-            for source in filter(None, (*sources.scored.values(), sources.val)):
+            for source in sources.all:
                 source.cache_folder = worker.cache
         self.sources, self._guesses = sources.scored, sources.guesses
         self.steps = self._fastest_steps()
@@ -107,6 +111,13 @@ class Trainer:
     @property
     def history(self) -> list[Epoch]:
         return self.state.history
+
+    def _bring_to_gpu(self, sources: list[BatchSource]) -> None:
+        for source in sources:
+            if not self.worker.inputs_on_host:
+                source.keep_on_gpu()
+            if self.settings.resources.pinned_memory and not self.worker.fallback:
+                source.use_pinned_memory()
 
     def _fastest_steps(self) -> Steps:
         """Switch on the speed-ups that the settings and the device allow."""
@@ -126,7 +137,7 @@ class Trainer:
         try:
             self._run()
         except Exception as error:
-            if gpu.is_cuda_error(error) and self._speed_ups() and not isinstance(error, SpeedUpFailed):
+            if gpu.may_blame_speed_ups(error) and self._speed_ups():
                 raise SpeedUpFailed(f"{'+'.join(self._speed_ups())} met {first_line(error)}") from error
             raise
 
@@ -203,7 +214,7 @@ class Trainer:
         record = Epoch(epoch=epoch, phase=phase.name, last_phase=last_phase, timestamp=0, metrics=metrics)
         if logged:
             record["logged"] = list(logged)
-        is_whole = phase.has_model and epoch % self.settings.metrics.every == 0
+        is_whole = phase.has_model and is_measured_whole(epoch, self.settings, self.data)
         for split in self.sources if phase.has_model else ():
             if split != "train" or is_whole:
                 scores, right = self.evaluator.measure(split, epoch)

@@ -4,26 +4,36 @@ torch is imported inside the functions, because Ray also loads this module in pr
 """
 
 import gc
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ncray.core.errors import InputError, RunnerError, first_line
+from ncray.core.errors import InputError, RunnerError, first_line, is_out_of_gpu_memory
 
 _NVIDIA = "0x10de"
 _LEAST_DRIVER = {"12": 525, "13": 580}  # By the major version of CUDA.
 _ANOTHER_BUILD = "pytorch.org/get-started lists the builds"
-# cuBLAS and cuDNN report a full GPU in other words. A GPU in exclusive mode is "busy" for a second process.
+# cuBLAS and cuDNN may report a full GPU so. A GPU in exclusive mode is "busy" for a second process.
 _CROWDED = re.compile(
-    "out of memory|ALLOC(ATION)?_FAILED|STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR|"
-    "unable to find an engine|busy or unavailable"
+    "STATUS_NOT_INITIALIZED|CUDNN_STATUS_INTERNAL_ERROR|unable to find an engine|busy or unavailable"
 )
 
 
 def is_crowded(error: Exception) -> bool:
     """Whether this error may only mean that other processes have filled the GPU."""
-    return isinstance(error, RuntimeError) and bool(_CROWDED.search(str(error)))
+    return is_out_of_gpu_memory(error) or (
+        isinstance(error, RuntimeError) and bool(_CROWDED.search(str(error)))
+    )
+
+
+def hide_gpus() -> None:
+    """Keep this process off every GPU. Call it before torch has looked for any.
+
+    Ray lets a worker without a GPU see them all, and torch's optimisers would open a context on the first.
+    """
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def gpu_is_real() -> bool:

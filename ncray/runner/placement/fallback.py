@@ -1,8 +1,8 @@
-"""What follows when a trial runs out of memory on a shared GPU, or one of its speed-ups fails.
+"""What follows when a trial runs out of GPU memory, or one of its speed-ups fails.
 
 Neither is the trial's fault, so neither costs a retry. The worker records a setback for the trial's kind and
 gives up its process, whose CUDA context may be broken. The other trials of that kind save their checkpoints
-and stop. They all go on in the next round, with more room or on the plain path.
+and stop. They all go on in the next round, with the remedy for that setback.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ncray.core import files
-from ncray.core.errors import SpeedUpFailed
+from ncray.core.errors import SpeedUpFailed, is_out_of_gpu_memory
 from ncray.runner.placement.devices import is_crowded
 from ncray.runner.specs import ExperimentSpec, TrialSpec
 
@@ -28,17 +28,23 @@ class PutOff(Exception):
 class Setback(BaseModel):
     """A fault of a GPU or a speed-up, and the remedy that the next round applies."""
 
-    remedy: Literal["more room", "plain path"]
+    remedy: Literal["more room", "inputs on host", "plain path"]
     cause: str
 
     def applied_to(self, spec: TrialSpec) -> TrialSpec:
         if self.remedy == "plain path":
             return spec.model_copy(update={"fallback": self.cause})
+        if self.remedy == "inputs on host":
+            return spec.model_copy(update={"inputs_on_host": True})
         return spec.model_copy(update={"resources": spec.resources.shared_by(spec.resources.sharers // 2)})
 
     def note(self, spec: TrialSpec) -> str:
         if self.remedy == "plain path":
             return f"Note: {spec.label} goes on by the slower, plain path, because {self.cause}."
+        if self.remedy == "inputs on host":
+            return (
+                f"Note: {spec.label} ran out of GPU memory, and goes on with its data in the host's memory."
+            )
         sharers = spec.resources.sharers
         return (
             f"Note: {spec.label} ran out of GPU memory with {sharers} trials on each GPU, "
@@ -50,6 +56,8 @@ def put_off_after(error: Exception, spec: TrialSpec) -> None:
     """If the error is a setback, record it and raise `PutOff`."""
     if spec.resources.sharers > 1 and is_crowded(error):
         setback = Setback(remedy="more room", cause=str(error))
+    elif spec.resources.sharers and is_out_of_gpu_memory(error) and not spec.inputs_on_host:
+        setback = Setback(remedy="inputs on host", cause=str(error))
     elif isinstance(error, SpeedUpFailed) and not spec.fallback:
         setback = Setback(remedy="plain path", cause=str(error))
     else:
@@ -92,5 +100,6 @@ def _path(spec: TrialSpec) -> Path:
     """
     train = spec.cell.settings["train"]
     sizes = [spec.cell.input_size, train["batch_size"], train["precision"]]
-    kind = repr((spec.storage_marker.name, spec.label, sizes, spec.resources.sharers, bool(spec.fallback)))
+    remedies = [spec.resources.sharers, spec.inputs_on_host, bool(spec.fallback)]
+    kind = repr((spec.storage_marker.name, spec.label, sizes, remedies))
     return spec.storage_marker.with_name(f"setback-{hashlib.sha256(kind.encode()).hexdigest()}.json")

@@ -79,6 +79,18 @@ class TrialResources(NamedTuple):
         """Return these resources with 1/`sharers` of a GPU, rounded down to Ray's ten-thousandths."""
         return self._replace(gpus_per_worker=math.floor(10_000 / sharers) / 10_000)
 
+    def spread(self, trials: int, gpus: int) -> list[Self]:
+        """Return what each of these trials reserves, so that they are spread evenly over the GPUs.
+
+        Ray fills one GPU before the next, so nine trials with a third each would leave the fourth GPU idle.
+        Six of them reserve a half instead. The larger shares come first, which Ray then packs without gaps.
+        """
+        if self.sharers < 2 or trials >= self.sharers * gpus:
+            return [self] * trials
+        fewer, fuller_gpus = divmod(trials, gpus)
+        sharers = [fewer] * (fewer * (gpus - fuller_gpus)) + [fewer + 1] * ((fewer + 1) * fuller_gpus)
+        return [self.shared_by(count) for count in sharers]
+
     def trials_at_once(self, cluster: ClusterResources) -> int:
         """Count the trials with these resources that the cluster can run at once.
 

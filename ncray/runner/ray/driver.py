@@ -17,6 +17,7 @@ from pathlib import Path
 
 from ncray.core import processes
 from ncray.core.errors import InputError, RunnerError
+from ncray.core.imports import import_quickly
 from ncray.core.locations import PACKAGE, cache_folder
 from ncray.core.processes import die_with_parent
 from ncray.runner.specs import ExperimentSpec
@@ -86,6 +87,7 @@ def private_environment(state: Path) -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_prestart_worker_first_driver": "0",  # Such workers would have the wrong HOME, and never be used.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This gives the node a loopback address, on Linux too.
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
@@ -99,7 +101,9 @@ def main(state: Path, home: str) -> None:
     experiment = ExperimentSpec.model_validate_json((state / EXPERIMENT).read_bytes())
     cluster = experiment.cluster
 
-    import ray  # These imports are slow, so they wait until the process is sure to die with its parent.
+    # These imports are slow, so they wait until the process is sure to die with its parent.
+    import_quickly("ncray.runner.ray.tuner")
+    import ray
 
     from ncray.runner.placement import fallback
     from ncray.runner.ray import preflight, tuner

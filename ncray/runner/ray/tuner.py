@@ -19,7 +19,8 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from ncray.core.errors import first_line
-from ncray.runner.placement.devices import free_gpu_memory, gpu_is_real
+from ncray.core.imports import WORKER_IMPORTS, import_quickly
+from ncray.runner.placement.devices import free_gpu_memory, gpu_is_real, hide_gpus
 from ncray.runner.placement.fallback import is_put_off
 from ncray.runner.ray.schedulers import PerSearchScheduler
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
@@ -37,14 +38,12 @@ def run_group(specs: Sequence[TrialSpec], experiment: ExperimentSpec, real_gpus:
     resources, keys = specs[0].resources, {spec.key for spec in specs}
     storage = str(experiment.storage / uuid.uuid4().hex)  # Ray Train would resume from an earlier round's.
     schedulers = [scheduler for scheduler in experiment.schedulers if keys.intersection(scheduler.keys)]
-    if resources.ray_train:
-        trainable, bundle, retries = train_trainable, _ON_THE_HEAD, 0  # Ray Train does its own retries.
-    else:
-        trainable, bundle, retries = tune_trainable, resources.per_worker, resources.retries
+    # Ray Train does its own retries.
+    trainable, retries = (train_trainable, 0) if resources.ray_train else (tune_trainable, resources.retries)
     # The specs are passed as JSON text, so that Tune does not look for its own keywords in the settings.
     grid = tune.grid_search([spec.model_dump_json() for spec in specs])
     tune.Tuner(
-        tune.with_resources(trainable, tune.PlacementGroupFactory([dict(bundle)])),
+        tune.with_resources(trainable, _reservation(specs, experiment)),
         param_space={"spec": grid, "storage": storage, "real_gpus": real_gpus},
         tune_config=tune.TuneConfig(
             max_concurrent_trials=resources.trials_at_once(experiment.cluster),
@@ -60,6 +59,22 @@ def run_group(specs: Sequence[TrialSpec], experiment: ExperimentSpec, real_gpus:
             verbose=0,
         ),
     ).fit()
+
+
+def _reservation(
+    specs: Sequence[TrialSpec], experiment: ExperimentSpec
+) -> Callable[[dict[str, Any]], tune.PlacementGroupFactory]:
+    """Return the function that tells Tune what a trial of this group reserves."""
+    resources, larger = specs[0].resources, {}
+    if all(spec.cell.settings["resources"]["gpus_per_worker"] == "auto" for spec in specs):
+        spread = resources.spread(len(specs), experiment.cluster.total.gpus)
+        larger = {spec.key: own for spec, own in zip(specs, spread, strict=True) if own != resources}
+
+    def reservation(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        own = larger.get(TrialSpec.model_validate_json(config["spec"]).key, resources)
+        return tune.PlacementGroupFactory([dict(_ON_THE_HEAD if own.ray_train else own.per_worker)])
+
+    return reservation
 
 
 def _spec(trial: Trial) -> TrialSpec:
@@ -150,6 +165,9 @@ def _train_loop_per_worker(config: dict[str, Any]) -> None:
 
 
 def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None]) -> None:
+    if not spec.resources.gpus_per_worker:
+        hide_gpus()
+    import_quickly(*WORKER_IMPORTS)
     import torch
 
     from ncray.core.distributed import DistributedContext
