@@ -1,13 +1,14 @@
 """The training loop against its floors and the usual way, at a CPU's sizes. `gpu.py` has a GPU's.
 
-python benchmarks/loop.py [--data-root DIR] [mlp] [cnn] [resnet]
+python benchmarks/loop.py [--data-root DIR] [--released DIR] [mlp] [cnn] [resnet]
 
 Contestants take turns, after one round to warm up, and each time is the median of the rounds.
 """
 
 import argparse
-import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,9 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import released
 import torch
+from device import DEVICE, GPU, IS_SIMULATED, LOADER_PROCESSES
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, linear
 from usual import UsualTrial
 
 from ncray.config.inputs import InputSettings, InputSpec
@@ -36,16 +39,13 @@ from ncray.training.epoch import train_epoch
 from ncray.training.gpu import training_precision
 from ncray.training.trainer import Trainer, Worker
 
-GPU = torch.cuda.is_available()
-DEVICE = torch.device("cuda" if GPU else "cpu")
-LOADER_PROCESSES = min((os.cpu_count() or 1) - 1, 15) if GPU else 0
 MNIST = DATASETS["colored_mnist"].recipes["default"]["train"]
 Work = Callable[[], object]
 
 
 def race(contestants: dict[str, Work], rounds: int) -> dict[str, float]:
     seconds: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds + 1):
+    for _ in range(2 if IS_SIMULATED else rounds + 1):
         for name, work in contestants.items():
             start = time.perf_counter()
             work()
@@ -128,15 +128,51 @@ def bare_training(loop: Trainer) -> Work:
     return work
 
 
-def floor(loop: Trainer) -> Work:
-    """Large square products with the operations of an MLP's epoch, less its first layer's input gradient."""
+def floors(loop: Trainer) -> dict[str, Work]:
+    """Large square products with the operations of an MLP's epoch, through each BLAS that is installed.
+
+    The gradient of the first layer's input is not counted.
+    """
     first, *others = (weight.numel() for weight in loop.method.parameters() if weight.ndim == 2)
     operations = 2 * len(loop.sources["train"]) * (2 * first + 3 * sum(others))
     # At an odd size sgemm can be a quarter slower, which would flatter us.
-    square = torch.randn(1024, 1024, device=DEVICE)
+    square = torch.randn(1024, 1024)
     whole, rest = divmod(round(operations / 2 / square.numel()), len(square))
     print(f"An epoch has {operations / 1e9:.1f} GFLOP.")
-    return lambda: [len(square[:rows] @ square) for rows in [*[len(square)] * whole, rest]]
+
+    def floor(product: Callable[[Tensor], Any]) -> Work:
+        return lambda: [len(product(square[:rows])) for rows in [*[len(square)] * whole, rest]]
+
+    onednn = square.to_mkldnn()
+    return {
+        "floor of torch's BLAS": floor(lambda rows: rows @ square),
+        "floor of NumPy's BLAS": floor(lambda rows: rows.numpy() @ square.numpy()),
+        "floor of oneDNN": floor(lambda rows: linear(rows.to_mkldnn(), onednn)),
+    }
+
+
+def released_epoch(checkout: Path, root: Path | None) -> Work:
+    """A vanilla epoch in the release's own process, which trains one for each line that it reads."""
+    script = f"""
+from loop import *
+dedicate_to_training(threads=1)
+epoch = training(trial(colored_mnist({root and str(root)!r}), MNIST))
+for _ in open(0):
+    print(epoch(), flush=True)
+"""
+    command, pipe = [sys.executable, "-P", "-c", script], subprocess.PIPE
+    process = subprocess.Popen(
+        command, env=released.environment(checkout), stdin=pipe, stdout=pipe, bufsize=0
+    )
+
+    def work() -> None:
+        assert process.stdin
+        assert process.stdout
+        process.stdin.write(b"\n")
+        if not process.stdout.readline():
+            sys.exit("The release's process has ended.")
+
+    return work
 
 
 def first_layer(loop: Trainer) -> Work:
@@ -148,20 +184,25 @@ def first_layer(loop: Trainer) -> Work:
 
 
 def colored_mnist(root: Path | None, seed: int = 0) -> Data:
+    if IS_SIMULATED:
+        return noise(28, images=1600)
     return DATASETS.build({"name": "colored_mnist"}, Locations.choose(root)).load(
         0.01, seed, InputSettings(image_size=28)
     )
 
 
-def mlp(root: Path | None) -> None:
+def mlp(root: Path | None, release: Path | None) -> None:
     data = colored_mnist(root)
     vanilla = trial(data, MNIST)
-    contestants = {"floor": floor(vanilla), "first layer": first_layer(vanilla), "vanilla": training(vanilla)}
+    contestants = floors(vanilla) | {"first layer": first_layer(vanilla), "vanilla": training(vanilla)}
+    contestants |= {"released": released_epoch(release, root)} if release else {}
     contestants |= {name: training(trial(data, MNIST, name)) for name in ("etf_debias", "lff")}
     contestants |= {"forward": bare_forward(vanilla), "measuring": measuring(vanilla)}
     contestants["usual"] = UsualTrial(vanilla.settings.train, data, DEVICE, LOADER_PROCESSES).train_epoch
     seconds = race(contestants, rounds=9)
-    compare(seconds, ("vanilla", "floor"), ("usual", "vanilla"), ("first layer", "vanilla"))
+    seconds["best floor"] = min(time for name, time in seconds.items() if name.startswith("floor"))
+    compare(seconds, *((name, "best floor") for name in ("vanilla", "released") if name in seconds))
+    compare(seconds, ("usual", "vanilla"), ("first layer", "vanilla"))
     compare(seconds, ("etf_debias", "vanilla"), ("lff", "vanilla"), ("measuring", "forward"))
 
 
@@ -207,10 +248,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help="mlp, cnn, resnet or, by default, all")
     parser.add_argument("--data-root", type=Path)
+    released.add_option(parser)
     arguments = parser.parse_args()
     dedicate_to_training(threads=1)  # for every contestant alike
-    print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if GPU else 'one thread'}")
-    runs = {"mlp": lambda: mlp(arguments.data_root), "cnn": cnn, "resnet": resnet}
+    processor = f"one thread of {torch.cpu.get_capabilities().get('cpu_name', 'this processor')}"
+    print(f"torch {torch.__version__} on {torch.cuda.get_device_name() if GPU else processor}")
+    runs = {"mlp": lambda: mlp(arguments.data_root, arguments.released), "cnn": cnn, "resnet": resnet}
     for name in arguments.models or runs:
         runs[name]()
 

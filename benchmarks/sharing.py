@@ -7,7 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
-from loop import DEVICE, MNIST, colored_mnist, training, trial
+from device import DEVICE, IS_SIMULATED
+from loop import MNIST, colored_mnist, training, trial
 
 import ncray
 from ncray.core.distributed import DistributedContext
@@ -23,7 +24,7 @@ from ncray.sweep import points, sweep_file
 from ncray.sweep.fingerprints import InputCache
 from ncray.sweep.planning import make_plan
 
-EPOCHS, SHARERS = 20, (1, 2, 4, 8)
+EPOCHS, SHARERS = (1, (1, 2)) if IS_SIMULATED else (20, (1, 2, 4, 8))
 POSTER = {
     "name": "gpu-table",
     "datasets": "colored_mnist",

@@ -1,18 +1,26 @@
 """A whole sweep from its start to its table, against the usual way on Ray Tune with Ray's MLflow callback.
 
-python benchmarks/sweep.py [DATA_ROOT]
+python benchmarks/sweep.py [--data-root DIR] [--released DIR] [start] [sweep]
 
-Both train vanilla on Colored MNIST at 4 ratios × 3 seeds for 10 epochs, one core a trial, and measure NC,
-validation and test after every epoch.
+Both train vanilla on Colored MNIST at 4 ratios × 3 seeds for 10 epochs, one core a trial. The usual way
+measures NC, validation and test after every epoch, as ncray does with `metrics.every=1`. `start` times
+ncray from the command until a trial begins its first epoch.
 """
 
+import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import released
 
 from ncray.config.inputs import InputSettings
 from ncray.core import processes
@@ -75,30 +83,74 @@ def time_usual(scratch: Path) -> float:
     return time.perf_counter() - start
 
 
-def time_ncray(scratch: Path) -> float:
+@contextmanager
+def ncray_run(checkout: Path, *changes: str) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+    """Start the sweep with that checkout's code. Yield the command's process and its output folder."""
+    changes += ("methods=vanilla", f"train.epochs={EPOCHS}", "resources.gpus_per_worker=0")
+    changes += (f"bias_ratios={RATIOS}", f"seeds={SEEDS}")
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch) / "out"
+        command = [*processes.python("ncray", "run", "colored_mnist", "--local", "--out", out)]
+        command += [f"--set={change}" for change in changes]
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen(
+            command, env=released.environment(checkout), stdout=quiet, stderr=quiet
+        ) as process:
+            yield process, out
+
+
+def time_ncray(checkout: Path, *changes: str) -> float:
     start = time.perf_counter()
-    changes = ["methods=vanilla", f"train.epochs={EPOCHS}", "metrics.every=1", "resources.gpus_per_worker=0"]
-    changes += [f"bias_ratios={RATIOS}", f"seeds={SEEDS}"]
-    command = [
-        sys.executable,
-        "-m",
-        "ncray",
-        "run",
-        "colored_mnist",
-        "--local",
-        "--out",
-        str(scratch / "out"),
-    ]
-    subprocess.run([*command, *(f"--set={change}" for change in changes)], check=True)
-    return time.perf_counter() - start
+    with ncray_run(checkout, *changes) as (process, _):
+        if process.wait():
+            sys.exit(f"The sweep has failed with the code of {checkout}.")
+        return time.perf_counter() - start
+
+
+def time_start(checkout: Path) -> float:
+    start = time.perf_counter()
+    with ncray_run(checkout) as (process, out):
+        while not any(out.glob("trials/*/settings.json")):  # A trial writes this just before its first epoch.
+            if process.poll() is not None:
+                sys.exit(f"No trial has begun with the code of {checkout}.")
+            time.sleep(0.05)
+        seconds = time.perf_counter() - start
+        process.terminate()
+    return seconds
+
+
+def starts(checkouts: dict[str, Path]) -> None:
+    rounds = [{name: time_start(checkout) for name, checkout in checkouts.items()} for _ in range(3)]
+    seconds = {name: statistics.median(each[name] for each in rounds) for name in checkouts}
+    for name, each in seconds.items():
+        print(f"To the first epoch, {name}: {each:.1f} s")
+    if "released" in seconds:
+        print(f"ncray / released: {seconds['ncray'] / seconds['released']:.2f}")
+
+
+def sweeps(checkouts: dict[str, Path]) -> None:
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Ray's sockets need a short path
+        usual = time_usual(Path(scratch))
+    print(f"The usual way: {usual:.0f} s")
+    runs = {name: partial(time_ncray, checkout) for name, checkout in checkouts.items()}
+    runs["ncray with metrics.every=1"] = partial(time_ncray, released.THIS, "metrics.every=1")
+    for name, run in runs.items():
+        seconds = run()
+        print(f"{name}: {seconds:.0f} s, {usual / seconds:.2f} times as fast", flush=True)
 
 
 def main() -> None:
-    if sys.argv[1:]:
-        os.environ["NCRAY_DATA"] = str(Path(sys.argv[1]).resolve())
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Ray's sockets need a short path
-        usual, ours = time_usual(Path(scratch)), time_ncray(Path(scratch))
-    print(f"ncray {ours:.0f} s, the usual way {usual:.0f} s: {usual / ours:.2f} times")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="start, sweep or, by default, both")
+    parser.add_argument("--data-root", type=Path)
+    released.add_option(parser)
+    arguments = parser.parse_args()
+    if arguments.data_root:
+        os.environ["NCRAY_DATA"] = str(arguments.data_root.resolve())
+    checkouts = {"ncray": released.THIS} | ({"released": arguments.released} if arguments.released else {})
+    parts = {"start": starts, "sweep": sweeps}
+    for name in arguments.parts or parts:
+        parts[name](checkouts)
 
 
 if __name__ == "__main__":

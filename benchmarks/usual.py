@@ -96,7 +96,8 @@ class UsualTrial:
         self.network.eval()
         measured: dict[str, float] = {}
         for name, loader in self.in_order.items():
-            batches = [(self.encoder(images.to(self.device)), *rest) for images, *rest in loader]
+            with _default_precision():
+                batches = [(self.encoder(images.to(self.device)), *rest) for images, *rest in loader]
             features, labels, groups = (
                 torch.cat(each).to(self.device) for each in zip(*batches, strict=True)
             )
@@ -109,5 +110,5 @@ class UsualTrial:
 
 
 def _default_precision() -> Any:
-    """ncray turns TF32 convolutions off for its whole process. Usually they are on."""
+    """ncray turns TF32 convolutions off outside its own steps. Usually they are on."""
     return torch.backends.cudnn.flags(enabled=True, allow_tf32=True)

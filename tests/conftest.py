@@ -11,6 +11,8 @@ import pytest
 import threadpoolctl
 import torch
 
+from tests.support.simulated_gpu import simulated_gpu
+
 # Before any test imports MLflow.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # Two tests run at once, and a library's idle threads would spin on the other's core.
@@ -100,3 +102,10 @@ def cache(tmp_path, monkeypatch):
     """An empty one."""
     monkeypatch.setenv("NCRAY_CACHE", str(tmp_path / ".cache"))
     return tmp_path / ".cache"
+
+
+@pytest.fixture
+def simulated():
+    """A simulated GPU, even where there is a real one."""
+    with simulated_gpu() as device:
+        yield device

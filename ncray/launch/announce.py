@@ -6,13 +6,18 @@ from contextlib import suppress
 
 from ncray.core.errors import InputError
 from ncray.core.text import plural
+from ncray.models import MODELS
+from ncray.models.footprint import footprint
 from ncray.runner.placement.packing import Groups, by_resources
 from ncray.runner.placement.resources import ClusterResources
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan
 from ncray.sweep.planning import Work
 from ncray.tracking.tracker import has_mlflow
+from ncray.training.cpu import has_bf16
 from ncray.training.plugins.source import PluginCode
+
+_AN_HOUR_OF_A_CORE = 10**14  # In multiply-adds.
 
 
 def work_lines(
@@ -32,6 +37,7 @@ def work_lines(
         with suppress(InputError):  # A preview has already noted that the trials do not fit.
             stages = [by_resources(trials, where, in_process) for trials in (work.candidates, work.todo)]
             yield from dict.fromkeys(line for groups in stages for line in gpu_lines(groups, where))
+            yield from dict.fromkeys(line for groups in stages for line in cpu_lines(groups, where))
 
 
 def runner_notes(work: Work, plugins: Sequence[PluginCode], in_process: bool) -> Iterator[str]:
@@ -67,10 +73,29 @@ def gpu_lines(groups: Groups, cluster: ClusterResources) -> Iterator[str]:
         )
 
 
+def cpu_lines(groups: Groups, cluster: ClusterResources) -> Iterator[str]:
+    """Yield a hint if ResNets will train for long on this machine's processor, and it has bfloat16."""
+    on_cpus = (trial.cell for needs, trials in groups.items() if not needs.sharers for trial in trials)
+    slow = [cell for cell in on_cpus if _is_slow_resnet(cell)]
+    if cluster.address is None and has_bf16() and sum(map(_multiply_adds, slow)) > _AN_HOUR_OF_A_CORE:
+        yield (
+            "Note: this processor has bfloat16. On such a one, ResNet-20 trained 1.7 times as fast with "
+            "`precision: bf16` under `train:`. It changes the numbers a little, so those are new trials."
+        )
+
+
+def _multiply_adds(cell: Cell) -> int:
+    """Estimate the arithmetic of one of the cell's trials. A backward pass takes two forward ones."""
+    model = cell.settings["train"]["model"]
+    size = None if MODELS.is_frozen(model) else footprint(model, cell.input_size)
+    return 3 * size.multiply_adds * cell.samples.get("train", 0) * cell.epochs if size else 0
+
+
 def _share(sharers: int, trials: int) -> str:
     how = f"{sharers} at once on each GPU" if sharers > 1 else "a whole GPU for each worker"
     return f"{plural(trials, 'trial')}, {how}"
 
 
 def _is_slow_resnet(cell: Cell) -> bool:
-    return cell.model.startswith("resnet") and cell.settings["train"]["precision"] == "float32"
+    is_resnet = cell.model.startswith("resnet") and "model" not in cell.plugin_kinds
+    return is_resnet and cell.settings["train"]["precision"] in ("auto", "float32")

@@ -130,7 +130,8 @@ class WorkerRows:
         return Sums(*by_class[classes.ids].T), Sums(*by_subset.T)
 
     def _on_device(self, *arrays: Any) -> list[Tensor]:
-        return [torch.as_tensor(values, device=self._labels_n.device) for values in arrays]
+        # A blocking copy would wait for the GPU to finish all its earlier work.
+        return [torch.as_tensor(values).to(self._labels_n.device, non_blocking=True) for values in arrays]
 
 
 def _add(sums_sd: Tensor, members_sn: Tensor, values_nd: Tensor) -> None:

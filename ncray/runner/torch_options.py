@@ -54,6 +54,7 @@ def _end_openmp_threads() -> None:
 def dedicate_to_training(threads: int) -> None:
     """Set the threads, denormals and memory allocator of a process that does nothing but train."""
     torch.set_num_threads(threads)
+    threadpoolctl.threadpool_limits(threads, user_api="blas")
     # Weight decay shrinks unused weights to below 1e-38, which many processors multiply very slowly.
     torch.set_flush_denormal(True)
     if platform.libc_ver()[0] == "glibc":

@@ -79,7 +79,7 @@ def trial_keys(
     identity: dict[str, Any], seeds: Iterable[int], fingerprint: str, search: Any = None
 ) -> dict[int, str]:
     """Each seed's key. `fingerprint` covers data and pretrained weights. Only candidates have `search`."""
-    dataset = DATASETS[identity["dataset"]["name"]]
+    identity, dataset = as_keyed(identity), DATASETS[identity["dataset"]["name"]]
     version: dict[str, Any] = {
         "dataset": dataset.total_revision(),
         "method": METHODS[identity["method"]["name"]].total_revision(),
@@ -95,7 +95,6 @@ def trial_keys(
         return MODELS[entry["name"]].for_key(entry)
 
     method, train = METHODS[identity["method"]["name"]].for_key(identity["method"]), identity["train"]
-    train = train | {"precision": _PRECISION_IN_KEYS.get(train["precision"], train["precision"])}
     if transform := train.get("transform"):
         train = train | {"transform": TRANSFORMS[transform["name"]].for_key(transform)}
     pathless = identity | {
@@ -106,6 +105,14 @@ def trial_keys(
     if search:
         pathless["search"] = search
     return {seed: f"{digest(pathless | {'seed': seed})[:16]}-{digest(version)[:8]}" for seed in seeds}
+
+
+def as_keyed(identity: dict[str, Any]) -> dict[str, Any]:
+    """The identity as hashes spell it."""
+    train = identity["train"]
+    return identity | {
+        "train": train | {"precision": _PRECISION_IN_KEYS.get(train["precision"], train["precision"])}
+    }
 
 
 def settings_part(key: str) -> str:

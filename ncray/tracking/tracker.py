@@ -87,7 +87,7 @@ class Tracker:
         self._changed = {trial.key: trial for trial in plan.all_trials()}
         self._pace = Pace(_SECONDS_APART_IN_PROCESS)
         self._lock, self._closing = threading.Lock(), threading.Event()
-        self._has_news = threading.Event()
+        self._has_begun = threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
     def __enter__(self) -> Self:
@@ -97,7 +97,7 @@ class Tracker:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._closing.set()
-        self._has_news.set()
+        self._has_begun.set()
         if not self._background:
             self._thread.start()  # The last sync uses the thread too, so that Ctrl-C need not wait for it.
         self._thread.join(_SECONDS_WHEN_INTERRUPTED if error_type is KeyboardInterrupt else None)
@@ -112,7 +112,8 @@ class Tracker:
         with self._lock:
             for trial in trials:
                 self._changed[trial.key] = trial
-                self._has_news.set()
+                if not self._has_begun.is_set() and self._folder.trial(trial.key).history_file.exists():
+                    self._has_begun.set()
 
     def sync_if_due(self) -> None:
         if self._pace.is_due():
@@ -121,7 +122,7 @@ class Tracker:
 
     def _work(self) -> None:
         # Starting MLflow takes seconds of a core, which Ray and the first trials need first.
-        self._has_news.wait(_SECONDS_FOR_FIRST_TRIAL)
+        self._has_begun.wait(_SECONDS_FOR_FIRST_TRIAL)
         while not self._closing.is_set():
             self._sync()
             self._closing.wait(_SECONDS_AFTER_FAILURE if self._failed else _SECONDS_APART)

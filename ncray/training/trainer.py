@@ -31,7 +31,7 @@ from ncray.store.history import Epoch, selected_epoch, stop_epoch
 from ncray.store.predictions import write_predictions
 from ncray.store.result import TrialResult
 from ncray.store.trial_folder import TrialFolder
-from ncray.training import checkpoints, cuda_graphs, gpu, rng, stand_in
+from ncray.training import checkpoints, cpu, cuda_graphs, gpu, rng, stand_in
 from ncray.training.build import Guessed, build_method, build_sources, names_in
 from ncray.training.epoch import Steps, planned_epochs, train_epoch
 from ncray.training.evaluation import Evaluator, logits_of
@@ -124,6 +124,8 @@ class Trainer:
         resources, on_gpu = self.settings.resources, self.dist.device.type == "cuda"
         if on_gpu:
             self.method.setup.inference_batch = gpu.measuring_batch(self.method)
+        elif cpu.suits_numpy(self.method):
+            cpu.multiply_through_numpy(self.method)
         self._is_compiled = on_gpu and resources.compile and not self.worker.fallback
         if self._is_compiled:
             gpu.compile_encoders(self.method)

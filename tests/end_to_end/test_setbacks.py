@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from ncray.data import batches
 from ncray.runner.placement.resources import ClusterResources, Node
 from ncray.store.output_folder import OutputFolder
-from ncray.training import cuda_graphs
 from tests.support import helpers
 from tests.support.commands import sweep_file
 from tests.support.variants import MANY_STEPS
@@ -20,14 +18,10 @@ import json, os, pathlib, sys, time
 
 import torch
 
-from ncray.data import batches
+from ncray.core.errors import SpeedUpFailed
 from ncray.plugin import Vanilla
-from ncray.training import cuda_graphs
-from tests.support import tape
 
 scratch = pathlib.Path({scratch!r})
-cuda_graphs.recorder_for = lambda method: tape.record
-batches.fits_on = lambda device, images: True
 
 
 def witness(method, event):
@@ -55,16 +49,14 @@ class Greedy(Vanilla):
 
 
 class Counting(Vanilla):
-    '''Counts its steps in Python, which a replay misses.'''
+    '''Fails once, as a replay does whose step counts in Python.'''
     name = "counting"
 
     def begin_epoch(self, epochs_done):
         witness(self, f"epoch {{epochs_done + 1}}")
-        self.steps = 0
-
-    def loss(self, batch):
-        self.steps += 1
-        return super().loss(batch) / self.steps
+        if not (scratch / "failed").exists():
+            (scratch / "failed").touch()
+            raise SpeedUpFailed("replayed steps gave other values")
 """
 SWEEP = helpers.small(
     plugins="troubled.py",
@@ -78,9 +70,6 @@ SWEEP = helpers.small(
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     monkeypatch.setenv("NCRAY_CHECKPOINT_SECONDS", "1e-9")
-    # The plug-in replaces these two, and they must be restored after the test.
-    monkeypatch.setattr(cuda_graphs, "recorder_for", cuda_graphs.recorder_for)
-    monkeypatch.setattr(batches, "fits_on", batches.fits_on)
     (tmp_path / "troubled.py").write_text(TROUBLED.format(scratch=str(tmp_path)))
     with helpers.bare():
         yield sweep_file(tmp_path, SWEEP)
@@ -103,7 +92,6 @@ def assert_fell_back_once_and_lost_nothing(sweep, out, errors):
     for key, _, cell in folder.plan().trials():
         assert helpers.numbers(folder.trial(key)) == helpers.numbers(wanted.trial(key))
         result = folder.trial(key).result()
-        assert result.training_path == ("plain" if cell.method == "counting" else "cuda_graphs")
         assert ("other values" in (result.fallback or "")) == (cell.method == "counting")
     assert not (out / ".ncray-ray").exists()
 

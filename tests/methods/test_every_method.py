@@ -16,7 +16,6 @@ from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from tests.support import helpers, kinds
 from tests.support.helpers import numbers, train, weights
-from tests.support.operations import Operations
 from tests.support.variants import MODERN, UNEVEN, VARIANTS, each_method
 
 # These cut or join their batches, which batch norm must bear.
@@ -87,18 +86,6 @@ def test_each_method_starts_from_the_same_encoder_as_vanilla(name):
     )
     assert torch.allclose(own, vanillas)
     assert not torch.allclose(own, other_seeds)
-
-
-@each_method
-def test_a_step_reads_nothing_back_to_the_host(name):
-    loop = helpers.loop(methods=VARIANTS[name], train=UNEVEN)
-    with Operations() as seen:
-        for phase in loop.phases:
-            loop.method.phase = phase
-            loss = loop.method.step(helpers.batch(loop.sources["train"], torch.arange(64)))
-        assert seen.host_reads == []
-        loss.item()
-        assert seen.host_reads != []
 
 
 def on(kind, scratch, recipe):

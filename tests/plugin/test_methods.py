@@ -13,7 +13,7 @@ from tests.plugin.support import EXAMPLES, loaded, method, saved
 from tests.support import helpers
 from tests.support.commands import REPOSITORY
 from tests.support.helpers import numbers, train, weights
-from tests.support.operations import Operations
+from tests.support.simulated_gpu import simulated_gpu
 from tests.support.variants import UNEVEN, VARIANTS
 
 BUILT_IN = REPOSITORY / "ncray" / "methods"
@@ -117,12 +117,12 @@ def test_logged_values_are_the_epochs_means_and_cost_no_read(tmp_path):
     assert [row["train/own/loss"] for row in rows] == pytest.approx([row["train/objective"] for row in rows])
     counts = [(row["train/epoch"], row.get("train/step"), row["train/broken"]) for row in rows]
     assert counts == [(1, None, None), (2, 18, None), (3, 36, None)]
-    with loaded(tmp_path, method(body)):
-        steps = helpers.loop(methods="mine").steps
-    steps.method.setup.epoch = 1
-    with Operations() as seen:
-        steps.take([torch.arange(64)])
-    assert seen.host_reads == []
+    with loaded(tmp_path, method(body)), simulated_gpu() as gpu:
+        steps, rows = helpers.loop(dist=helpers.GPU, methods="mine").steps, torch.arange(64, device="cuda")
+        steps.method.setup.epoch = 1
+        gpu.waits.clear()
+        steps.take([rows])
+    assert not gpu.waits
 
 
 def test_no_logged_value_can_pass_for_one_of_ncrays():

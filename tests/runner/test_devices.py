@@ -1,10 +1,19 @@
 """A GPU that torch cannot use gets one line that names the mend."""
 
+import os
+
 import pytest
 import torch
 
+from ncray.core.errors import RunnerError
+from ncray.core.locations import Locations
 from ncray.runner.placement import devices
+from ncray.runner.placement.packing import by_resources
+from ncray.runner.placement.resources import ClusterResources, Node
+from ncray.runner.ray import tuner
+from ncray.runner.specs import make_experiment
 from ncray.store.output_folder import OutputFolder
+from tests.support import helpers
 from tests.support.commands import sweep_file
 from tests.support.helpers import small
 
@@ -32,3 +41,15 @@ def test_each_mismatch_has_its_own_mend():
     broken = devices.kernel_fault(RuntimeError("CUDA error: uncorrectable ECC error\nand more"), *card)
     assert "ECC error" in broken
     assert "\n" not in broken
+
+
+@pytest.mark.parametrize(("gpus", "visible"), [(0, ""), (1, "3")])
+def test_a_ray_worker_without_a_gpu_sees_none(tmp_path, monkeypatch, gpus, visible):
+    cluster = ClusterResources([Node(1, 1)])
+    plan = helpers.plan(helpers.small(resources={"gpus_per_worker": gpus}))
+    groups = by_resources(list(plan.trials()), cluster)
+    (spec,) = make_experiment(plan, groups, cluster, OutputFolder(tmp_path), Locations.choose()).specs
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    with pytest.raises(RunnerError, match="cannot be seen"):  # This ends it before it trains.
+        tuner.tune_trainable({"spec": spec.model_dump_json()})
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == visible

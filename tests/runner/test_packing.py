@@ -1,6 +1,7 @@
 import pytest
+import torch
 
-from ncray.launch.announce import gpu_lines
+from ncray.launch.announce import cpu_lines, gpu_lines
 from ncray.runner.placement.packing import by_resources
 from ncray.runner.placement.resources import ClusterResources, Node
 from tests.support import helpers
@@ -33,6 +34,12 @@ def grouped(changes, nodes=((16, 1),), gigabytes=80, in_process=False):
         (MANY | {"resources": {"workers": 2}}, {"nodes": [(16, 2)]}, 1, 1),
         (MANY | {"train": RESNET20}, {"gigabytes": 15}, 5, 5),
         (MANY | {"train": RESNET34}, {}, 1, 1),
+        (
+            MANY | {"train": RESNET34 | {"model": {"name": "resnet34", "freeze": True}}},
+            {"gigabytes": 15},
+            5,
+            5,
+        ),
         (MANY | {"methods": {"name": "selecmix", "auxiliary_model": "resnet34"}}, {"gigabytes": 15}, 3, 3),
     ],
 )
@@ -68,3 +75,32 @@ def test_the_plan_says_when_gpus_stay_idle_beside_a_search(tmp_path, monkeypatch
     _, _, errors = command("run", sweep_file(tmp_path, sweep), "--dry-run")
     assert "On GPUs: 4 trials, 4 at once on each GPU" in errors
     assert errors.count("train on CPUs") == 1
+
+
+def test_the_estimate_counts_every_sharers_copy_of_the_splits():
+    trials = list(helpers.plan(helpers.small(**MANY)).trials())
+    trials[0].cell.samples["train"] = 2**31 // (3 * 8 * 8)
+    (resources,) = by_resources(trials, ClusterResources([Node(16, 1)], gpu_memory=15 * 2**30))
+    assert resources.sharers == 4
+
+
+@pytest.mark.parametrize("trials", range(1, 34))
+def test_trials_are_spread_evenly_over_all_gpus(trials):
+    """Ray puts each trial on the fullest GPU that still has room for it."""
+    (resources,), _ = grouped({"seeds": list(range(trials))}, nodes=[(48, 4)])
+    shares = [[] for _ in range(4)]
+    for own in resources.spread(trials, 4)[:32]:
+        max((each for each in shares if sum(each) + own.gpus_per_worker <= 1), key=sum).append(
+            own.gpus_per_worker
+        )
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+
+
+@pytest.mark.parametrize(
+    ("train", "has_bf16", "notes"),
+    [({}, True, 1), ({}, False, 0), ({"epochs": 3}, True, 0), ({"precision": "bf16"}, True, 0)],
+)
+def test_a_long_sweep_on_a_processor_with_bf16_is_told_of_it(monkeypatch, train, has_bf16, notes):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    groups, cluster = grouped(MANY | {"train": RESNET20 | {"epochs": 200} | train}, nodes=[(16, 0)])
+    assert len(list(cpu_lines(groups, cluster))) == notes

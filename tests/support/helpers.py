@@ -35,6 +35,7 @@ from ncray.training.plugins.loader import load_plugins
 from ncray.training.trainer import Trainer, Worker
 
 ALONE = DistributedContext(torch.device("cpu"))
+GPU = DistributedContext(torch.device("cuda"))
 SMALL = {"datasets": "colored_digits", "methods": "vanilla", "bias_ratios": "5%", "train": {"epochs": 3}}
 
 
@@ -95,12 +96,12 @@ def batch(source, rows, seed=0):
     return source.training_batch(rows, generators)
 
 
-def loop(path=None, data=None, seed=0, **changes):
+def loop(path=None, data=None, seed=0, dist=ALONE, **changes):
     chosen = settings(**changes)
     if path:
         path.mkdir(exist_ok=True)
     data = sized(data or digits(chosen.bias_ratio, seed), chosen)
-    return Trainer(chosen, seed, data, TrialFolder(path), Worker(ALONE), guessed(chosen, seed, data))
+    return Trainer(chosen, seed, data, TrialFolder(path), Worker(dist), guessed(chosen, seed, data, dist))
 
 
 def sized(data, chosen):

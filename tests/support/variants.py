@@ -33,3 +33,8 @@ MODERN = UNEVEN | {
     "average": 0.9,
     "augment": {"flip": True, "resized_crop": 0.7, "color_jitter": True, "grey": True, "blur": True},
 }
+
+
+def each_of(names, quick):
+    """Cases for all these names, of which only the `quick` ones run after every change."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.long) for name in names]

@@ -1,6 +1,10 @@
-"""The GPU gives the CPU's numbers, and each of its speed-ups gives those of its plain path."""
+"""The GPU gives the CPU's numbers, and each of its speed-ups gives those of its plain path.
+
+Without a GPU these run on the simulated one, which is slow. So most cases are marked as long.
+"""
 
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -16,16 +20,27 @@ from ncray.store.output_folder import OutputFolder
 from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints, cuda_graphs
 from ncray.training.epoch import train_epoch
-from ncray.training.trainer import Trainer, Worker
 from tests.support import helpers
-from tests.support.commands import finish, sweep_file
+from tests.support.commands import REPOSITORY, finish, sweep_file
 from tests.support.golden import assert_golden, each_case, tensors
-from tests.support.helpers import numbers, train, weights
-from tests.support.variants import MANY_STEPS, MODERN, UNEVEN, VARIANTS, each_method
+from tests.support.helpers import GPU, numbers, train, weights
+from tests.support.simulated_gpu import simulated_gpu
+from tests.support.variants import MANY_STEPS, MODERN, UNEVEN, VARIANTS, each_method, each_of
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-GPU = DistributedContext(torch.device("cuda"))
+IS_REAL = torch.cuda.is_available()
+needs_real_kernels = pytest.mark.skipif(not IS_REAL, reason="needs a real GPU")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("gpu")]
 PLAIN = {"cuda_graphs": False}
+
+
+def any_gpu():
+    return nullcontext() if IS_REAL else simulated_gpu()
+
+
+@pytest.fixture
+def gpu():
+    with any_gpu():
+        yield
 
 
 def assert_alike(one, other):
@@ -34,14 +49,13 @@ def assert_alike(one, other):
 
 
 def on_gpu(data=None, path=None, **changes):
-    chosen = helpers.settings(**changes)
-    loop = Trainer(chosen, 0, helpers.sized(data or helpers.digits(), chosen), TrialFolder(path), Worker(GPU))
+    loop = helpers.loop(path, data, dist=GPU, **changes)
     loop.method.phase = loop.phases[-1]
     return loop
 
 
 @pytest.fixture
-def replays(monkeypatch):
+def replays(gpu, monkeypatch):
     counted, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: counted.append(replay(self)))
     return counted
@@ -57,13 +71,16 @@ def test_golden_collapse(case):
 DRAWS_IN_A_STEP = ("disent", "selecmix", "logit_correction")
 
 
-@pytest.mark.parametrize("name", [name for name in VARIANTS if not name.startswith(DRAWS_IN_A_STEP)])
+@pytest.mark.parametrize(
+    "name", each_of((name for name in VARIANTS if not name.startswith(DRAWS_IN_A_STEP)), ["etf_debias"])
+)
 def test_a_gpu_gives_the_numbers_of_a_cpu(tmp_path, name):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS | {"augment": {}}, "keep": "last"}
     with helpers.float64():
         assert_alike(train(tmp_path / "gpu", GPU, **changes), train(tmp_path / "cpu", **changes))
 
 
+@pytest.mark.long
 @each_method
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_graphs_give_the_numbers_of_plain_steps(tmp_path, replays, name, optimizer):
@@ -75,6 +92,7 @@ def test_graphs_give_the_numbers_of_plain_steps(tmp_path, replays, name, optimiz
     assert len(replays) >= 18
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "recipe",
     [
@@ -92,6 +110,7 @@ def test_graphs_give_the_numbers_of_plain_steps_with_other_recipes(tmp_path, rep
     assert replays
 
 
+@pytest.mark.long
 def test_graphs_keep_batch_norm_as_it_is(tmp_path, replays):
     changes = {"train": MANY_STEPS | {"model": "resnet20", "optimizer": "sgd", "epochs": 2}, "keep": "last"}
     with helpers.float64():
@@ -108,7 +127,7 @@ def test_a_plugin_is_never_replayed(monkeypatch, part):
     assert not cuda_graphs.recorder_for(method)
 
 
-@each_method
+@pytest.mark.parametrize("name", each_of(VARIANTS, ["vanilla"]))
 def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
     changes = {"dist": GPU, "methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
@@ -118,7 +137,7 @@ def test_resuming_equals_a_straight_run(tmp_path, monkeypatch, name):
         assert_alike(train(tmp_path / "b", **changes), straight)
 
 
-@pytest.mark.parametrize("name", ["vanilla", "selecmix", "jtt"])
+@pytest.mark.parametrize("name", each_of(["vanilla", "selecmix", "jtt"], ["vanilla"]))
 @pytest.mark.parametrize("pinned", [False, True])
 def test_images_left_on_the_host_give_the_same_numbers(tmp_path, monkeypatch, replays, name, pinned):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
@@ -136,15 +155,23 @@ def test_images_left_on_the_host_give_the_same_numbers(tmp_path, monkeypatch, re
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
 @pytest.mark.parametrize(
     ("model", "precision"),
-    [("mlp", "float32"), ("resnet20", "float32"), ("resnet20", "bf16"), ("resnet18", "bf16")],
+    [
+        ("mlp", "auto"),
+        *(
+            pytest.param(*case, marks=needs_real_kernels)
+            for case in [("resnet20", "auto"), ("resnet20", "bf16"), ("resnet18", "bf16")]
+        ),
+    ],
 )
 def test_every_method_passes_the_check_of_its_replay(tmp_path, name, model, precision):
-    recipe = {"model": model, "epochs": 1, "batch_size": 44, "precision": precision, "lr": 1e-4}
+    size = 44 if name in ("selecmix", "afr") else 150  # These take fewer steps, and a replay needs six.
+    recipe = {"model": model, "epochs": 1, "batch_size": size, "precision": precision, "lr": 1e-4}
     folder = train(tmp_path, GPU, methods=VARIANTS[name], train=recipe, keep="none")
     assert numbers(folder)[-1]["train/nc4"] is not None
     assert folder.result().training_path == "cuda_graphs"
 
 
+@needs_real_kernels
 @pytest.mark.parametrize("name", [method.name for method in METHODS])
 def test_a_deterministic_trial_repeats_exactly(tmp_path, name):
     recipe = MANY_STEPS | {"model": "resnet18", "image_size": 32, "epochs": 1, "lr": 1e-4}
@@ -176,6 +203,7 @@ class Mine(Vanilla):
 """
 
 
+@needs_real_kernels
 @pytest.mark.parametrize("statement", ["batch.labels[0].item()", "batch.labels[batch.labels + 10**6]"])
 def test_a_sweep_outlives_a_spoilt_recording_and_a_broken_context(tmp_path, statement):
     (tmp_path / "mine.py").write_text(FAULT.format(statement=statement))
@@ -202,9 +230,15 @@ def gradient(precision, **resources):
     return torch.cat([parameter.grad.flatten() for parameter in loop.method.parameters()])
 
 
+@needs_real_kernels
 @pytest.mark.parametrize(
     ("precision", "compiled", "least", "most"),
-    [("tf32", False, 1e-4, 0.05), ("bf16", False, 1e-3, 0.2), ("float32", True, 1e-9, 5e-3)],
+    [
+        ("auto", False, 1e-4, 0.05),
+        ("tf32", False, 1e-4, 0.05),
+        ("bf16", False, 1e-3, 0.2),
+        ("float32", True, 1e-9, 5e-3),
+    ],
 )
 def test_a_faster_step_differs_by_its_rounding(precision, compiled, least, most):
     plain = gradient("float32")
@@ -214,12 +248,14 @@ def test_a_faster_step_differs_by_its_rounding(precision, compiled, least, most)
 
 
 def train_in_pairs(dist, scratch):
-    with helpers.float64():
+    with any_gpu(), helpers.float64():
         for name in VARIANTS:
             on_one_gpu = DistributedContext(GPU.device, dist.rank, dist.world_size)
             train(scratch / name, on_one_gpu, methods=VARIANTS[name], train=UNEVEN, keep="last")
 
 
+@pytest.mark.long
+@helpers.several_workers
 def test_two_workers_give_the_numbers_of_one(tmp_path):
     """Joined by gloo, since NCCL wants a GPU for each."""
     helpers.on_workers(2, train_in_pairs, tmp_path)
@@ -240,6 +276,7 @@ def test_kept_weights_predict_on_the_gpu_what_they_did_on_the_cpu(tmp_path, comm
     )
 
 
+@pytest.mark.long
 def test_a_gpu_measures_layers_afterwards_as_the_cpu_did_in_training(tmp_path, command):
     sweep = helpers.small(methods=["disent", "etf_debias"], train={"model": "resnet20", "epochs": 1})
     helpers.fill(tmp_path / "during", sweep | {"metrics": {"layers": True, "gradients": True}})
@@ -249,3 +286,12 @@ def test_a_gpu_measures_layers_afterwards_as_the_cpu_did_in_training(tmp_path, c
     got, wanted = (each.results.filter(regex="nc1.*layer|grad_").to_numpy() for each in (after, during))
     assert got == pytest.approx(wanted, rel=1e-2, nan_ok=True)
     assert after.features(after.results["trial"][0], layer=4).features.shape[1] == 128
+
+
+@pytest.mark.long
+def test_the_gpu_benchmark_runs_to_its_end(monkeypatch):
+    monkeypatch.setenv("SIMULATED_GPU", "1")
+    parts = ["default", "mlp", "resnet34", "resnet20", "sharing", "tuning"]
+    printed = finish(sys.executable, REPOSITORY / "benchmarks" / "gpu.py", *parts).stdout
+    for ratio in ("a plain script / ncray's default", "auto, channels first / auto", "bf16 / autotuned"):
+        assert ratio in printed

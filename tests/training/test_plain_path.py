@@ -12,7 +12,8 @@ import ncray
 from ncray.core.errors import InputError, SpeedUpFailed
 from ncray.data import upload
 from ncray.methods.selecmix import partners
-from ncray.training import cuda_graphs, gpu
+from ncray.models.mlp import dense_layers
+from ncray.training import checkpoints, cpu, cuda_graphs, gpu
 from tests.support import helpers
 from tests.training.test_gpu import FAULT
 
@@ -107,3 +108,30 @@ def test_the_plugin_of_the_gpu_tests_can_be_imported(monkeypatch):
     monkeypatch.setattr(cuda_graphs, "recorder_for", None)
     exec(FAULT.format(statement="pass"), {"__name__": "mine"})
     assert cuda_graphs.recorder_for(None) is cuda_graphs.record
+
+
+@pytest.mark.parametrize("rows", [0, 1, 37])
+def test_wide_layers_give_torchs_outputs_and_gradients_through_numpy(rows):
+    torch.manual_seed(0)
+    plain = dense_layers(400, [400, 400, 10]).double()
+    fast, inputs = copy.deepcopy(plain), torch.randn(rows, 400, dtype=torch.float64)
+    cpu.multiply_through_numpy(fast)
+    assert [type(layer) is torch.nn.Linear for layer in fast[::2]] == [False, False, True]
+    torch.testing.assert_close(fast(inputs), plain(inputs))
+    gradients = (
+        torch.autograd.grad(each(inputs).square().sum(), each.parameters()) for each in (fast, plain)
+    )
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(("processor", "through_numpy"), [("AMD EPYC", True), ("Intel Xeon", False)])
+def test_a_trial_with_a_wide_layer_resumes_exactly(tmp_path, monkeypatch, processor, through_numpy):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": processor})
+    monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
+    train = {"model": {"name": "mlp", "widths": [700, 8]}, "average": 0.9}
+    assert (
+        type(helpers.loop(train=train).method.network.encoder.layers[0]) is not torch.nn.Linear
+    ) == through_numpy
+    helpers.train_until(1, tmp_path / "resumed", train=train)
+    straight, resumed = (helpers.train(tmp_path / name, train=train) for name in ("straight", "resumed"))
+    assert helpers.numbers(straight) == helpers.numbers(resumed)

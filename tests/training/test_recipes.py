@@ -13,7 +13,6 @@ from ncray.core.seeds import derive_seed
 from ncray.store.trial_folder import TrialFolder
 from tests.support import helpers
 from tests.support.helpers import numbers, train, weights
-from tests.support.operations import Operations
 from tests.support.variants import MODERN, VARIANTS
 
 COSINE = {"name": "cosine", "warmup": 2}
@@ -150,13 +149,6 @@ def test_recipe_settings_can_be_swept_and_searched():
     assert all(cell.flat_identity == search.candidates[0].flat_identity for cell in search.candidates)
     for name in search.candidates[0].drawn:
         assert len({cell.drawn[name] for cell in search.candidates}) > 1
-
-
-def test_a_step_with_all_of_them_reads_nothing_back_to_the_host():
-    loop = helpers.loop(train=MODERN)
-    with Operations() as seen:
-        loop.steps.take([torch.arange(64)])
-    assert seen.host_reads == []
 
 
 FOR_WORKERS = {

@@ -1,28 +1,30 @@
-"""Replayed steps, proved on a CPU with a tape in place of a CUDA graph."""
+"""Replayed steps, on the simulated GPU, where they must equal plain steps exactly."""
+
+from functools import partial
 
 import pytest
 import torch
 
 from ncray.core.errors import SpeedUpFailed
-from ncray.data import batches
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints, cuda_graphs
-from tests.support import helpers, tape
-from tests.support.helpers import numbers, train, weights
-from tests.support.variants import MANY_STEPS, MODERN, VARIANTS, each_method
+from tests.support import helpers
+from tests.support.helpers import GPU, numbers, weights
+from tests.support.variants import MANY_STEPS, MODERN, VARIANTS, each_of
 
 PLAIN = {"cuda_graphs": False}
+train, train_until = partial(helpers.train, dist=GPU), partial(helpers.train_until, dist=GPU)
 
 
 @pytest.fixture(autouse=True)
-def recordings(monkeypatch):
+def recordings(simulated, monkeypatch):
     """How often each recording was replayed."""
-    counts = []
+    counts, record_graph = [], cuda_graphs.record
 
     def record(*arguments):
-        again, place = tape.record(*arguments), len(counts)
+        again, place = record_graph(*arguments), len(counts)
         counts.append(0)
 
         def counted():
@@ -31,8 +33,7 @@ def recordings(monkeypatch):
 
         return counted
 
-    monkeypatch.setattr(cuda_graphs, "recorder_for", lambda method: record)
-    monkeypatch.setattr(batches, "fits_on", lambda device, images: True)  # NumPy's reads cannot be taped.
+    monkeypatch.setattr(cuda_graphs, "record", record)
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
     return counts
 
@@ -43,7 +44,7 @@ def assert_same(one, other):
 
 
 @pytest.mark.slow
-@each_method
+@pytest.mark.parametrize("name", each_of(VARIANTS, ["jtt"]))
 def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, recordings, name):
     size = 36 if name.startswith("selecmix") else 72  # A step of SelecMix takes several batches.
     changes = {
@@ -59,11 +60,11 @@ def test_a_whole_trial_equals_the_plain_one_and_so_does_a_resumed_one(tmp_path, 
     assert sum(recordings) >= 24
 
     if name == "vanilla" or len({record["phase"] for record in plain.history()}) > 1:
-        helpers.train_until(len(plain.history()) - 3, tmp_path / "resumed", **changes)
+        train_until(len(plain.history()) - 3, tmp_path / "resumed", **changes)
         assert_same(train(tmp_path / "resumed", **changes), plain)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "recipe",
     [
@@ -132,7 +133,7 @@ class Faulting(Vanilla):
     ("method", "cause"),
     [
         (Counting, "replayed steps gave other values of the loss"),
-        (Reading, "could not be recorded.*read a value back"),
+        (Reading, "could not be recorded.*when stream is capturing"),
         (Faulting, "cuda_graphs met AcceleratorError: CUDA error"),
     ],
 )
@@ -154,17 +155,17 @@ def test_divergence_is_not_blamed_on_the_replay(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["vanilla", "selecmix on lff", "jtt", "dpr"])
+@pytest.mark.parametrize("name", each_of(["vanilla", "selecmix on lff", "jtt", "dpr"], ["vanilla"]))
 def test_after_a_failed_check_a_trial_goes_on_from_its_checkpoint(tmp_path, monkeypatch, name):
     changes = {"methods": VARIANTS[name], "train": MANY_STEPS, "keep": "last"}
     plain = train(tmp_path / "plain", resources=PLAIN, **changes)
-    folder = helpers.train_until(1, tmp_path / "fallen", **changes)
+    folder = train_until(1, tmp_path / "fallen", **changes)
     monkeypatch.setattr(cuda_graphs, "recorder_for", lambda method: lambda *arguments: lambda: None)
     with pytest.raises(SpeedUpFailed, match="other values"):
         train(folder.path, **changes)
 
     trained = []
-    worker = helpers.worker(on_epoch=trained.append, fallback="a check failed")
+    worker = helpers.worker(GPU, on_epoch=trained.append, fallback="a check failed")
     helpers.train_sweep(helpers.small(**changes), folder.path, worker)
     assert trained[0]["epoch"] == 2
     assert_same(folder, plain)

@@ -80,7 +80,9 @@ def _update(plan: Plan, folder: OutputFolder) -> None:
 
 
 def _winners(plan: Plan) -> str:
-    return keys.digest(sorted(keys.digest(cell.identity) for cell in plan.cells if cell.searched))
+    return keys.digest(
+        sorted(keys.digest(keys.as_keyed(cell.identity)) for cell in plan.cells if cell.searched)
+    )
 
 
 def _comes_from_a_search(saved: Plan, folder: OutputFolder) -> bool:

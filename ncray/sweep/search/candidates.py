@@ -1,6 +1,7 @@
 """Planning a search: each cell's candidates and, once they have ended, its winner."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ncray.config.trial import Settings
 from ncray.core.errors import InputError
@@ -46,7 +47,7 @@ class Searches:
         search = self._search(point, tuning, make_cell, first)
         if search.winner is not None:
             return final(search.winner).model_copy(update={"drawn": search.candidates[search.winner].drawn})
-        name = keys.digest(first.flat_identity)[:16]
+        name = keys.digest(_keyed(first))[:16]
         return first.model_copy(
             update={
                 "trials": {seed: f"undecided-{name}-{seed}" for seed in first.trials},
@@ -69,7 +70,7 @@ class Searches:
             return cell.model_copy(update={"searched": tuning.space, "drawn": drawn, "candidate": True})
 
         first = candidate(tuning.candidates[0], tuning.drawn[0])
-        search_id = keys.digest([first.flat_identity, first.select, rule.model_dump(), tuning.settings.seed])
+        search_id = keys.digest([_keyed(first), first.select, rule.model_dump(), tuning.settings.seed])
         if known := self._by_id.get(search_id):
             if [cell.drawn for cell in known.candidates] != tuning.drawn:
                 raise InputError(f"two blocks search {first.label} with different budgets. Keep one.")
@@ -103,3 +104,8 @@ class Searches:
                 f"{search.candidates[0].label} had a smaller budget: {search.crashed} of its candidates "
                 "failed without diverging. The same command tries them again."
             )
+
+
+def _keyed(cell: Cell) -> dict[str, Any]:
+    """The cell's flat identity, as hashes spell it."""
+    return Cell(**cell.model_dump() | {"identity": keys.as_keyed(cell.identity)}).flat_identity
