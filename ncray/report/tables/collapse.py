@@ -41,7 +41,7 @@ def collapse_table(layout: Layout, scores: Scores) -> Table:
         if any(_lacks(cell, scores, "test/nc_classes") for cell in cells.values()):
             notes.append(_ADD)
     notes = [*grids.if_ranked(lines, "Bold is the lowest mean."), *dict.fromkeys(notes)]
-    if scores.select and any(cell.settings["metrics"]["every"] > 1 for cell in layout.all_cells):
+    if scores.select and any(cell.settings["metrics"]["every"] != 1 for cell in layout.all_cells):
         notes.append("A seed has no value where metrics.every passed over the epoch now chosen.")
     notes += positive_class(layout, scores, [], lines)
     what = "Neural Collapse (lower is more collapsed)"
