@@ -1,9 +1,14 @@
 """How the report scales: `python benchmarks/report.py [TRIALS ...]`. Needs 3 GB of disk and 2 GB of memory.
 
 Every trial has the metrics that a real one records, with random values of full length, and its predictions.
+
+With `--released DIR`, where DIR is a checkout of a release, only the first report of tables is timed, with
+that checkout and with this one.
 """
 
+import argparse
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -31,6 +36,11 @@ from ncray.training.trainer import Worker
 
 EPOCHS, SEEDS, DISTINCT_HISTORIES = 200, 10, 23
 METHODS = ["vanilla", "lff", "etf_debias", "end", "group_dro"]
+COMMAND = "from ncray.cli import main; main()"
+MAKE_SWEEP = """
+import pathlib, runpy, sys
+runpy.run_path(sys.argv[1])["make_sweep"](pathlib.Path(sys.argv[2]), int(sys.argv[3]))
+"""
 
 
 def make_sweep(out: Path, trials: int) -> OutputFolder:
@@ -80,7 +90,7 @@ def timed(what: str) -> Iterator[None]:
 
 
 def report(folder: OutputFolder, *flags: str) -> None:
-    command = [sys.executable, "-c", "from ncray.cli import main; main()", "report", str(folder.path), *flags]
+    command = [sys.executable, "-c", COMMAND, "report", str(folder.path), *flags]
     subprocess.run(command, check=True, capture_output=True)
 
 
@@ -96,7 +106,40 @@ def measure(folder: OutputFolder) -> None:
         report(folder)
 
 
+def first_report_seconds(checkout: Path, trials: int) -> float:
+    """Time a checkout's first report of tables, on a sweep of its own, since it may not read a newer one."""
+
+    def python(code: str, *arguments: object) -> None:
+        # Without -P, the ncray in the working directory would come before the checkout's.
+        command = [sys.executable, "-P", "-c", code, *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(checkout)}
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch) / "out"
+        python(MAKE_SWEEP, checkout / "benchmarks" / "report.py", out, trials)
+        began = time.perf_counter()
+        python(COMMAND, "report", out, "--tables-only")
+        return time.perf_counter() - began
+
+
+def compare(released: Path, trials: int) -> None:
+    before = first_report_seconds(released.resolve(), trials)
+    now = first_report_seconds(Path(__file__).resolve().parents[1], trials)
+    print(
+        f"The first report of {trials:,} trials, tables only: "
+        f"{now:.1f} s here, {before:.1f} s in the release, a ratio of {now / before:.2f}"
+    )
+
+
 if __name__ == "__main__":
-    for count in map(int, sys.argv[1:] or ["200", "2000"]):
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(make_sweep(Path(scratch) / "out", count))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", nargs="*", type=int, default=[200, 2000])
+    parser.add_argument("--released", type=Path, metavar="DIR")
+    options = parser.parse_args()
+    for count in options.trials:
+        if options.released:
+            compare(options.released, count)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(make_sweep(Path(scratch) / "out", count))

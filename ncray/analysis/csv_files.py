@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import pandas as pd
-import pydantic_core
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from ncray.analysis.frames import Frames
 from ncray.scoring.names import is_metric
@@ -16,7 +17,8 @@ from ncray.store.output_folder import TABLES, OutputFolder
 from ncray.store.plan import Plan, varying
 from ncray.store.ranking import candidate_results
 
-_ROWS_AT_ONCE = 5_000
+_ROWS_AT_ONCE = 1_000
+_FLOATS = TypeAdapter(list[float])  # It writes NaN and infinity as null.
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+\.?\d*(e[+-]?\d+)?")
 
@@ -30,7 +32,7 @@ def as_text(value: Any) -> Any:
 def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
     """Write a frame as CSV. pandas is too slow for the metrics, so `_numbers` writes those."""
     metrics = list(filter(is_metric, frame.columns))
-    described = frame.drop(columns=metrics)
+    described, numbers = frame.drop(columns=metrics), frame[metrics].to_numpy()
     for name in described.select_dtypes(["object", "string"]):
         risky = {value: as_text(value) for value in described[name].unique() if as_text(value) is not value}
         if risky:
@@ -40,17 +42,17 @@ def write_frame(frame: pd.DataFrame, file: BinaryIO) -> None:
         rows = slice(start, start + _ROWS_AT_ONCE)
         # A NUL marks the end of each row, because quoted text may contain a line break.
         left = described[rows].to_csv(index=False, header=False, lineterminator="\r\n\0").encode()
-        parts = [left.split(b"\r\n\0")[:-1], *([_numbers(frame[rows][metrics])] if metrics else [])]
-        file.writelines(b",".join(row) + b"\n" for row in zip(*parts, strict=True))
+        parts = [left.split(b"\r\n\0")[:-1], *([_numbers(numbers[rows])] if metrics else [])]
+        file.write(b"\n".join([*map(b",".join, zip(*parts, strict=True)), b""]))
 
 
-def _numbers(frame: pd.DataFrame) -> list[bytes]:
+def _numbers(numbers: NDArray[Any]) -> list[bytes]:
     """Each row of numbers as CSV.
 
     A JSON array without its brackets is a CSV row, and pydantic writes it ten times as fast as pandas.
     """
-    rows = (row.tolist() for row in frame.to_numpy().copy(order="C"))
-    return [pydantic_core.to_json(row, inf_nan_mode="null")[1:-1].replace(b"null", b"") for row in rows]
+    rows = (_FLOATS.dump_json(row.tolist())[1:-1] for row in numbers.copy(order="C"))
+    return [row.replace(b"null", b"") if b"n" in row else row for row in rows]  # One byte is quicker to find.
 
 
 def csv_text(rows: Iterable[list[Any]]) -> str:

@@ -3,10 +3,11 @@
 import gc
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from ncray.analysis.statistics import over_seeds
 from ncray.core.errors import InputError
 from ncray.core.own_files import file_stamp
 from ncray.scoring.names import is_metric
-from ncray.store.history import of_measures
+from ncray.store.history import Epoch, of_measures
 from ncray.store.memo import Memo
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial, varying
@@ -168,15 +169,7 @@ def _read_trial(trial: Trial, folder: OutputFolder, saves: bool) -> Reading:
 
 def _packed(state: TrialState) -> bytes:
     """Pack a trial's `Reading` for its memo: a line of JSON, and then the history's values as bytes."""
-    records = (record["metrics"] for record in state.history)
-    # Consecutive epochs with the same metrics are converted together, which is much faster.
-    blocks = [(names, [[*epoch.values()] for epoch in run]) for names, run in groupby(records, key=tuple)]
-    metrics = sorted({name for names, _ in blocks for name in names})
-    column = {name: place for place, name in enumerate(metrics)}
-    values_em, start = np.full((len(state.history), len(metrics)), np.nan, "<f8"), 0
-    for names, rows in blocks:
-        values_em[start : start + len(rows), [column[name] for name in names]] = np.array(rows, float)
-        start += len(rows)
+    metrics, values_em = _values(state.history)
     selected, result = state.selected(), state.result
     outcome = {
         "status": state.status,
@@ -199,6 +192,22 @@ def _packed(state: TrialState) -> bytes:
         measures,
     ]
     return json.dumps(about).encode() + b"\n" + values_em.tobytes()
+
+
+def _values(history: Sequence[Epoch]) -> tuple[list[str], NDArray[np.float64]]:
+    """The history's metrics, sorted, and their values by epoch. One that is null or absent is NaN."""
+    # Epochs with the same metrics are converted together, which is much faster.
+    rows_by_names = defaultdict(list)
+    for row, record in enumerate(history):
+        rows_by_names[tuple(record["metrics"])].append(row)
+    metrics = sorted(set(chain.from_iterable(rows_by_names)))
+    column = {name: place for place, name in enumerate(metrics)}
+    values_em = np.full((len(history), len(metrics)), np.nan, "<f8")
+    for names, rows in rows_by_names.items():
+        values = chain.from_iterable(history[row]["metrics"].values() for row in rows)
+        block = np.fromiter(values, float, len(rows) * len(names)).reshape(len(rows), len(names))
+        values_em[np.ix_(rows, [column[name] for name in names])] = block
+    return metrics, values_em
 
 
 def _unpacked(content: bytes) -> Reading:

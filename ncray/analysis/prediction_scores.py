@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -46,6 +46,7 @@ class Stored:
         self.checksums: dict[str, int] = {}  # Of each trial's outcome and history, as they were read.
         self.measures: dict[str, None] = {}  # The metrics in those histories that users' measures gave.
         self.has_met_damage = False  # If true, nothing made from these predictions may be reused.
+        self._checksums_of = cache(predictions.checksums)  # Many trials share a file of samples.
         self._sources: dict[str, list[object]] = {}
         self._files: dict[tuple[str, str | None], Path] = {}
         self._samples: dict[Path, dict[str, Samples]] = {}
@@ -161,7 +162,7 @@ class Stored:
             for name in outside:
                 paths += [trial_folder.outside_predictions(name), self._samples_file(trial, name)]
             settings = [self.operating_point(cell), cell.group_names, outside]
-            self._sources[trial.key] = [settings, *map(predictions.checksums, paths)]
+            self._sources[trial.key] = [settings, *map(self._checksums_of, paths)]
         return self._sources[trial.key]
 
     def _read(self, reader: Callable[[Path], dict[str, T]], path: Path) -> dict[str, T]:

@@ -1,12 +1,11 @@
 """The report's section on searches: the chosen values, the candidates' scores and the epochs saved."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
-
-import matplotlib.figure
-from matplotlib.axes import Axes
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ncray.analysis.display import RAW, DisplayNames
 from ncray.analysis.positive_class import depends_on_positive_class
@@ -21,6 +20,10 @@ from ncray.report.tables.statements import stated
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Search, varying
 from ncray.store.ranking import CandidateResult, candidate_results
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
 
 
 class _Searched(NamedTuple):

@@ -19,6 +19,21 @@ def probabilities(logits_nk: NDArray[Any]) -> Floats:
     return special.softmax(logits_nk.astype(np.float64), axis=1)
 
 
+def _plain_auprc(scores_n: Floats, positive_n: NDArray[np.bool_]) -> Floats:
+    """Average precision if each sample counts once, for which sorting is quicker than `Sums`."""
+    ranked, positives = np.sort(-scores_n), np.sort(-scores_n[positive_n])
+    if len(positives) in (0, len(ranked)):
+        return np.full(1, np.nan)
+    # A level is the positives that tie, and its hits are all the positives down to there.
+    sizes_p = np.bincount(positives.searchsorted(positives, "right"))
+    (hits_l,) = sizes_p.nonzero()
+    # The last level, below every positive, is empty. With it, the sum rounds as that of a draw does.
+    new_lb, precisions_lb = np.zeros((2, len(hits_l) + 1, 1))
+    new_lb[:-1, 0] = sizes_p[hits_l]
+    precisions_lb[:-1, 0] = hits_l / ranked.searchsorted(positives[hits_l - 1], "right")
+    return np.einsum("lb,lb->b", new_lb, precisions_lb) / len(positives)
+
+
 class Confusion(NamedTuple):
     """Counts for each class against the rest."""
 
@@ -71,6 +86,8 @@ class Cohort:
         return mean_of_defined(np.array([self._auroc(*ranking, counts_ub) for ranking in self._rankings]))
 
     def auprc(self, counts_ub: Counts) -> Floats:
+        if counts_ub.shape[1] == 1 and (counts_ub == 1).all():
+            return mean_of_defined(np.array([_plain_auprc(*ranking) for ranking in self._rankings]))
         return mean_of_defined(np.array([self._auprc(*ranking, counts_ub) for ranking in self._rankings]))
 
     def loss(self, counts_ub: Counts) -> Floats:
@@ -86,7 +103,9 @@ class Cohort:
         """The expected calibration error, over `_BINS` confidence bins of equal width."""
         confidence_n = self._probabilities_nk.max(1)
         excess_n = confidence_n - (self._logits_nk.argmax(1) == self._labels_n)
-        excess = Sums(np.ceil(confidence_n * _BINS).astype(int), _BINS + 1, self._patients_n, excess_n)
+        known_n = ~np.isnan(confidence_n)  # A NaN is in no bin.
+        bins_n = np.ceil(confidence_n[known_n] * _BINS).astype(int)
+        excess = Sums(bins_n, _BINS + 1, self._patients_n[known_n], excess_n[known_n])
         return np.abs(excess(counts_ub)).sum(0) / self._total(1.0, counts_ub)
 
     @cached_property

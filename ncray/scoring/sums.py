@@ -4,6 +4,7 @@ In an array's name, `u` stands for patients, `b` for draws and `l` for bins, or 
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,31 +23,39 @@ class Sums:
     """Adds up each sample's value in its bin, once for every time that its patient is drawn."""
 
     def __init__(self, bins_n: Integers, bins: int, patients_n: Integers, values_n: Any = _ONE) -> None:
-        order_n = np.argsort(bins_n, kind="stable")
-        self._bins, self._bins_n, self._patients_n = bins, bins_n[order_n], patients_n[order_n]
-        self._values_n = np.broadcast_to(values_n, bins_n.shape)[order_n]
+        self._bins, self._bins_n, self._patients_n, self._values_n = bins, bins_n, patients_n, values_n
 
     def __call__(self, counts_ub: Counts) -> Floats:
-        return self._between(0, self._bins, counts_ub)
+        if counts_ub.shape[1] > 1:
+            return self._between(0, self._bins, counts_ub)
+        # For a single draw, sorting and making the matrix would take most of the time.
+        values_n = self._values_n * counts_ub[:, 0][self._patients_n]
+        return np.bincount(self._bins_n, values_n, self._bins)[:, None].astype(float, copy=False)
 
     def in_pieces(self, counts_ub: Counts) -> Iterator[Floats]:
         """The sums of a few bins at a time."""
         step = _rows_at_once(counts_ub) // 2
-        for start in range(0, self._bins, step):
-            yield self._between(start, min(start + step, self._bins), counts_ub)
+        starts = range(0, self._bins, step)
+        if counts_ub.shape[1] > 1:
+            return (self._between(start, min(start + step, self._bins), counts_ub) for start in starts)
+        sums_lb = self(counts_ub)
+        return (sums_lb[start : start + step] for start in starts)
+
+    @cached_property
+    def _by_bin(self) -> tuple[Integers, Integers, NDArray[Any]]:
+        """The samples' bins, patients and values, sorted by bin."""
+        order_n = np.argsort(self._bins_n, kind="stable")
+        values_n = np.broadcast_to(self._values_n, order_n.shape)
+        return self._bins_n[order_n], self._patients_n[order_n], values_n[order_n]
 
     def _between(self, start: int, stop: int, counts_ub: Counts) -> Floats:
-        first, last = self._bins_n.searchsorted([start, stop])
-        if counts_ub.shape[1] == 1:  # For a single draw, making the matrix would take most of the time.
-            values_n = self._values_n[first:last] * counts_ub[self._patients_n[first:last], 0]
-            return np.bincount(self._bins_n[first:last] - start, values_n, stop - start)[:, None].astype(
-                float
-            )
+        all_bins_n, patients_n, all_values_n = self._by_bin
+        first, last = all_bins_n.searchsorted([start, stop])
         sums_lb, step = np.zeros((stop - start, counts_ub.shape[1])), _rows_at_once(counts_ub)
         for rows in (slice(row, min(row + step, last)) for row in range(first, last, step)):
-            bins_n, values_n = self._bins_n[rows], self._values_n[rows]
+            bins_n, values_n = all_bins_n[rows], all_values_n[rows]
             adding = sparse.csc_array((values_n, bins_n - bins_n[0], np.arange(len(bins_n) + 1)))
-            piece_lb = adding @ counts_ub[self._patients_n[rows]].astype(values_n.dtype)
+            piece_lb = adding @ counts_ub[patients_n[rows]].astype(values_n.dtype)
             sums_lb[bins_n[0] - start : bins_n[-1] + 1 - start] += piece_lb
         return sums_lb
 

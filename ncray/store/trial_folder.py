@@ -1,5 +1,6 @@
 """One trial's files. `docs/reference/output.md` describes them."""
 
+import io
 import json
 import time
 import zlib
@@ -194,7 +195,9 @@ class TrialFolder:
 
     def history_bytes(self) -> bytes:
         """The history file's content with Unix line ends, since a copy through Windows changes them."""
-        return _content(self.history_file).replace(b"\r\n", b"\n")
+        content = _content(self.history_file)
+        # Looking for one byte is far quicker than looking for two.
+        return content.replace(b"\r\n", b"\n") if b"\r" in content else content
 
     def history(self) -> list[Epoch]:
         return parse_history(self.history_bytes())
@@ -244,9 +247,10 @@ class TrialFolder:
 
 def parse_history(content: bytes) -> list[Epoch]:
     """Parse `history.jsonl`, up to the first line that is unfinished or damaged."""
-    *lines, _unfinished = content.split(b"\n")
     history = []
-    for line in lines:
+    for line in io.BytesIO(content):
+        if not line.endswith(b"\n"):
+            break
         try:
             record = pydantic_core.from_json(line)  # Three times as fast as `json`.
         except ValueError:  # A crash has cut this line short. The resumed trial writes it again.

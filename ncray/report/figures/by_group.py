@@ -1,11 +1,12 @@
 """Figures of stored predictions, group by group: ROC, calibration, and scores with their intervals."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
 import numpy as np
-from matplotlib.axes import Axes
 
 from ncray.analysis.layout import Layout
 from ncray.report.audits import Audit, audits
@@ -20,8 +21,12 @@ from ncray.scoring.cohort import probabilities
 from ncray.scoring.names import FEW, Metric
 from ncray.scoring.scored import Scored
 
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
+
 _MOST_CURVES, _MOST_ROWS = 14, 60
-_Plot = Callable[[Axes, Sequence[Scored], str, str, Look], None]
+_Plot = Callable[["Axes", Sequence[Scored], str, str, Look], None]
 
 
 def group_figures(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:

@@ -1,4 +1,9 @@
-"""What all figures share: panels, each method's look, curves over seeds, and saving."""
+"""What all figures share: panels, each method's look, curves over seeds, and saving.
+
+matplotlib is slow to import and tables do not need it, so only the functions that draw import it.
+"""
+
+from __future__ import annotations
 
 import io
 import math
@@ -6,14 +11,9 @@ import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import matplotlib.style
 import numpy as np
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from ncray.analysis.display import COLOURS, DisplayNames, method_colours
@@ -22,6 +22,11 @@ from ncray.report.document import CannotDraw
 from ncray.report.measures import scale
 from ncray.report.scores import Floats, Scores
 from ncray.store.plan import OF_A_METHOD, Cell, Plan
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import Locator
 
 Look = dict[str, Any]  # matplotlib's keywords for a line's colour, marker and dash.
 
@@ -54,6 +59,8 @@ _STYLE = {
 
 def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
     """Draw the figure as PNG and PDF bytes, ignoring the user's own matplotlib settings."""
+    import matplotlib.style
+
     saved = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -128,6 +135,9 @@ def panels(
 
     The axes are placed by hand, in inches, because matplotlib's layout engines draw everything several times.
     """
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
     across, legend = min(across, count), legend or {}
     down = math.ceil(count / across)
     used = across * (size[0] + gaps[0]) + left + right
@@ -214,14 +224,23 @@ def finish(axes: Axes, title: str, x_label: str = "epoch", y_label: str = "", lo
         blank(axes, "no value")
         return
     if x_label == "epoch":
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(4, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(at_most(4, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(at_most(5, steps=[1, 2, 5, 10]))
     if log:
         logarithmic(axes, "y")
 
 
+def at_most(intervals: int, **options: Any) -> Locator:
+    """Round places for ticks, with at most this many intervals between them."""
+    from matplotlib.ticker import MaxNLocator
+
+    return MaxNLocator(intervals, **options)
+
+
 def logarithmic(axes: Axes, which: str) -> None:
     """Make the axis `which` logarithmic, if its values are positive and span over a factor of ten."""
+    from matplotlib import ticker
+
     low, high = getattr(axes.dataLim, f"interval{which}")
     if low > 0 and high > 10 * low:
         axes.set(**{f"{which}scale": "log"})

@@ -1,12 +1,12 @@
 """Collapse onto the bias beside collapse onto the class: by epoch, and by layer."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
@@ -17,6 +17,10 @@ from ncray.report.scores import Scores
 from ncray.report.tables.collapse import measured_layers
 from ncray.report.tables.notes import oracle_warning
 from ncray.store.plan import Cell
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
 
 _TITLES = {"nc1_bias": "onto the bias", "nc1": "onto the class"}
 _WHAT = "NC1 on the test split, by the bias label and by the class. Lower is more collapsed."
@@ -79,7 +83,7 @@ def _depth_band(axes: Axes, by_seed: dict[int, list[float]], line: Look) -> None
         low, mean, high = ([take(each) for each in by_seed.values()] for take in (np.min, np.mean, np.max))
         axes.fill_between(list(by_seed), low, high, color=line["color"], alpha=0.15, linewidth=0)
         axes.plot(list(by_seed), mean, **line)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(canvas.at_most(6, integer=True, min_n_ticks=1))
 
 
 def _finish(panels: Sequence[Axes], shown: Sequence[str], x_label: str) -> None:

@@ -1,9 +1,11 @@
 """Collapse and accuracy, epoch by epoch."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
 import numpy as np
 
 from ncray.analysis.layout import Layout
@@ -15,6 +17,9 @@ from ncray.report.scores import Scores
 from ncray.report.tables.grids import headline_by_epoch
 from ncray.report.tables.notes import about_score
 from ncray.store.plan import Cell
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 
 def collapse_curves(layout: Layout, scores: Scores, looks: Looks) -> Iterator[Figure]:

@@ -1,15 +1,19 @@
 """The pulling and forcing parts of the gradient by epoch, for sweeps that set `metrics.gradients`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
-
-import matplotlib.figure
+from typing import TYPE_CHECKING
 
 from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import BANDS, Looks, Strip
 from ncray.report.scores import Scores
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 _TITLES = {
     "train/grad_pull_aligned": "pull, aligned",

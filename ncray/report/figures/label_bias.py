@@ -1,11 +1,12 @@
 """The fairness study's figures: clean against biased, group by group."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
 import numpy as np
-from matplotlib.axes import Axes
 
 from ncray.analysis.display import DisplayNames
 from ncray.core.text import percent
@@ -18,6 +19,10 @@ from ncray.report.tables.notes import positive_in_caption
 from ncray.report.tables.study import Family
 from ncray.scoring.names import EARLY_STOP
 from ncray.store.plan import Cell, Plan
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
 
 _COLLAPSE = {
     "nc1": "NC1, shared means",

@@ -1,10 +1,10 @@
 """Each number of a user's measure: by epoch, and against the test score."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
-
-import matplotlib.figure
-from matplotlib.ticker import MaxNLocator
+from typing import TYPE_CHECKING
 
 from ncray.analysis.layout import Layout
 from ncray.report.document import Figure
@@ -15,6 +15,9 @@ from ncray.report.measures import with_unit
 from ncray.report.scores import Scores
 from ncray.report.tables.grids import headline
 from ncray.report.tables.notes import about_score, oracle_warning
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 _MOST_METRICS = 12  # A measure may give a number for each class. The table has them all.
 
@@ -46,7 +49,7 @@ def _draw(
         canvas.dots(panels[-1], scores, cell, metric, score, looks.of(cell))
         if has_curves:
             canvas.band(panels[0], scores, cell, metric, looks.of(cell))
-    panels[-1].xaxis.set_major_locator(MaxNLocator(3))
+    panels[-1].xaxis.set_major_locator(canvas.at_most(3))
     canvas.finish(panels[-1], with_unit(score, strip.names), label)
     if has_curves:
         canvas.finish(panels[0], label)

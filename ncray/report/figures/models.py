@@ -1,15 +1,14 @@
 """What trained models see: their features in two dimensions, and Grad-CAM maps."""
 
+from __future__ import annotations
+
 import math
 import textwrap
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib.figure
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from ncray.analysis.layout import Layout
 from ncray.report.document import CannotDraw, Figure
@@ -18,6 +17,10 @@ from ncray.report.figures.canvas import Strip
 from ncray.report.figures.views import Kind, Views
 from ncray.report.scores import Scores
 from ncray.store.plan import Cell
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
 
 _MOST_IN_LEGEND, _ROOM_FOR_EPOCH = 14, 12
 _OVERLAY: dict[str, Any] = {"alpha": 0.6, "interpolation": "bilinear", "extent": (0, 1, 0, 1)}
@@ -76,6 +79,8 @@ def feature_planes(layout: Layout, views: Views) -> Iterator[Figure]:
 
 
 def _planes(strip: Strip, seed: int, views: Views) -> matplotlib.figure.Figure:
+    from matplotlib.lines import Line2D
+
     by_method = _gather(strip, seed, views, "features")
     first = next(iter(strip.cells.values()))
     across = min(len(by_method), 5)

@@ -1,13 +1,13 @@
 """Scores at the chosen epoch: against the bias ratio, against collapse, and by label and group."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
-import matplotlib.figure
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from ncray.analysis.display import DisplayNames
 from ncray.analysis.layout import Layout, RowKey
@@ -23,6 +23,10 @@ from ncray.report.tables import grids
 from ncray.report.tables.notes import about_score, oracle_warning
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
 
 Series = dict[str, list[Cell]]  # The cells of each method's column.
 _MOST_TICKS = 12
@@ -130,7 +134,7 @@ def _against_collapse(
             for cell in cells:
                 look = legend[name] | {"markersize": sizes[cell.bias_ratio or 0]}
                 canvas.dots(axes, scores, cell, f"{split}/{score}", metric, look)
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(canvas.at_most(3))
         canvas.logarithmic(axes, "x")
         canvas.finish(
             axes, "", f"{COLLAPSE[score]} on {split}", with_unit(metric, names) if axes is panels[0] else ""
