@@ -103,7 +103,7 @@ def default() -> None:
 def channels_first(loop: Trainer) -> Trainer:
     """Give the loop torch's usual memory layout, for its weights and for their inputs."""
     encoder = loop.method.get_submodule("network.encoder")
-    encoder.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    encoder.to(memory_format=torch.contiguous_format)
     encoder.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return loop
 
