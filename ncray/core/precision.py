@@ -13,6 +13,9 @@ from torch.backends import cuda, cudnn
 def allow_tf32(*, convolutions: bool = False, products: bool = False) -> None:
     """Allow TF32 in these operations, and forbid it in the others."""
     cudnn.allow_tf32, cuda.matmul.allow_tf32 = convolutions, products
+    # Otherwise these would follow a caller's `torch.backends.fp32_precision`.
+    for operation in (cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
+        operation.fp32_precision = "tf32" if convolutions else "ieee"
 
 
 @contextmanager
@@ -21,7 +24,8 @@ def tf32(device: torch.device, *, convolutions: bool = False, products: bool = F
     if device.type != "cuda":
         yield
         return
-    before = {"convolutions": cudnn.allow_tf32, "products": cuda.matmul.allow_tf32}
+    flags = {"convolutions": cudnn.conv, "products": cuda.matmul}  # type: ignore[attr-defined]
+    before = {name: operation.fp32_precision == "tf32" for name, operation in flags.items()}
     allow_tf32(convolutions=convolutions, products=products)
     try:
         yield

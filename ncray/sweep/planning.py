@@ -1,7 +1,7 @@
 """Making the plan: each grid point becomes a cell, with what depends on the data and each trial's key."""
 
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -118,17 +118,28 @@ def make_cells(
         if point.subgrid.search and not point.tuning:
             inputs.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
         _join(cells.setdefault(keys.digest(cell.flat_identity), cell), cell, inputs.notes)
-    # Two different cells must not share a key.
-    owners = {
-        (key, keys.digest(cell.identity)) for cell in cells.values() for key in cell.trials.values() if key
-    }
-    if len(dict(owners)) < len(owners):
-        raise InputError(
-            "two entries hold the same data or weights, and differ only in a path or in how it is read. "
-            "Keep one."
-        )
+    _refuse_shared_keys(cells.values())
     checks.check_operating_point(list(cells.values()))
     return list(cells.values())
+
+
+def _refuse_shared_keys(cells: Iterable[Cell]) -> None:
+    owners: dict[str, Cell] = {}
+    for cell in cells:
+        for key in filter(None, cell.trials.values()):
+            if owners.setdefault(key, cell) is cell:
+                continue
+            first, own = owners[key].identity, cell.identity
+            if first["train"]["precision"] != own["train"]["precision"]:
+                raise InputError(
+                    "this folder has trials of an earlier release, which would count as both "
+                    "`precision: auto` and `float32`. To compare the two, choose another --out."
+                )
+            if keys.digest(first) != keys.digest(own):
+                raise InputError(
+                    "two entries hold the same data or weights, and differ only in a path or in how it is "
+                    "read. Keep one."
+                )
 
 
 def _cell(

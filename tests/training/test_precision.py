@@ -3,8 +3,11 @@
 import pytest
 import torch
 
+from ncray.core.errors import InputError
+from ncray.core.precision import allow_tf32, tf32
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
+from ncray.training.torch_state import torch_state_kept
 from tests.support import helpers
 
 
@@ -43,3 +46,19 @@ def test_float32_finds_no_trial_that_may_have_used_tf32_but_finds_those_of_forma
     settings = trial.settings()
     trial.write_settings(settings | {"train": settings["train"] | {"precision": "float32"}})
     assert key("float32") == key("auto")
+    with pytest.raises(InputError, match="would count as both"):
+        key(["auto", "float32"])
+
+
+def test_a_callers_newer_switch_does_not_reach_measuring(monkeypatch):
+    backends = torch.backends
+    with torch_state_kept():
+        monkeypatch.setattr(backends, "fp32_precision", "tf32")
+        allow_tf32()
+        with tf32(torch.device("cuda"), convolutions=True):
+            assert (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision) == (
+                "tf32",
+                "ieee",
+            )
+        assert (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision) == ("ieee", "ieee")
+        monkeypatch.undo()

@@ -84,7 +84,9 @@ class Looks:
 
     def of(self, cell: Cell) -> Look:
         method = list(self._variants).index(cell.method)
-        variant = self._variants[cell.method][_variant(cell)]
+        variant = self._variants[cell.method].get(
+            _variant(cell), 0
+        )  # A search's candidate may be in no table.
         return look(method + variant) | {"color": self._colours[cell.method]}
 
 

@@ -60,6 +60,8 @@ def put_off_after(error: Exception, spec: TrialSpec) -> None:
         setback = Setback(remedy="inputs on host", cause=str(error))
     elif isinstance(error, SpeedUpFailed) and not spec.fallback:
         setback = Setback(remedy="plain path", cause=str(error))
+    elif is_out_of_gpu_memory(error) and spec.cell.settings["resources"]["compile"] and not spec.fallback:
+        setback = Setback(remedy="plain path", cause="it ran out of GPU memory with a compiled encoder")
     else:
         return
     files.write_json(_path(spec), setback.model_dump())
