@@ -186,4 +186,4 @@ def test_a_model_named_like_a_newer_built_in_wins_and_keeps_its_own_options(tmp_
     folder = helpers.fill(tmp_path / "out", sweep(tmp_path, code, {"name": "cnn", "freeze": "later"}))
     (trial,) = folder.plan().trials()
     assert "network.encoder.layers.1.weight" in helpers.weights(folder.trial(trial.key))
-    assert (MODELS["cnn"], _memory_need(trial.cell)) == (Cnn, float("inf"))
+    assert (MODELS["cnn"], _memory_need(trial.cell, 2**30)) == (Cnn, float("inf"))

@@ -68,7 +68,7 @@ def test_golden_collapse(case):
 
 
 # A GPU's generator gives other numbers than a CPU's.
-DRAWS_IN_A_STEP = ("disent", "selecmix", "logit_correction")
+DRAWS_IN_A_STEP = ("disent", "selecmix", "logit_correction", "xrm", "mat")  # The last two in their guesser.
 
 
 @pytest.mark.parametrize(
