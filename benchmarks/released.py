@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-THIS = Path(__file__).parents[1]
+THIS = Path(__file__).resolve().parents[1]
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,6 @@ that checkout and with this one.
 
 import argparse
 import contextlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import released
 import torch
 
 from ncray.config.trial import Settings
@@ -112,8 +112,7 @@ def first_report_seconds(checkout: Path, trials: int) -> float:
     def python(code: str, *arguments: object) -> None:
         # Without -P, the ncray in the working directory would come before the checkout's.
         command = [sys.executable, "-P", "-c", code, *map(str, arguments)]
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=released.environment(checkout))
 
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch) / "out"
@@ -123,9 +122,9 @@ def first_report_seconds(checkout: Path, trials: int) -> float:
         return time.perf_counter() - began
 
 
-def compare(released: Path, trials: int) -> None:
-    before = first_report_seconds(released.resolve(), trials)
-    now = first_report_seconds(Path(__file__).resolve().parents[1], trials)
+def compare(release: Path, trials: int) -> None:
+    before = first_report_seconds(release.resolve(), trials)
+    now = first_report_seconds(released.THIS, trials)
     print(
         f"The first report of {trials:,} trials, tables only: "
         f"{now:.1f} s here, {before:.1f} s in the release, a ratio of {now / before:.2f}"
@@ -135,7 +134,7 @@ def compare(released: Path, trials: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", nargs="*", type=int, default=[200, 2000])
-    parser.add_argument("--released", type=Path, metavar="DIR")
+    released.add_option(parser)
     options = parser.parse_args()
     for count in options.trials:
         if options.released:

@@ -92,10 +92,9 @@ def ncray_run(checkout: Path, *changes: str) -> Iterator[tuple[subprocess.Popen[
         out = Path(scratch) / "out"
         command = [*processes.python("ncray", "run", "colored_mnist", "--local", "--out", out)]
         command += [f"--set={change}" for change in changes]
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen(
-            command, env=released.environment(checkout), stdout=quiet, stderr=quiet
-        ) as process:
+        quiet, environment = subprocess.DEVNULL, released.environment(checkout)
+        # Ray's workers would import the ncray of the current folder.
+        with subprocess.Popen(command, cwd=scratch, env=environment, stdout=quiet, stderr=quiet) as process:
             yield process, out
 
 
