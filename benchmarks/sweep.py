@@ -3,8 +3,9 @@
 python benchmarks/sweep.py [--data-root DIR] [--released DIR] [start] [sweep]
 
 Both train vanilla on Colored MNIST at 4 ratios × 3 seeds for 10 epochs, one core a trial. The usual way
-measures NC, validation and test after every epoch, as ncray does with `metrics.every=1`. `start` times
-ncray from the command until a trial begins its first epoch.
+measures NC, validation and test after every epoch, as ncray does with `metrics.every=1`. As shipped, the
+sweep measures the training split only at the selected and the last epoch. `start` times ncray from the
+command until a trial begins its first epoch.
 """
 
 import argparse
@@ -131,7 +132,7 @@ def sweeps(checkouts: dict[str, Path]) -> None:
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Ray's sockets need a short path
         usual = time_usual(Path(scratch))
     print(f"The usual way: {usual:.0f} s")
-    runs = {name: partial(time_ncray, checkout) for name, checkout in checkouts.items()}
+    runs = {f"{name} as shipped": partial(time_ncray, checkout) for name, checkout in checkouts.items()}
     runs["ncray with metrics.every=1"] = partial(time_ncray, released.THIS, "metrics.every=1")
     for name, run in runs.items():
         seconds = run()
