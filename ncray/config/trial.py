@@ -39,24 +39,21 @@ def _gpu_share(given: Any) -> Any:
     raise ValueError(f"should be auto, 0, 1 or a fraction of one GPU, got {given!r}")
 
 
-def _speed_up(given: Any) -> Any:
-    if canonical(given) == "auto":
-        return "auto"
-    with suppress(ValueError):
-        return TypeAdapter(bool).validate_python(given)
-    raise ValueError(f"should be auto or false, got {given!r}")
+def _auto_or(kind: Any, in_words: str) -> BeforeValidator:
+    """Accept `auto`, or a value of `kind`."""
+
+    def check(given: Any) -> Any:
+        if canonical(given) == "auto":
+            return "auto"
+        with suppress(ValueError):
+            return TypeAdapter(kind).validate_python(given)
+        raise ValueError(f"should be auto or {in_words}, got {given!r}")
+
+    return BeforeValidator(check)
 
 
 # `true` means the same as `auto`: the speed-up is used where it can be, once it has passed its check.
-SpeedUp = Annotated[bool | Literal["auto"], BeforeValidator(_speed_up)]
-
-
-def _epochs_apart(given: Any) -> Any:
-    if canonical(given) == "auto":
-        return "auto"
-    with suppress(ValueError):
-        return TypeAdapter(PositiveInt).validate_python(given)
-    raise ValueError(f"should be auto or a whole number from 1, got {given!r}")
+SpeedUp = Annotated[bool | Literal["auto"], _auto_or(bool, "false")]
 
 
 def _split(given: str) -> str:
@@ -99,7 +96,7 @@ class Metrics(Options):
     """The `metrics:` section: how often the training split is measured, and what else is recorded."""
 
     # Epochs from one measuring of train, layers and measures to the next.
-    every: Annotated[int | Literal["auto"], BeforeValidator(_epochs_apart)] = "auto"
+    every: Annotated[int | Literal["auto"], _auto_or(PositiveInt, "a whole number from 1")] = "auto"
     # NC is always measured on train and test. These splits get it too, and also by group and by part.
     collapse: tuple[Annotated[str, AfterValidator(_split)], ...] = Field(
         ("train",), exclude_if=lambda splits: set(splits) <= {"train"}

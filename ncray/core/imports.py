@@ -4,8 +4,6 @@ import gc
 import importlib
 import sys
 
-WORKER_IMPORTS = ("ncray.runner.worker", "torch._dynamo")  # torch's first optimiser imports its compiler.
-
 
 def import_quickly(*modules: str) -> None:
     """Import the modules, and keep all that then exists out of later collections.

@@ -15,7 +15,7 @@ def allow_tf32(*, convolutions: bool = False, products: bool = False) -> None:
     cudnn.allow_tf32, cuda.matmul.allow_tf32 = convolutions, products
     # Otherwise these would follow a caller's `torch.backends.fp32_precision`.
     for operation in (cudnn.conv, cudnn.rnn):  # type: ignore[attr-defined]
-        operation.fp32_precision = "tf32" if convolutions else "ieee"
+        operation.fp32_precision = "tf32" if convolutions else "ieee"  # type: ignore[union-attr]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,6 @@ from ncray.store.plan import group_keys, keyed
 
 Arrays = Mapping[str, NDArray[Any]]
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
-_HEADER_TEXT = 10  # Where the line of text begins that ends the header of an .npy file.
 
 
 @dataclass(frozen=True)
@@ -162,28 +161,12 @@ def _write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, pri
 def _read(path: Path) -> tuple[Any, Arrays] | None:
     """The description and the arrays, or `None` if the file is missing or fails its checksums."""
     try:
-        with zipfile.ZipFile(io.BytesIO(files.read_bytes(path))) as saved:  # Reading verifies the checksums.
-            arrays = {name.removesuffix(".npy"): _array(saved.read(name)) for name in saved.namelist()}
-        return json.loads(arrays["about"].item()), arrays
+        with np.lib.npyio.NpzFile(files.read_zip(path)) as saved:
+            return json.loads(saved["about"].item()), dict(saved)
     except (FileNotFoundError, *_DAMAGE):
         return None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _array(content: bytes) -> NDArray[Any]:
-    """Parse an .npy file. `np.load` would spend most of its time on headers, which all trials share."""
-    start = content.index(b"\n", _HEADER_TEXT) + 1
-    shape, is_by_column, dtype = _header(content[:start])
-    values = np.frombuffer(bytearray(content), dtype, offset=start)  # A view of bytes would be read-only.
-    return values.reshape(shape, order="F" if is_by_column else "C")
-
-
-@lru_cache
-def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    file = io.BytesIO(header)
-    np.lib.format.read_magic(file)
-    return np.lib.format.read_array_header_1_0(file)  # NumPy writes later versions only for structured types.
 
 
 def checksums(path: Path) -> list[int] | None:

@@ -12,8 +12,7 @@ from ray.train.torch import TorchConfig
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from ncray.core.imports import WORKER_IMPORTS, import_quickly
-from ncray.runner.placement.devices import hide_gpus
+from ncray.runner.ray.start_up import import_training
 from ncray.runner.specs import TrialSpec
 
 _open_stores: list[TCPStore] = []  # A store's server ends once nothing refers to it.
@@ -58,9 +57,7 @@ def _prepare(spec_json: str) -> str:
     Under a local Ray, that address is loopback.
     """
     spec = TrialSpec.model_validate_json(spec_json)
-    if not spec.resources.gpus_per_worker:
-        hide_gpus()
-    import_quickly(*WORKER_IMPORTS)
+    import_training(spec)
     from ncray.runner import worker
 
     address = ray.util.get_node_ip_address()

@@ -19,10 +19,10 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from ncray.core.errors import first_line
-from ncray.core.imports import WORKER_IMPORTS, import_quickly
-from ncray.runner.placement.devices import free_gpu_memory, gpu_is_real, hide_gpus
+from ncray.runner.placement.devices import free_gpu_memory, gpu_is_real
 from ncray.runner.placement.fallback import is_put_off
 from ncray.runner.ray.schedulers import PerSearchScheduler
+from ncray.runner.ray.start_up import import_training
 from ncray.runner.specs import ExperimentSpec, TrialSpec, scheduler_result
 from ncray.runner.watchdog import Watchdog
 from ncray.store.progress import stall_warning
@@ -165,9 +165,7 @@ def _train_loop_per_worker(config: dict[str, Any]) -> None:
 
 
 def _train(spec: TrialSpec, device: Any, report: Callable[[dict[str, Any]], None]) -> None:
-    if not spec.resources.gpus_per_worker:
-        hide_gpus()
-    import_quickly(*WORKER_IMPORTS)
+    import_training(spec)
     import torch
 
     from ncray.core.distributed import DistributedContext
