@@ -124,8 +124,8 @@ class Trainer:
         resources, on_gpu = self.settings.resources, self.dist.device.type == "cuda"
         if on_gpu:
             self.method.setup.inference_batch = gpu.measuring_batch(self.method)
-        elif cpu.suits_numpy(self.method):
-            cpu.multiply_through_numpy(self.method)
+        elif cpu.suits_onednn(self.method):
+            cpu.multiply_through_onednn(self.method)
         self._is_compiled = on_gpu and resources.compile and not self.worker.fallback
         if self._is_compiled:
             gpu.compile_encoders(self.method)

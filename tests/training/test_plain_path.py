@@ -111,27 +111,27 @@ def test_the_plugin_of_the_gpu_tests_can_be_imported(monkeypatch):
 
 
 @pytest.mark.parametrize("rows", [0, 1, 37])
-def test_wide_layers_give_torchs_outputs_and_gradients_through_numpy(rows):
+def test_wide_layers_give_torchs_outputs_and_gradients_through_onednn(rows):
     torch.manual_seed(0)
-    plain = dense_layers(400, [400, 400, 10]).double()
-    fast, inputs = copy.deepcopy(plain), torch.randn(rows, 400, dtype=torch.float64)
-    cpu.multiply_through_numpy(fast)
+    plain = dense_layers(400, [400, 400, 10])
+    fast, inputs = copy.deepcopy(plain), torch.randn(rows, 400)
+    cpu.multiply_through_onednn(fast)
     assert [type(layer) is torch.nn.Linear for layer in fast[::2]] == [False, False, True]
     torch.testing.assert_close(fast(inputs), plain(inputs))
     gradients = (
         torch.autograd.grad(each(inputs).square().sum(), each.parameters()) for each in (fast, plain)
     )
-    torch.testing.assert_close(*gradients)
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("processor", "through_numpy"), [("AMD EPYC", True), ("Intel Xeon", False)])
-def test_a_trial_with_a_wide_layer_resumes_exactly(tmp_path, monkeypatch, processor, through_numpy):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": processor})
+@pytest.mark.parametrize(("processor", "through_onednn"), [("AMD EPYC", True), ("Intel Xeon", False)])
+def test_a_trial_with_a_wide_layer_resumes_exactly(tmp_path, monkeypatch, processor, through_onednn):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": processor, "avx512_f": True})
     monkeypatch.setattr(checkpoints.Checkpoints, "is_due", lambda self: True)
     train = {"model": {"name": "mlp", "widths": [700, 8]}, "average": 0.9}
     assert (
         type(helpers.loop(train=train).method.network.encoder.layers[0]) is not torch.nn.Linear
-    ) == through_numpy
+    ) == through_onednn
     helpers.train_until(1, tmp_path / "resumed", train=train)
     straight, resumed = (helpers.train(tmp_path / name, train=train) for name in ("straight", "resumed"))
     assert helpers.numbers(straight) == helpers.numbers(resumed)
