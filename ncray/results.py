@@ -9,12 +9,15 @@ import pandas as pd
 
 from ncray.analysis import queries
 from ncray.analysis.combine import CombinedFolder
+from ncray.analysis.csv_files import candidates
 from ncray.analysis.frames import Frames, collect
 from ncray.core.errors import InputError, unknown
 from ncray.core.locations import Locations
 from ncray.scoring.names import Metric, is_metric
 from ncray.store.integrity import flaw_notes
+from ncray.store.marks import Marks, read_marks
 from ncray.store.output_folder import OutputFolder
+from ncray.store.plan import Trial
 
 if TYPE_CHECKING:
     from ncray.launch.features import Features
@@ -59,6 +62,40 @@ class Results(Frames):
         if is_recorded and not lacking and not frame["n"].any():
             raise InputError(f"{asked} has no interval here, because the data has no true bias labels")
         return frame
+
+    def candidates(self) -> pd.DataFrame:
+        """A row for each candidate of each search, as in search.csv. Its scores are on validation data."""
+        if not self._stored.plan.searches:
+            raise InputError("the sweep has no search, and so no candidates")
+        return candidates(self._stored.plan, self._stored.folder)
+
+    def guesses(self, trial: str | None = None, *, data_root: _Path | None = None) -> pd.DataFrame:
+        """A row for each training and validation sample of each finished trial that has a bias guesser.
+
+        `guess` is the class that the guesser predicts, and `conflicting` its mark. A guesser from an
+        earlier release has no ids, so they are then taken from the data, which runs any plug-in code.
+        """
+        stored, done = self._stored, queries.shown_epochs(self.results)
+        keys = [key for key in queries.chosen_trials(stored, done, trial) if stored.trials[key].guesser]
+        if not any(cell.guessers for cell in stored.plan.cells) or (trial is not None and not keys):
+            whose = "the sweep" if trial is None else f"the trial {trial}"
+            raise InputError(f"{whose} has no bias guesser. `guesser: true` gives every trial one.")
+        by_guesser: dict[str | None, dict[str, Marks]] = {}
+        for each in map(stored.trials.__getitem__, keys):
+            if each.guesser not in by_guesser:
+                by_guesser[each.guesser] = self._marks(each, Locations.choose(data_root))
+        return queries.guess_frame({key: by_guesser[stored.trials[key].guesser] for key in keys})
+
+    def _marks(self, trial: Trial, locations: Locations) -> dict[str, Marks]:
+        home = self._stored.folder.home(trial.key)
+        guesser = home.guesser(trial.guesser or "")
+        if not guesser.is_done():
+            return {}
+        if marks := read_marks(guesser.marks):
+            return marks
+        from ncray.training.restore import marks_from_guesses  # torch is slow to import.
+
+        return marks_from_guesses(home, self._stored.at_home(trial), locations)
 
     def features(
         self,

@@ -73,6 +73,7 @@ class CombinedFolder(OutputFolder):
             searches=_searches(labels, plans),
             notes=list(dict.fromkeys(note for plan in plans for note in plan.notes)),
             names={old: new for plan in reversed(plans) for old, new in plan.names.items()},
+            order=next((plan.order for plan in plans if plan.order), []),
             versions=plans[0].versions,
             git_commit=", ".join(dict.fromkeys(filter(None, (plan.git_commit for plan in plans)))) or None,
         )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from ncray.analysis.frames import Frames
-from ncray.scoring.names import is_metric
+from ncray.scoring.names import is_metric, split_of
 from ncray.store.memo import is_current, stamp
 from ncray.store.output_folder import TABLES, OutputFolder
 from ncray.store.plan import Plan, varying
@@ -93,13 +93,14 @@ def csv_files(results: Frames) -> dict[str, bytes]:
 
 
 def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
-    """The table of search.csv, with a row for each candidate of each search."""
+    """The table of search.csv: a row for each candidate, with its validation scores at its selected epoch."""
     cells = [cell for search in plan.searches for cell in search.candidates]
     settings = dict.fromkeys([*(name for cell in cells for name in cell.searched), *varying(cells)])
     rows = []
     for place, search in enumerate(plan.searches):
         for number, (state, status, score) in enumerate(candidate_results(search, folder)):
-            key, seed, cell = state.trial
+            (key, seed, cell), selected = state.trial, state.selected()
+            scores = selected["metrics"] if selected else {}
             rows.append(
                 {"trial": key, "search": place + 1, "candidate": number + 1}
                 | {"dataset": cell.dataset, "model": cell.model, "bias_ratio": cell.bias_ratio}
@@ -107,8 +108,10 @@ def candidates(plan: Plan, folder: OutputFolder) -> pd.DataFrame:
                 | {name: cell.details_as_drawn.get(name) for name in settings}
                 | {"metric": search.rule.metric, "score": score, "status": status}
                 | {"epochs_run": len(state.history), "epochs": cell.epochs, "winner": number == search.winner}
+                | {name: scores[name] for name in sorted(scores) if split_of(name) == "val"}
             )
-    return pd.DataFrame(rows)
+    frame = pd.DataFrame(rows)
+    return frame.astype(dict.fromkeys(filter(is_metric, frame.columns), float))
 
 
 def write_candidates(plan: Plan, folder: OutputFolder) -> None:

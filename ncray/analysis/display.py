@@ -101,7 +101,7 @@ class DisplayNames:
         """The name to show for a method with the options that tell it apart, each given as `alpha=0.4`."""
         if whole := self._given(" ".join([method, *options])):
             return whole + marks
-        shown = [self._option(option) for option in options]
+        shown = [self.option(option) for option in options]
         if self.for_print and shown:
             return f"{self.of(method)}{marks} ({', '.join(shown)})"
         return " ".join([self.of(method) + marks, *shown])
@@ -123,7 +123,8 @@ class DisplayNames:
         whose = [self.text(each) for each in (attribute, group) if each]
         return ", ".join([" ".join([*where, words]), *whose])
 
-    def _option(self, option: str) -> str:
+    def option(self, option: str) -> str:
+        """The name to show for an option with its value, given as `alpha=0.4`."""
         name, equals, value = option.partition("=")
         usual = _FORMS.get(option) if self.for_print else None
         return self.own.get(option) or usual or f"{self.text(name)}{equals}{value}"

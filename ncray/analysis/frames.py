@@ -4,7 +4,7 @@ import gc
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
@@ -71,14 +71,13 @@ def _gc_paused() -> Iterator[None]:
 def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Frames:
     """Build the frames from the plan's trial folders. With `saves`, memos are kept for the next reader."""
     stored = Stored(plan, folder, saves=saves)
-    differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
-    swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
+    settings_of = _settings_shown(plan)
     trials, descriptions, readings = [], [], []
     for trial in plan.trials():
         readings.append(reading := _read_trial(trial, folder, saves))
         workers, epoch = reading.workers or trial.cell.workers, reading.outcome["epoch"]
         described = {"trial": trial.key} | _names(trial.cell) | {"seed": trial.seed, "workers": workers}
-        settings = {name: trial.cell.details_as_drawn.get(name) for name in swept}
+        settings = settings_of(trial.cell)
         scores = stored.scores(trial).get(epoch, {}) | reading.selected if epoch else {}
         trials.append(described | reading.outcome | settings | scores)
         descriptions.append(described | settings)
@@ -91,12 +90,25 @@ def collect(plan: Plan, folder: OutputFolder, saves: bool = True) -> Frames:
     cells = pd.DataFrame(
         _names(cell)
         | {"workers": _common({workers_of[key] for key in cell.trials.values()}), "select": cell.select}
-        | {name: cell.details_as_drawn.get(name) for name in swept}
+        | settings_of(cell)
         | {"seeds": len(cell.trials)}
         for cell in plan.cells
     )
     summary = cells.join(cell_statistics(plan, results).reset_index("metric")).reset_index(drop=True)
     return Frames(results, history, summary, stored)
+
+
+def _settings_shown(plan: Plan) -> Callable[[Cell], dict[str, Any]]:
+    """Return a function that gives a cell's columns for the settings that vary, and for any ablations."""
+    differing = [*varying(plan.cells), *(name for cell in plan.cells for name in cell.searched)]
+    swept = [name for name in dict.fromkeys(differing) if name not in ("workers", "select")]
+    changes = {each.trial: str(each) for cell in plan.cells for each in cell.ablations}
+
+    def of(cell: Cell) -> dict[str, Any]:
+        ablation = {"ablation": None if cell.tables else changes.get(cell.first_key)} if changes else {}
+        return {name: cell.details_as_drawn.get(name) for name in swept} | ablation
+
+    return of
 
 
 def _history(readings: Sequence[Reading], trials: pd.DataFrame) -> pd.DataFrame:

@@ -1,11 +1,11 @@
 """Which cell stands where in a table: dataset, model and ratio down, methods across."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from ncray.analysis.display import RAW, DisplayNames, distinct
+from ncray.analysis.display import METHODS, RAW, DisplayNames, distinct
 from ncray.core.errors import InputError, unknown
 from ncray.core.options import canonical
 from ncray.core.text import percent
@@ -18,6 +18,7 @@ MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split w
 
 _FORMS = {"method.groups": "guessed", "method.settings": "authors"}  # Always shown in a column's name.
 _USUAL_BASELINE = "vanilla"
+_THE_REST = ("...", "…")  # In an order, this stands for the columns that it does not name.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,18 @@ class Layout:
     @property
     def all_cells(self) -> list[Cell]:
         return [cell for row in self.cells.values() for cell in row.values()]
+
+    def has_column(self, given: str) -> bool:
+        """Whether a method or variant, spelt as in a sweep file, is in this table."""
+        return bool(_named(self, given))
+
+    def only(self, is_wanted: Callable[[Cell], bool]) -> "Layout":
+        """The layout with only these cells, and the rows and columns that have one."""
+        by_row = ((row, {n: c for n, c in spot.items() if is_wanted(c)}) for row, spot in self.cells.items())
+        cells = {row: spot for row, spot in by_row if spot}
+        rows = {row: {column: self.rows[row][column] for column in spot} for row, spot in cells.items()}
+        columns = [column for column in self.columns if any(column in spot for spot in cells.values())]
+        return replace(self, columns=columns, cells=cells, rows=rows)
 
     def titled(self, what: str) -> str:
         """The title of a table or figure that shows `what`.
@@ -121,7 +134,40 @@ def layouts(plan: Plan) -> list[Layout]:
     for number, cell in enumerate(plan.cells):
         for name in cell.tables:
             tables[name][number] = cell
-    return [_layout(name, name or plan.name, cells) for name, cells in tables.items()]
+    return [_in_order(_layout(name, name or plan.name, cells), plan) for name, cells in tables.items()]
+
+
+def _in_order(layout: Layout, plan: Plan) -> Layout:
+    """The layout with its columns in the plan's order. Those that it does not name keep their own."""
+    if not plan.order:
+        return layout
+    ranks: dict[str, int] = {}
+    for rank, name in enumerate(plan.order):
+        for column in _named(layout, _original(name, plan)):
+            ranks.setdefault(column, rank)
+    rest = next((rank for rank, name in enumerate(plan.order) if name in _THE_REST), len(plan.order))
+    columns = sorted(layout.columns, key=lambda column: ranks.get(column, rest))
+
+    def ordered(rows: dict[RowKey, dict[str, T]]) -> dict[RowKey, dict[str, T]]:
+        return {row: {name: spot[name] for name in columns if name in spot} for row, spot in rows.items()}
+
+    return replace(layout, columns=columns, rows=ordered(layout.rows), cells=ordered(layout.cells))
+
+
+def _original(name: str, plan: Plan) -> str:
+    """The name that `names:` has replaced by this one, or else the name itself."""
+    return next((old for old, new in plan.names.items() if new == name), name)
+
+
+def check_order(plan: Plan, where: str, methods: Collection[str] = ()) -> None:
+    """Raise if the plan's order has a name of no column. It may name any of `methods` that is not run."""
+    tables, absent = layouts(plan) if plan.order else [], {*methods} - {cell.method for cell in plan.cells}
+    for name in plan.order:
+        original = _original(name, plan)
+        is_absent = {canonical(original), canonical(original.partition(" ")[0])} & absent
+        if not (name in _THE_REST or is_absent or any(_named(layout, original) for layout in tables)):
+            columns = {_unmarked(column) for layout in tables for column in layout.columns}
+            raise InputError(f"{where}: {unknown('method', name, columns)}")
 
 
 def _row(cell: Cell) -> RowKey:
@@ -207,6 +253,7 @@ def _unmarked(column: str) -> str:
 def _named(layout: Layout, given: str) -> list[str]:
     wanted = canonical(_unmarked(given))
     cells = {column: cell for row in layout.cells.values() for column, cell in row.items()}
+    wanted = next((name for name, printed in METHODS.items() if canonical(printed) == wanted), wanted)
     exact = [column for column in cells if canonical(_unmarked(column)) == wanted]
     return exact or [column for column, cell in cells.items() if wanted in _other_names(layout, column, cell)]
 

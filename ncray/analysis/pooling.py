@@ -35,13 +35,9 @@ def _own_ratio(cell: Cell) -> float | None:
     return cell.bias_ratio if cell.relabelled_group is None else None
 
 
-def _first(cell: Cell) -> str:
-    return next(iter(cell.trials.values()))
-
-
 def _version(cell: Cell) -> str:
     """The half of a key that covers the data and the code. It is the same for every seed."""
-    return _first(cell).partition("-")[2]
+    return cell.first_key.partition("-")[2]
 
 
 def pooled(parts: Sequence[Part], homes: Mapping[str, str], clash: Callable[[str, str], bool]) -> list[Part]:
@@ -72,9 +68,10 @@ def pooled(parts: Sequence[Part], homes: Mapping[str, str], clash: Callable[[str
             pool.trials[seed], pool.guessers, owners[key] = key, cell.guessers | pool.guessers, pool
         for owner in (owners[key] for key in cell.trials.values()):
             owner.tables = list(dict.fromkeys([*owner.tables, *cell.tables]))
+            owner.add_ablations(cell.ablations)
     # Cells that only their scoring keeps apart go by the folder that has scored them.
     apart = {id(pool) for alike in candidates.values() if len(alike) > 1 for pool in alike}
-    return [(homes[_first(pool)] if id(pool) in apart else label, pool) for label, pool in pools]
+    return [(homes[pool.first_key] if id(pool) in apart else label, pool) for label, pool in pools]
 
 
 def told_apart(parts: Sequence[Part]) -> list[Part]:

@@ -85,7 +85,7 @@ class Stored:
 
         The attribute that training sees is named "".
         """
-        asked = (split, *(next(iter(each.trials.values())) for each in (cell, other)))
+        asked = (split, cell.first_key, other.first_key)
         if asked not in self._differences:
             is_outside = split in self.outside_names
             differing = comparability.differences(

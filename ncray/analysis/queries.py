@@ -1,7 +1,7 @@
-"""The frames of `Results.predictions` and `Results.intervals`."""
+"""The frames of `Results.predictions`, `Results.guesses` and `Results.intervals`."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from ncray.core.text import plural, some
 from ncray.scoring.bootstrap import Interval
 from ncray.scoring.cohort import probabilities
 from ncray.scoring.names import EARLY_STOP, LAST, Metric
+from ncray.store.marks import Marks
 from ncray.store.plan import Cell
 
 _FIRST_COLUMNS = ["trial", "id", "patient", "label", "group"]
+_OF_GUESSES = ["trial", "split", *Marks._fields]
 _SATURATED = "Some values of p1 have rounded to 1. To get the tables' AUROC and AUPRC, rank by p1 / p0."
 
 
@@ -46,17 +48,33 @@ def check_split(stored: Stored, split: str) -> None:
         raise InputError(unknown("split", split, splits))
 
 
+def chosen_trials(stored: Stored, finished: Collection[str], trial: str | None) -> list[str]:
+    """The keys of the finished trials, or that of `trial` if it is one of them."""
+    if trial is not None and trial not in finished:
+        cause = "has not finished" if trial in stored.trials else "is not in the sweep"
+        raise InputError(f"the trial {trial!r} {cause}. The keys are in results.csv.")
+    return list(finished) if trial is None else [trial]
+
+
+def guess_frame(by_trial: Mapping[str, Mapping[str, Marks]]) -> pd.DataFrame:
+    """The frame of `Results.guesses`, from each trial's marks by split."""
+    if lacking := [key for key, marks in by_trial.items() if not marks]:
+        whose = f"{plural(len(lacking), 'trial')}: {some(lacking, 10)}"
+        warnings.warn(f"This folder has no finished bias guesser for {whose}.", stacklevel=3)
+    frames = [
+        pd.DataFrame({"trial": key, "split": split} | marks._asdict())
+        for key, by_split in by_trial.items()
+        for split, marks in by_split.items()
+    ]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=_OF_GUESSES)
+
+
 def prediction_frame(
     stored: Stored, epochs: Mapping[str, int], trial: str | None, split: str
 ) -> pd.DataFrame:
     """The frame of `Results.predictions`, for one trial or for all those in `epochs`."""
     check_split(stored, split)
-    if trial is not None and trial not in epochs:
-        cause = "has not finished" if trial in stored.trials else "is not in the sweep"
-        raise InputError(f"the trial {trial!r} {cause}. The keys are in results.csv.")
-    frames = {
-        key: _of_trial(stored, key, epochs[key], split) for key in (epochs if trial is None else [trial])
-    }
+    frames = {key: _of_trial(stored, key, epochs[key], split) for key in chosen_trials(stored, epochs, trial)}
     if lacking := [key for key, frame in frames.items() if frame is None]:
         if trial is not None:
             raise InputError(lack_note(lacking, split))

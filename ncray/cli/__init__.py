@@ -10,8 +10,10 @@ import typer
 from ncray.cli.arguments import DataRoot, Out
 from ncray.cli.cache import cache
 from ncray.cli.models import export, measure
+from ncray.cli.plot import plot
 from ncray.cli.predictions import evaluate, predictions
 from ncray.cli.report import report
+from ncray.cli.slices import slices
 from ncray.core.errors import BAD_INPUT, INTERRUPTED, SOME_FAILED, InputError, RunnerError
 from ncray.core.imports import import_quickly
 
@@ -92,11 +94,17 @@ def _run(
 
 @_app.command("status")
 def _status(out: Out) -> None:
-    """Show progress, failures with their causes, and time left."""
+    """Show progress, failures with their causes, time left, and the scores so far."""
     from ncray.remote import commands
     from ncray.store.output_folder import OutputFolder
 
-    print(commands.status(OutputFolder(out)))
+    folder = OutputFolder(out)
+    print(commands.status(folder), flush=True)
+    if (plan := folder.saved_plan()) and any(folder.trial(trial.key).is_done() for trial in plan.trials()):
+        from ncray.analysis.frames import collect
+        from ncray.cli.final_tables import print_scores_so_far
+
+        print_scores_so_far(plan, collect(plan, folder))
 
 
 @_app.command("stop")
@@ -109,6 +117,8 @@ def _stop(out: Out) -> None:
 
 
 _app.command("report")(report)
+_app.command("plot")(plot)
+_app.command("slices")(slices)
 _app.command("predictions")(predictions)
 _app.command("evaluate")(evaluate)
 _app.command("measure")(measure)

@@ -13,6 +13,8 @@ from ncray.optim.schedules import SCHEDULES
 from ncray.store.plan import flatten
 from ncray.sweep.shipped import shipped_sweeps
 
+_OF_EVERY = {"dataset": "\nlimit: null", "model": "\nfreeze: false\nneck: null"}
+
 
 def print_catalogue() -> None:
     screen = terminal.console()
@@ -20,7 +22,7 @@ def print_catalogue() -> None:
     for registry in registries:
         table = terminal.table([registry.kind, "what it is", "options and their defaults"])
         for component in registry:
-            options = _options(component.Options) + "\nfreeze: false\nneck: null" * (registry is MODELS)
+            options = _options(component.Options) + _OF_EVERY.get(registry.kind, "")
             table.add_row(component.name, (component.__doc__ or "").partition("\n")[0], options.strip())
         screen.print(table, "")
 

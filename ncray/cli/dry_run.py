@@ -24,6 +24,10 @@ def print_plan(plan: Plan) -> None:
         space = ", ".join(f"{name} in {text}" for name, text in first.searched.items())
         how = f"ranked by {rule.metric}, with the scheduler {rule.scheduler}"
         screen.print(f"{first.label}: {len(search.candidates)} candidates of {space}, {how}.", soft_wrap=True)
+    for cell in (cell for cell in plan.cells if cell.ablations):
+        screen.print(
+            f"{cell.label} is also run with {', with '.join(map(str, cell.ablations))}.", soft_wrap=True
+        )
     for line in legend(plan.cells):
         screen.print(line)
     meanings = {cell.dataset: cell.ratio_means for cell in plan.cells if cell.ratio_means}

@@ -1,4 +1,4 @@
-"""The tables that end a run, or `ncray measure`."""
+"""The tables that end a run or `ncray measure`, and those of `ncray status`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ncray.report.figures.canvas import Looks
 from ncray.report.formats.screen import print_sections
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
-from ncray.report.tables import collapse, grids, notes
+from ncray.report.tables import ablation, collapse, grids, notes
 from ncray.report.tables.study import study_section
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Plan
@@ -32,10 +32,23 @@ def print_tables(plan: Plan, results: Frames, folder: OutputFolder | None = None
     shared = [*_shared_notes(of_scores), *_shared_notes(of_collapse)]
     tables = search_section(plan, folder, Looks(plan), names).tables if folder else []
     tables += [*chain(*zip(of_scores, of_collapse, strict=True)), *study.tables[:1]]
+    tables += [table for layout in blocks if (table := ablation.ablation_table(layout, plan, scores)).lines]
     tables += [table for layout in blocks if (table := collapse.measure_table(layout, scores)).lines]
     remarks = [*study.text, *plan.notes, *notes.warnings(plan, scores), *notes.lack_notes(plan, scores)]
     bare = [_without(table, shared) for table in tables]
     print_sections([Section("", tables=bare), Section("Notes", list(dict.fromkeys([*shared, *remarks])))])
+
+
+def print_scores_so_far(plan: Plan, results: Frames) -> None:
+    """Print the table of scores for `ncray status`, with only the rows and methods that have one."""
+    scores, names = Scores(results), DisplayNames(plan.names)
+    tables = []
+    for layout in layouts(with_undeclared_marks(plan, scores.stored.folder)):
+        scored = layout.renamed(names).only(lambda cell: bool(scores.finished(cell)))
+        if scored.cells:
+            table = grids.score_table(scored, scores)
+            tables.append(replace(table, notes=table.notes[: table.notes.index(notes.MEAN_AND_STD) + 1]))
+    print_sections([Section("", tables=tables)])
 
 
 def print_measurements(plan: Plan, results: Frames) -> None:

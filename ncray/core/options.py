@@ -84,6 +84,7 @@ class Component:
     revision: ClassVar[int] = 1  # Raise this when a fix changes results, so that finished trials run again.
     Options: ClassVar[type[Options]] = Options
     plugins: ClassVar[tuple[str, ...]] = ()  # The paths of a plug-in's code in OUT, set by `load_plugins`.
+    plugins_in_keys: ClassVar[tuple[str, ...]] = ()  # Those paths, as they were before any new comments.
 
     @classmethod
     def located(cls, entry: ComponentConfig, locations: Locations) -> ComponentConfig:

@@ -1,7 +1,5 @@
 """Datasets, splits, batches and augmentation. To add a dataset, write it in `datasets/` and list it here."""
 
-from ncray.core.options import Registry
-from ncray.data.dataset import BaseDataset
 from ncray.data.datasets import (
     adult,
     align_conflict,
@@ -17,8 +15,9 @@ from ncray.data.datasets import (
 )
 from ncray.data.datasets.arrays.dataset import Arrays
 from ncray.data.datasets.csv.dataset import Csv
+from ncray.data.registry import Datasets
 
-DATASETS = Registry[BaseDataset](
+DATASETS = Datasets(
     "dataset",
     *(colored.ColoredMnist, colored.ColoredDigits, corrupted.CorruptedCifar),
     *(align_conflict.Bffhq, bar.Bar, align_conflict.DogsAndCats),

@@ -10,6 +10,7 @@ from ncray.core.locations import Locations
 from ncray.core.options import Component, ComponentConfig
 from ncray.core.text import percent
 from ncray.data.images.resizing import Resizing
+from ncray.data.limit import limited
 from ncray.data.splits import UNKNOWN, BiasLabels, Data
 
 NO_VALIDATION, ALIGNED_ONLY, UNLABELLED = "none", "aligned only", "unlabelled"
@@ -60,6 +61,7 @@ class BaseDataset(Component, ABC):
     folder_pattern: ClassVar[str]  # The names of the dataset's folders and archives start with this pattern.
     root_marker: ClassVar[str | None] = None  # A data root that contains this glob is the dataset's folder.
     download_hint: ClassVar[str]  # Where to get the data. The user sees this if the data is missing.
+    sample_limit: int | None = None  # The entry's `limit`.
 
     def __init__(self, options: Any, locations: Locations) -> None:
         self.options = options
@@ -138,10 +140,17 @@ class BaseDataset(Component, ABC):
 
     @abstractmethod
     def load(self, ratio: Any, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
-        """Load the splits that one trial sees. Image files are decoded at `settings.stored_size`.
+        """Load the splits at this ratio and seed. Image files are decoded at `settings.stored_size`.
 
         Without `prepare`, nothing is downloaded, unpacked or decoded that the cache lacks.
         """
+
+    def for_trial(
+        self, ratio: float | None, seed: int, settings: InputSettings, prepare: bool = True
+    ) -> Data:
+        """Load the splits that one trial sees, which under `limit` are samples of those of `load`."""
+        data = self.load(ratio, seed, settings, prepare)
+        return limited(data, self.sample_limit) if self.sample_limit else data
 
 
 def absolute(given: str | dict[str, str], locations: Locations) -> Any:

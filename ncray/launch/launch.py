@@ -65,18 +65,19 @@ class Launch:
         in_process: bool = False,
         commit: str | None = None,
     ) -> None:
+        self.folder = OutputFolder(out or Path("runs", sweep.name))
+        sweep = replace(sweep, plugins=[code.as_known_in(self.folder.path) for code in sweep.plugins])
         self.sweep, self.in_process, self.git_commit = sweep, in_process, commit or git_commit(Path())
         self._locations = Locations.choose(data_root, sweep.base)
         with load_plugins(sweep.plugins):
             self._points = points.resolve(sweep, self._locations)
-        self.folder = OutputFolder(out or Path("runs", sweep.name))
 
     @property
     def workers_in_all(self) -> int:
         """The number of workers that the sweep would use if all its trials ran at once."""
         return sum(
             settings.resources.workers * max(len(subgrid.seeds), len(tuning.candidates) if tuning else 0)
-            for settings, subgrid, tuning, _ in self._points
+            for settings, subgrid, tuning, *_ in self._points
         )
 
     def refuse_to_overwrite(self) -> None:

@@ -45,7 +45,7 @@ class Measuring:
             if section == "metrics":
                 changes = sweep_file.merge(changes, value)
         self._given = Metrics.parse(changes, "metrics")
-        self._plugins = sweep_file.read({}, assignments).plugins
+        self._plugins = [code.as_known_in(folder.path) for code in sweep_file.read({}, assignments).plugins]
         self.lacks: dict[str, predict.Lacks] = defaultdict(lambda: defaultdict(list))  # By what is lacking.
 
     def run(self, plan: Plan) -> None:

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
@@ -20,7 +21,13 @@ from ncray.runner.placement.devices import check_gpus
 from ncray.runner.torch_options import like_a_ray_worker
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial
-from ncray.store.predictions import read_predictions, read_samples, write_predictions, write_samples
+from ncray.store.predictions import (
+    FOUND_SLICE,
+    read_predictions,
+    read_samples,
+    write_predictions,
+    write_samples,
+)
 from ncray.store.trial_state import TrialState
 from ncray.training.build import planned_data
 from ncray.training.plugins.loader import load_plugins
@@ -35,7 +42,12 @@ def save_samples(plan: Plan, folder: OutputFolder, data_for: Callable[[Cell], Da
     """Write the files that list the validation and test samples of the plan's cells."""
     for path, cell in {folder.samples(cell): cell for cell in plan.cells}.items():
         if data := data_for(cell):
-            write_samples(path, samples_of(data, cell.settings["dataset"]), cell.private)
+            splits = samples_of(data, cell.settings["dataset"])
+            for name, earlier in read_samples(path).items():
+                if FOUND_SLICE in earlier.audited:  # The file's name covers the data's fingerprint.
+                    audited = {**splits[name].audited, FOUND_SLICE: earlier.audited[FOUND_SLICE]}
+                    splits[name] = replace(splits[name], audited=audited)
+            write_samples(path, splits, cell.private)
 
 
 def add_missing(

@@ -100,7 +100,8 @@ class Models(Registry[Encoder]):
         digests = list(map(file_digest, user_files(encoder, entry))) if encoder.plugins else []
         if encoder.rereads_its_files:
             digests.append(encoder.prepare(self.options(entry), download=False))
-        return repr((encoder.for_key(entry), encoder.total_revision(), encoder.plugins, encoder, *digests))
+        code = (encoder.total_revision(), encoder.plugins_in_keys)
+        return repr((encoder.for_key(entry), *code, encoder, *digests))
 
 
 @functools.cache

@@ -45,6 +45,8 @@ def pack(out: Path, mirror_stamps: set[str], resume_after: str) -> bytes:
             stamps.add(stamp := _stamp(name, status))
             if _top(name) == _SAMPLES:  # These name patients.
                 modes |= {_SAMPLES: (out / _SAMPLES).stat().st_mode, name: status.st_mode}
+            elif name.endswith("/marks.npz"):  # These name their images.
+                modes[name] = status.st_mode
             if resumed and not rest and stamp not in mirror_stamps:
                 try:
                     archive.writestr(name, files.read_bytes(out / name))
@@ -70,7 +72,7 @@ def unpack(content: bytes, mirror: Path, before: dict[str, str]) -> str:
             if not _is_mirrored(name):
                 raise RunnerError(f"the cluster sent a file that does not belong to the sweep: {name}")
         outdated = {name for name in filter(None, map(before.get, index["outdated"])) if name not in times}
-        if modes:
+        if _SAMPLES in modes:
             (mirror / _SAMPLES).mkdir(parents=True, exist_ok=True)
         for name, mode in modes.items():
             _restrict(mirror / name, mode)

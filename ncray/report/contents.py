@@ -16,6 +16,7 @@ from ncray.report.figures import (
     label_bias,
     measures,
     models,
+    sensitivity,
     summaries,
 )
 from ncray.report.figures.canvas import Looks
@@ -23,8 +24,10 @@ from ncray.report.figures.views import Views
 from ncray.report.scores import Scores
 from ncray.report.search import search_section
 from ncray.report.tables import (
+    ablation,
     collapse,
     comparisons,
+    costs,
     grids,
     intervals,
     notes,
@@ -110,6 +113,20 @@ def _comparisons(report: Report) -> Section:
     return section
 
 
+def _ablation(report: Report) -> Section:
+    tables = (
+        ablation.ablation_table(each, report.plan, report.scores, report.metrics) for each in report.layouts
+    )
+    return Section("Ablation", tables=[table for table in tables if table.lines])
+
+
+def _sensitivity(report: Report) -> Section:
+    section = Section("Sensitivity")
+    for layout, baseline in report.baselines(report.baseline):
+        section.figures.extend(sensitivity.sensitivity_figures(layout, report.scores, report.looks, baseline))
+    return section
+
+
 def _shortcuts(report: Report) -> Section:
     baselines = report.baselines(report.baseline)
     tables = (shortcuts.shortcut_table(layout, report.scores, baseline) for layout, baseline in baselines)
@@ -191,9 +208,12 @@ def _search(report: Report) -> Section:
     return search_section(report.plan, report.folder, report.looks, report.names)
 
 
-def _time(report: Report) -> Section:
-    tables = [grids.time_table(layout, report.scores, first) for layout, first in report.baselines(None)]
-    return Section("Training time", tables=tables)
+def _costs(report: Report) -> Section:
+    section = Section("Costs")
+    for layout, baseline in report.baselines(report.baseline):
+        section.tables.append(costs.cost_table(layout, report.plan, report.scores, baseline))
+        section.tables.append(costs.time_table(layout, report.scores, baseline))
+    return section
 
 
 _SECTIONS: list[Callable[[Report], Section]] = [
@@ -202,6 +222,8 @@ _SECTIONS: list[Callable[[Report], Section]] = [
     _shortcuts,
     _operating_point,
     _comparisons,
+    _ablation,
+    _sensitivity,
     _intervals,
     _selection,
     _search,
@@ -210,5 +232,5 @@ _SECTIONS: list[Callable[[Report], Section]] = [
     _measures,
     _groups,
     _models,
-    _time,
+    _costs,
 ]

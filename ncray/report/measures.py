@@ -46,10 +46,10 @@ def written_p(p: float) -> str:
     return "–" if math.isnan(p) else f"{p:.3g}"
 
 
-def full_name(given: str, recorded: Collection[str]) -> str:
+def full_name(given: str, recorded: Collection[str], flag: str = "--metric") -> str:
     """Add the split to a metric's name: the first of `test` and `train` that has it, but `train` for NC."""
     splits = ("train", "test") if re.match(r"nc[1-4_]", given) else ("test", "train")
     for name in (given, *(f"{split}/{given}" for split in splits)):
         if name in recorded:
             return name
-    raise InputError(f"--metric: {unknown('metric', given, recorded)}")
+    raise InputError(f"{flag}: {unknown('metric', given, recorded)}")

@@ -53,6 +53,7 @@ class Scores:
         if operating_point:
             self.stored = Stored(self.stored.plan, self.stored.folder, operating_point)
         self.intervals = Intervals(self.stored, intervals)
+        self._results = results
         self._history, self._checksums = results.history, results._stored.checksums
         outcomes = results.results[[name for name in results.results.columns if not is_metric(name)]]
         plain = outcomes.astype(object).where(outcomes.notna(), None)
@@ -150,10 +151,15 @@ class Scores:
         """Whether the history has the metric. Scores of stored predictions exist only at kept epochs."""
         return metric in self._history
 
-    def added_metrics(self) -> set[str]:
-        """The names of the scores that come from stored predictions."""
+    def all_metrics(self) -> set[str]:
+        """The names of the metrics of epochs, and of the scores of stored predictions."""
         done = (self.stored.trials[key] for key, row in self.outcomes.items() if row["status"] == "done")
-        return {name for trial in done for scores in self.stored.scores(trial).values() for name in scores}
+        added = (name for trial in done for scores in self.stored.scores(trial).values() for name in scores)
+        return {
+            *epoch_metrics(self._results),
+            *added,
+            *(cell.table_metric for cell in self.stored.plan.cells),
+        }
 
     def lacks_predictions(self, cell: Cell, split: str) -> int:
         """The number of finished seeds that have no predictions on `split` for the epoch shown."""
@@ -241,6 +247,12 @@ class Scores:
         Binary tasks leave out the ETF form of NC2, because two centred means always form an ETF.
         """
         return len(cell.class_names) != 2 and 2 not in self.values(cell, "train/nc_classes").values()
+
+
+def epoch_metrics(results: Frames) -> set[str]:
+    """The names of the metrics that epochs have, with the headlines that they will have."""
+    headlines = (f"test/{cell.headline}" for cell in results._stored.plan.cells)
+    return {*headlines, *filter(is_metric, results.history.columns)}
 
 
 def span(counts: list[int] | list[float]) -> str:

@@ -36,7 +36,7 @@ def stamp(*sources: object) -> str:
 
 def plan_stamp(plan: Plan) -> str:
     """Stamp the parts of a plan that `best.yaml` follows from."""
-    return stamp(plan.model_dump(mode="json", include={"name", "names", "cells", "searches"}))
+    return stamp(plan.model_dump(mode="json", include={"name", "names", "order", "cells", "searches"}))
 
 
 class Memo:

@@ -17,13 +17,26 @@ DATA = "data"  # Where combined folders differ in their data, this detail tells 
 T = TypeVar("T")
 
 
+class Ablation(BaseModel):
+    """A variant of a cell, in which one of the method's options has another value."""
+
+    option: str
+    value: Any
+    trial: str  # The key of one of the variant's trials, by which its cell is found in any folder.
+
+    def __str__(self) -> str:
+        value = self.value.get("name", self.value) if isinstance(self.value, dict) else self.value
+        return f"{self.option}={format(value, '.12g') if isinstance(value, float) else value}"
+
+
 class Cell(BaseModel):
     """The trials that differ only in their seed. A table shows their mean as one entry."""
 
     settings: dict[str, Any]  # Fully resolved, and laid out as in a sweep file.
     identity: dict[str, Any]  # The settings that change the numbers, and so enter the key.
     trials: dict[int, str]  # The key of each seed's trial.
-    tables: list[str]  # The named blocks that contain the cell. "" stands for the sweep's main table.
+    # The named blocks that contain the cell. "" stands for the main table. An ablation's variant is in none.
+    tables: list[str]
     epochs: int  # A trial runs at most this many epochs, over all of its method's phases.
     headline: str  # The dataset's usual score, which a search may rank by on validation data.
     validation: str  # The kind of validation split, such as "unbiased" or "none".
@@ -51,6 +64,8 @@ class Cell(BaseModel):
     private: bool = True  # True if the images may be of patients.
     searched: dict[str, str] = {}  # Each searched setting's distribution, in words.
     drawn: dict[str, Any] = {}  # Each searched setting's drawn value.
+    ablations: list[Ablation] = []
+    unstated: dict[str, float] = {}  # The method's numeric options that `settings` omits at their defaults.
     candidate: bool = False  # A search's candidates never enter a table.
     undecided: bool = False  # Until its search has a winner, its settings and keys are placeholders.
     chosen_headline: str | None = None  # The sweep's `headline:` replaces the usual score in tables.
@@ -61,6 +76,14 @@ class Cell(BaseModel):
     def table_metric(self) -> str:
         """The metric that tables show: the sweep's headline, or else the dataset's usual test score."""
         return self.chosen_headline or f"test/{self.headline}"
+
+    @property
+    def first_key(self) -> str:
+        return next(iter(self.trials.values()))
+
+    def add_ablations(self, ablations: Iterable[Ablation]) -> None:
+        """List these variants too, but for those that the cell has."""
+        self.ablations = list({str(each): each for each in (*self.ablations, *ablations)}.values())
 
     @property
     def all_plugins(self) -> list[str]:
@@ -200,6 +223,7 @@ class Plan(BaseModel):
     searches: list[Search] = []
     notes: list[str] = []
     names: dict[str, str] = {}  # The sweep's `names:`.
+    order: list[str] = []  # The sweep's `order:`.
     differences: list[str] = []  # Sentences on how combined folders differ.
     versions: dict[str, str] = {}
     git_commit: str | None = None
@@ -222,6 +246,21 @@ class Plan(BaseModel):
 
     def all_trials(self) -> list[Trial]:
         return [*self.candidates(), *self.trials()]
+
+    def cell_of(self, key: str) -> Cell:
+        return next(cell for cell in self.cells if key in cell.trials.values())
+
+    def search_of(self, cell: Cell) -> Search | None:
+        """The search that chooses the cell's values. Under `tune_at` it is at another ratio."""
+
+        def is_its(search: Search) -> bool:
+            first, may_differ = search.candidates[0], {"bias_ratio", "early_stopping.train_on"}
+            differing = {name for name, _ in first.flat_identity.items() ^ cell.flat_identity.items()}
+            drawn = {} if search.winner is None else search.candidates[search.winner].drawn
+            return differing <= may_differ and drawn == cell.drawn
+
+        its = filter(is_its, self.searches if cell.searched else ())
+        return max(its, key=lambda search: search.candidates[0].bias_ratio == cell.bias_ratio, default=None)
 
 
 def _trials(cells: Sequence[Cell]) -> Iterator[Trial]:

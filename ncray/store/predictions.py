@@ -28,6 +28,7 @@ from ncray.scoring.scored import Grouping
 from ncray.store.plan import group_keys, keyed
 
 Arrays = Mapping[str, NDArray[Any]]
+FOUND_SLICE = "found slice"  # The attribute that `ncray slices --audit` adds. The data cannot give it again.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, RuntimeError)
 
 
@@ -61,12 +62,12 @@ def write_predictions(path: Path, splits: Mapping[str, Predictions]) -> None:
         arrays |= {
             f"{split}/logits/{epoch}": predictions.logits[epoch] for epoch in sorted(predictions.logits)
         }
-    _write(path, about, arrays)
+    write_arrays(path, about, arrays)
 
 
 def read_predictions(path: Path) -> dict[str, Predictions]:
     """Each split's predictions. The result is empty if the file is missing or damaged."""
-    about, arrays = _read(path) or ({}, {})
+    about, arrays = read_arrays(path) or ({}, {})
     return {
         split: Predictions(
             arrays[f"{split}/labels"].astype(np.int64),
@@ -128,14 +129,14 @@ def write_samples(path: Path, splits: Mapping[str, Samples], private: bool = Tru
         arrays |= {
             f"{split}/audit/{place}": groups for place, (_, groups) in enumerate(samples.audited.values())
         }
-    _write(path, about, arrays, compressed=True, private=private)
+    write_arrays(path, about, arrays, compressed=True, private=private)
     if private:
         make_private(path.parent, *path.parent.iterdir())
 
 
 def read_samples(path: Path) -> dict[str, Samples]:
     """Each split's samples. The result is empty if the file is missing or damaged."""
-    about, arrays = _read(path) or ({}, {})
+    about, arrays = read_arrays(path) or ({}, {})
     splits = {}
     for split, description in about.items():
         audited = {
@@ -149,7 +150,9 @@ def read_samples(path: Path) -> dict[str, Samples]:
     return splits
 
 
-def _write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, private: bool = False) -> None:
+def write_arrays(
+    path: Path, about: Any, arrays: Arrays, compressed: bool = False, private: bool = False
+) -> None:
     """Write an .npz file, unless it already has this content, so that no mirror copies it again."""
     content, every = io.BytesIO(), dict[str, Any](arrays, about=np.array(json.dumps(about)))
     (np.savez_compressed if compressed else np.savez)(content, **every)
@@ -158,7 +161,7 @@ def _write(path: Path, about: Any, arrays: Arrays, compressed: bool = False, pri
         files.write_bytes(path, content.getvalue(), private)
 
 
-def _read(path: Path) -> tuple[Any, Arrays] | None:
+def read_arrays(path: Path) -> tuple[Any, Arrays] | None:
     """The description and the arrays, or `None` if the file is missing or fails its checksums."""
     try:
         with np.lib.npyio.NpzFile(files.read_zip(path)) as saved:

@@ -35,7 +35,8 @@ def without_paths(plan: Plan) -> Plan:
 
     def hidden(cell: Cell) -> Cell:
         fields = cell.model_dump()
-        return Cell(**fields | {name: hide(fields[name]) for name in ("settings", "identity", "drawn")})
+        with_paths = ("settings", "identity", "drawn", "ablations")
+        return Cell(**fields | {name: hide(fields[name]) for name in with_paths})
 
     searches = [
         each.model_copy(update={"candidates": [*map(hidden, each.candidates)]}) for each in plan.searches

@@ -23,6 +23,7 @@ class TrialProgress:
     stalled: bool = False
     overdue: bool = False  # True if it has stalled for so long that a stop does not wait for it.
     unmeasured: tuple[tuple[str, str], ...] = ()  # What a finished trial could not measure, and why.
+    latest: str = ""  # A running trial's latest validation score, in words.
 
 
 class Progress:
@@ -63,7 +64,7 @@ class Progress:
         )
 
     def running(self) -> list[str]:
-        return [self.describe(key) for key, now in self.by_key.items() if now.running]
+        return [self.describe(key) + now.latest for key, now in self.by_key.items() if now.running]
 
     def describe(self, key: str) -> str:
         """One line that names a trial and says how far it has come."""
@@ -126,6 +127,9 @@ class Progress:
         progress = TrialProgress(
             state.status, state.reason, running, len(state.history), seconds, unmeasured=unmeasured
         )
+        if running and state.history:
+            score = state.history[-1]["metrics"].get(metric := f"val/{trial.cell.headline}")
+            progress = replace(progress, latest="" if score is None else f", {metric} {score:.1%}")
         pulse = trial_folder.pulse() if running else None
         return replace(progress, stalled=pulse.is_stalled, overdue=pulse.is_overdue) if pulse else progress
 

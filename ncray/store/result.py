@@ -23,6 +23,7 @@ class TrialResult(BaseModel):
     unmeasured: dict[str, str] = {}  # Why a measure or the layers were left out of some epoch.
     guesser: str | None = None  # The key of the bias guesser that every epoch was scored with.
     test_sizes: list[list[int]] | None = None  # Counts of test samples by label and group.
+    parameters: int | None = None  # How many training updates, in all of the method's networks.
     workers: int | None = None
     device: str | None = None
     training_path: str | None = None  # Either "plain", or the speed-ups in use, joined by "+".

@@ -82,6 +82,11 @@ class TrialFolder:
         return self.path / "guesses.pt"
 
     @property
+    def marks(self) -> Path:
+        """The samples that a bias guesser has marked, under their ids."""
+        return self.path / "marks.npz"
+
+    @property
     def predictions(self) -> Path:
         return self.path / "predictions.npz"
 

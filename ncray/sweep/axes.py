@@ -6,9 +6,10 @@ Some settings, such as Adam's betas, are lists themselves. `mark_axes` turns tho
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
-from ncray.core.errors import InputError
+from ncray.core.errors import InputError, unknown
 from ncray.core.options import ComponentConfig, Options, Registry
 from ncray.data.images.augmentation.transform import TRANSFORMS
 from ncray.data.tables.audit import Audit
@@ -22,6 +23,15 @@ _CHOSEN_BY_NAME: dict[str, Registry[Any]] = {
     "train.schedule": SCHEDULES,
     "train.transform": TRANSFORMS,
 }
+
+ABLATE = "ablate"
+
+
+@dataclass(frozen=True)
+class Ablate:
+    """A method's `ablate:`, as options with their values. It is no mapping, so that it adds no axis."""
+
+    changes: tuple[tuple[str, Any], ...]
 
 
 def mark_axes(value: Any, kind: Any, where: str) -> Any:
@@ -84,10 +94,28 @@ def mark_entries(value: Any, registry: Registry[Any], where: str, optional: bool
             raise InputError(f"{where}: {item!r} has no name. Write it as {{name: {first}, ...}}.")
         for name in as_list(options.pop("name"), f"{where}: a name"):
             component = registry[name]
-            marked = mark_axes(options, registry.schema(component), f"{where}.{component.name}")
-            entries.append({"name": component.name} | marked)
+            schema, within = registry.schema(component), f"{where}.{component.name}"
+            given, ablate = dict(options), {}
+            if registry.kind == "method" and ABLATE in options.keys() - schema.model_fields.keys():
+                ablate = {ABLATE: _ablate(given.pop(ABLATE), schema, f"{within}.{ABLATE}")}
+            entries.append({"name": component.name} | mark_axes(given, schema, within) | ablate)
     refuse_repeats([entry["name"] if entry and len(entry) == 1 else entry for entry in entries], where)
     return entries
+
+
+def _ablate(given: Any, schema: type[Options], where: str) -> Ablate:
+    """Parse `ablate:`. A list of values gives a variant for each."""
+    if not isinstance(given, dict | None):
+        raise InputError(f"{where} should pair options with values, as in {{alpha: 0}}, got {given!r}")
+    changes = []
+    for option, values in (given or {}).items():
+        if option not in schema.model_fields:
+            raise InputError(f"{where}: {unknown('option', option, schema.model_fields)}")
+        for value in expand(mark_axes(values, schema.model_fields[option].annotation, f"{where}.{option}")):
+            if found_in(value):
+                raise InputError(f"{where}.{option} needs a value. An ablation is never searched.")
+            changes.append((option, value))
+    return Ablate(tuple(changes))
 
 
 def refuse_repeats(values: Iterable[Any], where: str) -> None:

@@ -92,7 +92,7 @@ class InputCache:
         dataset = DATASETS.build(entry, self._locations)
         try:
             # Seed 0 stands for all, because the counts are the same for every seed.
-            data = dataset.load(ratio, seed=0, settings=settings, prepare=self._prepare)
+            data = dataset.for_trial(ratio, seed=0, settings=settings, prepare=self._prepare)
         except MissingData as absent:
             self._note_or_raise(absent)
             return Finding(dataset, dataset.expected_facts(), None)

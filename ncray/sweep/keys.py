@@ -88,7 +88,8 @@ def trial_keys(
     }
     if guesser := identity.get("guesser"):
         version["guesser"] = GUESSERS[guesser["name"]].total_revision()
-    if places := plugins(identity):
+    components = (registry[entry["name"]] for registry, entry in parts(identity))
+    if places := sorted({place for component in components for place in component.plugins_in_keys}):
         version["plugins"] = places  # Each of these paths contains a hash of the plug-in's code.
 
     def model(entry: ComponentConfig) -> ComponentConfig:

@@ -33,13 +33,15 @@ def load_one(name: str, assignments: Sequence[str], data_root: Path | None) -> t
         return (
             dataset.name,
             settings.bias_ratio,
-            dataset.load(settings.bias_ratio, seed, settings.train),
+            dataset.for_trial(settings.bias_ratio, seed, settings.train),
         )
 
 
 def choose_one(name: str, assignments: Sequence[str], locations: Locations) -> Chosen:
     """Build one dataset without loading it. Assignments may set its options, `plugins` and `bias_ratio`."""
     with _chosen(_entry(name, assignments), locations, {}) as chosen:
+        if chosen.dataset.sample_limit:
+            raise InputError("an outside set is scored on all its rows, so it takes no `limit`")
         return chosen
 
 

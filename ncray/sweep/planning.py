@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ncray.analysis.layout import check_order
 from ncray.config.trial import Settings
 from ncray.core.errors import InputError, unknown
 from ncray.core.options import ComponentConfig
@@ -19,7 +20,7 @@ from ncray.store import upgrade
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan, Trial, flatten
 from ncray.store.trial_folder import TrialFolder
-from ncray.sweep import checks, display_names, guessers, keys, method_defaults
+from ncray.sweep import ablations, checks, display_names, guessers, keys, method_defaults
 from ncray.sweep.checks import recipe_notes, with_usable_rules
 from ncray.sweep.class_weights import takes_class_weights, without_class_weights
 from ncray.sweep.data_notes import data_caveats
@@ -48,6 +49,7 @@ def make_plan(
         id=earlier.id if earlier else uuid.uuid4().hex,
         name=sweep.name,
         names=sweep.names,
+        order=sweep.order,
         cells=cells,
         searches=searches.planned,
         notes=list(dict.fromkeys(inputs.notes)),
@@ -56,6 +58,7 @@ def make_plan(
         measured_afterwards=earlier.measured_afterwards if earlier else {},
     )
     _add_measures(plan, points)
+    check_order(plan, "order", methods=METHODS.components)
     return plan
 
 
@@ -108,6 +111,7 @@ def make_cells(
 ) -> list[Cell]:
     """Make a cell for each distinct grid point. Trials whose data is missing get an empty key."""
     cells: dict[str, Cell] = {}
+    variants: list[Cell] = []
     cell_at = partial(_cell, folder)
     for point in points:
         cell = searches.final_cell(point, point.tuning, cell_at) if point.tuning else cell_at(point, inputs)
@@ -117,7 +121,11 @@ def make_cells(
             inputs.notes.append(f"{cell.dataset}: {point.note}")
         if point.subgrid.search and not point.tuning:
             inputs.notes.append(f"{cell.method} has no setting to search, so it runs untuned.")
+        variants += ablations.variant_cells(cell, point, partial(cell_at, inputs=inputs), inputs.notes)
         _join(cells.setdefault(keys.digest(cell.flat_identity), cell), cell, inputs.notes)
+    for cell in variants:
+        name = cell.first_key if cell.undecided else keys.digest(cell.flat_identity)
+        _join(cells.setdefault(name, cell), cell, inputs.notes)
     _refuse_shared_keys(cells.values())
     checks.check_operating_point(list(cells.values()))
     return list(cells.values())
@@ -199,6 +207,11 @@ def _cell(
         is_positive_unknown=data is not None and not data.is_positive_known,
         relabelled_group=dataset.relabelled_group(),
         private=dataset.private,
+        unstated={
+            f"method.{name}": value
+            for name, value in options
+            if name not in settings.method and type(value) in (int, float)
+        },
         **checks.scoring_fields(point.subgrid.stated),
     )
     if data:
@@ -308,3 +321,4 @@ def _join(first: Cell, again: Cell, notes: list[str]) -> None:
             notes.append(f"Trials that differ in {section} alone are one trial, run as first listed.")
     first.trials = first.trials | again.trials
     first.tables = list(dict.fromkeys(first.tables + again.tables))
+    first.add_ablations(again.ablations)

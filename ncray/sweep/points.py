@@ -1,5 +1,6 @@
 """Resolving and checking the settings of each point of the grid. This needs neither the data nor Ray."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ncray.config.ratios import parse_ratio
@@ -38,6 +39,14 @@ class Tuning(NamedTuple):
     finals: list[Settings]  # The point gets these settings if that candidate wins.
 
 
+class Variant(NamedTuple):
+    """A grid point with one of its method's options changed, for an ablation."""
+
+    option: str
+    value: Any
+    finals: list[Settings]  # In a search, there is an item for each candidate that may win.
+
+
 class GridPoint(NamedTuple):
     """One combination of the grid's values, without a seed."""
 
@@ -45,6 +54,7 @@ class GridPoint(NamedTuple):
     subgrid: Subgrid
     tuning: Tuning | None = None
     note: str | None = None  # A note for the plan.
+    ablations: Sequence[Variant] = ()
 
 
 def resolve(sweep: Sweep, locations: Locations) -> list[GridPoint]:
@@ -76,6 +86,9 @@ def _variants(entry: ComponentConfig, locations: Locations) -> list[tuple[Compon
 
 def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoint:
     """Make a grid point. If `raw` holds distributions, draw its search's distinct candidates too."""
+    method = dict(raw["method"])
+    ablate = method.pop(axes.ABLATE) if isinstance(method.get(axes.ABLATE), axes.Ablate) else axes.Ablate(())
+    raw = raw | {"method": method}
     space, search = distributions.found_in(raw), grid.search
     if not space:
         settings = _checked(_settings(raw, grid, locations), locations)
@@ -85,30 +98,46 @@ def _point(raw: dict[str, Any], grid: Subgrid, locations: Locations) -> GridPoin
             else ()
         ):
             raise InputError(f"guesser.train.{name} would be ignored: its optimizer has no such setting")
-        return GridPoint(settings, grid)
+        return GridPoint(settings, grid, ablations=_ablations(ablate, [raw], grid, locations))
     if search is None:
         raise InputError(
             f"{next(iter(space))} is a distribution, which needs a section such as search: {{samples: 16}}. "
             "For a grid of values, write a list."
         )
     raw = raw | {"guesser": guessers.held_fixed(raw)}
-    distinct: dict[str, tuple[dict[str, Any], Settings]] = {}
+    distinct: dict[str, tuple[dict[str, Any], dict[str, Any], Settings]] = {}
     for number in range(search.samples):
         values = {name: each.draw(search.seed, name, number) for name, each in space.items()}
-        settings = _checked(_settings(distributions.filled(raw, values), grid, locations), locations)
+        filled = distributions.filled(raw, values)
+        settings = _checked(_settings(filled, grid, locations), locations)
         drawn = {
             name: each if isinstance(each, int | float) else shown(each) for name, each in values.items()
         }
-        distinct.setdefault(keys.digest(keys.identity(settings)), (drawn, settings))
-    finals = [settings for _, settings in distinct.values()]
+        distinct.setdefault(keys.digest(keys.identity(settings)), (drawn, filled, settings))
+    draws, raws, finals = map(list[Any], zip(*distinct.values(), strict=True))
     if finals[0].guesser and len({keys.digest(keys.guesser_identity(each)) for each in finals}) > 1:
         shared = ", ".join(SHARED_WITH_GUESSER)
         raise InputError(f"candidates must share one bias guesser, so a search cannot vary its {shared}")
 
     candidates = [_checked(_as_candidate(settings, search), locations) for settings in finals]
     in_words = {name: str(each) for name, each in space.items()}
-    tuning = Tuning(search, in_words, [drawn for drawn, _ in distinct.values()], candidates, finals)
-    return GridPoint(finals[0], grid, tuning)
+    tuning = Tuning(search, in_words, draws, candidates, finals)
+    return GridPoint(finals[0], grid, tuning, ablations=_ablations(ablate, raws, grid, locations))
+
+
+def _ablations(
+    ablate: axes.Ablate, raws: Sequence[dict[str, Any]], grid: Subgrid, locations: Locations
+) -> list[Variant]:
+    """Resolve each variant as if it were written out, so that it has that entry's keys."""
+
+    def changed(raw: dict[str, Any], option: str, value: Any) -> Settings:
+        try:
+            settings = _settings(raw | {"method": raw["method"] | {option: value}}, grid, locations)
+            return _checked(settings, locations)
+        except InputError as error:
+            raise InputError(f"ablate: {error}") from None
+
+    return [Variant(*change, [changed(raw, *change) for raw in raws]) for change in ablate.changes]
 
 
 def _as_candidate(settings: Settings, search: SearchSettings) -> Settings:

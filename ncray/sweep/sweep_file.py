@@ -24,7 +24,7 @@ SweepSource = str | os.PathLike[str] | Mapping[str, Any]
 SECTIONS = ("train", "early_stopping", "select", "metrics", "resources", "keep")
 PER_DATASET = ("bias_ratios", "recipe", "validation")  # These may stand in a dataset's entry too.
 _BLOCK_KEYS = ("name", "datasets", "methods", "seeds", "search", "tuned", "guesser", *PER_DATASET, *SECTIONS)
-_OWN_KEYS = ("name", "names", "blocks", "plugins")  # These cannot stand in a block.
+_OWN_KEYS = ("name", "names", "order", "blocks", "plugins")  # These cannot stand in a block.
 _SCORING_KEYS = ("headline", "operating_point")  # Top level only, and every block gets them.
 _TOP_KEYS = tuple(dict.fromkeys((*_BLOCK_KEYS, *_OWN_KEYS, *_SCORING_KEYS)))
 # `merge` replaces these settings whole, because a mixture of two values would mean something else.
@@ -44,6 +44,7 @@ class Sweep:
     _blocks: list[dict[str, Any]]
     _overrides: list[dict[str, Any]]
     names: dict[str, str] = field(default_factory=dict)  # Reports show these in place of the usual names.
+    order: list[str] = field(default_factory=list)  # The order of the tables' columns.
 
     @property
     def as_written(self) -> list[dict[str, Any]]:
@@ -77,7 +78,7 @@ class Sweep:
         """The sweep as JSON data, for another process or machine. Its plug-ins are copied into `folder`."""
         for code in self.plugins:
             code.copy_into(folder)
-        settings = [self._top, self._blocks, self._overrides, *([self.names] if self.names else [])]
+        settings = [self._top, self._blocks, self._overrides, self.names, self.order]
         return {"name": self.name, "plugins": [code.place for code in self.plugins], "settings": settings}
 
     @classmethod
@@ -116,7 +117,8 @@ def read(source: SweepSource, assignments: Sequence[str] = ()) -> Sweep:
     blocks = [_checked(block, _BLOCK_KEYS, f"block {number}") for number, block in enumerate(blocks, 1)]
     listed = as_list(sweep_wide["plugins"], "plugins") if sweep_wide["plugins"] else []
     plugins = [PluginCode.find(str(entry), plugins_base, sweep_file=path) for entry in listed]
-    return Sweep(name, path.parent, with_helpers(plugins), top, blocks, overrides, names)
+    order = list(map(str, as_list(sweep_wide["order"], "order"))) if sweep_wide["order"] else []
+    return Sweep(name, path.parent, with_helpers(plugins), top, blocks, overrides, names, order)
 
 
 def _display_names(given: Any) -> dict[str, str]:

@@ -55,11 +55,14 @@ def _catch_up(plan: Plan, folder: OutputFolder) -> None:
 
 
 def _link(address: str, plan: Plan, folder: OutputFolder) -> str:
+    """The link to the first ratio's curves, and then lines with those of the others."""
     try:
-        return chart_view.link(address, plan, folder)
+        (first, link), *others = chart_view.links(address, plan, folder).items()
     except Exception as error:  # The bare address still serves, if the store is down or read-only.
         say(f"The link leads to MLflow's front page, since its store did not answer: {type(error).__name__}")
         return address
+    shown = [f"That shows {first}. The others:"] if others else []
+    return "\n".join([link, *shown, *(f"  {label}: {other}" for label, other in others)])
 
 
 def _free_port(wanted: int | None) -> int:

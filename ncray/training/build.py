@@ -53,7 +53,7 @@ def planned_data(
         if isinstance(dataset, TableDataset):
             dataset.refuses_doubtful_values = False
         try:
-            data = dataset.load(settings.bias_ratio, trial.seed, settings.train, prepare)
+            data = dataset.for_trial(settings.bias_ratio, trial.seed, settings.train, prepare)
         except UnclearRange:
             if entry is entries[-1]:
                 raise

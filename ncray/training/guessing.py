@@ -14,16 +14,19 @@ from ncray.core import heartbeat
 from ncray.core.errors import Diverged
 from ncray.core.files import has_right_checksums
 from ncray.core.seeds import derive_seed
+from ncray.data import DATASETS
 from ncray.data.splits import GROUP, UNKNOWN, Attribute, Data
 from ncray.guessers import GUESSERS, guesser_settings
 from ncray.guessers.plain import Guesser
 from ncray.models.weights.reads import weights_read
 from ncray.plugin.guess import Guess
 from ncray.store.integrity import changed_file
+from ncray.store.marks import write_marks
 from ncray.store.result import TrialResult
 from ncray.store.trial_folder import TrialFolder
 from ncray.training import checkpoints
 from ncray.training.build import Guessed, names_in
+from ncray.training.records import marks_of
 from ncray.training.trainer import Trainer, Worker
 
 
@@ -118,6 +121,15 @@ class _GuesserTrainer(Trainer):
             raise Diverged("its outputs turned non-finite. Try a lower train.lr.")
         if self.dist.is_rank_zero:
             checkpoints.save(self.folder.guesses, {name: vars(guess) for name, guess in guesses.items()})
+            is_private = DATASETS[self.settings.dataset["name"]].private
+            write_marks(self.folder.marks, marks_of(self.data, guesses), is_private)
             network = {"epoch": len(self.history), "weights": self.method.network.state_dict()}
             checkpoints.save_weights(self.folder.weights, network)
-            self.folder.finish(TrialResult(status="done", stop_reason=reason, workers=self.dist.world_size))
+            self.folder.finish(
+                TrialResult(
+                    status="done",
+                    stop_reason=reason,
+                    parameters=self.parameters,
+                    workers=self.dist.world_size,
+                )
+            )

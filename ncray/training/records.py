@@ -10,7 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from ncray.core.options import ComponentConfig
 from ncray.data.splits import UNKNOWN, Data
+from ncray.plugin.guess import Guess
 from ncray.store.history import Epoch
+from ncray.store.marks import Marks
 from ncray.store.predictions import Predictions, Samples
 
 HELD_OUT = ("val", "test")
@@ -59,4 +61,15 @@ def predictions_of(data: Data, by_epoch: Mapping[int, Logits]) -> dict[str, Pred
         )
         for name, split in data.splits.items()
         if name in HELD_OUT
+    }
+
+
+def marks_of(data: Data, guesses: Mapping[str, Guess]) -> dict[str, Marks]:
+    """Return what a guesser has found, with the samples' ids."""
+    return {
+        name: Marks(
+            data.splits[name].who().ids.astype(str),
+            *(each.cpu().numpy() for each in (guess.labels, guess.groups, guess.conflicting)),
+        )
+        for name, guess in guesses.items()
     }

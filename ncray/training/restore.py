@@ -14,7 +14,7 @@ from ncray.core.distributed import DistributedContext
 from ncray.core.errors import InputError, MissingData
 from ncray.core.files import Damaged
 from ncray.core.locations import Locations, after_a_move
-from ncray.core.options import model_options
+from ncray.core.options import ComponentConfig, model_options
 from ncray.data.batches import BatchSource
 from ncray.data.splits import Data, Split
 from ncray.methods import METHODS
@@ -24,6 +24,7 @@ from ncray.models.weights.reads import user_files
 from ncray.plugin.method import Method
 from ncray.store.history import Epoch
 from ncray.store.integrity import flaw_notes, flaw_of
+from ncray.store.marks import Marks
 from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Trial
 from ncray.store.trial_state import TrialState
@@ -33,7 +34,7 @@ from ncray.training.evaluation import logits_of
 from ncray.training.guessing import saved_guess
 from ncray.training.plugins.loader import load_plugins
 from ncray.training.plugins.source import PluginCode
-from ncray.training.records import gives_recorded_loss, is_about
+from ncray.training.records import gives_recorded_loss, is_about, marks_of
 from ncray.training.rng import callers_generators_kept, seed_on_the_cpu
 from ncray.training.state import Weights
 
@@ -99,7 +100,7 @@ def restored(
 ) -> Iterator[Restored]:
     """Rebuild a finished trial's method on its data. Without `prepare`, nothing is downloaded or decoded."""
     with _opened(folder, trial, early_stop) as (settings, saved):
-        yield _on_its_data(folder, trial, settings, saved, _its_data(folder, trial, locations, prepare), dist)
+        yield _on_its_data(folder, trial, settings, saved, its_data(folder, trial, locations, prepare), dist)
 
 
 @contextmanager
@@ -132,7 +133,7 @@ def _with_data(
     folder: OutputFolder, trial: Trial, settings: Settings, saved: Weights, locations: Locations
 ) -> Restored:
     try:
-        data = _its_data(folder, trial, locations, prepare=True)
+        data = its_data(folder, trial, locations, prepare=True)
     except (MissingData, OtherData) as error:
         raise InputError(
             f"the plug-in of {trial} is not known to predict from its weights alone, so it needs its "
@@ -176,16 +177,28 @@ def _with_the_models_files(settings: Settings, folder: OutputFolder, trial: Tria
     return settings.model_copy(update={"train": settings.train.model_copy(update={"model": model})})
 
 
-def _its_data(folder: OutputFolder, trial: Trial, locations: Locations, prepare: bool) -> Data:
-    """The trial's data. If its path is gone, it is looked for in the data root, and around the output folder.
-
-    The data's fingerprint is checked, so a namesake cannot pass for it.
-    """
-    homes = [*filter(None, [locations.root]), *folder.path.parents]
-    settings = trial.cell.settings | {"dataset": after_a_move(trial.cell.settings["dataset"], homes)}
+def its_data(folder: OutputFolder, trial: Trial, locations: Locations, prepare: bool) -> Data:
+    """The trial's data. Its fingerprint is checked, so a namesake cannot pass for it."""
+    settings = trial.cell.settings | {"dataset": dataset_entry(folder, trial, locations)}
     return planned_data(
         trial._replace(cell=trial.cell.model_copy(update={"settings": settings})), locations, prepare
     )
+
+
+def dataset_entry(folder: OutputFolder, trial: Trial, locations: Locations) -> ComponentConfig:
+    """The trial's dataset. A path that is gone is looked for in the data root, and around the folder."""
+    return after_a_move(
+        trial.cell.settings["dataset"], [*filter(None, [locations.root]), *folder.path.parents]
+    )
+
+
+def marks_from_guesses(folder: OutputFolder, trial: Trial, locations: Locations) -> dict[str, Marks]:
+    """The marks of a guesser that has no file of them, from its guesses and the trial's data."""
+    guessed = saved_guess(folder.guesser(trial.guesser), _CPU.device) if trial.guesser else None
+    if guessed is None:
+        return {}
+    with callers_generators_kept(), load_plugins(PluginCode.from_copies(folder.path, trial.cell.plugins)):
+        return marks_of(its_data(folder, trial, locations, prepare=True), guessed.by_split)
 
 
 def _on_its_data(

@@ -92,6 +92,8 @@ class Trainer:
         written: set[Path] = set()
         with weights_read(written) as files:
             self.method = build_method(settings, seed, data, sources, guessed, self.methods)
+        # A later phase may freeze these, or thaw others.
+        self._trained = {each for each in self.method.parameters() if each.requires_grad}
         self.checks = None
         if gpu.has_plugins(self.method):
             self.checks = PluginChecks(self.method, settings.method, files, written)
@@ -111,6 +113,12 @@ class Trainer:
     @property
     def history(self) -> list[Epoch]:
         return self.state.history
+
+    @property
+    def parameters(self) -> int:
+        """The number of weights that training has updated."""
+        at_the_end = {each for each in self.method.parameters() if each.requires_grad}
+        return sum(each.numel() for each in self._trained | at_the_end)
 
     def _bring_to_gpu(self, sources: list[BatchSource]) -> None:
         for source in sources:
@@ -270,6 +278,7 @@ class Trainer:
             unmeasured=self.extras.failures,
             guesser=self.state.guesser,
             test_sizes=self.test_sizes,
+            parameters=self.parameters,
             workers=self.dist.world_size,
             device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
             training_path="+".join(self._speed_ups()) or "plain",

@@ -15,7 +15,7 @@ NAMES = {
     ncray.plugin: "Batch Encoder Method Options Setup Vanilla Phase TrialError TieOptions UserPath "
     "Transform Dataset Sample Guess GuessOptions GroupOptions AuthorsOptions Measure texts_of",
     ncray.cli: "main",
-    ncray.Results: "predictions intervals features",
+    ncray.Results: "predictions intervals features guesses candidates",
     ncray.Model: "head features logits predict preprocess",
     ncray.plugin.Method: "step features head bias_labels order weighs_classes batches_per_step phases "
     "begin_epoch diagnostics caveat feature_parts takes shapes_features",

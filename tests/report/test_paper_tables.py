@@ -1,8 +1,6 @@
 """Tables as a paper prints them."""
 
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -11,27 +9,11 @@ from ncray.analysis.statistics import Estimate
 from ncray.report.document import Line, Section, Table, TableEntry
 from ncray.report.formats import latex, paper
 from tests.support import made_up
-
-needs_latex = pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext"
-)
+from tests.support.latex import compiled, needs_latex
 
 
 def entry(value, n=3, why=""):
     return TableEntry(value, caveat=f"n={n}{why}", estimate=Estimate(n, 0, 0, 0))
-
-
-def compiled(folder, body, options):
-    """The log and the text of an article with booktabs alone, in which `\\resizebox` does not exist."""
-    (folder / "paper.tex").write_text(
-        rf"\documentclass[{options}]{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
-    )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"]
-    log = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert log.returncode == 0, log.stdout[-2000:]
-    assert not re.findall("Overfull.*|multiply.defined", log.stdout)
-    assert "Float too large" not in log.stdout or "12pt" in options
-    return subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], cwd=folder, text=True)
 
 
 def test_shared_names_go_to_the_caption_and_only_fewer_seeds_get_a_mark():

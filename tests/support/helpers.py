@@ -80,7 +80,7 @@ def data_of(entry, ratio=None, seed=0, root=None):
     sweep = sweep_file.read({"datasets": entry, "methods": "vanilla"})
     locations = Locations.choose(root)
     chosen = points.resolve(sweep, locations)[0].settings
-    return DATASETS.build(chosen.dataset, locations).load(ratio, seed, chosen.train)
+    return DATASETS.build(chosen.dataset, locations).for_trial(ratio, seed, chosen.train)
 
 
 def digits(ratio=0.05, seed=0, **options):

@@ -1,6 +1,8 @@
 """Against real MLflow on SQLite."""
 
+import json
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -312,6 +314,21 @@ def test_ui_leaves_the_writing_to_a_run_on_this_machine(out, command, monkeypatc
         assert command("ui", out)[::2] == (0, "")
         assert mlflow_runs(folder, "mean")[1] == []
     assert command("sync", out)[0] == 0
+
+
+def test_each_ratio_has_a_chart_of_its_own(out, command, monkeypatch):
+    monkeypatch.setattr(os, "execve", lambda *_: None)
+    sweep = small(bias_ratios=["5%", "20%"], methods=["vanilla", "lff"])
+    folder = made_up.folder(out, sweep, lambda _: [{"train/nc1": 1.0}])
+    _, output, _ = command("ui", out)
+    client, runs = mlflow_runs(folder, "mean")
+    experiment, shown = client.get_experiment(runs[0].info.experiment_id), []
+    for name in re.findall(r"viewStateShareKey=([\w-]+)", output):
+        wanted = json.loads(experiment.tags[f"mlflow.sharedViewState.{name}"])["searchFilter"]
+        shown.append(
+            [run.data.params["bias_ratio"] for run in client.search_runs([experiment.experiment_id], wanted)]
+        )
+    assert shown == [["0.05"] * 2, ["0.2"] * 2]
 
 
 def selected(run):

@@ -59,7 +59,8 @@ class CorruptedCifar(Generated):
 
     def load(self, ratio: float, seed: int, settings: InputSettings, prepare: bool = True) -> Data:
         data = super().load(ratio, seed, settings, prepare)
-        total = sum(map(len, data.splits.values()))
+        train, test, _ = self.source(download=prepare)
+        total = len(train.labels) + len(test.labels)
         if self.options.type == 0:
             data = data.with_caveat("frost is a synthetic texture, where the papers use photographs")
         if total != 60_000:

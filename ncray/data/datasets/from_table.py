@@ -71,6 +71,11 @@ class TableDataset(FileDataset):
         """The columns whose values name patients or their images."""
         return []
 
+    @property
+    def label_columns(self) -> Sequence[str]:
+        """The columns that the user has named as the label's."""
+        return ()
+
     @classmethod
     def for_identity(cls, entry: ComponentConfig) -> ComponentConfig:
         shown = {option: value for option, value in entry.items() if option != "audit"}

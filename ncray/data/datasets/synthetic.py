@@ -17,6 +17,7 @@ from ncray.core.seeds import derive_seed
 from ncray.data import bias, leaks
 from ncray.data.dataset import BaseDataset
 from ncray.data.inputs import Inputs, Pixels
+from ncray.data.limit import stratified
 from ncray.data.splits import GROUP, Attribute, Data, Identities, Integers, Split
 
 
@@ -105,6 +106,9 @@ class Generated(BaseDataset):
 
         splits = {}
         for name, (clean, rows, shares) in parts.items():
+            if self.sample_limit and name != "train":
+                # A seed draws the groups, and all seeds must share their held-out images. So these go first.
+                rows = rows[stratified([clean.labels[rows]], self.sample_limit)]
             random = np.random.RandomState(derive_seed(seed, "colours", name))
             groups = bias.assign_groups(clean.labels[rows], len(self.class_names), shares, random)
             images = functools.partial(self._images, clean, rows, groups, random)

@@ -23,6 +23,7 @@ from ncray.data.loading.listing import ListedSample, Listing, Request
 from ncray.data.loading.saved_listing import listed_once
 from ncray.data.splits import GROUP, UNKNOWN, Attribute, Data, Split
 from ncray.data.tables.naming import names_note, negatives_note, with_names_counted
+from ncray.data.tables.reader import Record
 
 if TYPE_CHECKING:
     from ncray.data.datasets.from_files import FileDataset
@@ -83,6 +84,11 @@ def load_outside_set(
     ]
     data = _assemble(dataset, listing, rows, decoded, settings, request)
     return data.noting(names_note(data))
+
+
+def records_by_id(dataset: "FileDataset", ratio: float | None) -> dict[str, Record]:
+    """The table's row of each sample that has one."""
+    return {str(row): row.record for row in _list(dataset, Request(ratio)).rows if row.record}
 
 
 def _list(dataset: "FileDataset", request: Request) -> Listing:

@@ -10,7 +10,7 @@ import math
 import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from ncray.analysis.display import COLOURS, DisplayNames, method_colours
 from ncray.analysis.layout import Layout
+from ncray.analysis.statistics import estimate
 from ncray.report.document import CannotDraw
 from ncray.report.measures import scale
 from ncray.report.scores import Floats, Scores
@@ -38,7 +39,9 @@ BANDS = (
 DOTS: Look = {"linestyle": "none", "markerfacecolor": "none"}
 # Two panels of this size make the narrowest figure, whose text is still 6 points in a column of 3.3 inches.
 IN_A_COLUMN: dict[str, Any] = {"size": (1.8, 1.6), "gaps": (0.62, 0.72), "right": 0.16}
-FORMATS: dict[str, dict[str, Any]] = {"png": {}, "pdf": {"CreationDate": None}}  # Each with its metadata.
+FORMATS = ("png", "pdf")  # Those of a report.
+# Without a date, equal figures are equal files.
+METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
 _MOST_METHODS = 14
 _STYLE = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # STIX matches Times, and is quick to embed.
@@ -54,20 +57,21 @@ _STYLE = {
     "lines.markersize": 4,
     "text.parse_math": False,  # A $ in a user's name must stay a $.
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "svg.hashsalt": "ncray",
 }
 
 
-def render(draw: Callable[[], Figure]) -> dict[str, bytes]:
-    """Draw the figure as PNG and PDF bytes, ignoring the user's own matplotlib settings."""
+def render(draw: Callable[[], Figure], formats: Iterable[str] = FORMATS) -> dict[str, bytes]:
+    """Draw the figure in each format, ignoring the user's own matplotlib settings."""
     import matplotlib.style
 
     saved = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw()
-        for suffix, metadata in FORMATS.items():
+        for suffix in formats:
             file = io.BytesIO()
-            figure.savefig(file, format=suffix, dpi=150, metadata=metadata)
+            figure.savefig(file, format=suffix, dpi=150, metadata=METADATA[suffix])
             saved[suffix] = file.getvalue()
     return saved
 
@@ -171,6 +175,21 @@ def panels(
     return figure, axes
 
 
+def titled_panels(
+    labels: Sequence[str], after_title: str, legend: Mapping[str, Look]
+) -> tuple[Figure, list[Axes], list[str]]:
+    """A figure with a panel for each label of a table's row, and what each panel's title must add to its own.
+
+    Up to four panels fit into one column of a paper.
+    """
+    parts = [label.split(", ") for label in labels]
+    shared = [part for part in parts[0] if all(part in others for others in parts)]
+    shape = {"size": (4.0, 2.3)} if len(labels) == 1 else IN_A_COLUMN if len(labels) <= 4 else {}
+    across = 2 if len(labels) <= 4 else 3
+    figure, axes = panels(", ".join(shared) + after_title, len(labels), across, legend, **shape)
+    return figure, axes, [", ".join(part for part in own if part not in shared) for own in parts]
+
+
 def wrapped(name: str, width: int = 32) -> str:
     """Wrap a panel's title into at most two lines."""
     return "\n".join(textwrap.wrap(name, width, max_lines=2, placeholder="…"))
@@ -212,6 +231,13 @@ def band(axes: Axes, scores: Scores, cell: Cell, metric: str, line: Look) -> Non
         axes.plot(epochs, values.mean(0), markevery=max(1, len(epochs) // 6), **line)
 
 
+def bars(axes: Axes, scores: Scores, points: Sequence[tuple[float, Cell]], metric: str, line: Look) -> None:
+    """Plot each cell's mean at its place, with a bar of one standard deviation over the seeds."""
+    over_seeds = [estimate(scores.values(cell, metric).values()) for _, cell in points]
+    means, stds = scale(metric) * np.array([(each.mean, each.std) for each in over_seeds]).reshape(-1, 2).T
+    axes.errorbar([place for place, _ in points], means, stds, capsize=2.5, elinewidth=0.9, **line)
+
+
 def dots(axes: Axes, scores: Scores, cell: Cell, across: str, up: str, line: Look) -> None:
     """Plot one metric against another, with a point for each of the cell's trials."""
     xs, ys = scores.values(cell, across), scores.values(cell, up)
@@ -248,13 +274,15 @@ def logarithmic(axes: Axes, which: str) -> None:
         axes.set(**{f"{which}scale": "log"})
         axis = getattr(axes, f"{which}axis")
         axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=7))
-        axis.set_major_formatter(ticker.FuncFormatter(_short_tick))
+        axis.set_major_formatter(ticker.FuncFormatter(short_tick))
         axis.set_minor_locator(ticker.NullLocator())
 
 
-def _short_tick(value: float, _place: int) -> str:
+def short_tick(value: float, _place: int = 0) -> str:
     """Write 100000 as 1e5, since a longer tick would push the axis's label out of the figure."""
-    return f"{value:g}" if 1e-3 <= value < 1e4 else f"{value:.0e}".replace("e+0", "e").replace("e-0", "e-")
+    if value == 0 or 1e-3 <= abs(value) < 1e4:
+        return f"{value:g}"
+    return np.format_float_scientific(value, 2, trim="-", exp_digits=1).replace(".e", "e").replace("+", "")
 
 
 def blank(axes: Axes, why: str) -> None:

@@ -11,12 +11,11 @@ import numpy as np
 
 from ncray.analysis.display import DisplayNames
 from ncray.analysis.layout import Layout, RowKey
-from ncray.analysis.statistics import estimate
 from ncray.core.text import percent
 from ncray.report.document import Figure
 from ncray.report.figures import canvas
 from ncray.report.figures.canvas import Looks, Strip
-from ncray.report.measures import COLLAPSE, FOUR, SPLITS, scale, with_unit
+from ncray.report.measures import COLLAPSE, FOUR, SPLITS, with_unit
 from ncray.report.scores import Floats, Scores
 from ncray.report.selection import describe
 from ncray.report.tables import grids
@@ -92,12 +91,9 @@ def _against_ratio(
     legend = {name: looks.of(cells[0]) for name, cells in series.items()}
     figure, (axes,) = canvas.panels(label + oracle_warning(scores), 1, 1, legend, size=(4.4, 2.6))
     for name, cells in series.items():
-        by_ratio = {cell.bias_ratio: estimate(scores.values(cell, metric).values()) for cell in cells}
-        shown = [ratio for ratio in ratios if ratio in by_ratio]
-        means, stds = (
-            scale(metric) * np.array([by_ratio[ratio][part] for ratio in shown]) for part in (1, 2)
-        )
-        axes.errorbar(shown, means, stds, capsize=2.5, elinewidth=0.9, **legend[name])
+        by_ratio = {cell.bias_ratio: cell for cell in cells}
+        points = [(ratio, by_ratio[ratio]) for ratio in ratios if ratio in by_ratio]
+        canvas.bars(axes, scores, points, metric, legend[name])
     canvas.finish(axes, "", "bias ratio", with_unit(metric, names))
     if ratios[0] > 0:
         axes.set_xscale("log")

@@ -14,10 +14,13 @@ from ncray.report.formats import paper
 _MOST_COLUMNS = 9
 
 
-def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, bytes | str]) -> str:
+def document(
+    front: Front, sections: Sequence[Section], pictures: Mapping[str, bytes | str], is_open: bool = False
+) -> str:
     """The page's HTML.
 
-    `pictures` maps each figure's name to its PNG, or to the note that is shown in its place.
+    `pictures` maps each figure's name to its PNG, or to the note that is shown in its place. Unless the
+    page `is_open`, its sections start folded.
     """
     tables = [table for section in sections for table in section.tables]
     figures = (figure for section in sections for figure in section.figures)
@@ -28,6 +31,7 @@ def document(front: Front, sections: Sequence[Section], pictures: Mapping[str, b
     shown = [section.without(tables[0], main) for section in sections]
     return _template().render(
         front=front,
+        is_open=is_open,
         headline=tables[0],
         main=main,
         sections=[section for section in shown if section.text or section.tables or section.figures],

@@ -35,12 +35,14 @@ def comparison_table(layout: Layout, scores: Scores, baseline: str, metrics: Seq
         p_values["Mann-Whitney"].append(
             statistics.mann_whitney([*values.values()], [*baseline_values.values()])
         )
-        lines.append(Line(names, _difference(scores, metric, statistics.estimate(differences), cell, base)))
+        lines.append(
+            Line(names, difference_entries(scores, metric, statistics.estimate(differences), cell, base))
+        )
     for test, raw in p_values.items():
         for line, p, adjusted in zip(lines, raw, statistics.holm(raw), strict=True):
             line.entries[test] = p_entry(p, adjusted)
     for line in lines:
-        line.entries["verdict"] = _verdict(line.entries["difference"], line.entries["t-test"].p)
+        line.entries["verdict"] = verdict(line.entries["difference"], line.entries["t-test"].p)
     in_points = any(scale(metric) == 100 for _, metric, _, _ in contrasts)
     notes = [
         f"The difference is the method's score less {baseline}'s, averaged over the n seeds that both have"
@@ -69,9 +71,10 @@ def p_entry(raw: float, adjusted: float) -> TableEntry:
     return TableEntry(written_p(adjusted), written_p(raw) if raw >= 0 else "", p=adjusted)
 
 
-def _difference(
+def difference_entries(
     scores: Scores, metric: str, paired: Estimate, cell: Cell, base: Cell | None
 ) -> dict[str, TableEntry]:
+    """The entries of a paired difference from `base`, and of its interval."""
     if cell.skipped or base is None or base.skipped:
         return {"difference": TableEntry("skipped" if cell.skipped else "no baseline")}
     if obstacle := scores.obstacle(cell, base, metric):
@@ -89,7 +92,8 @@ def _difference(
     }
 
 
-def _verdict(difference: TableEntry, p: float) -> TableEntry:
+def verdict(difference: TableEntry, p: float) -> TableEntry:
+    """What a difference amounts to, given the p value of its t-test."""
     if (paired := difference.estimate) is None:
         return TableEntry()
     if SCARCE in difference.caveat:

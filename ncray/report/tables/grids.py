@@ -4,13 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from ncray.analysis import comparability
 from ncray.analysis.display import DisplayNames
 from ncray.analysis.layout import Layout
 from ncray.analysis.prediction_scores import CUTOFF
-from ncray.analysis.statistics import estimate
 from ncray.core.text import plural
 from ncray.report import selection
 from ncray.report.document import Line, Table, TableEntry
@@ -134,49 +131,6 @@ def selection_table(layout: Layout, scores: Scores, metrics: Sequence[str] = ())
     columns = [*layout.columns, *asides]
     table = Table(layout.file_name("selection"), title, headings, columns, lines, notes, chosen, asides)
     return lettered(table, layout.names)
-
-
-def time_table(layout: Layout, scores: Scores, reference: str) -> Table:
-    """Training time relative to the column `reference`, paired by seed."""
-    lines, unlike = [], False
-    measures: dict[str, Callable[..., float]] = {"median epoch": np.nanmedian, "all epochs": np.nansum}
-    for row, cells in layout.cells.items():
-        finished = {name: scores.finished(cell) for name, cell in cells.items()}
-        outcomes = [scores.outcomes[key] for keys in finished.values() for key in keys.values()]
-        unlike |= len({(outcome["device"], outcome["workers"]) for outcome in outcomes}) > 1
-        for label, measure in measures.items():
-            seconds = {
-                name: {seed: measure(scores.curve(key, "time/train_s")) for seed, key in keys.items()}
-                for name, keys in finished.items()
-            }
-            base = seconds.get(reference, {})
-            entries = {
-                name: _relative_time(cell, seconds[name], base, scores) for name, cell in cells.items()
-            }
-            lines.append(Line([*row, label], entries))
-    notes = [
-        f"Seconds of training over those of {reference} on the same seed, and then the mean seconds.",
-        MEAN_AND_STD,
-        "All epochs counts every phase, up to where a trial stopped. Measuring is left out.",
-        "Trials that share a machine slow each other, so small differences mean little.",
-        *(["Within a row, trials ran on different devices or numbers of workers."] if unlike else []),
-        *terms(layout),
-    ]
-    title = layout.titled(f"training time relative to {reference}")
-    table = Table(layout.file_name("time"), title, [*layout.headings, "time"], layout.columns, lines, notes)
-    return lettered(table, layout.names)
-
-
-def _relative_time(
-    cell: Cell, seconds: dict[int, float], base: dict[int, float], scores: Scores
-) -> TableEntry:
-    if cell.skipped:
-        return TableEntry("skipped")
-    relative = estimate(taken / base[seed] for seed, taken in seconds.items() if base.get(seed))
-    shown = " ± ".join(f"{value:.2f}" for value in (relative.mean, relative.std)[: relative.n])
-    absolute = f"{written('time/train_s', estimate(seconds.values()).mean)} s" if seconds else ""
-    count, footnotes = scores.seed_count(cell, relative.n), scores.footnotes(cell) if seconds else None
-    return TableEntry(shown or "–", absolute, count, estimate=relative, footnotes=footnotes)
 
 
 def headline(cells: dict[str, Cell]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -127,6 +128,7 @@ def _text(plan: Plan, plugins: Sequence[str], settings_of: Callable[[Cell], dict
         "headline": headlines.pop() if len(headlines) == 1 else None,
         "operating_point": plan.cells[0].operating_point,
         "names": plan.names,
+        "order": plan.order,
     }
     top |= {key: value for key, value in scoring.items() if value}
     sweep = {"name": f"{plan.name[:95]}_best", **listed, **top, "blocks": blocks}
@@ -144,12 +146,19 @@ def _block(cell: Cell, settings: dict[str, Any], table: str) -> dict[str, Any]:
         **({"name": table} if table else {}),
         "datasets": [dict(dataset)],
         "bias_ratios": percent(ratio),
-        "methods": [dict(method)],
+        "methods": [dict(method) | ({"ablate": _ablate(cell)} if cell.ablations else {})],
         "seeds": list(cell.trials),
         "train": {key: value for key, value in train.items() if key not in unused},
         **({"tuned": dict(cell.searched)} if cell.searched else {}),
         **settings,
     }
+
+
+def _ablate(cell: Cell) -> dict[str, Any]:
+    values = defaultdict(list)
+    for ablation in cell.ablations:
+        values[ablation.option].append(ablation.value)
+    return {option: listed if len(listed) > 1 else listed[0] for option, listed in values.items()}
 
 
 def _hoist(mappings: list[dict[str, Any]], but: Sequence[str] = ()) -> dict[str, Any]:

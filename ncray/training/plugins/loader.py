@@ -97,9 +97,9 @@ def read_on_import(component: type[Component]) -> list[Path]:
 
 
 def loaded_source(component: type[Component]) -> str:
-    """Return all the Python code of the component's plug-ins and their helpers. A built-in has none."""
+    """Return the code of the component's plug-ins and their helpers, without comments."""
     codes = (code for codes, _ in _loaded[-1:] for code in codes if code.place in component.plugins)
-    files = (content for code in codes for name, content in code.files.items() if name.endswith(".py"))
+    files = (content for code in codes for name, content in code.bare_files.items() if name.endswith(".py"))
     return "\n".join(content.decode(errors="replace") for content in files)
 
 
@@ -250,7 +250,9 @@ def _register(
         if flaw := _flaw(component, registry.kind, added):
             raise InputError(f"plugins: {registry.kind} {component.name!r} in {code.home / code.top} {flaw}")
         added.add((registry.kind, component.name))
-        component.plugins = _with_what_it_imports(code, codes)
+        used = _with_what_it_imports(code, codes)
+        component.plugins = tuple(sorted(each.place for each in used))
+        component.plugins_in_keys = tuple(sorted(each.place_in_keys for each in used))
         stack.callback(setattr, registry, "components", registry.components)
         registry.components = registry.components | {component.name: component}
 
@@ -274,10 +276,10 @@ def _flaw(component: Any, kind: str, added: set[tuple[str, str]]) -> str | None:
     return None
 
 
-def _with_what_it_imports(code: PluginCode, codes: Sequence[PluginCode]) -> tuple[str, ...]:
-    """Return the places of this plug-in and of the other plug-ins that it imports."""
+def _with_what_it_imports(code: PluginCode, codes: Sequence[PluginCode]) -> list[PluginCode]:
+    """Return this plug-in and the other plug-ins that it imports."""
     used = [code]
     for user in used:  # The list grows during the loop, so indirect imports are found too.
         names = {user.top, *user.imports()}
         used += [other for other in codes if other.top in names and other not in used]
-    return tuple(sorted(each.place for each in used))
+    return used

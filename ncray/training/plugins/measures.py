@@ -64,13 +64,15 @@ class ChosenMeasure:
 
     def __init__(self, entry: ComponentConfig) -> None:
         self._class, self._options = MEASURES[entry["name"]], MEASURES.options(entry)
-        self.name, self.splits, self.plugins = self._class.name, self._class.splits, self._class.plugins
+        self.name, self.splits = self._class.name, self._class.splits
         self.label = f"values of the measure {self.name}"
         files = [file_digest(file) for file in user_files(self._class, entry)]
-        identity = json.dumps([self._class.for_key(entry), self.plugins, files], sort_keys=True)
+        identity = json.dumps(
+            [self._class.for_key(entry), self._class.plugins_in_keys, files], sort_keys=True
+        )
         # Values of two versions are never shown together, because one column must mean one thing.
         self.version = f"{self.name}@{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-        self.known = KnownMeasure(version=self.version, entry=entry, plugins=list(self.plugins))
+        self.known = KnownMeasure(version=self.version, entry=entry, plugins=list(self._class.plugins))
 
     def of(self, split: str, seed: int, *arrays: NDArray[Any]) -> MetricValues:
         """Call the measure on a split's features, logits, labels and groups. Raises `MeasureFailed`.

@@ -17,6 +17,7 @@ from ncray.core.files import PARTIAL, write_bytes
 from ncray.core.locations import user_path
 
 _MOST_BYTES = 50_000_000
+_SAME_AS = ".same-as"
 _IMPORTERS = ("import_module", "__import__")
 
 
@@ -27,6 +28,8 @@ class PluginCode:
     module: str  # The name to import, which may be a module inside a package.
     home: Path  # The folder that holds the plug-in's file or package.
     files: dict[str, bytes]  # Each file's content, by its path relative to `home`.
+    # The digest of an earlier copy that differs only in its comments and layout. Keys hold that one.
+    same_as: str | None = None
 
     @classmethod
     def find(cls, listed: str, base: Path, sweep_file: Path | None = None) -> Self:
@@ -119,12 +122,38 @@ class PluginCode:
         """`plugins/<hash>/<module>`, which says where in OUT the copy is and what to import from it."""
         return f"plugins/{self.digest}/{self.module}"
 
+    @property
+    def place_in_keys(self) -> str:
+        return f"plugins/{self.same_as or self.digest}/{self.module}"
+
+    def as_known_in(self, out: Path) -> Self:
+        """Return the code under the digest that `out` knows it by, so that a new comment trains nothing.
+
+        Keys hold no hash of the syntax itself, because that would change with Python's version.
+        """
+        known = replace(self, same_as=_same_as(out, self.digest))
+        if known.same_as or (out / self.place).parent.is_dir():
+            return known
+        for home in sorted(out.glob("plugins/*/"), key=lambda home: -home.stat().st_mtime):
+            with contextlib.suppress(InputError):
+                earlier = self.from_copy(out, f"plugins/{home.name}/{self.module}")
+                if earlier.files.keys() == self.files.keys() and earlier.bare_files == self.bare_files:
+                    return replace(self, same_as=earlier.same_as or earlier.digest)
+        return known
+
+    @cached_property
+    def bare_files(self) -> dict[str, bytes]:
+        """The files, with Python's in one layout and without comments."""
+        return self.files | {name: ast.unparse(tree).encode() for name, tree in self._trees()}
+
     def copy_into(self, out: Path) -> Path:
         """Write the files to their place in `out`, and return the folder that holds them."""
         home = (out / self.place).parent
         for name, content in self.files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             write_bytes(home / name, content)
+        if self.same_as:
+            write_bytes(home.with_suffix(_SAME_AS), self.same_as.encode())
         return home
 
     @classmethod
@@ -134,7 +163,7 @@ class PluginCode:
         if not home.is_dir():
             raise InputError(f"the plug-in's copy in {home} is missing. Running the sweep makes it again.")
         paths = [path for path in _package_files(home) if path.suffix != PARTIAL]
-        code = cls(Path(place).name, home, _read(paths, home))
+        code = cls(Path(place).name, home, _read(paths, home), _same_as(out, home.name))
         if code.place != place:
             raise InputError(f"the copy in {code.home} has been edited. Remove it, and edit the original.")
         return code
@@ -162,10 +191,18 @@ class PluginCode:
         return (node for _, node in self._syntax_by_file())
 
     def _syntax_by_file(self) -> Iterator[tuple[str, ast.AST]]:
+        return ((name, node) for name, tree in self._trees() for node in ast.walk(tree))
+
+    def _trees(self) -> Iterator[tuple[str, ast.Module]]:
         for name, content in self.files.items():
             if name.endswith(".py"):
                 with contextlib.suppress(SyntaxError, ValueError):  # Importing the file reports these.
-                    yield from ((name, node) for node in ast.walk(ast.parse(content)))
+                    yield name, ast.parse(content)
+
+
+def _same_as(out: Path, digest: str) -> str | None:
+    record = out / "plugins" / f"{digest}{_SAME_AS}"
+    return record.read_text(encoding="utf-8").strip() if record.is_file() else None
 
 
 def installed_file(name: str) -> Path | None:

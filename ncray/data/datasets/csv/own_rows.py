@@ -36,6 +36,10 @@ class OwnRows(TableDataset):
         return list(filter(None, map(entry.get, ("image", "id", "patient"))))
 
     @property
+    def label_columns(self) -> Sequence[str]:
+        return self.as_csv.label_columns
+
+    @property
     def usual_score(self) -> str:
         return self.headline if self.as_csv.attribute_columns else "auroc"
 
