@@ -105,7 +105,8 @@ def _settings_shown(plan: Plan) -> Callable[[Cell], dict[str, Any]]:
     changes = {each.trial: str(each) for cell in plan.cells for each in cell.ablations}
 
     def of(cell: Cell) -> dict[str, Any]:
-        ablation = {"ablation": None if cell.tables else changes.get(cell.first_key)} if changes else {}
+        change = next((changes[key] for key in cell.trials.values() if key in changes), None)
+        ablation = {"ablation": None if cell.tables else change} if changes else {}
         return {name: cell.details_as_drawn.get(name) for name in swept} | ablation
 
     return of

@@ -242,8 +242,9 @@ def check_baseline(layouts: Sequence[Layout], given: str, where: str) -> None:
 
 
 def baseline_column(layout: Layout, given: str | None = None) -> str:
-    """The given method's column, or else vanilla's, or else the first."""
-    return [*_named(layout, given or _USUAL_BASELINE), *_named(layout, _USUAL_BASELINE), *layout.columns][0]
+    """The given method's column, or else vanilla's, or else that of the first method in the sweep."""
+    _, first = min((number, column) for row in layout.rows.values() for column, number in row.items())
+    return [*_named(layout, given or _USUAL_BASELINE), *_named(layout, _USUAL_BASELINE), first][0]
 
 
 def _unmarked(column: str) -> str:

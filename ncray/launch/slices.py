@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ncray.analysis.layout import baseline_column, check_baseline, layouts
+from ncray.analysis.slices.conditions import label_like
 from ncray.analysis.slices.finding import Slicing, find_slices
 from ncray.analysis.slices.proposing import Seen
 from ncray.core.errors import InputError
@@ -73,8 +74,10 @@ def examine(folder: OutputFolder, trial: Trial, locations: Locations, audits: bo
             records = records_by_id(dataset, trial.cell.bias_ratio)
             left_out = [*dataset.id_columns(entry), *dataset.label_columns]
         seen = _seen(model, val, records, left_out)
-        seen = seen._replace(table=_without_labels(seen.table, val.labels))
-        slicing = find_slices(seen, seen.called_n != val.labels, val.who().units(), _known(data))
+        telling = label_like(seen.table, val.labels if val.clean_labels is None else val.clean_labels)
+        known = _known(data).assign(**{name: seen.table[name] for name in telling})
+        seen = seen._replace(table=seen.table.drop(columns=telling))
+        slicing = find_slices(seen, seen.called_n != val.labels, val.who().units(), known)
         if audits:
             test = _seen(model, data.splits["test"], records, left_out, like=seen.table)
             _save_audit(folder, trial, data, slicing, slicing.numbers_of(test))
@@ -108,14 +111,6 @@ def _views_of_inputs(inputs: Inputs, kind: str) -> list[NDArray[Any]]:
         return [inputs[:]] if kind == "vector" else []
     batches = (inputs[start : start + _IMAGES_AT_ONCE] for start in range(0, len(inputs), _IMAGES_AT_ONCE))
     return [np.vstack([np.hstack([each.mean(axis=(1, 2)), each.std(axis=(1, 2))]) for each in batches])]
-
-
-def _without_labels(table: pd.DataFrame, labels_n: Integers) -> pd.DataFrame:
-    """The table without any column of names that gives the label away, as a diagnosis or a report does."""
-    labels, names = pd.Series(labels_n), table.select_dtypes(exclude="float").columns
-    return table.drop(
-        columns=[name for name in names if labels.groupby(table[name], dropna=False).nunique().max() == 1]
-    )
 
 
 def _known(data: Data) -> pd.DataFrame:

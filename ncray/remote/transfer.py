@@ -26,7 +26,7 @@ _INDEX = ".index"
 _RESULT, _HISTORY, _ERRORS = "result.json", "history.jsonl", ("error.txt", "last-error.txt")
 _SAMPLES = "samples"
 _SOURCES = ("sweep.json", _SAMPLES, "trials", "guessers")  # The tables and the report follow from these.
-_RECORDS = (*_SOURCES, "set-aside", "last-error.txt", "ray.log", "run.log")
+_RECORDS = (*_SOURCES, "slices", "set-aside", "last-error.txt", "ray.log", "run.log")
 _DERIVED = ("results.csv", "history.csv", "summary.csv", "search.csv", "best.yaml", "report")
 
 
@@ -45,7 +45,7 @@ def pack(out: Path, mirror_stamps: set[str], resume_after: str) -> bytes:
             stamps.add(stamp := _stamp(name, status))
             if _top(name) == _SAMPLES:  # These name patients.
                 modes |= {_SAMPLES: (out / _SAMPLES).stat().st_mode, name: status.st_mode}
-            elif name.endswith("/marks.npz"):  # These name their images.
+            elif _top(name) == "slices" or name.endswith("/marks.npz"):  # These show or name samples.
                 modes[name] = status.st_mode
             if resumed and not rest and stamp not in mirror_stamps:
                 try:

@@ -124,8 +124,12 @@ def make_cells(
         variants += ablations.variant_cells(cell, point, partial(cell_at, inputs=inputs), inputs.notes)
         _join(cells.setdefault(keys.digest(cell.flat_identity), cell), cell, inputs.notes)
     for cell in variants:
-        name = cell.first_key if cell.undecided else keys.digest(cell.flat_identity)
-        _join(cells.setdefault(name, cell), cell, inputs.notes)
+        alike = (each for each in cells.values() if each.identity == cell.identity and not each.undecided)
+        if not cell.undecided and (twin := next(alike, None)):  # It may be another search's winner.
+            _join(twin, cell.model_copy(update={"drawn": twin.drawn}), inputs.notes)
+        else:
+            name = cell.first_key if cell.undecided else keys.digest(cell.flat_identity)
+            _join(cells.setdefault(name, cell), cell, inputs.notes)
     _refuse_shared_keys(cells.values())
     checks.check_operating_point(list(cells.values()))
     return list(cells.values())

@@ -19,6 +19,7 @@ from ncray.guessers import guesser_settings
 from ncray.methods import METHODS
 from ncray.models import MODELS
 from ncray.optim.schedules import SCHEDULES
+from ncray.plugin import AuthorsOptions
 from ncray.scoring.names import EARLY_STOP, GUESSED
 from ncray.sweep import axes, guessers, keys
 from ncray.sweep.grid import OF_THE_INPUT, Subgrid, subgrids
@@ -131,6 +132,8 @@ def _ablations(
     """Resolve each variant as if it were written out, so that it has that entry's keys."""
 
     def changed(raw: dict[str, Any], option: str, value: Any) -> Settings:
+        if option == "settings" and isinstance(METHODS.options(raw["method"]), AuthorsOptions):
+            raise InputError("ablate: `settings` changes all of training. List it as an entry of its own.")
         try:
             settings = _settings(raw | {"method": raw["method"] | {option: value}}, grid, locations)
             return _checked(settings, locations)

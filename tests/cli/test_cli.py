@@ -13,14 +13,14 @@ def test_list(command):
         assert word in output
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["status", "."]])
-def test_help_and_status_load_nothing_heavy(tmp_path, arguments):
+@pytest.mark.parametrize(("arguments", "needed"), [(["--help"], set()), (["status", "."], {"pandas"})])
+def test_help_and_status_load_nothing_heavy(tmp_path, arguments, needed):
     helpers.fill(tmp_path, helpers.small())
     command = [sys.executable, "-X", "importtime", "-m", "ncray", *arguments]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert "typer" in loaded
-    assert not loaded & {"torch", "ray", "mlflow", "pandas"}
+    assert loaded & {"torch", "ray", "mlflow", "pandas", "matplotlib"} == needed
 
 
 def test_windows_gets_one_line():

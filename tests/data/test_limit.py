@@ -65,3 +65,10 @@ def test_it_is_in_the_key_and_the_tables_say_so(tmp_path):
 def test_a_bad_limit_names_its_cause(option, cause):
     with pytest.raises(InputError, match=cause):
         helpers.plan(helpers.small(datasets={"name": "colored_digits"} | option))
+
+
+@pytest.mark.parametrize("name", ["val", "test"])
+def test_a_generated_sets_held_out_splits_keep_their_conflicting_share(name):
+    entry = {"name": "colored_digits", "validation": "biased"}
+    share = helpers.data_of(entry, 0.2).conflicting_share(name)
+    assert abs(limited(entry, 30, 0.2).conflicting(name).sum() - 30 * share) <= 1

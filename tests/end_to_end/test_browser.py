@@ -67,9 +67,10 @@ def test_the_first_screen_has_the_headline_and_the_page_never_scrolls_sideways(m
     page.goto(f"file://{tmp_path}/report/index.html")
     for part in ("#headline table", "#attention", "#finding ul >> nth=-1"):
         expect(page.locator(part)).to_be_in_viewport(ratio=1)
-    expect(page.get_by_text("relative to Vanilla")).to_be_hidden()
-    page.get_by_role("link", name="Training time").click()
-    expect(page.get_by_text("relative to Vanilla")).to_be_in_viewport()
+    costs = page.get_by_role("columnheader", name="parameters").first
+    expect(costs).to_be_hidden()
+    page.get_by_role("link", name="Costs").click()
+    expect(costs).to_be_in_viewport()
     assert_never_scrolls_sideways(page)
 
 

@@ -43,7 +43,7 @@ def test_from_a_method_to_latex(tmp_path, monkeypatch, command, capsys):
     assert (set(without["method.lam"]), list(without["seed"])) == ({0}, [0, 1])
     paired = without["test/acc_unbiased"].mean() - full["test/acc_unbiased"].mean()
     shown = made_up.table(out, "ablation").set_index("variant")["difference"]["lam=0"]
-    assert float(shown.split()[0]) == pytest.approx(100 * paired, abs=0.051)
+    assert float(shown.split()[0].lstrip("'")) == pytest.approx(100 * paired, abs=0.051)
 
     exec(re.findall("```python\n(.*?)```", PAGE, re.S)[1], {})
     assert "val/acc_unbiased" in capsys.readouterr().out

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import ncray
+from ncray.analysis.slices.conditions import label_like
 from ncray.analysis.slices.finding import find_slices
 from ncray.analysis.slices.proposing import Seen
 from tests.support import helpers, made_up
@@ -95,8 +96,8 @@ def slices_of(seen, wrong_n, units_n=None):
 
 @pytest.mark.slow
 def test_noise_gives_no_slice():
-    counts = [len(slices_of(*seen_in(clinic(seed, 400, failing=None, noise=0.2)))) for seed in range(20)]
-    assert counts.count(0) >= 19
+    counts = [len(slices_of(*seen_in(clinic(seed, 400, failing=None, noise=0.2)))) for seed in range(40)]
+    assert counts.count(0) / len(counts) >= 19 / 20
 
 
 def test_a_region_of_the_features_is_found_without_any_column():
@@ -140,3 +141,13 @@ def test_the_worst_slices_of_colored_mnist_are_conflicting(tmp_path, command, re
     command("slices", tmp_path)
     conflicting_n = results.features(results.results["trial"][0], "val").conflicting
     assert conflicting_n[found(tmp_path, "samples")["slice"] <= 5].mean() >= 0.7
+
+
+def test_a_column_that_nearly_is_the_label_makes_no_slice():
+    rows = clinic(failing=None, noise=0.2)
+    rows["lab value"] = rows["ill"] + np.random.default_rng(0).random(len(rows))
+    rows["diagnosis"] = rows["ill"].map({0: "well", 1: "ill"}).mask(rows.index < 9, "ill")
+    assert label_like(rows.drop(columns=["ill", "name"]), rows["ill"].to_numpy()) == [
+        "lab value",
+        "diagnosis",
+    ]

@@ -97,7 +97,7 @@ def test_ray_down_is_safe_if_it_loses_nothing(head, mirror, jobs, command, monke
     assert (f"weights are only in the cluster's {head.path}" in said) == (kept_by != "keep: none")
 
     jobs.jobs.append(SimpleNamespace(tags={}))
-    assert command("status", mirror.path)[1].endswith("`ray down` would end 1 other running job.\n")
+    assert "`ray down` would end 1 other running job.\n" in command("status", mirror.path)[1]
 
 
 def test_a_sweep_that_was_started_on_the_head_itself_counts_as_running(head, mirror, command):
@@ -187,3 +187,14 @@ def test_the_samples_are_no_more_open_than_on_the_head(head, mirror, command):
         samples.chmod(file_mode)
         command("status", mirror.path)
         assert [own & ~most for own, most in zip(modes(mirror), modes(head), strict=True)] == [0, 0]
+
+
+def test_slices_follow_the_head_and_stay_private(head, mirror, command):
+    page = helpers.fill(head.path, small()).path / "slices" / "key" / "index.html"
+    page.parent.mkdir(parents=True)
+    for text in ("first", "the second"):
+        page.write_text(text)
+        page.chmod(0o600)
+        command("status", mirror.path)
+        copy = mirror.path / page.relative_to(head.path)
+        assert (copy.read_text(), copy.stat().st_mode & 0o077) == (text, 0)

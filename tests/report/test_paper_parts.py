@@ -3,15 +3,18 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ncray import InputError
 from ncray.analysis.display import DisplayNames
 from ncray.analysis.frames import collect
+from ncray.analysis.layout import baseline_column, layouts
 from ncray.core.locations import Locations
 from ncray.report.contents import Report
 from ncray.report.figures.sensitivity import suits_a_log_axis
 from ncray.report.scores import Scores
+from ncray.report.tables.study import families
 from ncray.store.result import TrialResult
 from tests.support import helpers, made_up
 
@@ -53,6 +56,7 @@ def test_an_ablation_is_paired_by_seed_and_stays_out_of_the_main_table(tmp_path,
         ["alpha=0", "45.1 ± 7.1 (n=2)", "'-12.0 (n=2)"],  # The quote keeps it from a spreadsheet's formulas.
     ]
     assert list(made_up.table(tmp_path / "both", "scores"))[4:] == ["vanilla", "etf_debias†", "margin"]
+    assert pd.read_csv(tmp_path / "both" / "report" / "results.csv")["ablation"].count() == 2
     report = tmp_path / "both" / "report"
     assert "&lt;b&gt;" in (report / "index.html").read_text()
     assert r"\$x" in (report / "tables" / "ablation.tex").read_text()
@@ -188,3 +192,13 @@ def test_status_shows_the_scores_so_far(tmp_path, command):
     made_up.folder(tmp_path, sweep, lambda trial: by_options(trial) * (str(trial).endswith("vanilla seed 0")))
     status, output, _ = command("status", tmp_path)
     assert (status, "40.1 (n=1, 1 pending)" in output, "lff" in output) == (0, True, False)
+
+
+def test_the_order_does_not_choose_the_baseline():
+    (layout,) = layouts(helpers.plan(helpers.small(methods=["lff", "jtt"], order=["jtt", "lff"])))
+    assert (layout.columns, baseline_column(layout)) == (["jtt", "lff"], "lff")
+
+
+def test_variants_stay_out_of_the_fairness_study():
+    sweep = {"datasets": "ham10000", "methods": {"name": "lff", "ablate": {"q": 0.1}}}
+    assert [family.setup for family in families(helpers.plan(sweep))] == ["lff"]

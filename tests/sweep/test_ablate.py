@@ -49,3 +49,18 @@ def test_variants_wait_for_the_search():
 def test_a_bad_ablation_names_its_cause(ablate, cause):
     with pytest.raises(InputError, match=cause):
         planned({"name": "etf_debias", "ablate": ablate})
+
+
+def test_the_authors_settings_are_no_ablation():
+    with pytest.raises(InputError, match="changes all of training"):
+        planned({"name": "lff", "ablate": {"settings": "authors"}})
+
+
+def test_after_a_search_each_variant_is_listed_once_and_best_yaml_repeats_it(tmp_path):
+    ablate = {"alpha": 0, "groups": "guessed"}
+    methods = [{"name": "etf_debias", "alpha": 0}, {"name": "etf_debias", "ablate": ablate}]
+    train = {"epochs": 1, "lr": {"loguniform": [1e-3, 1e-2]}}
+    sweep = helpers.small(methods=methods, train=train, search={"samples": 1, "scheduler": "none"})
+    trials = helpers.run_bare(sweep, tmp_path).results["trial"]
+    assert len(trials) == trials.nunique() == 3
+    assert {trial.key for trial in helpers.plan(tmp_path / "best.yaml").trials()} == set(trials)

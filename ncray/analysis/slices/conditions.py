@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.tree import DecisionTreeClassifier
 
 from ncray.analysis.slices.evidence import LEVEL, p_of_excess
 
@@ -13,6 +14,7 @@ Mask = NDArray[np.bool_]
 _LEAST_PATIENTS = 5  # A rarer value says little, and may name someone.
 _SIDES = ("≤", ">")
 _MOST_VALUES, _LEAST_LEAD = 100, 0.2
+_LIKE_THE_LABEL = 0.95
 
 
 class Condition(NamedTuple):
@@ -47,6 +49,22 @@ def conditions_on(table: pd.DataFrame, units_n: NDArray[Any]) -> list[Condition]
             yield Condition(str(column), "is missing")
 
     return [each for each in every() if len(np.unique(units_n[each.holds(table)])) >= _LEAST_PATIENTS]
+
+
+def label_like(table: pd.DataFrame, labels_n: NDArray[Any]) -> list[str]:
+    """The columns that nearly give the label away, as a diagnosis or its lab value does."""
+    classes = len(np.unique(labels_n))
+
+    def balanced_accuracy(cells: "pd.Series[Any]") -> float:
+        if pd.api.types.is_float_dtype(cells):
+            tree = DecisionTreeClassifier(max_leaf_nodes=classes + 1, class_weight="balanced", random_state=0)
+            ranks_n1 = cells.rank().to_numpy()[:, None]  # A tree cannot hold every float64.
+            values_n = tree.fit(ranks_n1, labels_n).apply(ranks_n1)
+        else:
+            values_n = pd.factorize(cells)[0]
+        return float(pd.crosstab(values_n, labels_n, normalize="columns").max(axis=1).sum() / classes)
+
+    return [str(name) for name, cells in table.items() if balanced_accuracy(cells) >= _LIKE_THE_LABEL]
 
 
 def matrix_of(conditions: Sequence[Condition], table: pd.DataFrame) -> Mask:

@@ -106,11 +106,12 @@ class Generated(BaseDataset):
 
         splits = {}
         for name, (clean, rows, shares) in parts.items():
-            if self.sample_limit and name != "train":
-                # A seed draws the groups, and all seeds must share their held-out images. So these go first.
-                rows = rows[stratified([clean.labels[rows]], self.sample_limit)]
             random = np.random.RandomState(derive_seed(seed, "colours", name))
-            groups = bias.assign_groups(clean.labels[rows], len(self.class_names), shares, random)
+            if self.sample_limit and name != "train" and len(rows) > self.sample_limit:
+                kept, groups = self._held_out_sample(clean.labels[rows], shares, self.sample_limit, random)
+                rows = rows[kept]
+            else:
+                groups = bias.assign_groups(clean.labels[rows], len(self.class_names), shares, random)
             images = functools.partial(self._images, clean, rows, groups, random)
             splits[name] = Split(
                 clean.labels[rows], {GROUP: groups}, images, identities=clean.who().subset(rows)
@@ -119,6 +120,22 @@ class Generated(BaseDataset):
         return leaks.with_copies_marked(
             Data(splits, self.class_names, attributes, settings.image_spec, fingerprint)
         )
+
+    def _held_out_sample(
+        self, labels: Integers, shares: tuple[float, ...], limit: int, random: np.random.RandomState
+    ) -> tuple[Integers, Integers]:
+        """The rows that `limit` keeps, and their groups.
+
+        All seeds must share their held-out images. So a fixed draw of groups chooses the rows, and the seed
+        then shuffles those groups within each class.
+        """
+        groups = bias.assign_groups(labels, len(self.class_names), shares, np.random.RandomState(0))
+        is_conflicting = groups != np.array(self.attribute.aligned)[labels]
+        kept = stratified([groups, labels, is_conflicting.astype(np.int64)], limit)
+        labels, groups = labels[kept], groups[kept]
+        for label in np.unique(labels):
+            groups[labels == label] = random.permutation(groups[labels == label])
+        return kept, groups
 
     def _images(
         self, clean: Clean, rows: Integers, groups: Integers, random: np.random.RandomState

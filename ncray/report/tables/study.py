@@ -67,8 +67,10 @@ class Family:
 
 
 def families(plan: Plan, names: DisplayNames = RAW) -> list[Family]:
-    """The plan's label-bias cells, gathered into families."""
-    cells = [cell for cell in plan.cells if cell.relabelled_group is not None and not cell.skipped]
+    """The plan's label-bias cells, gathered into families. An ablation's variants stay out."""
+    cells = [
+        cell for cell in plan.cells if cell.relabelled_group is not None and cell.tables and not cell.skipped
+    ]
     alike = defaultdict(list)
     for cell in cells:
         alike[json.dumps(cell.flat_identity | cell.origin | {"bias_ratio": None}, sort_keys=True)].append(

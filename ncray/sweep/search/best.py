@@ -118,7 +118,11 @@ def best_sweep(plan: Plan, plugins: Sequence[str]) -> str:
 
 def _text(plan: Plan, plugins: Sequence[str], settings_of: Callable[[Cell], dict[str, Any]]) -> str:
     decided = [cell for cell in plan.cells if not cell.undecided]
-    blocks = [_block(cell, dict(settings_of(cell)), table) for cell in decided for table in cell.tables]
+    blocks = [
+        _block(cell, settings_of(cell) | _variants_guesser(cell, plan), table)
+        for cell in decided
+        for table in cell.tables
+    ]
     train = _hoist([block["train"] for block in blocks])
     top = _hoist(blocks, but=("name", "train", "datasets", "methods")) | {"train": train}
     blocks = [{key: value for key, value in block.items() if value != {}} for block in blocks]
@@ -152,6 +156,16 @@ def _block(cell: Cell, settings: dict[str, Any], table: str) -> dict[str, Any]:
         **({"tuned": dict(cell.searched)} if cell.searched else {}),
         **settings,
     }
+
+
+def _variants_guesser(cell: Cell, plan: Plan) -> dict[str, Any]:
+    """A guesser that only a variant needs. Unless it is stated, it would follow the winner's values.
+
+    All of the method's cells in that row get it, because one of them may be another variant.
+    """
+    variants = (each for each in plan.cells if not each.tables and each.label == cell.label)
+    guessers = (each.settings.get("guesser") for each in (cell, *variants) if each.model == cell.model)
+    return next(({"guesser": guesser} for guesser in guessers if guesser), {})
 
 
 def _ablate(cell: Cell) -> dict[str, Any]:
