@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _ACROSS, _IMAGES, _ROWS, _TRAITS = 6, 18, 6, 3
 _MOST_COLUMNS, _LONGEST_CELL = 12, 120
-_APART = "set apart by"
+_APART, _SHARES = "set apart by", "its share (%)"
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,16 @@ def slice_table(examined: Examined) -> Table:
     lines = []
     for number, each in enumerate(slices, 1):
         first, *others = _traits(each)
-        lines.append(Line([str(number)], _entries(each, examined) | {_APART: first}))
-        lines += [Line([""], {_APART: trait}) for trait in others]
+        lines.append(Line([str(number)], _entries(each, examined) | first))
+        lines += [Line([""], trait) for trait in others]
     notes = [
         f"Slices were found on one half of the validation {noun}s. The accuracy, with Wilson's 95% "
         f"interval, is over their {noun}s in the other half, which the brackets count.",
         f"Each is below the rest by Fisher's test at {LEVEL}. The lowest upper end comes first.",
-        "A trait has its share in the slice, against that outside it.",
+        "A trait has its share in the slice, and then that outside it.",
         *(f"Data: {caveat}." for caveat in examined.trial.cell.caveats),
     ]
-    columns = ["size", "accuracy (%)", "commonest error", _APART]
+    columns = ["size", "accuracy (%)", "commonest error", _APART, _SHARES]
     return Table("slices", f"Slices of {examined.trial}", ["slice"], columns, lines, notes)
 
 
@@ -91,9 +91,15 @@ def _entries(of: Slice, examined: Examined) -> dict[str, TableEntry]:
     }
 
 
-def _traits(of: Slice) -> list[TableEntry]:
-    entries = [TableEntry(str(trait.condition), trait.shares) for trait in of.traits[:_TRAITS]]
-    return entries or [TableEntry("no column")]
+def _traits(of: Slice) -> list[dict[str, TableEntry]]:
+    entries = [
+        {
+            _APART: TableEntry(str(condition)),
+            _SHARES: TableEntry(f"{100 * inside:.0f}", f"{100 * outside:.0f}"),
+        }
+        for condition, inside, outside in of.traits[:_TRAITS]
+    ]
+    return entries or [{_APART: TableEntry("no column")}]
 
 
 def summary(examined: Examined) -> str:
@@ -115,11 +121,12 @@ def show(examined: Examined) -> None:
     screen.print(f"\n{summary(examined)}", soft_wrap=True)
     if table.lines:
         lines = [line for line in table.lines if line.names[0]]
-        short = replace(table, columns=table.columns[:-1], lines=lines, notes=[])
+        short = replace(table, columns=table.columns[:-2], lines=lines, notes=[])
         print_sections([Section("", tables=[short])])
         screen.print()
         for number, each in enumerate(examined.slicing.slices, 1):
-            screen.print(f"Slice {number} is {_APART} {'; '.join(map(str, _traits(each)))}.", soft_wrap=True)
+            traits = "; ".join(map(str, each.traits[:_TRAITS])) or "no column"
+            screen.print(f"Slice {number} is {_APART} {traits}.", soft_wrap=True)
         screen.print("\n" + "\n".join(table.notes), style="dim", soft_wrap=True)
 
 

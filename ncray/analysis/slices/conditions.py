@@ -79,12 +79,8 @@ class Trait(NamedTuple):
     inside: float
     outside: float
 
-    @property
-    def shares(self) -> str:
-        return f"{self.inside:.0%} against {self.outside:.0%}"
-
     def __str__(self) -> str:
-        return f"{self.condition} ({self.shares})"
+        return f"{self.condition} ({self.inside:.0%} against {self.outside:.0%})"
 
 
 def traits_of(members_n: Mask, table: pd.DataFrame, units_n: NDArray[Any]) -> list[Trait]:
