@@ -45,6 +45,8 @@ class DistributedContext:
         """Start `all_reduce_mean` in the background. Call the returned function to update the tensors."""
         if self.world_size == 1 or not tensors:
             return lambda: None
+        # Kernels are stored with their channels last, and are much faster to copy in that order.
+        tensors = [tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 else tensor for tensor in tensors]
         flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
         exchange: Any = torch.distributed.all_reduce(flat, async_op=True)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ncray.core.files import file_digest
 from ncray.core.options import ComponentConfig, optional
@@ -10,6 +11,21 @@ from ncray.core.options import Options as BaseOptions
 from ncray.models.encoder import Encoder
 from ncray.models.weights import pretrained
 from ncray.models.weights.files import read_weights
+
+
+class _Convolution(nn.Conv2d):
+    """A padded 3×3 convolution that skips its padding on a map of one pixel.
+
+    Small images shrink to one pixel before a ResNet's last stage, which has most of the weights. Only each
+    kernel's centre then meets the map, and a CPU would spend half of a step on multiplying the rest by zero.
+    """
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_cpu and maps.shape[2:] == (1, 1):
+            # Indexed with the channels last, as the weights are stored, or the gradient must be copied over.
+            centres = self.weight.permute(0, 2, 3, 1).flatten(1, 2)[:, 4]
+            return functional.linear(maps.flatten(1), centres)[:, :, None, None]
+        return super().forward(maps)
 
 
 class _ResNet(Encoder):
@@ -39,6 +55,9 @@ class _ResNet(Encoder):
 
         net = get_model(cls.name, weights=None, zero_init_residual=options.zero_init_residual)
         net.fc = nn.Identity()
+        for layer in net.modules():
+            if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+                layer.__class__ = _Convolution  # A new layer would draw other initial weights.
         if options.pretrained:
             path = pretrained.weights_file(cls.name, options.pretrained, download=True)
             net.load_state_dict(read_weights(path, net.state_dict(), options.network))

@@ -11,7 +11,7 @@ from torch import backends
 
 from ncray.training.torch_state import torch_state_kept
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's codes for `mallopt`.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # glibc's codes for `mallopt`.
 _MEGABYTE = 2**20
 
 
@@ -62,3 +62,6 @@ def dedicate_to_training(threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 32 * _MEGABYTE)
         libc.mallopt(_TRIM_THRESHOLD, 512 * _MEGABYTE)
+        # Ray Train trains in a thread. A thread's memory comes in heaps of this size, which glibc gives back
+        # as soon as they are empty, whatever the threshold.
+        libc.mallopt(_TOP_PAD, 64 * _MEGABYTE)

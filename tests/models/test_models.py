@@ -50,6 +50,21 @@ def test_the_small_stem_keeps_resolution(small_stem, side):
     assert shapes == [side]
 
 
+@pytest.mark.parametrize("size", [8, 32])
+def test_maps_of_one_pixel_give_torchvisions_features_and_gradients(size):
+    torch.manual_seed(0)
+    encoder, plain = build("resnet18", size).double(), torchvision.models.resnet18().double()
+    plain.fc = torch.nn.Identity()
+    plain.load_state_dict(encoder.net.state_dict())
+    images = torch.rand(6, 3, size, size, dtype=torch.float64)
+
+    def computed(network):
+        features = network(images)
+        return features, torch.autograd.grad(features.square().mean(), list(network.parameters()))
+
+    torch.testing.assert_close(computed(encoder), computed(plain))
+
+
 def test_residuals_can_start_at_zero():
     assert not build("resnet18", zero_init_residual=True).net.layer1[0].bn2.weight.any()
 
