@@ -322,6 +322,11 @@ def test_an_archive_cannot_write_outside_the_cache(tmp_path, cache, member):
     assert not list(tmp_path.rglob("escaped"))
 
 
+def test_a_path_that_is_nowhere_gets_the_places_where_it_may_be(tmp_path):
+    with pytest.raises(InputError, match="beside the sweep file, in the data root or in the current folder"):
+        load("waterbirds", tmp_path, path="absent")
+
+
 def test_an_archives_links_are_not_made(tmp_path, cache):
     with tarfile.open(tmp_path / "waterbirds.tar", "w") as archive:
         link = tarfile.TarInfo("door")

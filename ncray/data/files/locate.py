@@ -61,7 +61,8 @@ def places_of(dataset: BaseDataset) -> list[Path]:
 
 def _where(places: list[Path], root: Path | None, absent: MissingData) -> str:
     if places:
-        return f"Looked in {', '.join(map(str, places))} for {absent}."
+        rule = " A relative path may be beside the sweep file, in the data root or in the current folder."
+        return f"Looked in {', '.join(map(str, places))} for {absent}.{rule * (not places[0].exists())}"
     if root:
         return (
             f"Looked for {absent} in {root}, where nothing is named like the dataset. "
