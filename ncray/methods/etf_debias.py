@@ -7,15 +7,22 @@ F(z, m) = W_z z + W_m m. The primes take over the shortcut in training and are z
 
 Departure from the authors' code: the difference is W_m m_b whatever the image, so the encoder runs
 once a step and not twice. This changes only batch norm's running statistics.
+
+The paper's shortcuts are right for nearly all samples. With a weak one, the second term claims more than is
+true, the features learn to undo that, and at test time they have the opposite bias. So there `target: label`,
+which is ncray's own, makes the second term CE(W_m m_b + c, y). The primes sum to zero and cannot express
+that a class is rare, so c, the mean over b of log P(y | b), does that for them.
 """
 
 import math
+from typing import Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ncray.methods.logit_adjust import log_priors
 from ncray.plugin import Batch, GroupOptions, Method, Setup, TieOptions, TrialError
 
 
@@ -36,6 +43,18 @@ class EtfDebias(Method):
 
     class Options(TieOptions, GroupOptions):
         alpha: float = Field(0.8, ge=0)
+        # What the primes must predict. Unless it is stated, the plan chooses `label` for a weak shortcut.
+        target: Literal["tie", "label"] | None = Field(None, exclude_if=lambda target: target is None)
+
+        @property
+        def uses_tie(self) -> bool:
+            return self.target != "label"
+
+        @model_validator(mode="after")
+        def _tie_is_used(self) -> Self:
+            if self.tie is not None and not self.uses_tie:
+                raise ValueError("tie would be ignored, because it applies only with `target: tie`")
+            return self
 
     primes: Tensor
 
@@ -46,6 +65,7 @@ class EtfDebias(Method):
         self.classifier = setup.linear(2 * width, setup.classes, bias=False)
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
         self.tied_classes = setup.tied_classes(options.tie)
+        self.intercept_k = log_priors(setup.cell_sizes(), smoothing=1).mean(0)
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
         setup.offsets = lambda: self._prime_logits(setup.train.groups)
 
@@ -56,7 +76,10 @@ class EtfDebias(Method):
         image_weight = self.classifier.weight[:, : self.encoder.width]
         prime_logits = self._prime_logits(batch.groups)
         logits = batch.encode(self.encoder) @ image_weight.T + prime_logits
-        reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
+        if self.options.uses_tie:
+            reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
+        else:
+            reinforcement = cross_entropy(prime_logits + self.intercept_k, batch.labels)
         loss = self.setup.cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
         return self.optimiser.minimise(loss)
 

@@ -4,7 +4,8 @@ Train briefly and note the training samples that come out wrong. Then train a fr
 `copies` more of each of those samples.
 
 The authors tune both settings for each dataset, by worst-group validation accuracy. The defaults are theirs
-for CelebA, with the first training, 1 epoch of 50, as a share of the run.
+for CelebA: a first training of 1 epoch in 50, and 50 copies. Where classes overlap, errors are common and
+that many copies would teach the opposite of the labels, so by default errors fill at most half of an epoch.
 
 Departure from the authors' code: the errors come from a clean pass after the first training, and not from
 the training-mode predictions made during its last epoch. Their weight decay, which keeps the first network
@@ -17,6 +18,8 @@ from torch import Tensor
 
 from ncray.plugin import AuthorsOptions, Phase, Setup, Vanilla
 
+_MOST_COPIES = 50
+
 
 class Jtt(Vanilla):
     """Just Train Twice (Liu et al., ICML 2021): repeat what a first, short training got wrong."""
@@ -25,7 +28,7 @@ class Jtt(Vanilla):
 
     class Options(AuthorsOptions):
         first_share: float = Field(0.02, gt=0)  # The first training gets this share of the epochs.
-        copies: int = Field(50, ge=0)
+        copies: int | None = Field(None, ge=0)
 
     wrong_n: Tensor
 
@@ -47,8 +50,14 @@ class Jtt(Vanilla):
         self.network.load_state_dict(self.setup.network("main" if second else "first").state_dict())
         self.optimiser.restart()
 
+    def _copies(self) -> int:
+        if self.options.copies is not None:
+            return self.options.copies
+        right_per_error = int((~self.wrong_n).sum()) // max(int(self.wrong_n.sum()), 1)
+        return min(max(right_per_error - 1, 1), _MOST_COPIES)
+
     def order(self, generator: torch.Generator) -> Tensor:
-        rows = torch.repeat_interleave(1 + self.options.copies * self.wrong_n.cpu())
+        rows = torch.repeat_interleave(1 + self._copies() * self.wrong_n.cpu())
         return rows[torch.randperm(len(rows), generator=generator)]
 
     def diagnostics(self) -> dict[str, float]:

@@ -30,6 +30,12 @@ def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
     return [classes[group] for group in range(data.groups)]
 
 
+def tied_share(data: Data) -> float:
+    """The share of the training samples whose label is the class that their group stands for."""
+    sizes_kg = data.cell_sizes("train")
+    return sizes_kg[tied_classes(data, None), np.arange(data.groups)].sum() / sizes_kg.sum()
+
+
 def describe_inferred(data: Data, given: Mapping[str, str] | None) -> str | None:
     """A note for the plan that shows the tie, if it had to be inferred from the training counts."""
     classes = tied_classes(data, given)

@@ -14,11 +14,14 @@ from ncray.core.errors import InputError
 from ncray.core.options import is_built_in
 from ncray.core.text import percent
 from ncray.data import DATASETS
+from ncray.data.splits import Data
 from ncray.methods import METHODS
 from ncray.methods.afr import Afr
 from ncray.methods.biascon import BiasCon
 from ncray.methods.disent import DisEnt
+from ncray.methods.dpr import Dpr
 from ncray.methods.end import EnD
+from ncray.methods.etf_debias import EtfDebias
 from ncray.methods.group_dro import GroupDro
 from ncray.methods.jtt import Jtt
 from ncray.methods.lff import LfF
@@ -27,6 +30,7 @@ from ncray.methods.sd import ShortcutDebiasing
 from ncray.methods.selecmix import SelecMix
 from ncray.models import MODELS
 from ncray.plugin import AuthorsOptions, Method
+from ncray.plugin.tie import tied_share
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,10 @@ class Row:
 
 _MNIST = ("colored_mnist", "colored_mnist_lff", "colored_mnist_disent")
 _CIFAR = ("corrupted_cifar10", "corrupted_cifar10_lff", "corrupted_cifar10_disent")
+_PHOTOGRAPHS = ("bffhq", "dogs_and_cats", "bar", "celeba")
 _ADAM, _SGD = ("adam", "adamw"), ("sgd",)
+# Halfway between a coin toss and a perfect shortcut. ETF-Debias's benchmarks have 0.95 or more.
+_LEAST_TIED_SHARE = 0.75
 
 
 def _adam(lr: float, batch_size: int = 256, **more: Any) -> Authors:
@@ -90,6 +97,13 @@ ROWS = (
     Row(SelecMix, _MNIST, _ADAM, ratios=[0.05], options={"auxiliary_lr": 0.02}),
     Row(SelecMix, _CIFAR, _ADAM, options={"auxiliary_lr": 0.001}),
     Row(SelecMix, ["bffhq"], _SGD, ratios=[0.005], options={"auxiliary_lr": 0.4}),
+    # On these benchmarks the errors are mostly conflicting samples, so they may outnumber the others.
+    Row(
+        Jtt, (*_MNIST, *_CIFAR, *_PHOTOGRAPHS, "colored_digits", "multi_color_mnist"), options={"copies": 50}
+    ),
+    # On Adult most errors lie where the classes overlap. These values did best on validation data.
+    Row(Jtt, ["adult"], options={"copies": 1}),
+    Row(Dpr, ["adult"], options={"temperature": 3}),
     # Without the strong weight decay, so long a first training would leave JTT no errors to upweight.
     Row(Jtt, ["waterbirds"], options={"copies": 100}, authors=_strong_decay(1.0, 64, first_share=0.2)),
     Row(Jtt, ["celeba"], authors=_strong_decay(0.1, 64)),
@@ -120,6 +134,22 @@ def with_method_defaults(raw: dict[str, Any], stated: Any) -> dict[str, Any]:
     settings = Settings.parse(raw, "")
     options = {name: value for row in _matching(settings) for name, value in _inherited(row, settings)}
     return raw | {"method": options | raw["method"]}
+
+
+def suited_to(data: Data, settings: Settings, notes: list[str]) -> Settings:
+    """Return the settings with the defaults that depend on the training data, and say so in `notes`."""
+    method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
+    if not (isinstance(options, EtfDebias.Options) and method.step is EtfDebias.step):
+        return settings
+    if options.target or options.tie or options.groups == "guessed" or data.bias_labels == "none":
+        return settings
+    if tied_share(data) >= _LEAST_TIED_SHARE:
+        return settings
+    notes.append(
+        f"On {settings.dataset['name']}, {method.name} has `target: label` where the shortcut is right for "
+        f"under {_LEAST_TIED_SHARE:.0%} of the training samples."
+    )
+    return settings.model_copy(update={"method": settings.method | {"target": "label"}})
 
 
 def caveats(settings: Settings) -> Iterator[str]:

@@ -163,6 +163,8 @@ def _cell(
     settings = with_usable_rules(point, facts, inputs.notes)
     if point.settings.select == GUESSED != settings.select:  # The guesser may have served that rule alone.
         settings = guessers.settled(settings, is_wanted=guessers.is_asked_for(point.subgrid.stated))
+    if data:
+        settings = method_defaults.suited_to(data, settings, inputs.notes)
     method, options = METHODS[settings.method["name"]], METHODS.options(settings.method)
     if settings.train.class_weights != "none" and not takes_class_weights(method):
         inputs.notes.append(f"{method.name} trains without class weights, because its loss takes none.")

@@ -52,7 +52,7 @@ def test_primes_form_a_simplex(count, aligned_loss):
 
 
 def test_etf_debias_is_the_papers_two_pass_formula():
-    method, batch = started("etf_debias", alpha=0.3)
+    method, batch = started("etf_debias", alpha=0.3, target="tie")
     features, primes = method.encoder(batch.own_inputs), method.primes[batch.groups]
     primed = method.classifier(torch.cat([features, primes], dim=1))
     unprimed = method.classifier(torch.cat([features, torch.zeros_like(primes)], dim=1))
@@ -262,6 +262,15 @@ def test_jtt_repeats_its_errors():
     assert method.order(torch.Generator()).bincount().tolist() == [1, 1, 1, 6, 1, 1, 1, 6, 1, 1]
 
 
+@pytest.mark.parametrize(("errors", "rows"), [(0, 0), (2, 2 * 51), (30, 270), (40, 240), (200, 400)])
+def test_jtts_errors_fill_at_most_half_an_epoch_but_get_from_1_to_50_copies(errors, rows):
+    data = helpers.digits()
+    data.splits["train"] = data.splits["train"].subset(np.arange(300))
+    method = helpers.loop(data=data, methods={"name": "jtt", "copies": None}).method
+    method.wrong_n[:errors] = True
+    assert (method.order(torch.Generator()) < errors).sum() == rows
+
+
 def test_jtt_trains_a_fresh_network_on_a_fresh_schedule(tmp_path):
     train = {"schedule": {"name": "step", "every": 1}}
     loop = helpers.loop(tmp_path / "a", methods={"name": "jtt", "copies": 0}, train=train)
@@ -346,7 +355,7 @@ CHANGES = {
         "auxiliary_lr": 0.1,
         "auxiliary_model": {"name": "mlp", "widths": [9]},
     },
-    "etf_debias": {"alpha": 0.1},
+    "etf_debias": {"alpha": 0.1, "target": "label"},
     "group_balance": {"by": "weighting"},
     "logit_adjust": {"smoothing": 9},
     "group_dro": {"eta": 1, "adjustment": 9},

@@ -21,7 +21,7 @@ from ncray.report.tables import grids
 from ncray.sweep import method_defaults
 from ncray.sweep.shipped import shipped_sweeps
 from tests.plugin.support import saved
-from tests.support import helpers
+from tests.support import helpers, kinds
 from tests.support.helpers import small
 
 
@@ -107,10 +107,53 @@ SGD, ADAM = {"train": {"optimizer": "sgd"}}, {"train": {"optimizer": "adam"}}
         ("logit_correction", "waterbirds", None, {}, {"q": 0.8, "temperature": 0.1, "guesser_weight": 2}),
         ("biascon", "celeba", None, {}, {"cap": 30}),
         ("jtt", "waterbirds", None, {}, {"first_share": 0.2, "copies": 100}),
+        ("jtt", "colored_mnist", "5%", {}, {"copies": 50}),
+        ("jtt", "adult", None, {}, {"copies": 1}),
+        ("jtt", "ham10000", None, {}, {"copies": None}),
     ],
 )
 def test_a_methods_options_follow_the_dataset_optimiser_and_ratio(method, dataset, ratio, rest, options):
     assert options.items() <= usual(method, dataset, ratio, **rest).settings["method"].items()
+
+
+def with_shortcut(path, in_positives, in_negatives):
+    """A sweep on vectors with a quarter of positives, and these shares of each class in the group 1."""
+    random = np.random.default_rng(0)
+    labels = (random.random(12000) < 0.25).astype(int)
+    groups = (random.random(12000) < np.where(labels, in_positives, in_negatives)).astype(int)
+    inputs = random.normal(size=(12000, 4)) + np.outer(labels, [2, 0, 0, 0]) + np.outer(groups, [0, 4, 0, 0])
+    entry = kinds.npz(path / "vectors.npz", inputs=inputs, labels=labels, groups=groups)
+    return {"datasets": entry, "methods": "etf_debias", "train": {"lr": 0.01, "epochs": 5}}
+
+
+def test_etf_debias_narrows_a_weak_bias_which_the_papers_target_reverses(tmp_path):
+    def lead_of_group_1(name, method):
+        sweep = with_shortcut(tmp_path, 0.85, 0.6) | {"methods": method}
+        last = helpers.numbers(helpers.train_sweep(sweep, tmp_path / name, helpers.worker()))[-1]
+        return last["test/tpr/1"] - last["test/tpr/0"]
+
+    assert lead_of_group_1("a", "vanilla") > 0.2
+    assert abs(lead_of_group_1("b", "etf_debias")) < 0.15
+    assert lead_of_group_1("c", {"name": "etf_debias", "target": "tie"}) < -0.5
+
+
+@pytest.mark.parametrize(
+    ("in_negatives", "options", "target"),
+    [
+        (0.6, {}, "label"),
+        (0.1, {}, None),
+        (0.6, {"target": "tie"}, "tie"),
+        (0.6, {"tie": {0: 0, 1: 1}}, None),
+        (0.6, {"groups": "guessed"}, None),
+    ],
+)
+def test_the_plan_gives_etf_debias_another_target_only_for_a_weak_shortcut(
+    tmp_path, in_negatives, options, target
+):
+    sweep = with_shortcut(tmp_path, 0.85, in_negatives) | {"methods": {"name": "etf_debias"} | options}
+    plan = helpers.plan(sweep, prepare=True)
+    assert plan.cells[0].settings["method"].get("target") == target
+    assert any("`target: label`" in note for note in plan.notes) == (target == "label")
 
 
 @pytest.mark.parametrize("row", method_defaults.ROWS, ids=lambda row: row.method.name)

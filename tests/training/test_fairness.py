@@ -91,7 +91,9 @@ def test_an_attribute_that_the_data_lacks_lists_those_it_has(root):
         helpers.plan(study(root, {"attribute": "ethnicity"}))
 
 
-@pytest.mark.parametrize("method", [{"name": "etf_debias"}, {"name": "sd", "enhance": "bias"}], ids=str)
+@pytest.mark.parametrize(
+    "method", [{"name": "etf_debias", "target": "tie"}, {"name": "sd", "enhance": "bias"}], ids=str
+)
 def test_the_tie_is_inferred_and_printed_or_else_given(root, tmp_path, method):
     def outcome(name, **tie):
         return numbers(train(study(root, methods=method | tie), tmp_path / name))
@@ -110,6 +112,7 @@ def test_the_tie_is_inferred_and_printed_or_else_given(root, tmp_path, method):
         ({"name": "etf_debias", "tie": {"olso": "naevus"}}, "unknown group 'olso'. Did you mean oslo"),
         ({"name": "etf_debias", "tie": {"oslo": "mole"}}, "unknown class 'mole'"),
         ({"name": "sd", "tie": {"oslo": "naevus"}}, "tie would be ignored"),
+        ({"name": "etf_debias", "target": "label", "tie": {"oslo": "naevus"}}, "tie would be ignored"),
     ],
 )
 def test_a_tie_that_does_not_fit_is_refused(root, method, cause):
