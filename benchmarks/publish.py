@@ -3,8 +3,8 @@
 Each folder gives a CSV file of its own name, and those named `collapse` and `collapse_cnn` also give figures.
 """
 
+import argparse
 import shutil
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from ncray.report.measures import COLLAPSE, scale, with_unit
 
 DOCS = Path(__file__).parents[1] / "docs"
 SCORE = "test/acc_unbiased"
-NAMES = ["trial", "bias_ratio", "method", "seed"]
-COLUMNS = [*NAMES, "method.groups", "train.input_scale", "epoch", "epochs_run", "val/acc_unbiased", SCORE]
+NAMES = ["trial", "dataset", "model", "bias_ratio", "method", "seed"]
+SETTINGS = ["method.groups", "method.target", "train.class_weights", "train.input_scale"]
+COLUMNS = [*NAMES, *SETTINGS, "epoch", "epochs_run", "val/acc_unbiased", SCORE]
 COLUMNS += ["test/acc_aligned", "test/acc_conflicting"]
 COLUMNS += [f"{split}/{score}" for split in ("train", "test") for score in COLLAPSE]
 COLUMNS += ["test/nc1_bias", *(f"train/nc{n}_{kind}" for n in (1, 4) for kind in ("aligned", "conflicting"))]
@@ -27,6 +28,7 @@ COLUMNS += ["val/acc_guessed", "train/guessed_precision", "train/guessed_recall"
 # The sweeps on other data than Colored MNIST have these scores too.
 SCORES_OF = {
     "adult": ["test/acc", "test/auroc", "test/acc_worst_group", "test/parity_gap"],
+    "bar": ["test/acc"],
     "multinli": ["test/acc", "test/acc_worst_group"],
     "two_shortcuts": ["test/acc_conflicting/left", "test/acc_conflicting/right"],
 }
@@ -70,10 +72,16 @@ def collapse_figure(history: pd.DataFrame, title: str) -> Figure:
 
 
 def main() -> None:
-    for out in map(Path, sys.argv[1:]):
-        sweep = ncray.load(out)
-        rows = trials(sweep, SCORES_OF.get(out.name, []))
-        rows.to_csv(DOCS / "results" / f"{out.name}.csv", index=False, float_format="%.8g")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--add", action="store_true", help="keep the file's rows of other trials")
+    arguments = parser.parse_args()
+    for out in arguments.folders:
+        sweep, file = ncray.load(out), DOCS / "results" / f"{out.name}.csv"
+        rows = trials(sweep, SCORES_OF.get(out.name, [])).replace({"dataset": {"csv": out.name}})
+        if arguments.add:
+            rows = pd.concat([pd.read_csv(file), rows]).drop_duplicates("trial", keep="last")
+        rows.to_csv(file, index=False, float_format="%.8g")
         if title := TITLES.get(out.name):
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
             (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])

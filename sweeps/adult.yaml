@@ -1,5 +1,9 @@
-# Adult, a table: income by sex. It needs adult.data and adult.test, or UCI's zip, in the data root.
+# Adult, a table: income by sex. It needs adult.data and adult.test, or UCI's zip, in the data root. 36 trials.
 datasets: adult
-methods: [vanilla, group_balance, group_dro, etf_debias]
 seeds: [0, 1, 2]
 metrics: {every: 20}
+blocks:
+  - methods: [vanilla, lff, jtt, dpr, dfr, group_balance, group_dro, logit_adjust, etf_debias]
+  - methods: {name: etf_debias, target: tie}  # the paper's loss, which is not the default for so weak a shortcut
+  # Only a quarter earn over 50K, and these two do not balance the classes by themselves.
+  - {methods: [vanilla, etf_debias], train: {class_weights: balanced}}
