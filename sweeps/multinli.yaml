@@ -1,5 +1,5 @@
 # MultiNLI, a text task: a negation in the hypothesis hints at a contradiction. It needs the extra `text`, and
-# multinli_sample.csv in the data root. docs/results.md describes that file.
+# a table of pairs in the data root, which docs/results.md describes.
 datasets:
   name: csv
   path: multinli_sample.csv
@@ -9,5 +9,5 @@ datasets:
   split: split
   id: id
   patient: premise_id
-methods: [vanilla, group_balance, group_dro, logit_adjust, etf_debias, dfr]
+methods: [vanilla, group_balance, group_dro, logit_adjust, {name: etf_debias, target: [label, tie]}, dfr]
 seeds: [0, 1, 2]

@@ -8,12 +8,13 @@ seeds: [0, 1, 2]
 blocks:
   - {}  # the grid above, with the dataset's default recipe: an MLP
 
-  # Far too short to learn much. It takes ResNet-34 through Ray Train.
+  # One ResNet-34, on two workers under Ray Train.
   - bias_ratios: [5%]
     methods: [etf_debias]
     seeds: [0]
     train:
       model: {name: resnet34, zero_init_residual: true}
-      batch_size: 128
-      epochs: 4
+      lr: 3e-3
+      schedule: {name: cosine}
+      epochs: 12
     resources: {workers: 2}

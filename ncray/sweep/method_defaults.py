@@ -104,6 +104,8 @@ ROWS = (
     # On Adult most errors lie where the classes overlap. These values did best on validation data.
     Row(Jtt, ["adult"], options={"copies": 1}),
     Row(Dpr, ["adult"], options={"temperature": 3}),
+    # At 1, DPR draws little but the images against one colour, and learns the other.
+    Row(Dpr, ["multi_color_mnist"], options={"temperature": 3}),
     # Without the strong weight decay, so long a first training would leave JTT no errors to upweight.
     Row(Jtt, ["waterbirds"], options={"copies": 100}, authors=_strong_decay(1.0, 64, first_share=0.2)),
     Row(Jtt, ["celeba"], authors=_strong_decay(0.1, 64)),

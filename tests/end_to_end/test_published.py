@@ -3,17 +3,20 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from ncray.report.measures import written
+from ncray.sweep import keys
 from tests.support import helpers
 
 REPOSITORY = Path(__file__).parents[2]
+RESULTS = REPOSITORY / "docs" / "results"
 
 
 def published(name):
-    return pd.read_csv(REPOSITORY / "docs" / "results" / f"{name}.csv")
+    return pd.read_csv(RESULTS / f"{name}.csv")
 
 
 @pytest.mark.parametrize(
@@ -22,74 +25,102 @@ def published(name):
 def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     """If this fails, a recipe or a revision has changed: see docs/development.md."""
     planned = helpers.plan(name, root=real_data).trials()
-    assert [trial.key for trial in planned] == published(name)["trial"].tolist()
+    assert sorted(trial.key for trial in planned) == sorted(published(name)["trial"])
 
 
-def test_leaders_plans_its_published_trials_among_others(real_data):
-    planned = {trial.key for trial in helpers.plan("leaders", root=real_data).trials()}
-    assert set(published("leaders")["trial"]) < planned
+@pytest.mark.parametrize("name", ["leaders", "resnet34_mnist", "bar"])
+def test_the_shipped_sweep_has_the_settings_of_the_published_trials(name):
+    """These sweeps have not been run whole, or need downloaded weights for the rest of their keys."""
+    assert set(published(name)["trial"].map(keys.settings_part)) <= set(helpers.settings_halves(name))
 
 
-def quoted(page, heading):
-    """The first table below a heading, by the name of each row. Figures in brackets are not ncray's."""
+@pytest.mark.parametrize("file", sorted(RESULTS.iterdir()), ids=lambda file: file.stem)
+def test_each_published_trial_names_its_dataset_and_model(file):
+    trials = pd.read_csv(file)
+    assert trials[["dataset", "model"]].notna().all(axis=None)
+    assert trials["trial"].is_unique
+
+
+def table_below(page, heading):
+    """The rows of the first table below a heading, without its rule. Figures in brackets are not ncray's."""
     text = (REPOSITORY / page).read_text(encoding="utf-8").partition(f"## {heading}")[2]
-    rows = [line.split("|")[1:-1] for line in re.search(r"(\n\|.*)+", text)[0].splitlines() if "`" in line]
-    return {
-        re.search(r"`(\w+)`", name)[1] + " guessed" * ("guessed" in name): [
-            entry.partition("(")[0].strip() for entry in entries
-        ]
-        for name, *entries in rows
-    }
+    header, _, *lines = re.search(r"(\n\|.*)+", text)[0].strip().splitlines()
+    return [
+        [re.sub(r" (\(.*\)|†|‡)", "", entry).strip() for entry in line.split("|")[1:-1]]
+        for line in (header, *lines)
+    ]
 
 
-def means(name):
-    def entry(seeds):
-        return f"{seeds.mean():.1f} ± {seeds.std():.1f}" if len(seeds) == 3 else f"{seeds.iloc[0]:.1f}"
+def quoted(heading):
+    return {name: entries for name, *entries in table_below("docs/results.md", heading)[1:]}
 
-    trials = published(name)
-    is_guessed = trials.reindex(columns=["method.groups"])["method.groups"] == "guessed"
-    names = trials["method"] + is_guessed.map({True: " guessed", False: ""})
-    entries = (100 * trials["test/acc_unbiased"]).groupby([names, trials["bias_ratio"]]).apply(entry)
-    return entries.unstack().T.to_dict("list")
+
+def with_row_names(trials):
+    """The trials under the names that the manual's tables give them."""
+    options = trials.reindex(columns=["method.groups", "method.target", "train.class_weights"])
+    return trials.set_index(
+        "`"
+        + trials["method"]
+        + "`"
+        + np.where(options["method.groups"] == "guessed", " with guessed groups", "")
+        + np.where(options["method.target"] == "tie", " with `target: tie`", "")
+        + np.where(options["train.class_weights"] == "balanced", " with class weights", "")
+    ).rename_axis("row")
+
+
+def entry(seeds):
+    percent = 100 * seeds
+    return f"{percent.mean():.1f} ± {percent.std():.1f}" if len(seeds) == 3 else f"{percent.iloc[0]:.1f}"
 
 
 @pytest.mark.parametrize(
-    ("page", "heading", "name"),
-    [
-        ("docs/results.md", "The ETF-Debias paper's methods", "colored_mnist"),
-        ("docs/results.md", "The leading methods", "leaders"),
-        ("README.md", "Results", "leaders"),
-    ],
+    ("heading", "name"),
+    [("The ETF-Debias paper's methods", "colored_mnist"), ("The leading methods", "leaders")],
 )
-def test_the_manual_and_the_readme_give_the_means_of_the_published_trials(page, heading, name):
-    assert quoted(page, heading) == means(name)
+def test_the_manual_gives_the_mean_at_each_ratio(heading, name):
+    entries = with_row_names(published(name)).groupby(["bias_ratio", "row"])["test/acc_unbiased"].agg(entry)
+    assert quoted(heading) == entries.unstack().to_dict("list")
 
 
 @pytest.mark.parametrize(
     ("heading", "name", "scores"),
     [
+        ("ResNet-34", "resnet34_mnist", "acc_unbiased acc_conflicting"),
         (
             "Two shortcuts",
             "two_shortcuts",
             "acc_conflicting/left acc_conflicting/right acc_conflicting acc_aligned",
         ),
+        ("BAR", "bar", "acc"),
         ("Adult", "adult", "acc auroc acc_worst_group parity_gap"),
         ("MultiNLI", "multinli", "acc acc_worst_group"),
     ],
 )
-def test_the_manual_gives_the_scores_on_other_data(heading, name, scores):
-    by_method = (
-        published(name).set_index("method")[[f"test/{score}" for score in scores.split()]].groupby("method")
-    )
-    entries = by_method.agg(lambda seeds: f"{100 * seeds.mean():.1f} ± {100 * seeds.std():.1f}")
-    assert quoted("docs/results.md", heading) == entries.T.to_dict("list")
+def test_the_manual_gives_the_mean_of_each_score(heading, name, scores):
+    trials = with_row_names(published(name))[[f"test/{score}" for score in scores.split()]]
+    assert quoted(heading) == trials.groupby("row").agg(entry).T.to_dict("list")
+
+
+def test_the_readme_gives_the_headline_of_each_dataset():
+    headlines = [
+        ("resnet34_mnist", "acc_unbiased"),
+        ("leaders", "acc_unbiased"),
+        ("two_shortcuts", "acc_conflicting"),
+        ("bar", "acc"),
+        ("adult", "acc_worst_group"),
+        ("multinli", "acc_worst_group"),
+    ]
+    header, *rows = table_below("README.md", "Results")
+    for row, (name, score) in zip(rows, headlines, strict=True):
+        trials = with_row_names(published(name)).query("bias_ratio == 0.01 or bias_ratio.isna()")
+        entries = trials.groupby("row")[f"test/{score}"].agg(entry)
+        assert row[2:] == [entries.get(method, "").partition(" ±")[0] for method in header[2:]]
 
 
 def test_the_manual_gives_each_method_under_each_rule_for_the_epoch():
-    scores = 100 * published("guessed")[["test/acc_unbiased", "by_true_groups", "last_epoch"]]
-    table = quoted("docs/results.md", "Choosing the epoch")
-    assert list(table.values()) == scores.map("{:.1f}".format).to_numpy().tolist()
-    assert [name.split()[0] for name in table] == published("guessed")["method"].tolist()
+    scores = 100 * with_row_names(published("guessed"))[["test/acc_unbiased", "by_true_groups", "last_epoch"]]
+    entries = pd.concat([scores, scores.mean().to_frame("Mean").T]).map("{:.1f}".format)
+    assert quoted("Choosing the epoch") == entries.T.to_dict("list")
 
 
 def test_the_manual_gives_the_mean_collapse_of_the_published_trials():

@@ -39,7 +39,7 @@ SHIPPED = (
     *("all_methods", "collapse", "colored_mnist", "etf_debias", "nc_fairness"),
     *("published", "quickstart", "resnet34", "search"),
     *("collapse_cnn", "guessed", "leaders", "subpopulation", "adult", "two_shortcuts"),
-    *("bar",),
+    *("bar", "multinli", "resnet34_mnist"),
 )
 
 

@@ -109,6 +109,7 @@ SGD, ADAM = {"train": {"optimizer": "sgd"}}, {"train": {"optimizer": "adam"}}
         ("jtt", "waterbirds", None, {}, {"first_share": 0.2, "copies": 100}),
         ("jtt", "colored_mnist", "5%", {}, {"copies": 50}),
         ("jtt", "adult", None, {}, {"copies": 1}),
+        ("dpr", "multi_color_mnist", "1%", {}, {"temperature": 3}),
         ("jtt", "ham10000", None, {}, {"copies": None}),
     ],
 )
