@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 import ncray
 from ncray.report.figures import canvas
 from ncray.report.measures import COLLAPSE, scale, with_unit
+from ncray.sweep import keys
 
 DOCS = Path(__file__).parents[1] / "docs"
 SCORE = "test/acc_unbiased"
@@ -80,7 +81,9 @@ def main() -> None:
         sweep, file = ncray.load(out), DOCS / "results" / f"{out.name}.csv"
         rows = trials(sweep, SCORES_OF.get(out.name, [])).replace({"dataset": {"csv": out.name}})
         if arguments.add:
-            rows = pd.concat([pd.read_csv(file), rows]).drop_duplicates("trial", keep="last")
+            rows = pd.concat([pd.read_csv(file), rows])
+            # A new revision changes only the second half of a key.
+            rows = rows[~rows["trial"].map(keys.settings_part).duplicated(keep="last")]
         rows.to_csv(file, index=False, float_format="%.8g")
         if title := TITLES.get(out.name):
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))

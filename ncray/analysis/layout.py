@@ -16,7 +16,8 @@ RowKey = tuple[str, ...]
 T = TypeVar("T")
 MARKS = {"train": "†", "val": "‡"}  # A method gets the mark of each split whose bias labels it uses.
 
-_FORMS = {"method.groups": "guessed", "method.settings": "authors"}  # Always shown in a column's name.
+# Always shown in a column's name.
+_FORMS = {"method.groups": "guessed", "method.settings": "authors", "method.target": "label"}
 _USUAL_BASELINE = "vanilla"
 _THE_REST = ("...", "…")  # In an order, this stands for the columns that it does not name.
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from ncray.core.files import file_digest
@@ -13,6 +13,15 @@ from ncray.models.weights import pretrained
 from ncray.models.weights.files import read_weights
 
 
+@fx.wrap  # Or torch.fx, and so torchvision's feature extractor, could not trace the branch.
+def _convolve(maps: Tensor, weight: Tensor, stride: int) -> Tensor:
+    if maps.is_cpu and maps.size(2) == 1 and maps.size(3) == 1:
+        # Indexed with the channels last, as the weights are stored, or the gradient must be copied over.
+        centres = weight.permute(0, 2, 3, 1).flatten(1, 2)[:, 4]
+        return functional.linear(maps.flatten(1), centres)[:, :, None, None]
+    return functional.conv2d(maps, weight, stride=stride, padding=1)
+
+
 class _Convolution(nn.Conv2d):
     """A padded 3×3 convolution that skips its padding on a map of one pixel.
 
@@ -21,11 +30,7 @@ class _Convolution(nn.Conv2d):
     """
 
     def forward(self, maps: Tensor) -> Tensor:
-        if maps.is_cpu and maps.shape[2:] == (1, 1):
-            # Indexed with the channels last, as the weights are stored, or the gradient must be copied over.
-            centres = self.weight.permute(0, 2, 3, 1).flatten(1, 2)[:, 4]
-            return functional.linear(maps.flatten(1), centres)[:, :, None, None]
-        return super().forward(maps)
+        return _convolve(maps, self.weight, self.stride[0])
 
 
 class _ResNet(Encoder):

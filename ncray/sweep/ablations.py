@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ncray.store.plan import Ablation, Cell
+from ncray.sweep.method_defaults import suited_like
 from ncray.sweep.points import GridPoint
 
 
@@ -15,7 +16,8 @@ def variant_cells(
     """
     winner = point.tuning.drawn.index(full.drawn) if point.tuning and full.drawn else 0
     for number, (option, value, finals) in enumerate(() if full.skipped else point.ablations):
-        cell = make_cell(point._replace(settings=finals[winner])).model_copy(update={"tables": []})
+        settings = suited_like(full.settings["method"], finals[winner])
+        cell = make_cell(point._replace(settings=settings)).model_copy(update={"tables": []})
         if full.undecided:
             cell.undecided, cell.trials = True, {seed: f"{key}-{number}" for seed, key in full.trials.items()}
             cell.searched = {name: text for name, text in full.searched.items() if name != f"method.{option}"}

@@ -11,7 +11,7 @@ from typing import Any
 
 from ncray.config.trial import Settings
 from ncray.core.errors import InputError
-from ncray.core.options import is_built_in
+from ncray.core.options import ComponentConfig, is_built_in
 from ncray.core.text import percent
 from ncray.data import DATASETS
 from ncray.data.splits import Data
@@ -152,6 +152,13 @@ def suited_to(data: Data, settings: Settings, notes: list[str]) -> Settings:
         f"under {_LEAST_TIED_SHARE:.0%} of the training samples."
     )
     return settings.model_copy(update={"method": settings.method | {"target": "label"}})
+
+
+def suited_like(full: ComponentConfig, variant: Settings) -> Settings:
+    """Give an ablation's variant what `suited_to` chose for the full method."""
+    if full.get("target") != "label" or not issubclass(METHODS[full["name"]], EtfDebias):
+        return variant
+    return variant.model_copy(update={"method": METHODS.resolve({"target": "label"} | variant.method)})
 
 
 def caveats(settings: Settings) -> Iterator[str]:

@@ -28,17 +28,22 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     assert sorted(trial.key for trial in planned) == sorted(published(name)["trial"])
 
 
-@pytest.mark.parametrize("name", ["leaders", "resnet34_mnist", "bar"])
-def test_the_shipped_sweep_has_the_settings_of_the_published_trials(name):
-    """These sweeps have not been run whole, or need downloaded weights for the rest of their keys."""
-    assert set(published(name)["trial"].map(keys.settings_part)) <= set(helpers.settings_halves(name))
+@pytest.mark.parametrize("name", ["leaders", "resnet34_mnist"])
+def test_the_shipped_sweep_plans_the_published_trials_among_others(real_data, name):
+    planned = {trial.key for trial in helpers.plan(name, root=real_data).trials()}
+    assert set(published(name)["trial"]) <= planned
+
+
+def test_bar_has_the_settings_of_its_published_trials():
+    """The rest of its keys would need downloaded weights."""
+    assert sorted(published("bar")["trial"].map(keys.settings_part)) == sorted(helpers.settings_halves("bar"))
 
 
 @pytest.mark.parametrize("file", sorted(RESULTS.iterdir()), ids=lambda file: file.stem)
 def test_each_published_trial_names_its_dataset_and_model(file):
     trials = pd.read_csv(file)
     assert trials[["dataset", "model"]].notna().all(axis=None)
-    assert trials["trial"].is_unique
+    assert trials["trial"].map(keys.settings_part).is_unique
 
 
 def table_below(page, heading):

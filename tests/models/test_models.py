@@ -10,6 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
+import torchvision.models.feature_extraction
 
 from ncray import InputError
 from ncray.models import MODELS
@@ -63,6 +64,12 @@ def test_maps_of_one_pixel_give_torchvisions_features_and_gradients(size):
         return features, torch.autograd.grad(features.square().mean(), list(network.parameters()))
 
     torch.testing.assert_close(computed(encoder), computed(plain))
+
+
+def test_torchvision_can_extract_a_resnets_features():
+    net, images = build("resnet18").net.eval(), torch.rand(2, 3, 32, 32)
+    extractor = torchvision.models.feature_extraction.create_feature_extractor(net, ["layer4"])
+    torch.testing.assert_close(extractor(images)["layer4"].flatten(1), net(images))
 
 
 def test_residuals_can_start_at_zero():

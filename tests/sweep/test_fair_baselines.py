@@ -11,6 +11,7 @@ import ncray
 from ncray.analysis.bias_label_use import NOWHERE, SELECTION, TRAINING, use_of_bias_labels
 from ncray.analysis.layout import baseline_column, layouts
 from ncray.config.trial import Settings
+from ncray.core.errors import InputError
 from ncray.data import DATASETS
 from ncray.data.images.decoding import decode
 from ncray.guessers import guesser_settings
@@ -155,6 +156,21 @@ def test_the_plan_gives_etf_debias_another_target_only_for_a_weak_shortcut(
     plan = helpers.plan(sweep, prepare=True)
     assert plan.cells[0].settings["method"].get("target") == target
     assert any("`target: label`" in note for note in plan.notes) == (target == "label")
+
+
+def test_a_table_names_the_target_that_is_not_the_papers(tmp_path):
+    plan = helpers.plan(with_shortcut(tmp_path, 0.85, 0.6), prepare=True)
+    assert layouts(plan)[0].columns == ["etf_debias† target=label"]
+
+
+def test_an_ablation_keeps_the_target_that_the_plan_chose(tmp_path):
+    def targets(**ablate):
+        sweep = with_shortcut(tmp_path, 0.85, 0.6) | {"methods": {"name": "etf_debias", "ablate": ablate}}
+        return [cell.settings["method"]["target"] for cell in helpers.plan(sweep, prepare=True).cells]
+
+    assert targets(groups="guessed", target="tie") == ["label", "label", "tie"]
+    with pytest.raises(InputError, match="tie would be ignored"):
+        targets(tie={0: 0, 1: 1})
 
 
 @pytest.mark.parametrize("row", method_defaults.ROWS, ids=lambda row: row.method.name)
