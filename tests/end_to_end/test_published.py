@@ -20,7 +20,11 @@ def published(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["colored_mnist", "published", "collapse", "collapse_cnn", "guessed", "two_shortcuts", "adult"]
+    "name",
+    [
+        *("colored_mnist", "published", "collapse", "collapse_cnn", "guessed", "resnet34_mnist"),
+        *("two_shortcuts", "adult"),
+    ],
 )
 def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     """If this fails, a recipe or a revision has changed: see docs/development.md."""
@@ -28,7 +32,7 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     assert sorted(trial.key for trial in planned) == sorted(published(name)["trial"])
 
 
-@pytest.mark.parametrize("name", ["leaders", "resnet34_mnist"])
+@pytest.mark.parametrize("name", ["leaders"])
 def test_the_shipped_sweep_plans_the_published_trials_among_others(real_data, name):
     planned = {trial.key for trial in helpers.plan(name, root=real_data).trials()}
     assert set(published(name)["trial"]) <= planned
