@@ -1,6 +1,6 @@
 """Copy finished trials into docs/results: `python benchmarks/publish.py runs/colored_mnist runs/collapse`.
 
-Each folder gives a CSV file of its own name, and those named `collapse` and `collapse_cnn` also give figures.
+Each folder gives a CSV file of its own name, and some also give the manual's figures.
 """
 
 import argparse
@@ -26,10 +26,13 @@ COLUMNS += [f"{split}/{score}" for split in ("train", "test") for score in COLLA
 COLUMNS += ["test/nc1_bias", *(f"train/nc{n}_{kind}" for n in (1, 4) for kind in ("aligned", "conflicting"))]
 COLUMNS += [f"test/{score}_layer{layer}" for score in ("nc1", "nc1_bias") for layer in (1, 2, 3)]
 COLUMNS += ["val/acc_guessed", "train/guessed_precision", "train/guessed_recall"]
+STUDY = ["train/nc4", "test/auroc", "test/probe_auroc"]
+STUDY += [f"{score}/{sex}" for score in ("train/nc1", "test/f1") for sex in ("female", "male")]
 # The sweeps on other data than Colored MNIST have these scores too.
 SCORES_OF = {
     "adult": ["test/acc", "test/auroc", "test/acc_worst_group", "test/parity_gap"],
     "bar": ["test/acc"],
+    "fairness_ham10000": STUDY,
     "multinli": ["test/acc", "test/acc_worst_group"],
     "two_shortcuts": ["test/acc_conflicting/left", "test/acc_conflicting/right"],
 }
@@ -42,16 +45,23 @@ CURVES = {
     SCORE: with_unit(SCORE),
 }
 TITLES = {"collapse": "Colored MNIST", "collapse_cnn": "Colored MNIST, on a convolutional network"}
+# For a sweep, the figures of its report that the manual shows, by their names there.
+FIGURES = {
+    "collapse_cnn": {name: f"{name}-*-1pct" for name in ("gradients", "bias", "depth")},
+    "fairness_ham10000": {"ham10000-collapse": "study-collapse-*"},
+}
 
 
 def trials(sweep: ncray.Results, more: list[str]) -> pd.DataFrame:
-    done = sweep.results.query("status == 'done'").filter(COLUMNS + more)
+    done = sweep.results.query("status == 'done'").filter(dict.fromkeys(COLUMNS + more))
     epochs = sweep.history.query("last_phase")
     scores = epochs.groupby("trial")[SCORE]
     others = {"last_epoch": scores.last(), "oracle": scores.max()}
     if "val/acc_guessed" in epochs:
         ranked = epochs.sort_values("val/acc_unbiased", ascending=False, kind="stable")
         others["by_true_groups"] = ranked.groupby("trial")[SCORE].first()
+    if set(STUDY) <= set(more):
+        others |= {f"final {score}": epochs.groupby("trial")[score].last() for score in STUDY}
     return done.join(pd.DataFrame(others), on="trial")
 
 
@@ -88,10 +98,9 @@ def main() -> None:
         if title := TITLES.get(out.name):
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
             (DOCS / "images" / f"{out.name}.png").write_bytes(drawn["png"])
-        if out.name == "collapse_cnn":
-            for name in ("gradients", "bias", "depth"):
-                (figure,) = out.glob(f"report/figures/{name}-*-1pct.png")
-                shutil.copy(figure, DOCS / "images" / f"{name}.png")
+        for name, pattern in FIGURES.get(out.name, {}).items():
+            (figure,) = out.glob(f"report/figures/{pattern}.png")
+            shutil.copy(figure, DOCS / "images" / f"{name}.png")
 
 
 if __name__ == "__main__":

@@ -32,15 +32,19 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     assert sorted(trial.key for trial in planned) == sorted(published(name)["trial"])
 
 
-@pytest.mark.parametrize("name", ["leaders"])
-def test_the_shipped_sweep_plans_the_published_trials_among_others(real_data, name):
-    planned = {trial.key for trial in helpers.plan(name, root=real_data).trials()}
-    assert set(published(name)["trial"]) <= planned
+def test_leaders_plans_its_published_trials_among_others(real_data):
+    planned = {trial.key for trial in helpers.plan("leaders", root=real_data).trials()}
+    assert set(published("leaders")["trial"]) <= planned
 
 
-def test_bar_has_the_settings_of_its_published_trials():
-    """The rest of its keys would need downloaded weights."""
-    assert sorted(published("bar")["trial"].map(keys.settings_part)) == sorted(helpers.settings_halves("bar"))
+@pytest.mark.parametrize(
+    ("name", "not_run"), [("bar", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 12)]
+)
+def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name, not_run):
+    """The rest of their keys would need downloaded weights, or decoded images."""
+    planned, run = set(helpers.settings_halves(name)), set(published(name)["trial"].map(keys.settings_part))
+    assert run <= planned
+    assert len(planned - run) == not_run
 
 
 @pytest.mark.parametrize("file", sorted(RESULTS.iterdir()), ids=lambda file: file.stem)
@@ -95,6 +99,7 @@ def test_the_manual_gives_the_mean_at_each_ratio(heading, name):
     ("heading", "name", "scores"),
     [
         ("ResNet-34", "resnet34_mnist", "acc_unbiased acc_conflicting"),
+        ("Corrupted CIFAR-10", "corrupted_cifar10", "acc_unbiased acc_conflicting acc_aligned"),
         (
             "Two shortcuts",
             "two_shortcuts",
@@ -112,16 +117,17 @@ def test_the_manual_gives_the_mean_of_each_score(heading, name, scores):
 
 def test_the_readme_gives_the_headline_of_each_dataset():
     headlines = [
-        ("resnet34_mnist", "acc_unbiased"),
-        ("leaders", "acc_unbiased"),
-        ("two_shortcuts", "acc_conflicting"),
-        ("bar", "acc"),
-        ("adult", "acc_worst_group"),
-        ("multinli", "acc_worst_group"),
+        ("resnet34_mnist", 0.01, "acc_unbiased"),
+        ("leaders", 0.01, "acc_unbiased"),
+        ("corrupted_cifar10", 0.05, "acc_unbiased"),
+        ("two_shortcuts", 0.01, "acc_conflicting"),
+        ("bar", 0, "acc"),
+        ("adult", 0, "acc_worst_group"),
+        ("multinli", 0, "acc_worst_group"),
     ]
     header, *rows = table_below("README.md", "Results")
-    for row, (name, score) in zip(rows, headlines, strict=True):
-        trials = with_row_names(published(name)).query("bias_ratio == 0.01 or bias_ratio.isna()")
+    for row, (name, ratio, score) in zip(rows, headlines, strict=True):
+        trials = with_row_names(published(name)).query(f"bias_ratio.fillna(0) == {ratio}")
         entries = trials.groupby("row")[f"test/{score}"].agg(entry)
         assert row[2:] == [entries.get(method, "").partition(" ±")[0] for method in header[2:]]
 

@@ -39,7 +39,7 @@ SHIPPED = (
     *("all_methods", "collapse", "colored_mnist", "etf_debias", "nc_fairness"),
     *("published", "quickstart", "resnet34", "search"),
     *("collapse_cnn", "guessed", "leaders", "subpopulation", "adult", "two_shortcuts"),
-    *("bar", "multinli", "resnet34_mnist"),
+    *("bar", "multinli", "resnet34_mnist", "corrupted_cifar10", "fairness_ham10000"),
 )
 
 
