@@ -149,3 +149,13 @@ def test_the_manual_gives_the_mean_collapse_of_the_published_trials():
         assert entries.split(" | ") == [
             written(metric, mean) for each in cells for mean in each[metric].mean()
         ]
+
+
+def test_the_manual_gives_both_stages_of_the_fairness_study():
+    trials, rows = published("fairness_ham10000"), quoted("The fairness study")
+    assert trials["final train/nc4"].max() < 0.002
+    assert len(rows) == 7
+    for name, entries in rows.items():
+        metric = name.strip("`")
+        means = trials.groupby("bias_ratio")[[metric, f"final {metric}"]].mean()
+        assert entries == [written(metric, mean) for mean in means.to_numpy().flat]
