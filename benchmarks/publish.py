@@ -53,7 +53,7 @@ FIGURES = {
 
 
 def trials(sweep: ncray.Results, more: list[str]) -> pd.DataFrame:
-    done = sweep.results.query("status == 'done'").filter(dict.fromkeys(COLUMNS + more))
+    done = sweep.results.query("status == 'done'").filter(list(dict.fromkeys(COLUMNS + more)))
     epochs = sweep.history.query("last_phase")
     scores = epochs.groupby("trial")[SCORE]
     others = {"last_epoch": scores.last(), "oracle": scores.max()}

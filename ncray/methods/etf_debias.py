@@ -11,7 +11,8 @@ once a step and not twice. This changes only batch norm's running statistics.
 The paper's shortcuts are right for nearly all samples. With a weak one, the second term claims more than is
 true, the features learn to undo that, and at test time they have the opposite bias. So there `target: label`,
 which is ncray's own, makes the second term CE(W_m m_b + c, y). The primes sum to zero and cannot express
-that a class is rare, so c, the mean over b of log P(y | b), does that for them.
+that a class is rare, so c, the mean over b of log P(y | b), does that for them. It joins the first term too,
+or else the features would learn it, and keep it at test time.
 """
 
 import math
@@ -66,8 +67,15 @@ class EtfDebias(Method):
         self.register_buffer("primes", simplex_primes(setup.groups, width, setup.generator("primes")))
         self.tied_classes = setup.tied_classes(options.tie)
         self.intercept_k = log_priors(setup.cell_sizes(), smoothing=1).mean(0)
+        self.offset_k = torch.zeros_like(self.intercept_k) if options.uses_tie else self._label_offset()
         self.optimiser = setup.optimiser(self.encoder, self.classifier)
-        setup.offsets = lambda: self._prime_logits(setup.train.groups)
+        setup.offsets = lambda: self._prime_logits(setup.train.groups) + self.offset_k
+
+    def _label_offset(self) -> Tensor:
+        """c, less the share of each class where class weights have evened that out already."""
+        if self.setup.settings.class_weights == "none":
+            return self.intercept_k
+        return self.intercept_k - log_priors(self.setup.cell_sizes().sum(1, keepdim=True), smoothing=1)[0]
 
     def _prime_logits(self, groups: Tensor) -> Tensor:
         return self.primes[groups] @ self.classifier.weight[:, self.encoder.width :].T
@@ -80,6 +88,7 @@ class EtfDebias(Method):
             reinforcement = cross_entropy(prime_logits, self.tied_classes[batch.groups])
         else:
             reinforcement = cross_entropy(prime_logits + self.intercept_k, batch.labels)
+            logits = logits + self.offset_k
         loss = self.setup.cross_entropy(logits, batch.labels) + self.options.alpha * reinforcement
         return self.optimiser.minimise(loss)
 

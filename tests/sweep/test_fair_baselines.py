@@ -139,6 +139,22 @@ def test_etf_debias_narrows_a_weak_bias_which_the_papers_target_reverses(tmp_pat
     assert lead_of_group_1("c", {"name": "etf_debias", "target": "tie"}) < -0.5
 
 
+@pytest.mark.parametrize("class_weights", ["none", "balanced"])
+def test_etf_debias_leaves_no_prior_in_the_features_under_a_weak_shortcut(tmp_path, class_weights):
+    """The classes overlap, and are equally far from 0. So without a prior, their recalls are equal."""
+    random, count = np.random.default_rng(0), 30_000
+    groups = (random.random(count) < 0.15).astype(int)
+    labels = (random.random(count) < np.where(groups, 0.5, 0.3)).astype(int)
+    inputs = random.normal(size=(count, 4)) + np.outer(labels - 0.5, [1, 0, 0, 0])
+    sweep = {
+        "datasets": kinds.npz(tmp_path / "vectors.npz", inputs=inputs, labels=labels, groups=groups),
+        "methods": {"name": "etf_debias", "target": "label"},
+        "train": {"lr": 0.01, "epochs": 8, "schedule": "cosine", "class_weights": class_weights},
+    }
+    last = helpers.numbers(helpers.train_sweep(sweep, tmp_path / "out", helpers.worker()))[-1]
+    assert last["test/tpr/0"] == pytest.approx(1 - last["test/fpr/0"], abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("in_negatives", "options", "target"),
     [
