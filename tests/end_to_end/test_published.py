@@ -38,7 +38,7 @@ def test_leaders_plans_its_published_trials_among_others(real_data):
 
 
 @pytest.mark.parametrize(
-    ("name", "not_run"), [("bar", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 12)]
+    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 12)]
 )
 def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name, not_run):
     """The rest of their keys would need downloaded weights, or decoded images."""
