@@ -26,7 +26,7 @@ COLUMNS += [f"{split}/{score}" for split in ("train", "test") for score in COLLA
 COLUMNS += ["test/nc1_bias", *(f"train/nc{n}_{kind}" for n in (1, 4) for kind in ("aligned", "conflicting"))]
 COLUMNS += [f"test/{score}_layer{layer}" for score in ("nc1", "nc1_bias") for layer in (1, 2, 3)]
 COLUMNS += ["val/acc_guessed", "train/guessed_precision", "train/guessed_recall"]
-STUDY = ["train/nc4", "test/auroc", "test/probe_auroc"]
+STUDY = ["test/auroc", "test/probe_auroc"]
 STUDY += [f"{score}/{sex}" for score in ("train/nc1", "test/f1") for sex in ("female", "male")]
 # The sweeps on other data than Colored MNIST have these scores too.
 SCORES_OF = {
@@ -36,6 +36,8 @@ SCORES_OF = {
     "multinli": ["test/acc", "test/acc_worst_group"],
     "two_shortcuts": ["test/acc_conflicting/left", "test/acc_conflicting/right"],
 }
+# Scores that are given at the last epoch as well as at the selected one.
+FINAL_SCORES_OF = {"fairness_ham10000": ["train/nc4", *STUDY]}
 CURVES = {
     "train/nc1": "NC1 on train",
     "test/nc1": "NC1 on test",
@@ -52,16 +54,16 @@ FIGURES = {
 }
 
 
-def trials(sweep: ncray.Results, more: list[str]) -> pd.DataFrame:
-    done = sweep.results.query("status == 'done'").filter(list(dict.fromkeys(COLUMNS + more)))
+def trials(sweep: ncray.Results, name: str) -> pd.DataFrame:
+    done = sweep.results.query("status == 'done'").filter(COLUMNS + SCORES_OF.get(name, []))
     epochs = sweep.history.query("last_phase")
     scores = epochs.groupby("trial")[SCORE]
     others = {"last_epoch": scores.last(), "oracle": scores.max()}
     if "val/acc_guessed" in epochs:
         ranked = epochs.sort_values("val/acc_unbiased", ascending=False, kind="stable")
         others["by_true_groups"] = ranked.groupby("trial")[SCORE].first()
-    if set(STUDY) <= set(more):
-        others |= {f"final {score}": epochs.groupby("trial")[score].last() for score in STUDY}
+    for score in FINAL_SCORES_OF.get(name, []):
+        others[f"final {score}"] = epochs.groupby("trial")[score].last()
     return done.join(pd.DataFrame(others), on="trial")
 
 
@@ -89,7 +91,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for out in arguments.folders:
         sweep, file = ncray.load(out), DOCS / "results" / f"{out.name}.csv"
-        rows = trials(sweep, SCORES_OF.get(out.name, [])).replace({"dataset": {"csv": out.name}})
+        rows = trials(sweep, out.name).replace({"dataset": {"csv": out.name}})
         if arguments.add:
             rows = pd.concat([pd.read_csv(file), rows])
             # A new revision changes only the second half of a key.
