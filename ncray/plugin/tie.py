@@ -30,10 +30,14 @@ def tied_classes(data: Data, given: Mapping[str, str] | None) -> list[int]:
     return [classes[group] for group in range(data.groups)]
 
 
-def tied_share(data: Data) -> float:
-    """The share of the training samples whose label is the class that their group stands for."""
-    sizes_kg = data.cell_sizes("train")
-    return sizes_kg[tied_classes(data, None), np.arange(data.groups)].sum() / sizes_kg.sum()
+def least_precision(data: Data) -> float:
+    """The tie's lowest precision over the classes, as a classifier of the training samples.
+
+    Its accuracy would not do, because one common class can make that high without any shortcut.
+    """
+    confusion_kk = data.cell_sizes("train") @ np.eye(data.classes)[tied_classes(data, None)]
+    predicted_k = confusion_kk.sum(0)
+    return (confusion_kk.diagonal()[predicted_k > 0] / predicted_k[predicted_k > 0]).min()
 
 
 def describe_inferred(data: Data, given: Mapping[str, str] | None) -> str | None:

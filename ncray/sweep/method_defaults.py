@@ -30,7 +30,7 @@ from ncray.methods.sd import ShortcutDebiasing
 from ncray.methods.selecmix import SelecMix
 from ncray.models import MODELS
 from ncray.plugin import AuthorsOptions, Method
-from ncray.plugin.tie import tied_share
+from ncray.plugin.tie import least_precision
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ _CIFAR = ("corrupted_cifar10", "corrupted_cifar10_lff", "corrupted_cifar10_disen
 _PHOTOGRAPHS = ("bffhq", "dogs_and_cats", "bar", "celeba")
 _ADAM, _SGD = ("adam", "adamw"), ("sgd",)
 # Halfway between a coin toss and a perfect shortcut. ETF-Debias's benchmarks have 0.95 or more.
-_LEAST_TIED_SHARE = 0.75
+_STRONG_PRECISION = 0.75
 
 
 def _adam(lr: float, batch_size: int = 256, **more: Any) -> Authors:
@@ -145,11 +145,11 @@ def suited_to(data: Data, settings: Settings, notes: list[str]) -> Settings:
         return settings
     if options.target or options.tie or options.groups == "guessed" or data.bias_labels == "none":
         return settings
-    if tied_share(data) >= _LEAST_TIED_SHARE:
+    if least_precision(data) >= _STRONG_PRECISION:
         return settings
     notes.append(
         f"On {settings.dataset['name']}, {method.name} has `target: label` where the shortcut is right for "
-        f"under {_LEAST_TIED_SHARE:.0%} of the training samples."
+        f"under {_STRONG_PRECISION:.0%} of the training samples that it assigns to some class."
     )
     return settings.model_copy(update={"method": settings.method | {"target": "label"}})
 

@@ -54,9 +54,16 @@ def test_the_conflicting_share():
     assert [found[f"grad_{name}"] for name in names] == pytest.approx(wanted, abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["etf_debias", "logit_adjust", "sd", "ula", "mat"])
-def test_a_methods_offsets_give_its_training_loss(name):
-    options = {"etf_debias": {"alpha": 0}, "sd": {"enhance": "none"}}.get(name, {})
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("etf_debias", {"alpha": 0}),
+        ("etf_debias", {"alpha": 0, "target": "label"}),
+        ("sd", {"enhance": "none"}),
+        *((name, {}) for name in ("logit_adjust", "ula", "mat")),
+    ],
+)
+def test_a_methods_offsets_give_its_training_loss(name, options):
     loop = helpers.loop(methods={"name": name, **options})
     method, batch = loop.method, helpers.batch(loop.sources["train"], torch.arange(64))
     logits = (

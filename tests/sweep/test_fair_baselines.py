@@ -159,7 +159,7 @@ def test_etf_debias_leaves_no_prior_in_the_features_under_a_weak_shortcut(tmp_pa
     ("in_negatives", "options", "target"),
     [
         (0.6, {}, "label"),
-        (0.1, {}, None),
+        (0.05, {}, None),
         (0.6, {"target": "tie"}, "tie"),
         (0.6, {"tie": {0: 0, 1: 1}}, None),
         (0.6, {"groups": "guessed"}, None),
@@ -172,6 +172,15 @@ def test_the_plan_gives_etf_debias_another_target_only_for_a_weak_shortcut(
     plan = helpers.plan(sweep, prepare=True)
     assert plan.cells[0].settings["method"].get("target") == target
     assert any("`target: label`" in note for note in plan.notes) == (target == "label")
+
+
+def test_a_rare_class_does_not_make_a_weak_shortcut_look_strong(tmp_path):
+    """The tie is right for 85% of all samples, but for only 20% of the small group."""
+    cells = np.repeat([[0, 0], [1, 0], [0, 1], [1, 1]], [3320, 280, 320, 80], axis=0)
+    inputs = np.random.default_rng(0).normal(size=(len(cells), 4))
+    entry = kinds.npz(tmp_path / "vectors.npz", inputs=inputs, labels=cells[:, 0], groups=cells[:, 1])
+    plan = helpers.plan({"datasets": entry, "methods": "etf_debias"}, prepare=True)
+    assert plan.cells[0].settings["method"]["target"] == "label"
 
 
 def test_a_table_names_the_target_that_is_not_the_papers(tmp_path):
