@@ -23,18 +23,13 @@ def published(name):
     "name",
     [
         *("colored_mnist", "published", "collapse", "collapse_cnn", "guessed", "resnet34_mnist"),
-        *("two_shortcuts", "adult"),
+        *("leaders", "two_shortcuts", "adult"),
     ],
 )
 def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     """If this fails, a recipe or a revision has changed: see docs/development.md."""
     planned = helpers.plan(name, root=real_data).trials()
     assert sorted(trial.key for trial in planned) == sorted(published(name)["trial"])
-
-
-def test_leaders_plans_its_published_trials_among_others(real_data):
-    planned = {trial.key for trial in helpers.plan("leaders", root=real_data).trials()}
-    assert set(published("leaders")["trial"]) <= planned
 
 
 @pytest.mark.parametrize(
