@@ -33,7 +33,7 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 12)]
+    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 10)]
 )
 def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name, not_run):
     """The rest of their keys would need downloaded weights, or decoded images."""
@@ -83,7 +83,11 @@ def entry(seeds):
 
 @pytest.mark.parametrize(
     ("heading", "name"),
-    [("The ETF-Debias paper's methods", "colored_mnist"), ("The leading methods", "leaders")],
+    [
+        ("The ETF-Debias paper's methods", "colored_mnist"),
+        ("The leading methods", "leaders"),
+        ("Corrupted CIFAR-10", "corrupted_cifar10"),
+    ],
 )
 def test_the_manual_gives_the_mean_at_each_ratio(heading, name):
     entries = with_row_names(published(name)).groupby(["bias_ratio", "row"])["test/acc_unbiased"].agg(entry)
@@ -94,7 +98,6 @@ def test_the_manual_gives_the_mean_at_each_ratio(heading, name):
     ("heading", "name", "scores"),
     [
         ("ResNet-34", "resnet34_mnist", "acc_unbiased acc_conflicting"),
-        ("Corrupted CIFAR-10", "corrupted_cifar10", "acc_unbiased acc_conflicting acc_aligned"),
         (
             "Two shortcuts",
             "two_shortcuts",
