@@ -275,13 +275,15 @@ def on_workers(size, function, scratch):
     """Call `function(dist, scratch)` in `size` processes joined by gloo."""
     # Forking from a server that has imported these saves several seconds for each worker.
     mp.set_forkserver_preload([__name__, "torch._dynamo", "sklearn.datasets", "sklearn.linear_model"])
-    mp.start_processes(_worker, (size, function, scratch), nprocs=size, start_method="forkserver")
+    # A group can leave its file behind, and the next would read the addresses of dead workers from it.
+    with tempfile.TemporaryDirectory() as fresh:
+        meeting = Path(fresh, "meeting").as_uri()
+        mp.start_processes(_worker, (size, meeting, function, scratch), size, start_method="forkserver")
 
 
-def _worker(rank, size, function, scratch):
+def _worker(rank, size, meeting, function, scratch):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if os.uname().sysname == "Darwin" else "lo"
     torch.set_num_threads(1)
-    meeting = (scratch / "meeting").as_uri()
     torch.distributed.init_process_group("gloo", meeting, timedelta(minutes=2), world_size=size, rank=rank)
     function(DistributedContext.of_process_group(torch.device("cpu")), scratch)
     torch.distributed.destroy_process_group()
