@@ -1,4 +1,4 @@
-# Corrupted CIFAR-10 on ResNet-20, short enough for a CPU. 18 trials.
+# Corrupted CIFAR-10 on ResNet-20, short enough for a CPU. 21 trials.
 name: corrupted_cifar10
 datasets: [corrupted_cifar10]
 seeds: [0]
@@ -13,5 +13,5 @@ train:
 metrics: {every: 20}
 
 blocks:
-  - {methods: [vanilla, etf_debias, dpr], bias_ratios: [0.5%, 1%, 2%, 5%]}
-  - {methods: [lff, lff_be, end, sd, disent, selecmix], bias_ratios: [5%]}
+  - {methods: [vanilla, etf_debias, lff, dpr], bias_ratios: [0.5%, 1%, 2%, 5%]}
+  - {methods: [lff_be, end, sd, disent, selecmix], bias_ratios: [5%]}

@@ -33,7 +33,7 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 10)]
+    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 7)]
 )
 def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name, not_run):
     """The rest of their keys would need downloaded weights, or decoded images."""
@@ -91,7 +91,7 @@ def entry(seeds):
 )
 def test_the_manual_gives_the_mean_at_each_ratio(heading, name):
     entries = with_row_names(published(name)).groupby(["bias_ratio", "row"])["test/acc_unbiased"].agg(entry)
-    assert quoted(heading) == entries.unstack().to_dict("list")
+    assert quoted(heading) == entries.unstack(fill_value="").to_dict("list")
 
 
 @pytest.mark.parametrize(
