@@ -33,7 +33,7 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 7)]
+    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 4)]
 )
 def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name, not_run):
     """The rest of their keys would need downloaded weights, or decoded images."""
