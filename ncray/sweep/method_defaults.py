@@ -90,6 +90,8 @@ ROWS = (
     Row(ShortcutDebiasing, optimizers=_SGD, options={"unit_length": True}),
     # EnD is much weaker at length 1 than at length 8, because under SGD its head stays too small.
     Row(EnD, optimizers=_SGD, options={"length": 8}),
+    # At 0.1, EnD learns the corruptions as vanilla does. These values did best on validation data.
+    Row(EnD, _CIFAR, _SGD, options={"alpha": 3, "beta": 10}),
     Row(BiasCon, ["celeba"], options={"cap": 30}),
     # The authors' auxiliary rates. At the main network's rate, SelecMix falls below vanilla on Colored MNIST
     # at 5%, because its auxiliary network learns too slowly.

@@ -104,6 +104,8 @@ SGD, ADAM = {"train": {"optimizer": "sgd"}}, {"train": {"optimizer": "adam"}}
         ("selecmix", "colored_mnist", "5%", SGD, {"auxiliary_lr": None}),
         ("afr", "celeba", None, {}, {"gamma": 1.44, "anchor": 0.001, "steps": 1000, "refit_lr": 0.02}),
         ("end", "colored_mnist", "5%", SGD, {"length": 8}),
+        ("end", "corrupted_cifar10", "5%", {}, {"length": 8, "alpha": 3, "beta": 10}),
+        ("end", "corrupted_cifar10", "5%", ADAM, {"alpha": 0.1, "beta": 0.1}),
         ("afr", "waterbirds", None, {}, {"gamma": 10}),
         ("logit_correction", "waterbirds", None, {}, {"q": 0.8, "temperature": 0.1, "guesser_weight": 2}),
         ("biascon", "celeba", None, {}, {"cap": 30}),

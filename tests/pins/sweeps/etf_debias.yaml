@@ -7,7 +7,8 @@ datasets:
   - {name: dogs_and_cats, bias_ratios: [1%, 5%]}
   # BAR has no bias labels, and without made-up ones three of the methods would be skipped.
   - {name: bar, bias_ratios: [1%, 5%], stand_in_labels: true}
-methods: [vanilla, lff, lff_be, {name: end, length: 1}, {name: sd, unit_length: false},
+methods: [vanilla, lff, lff_be, {name: end, length: 1, alpha: 0.1, beta: 0.1},
+          {name: sd, unit_length: false},
           {name: disent, lambda_dis: 10, lambda_swap: 1, lr_factor: 0.5},
           {name: selecmix, auxiliary_lr: null}, etf_debias]
 seeds: [0, 1, 2]

@@ -2,7 +2,8 @@
 name: resnet34
 datasets: [colored_mnist, corrupted_cifar10]
 bias_ratios: [0.5%, 1%, 2%, 5%]
-methods: [vanilla, lff, lff_be, {name: end, length: 1}, {name: sd, unit_length: false},
+methods: [vanilla, lff, lff_be, {name: end, length: 1, alpha: 0.1, beta: 0.1},
+          {name: sd, unit_length: false},
           {name: disent, lambda_dis: 10, lambda_swap: 1, lr_factor: 0.5},
           {name: selecmix, auxiliary_lr: null}, etf_debias]
 seeds: [0, 1, 2]
