@@ -8,17 +8,25 @@ from ncray.core.options import Options as BaseOptions
 from ncray.data.batches import Batch, BatchSource
 from ncray.methods.difficulty import generalised
 from ncray.plugin import Guess, Phase, Vanilla
+from ncray.plugin.setup import Network
 
 
 class Guesser(Vanilla):
     """The base of bias guessers. It trains as vanilla does, and its network's logits are the guess."""
 
+    batch_norm_revision = 1
     freezes_encoder = False
     least_epochs = 1
 
     @classmethod
     def phases(cls, options: BaseOptions, epochs: int) -> list[Phase]:
         return [Phase("guess", epochs, has_model=False)]
+
+    def end_training(self) -> None:
+        """Make the networks ready to guess."""
+        for network in self.children():
+            if isinstance(network, Network):
+                self.setup.refresh_statistics(network)
 
     def guess(self, split: BatchSource) -> Guess:
         return Guess.of(self.setup.outputs(self.network.predict, split), split.labels)

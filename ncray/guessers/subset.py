@@ -43,6 +43,7 @@ class Subset(Guesser):
     def begin_epoch(self, epochs_done: int) -> None:
         if epochs_done > 0 or self.phase.name == "round 0":
             return
+        self.end_training()
         guess = self.guess(self.setup.train)
         # The odds rank samples as the probability does, and still differ where that has rounded to 1.
         of_label_n1 = guess.logits.gather(1, guess.labels[:, None])

@@ -25,6 +25,7 @@ class Jtt(Vanilla):
     """Just Train Twice (Liu et al., ICML 2021): repeat what a first, short training got wrong."""
 
     name = "jtt"
+    batch_norm_revision = 1
 
     class Options(AuthorsOptions):
         first_share: float = Field(0.02, gt=0)  # The first training gets this share of the epochs.
@@ -46,6 +47,7 @@ class Jtt(Vanilla):
             return
         second = self.phase.name == "second"
         if second:
+            self.setup.refresh_statistics(self.network)
             self.wrong_n = self.setup.probabilities(self.network).argmax(1) != self.setup.train.labels
         self.network.load_state_dict(self.setup.network("main" if second else "first").state_dict())
         self.optimiser.restart()

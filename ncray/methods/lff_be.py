@@ -25,6 +25,7 @@ class LfFBiasEnsemble(LfF):
     """LfF with BiasEnsemble (Lee et al., AAAI 2023): the biased network sees aligned samples only."""
 
     name = "lff_be"
+    batch_norm_revision = 1
     weighs_classes = True
 
     class Options(DifficultyOptions):
@@ -96,6 +97,7 @@ class LfFBiasEnsemble(LfF):
 
     def _vote(self) -> None:
         """Add the vote of the member that has just trained, for each sample whose label it is sure of."""
+        self.setup.refresh_statistics(self.biased)
         of_label_n = self.setup.probabilities(self.biased).gather(1, self.setup.train.labels[:, None])[:, 0]
         self.votes_n += of_label_n > self.options.confidence
 

@@ -35,6 +35,8 @@ class Method(Component, nn.Module, ABC):
     buffer.
     """
 
+    # Raise this instead of `revision` when a fix changes results only on models that train batch norm.
+    batch_norm_revision: ClassVar[int] = 0
     bias_labels: ClassVar[tuple[str, ...]] = ()  # The splits whose bias labels the method trains on.
     batches_per_step: ClassVar[int] = 1  # `step` receives this many batches joined into one.
     # Whether its loss follows `train.class_weights`. With `None`, ncray infers this from the method's code.

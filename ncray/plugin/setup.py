@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from ncray.config.train import OPTIMIZER_SETTINGS, Train
 from ncray.core.errors import TrialError, unknown
@@ -19,34 +18,16 @@ from ncray.data.batches import Batch, BatchSource, outputs
 from ncray.data.images.augmentation.transform import TRANSFORMS
 from ncray.data.splits import Data
 from ncray.models import MODELS
-from ncray.models.encoder import Encoder, Wrapper
+from ncray.models.encoder import Encoder
 from ncray.models.weights.reads import weights_read
 from ncray.optim.optimiser import Optimiser
+from ncray.plugin.batch_norm import batch_norms, evaluating, measure_statistics
 from ncray.plugin.guess import Guess
 from ncray.plugin.logged import Logged
 from ncray.plugin.tie import tied_classes
 
 T = TypeVar("T")
 _OF_AN_OPTIMISER = {"optimizer", "lr", "weight_decay", "schedule", "clip", *OPTIMIZER_SETTINGS}
-
-
-def batch_norms(module: nn.Module) -> list[nn.Module]:
-    """Return the module's batch-norm layers that are not frozen."""
-    wrappers = (part for part in module.modules() if isinstance(part, Wrapper))
-    frozen = {layer for part in wrappers for layer in part.fixed_layers()}
-    return [layer for layer in module.modules() if isinstance(layer, _BatchNorm) and layer not in frozen]
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Put the module into evaluation mode within the block. Afterwards each layer has its earlier mode."""
-    modes = [(layer, layer.training) for layer in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for layer, mode in modes:
-            layer.training = mode
 
 
 class Network(nn.Module):
@@ -166,6 +147,24 @@ class Setup:
         ]
         with evaluating(nn.ModuleList([*self.methods, *owners])):
             return outputs(function, self.train if split is ... else split, self.inference_batch)
+
+    def refresh_statistics(self, network: Network) -> None:
+        """Measure batch norm's statistics anew, under the network's present weights.
+
+        Call this before a network scores samples whose training ended at a high rate. The running statistics
+        are those of its earlier weights, and with them it misses many samples that it has learnt.
+        """
+        generators = self.train.new_generators()
+        for purpose, generator in generators.items():
+            generator.manual_seed(derive_seed(self.seed, "statistics", purpose))
+        rows = torch.randperm(len(self.train), generator=self.generator("statistics"))
+        # Equal parts of at least a batch, so that none is too small for batch norm.
+        parts = rows.to(self.train.storage_device).tensor_split(max(len(rows) // self.settings.batch_size, 1))
+        batches = (self.train.training_batch(part, generators) for part in parts)
+        owners = nn.ModuleList([network, *self.methods])
+        with evaluating(owners):  # This brings each layer's mode back afterwards.
+            owners.train()  # A method may hold some layers in evaluation mode, and those are left alone.
+            measure_statistics(network, network.encoder, batches, self.dist)
 
     def probabilities(self, network: Network) -> Tensor:
         """A network's softmax on every training image."""

@@ -19,6 +19,7 @@ from ncray.data.images.augmentation.transform import TRANSFORMS
 from ncray.guessers import GUESSERS, guesser_settings
 from ncray.methods import METHODS
 from ncray.models import MODELS
+from ncray.plugin.method import Method
 from ncray.sweep import guessers
 
 # Released keys spell the default precision "float32", so float32 without any TF32 needs another word.
@@ -75,19 +76,30 @@ def guesser_identity(settings: Settings) -> dict[str, Any]:
     return identity(guesser.model_copy(update={"method": {"name": "vanilla"}})) | {"guesser": guesser.method}
 
 
+def revision(method: type[Method], trains_batch_norm: bool) -> int:
+    """A method's revision on a model that does, or does not, train batch norm."""
+    return method.total_revision() + (method.batch_norm_revision if trains_batch_norm else 0)
+
+
+def guesser_revision(name: str, trains_batch_norm: bool) -> int:
+    """A guesser's revision, given whether its trial trains batch norm."""
+    return revision(GUESSERS[name], trains_batch_norm and not GUESSERS[name].freezes_encoder)
+
+
 def trial_keys(
     identity: dict[str, Any], seeds: Iterable[int], fingerprint: str, search: Any = None
 ) -> dict[int, str]:
     """Each seed's key. `fingerprint` covers data and pretrained weights. Only candidates have `search`."""
     identity, dataset = as_keyed(identity), DATASETS[identity["dataset"]["name"]]
+    trains_batch_norm = "workers" in identity
     version: dict[str, Any] = {
         "dataset": dataset.total_revision(),
-        "method": METHODS[identity["method"]["name"]].total_revision(),
+        "method": revision(METHODS[identity["method"]["name"]], trains_batch_norm),
         "model": sum(MODELS[entry["name"]].total_revision() for entry in models(identity)),
         "data": fingerprint,
     }
     if guesser := identity.get("guesser"):
-        version["guesser"] = GUESSERS[guesser["name"]].total_revision()
+        version["guesser"] = guesser_revision(guesser["name"], trains_batch_norm)
     components = (registry[entry["name"]] for registry, entry in parts(identity))
     if places := sorted({place for component in components for place in component.plugins_in_keys}):
         version["plugins"] = places  # Each of these paths contains a hash of the plug-in's code.

@@ -5,7 +5,6 @@ are being trained wait here meanwhile.
 """
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 import torch
@@ -13,10 +12,8 @@ from torch import Tensor
 
 from ncray.data.batches import Batch
 from ncray.models.frozen import Frozen
+from ncray.plugin.batch_norm import batch_norms, measure_statistics
 from ncray.plugin.method import Method
-from ncray.plugin.setup import batch_norms, evaluating
-
-_BATCHES_FOR_STATISTICS = 100
 
 
 class Average:
@@ -72,7 +69,7 @@ class Average:
         self._trained = {name: tensor.clone() for name, tensor in self._replaced().items()}
         for name, weight in self._weights.items():
             weight.copy_(self.sums[name] / (1 - self._decay**self._steps))
-        self._match_statistics(islice(batches, _BATCHES_FOR_STATISTICS))
+        measure_statistics(self._method, self._method.features, batches, self._method.setup.dist)
 
     def state_dict(self) -> dict[str, Any]:
         return {"sums": self.sums, "steps": self._steps, "trained": self._trained}
@@ -85,30 +82,3 @@ class Average:
     def _replaced(self) -> dict[str, Tensor]:
         buffers = (buffer for norm in batch_norms(self._method) for buffer in norm.buffers())
         return self._weights | {f"statistic {place}": buffer for place, buffer in enumerate(buffers)}
-
-    def _match_statistics(self, batches: Iterable[Batch]) -> None:
-        """Measure batch norm's statistics under the averaged weights.
-
-        Dropout is off here, as it is at test time. A layer that the method holds in evaluation mode keeps its
-        statistics.
-        """
-        norms: list[Any] = [norm for norm in batch_norms(self._method) if norm.training]
-        momenta, seen = [norm.momentum for norm in norms], 0
-        with evaluating(self._method):
-            for batch in batches if norms else ():
-                seen += len(batch)
-                for norm in norms:
-                    norm.training, norm.momentum = True, len(batch) / seen
-                batch.encode(self._method.features)
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
-        share_statistics(self._method)
-
-
-def share_statistics(method: Method) -> None:
-    """Average batch norm's statistics over the workers, so that all have the same model.
-
-    Until then, each worker has the statistics of its shard alone.
-    """
-    buffers = [buffer for norm in batch_norms(method) for buffer in norm.buffers()]
-    method.setup.dist.all_reduce_mean([buffer for buffer in buffers if buffer.is_floating_point()])

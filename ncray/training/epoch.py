@@ -13,9 +13,10 @@ from ncray.core.errors import Diverged, TrialError
 from ncray.core.seeds import derive_seed
 from ncray.metrics.host import MetricValues
 from ncray.optim.schedules import Span
+from ncray.plugin.batch_norm import share_statistics
 from ncray.plugin.method import Method, Phase
 from ncray.training import gpu
-from ncray.training.ema import Average, share_statistics
+from ncray.training.ema import Average
 from ncray.training.plugins.extra_state import ExtraState
 from ncray.training.plugins.own_optimisers import gradients_averaged, main_rate, parameters_of, rates_in_use
 
@@ -124,7 +125,7 @@ def train_epoch(steps: Steps, epoch: int, extra_state: ExtraState | None = None)
         steps.take(cut)
     setup.step = counted + len(cut)  # Replayed steps do not count themselves.
     _refuse_untrained_parameters(method, plugin_optimizers, rates)
-    share_statistics(method)
+    share_statistics(method, setup.dist)
 
     objective = setup.dist.broadcast_object(steps.loss_sum.item() / len(order))
     if not math.isfinite(objective):

@@ -114,6 +114,7 @@ class _GuesserTrainer(Trainer):
         super()._restore(saved)
 
     def _finish(self, reason: Any) -> None:
+        self.method.end_training()
         guesses = {
             name: self.method.guess(source).to(torch.device("cpu")) for name, source in self.sources.items()
         }

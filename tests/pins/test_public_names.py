@@ -20,7 +20,7 @@ NAMES = {
     ncray.plugin.Method: "step features head bias_labels order weighs_classes batches_per_step phases "
     "begin_epoch diagnostics caveat feature_parts takes shapes_features",
     ncray.plugin.Guess: "groups probabilities confidence joint",
-    ncray.plugin.Setup: "guess guesser_weights",
+    ncray.plugin.Setup: "guess guesser_weights refresh_statistics",
     ncray.plugin.Vanilla: "loss",
     ncray.plugin.Encoder: "batch_norm feature_layers pooled takes",
     ncray.plugin.Dataset: "samples classes shortcut private input_kind",

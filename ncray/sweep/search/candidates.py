@@ -6,7 +6,6 @@ from typing import Any
 from ncray.config.trial import Settings
 from ncray.core.errors import InputError
 from ncray.core.text import percent
-from ncray.guessers import GUESSERS
 from ncray.methods import METHODS
 from ncray.scoring.names import GUESSED
 from ncray.store.output_folder import OutputFolder
@@ -63,7 +62,7 @@ class Searches:
             # Pruning depends on the other candidates, so the search itself is part of a candidate's key.
             identity: dict[str, object] = {"rule": rule.model_dump(), "space": tuning.space}
             if GUESSED in (rule.metric, settings.select) and settings.guesser:
-                revision = GUESSERS[settings.guesser.name].total_revision()
+                revision = keys.guesser_revision(settings.guesser.name, keys.has_batch_norm(settings))
                 identity["guesser"] = [settings.guesser.model_dump(mode="json"), revision]
             seeds = [tuning.settings.seed]
             cell = make_cell(point._replace(settings=settings), self._inputs, seeds, identity)
