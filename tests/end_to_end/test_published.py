@@ -32,14 +32,10 @@ def test_the_shipped_sweep_plans_the_published_trials(real_data, name):
     assert sorted(trial.key for trial in planned) == sorted(published(name)["trial"])
 
 
-@pytest.mark.parametrize(
-    ("name", "not_run"), [("bar", 0), ("multinli", 0), ("fairness_ham10000", 0), ("corrupted_cifar10", 4)]
-)
-def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name, not_run):
+@pytest.mark.parametrize("name", ["bar", "multinli", "fairness_ham10000", "corrupted_cifar10"])
+def test_the_shipped_sweep_has_the_settings_of_its_published_trials(name):
     """The rest of their keys would need downloaded weights, or decoded images."""
-    planned, run = set(helpers.settings_halves(name)), set(published(name)["trial"].map(keys.settings_part))
-    assert run <= planned
-    assert len(planned - run) == not_run
+    assert sorted(helpers.settings_halves(name)) == sorted(published(name)["trial"].map(keys.settings_part))
 
 
 @pytest.mark.parametrize("file", sorted(RESULTS.iterdir()), ids=lambda file: file.stem)
