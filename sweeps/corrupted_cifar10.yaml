@@ -9,7 +9,7 @@ train:
   batch_size: 128
   epochs: 20
   schedule: {name: cosine}
-  precision: bf16  # On a processor without bfloat16, add --set train.precision=float32.
+  precision: bf16
 metrics: {every: 20}
 
 blocks:

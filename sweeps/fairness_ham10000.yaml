@@ -15,7 +15,7 @@ train:
   batch_size: 96
   lr: 1e-3
   schedule: {name: cosine}
-  precision: bf16  # On a processor without bfloat16, add --set train.precision=float32.
+  precision: bf16
 
 early_stopping: {monitor: val/loss, patience: 10, train_on: true}
 select: early_stop

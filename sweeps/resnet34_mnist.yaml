@@ -6,7 +6,7 @@ train:
   model: {name: resnet34, zero_init_residual: true}
   epochs: 4
   schedule: {name: cosine}
-  precision: bf16  # On a processor without bfloat16, add --set train.precision=float32.
+  precision: bf16
 metrics: {every: 4}
 resources: {workers: 2}
 

@@ -13,6 +13,7 @@ from ncray.config.inputs import InputSettings, InputSpec
 from ncray.core import heartbeat
 from ncray.core.distributed import DistributedContext
 from ncray.core.errors import TrialError
+from ncray.core.precision import bf16
 from ncray.data.images.augmentation import Draws
 from ncray.data.images.augmentation.transform import Transform
 from ncray.data.images.preprocess import ImagePreprocess
@@ -104,11 +105,11 @@ class Batch:
 
     def encode(self, encoder: Callable[[Tensor], Tensor], images: Tensor | None = None) -> Tensor:
         """The features of `images`, by default the batch's, in full precision. Workers share the work."""
-        dist, bf16 = self._source.dist, self._source.settings.precision == "bf16"
+        dist, precision = self._source.dist, self._source.settings.precision
         if images is None and (self._transformed is not None or "images" in vars(self)):
             images = self.images  # The method may have changed them.
         share = self.own_inputs if images is None else images[dist.shard(len(images))]
-        with dist.fork_rng(), torch.autocast(dist.device.type, torch.bfloat16, enabled=bf16):
+        with dist.fork_rng(), bf16(dist.device, enabled=precision == "bf16"):
             features = encoder(share)
         return dist.all_gather(
             features.to(torch.get_default_dtype()), len(self if images is None else images)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ncray.core.errors import InputError
+from ncray.core.precision import has_bf16
 from ncray.core.text import plural
 from ncray.models import MODELS
 from ncray.models.footprint import footprint
@@ -14,7 +15,6 @@ from ncray.store.output_folder import OutputFolder
 from ncray.store.plan import Cell, Plan
 from ncray.sweep.planning import Work
 from ncray.tracking.tracker import has_mlflow
-from ncray.training.cpu import has_bf16
 from ncray.training.plugins.source import PluginCode
 
 _AN_HOUR_OF_A_CORE = 10**14  # In multiply-adds.

@@ -12,11 +12,6 @@ from ncray.training.gpu import has_plugins
 _LEAST_WEIGHTS = 2**17  # In a smaller layer, converting the tensors costs too much.
 
 
-def has_bf16() -> bool:
-    """Whether this processor multiplies bfloat16 numbers itself."""
-    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-
-
 def suits_onednn(method: Method) -> bool:
     """Whether the method's wide layers should multiply through oneDNN.
 

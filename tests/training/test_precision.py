@@ -1,10 +1,12 @@
-"""`train.precision`: where TF32 is allowed, and which trials each value finds again."""
+"""`train.precision`: where TF32 is allowed, how bfloat16 computes, and which trials each value finds again."""
 
 import pytest
 import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ncray.core.errors import InputError
-from ncray.core.precision import allow_tf32, tf32
+from ncray.core.precision import allow_tf32, bf16, tf32
 from ncray.methods import METHODS
 from ncray.plugin import Vanilla
 from ncray.training.torch_state import torch_state_kept
@@ -62,3 +64,43 @@ def test_a_callers_newer_switch_does_not_reach_measuring(monkeypatch):
             )
         assert (backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision) == ("ieee", "ieee")
         monkeypatch.undo()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_processor_without_bf16_gives_its_results_and_gradients(monkeypatch, seed):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    torch.manual_seed(seed)
+    network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 50))
+    images = torch.randn(8, 3, 5, 5)
+
+    def under(context):
+        with context:
+            outputs = network(images)
+        return outputs, *torch.autograd.grad(outputs.float().square().sum(), network[3].weight)
+
+    emulated = under(bf16(torch.device("cpu"), enabled=True))
+    for ours, torchs in zip(emulated, under(torch.autocast("cpu", torch.bfloat16)), strict=True):
+        assert ours.dtype == torchs.dtype
+        assert (ours == torchs).float().mean() > 0.9  # The order of a sum can change how it rounds.
+
+
+@pytest.mark.parametrize(("has_bf16", "dtype"), [(False, torch.float32), (True, torch.bfloat16)])
+def test_only_a_processor_with_bf16_runs_its_kernels(monkeypatch, tmp_path, has_bf16, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    seen = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is torch.ops.aten.convolution_backward.default:
+                seen.add(args[0].dtype)
+            return func(*args, **(kwargs or {}))
+
+    class Watched(Vanilla):
+        def step(self, batch):
+            with Watching():
+                return super().step(batch)
+
+    monkeypatch.setitem(METHODS.components, "vanilla", Watched)
+    train = {"model": "resnet20", "precision": "bf16", "epochs": 1, "batch_size": 1100}
+    helpers.train(tmp_path, train=train)
+    assert seen == {dtype}
