@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 import ncray
 from ncray.report.figures import canvas
 from ncray.report.measures import COLLAPSE, scale, with_unit
+from ncray.store.output_folder import OutputFolder
 from ncray.sweep import keys
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -67,6 +68,16 @@ def trials(sweep: ncray.Results, name: str) -> pd.DataFrame:
     return done.join(pd.DataFrame(others), on="trial")
 
 
+def added(earlier: pd.DataFrame, rows: pd.DataFrame, out: Path) -> pd.DataFrame:
+    """Join a file's rows and a folder's, which replace those of the same settings."""
+    # A folder with part of a sweep has no column for a setting that varies only in the whole.
+    details = {trial.key: trial.cell.details for trial in OutputFolder(out).plan().trials()}
+    settings = {name: [details[key].get(name) for key in rows["trial"]] for name in earlier.filter(SETTINGS)}
+    both = pd.concat([earlier, rows.assign(**settings)])
+    # A new revision changes only the second half of a key.
+    return both[~both["trial"].map(keys.settings_part).duplicated(keep="last")]
+
+
 def collapse_figure(history: pd.DataFrame, title: str) -> Figure:
     names = history["method"] + history["bias_ratio"].map(
         lambda ratio: ", unbiased data" if ratio == 0.9 else f", {ratio:.0%} conflicting"
@@ -93,9 +104,7 @@ def main() -> None:
         sweep, file = ncray.load(out), DOCS / "results" / f"{out.name}.csv"
         rows = trials(sweep, out.name).replace({"dataset": {"csv": out.name}})
         if arguments.add:
-            rows = pd.concat([pd.read_csv(file), rows])
-            # A new revision changes only the second half of a key.
-            rows = rows[~rows["trial"].map(keys.settings_part).duplicated(keep="last")]
+            rows = added(pd.read_csv(file), rows, out)
         rows.to_csv(file, index=False, float_format="%.8g")
         if title := TITLES.get(out.name):
             drawn = canvas.render(partial(collapse_figure, sweep.history, title))
