@@ -1,4 +1,4 @@
-"""`train.precision`: where TF32 is allowed, how bfloat16 computes, and which trials each value finds again."""
+"""`train.precision`: where TF32 is allowed, how bf16 computes, and which trials each value finds again."""
 
 import pytest
 import torch
