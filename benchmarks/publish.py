@@ -72,9 +72,9 @@ def added(earlier: pd.DataFrame, rows: pd.DataFrame, out: Path) -> pd.DataFrame:
     """Join a file's rows and a folder's, which replace those of the same settings."""
     # A folder with part of a sweep has no column for a setting that varies only in the whole.
     details = {trial.key: trial.cell.details for trial in OutputFolder(out).plan().trials()}
-    names = [name for name in SETTINGS if name in earlier]
-    settings = {name: [details[key].get(name) for key in rows["trial"]] for name in names}
-    both = pd.concat([earlier, rows.assign(**settings)])
+    settings = pd.DataFrame([details[key] for key in rows["trial"]], index=rows.index)
+    settings = settings.reindex(columns=earlier.columns.intersection(SETTINGS))
+    both = pd.concat([earlier, rows.drop(columns=SETTINGS, errors="ignore").join(settings)])
     # A new revision changes only the second half of a key.
     return both[~both["trial"].map(keys.settings_part).duplicated(keep="last")]
 
